@@ -1,0 +1,178 @@
+"""The work on one step's batch, on a DeepSpeed engine. No other module imports DeepSpeed."""
+
+import copy
+import logging
+import os
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from lacuna import ranks
+from lacuna.errors import Diverged
+from lacuna.loss import MicroBatch
+from lacuna.masks import Mask
+from lacuna.recipe import Recipe
+
+# DeepSpeed chooses its accelerator on import, and would choose one that we do not use on a Mac.
+os.environ.setdefault("DS_ACCELERATOR", ranks.device().type)
+
+import deepspeed
+from deepspeed.utils import safe_get_full_fp32_param, safe_set_full_fp32_param
+
+logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+# About DeepSpeed's calls into PyTorch, which a user can do nothing about.
+warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
+# Else DeepSpeed compiles a shared-memory op on CPU. It serves inference only, and needs a compiler.
+deepspeed.ops.__compatible_ops__ = {}
+
+ZERO_OPTIONS: dict[str, Any] = {}
+"""Extra `zero_optimization` keys. Tests use it to keep ZeRO-3 from holding small tensors whole."""
+
+
+class Engine:
+    """Trains a private copy of a model, so that the caller's is never sharded, cast or hooked."""
+
+    def __init__(self, model: Any, recipe: Recipe, movable: Mask | None, zero: int, passes: int) -> None:
+        self._model = model
+        self._device = ranks.device()
+        self._ranks = ranks.place()[1]
+        self._mixed = ranks.compute_dtype() != torch.float32
+        self._zero = zero
+        self._movable = self._on_device(movable)
+        self._term_masks: dict[int, Mask | None] = {}
+        self._term_mask: Mask | None = None
+        self._bad_gradients = torch.zeros((), device=self._device)
+
+        # Evaluation mode turns dropout off: its draws would depend on how the batch is cut.
+        module = copy.deepcopy(model).eval()
+        for name, weight in module.named_parameters():
+            weight.requires_grad_(
+                movable is None or (name in movable and bool(movable[name].any()))
+            )
+        self._weights = {name: w for name, w in module.named_parameters() if w.requires_grad}
+        if not self._weights:
+            raise ValueError("the mask holds no weight, so there is nothing to train")
+        if not self._mixed:
+            module.float()
+
+        # An optimiser would decay the weights outside a mask too, so under one we decay by hand.
+        self._masked_decay = 0.0 if movable is None else recipe.weight_decay
+        optimizer = recipe.make_optimizer(
+            list(self._weights.values()), recipe.weight_decay - self._masked_decay
+        )
+        buffers = dict(module.named_buffers())
+        size = sum(weight.numel() for weight in self._weights.values())
+        deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
+        self._engine, *_ = deepspeed.initialize(
+            model=module, optimizer=optimizer, config=self._config(recipe, passes, size)
+        )
+        # Rotary frequencies are buffers, and must not be cast to bf16 with the weights.
+        for name, buffer in buffers.items():
+            owner, _, attribute = name.rpartition(".")
+            setattr(module.get_submodule(owner), attribute, buffer.to(self._device))
+        self._whole_masters: dict[str, Tensor] = {}
+        if zero == 0:  # where DeepSpeed's accessors do not reach
+            masters = optimizer.param_groups[0]["params"]
+            self._whole_masters = {n: m.data for n, m in zip(self._weights, masters, strict=True)}
+        self._hooks = [
+            weight.register_hook(partial(self._confine, name))
+            for name, weight in self._weights.items()
+        ]
+
+    def _config(self, recipe: Recipe, passes: int, size: int) -> dict[str, Any]:
+        bucket = min(size + 1024, 200_000_000)
+        return {
+            "train_micro_batch_size_per_gpu": 1,  # only bookkeeping: we cut the batches
+            "gradient_accumulation_steps": passes,
+            "gradient_clipping": recipe.clip or 0.0,
+            "bf16": {"enabled": self._mixed},
+            # Stage 0 cannot accumulate bf16 gradients in fp32.
+            "data_types": {"grad_accum_dtype": "fp32" if self._zero else None},
+            "zero_allow_untested_optimizer": True,
+            "zero_optimization": {
+                "stage": self._zero,
+                "reduce_bucket_size": bucket,
+                "allgather_bucket_size": bucket,
+                **ZERO_OPTIONS,
+            },
+        }
+
+    def _on_device(self, mask: Mask | None) -> Mask | None:
+        return None if mask is None else {name: m.to(self._device) for name, m in mask.items()}
+
+    def _confine(self, name: str, gradient: Tensor) -> Tensor:
+        """Mask a gradient before DeepSpeed accumulates, reduces or clips it."""
+        for mask in (self._movable, self._term_mask):
+            if mask is not None:
+                gradient = gradient.where(mask[name], 0) if name in mask else gradient * 0
+        self._bad_gradients += ~gradient.sum(dtype=torch.float32).isfinite()
+        return gradient
+
+    def step(self, micro_batches: Sequence[MicroBatch], lr: float) -> float:
+        """Make one update, and return the whole batch's loss before it."""
+        for group in self._engine.optimizer.param_groups:
+            group["lr"] = lr
+        loss = torch.zeros((), device=self._device)
+        for micro_batch in micro_batches:
+            key = id(micro_batch.where)
+            if key not in self._term_masks:
+                self._term_masks[key] = self._on_device(micro_batch.where)
+            self._term_mask = self._term_masks[key]
+            value = micro_batch.value(self._engine)
+            loss += value.detach()
+            # The shares must add up, but DeepSpeed averages over ranks and passes.
+            self._engine.backward(value * (self._ranks * len(micro_batches)))
+            if micro_batch is micro_batches[-1]:
+                loss = self._agree_on(loss)
+                self._decay(lr)
+            self._engine.step()
+        return loss.item()
+
+    def _agree_on(self, loss: Tensor) -> Tensor:
+        """Sum the ranks' losses, and stop all of them together if any met a non-finite value."""
+        both = torch.stack([loss, self._bad_gradients])
+        dist.all_reduce(both)
+        if not both[0].isfinite():
+            raise Diverged(f"the loss is {both[0].item()}")
+        if both[1]:
+            raise Diverged("a gradient is not finite")
+        return both[0]
+
+    def _decay(self, lr: float) -> None:
+        if self._movable is None or not self._masked_decay:
+            return
+        for name, weight in self._weights.items():
+            master = self._master(name)
+            decayed = (master * (1 - lr * self._masked_decay)).where(self._movable[name], master)
+            if self._zero:
+                safe_set_full_fp32_param(weight, decayed)
+            else:
+                master.copy_(decayed)
+
+    def _master(self, name: str) -> Tensor:
+        """A whole fp32 master tensor. Every rank must ask for it."""
+        if self._zero:
+            return safe_get_full_fp32_param(self._weights[name])
+        return self._whole_masters[name]
+
+    @torch.no_grad()
+    def write_back(self) -> None:
+        """Copy the trained weights into the caller's model, tensor by tensor."""
+        for name in self._weights:
+            target = self._model.get_parameter(name)
+            trained = self._master(name).to(target)
+            if not trained.isfinite().all():
+                raise Diverged(f"{name} is not finite")
+            if self._movable is not None:
+                trained = trained.where(self._movable[name].to(target.device), target)
+            target.copy_(trained)
+
+    def close(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+        self._engine.destroy()

@@ -1,0 +1,31 @@
+"""The failures that the command line tells apart."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A file, flag or value from the user is wrong. Commands exit with 2."""
+
+
+class WorkError(RuntimeError):
+    """The input was fine, but the work failed. Commands exit with 1."""
+
+
+class Diverged(WorkError):
+    """A loss, gradient or weight is no longer finite. Every rank raises this at the same step."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
+    """Say that `name` is not a known `kind`, and offer the nearest valid name."""
+    names = sorted(valid)
+    near = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    hint = f"did you mean {near[0]!r}? " if near else ""
+    return f"unknown {kind} {name!r}; {hint}Valid: {', '.join(names) or 'none'}"
+
+
+def describe(error: BaseException) -> str:
+    """An exception as the one line that a results table holds."""
+    if isinstance(error, InputError | WorkError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

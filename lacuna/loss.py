@@ -1,0 +1,108 @@
+"""What to minimise, and how a step's batch is drawn and cut."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lacuna.answers import Answers, answer_logits
+from lacuna.encoding import Example
+from lacuna.masks import Mask
+
+
+def nll(answers: Answers) -> Tensor:
+    """The mean negative log-likelihood per answer token."""
+    return answers.token_mean(answers.nll)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One summand of a loss: `weight * value(answers)` on `batch_size` examples a step."""
+
+    examples: Sequence[Example]
+    batch_size: int
+    value: Callable[[Answers], Tensor] = nll
+    weight: float = 1.0
+    where: Mask | None = None
+    """Confines this term's gradient, within the mask of the whole fit."""
+
+    def __post_init__(self) -> None:
+        if not self.examples or self.batch_size < 1:
+            raise ValueError("a loss term needs examples and a batch size of at least 1")
+
+
+Loss = Sequence[Term]
+
+
+@dataclass(frozen=True)
+class _Slice:
+    term: Term
+    examples: list[Example]
+    batch: list[Example]
+
+
+@dataclass(frozen=True)
+class MicroBatch:
+    """What one rank runs in one forward pass: slices of the terms that share a mask."""
+
+    slices: list[_Slice]
+    where: Mask | None
+
+    def value(self, model: Any) -> Tensor:
+        """This pass's share of the step's loss."""
+        slices = [each for each in self.slices if each.examples]
+        if not slices:
+            # A rank that got no rows must still take part in the pass's collectives.
+            return answer_logits(model, self.slices[0].batch[:1]).sum() * 0
+        logits = answer_logits(model, [example for each in slices for example in each.examples])
+        sizes = [sum(len(example.answer) for example in each.examples) for each in slices]
+        values = [
+            each.term.weight * each.term.value(Answers(each.examples, part, each.batch))
+            for each, part in zip(slices, logits.split(sizes), strict=True)
+        ]
+        return torch.stack(values).sum()
+
+
+@lru_cache(maxsize=64)
+def _order(size: int, seed: int, term: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, term, epoch]).permutation(size)
+
+
+def draw(loss: Loss, seed: int, step: int) -> list[list[Example]]:
+    """Each term's batch at `step` (from 0): the next rows of an endless series of shuffles."""
+    batches = []
+    for index, term in enumerate(loss):
+        size = len(term.examples)
+        places = range(step * term.batch_size, (step + 1) * term.batch_size)
+        batches.append(
+            [term.examples[_order(size, seed, index, at // size)[at % size]] for at in places]
+        )
+    return batches
+
+
+def cut(
+    loss: Loss, batches: Sequence[list[Example]], rank: int, ranks: int, micro_batch: int | None
+) -> list[MicroBatch]:
+    """This rank's passes over one step's batches. Every rank gets equally many, at every step."""
+    by_mask: dict[int, list[tuple[Term, list[Example]]]] = {}
+    for term, batch in zip(loss, batches, strict=True):
+        by_mask.setdefault(id(term.where), []).append((term, batch))
+
+    micro_batches = []
+    for members in by_mask.values():
+        rows = sum(len(batch) for _, batch in members)
+        passes = math.ceil(rows / (ranks * micro_batch)) if micro_batch else 1
+        hands = passes * ranks
+        for hand in range(rank, hands, ranks):
+            # Rows are dealt like cards, and the deal runs on from one term into the next.
+            slices, dealt = [], 0
+            for term, batch in members:
+                slices.append(_Slice(term, batch[(hand - dealt) % hands :: hands], batch))
+                dealt += len(batch)
+            micro_batches.append(MicroBatch(slices, members[0][0].where))
+    return micro_batches

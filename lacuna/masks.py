@@ -1,0 +1,77 @@
+"""Masks over a model's weights, and the MLP neurons that they may be made of."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lacuna.errors import InputError, unknown
+
+Mask = Mapping[str, Tensor]
+"""Parameter name -> booleans that broadcast to its shape. A name left out is all False."""
+
+
+def intersect(first: Mask | None, second: Mask | None) -> Mask | None:
+    """The weights in both masks. None stands for every weight."""
+    if first is None or second is None:
+        return second if first is None else first
+    return {name: first[name].cpu() & second[name].cpu() for name in first if name in second}
+
+
+def union(masks: Iterable[Mask | None]) -> Mask | None:
+    """The weights in any of the masks. None stands for every weight."""
+    joined: dict[str, Tensor] = {}
+    for mask in masks:
+        if mask is None:
+            return None
+        for name, inside in mask.items():
+            joined[name] = joined[name] | inside.cpu() if name in joined else inside.cpu()
+    return joined
+
+
+def check_mask(mask: Mask, model: Any) -> None:
+    """Refuse a mask that does not describe this model's weights."""
+    shapes = {name: weight.shape for name, weight in model.named_parameters()}
+    for name, inside in mask.items():
+        if name not in shapes:
+            raise ValueError(f"mask: {unknown('parameter', name, shapes)}")
+        sizes = zip(reversed(inside.shape), reversed(shapes[name]), strict=False)
+        fits = inside.ndim <= len(shapes[name]) and all(own in (1, full) for own, full in sizes)
+        if inside.dtype != torch.bool or not fits:
+            raise ValueError(
+                f"mask: {name}: expected booleans that broadcast to {list(shapes[name])}, "
+                f"got {inside.dtype} of shape {list(inside.shape)}"
+            )
+
+
+@dataclass(frozen=True)
+class Mlp:
+    """One block's MLP. A neuron is its slice of each of the MLP's matrices."""
+
+    width: int
+    axes: dict[str, int]
+    """Matrix name -> the axis that runs over neurons."""
+
+    def mask(self, neurons: Tensor) -> dict[str, Tensor]:
+        """Spread one value per neuron over the matrices, in a form that broadcasts."""
+        return {name: neurons.unsqueeze(1 - axis) for name, axis in self.axes.items()}
+
+
+def find_mlps(model: Any) -> list[Mlp]:
+    """The MLP of each block, in order."""
+    hidden = model.config.hidden_size
+    mlps = []
+    for path, module in model.named_modules():
+        if path.rpartition(".")[2] != "mlp":
+            continue
+        shapes = {name: w.shape for name, w in module.named_parameters(path) if w.ndim == 2}
+        widths = {size for shape in shapes.values() for size in shape} - {hidden}
+        if len(widths) != 1:
+            raise InputError(f"{path}: its matrices share no width other than the hidden size")
+        width = widths.pop()
+        mlps.append(Mlp(width, {name: shape.index(width) for name, shape in shapes.items()}))
+    if not mlps:
+        raise InputError(f"{type(model).__name__} has no module called 'mlp' to take neurons from")
+    return mlps

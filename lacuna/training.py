@@ -1,0 +1,64 @@
+"""The one training loop, for injection, unlearning and relearning alike."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from lacuna import ranks
+from lacuna.errors import Diverged
+from lacuna.loss import Loss, MicroBatch, cut, draw
+from lacuna.masks import Mask, check_mask, intersect, union
+from lacuna.ranks import Layout
+from lacuna.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Step:
+    """What `fit` tells its observer after each update."""
+
+    number: int
+    """Updates made so far."""
+    loss: float
+    """The loss on this step's whole batch, before the update."""
+    sync: Callable[[], None]
+    """Brings the model that was passed to `fit` up to date. All ranks call it, or none."""
+
+
+def fit(
+    model: Any,
+    loss: Loss,
+    recipe: Recipe,
+    where: Mask | None = None,
+    *,
+    seed: int = 0,
+    layout: Layout | None = None,
+    observe: Callable[[Step], None] | None = None,
+) -> None:
+    """Minimise `loss` and leave the result in `model`. Weights outside `where` keep every bit.
+
+    Every rank calls this with the same arguments. It raises `Diverged` on all of them when a
+    value stops being finite.
+    """
+    from lacuna.engine import Engine  # importing DeepSpeed takes a second
+
+    layout = layout or Layout()
+    rank, rank_count = ranks.place()
+    if rank_count != layout.ranks:
+        raise ValueError(f"the layout asks for {layout.ranks} ranks, but {rank_count} are running")
+    for mask in (where, *(term.where for term in loss)):
+        check_mask(mask or {}, model)
+    movable = intersect(where, union(term.where for term in loss))
+
+    def passes(step: int) -> list[MicroBatch]:
+        return cut(loss, draw(loss, seed, step), rank, rank_count, layout.micro_batch)
+
+    with closing(Engine(model, recipe, movable, layout.zero, len(passes(0)))) as engine:
+        for step in range(recipe.steps):
+            try:
+                value = engine.step(passes(step), recipe.lr_at(step))
+            except Diverged as error:
+                raise Diverged(f"at step {step + 1}, {error}") from None
+            if observe:
+                observe(Step(step + 1, value, engine.write_back))
+        engine.write_back()
