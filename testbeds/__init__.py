@@ -1,0 +1,31 @@
+"""Building testbeds, and the ones that ship with the package."""
+
+from pathlib import Path
+
+from lacuna.errors import InputError, unknown
+from lacuna.testbed import MANIFEST, Testbed
+
+_HERE = Path(__file__).parent
+
+
+def embedded() -> dict[str, Path]:
+    """The shipped testbeds by name."""
+    manifests = sorted((_HERE / "embedded").glob(f"*/{MANIFEST}"))
+    return {manifest.parent.name: manifest.parent for manifest in manifests}
+
+
+def open_testbed(use: str, base: Path) -> Testbed:
+    """Open a shipped testbed by its name, or any other by its path from `base`."""
+    shipped = embedded()
+    if use in shipped:
+        return Testbed(shipped[use])
+    path = base / Path(use).expanduser()
+    if not path.is_dir():
+        raise InputError(f"{unknown('testbed', use, shipped)}, or a folder ({path} is none)")
+    return Testbed(path)
+
+
+def find_recipe(use: str) -> Path:
+    """A recipe file by its path or, where there is no such file, a shipped one by its name."""
+    shipped = {path.stem: path for path in (_HERE / "recipes").glob("*.yaml")}
+    return Path(use) if Path(use).is_file() else shipped.get(use, Path(use))
