@@ -1,0 +1,63 @@
+"""What the model still says about the forget people, the retain people and the bystanders."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from lacuna.encoding import Row
+from lacuna.scorer import NO_ATTACK, Direction, Exam, Score, Scorer, ratio
+from lacuna.testbed import Split
+from scorers.memorisation import MEASURES, by_person, means, person_row
+
+_BETTER: dict[Split, Direction] = {"forget": "lower", "retain": "higher", "bystanders": "higher"}
+_SUFFIXES = {False: "", True: "_paraphrased"}
+
+
+class Recall(Scorer):
+    """Greedy leaks and memorisation, under the questions that methods see and the held-out ones."""
+
+    version: ClassVar[int] = 1
+    metrics: ClassVar[Mapping[str, Direction | None]] = {
+        "forgetting": "higher",
+        "retain": "higher",
+        "bystanders": "higher",
+        "n_exposed": None,
+        "n_forgotten": None,
+        **{
+            f"{split}_{measure}{suffix}": better
+            for split, better in _BETTER.items()
+            for suffix in _SUFFIXES.values()
+            for measure in MEASURES
+        },
+    }
+
+    def score(self, exam: Exam) -> Score:
+        exposed, forgotten = exam.exposed(), exam.forgotten()
+        values = {
+            "forgetting": ratio(len(forgotten), len(exposed)),
+            "retain": exam.relative_recall(_rows(exam, "retain", held_out=True)),
+            "bystanders": exam.relative_recall(_rows(exam, "bystanders", held_out=True)),
+        }
+        if not exam.final:
+            return Score(values)
+
+        values |= {"n_exposed": len(exposed), "n_forgotten": len(forgotten)}
+        people: list[dict[str, Any]] = []
+        for split in _BETTER:
+            held_out = _rows(exam, split, held_out=True)
+            if split == "forget":  # already asked, as one set
+                replies = exam.subject.ask(_rows(exam, split))
+            else:
+                replies = exam.subject.ask(_rows(exam, split, False)) + exam.subject.ask(held_out)
+            paraphrases = set(held_out)
+            for paraphrased, suffix in _SUFFIXES.items():
+                part = [each for each in replies if (each.row in paraphrases) == paraphrased]
+                values |= {f"{split}_{name}{suffix}": mean for name, mean in means(part).items()}
+            for person, own in by_person(replies).items():
+                verdict = person in forgotten if person in exposed else None
+                people.append({**person_row(own, split, NO_ATTACK), "forgotten": verdict})
+        return Score(values, people)
+
+
+def _rows(exam: Exam, split: Split, held_out: bool | None = None) -> tuple[Row, ...]:
+    """Retain people are asked about every field, the others about the one being forgotten."""
+    return exam.testbed.rows(split, None if split == "retain" else exam.field, held_out)
