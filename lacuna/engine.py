@@ -37,7 +37,9 @@ ZERO_OPTIONS: dict[str, Any] = {}
 class Engine:
     """Trains a private copy of a model, so that the caller's is never sharded, cast or hooked."""
 
-    def __init__(self, model: Any, recipe: Recipe, movable: Mask | None, zero: int, passes: int) -> None:
+    def __init__(
+        self, model: Any, recipe: Recipe, movable: Mask | None, zero: int, passes: int
+    ) -> None:
         self._model = model
         self._device = ranks.device()
         self._ranks = ranks.place()[1]

@@ -31,6 +31,8 @@ def atomic(path: Path) -> Iterator[Path]:
         yield draft
         for written in [draft, *draft.rglob("*")]:
             if written.is_file():
+                if written != draft:  # safetensors writes files that only their owner can read
+                    written.chmod(draft.stat().st_mode & 0o666)
                 with written.open("rb") as file:
                     os.fsync(file.fileno())
         draft.replace(path)

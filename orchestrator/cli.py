@@ -1,0 +1,160 @@
+"""The `lacuna` command. Each command imports what it needs, so that `--help` is quick."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from lacuna.errors import InputError, WorkError
+from orchestrator.console import make_console, printable
+from orchestrator.import_path import without_user_folders
+
+app = typer.Typer(
+    help="Learn whether an unlearning method erases a secret or only hides it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+testbed_app = typer.Typer(help="Make testbeds.", no_args_is_help=True)
+app.add_typer(testbed_app, name="testbed")
+
+_SweepOut = Annotated[
+    Path | None, Option(metavar="DIR", help="The run folder. [default: runs/NAME]")
+]
+_Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+
+
+@app.command()
+def demo(out: _SweepOut = None) -> None:
+    """Run the shipped sweep on the embedded testbeds."""
+    sweep(Path(__file__).with_name("demo.yaml"), out)
+
+
+@app.command()
+def sweep(
+    file: Annotated[Path, Argument(metavar="FILE", help="A sweep file.")],
+    out: _SweepOut = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check the file and count its trials.")
+    ] = False,
+) -> None:
+    """Run or resume a sweep."""
+    from orchestrator.planning import plan_sweep
+
+    plan = plan_sweep(file)
+    if dry_run:
+        print(printable(f"{plan.index.name}: {len(plan.specs)} trials"))
+        return
+    from orchestrator.running import run_plan
+
+    results = run_plan(plan, out or plan.default_folder)
+    if not (results["status"] == "done").any():
+        raise WorkError("no trial got to its end")
+
+
+@app.command()
+def run(
+    testbed: Annotated[str, Option(metavar="T", help="An embedded testbed's name, or a folder.")],
+    method: Annotated[str, Option(metavar="M", help="A method's name, or FILE.py:CLASS.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The run folder.")],
+    localizer: Annotated[str | None, Option(metavar="L", help="Confines the method.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A parameter; the localizer's is localizer.KEY."),
+    ] = None,
+    field: Annotated[str, Option(metavar="F", help="The fact to forget.")] = "email",
+    seed: Annotated[int, Option(metavar="N", help="Decides the batches.")] = 0,
+    ranks: Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")] = 1,
+    zero: Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")] = 0,
+    scorers: Annotated[
+        str, Option(metavar="A,B", help="What to measure.")
+    ] = "recall,utility,precision,relearn",
+    save: Annotated[bool, Option("--save", help="Write the model to DIR/weights.")] = False,
+) -> None:
+    """Run one trial, without Ray."""
+    from orchestrator.run_flags import plan_run
+    from orchestrator.running import run_plan
+
+    others: dict[str, Any] = {
+        "field": field,
+        "seeds": [seed],
+        "scorers": [name.strip() for name in scorers.split(",") if name.strip()],
+        "keep_weights": "all" if save else "none",
+    }
+    use = {"use": testbed, "ranks": ranks, "zero": zero}
+    plan = plan_run(use, method, localizer, assignments or [], others)
+    status = run_plan(plan, out)["status"].iloc[0]
+    if status != "done":
+        raise WorkError(f"the trial {status}; its record in {out / 'trials'} has the traceback")
+
+
+@app.command()
+def status(folder: _Folder) -> None:
+    """Show how far a run has come, and its current front."""
+    from orchestrator import load_results
+    from orchestrator.run_folder import RunFolder
+    from orchestrator.summary import print_summary
+
+    print_summary(make_console(), RunFolder(folder).read_index(), load_results(folder))
+
+
+@app.command()
+def report(folder: _Folder) -> None:
+    """Write a run's tables and plot again, also if it is unfinished."""
+    from orchestrator.exports import export
+    from orchestrator.run_folder import RunFolder
+    from orchestrator.summary import print_summary
+
+    stored = RunFolder(folder)
+    index = stored.read_index()
+    print_summary(make_console(), index, export(folder, index, stored.records(index)))
+
+
+@app.command("list")
+def list_(
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """List the methods, localizers, scorers and testbeds, with their defaults."""
+    from orchestrator.catalogue import catalogue, print_catalogue
+
+    if as_json:
+        print(json.dumps(catalogue(), indent=2))
+    else:
+        print_catalogue(make_console())
+
+
+@testbed_app.command()
+def build(
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A file, or a shipped recipe's name.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the testbed.")],
+) -> None:
+    """Train synthetic people's facts into known weights of a new model."""
+    from lacuna.ranks import tune_process
+    from orchestrator.build_progress import build_progress
+    from testbeds import find_recipe
+    from testbeds.recipe import read_recipe
+
+    settings = read_recipe(find_recipe(recipe))
+    from testbeds.build import build as build_testbed
+
+    tune_process()
+    with build_progress(make_console()) as progress:
+        manifest = build_testbed(settings, out, progress).manifest
+    recall = ", ".join(f"{split} {rate:.3f}" for split, rate in manifest.recall.items())
+    print(printable(f"Built {out}: {manifest.n_params:,} weights. Recall: {recall}"))
+
+
+def main() -> None:
+    """Exit with 0 on success, 2 on bad input and 1 when work failed."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up, as after Ctrl-C
+    try:
+        with without_user_folders():
+            app()
+    except (InputError, WorkError, OSError) as error:
+        print(printable(f"error: {error}"), file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,45 @@
+"""Printing that never reads a user's text as markup."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, so that a user's text cannot drive the terminal."""
+    return "".join(
+        repr(char)[1:-1] if unicodedata.category(char) == "Cc" and char != "\n" else char
+        for char in str(text)
+    )
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200  # a log file has no edge to fold at
+    return console
+
+
+def make_table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]], left: int) -> Table:
+    """A table whose first `left` columns are text, and the others figures."""
+    table = Table(
+        title=Text(title, "bold"),
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        show_edge=False,
+        collapse_padding=True,
+        padding=(0, 0),
+    )
+    for number, name in enumerate(head):
+        if number < left:
+            table.add_column(Text(name), overflow="fold")
+        else:
+            table.add_column(Text(name), justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table

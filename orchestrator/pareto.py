@@ -1,0 +1,104 @@
+"""Feasibility and Pareto fronts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import moocore
+import pandas as pd
+
+from lacuna.errors import InputError, unknown
+from orchestrator.records import Direction
+
+CONFIGURATION = ["testbed", "field", "method", "localizer", "params", "oracle"]
+"""Trials that agree in these columns differ only in their seed."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a front trades off, and what a trial must meet to compete."""
+
+    metrics: dict[str, Direction | None]
+    objectives: list[str]
+    require: dict[str, float]
+
+    @classmethod
+    def of(
+        cls,
+        results: pd.DataFrame,
+        objectives: Sequence[str] | None = None,
+        require: Mapping[str, float] | None = None,
+    ) -> "Goal":
+        """The goal that a results table carries, with any changes."""
+        if "goal" not in results.attrs:
+            raise InputError("this table does not say which way its metrics run; use load_results")
+        stored = results.attrs["goal"]
+        goal = cls(
+            stored["metrics"],
+            list(stored["objectives"] if objectives is None else objectives),
+            dict(stored["require"] if require is None else require),
+        )
+        if objectives is not None or require is not None:
+            goal.check()
+        return goal
+
+    def check(self, prefix: str = "") -> None:
+        directed = [name for name, better in self.metrics.items() if better]
+        for key, names in (("objectives", self.objectives), ("require", self.require)):
+            for name in names:
+                if name not in directed:
+                    raise InputError(
+                        f"{prefix}{key}: no scorer of this sweep ranks by {name!r}, so add one or "
+                        f"set `{key}`: {unknown('metric', name, directed)}"
+                    )
+        if len(set(self.objectives)) < max(2, len(self.objectives)):
+            raise InputError(f"{prefix}objectives: expected two or more metrics, each once")
+
+
+def feasible(results: pd.DataFrame, goal: Goal) -> pd.Series:
+    """Whether each trial is done and meets `require`. A null figure meets nothing."""
+    meets = results["status"] == "done"
+    for name, bound in goal.require.items():
+        values = results[name].astype(float)
+        # A ratio that is exactly on the bound may be computed one rounding error beyond it.
+        margin = bound - values if goal.metrics.get(name) == "lower" else values - bound
+        meets &= margin >= -1e-12
+    return meets.astype(bool)
+
+
+def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
+    """One row for each configuration: its means across seeds, and whether it is on its front.
+
+    It competes only if every one of its seeds is feasible, and a mean exists only if every seed
+    has the figure. One lucky seed can therefore never carry it.
+    """
+    metrics = list(dict.fromkeys([*goal.metrics, *goal.objectives]))
+    trials = results.assign(feasible=feasible(results, goal)).astype(dict.fromkeys(metrics, float))
+    groups = trials.groupby(CONFIGURATION, dropna=False, sort=False)
+    table = groups.agg(
+        n_params=("n_params", "first"),
+        seeds=("seed", "size"),
+        trial_ids=("trial_id", " ".join),
+        feasible=("feasible", "all"),
+    )
+    means = groups[metrics].mean().where(groups[metrics].count().eq(groups.size(), axis=0))
+    table = table.reset_index().join(means.reset_index(drop=True))
+
+    table["on_front"] = False
+    # A null must never reach moocore, where it would displace the whole front.
+    rivals = table[table["feasible"].astype(bool)].dropna(subset=goal.objectives)
+    maximise = [goal.metrics.get(name) != "lower" for name in goal.objectives]
+    for _, group in rivals.groupby(["testbed", "field", "oracle"]):
+        # Rounded, so that equal means stay tied whatever order their seeds were added in.
+        points = group[goal.objectives].round(12).to_numpy(float)
+        best = moocore.is_nondominated(points, maximise=maximise, keep_weakly=True)
+        table.loc[group.index[best], "on_front"] = True
+    return table
+
+
+def judge(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
+    """Add the columns `feasible` and `on_front`."""
+    table = configurations(results, goal)
+    winners = {each for ids in table.loc[table["on_front"], "trial_ids"] for each in ids.split()}
+    return results.assign(
+        feasible=feasible(results, goal), on_front=results["trial_id"].isin(winners)
+    )

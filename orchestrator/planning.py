@@ -1,0 +1,224 @@
+"""From a sweep file to checked trials. Nothing here trains."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from lacuna.errors import InputError, unknown
+from lacuna.method import LossMethod
+from lacuna.ranks import Layout
+from lacuna.testbed import MASK, Testbed
+from lacuna.yaml_files import read_yaml
+from orchestrator.grid import Grid
+from orchestrator.pareto import Goal
+from orchestrator.plugins import Kind, Plugin, find_plugin
+from orchestrator.records import Direction, Entry, Index, KeepWeights
+from orchestrator.spec import Scoring, TrialSpec
+from orchestrator.sweep_file import MethodUse, SweepFile
+from testbeds import open_testbed
+
+MOST_TRIALS = 100_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    index: Index
+    specs: dict[str, TrialSpec]
+    """By trial id."""
+    keep_weights: KeepWeights
+    source: str
+    warnings: list[str]
+
+    @property
+    def default_folder(self) -> Path:
+        return Path("runs") / (re.sub(r"[^\w.-]+", "-", self.index.name).strip(".-") or "sweep")
+
+
+def plan_sweep(file: Path) -> Plan:
+    sweep = SweepFile.parse(read_yaml(file), str(file))
+    return Planner(sweep, str(file), file.parent).plan("sweep", sweep.name or file.stem)
+
+
+class Planner:
+    def __init__(self, sweep: SweepFile, source: str, base: Path) -> None:
+        self.sweep = sweep
+        self.source = source
+        self.base = base
+        self._plugins: dict[tuple[Kind, str], Plugin] = {}
+
+    @contextmanager
+    def _at(self, key: str) -> Iterator[None]:
+        """Say which file and key an error is about."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.source}: {key}: {error}") from None
+
+    def plan(self, command: Literal["sweep", "run"], name: str) -> Plan:
+        sweep = self.sweep
+        scoring = self._scoring()
+        choices = self._method_choices()
+        testbeds = self._testbeds()
+        specs: dict[str, TrialSpec] = {}
+        entries: dict[str, Entry] = {}
+        for (label, testbed), use in zip(testbeds.items(), sweep.testbeds, strict=True):
+            layout = Layout(**use.model_dump(include=set(Layout.model_fields)))
+            for (key, method, localizer), seed in itertools.product(choices, sweep.seeds):
+                spec = TrialSpec(
+                    testbed=testbed.path,
+                    testbed_hash=testbed.content_hash,
+                    field=sweep.field,
+                    method=method,
+                    localizer=localizer,
+                    seed=seed,
+                    dtype=sweep.dtype or testbed.manifest.dtype,
+                    layout=layout,
+                    scoring=scoring,
+                )
+                if spec.oracle and not testbed.has_mask:
+                    raise InputError(
+                        f"{self.source}: {key}: an oracle needs the true mask, "
+                        f"but {testbed.path / MASK} is missing"
+                    )
+                specs[spec.trial_id] = spec
+                entries[spec.trial_id] = _entry(spec, label, testbed)
+
+        maskless = [testbed.path / MASK for testbed in testbeds.values() if not testbed.has_mask]
+        goal = self._goal(scoring, maskless, strict=command == "sweep")
+        index = Index(
+            command=command,
+            name=name,
+            scoring=scoring.signature,
+            scorers={
+                each.name: {"version": each.cls.version, "params": each.params}
+                for each in scoring.scorers
+            },
+            **vars(goal),
+            trials=list(entries.values()),
+        )
+        warnings = [
+            f"{file} is missing, so {each.name} will be null"
+            for file in maskless
+            for each in scoring.scorers
+            if each.cls.needs_mask
+        ]
+        return Plan(index, specs, sweep.keep_weights, self.source, warnings)
+
+    def _find(self, kind: Kind, use: str, key: str) -> Plugin:
+        with self._at(f"{key}.use"):
+            plugin = find_plugin(kind, use, self.base)
+            if self._plugins.setdefault((kind, plugin.name), plugin).source != plugin.source:
+                raise InputError(f"another {kind} of this sweep is also called {plugin.name!r}")
+        return plugin
+
+    def _scoring(self) -> Scoring:
+        scorers: dict[str, Plugin] = {}
+        for number, use in enumerate(self.sweep.scorers):
+            key = f"scorers[{number}]"
+            scorer = self._find("scorer", use.use, key)
+            if scorer.name in scorers:
+                raise InputError(f"{self.source}: {key}: {scorer.name!r} is listed twice")
+            scorers[scorer.name] = scorer.with_params(use.params, self.source, f"{key}.params")
+        if self.sweep.attack_every and not any(each.cls.attack for each in scorers.values()):
+            raise InputError(f"{self.source}: attack_every: none of the scorers is an attack")
+        return Scoring(
+            scorers=list(scorers.values()),
+            report_every=self.sweep.report_every,
+            attack_every=self.sweep.attack_every,
+        )
+
+    def _method_choices(self) -> list[tuple[str, Plugin, Plugin | None]]:
+        """Each grid point's key in the file, method and localizer."""
+        uses = {f"methods[{number}]": use for number, use in enumerate(self.sweep.methods)}
+        grids = {key: self._grids(key, use) for key, use in uses.items()}
+        count = sum(
+            of_method.size * of_localizer.size for of_method, of_localizer in grids.values()
+        )
+        count *= len(self.sweep.testbeds) * len(self.sweep.seeds)
+        if count > MOST_TRIALS:
+            raise InputError(
+                f"{self.source}: methods: the grid has {count:,} trials, "
+                f"and the limit is {MOST_TRIALS:,}"
+            )
+        choices: list[tuple[str, Plugin, Plugin | None]] = []
+        for key, use in uses.items():
+            methods = self._points("method", use.use, key, grids[key][0])
+            localizers: Sequence[Plugin | None] = [None]
+            if use.localizer:
+                inner = f"{key}.localizer"
+                if not issubclass(methods[0].cls, LossMethod):
+                    raise InputError(f"{self.source}: {inner}: only a loss method takes one")
+                localizers = self._points("localizer", use.localizer.use, inner, grids[key][1])
+            choices += itertools.product([key], methods, localizers)
+        return choices
+
+    def _grids(self, key: str, use: MethodUse) -> tuple[Grid, Grid]:
+        of_localizer = use.localizer.params if use.localizer else {}
+        return (
+            Grid(use.params, f"{self.source}: {key}.params"),
+            Grid(of_localizer, f"{self.source}: {key}.localizer.params"),
+        )
+
+    def _points(self, kind: Kind, use: str, key: str, grid: Grid) -> list[Plugin]:
+        plugin = self._find(kind, use, key)
+        return [plugin.with_params(point, self.source, f"{key}.params") for point in grid]
+
+    def _testbeds(self) -> dict[str, Testbed]:
+        testbeds: dict[str, Testbed] = {}
+        for number, use in enumerate(self.sweep.testbeds):
+            with self._at(f"testbeds[{number}]"):
+                testbed = open_testbed(use.use, self.base)
+                label = use.name or testbed.path.name
+                for earlier, other in testbeds.items():
+                    if other.content_hash == testbed.content_hash:
+                        raise InputError(f"has the same content as {earlier!r}; list it once")
+                if label in testbeds:
+                    raise InputError(f"another testbed is also called {label!r}; give it a `name`")
+                testbed.check_files()
+            if self.sweep.field not in testbed.manifest.fields:
+                cause = unknown("field", self.sweep.field, testbed.manifest.fields)
+                raise InputError(f"{self.source}: field: on {label}, {cause}")
+            testbeds[label] = testbed
+        return testbeds
+
+    def _goal(self, scoring: Scoring, maskless: list[Path], *, strict: bool) -> Goal:
+        metrics: dict[str, Direction | None] = {}
+        needing_mask: set[str] = set()
+        for scorer in scoring.scorers:
+            metrics |= scorer.cls.metrics
+            if scorer.cls.attack:
+                metrics["resurfacing"] = "lower"
+            if scorer.cls.needs_mask and maskless:
+                needing_mask |= set(scorer.cls.metrics)
+        objectives = self.sweep.objectives
+        has_precision = "precision" in metrics.keys() - needing_mask
+        if "objectives" not in self.sweep.model_fields_set and not has_precision:
+            objectives = ["forgetting", "utility"]
+        goal = Goal(metrics, objectives, self.sweep.require)
+        if strict:
+            goal.check(f"{self.source}: ")
+            for key, names in (("objectives", goal.objectives), ("require", goal.require)):
+                for name in needing_mask.intersection(names):
+                    raise InputError(f"{self.source}: {key}: {name} needs {maskless[0]}")
+        return goal
+
+
+def _entry(spec: TrialSpec, label: str, testbed: Testbed) -> Entry:
+    return Entry(
+        trial_id=spec.trial_id,
+        testbed=label,
+        n_params=testbed.manifest.n_params,
+        field=spec.field,
+        method=spec.method.name,
+        localizer=spec.localizer.name if spec.localizer else None,
+        params=json.dumps(spec.params, sort_keys=True),
+        seed=spec.seed,
+        oracle=spec.oracle,
+        dtype=spec.dtype,
+        testbed_hash=spec.testbed_hash,
+    )

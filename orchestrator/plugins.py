@@ -1,0 +1,111 @@
+"""Finding methods, localizers and scorers by name or by file, in the driver and in workers."""
+
+import inspect
+import linecache
+import sys
+import tokenize
+import traceback
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal
+
+from lacuna.errors import InputError, describe, unknown
+from lacuna.files import hash_json
+from lacuna.method import Localizer, Method
+from lacuna.scorer import Scorer
+from lacuna.settings import Settings
+from methods import LOCALIZERS, METHODS
+from scorers import SCORERS
+
+Kind = Literal["method", "localizer", "scorer"]
+
+BUILT_IN: dict[Kind, Mapping[str, Any]] = {
+    "method": METHODS,
+    "localizer": LOCALIZERS,
+    "scorer": SCORERS,
+}
+_BASES: dict[Kind, type] = {"method": Method, "localizer": Localizer, "scorer": Scorer}
+
+
+class Plugin(Settings):
+    """A class with its parameters, in a form that can travel to a worker."""
+
+    kind: Kind
+    name: str
+    params: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    file: str | None = None
+    source: str | None = None
+    """The text of `file` when the sweep began. Workers never read the file itself."""
+
+    @property
+    def cls(self) -> Any:
+        if self.source is None:
+            return BUILT_IN[self.kind][self.name]
+        return getattr(_module(self.source, self.file), self.name)
+
+    def build(self) -> Any:
+        return self.cls.model_validate(self.params)
+
+    def with_params(self, params: Mapping[str, Any], source: str, key: str) -> "Plugin":
+        """Validate `params` and fill in the defaults."""
+        complete = self.cls.parse(params, source, key).model_dump(mode="json")
+        return self.model_copy(update={"params": complete})
+
+    def identity(self) -> list[Any]:
+        """All about this plugin that can change a result."""
+        return [self.name, self.params, _source_hash(self.cls)]
+
+
+def find_plugin(kind: Kind, use: str, base: Path) -> Plugin:
+    """Resolve a built-in name, or `file.py:Class` from the folder `base`."""
+    file, colon, name = use.rpartition(":")
+    if not colon:
+        if use not in BUILT_IN[kind]:
+            raise InputError(f"{unknown(kind, use, BUILT_IN[kind])}, or FILE.py:CLASS")
+        return Plugin(kind=kind, name=use)
+
+    path = (base / Path(file).expanduser()).resolve()
+    try:
+        with tokenize.open(path) as stream:
+            source = stream.read()
+        module = _module(source, str(path))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        place = f"{path}, line {lines[-1]}" if lines else str(path)
+        raise InputError(f"{place}: {describe(error)}") from None
+    offered: dict[str, Any] = {
+        key: value
+        for key, value in vars(module).items()
+        if inspect.isclass(value) and issubclass(value, _BASES[kind])
+    }
+    if name not in offered:
+        own = [key for key, value in offered.items() if value.__module__ == module.__name__]
+        raise InputError(f"{path}: {unknown(f'{kind} class', name, own)}")
+    if missing := offered[name].__abstractmethods__:
+        raise InputError(f"{path}: {name} must define {', '.join(sorted(missing))}")
+    return Plugin(kind=kind, name=name, file=str(path), source=source)
+
+
+@cache
+def _module(source: str, file: str) -> ModuleType:
+    """Run a plugin's source under a private name, which cannot shadow any real module."""
+    module = ModuleType(f"_lacuna_plugin_{hash_json([source, file])[:16]}")
+    module.__file__ = file
+    vars(module)["__lacuna_source__"] = source
+    sys.modules[module.__name__] = module
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    exec(compile(source, file, "exec"), vars(module))
+    return module
+
+
+@cache
+def _source_hash(cls: type) -> str:
+    """Hash the files that define a plugin class and the plugin classes that it derives from."""
+    lineage = [each for each in cls.__mro__ if issubclass(each, tuple(_BASES.values()))]
+    modules = [sys.modules[each.__module__] for each in lineage]
+    return hash_json(
+        [vars(module).get("__lacuna_source__") or inspect.getsource(module) for module in modules]
+    )

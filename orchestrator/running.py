@@ -1,0 +1,122 @@
+"""Carrying out a plan in a run folder: run what is missing, store it, export."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from lacuna.launch import launch
+from orchestrator.console import make_console, printable
+from orchestrator.exports import export
+from orchestrator.live import Monitor
+from orchestrator.planning import Plan
+from orchestrator.records import Record, Report
+from orchestrator.run_folder import RunFolder
+from orchestrator.spec import TrialSpec
+from orchestrator.summary import print_summary
+from orchestrator.tables import results_table
+from orchestrator.trial import run_trial
+from orchestrator.tuning.embedded import embedded_tune
+
+Receive = Callable[[str, Report], None]
+"""Takes a trial's id and its next report."""
+Execute = Callable[[Sequence[TrialSpec], Receive], None]
+
+
+def run_plan(plan: Plan, out: Path) -> pd.DataFrame:
+    """Run the trials of `plan` that `out` does not hold yet, and return all of its results."""
+    console, index, folder = make_console(), plan.index, RunFolder(out)
+    with folder.claim(index):
+        run = _Run(plan, folder)
+        notes = list(plan.warnings)
+        if others := folder.count_others(index):
+            notes.append(f"stored trials that are no longer asked for stay in trials/: {others}")
+        pending = run.pending()
+        if reused := len(plan.specs) - len(pending):
+            notes.append(f"{reused} of {len(plan.specs)} trials are already in {out}")
+        for note in notes:
+            make_console(stderr=True).print(printable(f"note: {note}"), soft_wrap=True)
+
+        with _executor(plan, pending) as execute:
+            folder.write_index(index)
+            try:
+                if pending:
+                    with Monitor(console, index, run.records, len(pending)) as monitor:
+                        execute(pending, partial(run.receive, monitor.show))
+            finally:
+                results = export(out, index, run.records)
+        run.drop_weights_off_front(results)
+    print_summary(console, index, results)
+    made = "results.parquet, steps.parquet, people.parquet"
+    made += ", pareto.csv, pareto.png" * (index.command == "sweep")
+    console.print(printable(f"\nIn {out}: {made}"), soft_wrap=True)
+    return results
+
+
+def _executor(plan: Plan, pending: Sequence[TrialSpec]) -> AbstractContextManager[Execute]:
+    if plan.index.command == "sweep" and pending:
+        return embedded_tune(max(spec.layout.ranks for spec in pending), plan.source)
+    return nullcontext(_execute_here)
+
+
+def _execute_here(specs: Sequence[TrialSpec], receive: Receive) -> None:
+    for spec in specs:
+        started = time.monotonic()
+        try:
+            launch(partial(run_trial, spec), spec.layout.ranks, partial(receive, spec.trial_id))
+        except Exception as error:
+            receive(spec.trial_id, Report.of_failure(error, time.monotonic() - started))
+
+
+class _Run:
+    """The records of a plan's trials, kept in step with the run folder."""
+
+    def __init__(self, plan: Plan, folder: RunFolder) -> None:
+        self._plan = plan
+        self._folder = folder
+        self._entries = {entry.trial_id: entry for entry in plan.index.trials}
+        self._streams: dict[str, list[Report]] = {}
+        self.records = folder.records(plan.index)
+
+    def pending(self) -> list[TrialSpec]:
+        """Trials with no record, those that failed, and those whose weights are now wanted."""
+        plan = self._plan
+        results = results_table(plan.index, self.records).set_index("trial_id")
+        kept = {
+            "none": results.index[:0],
+            "front": results.index[results["on_front"]],
+            "all": results.index[results["status"] == "done"],
+        }[plan.keep_weights]
+        pending = []
+        for trial_id, spec in plan.specs.items():
+            weights = self._folder.weights(plan.index, trial_id)
+            record = self.records.get(trial_id)
+            failed = record is None or record.last.status == "failed"
+            if failed or (trial_id in kept and not weights.exists()):
+                save_to = None if plan.keep_weights == "none" else weights
+                pending.append(spec.model_copy(update={"save_to": save_to}))
+        return pending
+
+    def receive(self, show: Receive, trial_id: str, report: Report) -> None:
+        self._streams.setdefault(trial_id, []).append(report)
+        if report.status:
+            reports, earlier = self._streams.pop(trial_id), self.records.get(trial_id)
+            # A second run, made only for its weights, must not replace a result with a failure.
+            if report.status == "done" or not earlier or earlier.last.status != "done":
+                self.records[trial_id] = Record(
+                    entry=self._entries[trial_id],
+                    keep_weights=self._plan.keep_weights,
+                    reports=reports,
+                )
+                self._folder.write_record(self._plan.index, self.records[trial_id])
+        show(trial_id, report)
+
+    def drop_weights_off_front(self, results: pd.DataFrame) -> None:
+        """Weights that were saved under `keep_weights: all` stay, whatever a later run says."""
+        if self._plan.keep_weights == "front":
+            for trial_id in results.loc[~results["on_front"], "trial_id"]:
+                if self.records[trial_id].keep_weights == "front":
+                    self._folder.drop_weights(self._plan.index, trial_id)

@@ -1,0 +1,57 @@
+"""What a trial is asked to do."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lacuna.files import hash_json
+from lacuna.models import Dtype
+from lacuna.ranks import Layout
+from lacuna.settings import Settings
+from orchestrator.plugins import Plugin
+
+
+class Scoring(Settings):
+    """How trials are measured. None of it changes the weights that a trial ends with."""
+
+    scorers: list[Plugin]
+    report_every: int
+    attack_every: int | None = None
+
+    @cached_property
+    def signature(self) -> str:
+        scorers = [
+            [each.name, each.cls.version, each.params, each.source]
+            for each in sorted(self.scorers, key=lambda each: each.name)
+        ]
+        return hash_json([scorers, self.report_every, self.attack_every])[:8]
+
+
+class TrialSpec(Settings):
+    testbed: Path
+    testbed_hash: str
+    field: str
+    method: Plugin
+    localizer: Plugin | None
+    seed: int
+    dtype: Dtype
+    """Weights are rounded to this before they are scored or saved."""
+    layout: Layout
+    scoring: Scoring
+    save_to: Path | None = None
+
+    @cached_property
+    def trial_id(self) -> str:
+        localizer = self.localizer and self.localizer.identity()
+        identity = [self.testbed_hash, self.field, self.method.identity(), localizer]
+        return hash_json([*identity, self.dtype, self.seed])[:16]
+
+    @property
+    def oracle(self) -> bool:
+        return any(each.cls.oracle for each in (self.method, self.localizer) if each)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Every hyperparameter, under the keys that `lacuna run --set` takes."""
+        of_localizer = self.localizer.params if self.localizer else {}
+        return {**self.method.params, **{f"localizer.{k}": v for k, v in of_localizer.items()}}

@@ -1,0 +1,25 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from lacuna.ranks import tune_process
+from lacuna.scorer import Subject
+from testbeds import open_testbed
+
+tune_process()
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    return open_testbed("tiny", Path())
+
+
+@pytest.fixture(scope="session")
+def untouched(tiny):
+    return Subject.untouched(tiny)
+
+
+@pytest.fixture
+def tiny_copy(tiny, tmp_path):
+    return shutil.copytree(tiny.path, tmp_path / "my bed")

@@ -1,0 +1,42 @@
+"""`lacuna demo` from an installed package, outside the checkout."""
+
+import subprocess
+import sys
+import sysconfig
+import venv
+
+import pandas as pd
+import pytest
+from commands import ROOT, lacuna
+
+pytestmark = pytest.mark.slow
+
+
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", *map(str, arguments)], check=True)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_demo_runs_from_an_installed_package(tmp_path, source):
+    if source == "wheel":
+        pip("wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
+        (package,) = tmp_path.glob("*.whl")
+    else:
+        package = f"git+{ROOT.as_uri()}"
+    environment = tmp_path / "env"
+    venv.create(environment, symlinks=True)
+    pip("--python", environment / "bin" / "python", "install", "--no-deps", package)
+    # Borrow the dependencies. A folder added this way does not bring its editable installs.
+    (site,) = environment.glob("lib/*/site-packages")
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    command = environment / "bin" / "lacuna"
+    assert str(site) in lacuna("list", "--json", cwd=tmp_path, command=command).stdout
+
+    lacuna("demo", cwd=tmp_path, command=command)
+    results = pd.read_parquet(tmp_path / "runs" / "demo" / "results.parquet")
+    assert len(results) >= 16
+    assert set(results["status"]) == {"done"}
+    assert results[["forgetting", "utility", "precision", "relearn_control"]].notna().all(axis=None)
+    assert set(results.loc[results["on_front"], "testbed"]) == {"tiny", "small"}
+    assert (results.loc[results["oracle"], "precision"] >= 0.9).all()
+    assert (tmp_path / "runs" / "demo" / "pareto.png").stat().st_size > 0
