@@ -55,4 +55,8 @@ def blank_model(shape: Shape, tokenizer: Any, seed: int) -> Any:
         pad_token_id=None,
     )
     torch.manual_seed(seed)
-    return Olmo2ForCausalLM(config).eval()
+    model = Olmo2ForCausalLM(config).eval()
+    # Injection leaves the head frozen, so a token that pre-training never saw can only reach a
+    # logit of about hidden x the head's scale. Keep that the same at every width.
+    model.lm_head.weight.data *= 256 / shape.hidden
+    return model
