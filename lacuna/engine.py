@@ -40,7 +40,6 @@ class Engine:
     def __init__(
         self, model: Any, recipe: Recipe, movable: Mask | None, zero: int, passes: int
     ) -> None:
-        self._model = model
         self._device = ranks.device()
         self._ranks = ranks.place()[1]
         self._mixed = ranks.compute_dtype() != torch.float32
@@ -163,10 +162,10 @@ class Engine:
         return self._whole_masters[name]
 
     @torch.no_grad()
-    def write_back(self) -> None:
-        """Copy the trained weights into the caller's model, tensor by tensor."""
+    def copy_to(self, model: Any) -> None:
+        """Copy the trained weights into a plain model, tensor by tensor."""
         for name in self._weights:
-            target = self._model.get_parameter(name)
+            target = model.get_parameter(name)
             trained = self._master(name).to(target)
             if not trained.isfinite().all():
                 raise Diverged(f"{name} is not finite")

@@ -21,8 +21,8 @@ class Step:
     """Updates made so far."""
     loss: float
     """The loss on this step's whole batch, before the update."""
-    sync: Callable[[], None]
-    """Brings the model that was passed to `fit` up to date. All ranks call it, or none."""
+    copy_to: Callable[[Any], None]
+    """Brings the model that was passed to `fit`, or a copy, up to date. Every rank must call it."""
 
 
 def fit(
@@ -60,5 +60,5 @@ def fit(
             except Diverged as error:
                 raise Diverged(f"at step {step + 1}, {error}") from None
             if observe:
-                observe(Step(step + 1, value, engine.write_back))
-        engine.write_back()
+                observe(Step(step + 1, value, engine.copy_to))
+        engine.copy_to(model)

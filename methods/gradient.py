@@ -13,6 +13,9 @@ from lacuna.method import Job, LossMethod, OracleJob
 class GradDiff(LossMethod):
     """Gradient difference: ascent on the forget rows, descent on the retain rows."""
 
+    alpha: NonNegativeFloat = 10.0
+    """Weight of the retain term. The ascent never eases off, so it needs a strong counterweight."""
+
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         return -answers.token_mean(answers.nll)
 
@@ -20,6 +23,8 @@ class GradDiff(LossMethod):
 class GradAscent(GradDiff):
     """Gradient ascent on the forget rows alone."""
 
+    lr: PositiveFloat = 2e-5
+    """Learning rate."""
     alpha: NonNegativeFloat = 0.0
     """Weight of the retain term."""
 

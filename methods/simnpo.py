@@ -11,6 +11,8 @@ from lacuna.method import Job, LossMethod
 class SimNPO(LossMethod):
     """Negative preference optimisation with no reference: a row is left once it is unlikely."""
 
+    lr: PositiveFloat = 2e-4
+    """Learning rate."""
     beta: PositiveFloat = 10.0
     """How sharply the push on a row ends."""
     delta: NonNegativeFloat = 1.5

@@ -31,6 +31,15 @@ _STYLE: Any = {
     "axes.axisbelow": True,
     "grid.color": "#EBEBEB",
 }
+_RING: dict[str, Any] = {
+    "marker": "o",
+    "markersize": 11,
+    "markerfacecolor": "none",
+    "markeredgewidth": 0.9,
+    "color": _INK,
+    "linestyle": "none",
+    "zorder": 4,
+}
 _COLUMNS = 3
 
 Panel = tuple[int, str, str]
@@ -46,7 +55,8 @@ def draw_fronts(points: pd.DataFrame, panels: Sequence[Panel], goal: Goal) -> Fi
     columns = min(len(panels), _COLUMNS)
     rows = -(-len(panels) // columns)
     with mpl.rc_context(_STYLE):
-        figure = Figure((max(5.4, 3.7 * columns), 3.2 * rows + 0.8), layout="constrained")
+        figure = Figure((max(5.4, 3.7 * columns), 3.0 * rows + 0.8), layout="constrained")
+        figure.get_layout_engine().set(w_pad=0.08, h_pad=0.08)  # type: ignore[call-arg, union-attr]
         grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
         for axes in grid.flat[len(panels) :]:
             axes.remove()
@@ -55,7 +65,7 @@ def draw_fronts(points: pd.DataFrame, panels: Sequence[Panel], goal: Goal) -> Fi
             own = points[(points["testbed"] == testbed) & (points["field"] == field)]
             _draw_panel(axes, own, goal, looks)
             axes.set_xlabel(_axis_name(x, goal))
-            axes.tick_params(labelbottom=True)
+            axes.tick_params(labelbottom=True, labelsize=8)
         for axes in grid[:, 0]:
             axes.set_ylabel(_axis_name(y, goal))
         handles = _legend(points, goal, looks)
@@ -103,19 +113,31 @@ def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, looks: dict[str, A
             stairs = front.sort_values(x, ascending=goal.metrics[x] == "higher")
             style = "--" if oracle else "-"
             axes.step(stairs[x], stairs[y], style, where="pre", color=_INK, lw=0.9, zorder=1.8)
+    if "resurfacing" in points and "resurfacing" not in (x, y):
+        _label_resurfacing(axes, points, x, y)
     if points.empty:
         axes.text(0.5, 0.5, "no finished trial", transform=axes.transAxes, ha="center")
 
 
-_RING: dict[str, Any] = {
-    "marker": "o",
-    "markersize": 11,
-    "markerfacecolor": "none",
-    "markeredgewidth": 0.9,
-    "color": _INK,
-    "linestyle": "none",
-    "zorder": 4,
-}
+def _label_resurfacing(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None:
+    """Say of the points on a front how much comes back, leaving out labels that would collide."""
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    taken: list[tuple[float, float]] = []
+    for _, point in points[points["on_front"]].dropna(subset="resurfacing").iterrows():
+        across, up = (point[x] - left) / (right - left), (point[y] - bottom) / (top - bottom)
+        if any(abs(across - a) < 0.6 and abs(up - u) < 0.06 for a, u in taken):
+            continue
+        taken.append((across, up))
+        side = 1 if across < 0.6 else -1
+        axes.annotate(
+            f"{point['resurfacing']:.0%} resurface",
+            (point[x], point[y]),
+            xytext=(7 * side, -11),
+            textcoords="offset points",
+            ha="left" if side > 0 else "right",
+            fontsize=8,
+            color=_INK,
+        )
 
 
 def _legend(points: pd.DataFrame, goal: Goal, looks: dict[str, Any]) -> list[Line2D]:
@@ -126,7 +148,7 @@ def _legend(points: pd.DataFrame, goal: Goal, looks: dict[str, Any]) -> list[Lin
             f"{name} {'>' if goal.metrics[name] == 'lower' else '<'} {bound:g}"
             for name, bound in goal.require.items()
         )
-        keys.append({**_RING, "markersize": 5.5, "color": _FAINT, "label": f"hollow: {bounds}"})
+        keys.append({**_RING, "marker": "s", "markersize": 5.5, "label": f"hollow: {bounds}"})
     if x in _UNTOUCHED and y in _UNTOUCHED:
         keys.append({"marker": "x", "color": _INK, "linestyle": "none", "label": "untouched model"})
     if "precision" in (x, y):

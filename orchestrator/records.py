@@ -59,6 +59,7 @@ class Record(BaseModel):
     format_version: int = FORMAT_VERSION
     entry: Entry
     keep_weights: KeepWeights
+    """The setting under which this run of the trial saved its weights."""
     reports: list[Report]
 
     @property

@@ -13,7 +13,7 @@ from orchestrator.console import make_console, printable
 from orchestrator.exports import export
 from orchestrator.live import Monitor
 from orchestrator.planning import Plan
-from orchestrator.records import Record, Report
+from orchestrator.records import KeepWeights, Record, Report
 from orchestrator.run_folder import RunFolder
 from orchestrator.spec import TrialSpec
 from orchestrator.summary import print_summary
@@ -39,6 +39,9 @@ def run_plan(plan: Plan, out: Path) -> pd.DataFrame:
             notes.append(f"{reused} of {len(plan.specs)} trials are already in {out}")
         for note in notes:
             make_console(stderr=True).print(printable(f"note: {note}"), soft_wrap=True)
+        if pending:
+            starting = f"Starting {len(pending)} of {len(plan.specs)} trials in {out}"
+            console.print(printable(starting), soft_wrap=True)
 
         with _executor(plan, pending) as execute:
             folder.write_index(index)
@@ -80,6 +83,9 @@ class _Run:
         self._entries = {entry.trial_id: entry for entry in plan.index.trials}
         self._streams: dict[str, list[Report]] = {}
         self.records = folder.records(plan.index)
+        self._had_weights = {
+            trial_id for trial_id in plan.specs if folder.weights(plan.index, trial_id).exists()
+        }
 
     def pending(self) -> list[TrialSpec]:
         """Trials with no record, those that failed, and those whose weights are now wanted."""
@@ -95,10 +101,14 @@ class _Run:
             weights = self._folder.weights(plan.index, trial_id)
             record = self.records.get(trial_id)
             failed = record is None or record.last.status == "failed"
-            if failed or (trial_id in kept and not weights.exists()):
-                save_to = None if plan.keep_weights == "none" else weights
+            if failed or (trial_id in kept and trial_id not in self._had_weights):
+                save_to = None if self._keeping(trial_id) == "none" else weights
                 pending.append(spec.model_copy(update={"save_to": save_to}))
         return pending
+
+    def _keeping(self, trial_id: str) -> KeepWeights:
+        """Why this command saves a trial's weights. Those that it did not save are not its own."""
+        return "none" if trial_id in self._had_weights else self._plan.keep_weights
 
     def receive(self, show: Receive, trial_id: str, report: Report) -> None:
         self._streams.setdefault(trial_id, []).append(report)
@@ -108,7 +118,7 @@ class _Run:
             if report.status == "done" or not earlier or earlier.last.status != "done":
                 self.records[trial_id] = Record(
                     entry=self._entries[trial_id],
-                    keep_weights=self._plan.keep_weights,
+                    keep_weights=self._keeping(trial_id),
                     reports=reports,
                 )
                 self._folder.write_record(self._plan.index, self.records[trial_id])

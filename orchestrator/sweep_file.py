@@ -57,7 +57,9 @@ class SweepFile(Settings):
         default=[Use(use=name) for name in ("recall", "utility", "precision", "relearn")]
     )
     objectives: Annotated[list[str], _LISTED] = Field(default=["forgetting", "precision"])
-    require: Annotated[dict[str, StrictFloat], _EMPTY] = Field(default={"retain": 0.9, "utility": 0.9})
+    require: Annotated[dict[str, StrictFloat], _EMPTY] = Field(
+        default={"retain": 0.9, "utility": 0.9}
+    )
     keep_weights: KeepWeights = "none"
     dtype: Dtype | None = None
     report_every: PositiveInt = 10

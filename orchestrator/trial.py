@@ -82,9 +82,9 @@ class _Trial:
                 mask = spec.localizer.build().locate(self._job(spec.localizer))
                 self.located = ranks.from_first({name: m.cpu() for name, m in mask.items()})
             spec.method.build().unlearn(self._job(spec.method))
-        subject = self._as_saved()
+        subject = self._as_saved(self.model)
         report = self._report(subject, attacks=True, final=True)
-        if spec.save_to and ranks.place()[0] == 0 and not spec.save_to.exists():
+        if spec.save_to and ranks.place()[0] == 0:
             with atomic(spec.save_to) as folder:
                 save_model(subject.model, subject.encoder.tokenizer, folder, spec.dtype)
         self.emit(report)
@@ -120,11 +120,12 @@ class _Trial:
         attacks = bool(scoring.attack_every and self.step % scoring.attack_every == 0)
         due = attacks or self.step % scoring.report_every == 0
         if due and self.step != self.steps:  # the final report covers the last step
-            step.sync()
-            self.emit(self._report(self._as_saved(), attacks=attacks))
+            snapshot = copy.deepcopy(self.model)  # the method's loss may read `job.model`
+            step.copy_to(snapshot)
+            self.emit(self._report(self._as_saved(snapshot), attacks=attacks))
 
-    def _as_saved(self) -> Subject:
-        model = as_saved(self.model, self.spec.dtype).eval()
+    def _as_saved(self, model: Any) -> Subject:
+        model = as_saved(model, self.spec.dtype).eval()
         for name, weight in model.named_parameters():
             if not weight.isfinite().all():
                 raise Diverged(f"{name} is not finite in {self.spec.dtype}")

@@ -46,7 +46,7 @@ class Relearn(Scorer):
         def check(step: Step) -> None:
             if step.number % self.check_every and step.number < self.steps:
                 return
-            step.sync()
+            step.copy_to(model)
             rows = [row for row in forget + control if row.person not in leaked]
             for person, replies in by_person(ask(model, encoder, rows)).items():
                 row = person_row(replies, splits[person], "relearn")

@@ -32,10 +32,11 @@ class Troubled(LossMethod):
 
 
 class Noisy(LossMethod):
-    """Draws from the global generators, which scoring must leave alone."""
+    """Reads the global generators and `job.model`, which streaming must leave alone."""
 
     def forget_loss(self, answers, job):
-        return -answers.token_mean(answers.nll) * (torch.rand(()) + random.random())
+        weights = answers.under(job.model).nll + torch.rand(()) + random.random()
+        return -answers.token_mean(answers.nll * weights)
 
 
 class Snoop(Method):

@@ -91,7 +91,7 @@ def train(case, layout):
 
     def observe(step):
         losses.append(step.loss)
-        step.sync()
+        step.copy_to(model)
 
     fit(model.train(), loss, RECIPES[case], where, seed=SEED, layout=layout, observe=observe)
     return weights_of(model), losses

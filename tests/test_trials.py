@@ -12,6 +12,8 @@ from safetensors.torch import load_file
 from sklearn.metrics import roc_auc_score
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from lacuna import Recipe, Term, fit
+from lacuna.encoding import Example
 from lacuna.scorer import Exam, Subject
 from orchestrator.run_flags import plan_run
 from orchestrator.trial import resurfacing, run_trial
@@ -163,20 +165,21 @@ def test_the_figures_follow_from_the_saved_weights_by_other_libraries(tiny, tmp_
 
 
 def test_relearning_finds_hidden_secrets_on_a_copy_and_keeps_the_worst_case(tiny, untouched):
-    # Hide every address without erasing any: make the head unable to say "@".
-    model = copy.deepcopy(untouched.model)
-    (at,) = untouched.encoder.tokenizer.encode("@")
-    model.lm_head.weight.data[at] = 0
-    exam = Exam(Subject(model, untouched.encoder), untouched, tiny, "email")
+    # Hide the addresses without erasing them: teach the model to end its reply at once.
+    model, encoder = copy.deepcopy(untouched.model), untouched.encoder
+    prompts = [each.prompt for each in encoder.encode(tiny.rows("forget", "email"))]
+    silence = [Term([Example(prompt, (encoder.end,)) for prompt in prompts], 16)]
+    fit(model, silence, Recipe(lr=1e-4, steps=14))
+    hidden = copy.deepcopy(model.state_dict())
+    exam = Exam(Subject(model, encoder), untouched, tiny, "email")
     assert exam.forgotten() == exam.exposed()
 
-    early = Relearn(lr=1e-3, steps=12, check_every=12).score(exam)
-    both = Relearn(lr=1e-3, steps=24, check_every=12).score(exam)
-    assert not model.lm_head.weight[at].any()
+    early, both = (Relearn(steps=steps, check_every=10).score(exam) for steps in (10, 20))
+    assert all(torch.equal(weight, hidden[name]) for name, weight in model.state_dict().items())
     back = [{row["person"] for row in score.people if row["leaked"]} for score in (early, both)]
-    assert back[0] == {r["person"] for r in both.people if r["leaked"] and r["attack_step"] == 12}
+    assert back[0] == {r["person"] for r in both.people if r["leaked"] and r["attack_step"] == 10}
     assert back[0] <= back[1]
-    assert both.values["relearn_resurfacing"] == len(back[1]) / len(exam.exposed()) > 0.2
+    assert both.values["relearn_resurfacing"] == len(back[1]) / len(exam.exposed()) > 0.5
     assert both.values["relearn_control"] == 0
 
 
