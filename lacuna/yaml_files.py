@@ -46,6 +46,8 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         cause = ", ".join(filter(None, [error.context, error.problem]))
         if "'\\t'" in cause:
             cause = "YAML does not allow a tab here; use spaces"
+        elif error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+            cause += "; the text holds a non-breaking space, which YAML does not take for a space"
         raise InputError(f"{source}: {line}{cause}") from None
     except yaml.reader.ReaderError as error:
         raise InputError(

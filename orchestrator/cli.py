@@ -1,5 +1,6 @@
 """The `lacuna` command. Each command imports what it needs, so that `--help` is quick."""
 
+import io
 import json
 import signal
 import sys
@@ -152,6 +153,8 @@ def build(
 def main() -> None:
     """Exit with 0 on success, 2 on bad input and 1 when work failed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up, as after Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name's accents must not crash an ASCII locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with without_user_folders():
             app()

@@ -103,6 +103,7 @@ HUNDRED = f"{{grid: {list(range(1, 101))}}}"
         ("testbeds: [tiny]", "methods: this key is required"),
         ("testbeds: []\nmethods: [simnpo]", "testbeds: must not be empty"),
         ("testbeds:\n\t- tiny", "line 2: YAML does not allow a tab"),
+        ("name:\xa0a\n" + MINIMAL, "holds a non-breaking space"),
         (MINIMAL + "seed: [1]", "unknown key 'seed'; did you mean 'seeds'?"),
         (MINIMAL + "methods: [grad_diff]", "line 3: key 'methods' is repeated (first on line 2)"),
         (MINIMAL + "seeds: [-1]", "seeds[0]: input should be greater than or equal to 0"),
