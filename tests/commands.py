@@ -1,10 +1,12 @@
 """Running the `lacuna` command as a user would."""
 
 import os
+import struct
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 
 import psutil
@@ -20,6 +22,20 @@ def lacuna(*arguments, cwd=None, expect=0, command=LACUNA):
     )
     assert done.returncode == expect, done.stdout + done.stderr
     return done
+
+
+def addresses_of(pid):
+    """Both ends of a process's sockets. psutil cannot see into another network namespace."""
+    proc = Path("/proc", str(pid))
+    own = {str(descriptor.readlink()) for descriptor in (proc / "fd").iterdir()}
+    for table in ("tcp", "udp", "tcp6", "udp6"):
+        for row in map(str.split, (proc / "net" / table).read_text().splitlines()[1:]):
+            if f"socket:[{row[9]}]" in own:
+                local, remote = (end.split(":") for end in row[1:3])
+                for digits, _ in [local] if remote[1] == "0000" else [local, remote]:
+                    words = [int(digits[at : at + 8], 16) for at in range(0, len(digits), 8)]
+                    address = ip_address(struct.pack(f"={len(words)}I", *words))
+                    yield getattr(address, "ipv4_mapped", None) or address
 
 
 class Watched:
@@ -47,12 +63,12 @@ class Watched:
             with suppress(psutil.Error):
                 self.processes.update([self.process, *self.process.children(recursive=True)])
             for process in self.processes:
-                with suppress(psutil.Error):
-                    for each in process.net_connections():
-                        self.addresses.update(end.ip for end in (each.laddr, each.raddr) if end)
+                with suppress(OSError):
+                    self.addresses.update(addresses_of(process.pid))
             time.sleep(1)
         return self
 
     def survivors(self):
-        _, alive = psutil.wait_procs(self.processes, timeout=20)
+        # After a kill -9, two of Ray's agents try to report it for a minute before they exit.
+        _, alive = psutil.wait_procs(self.processes, timeout=120)
         return [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]

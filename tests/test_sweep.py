@@ -1,6 +1,5 @@
 """Sweeps on real Ray Tune."""
 
-import ipaddress
 import json
 import shutil
 import signal
@@ -114,9 +113,8 @@ def test_without_a_terminal_the_output_is_plain_lines(swept):
 
 
 def test_ray_stays_on_loopback_and_leaves_nothing_behind(swept):
-    addresses = [ipaddress.ip_address(each) for each in swept.watched.addresses]
-    assert addresses
-    assert all((getattr(each, "ipv4_mapped", None) or each).is_loopback for each in addresses)
+    assert swept.watched.addresses
+    assert not [each for each in swept.watched.addresses if not each.is_loopback]
     assert not swept.watched.survivors()
     assert not (swept.folder / "home" / ".ray").exists()
 
@@ -202,8 +200,7 @@ def test_a_sweep_that_was_stopped_resumes(tmp_path, sign):
     command = write_sweep(tmp_path, "tiny", [simnpo(2, 60, 61, 62)])
     watched = Watched(command, tmp_path).wait(lambda: any(tmp_path.glob("out/trials/*.json")))
     watched.process.send_signal(sign)
-    assert not watched.wait().survivors()
-    assert watched.process.returncode != 0
+    assert watched.wait().process.returncode == (130 if sign == signal.SIGINT else -sign)
     before = load_results(tmp_path / "out").set_index("trial_id")
     assert 1 <= len(before) < 4
     assert "not run yet" in lacuna("status", tmp_path / "out").stdout
@@ -212,6 +209,7 @@ def test_a_sweep_that_was_stopped_resumes(tmp_path, sign):
     after = load_results(tmp_path / "out").set_index("trial_id")
     assert after["status"].tolist() == ["done"] * 4
     assert after.loc[before.index, "seconds"].tolist() == before["seconds"].tolist()
+    assert not watched.survivors()
 
 
 @pytest.mark.slow
