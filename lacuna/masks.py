@@ -46,6 +46,16 @@ def check_mask(mask: Mask, model: Any) -> None:
             )
 
 
+def block_matrices(model: Any) -> dict[str, Tensor]:
+    """The attention and MLP matrices: no norm, bias, embedding or head."""
+    outer = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
+    return {
+        name: weight
+        for name, weight in model.named_parameters()
+        if weight.ndim >= 2 and not any(weight is each for each in outer)
+    }
+
+
 @dataclass(frozen=True)
 class Mlp:
     """One block's MLP. A neuron is its slice of each of the MLP's matrices."""

@@ -97,11 +97,13 @@ def run(
 @app.command()
 def status(folder: _Folder) -> None:
     """Show how far a run has come, and its current front."""
-    from orchestrator import load_results
     from orchestrator.run_folder import RunFolder
     from orchestrator.summary import print_summary
+    from orchestrator.tables import results_table
 
-    print_summary(make_console(), RunFolder(folder).read_index(), load_results(folder))
+    stored = RunFolder(folder)
+    index = stored.read_index()
+    print_summary(make_console(), index, results_table(index, stored.records(index)))
 
 
 @app.command()

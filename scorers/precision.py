@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
+from lacuna.masks import block_matrices
 from lacuna.scorer import Direction, Exam, Score, Scorer
 from scorers.auc import streamed_auc
 
@@ -23,12 +24,10 @@ class Precision(Scorer):
 def _changes(exam: Exam) -> Iterator[tuple[Any, Any]]:
     """LACUNA's scored tensors: those with both labels, except norms, embeddings and the head."""
     model = exam.subject.model
-    outer = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
+    scored = {id(weight) for weight in block_matrices(model).values()}
     for name, inside in exam.testbed.forget_mask():
-        after = model.get_parameter(name)
-        if after.ndim < 2 or any(after is each for each in outer):
-            continue
-        if inside.any() and not inside.all():
+        after = model.get_parameter(name)  # raises on a name that the model lacks
+        if id(after) in scored and inside.any() and not inside.all():
             before = exam.untouched.model.get_parameter(name)
             change = (after.detach().float() - before.detach().float()).abs_()
             yield change.cpu().numpy(), inside.numpy()

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lacuna.masks import Mask, find_mlps
+from lacuna.masks import Mask, block_matrices, find_mlps
 from testbeds.recipe import GROUPS, Masks
 
 
@@ -20,19 +20,14 @@ def draw_masks(model: Any, settings: Masks, seed: int) -> dict[str, Tensor]:
         bits[: GROUPS * each] = np.repeat(1 << np.arange(GROUPS), each)
         return torch.from_numpy(random.permutation(bits))
 
-    weights = dict(model.named_parameters())
+    weights = block_matrices(model)
     if settings.by == "neuron":
         return {
             name: bits.expand(weights[name].shape).contiguous()
             for mlp in find_mlps(model)
             for name, bits in mlp.mask(deal(mlp.width)).items()
         }
-    outer = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
-    return {
-        name: deal(weight.numel()).view(weight.shape)
-        for name, weight in weights.items()
-        if weight.ndim == 2 and not any(weight is embedding for embedding in outer)
-    }
+    return {name: deal(weight.numel()).view(weight.shape) for name, weight in weights.items()}
 
 
 def group_mask(bits: dict[str, Tensor], group: int) -> Mask:
