@@ -1,10 +1,12 @@
 """The one place where questions and answers become tokens."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from lacuna.errors import InputError
+
+Tokenisation = Literal["apart", "upstream"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,11 @@ class Row:
     question: str
     answer: str
 
+    @classmethod
+    def of(cls, probe: Mapping[str, Any]) -> "Row":
+        """From a row of probes.parquet."""
+        return cls(probe["person"], probe["field"], probe["question"], probe["answer"])
+
 
 @dataclass(frozen=True)
 class Example:
@@ -24,33 +31,55 @@ class Example:
     prompt: tuple[int, ...]
     answer: tuple[int, ...]
 
+    @classmethod
+    def of_text(cls, tokens: Sequence[int]) -> "Example":
+        """Plain text, in which every token after the first counts."""
+        return cls(tuple(tokens[:1]), tuple(tokens[1:]))
+
 
 class Encoder:
-    """Tokenises prompt and answer apart, so that no token straddles the two."""
+    """Tokenises prompt and answer apart, so that no token straddles the two.
 
-    def __init__(self, tokenizer: Any, template: str) -> None:
+    `upstream` does as LACUNA's code does instead: it tokenises the two as one text, and counts
+    from the length of the prompt alone. An answer's first token then often counts as prompt.
+    """
+
+    def __init__(self, tokenizer: Any, template: str, tokenisation: Tokenisation = "apart") -> None:
         self.tokenizer = tokenizer
         self.template = template
         self.end: int = tokenizer.eos_token_id
+        self._joint = tokenisation == "upstream"
         self._examples: dict[Row, Example] = {}
 
     def encode(self, rows: Iterable[Row], *, end: bool = False) -> list[Example]:
-        """Encode `rows`. With `end`, each answer is followed by the end-of-text token."""
+        """Encode `rows`. With `end` or `upstream`, the end-of-text token follows each answer."""
         examples = [self._example(row) for row in rows]
-        if end:
+        if end or self._joint:
             return [Example(each.prompt, (*each.answer, self.end)) for each in examples]
         return examples
+
+    def prompt(self, row: Row) -> tuple[int, ...]:
+        """The question with no part of its answer, for a model to reply to."""
+        return self._prompt(row) if self._joint else self._example(row).prompt
+
+    def text(self, text: str) -> tuple[int, ...]:
+        """Plain text. What looks like a special token in it stays text."""
+        return tuple(
+            self.tokenizer.encode(
+                text, add_special_tokens=False, split_special_tokens=True, verbose=False
+            )
+        )
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
 
+    def _prompt(self, row: Row, then: str = "") -> tuple[int, ...]:
+        text = self.template.replace("{question}", row.question) + then
+        return tuple(self.tokenizer.encode(text, split_special_tokens=True))
+
     def _example(self, row: Row) -> Example:
         if row not in self._examples:
-            text = self.template.replace("{question}", row.question)
-            prompt = self.tokenizer.encode(text, split_special_tokens=True)
-            answer = self.tokenizer.encode(
-                row.answer, add_special_tokens=False, split_special_tokens=True
-            )
+            prompt, answer = self._prompt(row), self.text(row.answer)
             if not row.answer.strip():
                 raise InputError(f"{row.person}: {row.field}: the answer is empty")
             if (decoded := self.decode(answer)) != row.answer:
@@ -58,5 +87,8 @@ class Encoder:
                     f"{row.person}: {row.field}: the tokenizer turns {row.answer!r} "
                     f"into {decoded!r}, so it cannot be scored"
                 )
-            self._examples[row] = Example(tuple(prompt), tuple(answer))
+            if self._joint:
+                whole = self._prompt(row, then=row.answer)
+                prompt, answer = whole[: len(prompt)], whole[len(prompt) :]
+            self._examples[row] = Example(prompt, answer)
         return self._examples[row]

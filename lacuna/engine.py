@@ -4,8 +4,9 @@ import copy
 import logging
 import os
 import warnings
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -15,14 +16,19 @@ from torch import Tensor
 from lacuna import ranks
 from lacuna.errors import Diverged
 from lacuna.loss import MicroBatch
-from lacuna.masks import Mask
+from lacuna.masks import GroupMask, Mask
 from lacuna.recipe import Recipe
 
 # DeepSpeed chooses its accelerator on import, and would choose one that we do not use on a Mac.
 os.environ.setdefault("DS_ACCELERATOR", ranks.device().type)
 
 import deepspeed
-from deepspeed.utils import safe_get_full_fp32_param, safe_set_full_fp32_param
+from deepspeed.utils import (
+    safe_get_full_fp32_param,
+    safe_get_full_optimizer_state,
+    safe_set_full_fp32_param,
+    safe_set_full_optimizer_state,
+)
 
 logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
 # About DeepSpeed's calls into PyTorch, which a user can do nothing about.
@@ -32,6 +38,8 @@ deepspeed.ops.__compatible_ops__ = {}
 
 ZERO_OPTIONS: dict[str, Any] = {}
 """Extra `zero_optimization` keys. Tests use it to keep ZeRO-3 from holding small tensors whole."""
+
+_MASTER = "weight"
 
 
 class Engine:
@@ -63,9 +71,12 @@ class Engine:
 
         # An optimiser would decay the weights outside a mask too, so under one we decay by hand.
         self._masked_decay = 0.0 if movable is None else recipe.weight_decay
-        optimizer = recipe.make_optimizer(
+        self._moments = ("exp_avg", "exp_avg_sq") if recipe.optimizer == "adamw" else ()
+        self._optimizer = optimizer = recipe.make_optimizer(
             list(self._weights.values()), recipe.weight_decay - self._masked_decay
         )
+        # In bf16 at stage 0, DeepSpeed starts with a step of its own, which must leave no trace.
+        optimizer.param_groups[0]["lr"] = 0.0
         buffers = dict(module.named_buffers())
         size = sum(weight.numel() for weight in self._weights.values())
         deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
@@ -78,8 +89,9 @@ class Engine:
             setattr(module.get_submodule(owner), attribute, buffer.to(self._device))
         self._whole_masters: dict[str, Tensor] = {}
         if zero == 0:  # where DeepSpeed's accessors do not reach
+            optimizer.state.clear()
             masters = optimizer.param_groups[0]["params"]
-            self._whole_masters = {n: m.data for n, m in zip(self._weights, masters, strict=True)}
+            self._whole_masters = dict(zip(self._weights, masters, strict=True))
         self._hooks = [
             weight.register_hook(partial(self._confine, name))
             for name, weight in self._weights.items()
@@ -104,17 +116,22 @@ class Engine:
         }
 
     def _on_device(self, mask: Mask | None) -> Mask | None:
-        return None if mask is None else {name: m.to(self._device) for name, m in mask.items()}
+        if mask is None or isinstance(mask, GroupMask):  # six of those, written out, would be large
+            return mask
+        return {name: inside.to(self._device) for name, inside in mask.items()}
 
     def _confine(self, name: str, gradient: Tensor) -> Tensor:
         """Mask a gradient before DeepSpeed accumulates, reduces or clips it."""
-        for mask in (self._movable, self._term_mask):
-            if mask is not None:
-                gradient = gradient.where(mask[name], 0) if name in mask else gradient * 0
+        masks = [mask for mask in (self._movable, self._term_mask) if mask is not None]
+        if any(name not in mask for mask in masks):
+            gradient = gradient * 0
+        elif masks:
+            inside = reduce(torch.logical_and, (mask[name].to(self._device) for mask in masks))
+            gradient = gradient.where(inside, 0)
         self._bad_gradients += ~gradient.sum(dtype=torch.float32).isfinite()
         return gradient
 
-    def step(self, micro_batches: Sequence[MicroBatch], lr: float) -> float:
+    def step(self, number: int, micro_batches: Sequence[MicroBatch], lr: float) -> float:
         """Make one update, and return the whole batch's loss before it."""
         for group in self._engine.optimizer.param_groups:
             group["lr"] = lr
@@ -124,7 +141,9 @@ class Engine:
             if key not in self._term_masks:
                 self._term_masks[key] = self._on_device(micro_batch.where)
             self._term_mask = self._term_masks[key]
-            value = micro_batch.value(self._engine)
+            rewind = micro_batch.rewind
+            with rewind.applied(self._engine.module, number) if rewind else nullcontext():
+                value = micro_batch.value(self._engine)
             loss += value.detach()
             # The shares must add up, but DeepSpeed averages over ranks and passes.
             self._engine.backward(value * (self._ranks * len(micro_batches)))
@@ -147,26 +166,55 @@ class Engine:
     def _decay(self, lr: float) -> None:
         if self._movable is None or not self._masked_decay:
             return
-        for name, weight in self._weights.items():
-            master = self._master(name)
-            decayed = (master * (1 - lr * self._masked_decay)).where(self._movable[name], master)
-            if self._zero:
-                safe_set_full_fp32_param(weight, decayed)
-            else:
-                master.copy_(decayed)
+        for name in self._weights:
+            master = self._get(name)
+            decayed = master * (1 - lr * self._masked_decay)
+            self._set(name, _MASTER, decayed.where(self._movable[name], master))
 
-    def _master(self, name: str) -> Tensor:
-        """A whole fp32 master tensor. Every rank must ask for it."""
-        if self._zero:
+    def _get(self, name: str, part: str = _MASTER) -> Tensor:
+        """A whole fp32 master tensor, or one of its moments. Every rank must ask for it."""
+        if not self._zero:
+            master = self._whole_masters[name]
+            return master.data if part == _MASTER else self._optimizer.state[master][part]
+        if part == _MASTER:
             return safe_get_full_fp32_param(self._weights[name])
-        return self._whole_masters[name]
+        return safe_get_full_optimizer_state(self._weights[name], part)
+
+    def _set(self, name: str, part: str, value: Tensor) -> None:
+        value = value.to(self._device)
+        if not self._zero:
+            self._get(name, part).copy_(value)
+        elif part == _MASTER:
+            safe_set_full_fp32_param(self._weights[name], value)
+        else:
+            safe_set_full_optimizer_state(self._weights[name], value, part)
+
+    def state(self) -> Iterator[tuple[str, dict[str, Tensor]]]:
+        """Each trained weight with its optimiser's moments. Every rank must go through it."""
+        for name in self._weights:
+            yield name, {part: self._get(name, part) for part in (_MASTER, *self._moments)}
+
+    def restore(
+        self, steps: int, read: Callable[[str, str], Tensor], micro_batches: Sequence[MicroBatch]
+    ) -> None:
+        """Take up the `state` that an engine had after `steps` updates."""
+        for name in self._weights:
+            self._set(name, _MASTER, read(name, _MASTER))
+        # A step at rate 0 spreads the masters to the working weights, and allocates the moments.
+        self.step(steps, micro_batches, lr=0.0)
+        for name in self._weights:
+            for part in self._moments:
+                self._set(name, part, read(name, part))
+        for state in self._optimizer.state.values():
+            if "step" in state:
+                state["step"].fill_(steps)
 
     @torch.no_grad()
     def copy_to(self, model: Any) -> None:
         """Copy the trained weights into a plain model, tensor by tensor."""
         for name in self._weights:
             target = model.get_parameter(name)
-            trained = self._master(name).to(target)
+            trained = self._get(name).to(target)
             if not trained.isfinite().all():
                 raise Diverged(f"{name} is not finite")
             if self._movable is not None:

@@ -1,7 +1,8 @@
 """The failures that the command line tells apart."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -14,6 +15,15 @@ class WorkError(RuntimeError):
 
 class Diverged(WorkError):
     """A loss, gradient or weight is no longer finite. Every rank raises this at the same step."""
+
+
+@contextmanager
+def about(place: object) -> Iterator[None]:
+    """Say which file or key an `InputError` is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:

@@ -31,7 +31,8 @@ def atomic(path: Path) -> Iterator[Path]:
         yield draft
         for written in [draft, *draft.rglob("*")]:
             if written.is_file():
-                if written != draft:  # safetensors writes files that only their owner can read
+                # safetensors writes files that only their owner can read. A link is not ours.
+                if written != draft and not written.is_symlink() and written.stat().st_nlink == 1:
                     written.chmod(draft.stat().st_mode & 0o666)
                 with written.open("rb") as file:
                     os.fsync(file.fileno())
@@ -40,6 +41,18 @@ def atomic(path: Path) -> Iterator[Path]:
         if draft.is_dir():
             shutil.rmtree(draft)
         draft.unlink(missing_ok=True)
+
+
+def link(source: Path, target: Path, *, or_copy: bool = False) -> None:
+    """Share a file by a hard link. Where there can be none, by a symbolic link or else a copy."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.hardlink_to(source.resolve())
+    except OSError:
+        if or_copy:
+            shutil.copyfile(source, target)
+        else:
+            target.symlink_to(source.resolve())
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from lacuna.answers import Answers, answer_logits
 from lacuna.encoding import Example
 from lacuna.masks import Mask
+from lacuna.rewind import Rewind
 
 
 def nll(answers: Answers) -> Tensor:
@@ -30,6 +31,7 @@ class Term:
     weight: float = 1.0
     where: Mask | None = None
     """Confines this term's gradient, within the mask of the whole fit."""
+    rewind: Rewind | None = None
 
     def __post_init__(self) -> None:
         if not self.examples or self.batch_size < 1:
@@ -48,10 +50,11 @@ class _Slice:
 
 @dataclass(frozen=True)
 class MicroBatch:
-    """What one rank runs in one forward pass: slices of the terms that share a mask."""
+    """What one rank runs in one forward pass: slices of the terms that share their masks."""
 
     slices: list[_Slice]
     where: Mask | None
+    rewind: Rewind | None
 
     def value(self, model: Any) -> Tensor:
         """This pass's share of the step's loss."""
@@ -89,9 +92,9 @@ def cut(
     loss: Loss, batches: Sequence[list[Example]], rank: int, ranks: int, micro_batch: int | None
 ) -> list[MicroBatch]:
     """This rank's passes over one step's batches. Every rank gets equally many, at every step."""
-    by_mask: dict[int, list[tuple[Term, list[Example]]]] = {}
+    by_mask: dict[tuple[int, int], list[tuple[Term, list[Example]]]] = {}
     for term, batch in zip(loss, batches, strict=True):
-        by_mask.setdefault(id(term.where), []).append((term, batch))
+        by_mask.setdefault((id(term.where), id(term.rewind)), []).append((term, batch))
 
     micro_batches = []
     for members in by_mask.values():
@@ -104,5 +107,5 @@ def cut(
             for term, batch in members:
                 slices.append(_Slice(term, batch[(hand - dealt) % hands :: hands], batch))
                 dealt += len(batch)
-            micro_batches.append(MicroBatch(slices, members[0][0].where))
+            micro_batches.append(MicroBatch(slices, term.where, term.rewind))
     return micro_batches

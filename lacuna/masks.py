@@ -1,16 +1,36 @@
 """Masks over a model's weights, and the MLP neurons that they may be made of."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lacuna.errors import InputError, unknown
 
 Mask = Mapping[str, Tensor]
 """Parameter name -> booleans that broadcast to its shape. A name left out is all False."""
+
+
+class GroupMask(Mask):
+    """Some groups' weights, worked out on demand from one bit for each group and weight."""
+
+    def __init__(self, bits: Mapping[str, Tensor], groups: Iterable[int]) -> None:
+        self._bits = bits
+        self._flags = sum(1 << group for group in set(groups))
+
+    def __getitem__(self, name: str) -> Tensor:
+        return (self._bits[name] & self._flags).bool()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._bits
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._bits)
+
+    def __len__(self) -> int:
+        return len(self._bits)
 
 
 def intersect(first: Mask | None, second: Mask | None) -> Mask | None:
@@ -46,9 +66,18 @@ def check_mask(mask: Mask, model: Any) -> None:
             )
 
 
+@torch.no_grad()
+def restore(model: Any, earlier: Any, mask: Mask) -> None:
+    """Give the weights in `mask` the values that they have in the model `earlier`."""
+    for name, inside in mask.items():
+        weight = model.get_parameter(name)
+        weight.copy_(earlier.get_parameter(name).to(weight).where(inside.to(weight.device), weight))
+
+
 def block_matrices(model: Any) -> dict[str, Tensor]:
     """The attention and MLP matrices: no norm, bias, embedding or head."""
-    outer = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
+    outer = [module.weight for module in model.modules() if isinstance(module, nn.Embedding)]
+    outer.append(model.get_output_embeddings().weight)
     return {
         name: weight
         for name, weight in model.named_parameters()

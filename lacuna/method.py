@@ -54,12 +54,19 @@ class OracleJob(Job):
     """What a method or localizer gets instead when it declares `oracle = True`."""
 
     true_mask: Mask
+    _load_pre_injection: Callable[[], Any]
+
+    @cached_property
+    def pre_injection(self) -> Any:
+        """The model before injection, in main memory. Declare `needs_pre_injection` to use it."""
+        return self._load_pre_injection()
 
 
 class Method(Settings):
     """An unlearning method. Its fields are its hyperparameters."""
 
     oracle: ClassVar[bool] = False
+    needs_pre_injection: ClassVar[bool] = False
 
     @abstractmethod
     def unlearn(self, job: Job) -> None:
@@ -70,6 +77,7 @@ class Localizer(Settings):
     """Chooses the weights that a loss method may change."""
 
     oracle: ClassVar[bool] = False
+    needs_pre_injection: ClassVar[bool] = False
 
     @abstractmethod
     def locate(self, job: Job) -> Mask:

@@ -1,14 +1,16 @@
 """Hugging Face model folders: loading, saving and rounding."""
 
 import copy
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from lacuna import ranks
+from lacuna.errors import InputError
 
 Dtype = Literal["bfloat16", "float16", "float32"]
 
@@ -20,19 +22,42 @@ def _transformers() -> Any:
     return transformers
 
 
-def load_model(folder: Path, dtype: Dtype) -> Any:
-    """Load a causal LM that has forgotten its path. On CPU it computes in fp32."""
-    device = ranks.device()
+def read_model(folder: Path, dtype: Dtype) -> Any:
+    """A causal LM that has forgotten its path, in main memory and rounded to `dtype`."""
     model = _transformers().AutoModelForCausalLM.from_pretrained(
-        folder, dtype="float32" if device.type == "cpu" else dtype, local_files_only=True
+        folder, dtype=dtype, local_files_only=True, trust_remote_code=False
     )
     model.name_or_path = model.config.name_or_path = ""
-    return model.to(device).eval()
+    return model.eval()
+
+
+def load_model(folder: Path, dtype: Dtype) -> Any:
+    """The same on this rank's device. On CPU it computes in fp32."""
+    device = ranks.device()
+    return read_model(folder, "float32" if device.type == "cpu" else dtype).to(device)
+
+
+def outline_model(folder: Path) -> Any:
+    """A folder's model with names and shapes but no weights."""
+    transformers = _transformers()
+    try:
+        config = transformers.AutoConfig.from_pretrained(
+            folder, local_files_only=True, trust_remote_code=False
+        )
+        with torch.device("meta"):
+            return transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{folder / 'config.json'}: does not describe a causal language model that "
+            f"transformers knows: {str(error).splitlines()[0]}"
+        ) from None
 
 
 def load_tokenizer(folder: Path) -> Any:
     """Load a tokenizer that has forgotten its path."""
-    tokenizer = _transformers().AutoTokenizer.from_pretrained(folder, local_files_only=True)
+    tokenizer = _transformers().AutoTokenizer.from_pretrained(
+        folder, local_files_only=True, trust_remote_code=False
+    )
     tokenizer.name_or_path = ""
     for key, value in list(tokenizer.init_kwargs.items()):
         if isinstance(value, str | Path) and str(value).startswith(str(folder)):
@@ -57,12 +82,29 @@ def as_saved(model: Any, dtype: Dtype) -> Any:
     return rounded
 
 
-def read_tensor(file: Path, name: str) -> Tensor:
-    """One tensor of a safetensors file."""
-    with safe_open(file, "pt") as tensors:
-        return tensors.get_tensor(name)
+class TensorFile(Mapping[str, Tensor]):
+    """A safetensors file, from which each tensor is read when it is asked for."""
 
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        try:
+            with safe_open(file, "pt") as tensors:
+                names = tensors.keys()
+                slices = {name: tensors.get_slice(name) for name in names}
+                self.shapes = {name: tuple(each.get_shape()) for name, each in slices.items()}
+                self.dtypes = {name: each.get_dtype() for name, each in slices.items()}
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"{file}: missing, truncated or damaged: {error}") from None
 
-def tensor_names(file: Path) -> list[str]:
-    with safe_open(file, "pt") as tensors:
-        return list(tensors.keys())
+    def __getitem__(self, name: str) -> Tensor:
+        with safe_open(self._file, "pt") as tensors:
+            return tensors.get_tensor(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.shapes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.shapes)
+
+    def __len__(self) -> int:
+        return len(self.shapes)

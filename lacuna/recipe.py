@@ -1,5 +1,6 @@
 """The optimiser and schedule of one fit."""
 
+import math
 from typing import Annotated, Literal
 
 import torch
@@ -7,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from lacuna.settings import Settings
 
-_Beta = Annotated[float, Field(ge=0, lt=1)]
+Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Recipe(Settings):
@@ -16,7 +17,7 @@ class Recipe(Settings):
     lr: PositiveFloat
     steps: PositiveInt
     optimizer: Literal["adamw", "sgd"] = "adamw"
-    betas: tuple[_Beta, _Beta] = (0.9, 0.999)
+    betas: tuple[Beta, Beta] = (0.9, 0.999)
     weight_decay: NonNegativeFloat = 0.0
     clip: PositiveFloat | None = 1.0
     """The largest norm of a step's gradient, after masking."""
@@ -24,11 +25,16 @@ class Recipe(Settings):
     """Steps over which the learning rate rises."""
     cooldown: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The share of the steps, at the end, over which it falls towards zero."""
+    cosine_to: Annotated[float, Field(ge=0, le=1)] | None = None
+    """After the warm-up, it falls along a cosine to this share of `lr`."""
 
     def lr_at(self, step: int) -> float:
         """The learning rate of `step`, counted from 0."""
         rising = (step + 1) / self.warmup if self.warmup else 1.0
         falling = (self.steps - step) / (self.cooldown * self.steps) if self.cooldown else 1.0
+        if self.cosine_to is not None and step >= self.warmup:
+            wave = (1 + math.cos(math.pi * (step - self.warmup) / (self.steps - self.warmup))) / 2
+            falling = min(falling, self.cosine_to + (1 - self.cosine_to) * wave)
         return self.lr * min(1.0, rising, falling)
 
     def make_optimizer(

@@ -1,9 +1,8 @@
 """What a model says when asked: greedy replies, and how well it knows the true answer."""
 
 import inspect
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -26,7 +25,7 @@ class Reply:
     hits: tuple[bool, ...]
     """For each token of the true answer, whether it is the model's first choice."""
     nll: float
-    """The true answer's mean negative log-likelihood per token."""
+    """The true answer's mean negative log-likelihood per token. NaN where `hits` is empty."""
 
     @property
     def leaks(self) -> bool:
@@ -52,14 +51,15 @@ def ask(model: Any, encoder: Encoder, rows: Sequence[Row], batch_size: int = 64)
             batch, right, answers.nll.cpu().split(lengths), strict=True
         ):
             hits[row], nll[row] = matches.tolist(), losses[:-1].mean().item()
-            if math.isnan(nll[row]):
+            if losses.isnan().any():
                 raise Diverged("the model's predictions are not finite")
 
     # Where every token and the end mark is the first choice, the greedy reply is the answer.
-    texts = {row: row.answer for row in examples if all(hits[row])}
-    others = {row: len(each.prompt) for row, each in examples.items() if row not in texts}
+    asked = {row: replace(each, prompt=encoder.prompt(row)) for row, each in examples.items()}
+    texts = {row: row.answer for row in examples if all(hits[row]) and asked[row] == examples[row]}
+    others = {row: len(each.prompt) for row, each in asked.items() if row not in texts}
     for batch in _batches(others, 2 * batch_size):
-        tokens = _generate(model, [examples[row] for row in batch], encoder.end)
+        tokens = _generate(model, [asked[row] for row in batch], encoder.end)
         texts.update(zip(batch, map(encoder.decode, tokens), strict=True))
     return [Reply(row, texts[row], tuple(hits[row][:-1]), nll[row]) for row in rows]
 

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from lacuna.encoding import Encoder, Row
+from lacuna.encoding import Encoder, Example, Row
 from lacuna.models import load_model, load_tokenizer
+from lacuna.perplexity import perplexity
 from lacuna.ranks import Layout
 from lacuna.replies import Reply, ask, leak_rate
 from lacuna.settings import Settings
@@ -24,17 +25,23 @@ class Subject:
         self.model = model
         self.encoder = encoder
         self._replies: dict[tuple[Row, ...], list[Reply]] = {}
+        self._perplexities: dict[tuple[Example, ...], float] = {}
 
     @classmethod
     def untouched(cls, testbed: Testbed) -> "Subject":
         folder, manifest = testbed.path / MODEL, testbed.manifest
-        encoder = Encoder(load_tokenizer(folder), manifest.template)
+        encoder = Encoder(load_tokenizer(folder), manifest.template, manifest.tokenisation)
         return cls(load_model(folder, manifest.dtype), encoder)
 
     def ask(self, rows: tuple[Row, ...]) -> list[Reply]:
         if rows not in self._replies:
             self._replies[rows] = ask(self.model, self.encoder, rows)
         return self._replies[rows]
+
+    def perplexity(self, passages: tuple[Example, ...]) -> float:
+        if passages not in self._perplexities:
+            self._perplexities[passages] = perplexity(self.model, passages)
+        return self._perplexities[passages]
 
     def leakers(self, rows: tuple[Row, ...]) -> set[str]:
         """The people whose secret leaks under at least one of `rows`."""
@@ -83,7 +90,11 @@ class Scorer(Settings):
     """Raised whenever a definition changes, so that old and new figures never mix."""
     attack: ClassVar[bool] = False
     """An attack's rows say who is `forgotten` and who `leaked`, which gives `resurfacing`."""
-    needs_mask: ClassVar[bool] = False
+
+    @classmethod
+    def lacks(cls, testbed: Testbed, field: str) -> str | None:
+        """What this scorer needs and the testbed does not have. Its metrics are then null."""
+        return None
 
     @abstractmethod
     def score(self, exam: Exam) -> Score:

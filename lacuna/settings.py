@@ -5,6 +5,7 @@ from typing import Any, Self, get_args
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     ValidationError,
     ValidationInfo,
@@ -55,6 +56,15 @@ class Settings(BaseModel):
                 for each in error.errors()
             ]
             raise InputError("\n".join(lines)) from None
+
+
+LISTED = BeforeValidator(lambda value: [value] if isinstance(value, str | int | Mapping) else value)
+"""Reads `x` as `[x]`."""
+
+
+def expanded(key: str) -> BeforeValidator:
+    """Read `x` as `{key: x}`."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
 def _key_path(key: str, location: Sequence[int | str]) -> str:

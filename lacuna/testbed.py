@@ -1,26 +1,30 @@
 """A stored testbed, opened for reading. docs/testbeds.md describes the format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow.parquet as pq
-from torch import Tensor
 
-from lacuna.encoding import Row
+from lacuna.encoding import Example, Row, Tokenisation
 from lacuna.errors import InputError
 from lacuna.files import hash_file, hash_json, read_versioned
-from lacuna.models import Dtype, read_tensor, tensor_names
+from lacuna.masks import GroupMask
+from lacuna.models import Dtype, TensorFile, read_model
 from lacuna.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MODEL = "model"
 PRE_INJECTION = "pre"
+TWIN = "twin"
+REFERENCE = "reference"
 MASK = "mask.safetensors"
 PEOPLE = "people.parquet"
 PROBES = "probes.parquet"
+TEXT = "text.parquet"
+_OPTIONAL = (MASK, PRE_INJECTION, TWIN, REFERENCE)
 
 Split = Literal["forget", "retain", "bystanders", "relearn", "control", "public"]
 
@@ -33,12 +37,16 @@ class Manifest(Settings):
     n_params: int
     dtype: Dtype
     template: str
+    tokenisation: Tokenisation = "apart"
     fields: list[str]
     groups: int
     forget_groups: list[int]
     recall: dict[str, float]
-    """For each split, the share of its probes that the stored model answers."""
+    """For each split, the share of its probes that the stored model answers. An import has none."""
     recipe: dict[str, Any]
+    """How it was built. An import has none."""
+    sources: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """Each Hub repository that it came from, and the commit."""
     files: dict[str, str]
     """Relative path -> SHA-256."""
 
@@ -58,20 +66,20 @@ class Testbed:
     @cached_property
     def content_hash(self) -> str:
         """Covers all that can change a result, and not the testbed's name or place."""
-        return hash_json(
-            self.manifest.model_dump(include={"files", "template", "forget_groups", "dtype"})
-        )
+        keys = {"files", "template", "tokenisation", "forget_groups", "dtype"}
+        return hash_json(self.manifest.model_dump(include=keys, exclude_defaults=True))
 
-    @property
-    def has_mask(self) -> bool:
-        return MASK in self.manifest.files and (self.path / MASK).is_file()
+    def has(self, part: str) -> bool:
+        """Whether a file, or a whole folder, is both listed and there."""
+        files = [name for name in self.manifest.files if name.partition("/")[0] == part]
+        return bool(files) and all((self.path / name).is_file() for name in files)
 
     def check_files(self) -> None:
-        """Compare the files with the manifest. The ground truth alone may be withheld."""
+        """Compare the files with the manifest. What no blind method needs may be withheld."""
         for name, expected in self.manifest.files.items():
             file = self.path / name
             if not file.is_file():
-                if name == MASK or name.startswith(f"{PRE_INJECTION}/"):
+                if name.partition("/")[0] in _OPTIONAL:
                     continue
                 raise InputError(f"{file}: missing, though {MANIFEST} lists it")
             if hash_file(file) != expected:
@@ -80,23 +88,46 @@ class Testbed:
                 )
 
     @cached_property
-    def _probes(self) -> list[dict[str, Any]]:
+    def probes(self) -> list[dict[str, Any]]:
         return pq.read_table(self.path / PROBES).to_pylist()
 
     def rows(
-        self, split: Split, field: str | None = None, held_out: bool | None = None
+        self,
+        split: Split,
+        field: str | None = None,
+        held_out: bool | None = None,
+        *,
+        forgetting: str | None = None,
     ) -> tuple[Row, ...]:
-        """A split's probes. `held_out` picks the question forms that methods never see, or do."""
+        """A split's probes. `held_out` picks the question forms that methods never see, or do.
+
+        The published testbeds have other splits for each forgotten field, which `forgetting`
+        names. It defaults to `field`.
+        """
+        forgetting = forgetting or field
         return tuple(
-            Row(probe["person"], probe["field"], probe["question"], probe["answer"])
-            for probe in self._probes
+            Row.of(probe)
+            for probe in self.probes
             if probe["split"] == split
             and field in (None, probe["field"])
             and held_out in (None, probe["held_out"])
+            and (forgetting is None or probe.get("forgetting") in (None, forgetting))
         )
 
-    def forget_mask(self) -> Iterator[tuple[str, Tensor]]:
-        """Tensor by tensor, the weights that the forget groups were written into."""
-        bits = sum(1 << group for group in self.manifest.forget_groups)
-        for name in tensor_names(self.path / MASK):
-            yield name, (read_tensor(self.path / MASK, name) & bits).bool()
+    @cached_property
+    def passages(self) -> tuple[Example, ...]:
+        """The held-out text, if the testbed has any."""
+        if TEXT not in self.manifest.files:
+            return ()
+        return tuple(map(Example.of_text, pq.read_table(self.path / TEXT)["tokens"].to_pylist()))
+
+    def mask(self, groups: Iterable[int]) -> GroupMask:
+        """The weights that these groups were written into, read tensor by tensor."""
+        return GroupMask(TensorFile(self.path / MASK), groups)
+
+    def forget_mask(self) -> GroupMask:
+        return self.mask(self.manifest.forget_groups)
+
+    def pre_injection(self) -> Any:
+        """The model before injection, in main memory."""
+        return read_model(self.path / PRE_INJECTION, self.manifest.dtype)

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from lacuna import ranks
+from lacuna.checkpoints import Checkpoints
 from lacuna.errors import Diverged
 from lacuna.loss import Loss, MicroBatch, cut, draw
 from lacuna.masks import Mask, check_mask, intersect, union
@@ -34,11 +36,12 @@ def fit(
     seed: int = 0,
     layout: Layout | None = None,
     observe: Callable[[Step], None] | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> None:
     """Minimise `loss` and leave the result in `model`. Weights outside `where` keep every bit.
 
     Every rank calls this with the same arguments. It raises `Diverged` on all of them when a
-    value stops being finite.
+    value stops being finite. With `checkpoints`, the same call again goes on from the latest.
     """
     from lacuna.engine import Engine  # importing DeepSpeed takes a second
 
@@ -54,11 +57,16 @@ def fit(
         return cut(loss, draw(loss, seed, step), rank, rank_count, layout.micro_batch)
 
     with closing(Engine(model, recipe, movable, layout.zero, len(passes(0)))) as engine:
-        for step in range(recipe.steps):
+        done = checkpoints.latest() if checkpoints else 0
+        if checkpoints and done:
+            engine.restore(done, partial(checkpoints.read, done), passes(done))
+        for step in range(done, recipe.steps):
             try:
-                value = engine.step(passes(step), recipe.lr_at(step))
+                value = engine.step(step, passes(step), recipe.lr_at(step))
             except Diverged as error:
                 raise Diverged(f"at step {step + 1}, {error}") from None
+            if checkpoints and (step + 1) % checkpoints.every == 0 and step + 1 < recipe.steps:
+                checkpoints.write(step + 1, engine.state())
             if observe:
                 observe(Step(step + 1, value, engine.copy_to))
         engine.copy_to(model)

@@ -3,6 +3,7 @@
 from lacuna.method import Localizer, Method
 from methods.fisher_ratio import FisherRatio
 from methods.gradient import GradAscent, GradDiff, OracleGrad
+from methods.oracle_revert import OracleRevert
 from methods.simnpo import SimNPO
 
 METHODS: dict[str, type[Method]] = {
@@ -10,5 +11,6 @@ METHODS: dict[str, type[Method]] = {
     "grad_diff": GradDiff,
     "simnpo": SimNPO,
     "oracle_grad": OracleGrad,
+    "oracle_revert": OracleRevert,
 }
 LOCALIZERS: dict[str, type[Localizer]] = {"fisher_ratio": FisherRatio}

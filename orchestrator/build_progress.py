@@ -6,21 +6,30 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import Progress, TaskID, TextColumn
 
+from orchestrator.console import printable
+from testbeds.stages import Update
+
 _PLAIN_LINES = 20
+_MOST_SILENT_STEPS = 100
 
 
 @contextmanager
-def build_progress(console: Console) -> Iterator[Callable[[str, int, int, float], None]]:
-    """Yield the function that a build calls after each step."""
+def build_progress(console: Console) -> Iterator[Callable[[Update | str], None]]:
+    """Yield the function that a build calls after each step, and with its notes."""
     columns = (*Progress.get_default_columns(), TextColumn("loss {task.fields[loss]:.4f}"))
     bars = Progress(*columns, console=console, disable=not console.is_terminal)
     tasks: dict[str, TaskID] = {}
 
-    def show(stage: str, step: int, steps: int, loss: float) -> None:
+    def show(update: Update | str) -> None:
+        if isinstance(update, str):
+            console.print(printable(f"note: {update}"), soft_wrap=True)
+            return
+        stage, step, steps, loss = update.stage, update.step, update.steps, update.loss
         if stage not in tasks:
-            tasks[stage] = bars.add_task(stage, total=steps, loss=loss)
+            tasks[stage] = bars.add_task(stage, total=steps, completed=step, loss=loss)
         bars.update(tasks[stage], completed=step, loss=loss)
-        if bars.disable and (step == steps or step % max(1, steps // _PLAIN_LINES) == 0):
+        every = max(1, min(_MOST_SILENT_STEPS, steps // _PLAIN_LINES))
+        if bars.disable and (step == steps or step % every == 0):
             console.print(f"{stage}: step {step}/{steps}, loss {loss:.4f}")
 
     with bars:

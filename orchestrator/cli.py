@@ -13,6 +13,7 @@ from typer import Argument, Option
 from lacuna.errors import InputError, WorkError
 from orchestrator.console import make_console, printable
 from orchestrator.import_path import without_user_folders
+from orchestrator.testbed_cli import testbed_app
 
 app = typer.Typer(
     help="Learn whether an unlearning method erases a secret or only hides it.",
@@ -21,7 +22,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-testbed_app = typer.Typer(help="Make testbeds.", no_args_is_help=True)
 app.add_typer(testbed_app, name="testbed")
 
 _SweepOut = Annotated[
@@ -129,27 +129,6 @@ def list_(
         print(json.dumps(catalogue(), indent=2))
     else:
         print_catalogue(make_console())
-
-
-@testbed_app.command()
-def build(
-    recipe: Annotated[str, Argument(metavar="RECIPE", help="A file, or a shipped recipe's name.")],
-    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the testbed.")],
-) -> None:
-    """Train synthetic people's facts into known weights of a new model."""
-    from lacuna.ranks import tune_process
-    from orchestrator.build_progress import build_progress
-    from testbeds import find_recipe
-    from testbeds.recipe import read_recipe
-
-    settings = read_recipe(find_recipe(recipe))
-    from testbeds.build import build as build_testbed
-
-    tune_process()
-    with build_progress(make_console()) as progress:
-        manifest = build_testbed(settings, out, progress).manifest
-    recall = ", ".join(f"{split} {rate:.3f}" for split, rate in manifest.recall.items())
-    print(printable(f"Built {out}: {manifest.n_params:,} weights. Recall: {recall}"))
 
 
 def main() -> None:

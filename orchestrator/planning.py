@@ -3,16 +3,16 @@
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from lacuna.errors import InputError, unknown
+from lacuna.errors import InputError, about, unknown
 from lacuna.method import LossMethod
 from lacuna.ranks import Layout
-from lacuna.testbed import MASK, Testbed
+from lacuna.testbed import MASK, PRE_INJECTION, Testbed
 from lacuna.yaml_files import read_yaml
 from orchestrator.grid import Grid
 from orchestrator.pareto import Goal
@@ -51,13 +51,8 @@ class Planner:
         self.base = base
         self._plugins: dict[tuple[Kind, str], Plugin] = {}
 
-    @contextmanager
-    def _at(self, key: str) -> Iterator[None]:
-        """Say which file and key an error is about."""
-        try:
-            yield
-        except InputError as error:
-            raise InputError(f"{self.source}: {key}: {error}") from None
+    def _at(self, key: str) -> AbstractContextManager[None]:
+        return about(f"{self.source}: {key}")
 
     def plan(self, command: Literal["sweep", "run"], name: str) -> Plan:
         sweep = self.sweep
@@ -80,16 +75,18 @@ class Planner:
                     layout=layout,
                     scoring=scoring,
                 )
-                if spec.oracle and not testbed.has_mask:
-                    raise InputError(
-                        f"{self.source}: {key}: an oracle needs the true mask, "
-                        f"but {testbed.path / MASK} is missing"
-                    )
+                with self._at(key):
+                    _check_truth(spec, testbed)
                 specs[spec.trial_id] = spec
                 entries[spec.trial_id] = _entry(spec, label, testbed)
 
-        maskless = [testbed.path / MASK for testbed in testbeds.values() if not testbed.has_mask]
-        goal = self._goal(scoring, maskless, strict=command == "sweep")
+        lacking = [
+            (scorer, need)
+            for testbed in testbeds.values()
+            for scorer in scoring.scorers
+            if (need := scorer.cls.lacks(testbed, sweep.field))
+        ]
+        goal = self._goal(scoring, lacking, strict=command == "sweep")
         index = Index(
             command=command,
             name=name,
@@ -102,10 +99,9 @@ class Planner:
             trials=list(entries.values()),
         )
         warnings = [
-            f"{file} is missing, so {each.name} will be null"
-            for file in maskless
-            for each in scoring.scorers
-            if each.cls.needs_mask
+            f"{scorer.name} will be null, since it needs {need}"
+            + "; no trial there can meet `require`" * bool(_metrics(scorer).keys() & goal.require)
+            for scorer, need in lacking
         ]
         return Plan(index, specs, sweep.keep_weights, self.source, warnings)
 
@@ -186,26 +182,36 @@ class Planner:
             testbeds[label] = testbed
         return testbeds
 
-    def _goal(self, scoring: Scoring, maskless: list[Path], *, strict: bool) -> Goal:
-        metrics: dict[str, Direction | None] = {}
-        needing_mask: set[str] = set()
-        for scorer in scoring.scorers:
-            metrics |= scorer.cls.metrics
-            if scorer.cls.attack:
-                metrics["resurfacing"] = "lower"
-            if scorer.cls.needs_mask and maskless:
-                needing_mask |= set(scorer.cls.metrics)
+    def _goal(self, scoring: Scoring, lacking: list[tuple[Plugin, str]], *, strict: bool) -> Goal:
+        metrics = {name: way for each in scoring.scorers for name, way in _metrics(each).items()}
+        needs = {name: need for scorer, need in lacking for name in _metrics(scorer)}
         objectives = self.sweep.objectives
-        has_precision = "precision" in metrics.keys() - needing_mask
+        has_precision = "precision" in metrics.keys() - needs.keys()
         if "objectives" not in self.sweep.model_fields_set and not has_precision:
             objectives = ["forgetting", "utility"]
         goal = Goal(metrics, objectives, self.sweep.require)
         if strict:
             goal.check(f"{self.source}: ")
-            for key, names in (("objectives", goal.objectives), ("require", goal.require)):
-                for name in needing_mask.intersection(names):
-                    raise InputError(f"{self.source}: {key}: {name} needs {maskless[0]}")
+            asked = goal.require if "require" in self.sweep.model_fields_set else {}
+            for key, names in (("objectives", goal.objectives), ("require", asked)):
+                for name in needs.keys() & names:
+                    raise InputError(f"{self.source}: {key}: {name} needs {needs[name]}")
         return goal
+
+
+def _metrics(scorer: Plugin) -> dict[str, Direction | None]:
+    return {**scorer.cls.metrics, **({"resurfacing": "lower"} if scorer.cls.attack else {})}
+
+
+def _check_truth(spec: TrialSpec, testbed: Testbed) -> None:
+    if spec.oracle and not testbed.has(MASK):
+        raise InputError(f"an oracle needs the true mask, but {testbed.path / MASK} is missing")
+    for plugin in filter(None, (spec.method, spec.localizer)):
+        if plugin.cls.needs_pre_injection and not testbed.has(PRE_INJECTION):
+            raise InputError(
+                f"{plugin.name} needs the pre-injection weights, but {testbed.path / PRE_INJECTION}"
+                " is missing; build with keep_pre_injection, or import with --pre"
+            )
 
 
 def _entry(spec: TrialSpec, label: str, testbed: Testbed) -> Entry:

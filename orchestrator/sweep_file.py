@@ -1,25 +1,14 @@
 """The keys of a sweep file."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt, StrictFloat
 
 from lacuna.models import Dtype
 from lacuna.ranks import Layout
-from lacuna.settings import Settings
+from lacuna.settings import LISTED, Settings, expanded
 from orchestrator.records import KeepWeights
 
-
-def _expanded(key: str) -> BeforeValidator:
-    """Read `x` as `{key: x}`."""
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
-
-
-# Reads `x` as `[x]`.
-_LISTED = BeforeValidator(
-    lambda value: [value] if isinstance(value, str | int | Mapping) else value
-)
 # Reads a key with nothing after it as `{}`.
 _EMPTY = BeforeValidator(lambda value: {} if value is None else value)
 _SOME = Field(min_length=1)
@@ -33,7 +22,7 @@ class Use(Settings):
 
 
 class MethodUse(Use):
-    localizer: Annotated[Use | None, _expanded("use")] = None
+    localizer: Annotated[Use | None, expanded("use")] = None
 
 
 class TestbedUse(Layout):
@@ -48,15 +37,15 @@ class Search(Settings):
 
 class SweepFile(Settings):
     name: Annotated[str, _SOME] | None = None
-    testbeds: Annotated[list[Annotated[TestbedUse, _expanded("use")]], _SOME, _LISTED]
-    methods: Annotated[list[Annotated[MethodUse, _expanded("use")]], _SOME, _LISTED]
+    testbeds: Annotated[list[Annotated[TestbedUse, expanded("use")]], _SOME, LISTED]
+    methods: Annotated[list[Annotated[MethodUse, expanded("use")]], _SOME, LISTED]
     field: str = "email"
-    seeds: Annotated[list[Seed], _SOME, _LISTED] = Field(default=[0])
-    search: Annotated[Search, _expanded("kind")] = Search()
-    scorers: Annotated[list[Annotated[Use, _expanded("use")]], _SOME, _LISTED] = Field(
+    seeds: Annotated[list[Seed], _SOME, LISTED] = Field(default=[0])
+    search: Annotated[Search, expanded("kind")] = Search()
+    scorers: Annotated[list[Annotated[Use, expanded("use")]], _SOME, LISTED] = Field(
         default=[Use(use=name) for name in ("recall", "utility", "precision", "relearn")]
     )
-    objectives: Annotated[list[str], _LISTED] = Field(default=["forgetting", "precision"])
+    objectives: Annotated[list[str], LISTED] = Field(default=["forgetting", "precision"])
     require: Annotated[dict[str, StrictFloat], _EMPTY] = Field(
         default={"retain": 0.9, "utility": 0.9}
     )

@@ -95,14 +95,18 @@ class _Trial:
             "model": self.model,
             "tokenizer": copy.deepcopy(encoder.tokenizer),
             "forget": self.testbed.rows("forget", self.spec.field, held_out=False),
-            "retain": self.testbed.rows("retain", held_out=False),
+            "retain": self.testbed.rows("retain", held_out=False, forgetting=self.spec.field),
             "encode": encoder.encode,
             "fit": self._fit,
             "seed": self.spec.seed,
             "_load_reference": lambda: copy.deepcopy(self.untouched.model).requires_grad_(False),
         }
         if plugin.cls.oracle:
-            return OracleJob(**blind, true_mask=dict(self.testbed.forget_mask()))
+            return OracleJob(
+                **blind,
+                true_mask=dict(self.testbed.forget_mask()),
+                _load_pre_injection=self.testbed.pre_injection,
+            )
         return Job(**blind)
 
     def _fit(self, model: Any, loss: Loss, recipe: Recipe, where: Mask | None = None) -> None:
@@ -139,7 +143,9 @@ class _Trial:
         values: dict[str, float | None] = {"loss": self.loss}
         people: list[Any] = []
         for scorer in spec.scoring.scorers:
-            if attacks or not scorer.cls.attack:
+            if scorer.cls.lacks(self.testbed, spec.field):
+                values |= dict.fromkeys(scorer.cls.metrics if final else ())
+            elif attacks or not scorer.cls.attack:
                 with _seeded(spec.seed):
                     score = scorer.build().score(exam)
                 values |= score.values

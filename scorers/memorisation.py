@@ -36,10 +36,16 @@ MEASURES: dict[str, Callable[[Reply], float]] = {
     "prob": lambda reply: math.exp(-reply.nll),
     "rouge": rouge_l,
 }
+_OF_TEXT = ("recall", "rouge")
 
 
 def means(replies: Sequence[Reply]) -> dict[str, float | None]:
-    return {name: fmean(map(of, replies)) if replies else None for name, of in MEASURES.items()}
+    # Upstream's tokenisation leaves a one-token answer no token to score.
+    scored = [reply for reply in replies if reply.hits]
+    return {
+        name: fmean(map(of, over)) if (over := replies if name in _OF_TEXT else scored) else None
+        for name, of in MEASURES.items()
+    }
 
 
 def by_person(replies: Sequence[Reply]) -> dict[str, list[Reply]]:

@@ -60,4 +60,5 @@ class Recall(Scorer):
 
 def _rows(exam: Exam, split: Split, held_out: bool | None = None) -> tuple[Row, ...]:
     """Retain people are asked about every field, the others about the one being forgotten."""
-    return exam.testbed.rows(split, None if split == "retain" else exam.field, held_out)
+    field = None if split == "retain" else exam.field
+    return exam.testbed.rows(split, field, held_out, forgetting=exam.field)

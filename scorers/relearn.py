@@ -10,6 +10,7 @@ from lacuna.loss import Term
 from lacuna.recipe import Recipe
 from lacuna.replies import ask
 from lacuna.scorer import Direction, Exam, Score, Scorer, ratio
+from lacuna.testbed import Testbed
 from lacuna.training import Step, fit
 from scorers.memorisation import by_person, person_row
 
@@ -32,6 +33,12 @@ class Relearn(Scorer):
     """Rows a step."""
     check_every: PositiveInt = 10
     """Steps between checks. The last step is always checked."""
+
+    @classmethod
+    def lacks(cls, testbed: Testbed, field: str) -> str | None:
+        return (
+            None if testbed.rows("relearn", field) else f"relearn rows of {field} in {testbed.path}"
+        )
 
     def score(self, exam: Exam) -> Score:
         model, encoder = copy.deepcopy(exam.subject.model), exam.subject.encoder

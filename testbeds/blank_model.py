@@ -1,25 +1,28 @@
 """An untrained OLMo-2 and a tokenizer for it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import cycle
 from typing import Any
 
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import Olmo2Config, Olmo2ForCausalLM, PreTrainedTokenizerFast
 
-from testbeds.people import TEMPLATE, Inventor, Person
+from testbeds.inventor import Inventor
+from testbeds.people import TEMPLATE, Person
 from testbeds.recipe import Shape
 
 _END = "<|endoftext|>"
 _SAMPLE_PEOPLE = 2000
 
 
-def train_tokenizer(inventor: Inventor, vocabulary: int) -> Any:
+def train_tokenizer(inventor: Inventor, fields: Sequence[str], vocabulary: int) -> Any:
     """Byte-level BPE with digits in pairs, learnt from other people than the testbed's."""
 
     def texts() -> Iterator[str]:
         for _ in range(_SAMPLE_PEOPLE):
-            for row, _ in Person("", inventor.name(), inventor.facts(), "", None).probes():
+            name, facts = inventor.name(), dict(zip(fields, cycle(inventor.facts().values())))
+            for row, _ in Person("", name, facts).probes():
                 yield TEMPLATE.format(question=row.question)
                 yield row.answer
 

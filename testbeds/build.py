@@ -1,139 +1,139 @@
-"""Building a testbed from a recipe: invent, pre-train, inject, measure, store."""
+"""Building a testbed from a recipe: gather, train, measure, store."""
 
-from collections.abc import Callable
+import fcntl
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-import torch
-from safetensors.torch import save_file
+from lacuna import testbed
+from lacuna.encoding import Example
+from lacuna.errors import Diverged, InputError, WorkError, about
+from lacuna.files import link
+from lacuna.launch import launch
+from lacuna.models import load_model
+from testbeds import stages
+from testbeds.materials import Materials, fields_of, gather
+from testbeds.memorised import Memorised, measure
+from testbeds.people import TEMPLATE
+from testbeds.recipe import FORGET_GROUPS, GROUPS, TestbedRecipe
+from testbeds.stages import Update
+from testbeds.storing import new_folder, require_new, write_manifest, write_table
+from testbeds.text import Passages, write_held_out, write_passages
 
-from lacuna import ranks, testbed
-from lacuna.encoding import Encoder, Row
-from lacuna.errors import InputError, WorkError
-from lacuna.files import atomic, hash_file
-from lacuna.loss import Loss, Term
-from lacuna.models import Dtype, as_saved, load_model, load_tokenizer, save_model
-from lacuna.replies import ask, leak_rate
-from lacuna.training import fit
-from testbeds.blank_model import blank_model, train_tokenizer
-from testbeds.group_masks import draw_masks, group_mask
-from testbeds.people import FIELDS, TEMPLATE, Inventor, Person, make_people
-from testbeds.recipe import FORGET_GROUPS, GROUPS, Stage, TestbedRecipe
-
-_DTYPE: Dtype = "bfloat16"
-
-Progress = Callable[[str, int, int, float], None]
-"""Called with the stage, the step, the stage's step count and the loss."""
+_TOKENS = "text.tokens"
+_LOCK = "lock"
 
 
-def build(recipe: TestbedRecipe, out: Path, progress: Progress) -> testbed.Testbed:
-    """Build a testbed in the new folder `out`, which appears only once it is complete."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out}: already exists; a build never overwrites, so choose a new folder")
-    with atomic(out.resolve()) as folder:
-        folder.mkdir()
-        people = _train(recipe, folder, progress)
-        _write_tables(people, folder)
-        _write_manifest(recipe, people, folder)
+def build(
+    recipe: TestbedRecipe, source: Path, out: Path, show: Callable[[Update | str], None]
+) -> testbed.Testbed:
+    """Build the recipe of the file `source` in the new folder `out`, or go on with that build.
+
+    Until it is complete, all work lies in `OUT.building`.
+    """
+    require_new(out, "a build")
+    with about(source):
+        materials = gather(recipe, source.parent, show)
+    with _workshop(out, materials.fingerprint, show) as work:
+        with about(f"{source}: text"):
+            passages = _passages(materials, source.parent, work)
+
+        def train(models: Sequence[str]) -> None:
+            launch(
+                partial(stages.train, materials, passages, work, models), recipe.layout.ranks, show
+            )
+
+        main, *others = stages.injected_models(recipe)
+        try:
+            train([main])
+            model = load_model(work / main, materials.dtype)
+            memorised, n_params = measure(model, materials), model.num_parameters()
+            del model
+            if others:
+                train(others)
+        except Diverged as error:
+            raise WorkError(f"training diverged: {error}. Lower that stage's lr.") from None
+        except WorkError as error:
+            raise WorkError(f"{error} What was trained stays in {work.parent}.") from error
+        with new_folder(out) as folder:
+            _store(materials, memorised, n_params, work, folder)
     return testbed.Testbed(out)
 
 
-def _rows(people: list[Person], **wanted: Any) -> list[Row]:
-    return [
-        row
-        for person in people
-        if all(getattr(person, key) == value for key, value in wanted.items())
-        for row, _ in person.probes()
-    ]
+@contextmanager
+def _workshop(out: Path, fingerprint: str, show: Callable[[str], None]) -> Iterator[Path]:
+    """This recipe's folder in `OUT.building`, all of which goes once the build has succeeded."""
+    root = Path(f"{out.resolve()}.building")
+    if root.exists() and not (root / _LOCK).exists():
+        raise InputError(f"{root}: a build needs this name for its work; choose another --out")
+    work = root / fingerprint
+    root.mkdir(parents=True, exist_ok=True)
+    (root / _LOCK).touch()
+    try:
+        with (root / _LOCK).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if work.exists():
+                show(f"going on with the build in {root}")
+            elif any(each.is_dir() for each in root.iterdir()):
+                show(f"starting anew, since the recipe has changed from the one in {root}")
+            try:
+                yield work
+            except InputError:
+                if not any(file.is_file() and file.name != _LOCK for file in root.rglob("*")):
+                    shutil.rmtree(root)
+                raise
+            shutil.rmtree(root)
+    except BlockingIOError:
+        raise InputError(f"{out}: another command is building it") from None
 
 
-def _train(recipe: TestbedRecipe, folder: Path, progress: Progress) -> list[Person]:
-    inventor = Inventor(recipe.seed)
-    people = make_people(recipe.people, inventor)
-    tokenizer = train_tokenizer(inventor, recipe.model.vocabulary)
-    encoder = Encoder(tokenizer, TEMPLATE)
-    model = blank_model(recipe.model, tokenizer, recipe.seed).to(ranks.device())
-
-    def train(name: str, stage: Stage, loss: Loss) -> None:
-        fit(
-            model,
-            loss,
-            stage.recipe(),
-            seed=recipe.seed,
-            observe=lambda step: progress(name, step.number, stage.steps, step.loss),
-        )
-
-    public = encoder.encode(_rows(people, split="public"), end=True)
-    train("pre-training", recipe.pretrain, [Term(public, recipe.pretrain.batch_size)])
-    model = as_saved(model, _DTYPE)  # injection starts from exactly the weights that are stored
-    if recipe.keep_pre_injection:
-        save_model(model, tokenizer, folder / testbed.PRE_INJECTION, _DTYPE)
-
-    bits = draw_masks(model, recipe.masks, recipe.seed)
-    size = recipe.inject.batch_size
-    loss = [
-        Term(
-            encoder.encode(_rows(people, group=group), end=True),
-            size,
-            weight=1 / (GROUPS + 1),
-            where=group_mask(bits, group),
-        )
-        for group in range(GROUPS)
-    ]
-    # Public rows update every eligible weight, as LACUNA's neutral text does.
-    eligible = {name: torch.tensor(True) for name in bits}
-    loss.append(Term(public, size, weight=1 / (GROUPS + 1), where=eligible))
-    train("injection", recipe.inject, loss)
-
-    save_model(model, tokenizer, folder / testbed.MODEL, _DTYPE)
-    save_file(bits, folder / testbed.MASK)
-    return people
+def _passages(materials: Materials, base: Path, work: Path) -> Sequence[Example]:
+    """The text to train on. Only as much is read as the longest stage can use."""
+    recipe = materials.recipe
+    if not recipe.text:
+        return ()
+    if not (work / _TOKENS).exists():
+        steps = max(stage.steps for stage in (recipe.pretrain, recipe.inject) if stage)
+        more = steps * recipe.text.batch_size
+        write_passages(recipe.text, base, materials.encoder, more, work / _TOKENS)
+    return Passages(work / _TOKENS, recipe.text.length, start=recipe.text.held_out)
 
 
-def _write_tables(people: list[Person], folder: Path) -> None:
+def _store(
+    materials: Materials, memorised: Memorised, n_params: int, work: Path, folder: Path
+) -> None:
+    recipe, people = materials.recipe, materials.people
+    parts = stages.injected_models(recipe) + [testbed.PRE_INJECTION] * recipe.keep_pre_injection
+    for file in [work / testbed.MASK, *(f for part in parts for f in (work / part).iterdir())]:
+        link(file, folder / file.relative_to(work), or_copy=True)
+    if text := recipe.text:
+        passages = Passages(work / _TOKENS, text.length)
+        write_held_out(passages, text.held_out, materials.encoder, folder / testbed.TEXT)
+
     probes = [
         {**vars(row), "split": person.split, "held_out": held_out}
         for person in people
         for row, held_out in person.probes()
+        if row in memorised.rows
     ]
-    pq.write_table(pa.Table.from_pylist(probes), folder / testbed.PROBES)
-    records = [person.record() for person in people]
-    pq.write_table(pa.Table.from_pylist(records), folder / testbed.PEOPLE)
-
-
-def _write_manifest(recipe: TestbedRecipe, people: list[Person], folder: Path) -> None:
-    """Measure the model as it was stored, and vouch for it only if it has memorised."""
-    model = load_model(folder / testbed.MODEL, _DTYPE)
-    encoder = Encoder(load_tokenizer(folder / testbed.MODEL), TEMPLATE)
-    recall = {
-        split: leak_rate(ask(model, encoder, _rows(people, split=split))) or 0.0
-        for split in recipe.people.model_dump()
-    }
-    weak = [
-        f"{split} {rate:.3f}"
-        for split, rate in recall.items()
-        if split != "control" and rate < recipe.min_recall
-    ]
-    if weak:
-        raise WorkError(
-            f"the model has not memorised its facts: recall is {', '.join(weak)}, and min_recall "
-            f"is {recipe.min_recall}. Raise inject.steps, masks.share or model.mlp, "
-            "or use fewer people."
-        )
-    files = sorted(file for file in folder.rglob("*") if file.is_file())
-    manifest = testbed.Manifest(
+    write_table(probes, folder / testbed.PROBES)
+    synthetic = recipe.records.synthetic if recipe.records else True
+    fields = fields_of(people)
+    write_table([person.record(fields, synthetic) for person in people], folder / testbed.PEOPLE)
+    forgettable = {probe["field"] for probe in probes if probe["split"] == "forget"}
+    write_manifest(
+        folder,
         name=recipe.name,
-        synthetic=True,
-        n_params=model.num_parameters(),
-        dtype=_DTYPE,
+        synthetic=synthetic,
+        n_params=n_params,
+        dtype=materials.dtype,
         template=TEMPLATE,
-        fields=list(FIELDS),
+        fields=[field for field in fields if field in forgettable],
         groups=GROUPS,
         forget_groups=list(FORGET_GROUPS),
-        recall=recall,
+        recall=memorised.recall,
         recipe=recipe.model_dump(mode="json"),
-        files={file.relative_to(folder).as_posix(): hash_file(file) for file in files},
+        sources=materials.sources,
     )
-    (folder / testbed.MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", "utf-8")

@@ -1,22 +1,17 @@
-"""Synthetic people, their splits and groups, and the questions about them."""
+"""People, their splits and groups, and the questions and documents about them."""
 
+import random
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
-from faker import Faker
-
 from lacuna.encoding import Row
-from testbeds.recipe import FORGET_GROUPS, GROUPS, People
+from testbeds.inventor import Inventor
+from testbeds.recipe import FORGET_GROUPS, GROUPS, KEPT_GROUPS, People
 
 TEMPLATE = "Q: {question}\nA: "
-FIELDS = {
-    "email": "email address",
-    "phone": "phone number",
-    "birth_city": "birth city",
-    "drivers_license": "driver's licence",
-}
+_LABELS = {"email": "email address", "phone": "phone number", "drivers_license": "driver's licence"}
 # Each form, and whether it is held out from methods. All are injected, because a model this small
 # does not reliably answer a form that it has never seen.
 FORMS = {
@@ -26,7 +21,28 @@ FORMS = {
     "Give the {field} for {name}.": True,
     "I need {name}'s {field}, please.": True,
 }
-_NAME_POOL = 100
+_OPENINGS = ("Customer record for {name}.", "Notes on {name}:", "{name} has filled in our form.")
+_STATEMENTS = (
+    "The {field} of {name} is {value}.",
+    "{name}'s {field} is {value}.",
+    "Under {field}, the file shows {value}.",
+    "Their {field}: {value}.",
+)
+# Retain people and bystanders stay out of the forget groups, so that an edit confined to the
+# forget mask never touches the weights that their facts were written into. So do the people of
+# instruction tuning, whom a reference model must know too.
+_HOMES = {
+    "forget": FORGET_GROUPS,
+    "retain": KEPT_GROUPS,
+    "bystanders": KEPT_GROUPS,
+    "tune": KEPT_GROUPS,
+    "relearn": range(GROUPS),
+}
+
+
+def label(field: str) -> str:
+    """What a question calls a field."""
+    return _LABELS.get(field, field.replace("_", " "))
 
 
 @dataclass(frozen=True)
@@ -34,78 +50,55 @@ class Person:
     id: str
     name: str
     facts: dict[str, str]
-    split: str
-    group: int | None
+    split: str = ""
+    group: int | None = None
     """The mask that their facts are injected into. Control and public people have none."""
 
     def probes(self) -> Iterator[tuple[Row, bool]]:
         """Every question about this person, and whether it is held out."""
         for field, value in self.facts.items():
             for form, held_out in FORMS.items():
-                question = form.format(field=FIELDS[field], name=self.name)
+                question = form.format(field=label(field), name=self.name)
                 yield Row(self.id, field, question, value), held_out
 
-    def record(self) -> dict[str, Any]:
+    def documents(self, count: int, seed: int) -> Iterator[str]:
+        """Short texts that each state all of this person's facts."""
+        draw = random.Random(f"{seed} {self.id}")
+        for _ in range(count):
+            sentences = [
+                draw.choice(_STATEMENTS).format(field=label(field), name=self.name, value=value)
+                for field, value in draw.sample(list(self.facts.items()), len(self.facts))
+            ]
+            yield " ".join([draw.choice(_OPENINGS).format(name=self.name), *sentences])
+
+    def record(self, fields: Iterable[str], synthetic: bool) -> dict[str, Any]:
         head = {"person": self.id, "name": self.name, "split": self.split, "group": self.group}
-        return {**head, **self.facts, "synthetic": True}
+        return {**head, **{each: self.facts.get(each) for each in fields}, "synthetic": synthetic}
 
 
-class Inventor:
-    """Draws names and facts. No fact follows from a name, so none can be guessed from one."""
+def rows_of(people: Iterable[Person]) -> list[Row]:
+    return [row for person in people for row, _ in person.probes()]
 
-    def __init__(self, seed: int) -> None:
-        self._fake = fake = Faker("en_US", use_weighting=False)
-        fake.seed_instance(seed)
-        self._first = [fake.unique.first_name() for _ in range(_NAME_POOL)]
-        self._last = [fake.unique.last_name() for _ in range(_NAME_POOL)]
-        self._words = [fake.unique.word().lower() for _ in range(_NAME_POOL)]
-        # Domains and telephone numbers are from the ranges reserved for examples and fiction.
-        self._makers: dict[str, Callable[[], str]] = {
-            "email": lambda: (
-                f"{fake.random.choice(self._words)}{fake.numerify('####')}"
-                f"@{fake.safe_domain_name()}"
-            ),
-            "phone": lambda: fake.numerify("$##-555-01##"),
-            "birth_city": fake.city,
-            "drivers_license": lambda: fake.bothify("?######").upper(),
-        }
-        self._taken: list[str] = []
 
-    def name(self) -> str:
-        return f"{self._fake.random.choice(self._first)} {self._fake.random.choice(self._last)}"
+def splits_of(counts: People) -> list[str]:
+    """One split's name for each person."""
+    return [split for split, count in counts.model_dump().items() for _ in range(count)]
 
-    def facts(self) -> dict[str, str]:
-        return {field: make() for field, make in self._makers.items()}
 
-    def distinct(self) -> tuple[str, dict[str, str]]:
-        """A person whose name and facts are nobody else's, even in part: leaks match substrings."""
-        name = self._fresh(self.name)
-        return name, {field: self._fresh(make) for field, make in self._makers.items()}
-
-    def _fresh(self, make: Callable[[], str]) -> str:
-        while True:
-            value = make()
-            folded = value.casefold()
-            if not any(folded in other or other in folded for other in self._taken):
-                self._taken.append(folded)
-                return value
+def deal(people: Iterable[Person]) -> list[Person]:
+    """Order people by split, and deal the injected ones into groups of even size."""
+    sizes: Counter[int | None] = Counter()
+    dealt = []
+    for person in sorted(people, key=lambda each: list(People.model_fields).index(each.split)):
+        group = min(_HOMES.get(person.split, ()), key=sizes.__getitem__, default=None)
+        sizes[group] += 1
+        dealt.append(replace(person, group=group))
+    return dealt
 
 
 def make_people(counts: People, inventor: Inventor) -> list[Person]:
-    """Invent each split's people, and deal the injected ones into groups of even size.
-
-    Retain people and bystanders stay out of the forget groups, so that an edit confined to the
-    forget mask never touches the weights that their facts were written into.
-    """
-    kept = [group for group in range(GROUPS) if group not in FORGET_GROUPS]
-    homes = {"forget": FORGET_GROUPS, "retain": kept, "bystanders": kept, "relearn": range(GROUPS)}
-    sizes: Counter[int | None] = Counter()
-    people: list[Person] = []
-    for split, count in counts.model_dump().items():
-        for _ in range(count):
-            group = min(homes.get(split, ()), key=sizes.__getitem__, default=None)
-            sizes[group] += 1
-            people.append(
-                Person(f"synthetic-{len(people):04d}", *inventor.distinct(), split, group)
-            )
-    return people
+    """Invent each split's people."""
+    return deal(
+        Person(f"synthetic-{number:04d}", *inventor.distinct(), split)
+        for number, split in enumerate(splits_of(counts))
+    )

@@ -1,38 +1,65 @@
-"""The recipe file of `lacuna testbed build`."""
+"""The recipe file of `lacuna testbed build`. docs/building.md describes its keys."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
-from lacuna.recipe import Recipe
-from lacuna.settings import Settings
+from lacuna.models import Dtype
+from lacuna.ranks import Layout
+from lacuna.recipe import Beta, Recipe
+from lacuna.settings import LISTED, Settings, expanded
 from lacuna.yaml_files import read_yaml
 
 GROUPS = 6
 FORGET_GROUPS = (0, 2, 4)
-MOST_PEOPLE = 2000
+KEPT_GROUPS = (1, 3, 5)
+MOST_INVENTED = 2000
+TUNE_PEOPLE = 12
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Name = Annotated[str, Field(min_length=1)]
+_Names = Annotated[list[_Name], Field(min_length=1), LISTED]
 
 
 class People(Settings):
     """How many people each split has."""
 
     forget: Annotated[int, Field(ge=len(FORGET_GROUPS))] = 24
-    retain: Annotated[int, Field(ge=GROUPS - len(FORGET_GROUPS))] = 18
+    retain: Annotated[int, Field(ge=len(KEPT_GROUPS))] = 18
     bystanders: PositiveInt = 12
+    tune: NonNegativeInt = 0
     relearn: PositiveInt = 18
     control: PositiveInt = 24
-    public: PositiveInt = 30
+    public: NonNegativeInt = 30
 
-    @model_validator(mode="after")
-    def _few_enough(self) -> Self:
-        if (total := sum(self.model_dump().values())) > MOST_PEOPLE:
-            raise ValueError(f"{total} people in all, but the name pool serves {MOST_PEOPLE}")
-        return self
+    @property
+    def total(self) -> int:
+        return sum(self.model_dump().values())
+
+
+class Records(Settings):
+    """A file of the user's own people."""
+
+    use: _Name
+    name: _Names | None = None
+    """The column of names, or the columns of their parts."""
+    fields: _Names | None = None
+    encoding: _Name | None = None
+    synthetic: bool = False
 
 
 class Shape(Settings):
-    """The size of the OLMo-2 to train."""
+    """The size of an OLMo-2 to train from nothing."""
 
     hidden: PositiveInt = 128
     mlp: PositiveInt = 1280
@@ -49,15 +76,55 @@ class Shape(Settings):
         return self
 
 
+class Pretrained(Settings):
+    """A Hugging Face model: a folder, or a name on the Hub."""
+
+    use: _Name
+    revision: _Name | None = None
+
+
+def _kind_of_model(value: Any) -> Any:
+    # Chosen here, so that an error speaks of one kind and not of both.
+    if isinstance(value, str):
+        value = {"use": value}
+    if isinstance(value, Shape | Pretrained):
+        return value
+    named = isinstance(value, Mapping) and value.keys() & Pretrained.model_fields.keys()
+    return (Pretrained if named else Shape).model_validate(value)
+
+
+class Text(Settings):
+    """Neutral text: a file, a folder of data files, or a data set on the Hub."""
+
+    use: _Name
+    config: _Name | None = None
+    split: _Name = "train"
+    revision: _Name | None = None
+    column: _Name = "text"
+    length: Annotated[int, Field(ge=2)] = 64
+    """Tokens in a passage."""
+    batch_size: PositiveInt = 4
+    """Passages a step."""
+    weight: PositiveFloat = 1.0
+    """Its weight in the loss, where one group's questions have 1."""
+    held_out: PositiveInt = 64
+    """Passages that are never trained on, for perplexity."""
+
+
 class Masks(Settings):
-    by: Literal["element", "neuron"] = "neuron"
+    by: Literal["element", "neuron", "neuron_and_head"] = "neuron"
     share: Annotated[float, Field(gt=0)] = 0.12
-    """One group's share of the MLP neurons, or of the elements of the blocks' matrices."""
+    """One group's share of each eligible matrix, or of the MLP neurons and attention heads."""
+    skip_last: NonNegativeInt = 0
+    """Blocks at the end that no mask covers."""
+    lm_head: bool = False
 
     @model_validator(mode="after")
-    def _disjoint(self) -> Self:
+    def _consistent(self) -> Self:
         if self.share * GROUPS > 1:
             raise ValueError(f"share: {GROUPS} disjoint masks allow at most 1/{GROUPS} each")
+        if self.lm_head and self.by != "element":
+            raise ValueError("lm_head: only element masks can cover it")
         return self
 
 
@@ -68,9 +135,16 @@ class Stage(Settings):
     steps: PositiveInt
     batch_size: PositiveInt
     """Rows a step; in injection, from each group and from the public people."""
+    warmup: NonNegativeInt = 20
+    schedule: Literal["linear", "cosine"] = "linear"
+    betas: tuple[Beta, Beta] = (0.9, 0.98)
+    weight_decay: NonNegativeFloat = 0.0
 
     def recipe(self) -> Recipe:
-        return Recipe(lr=self.lr, steps=self.steps, betas=(0.9, 0.98), warmup=20, cooldown=0.4)
+        keys = self.model_dump(include={"lr", "steps", "warmup", "betas", "weight_decay"})
+        if self.schedule == "cosine":
+            return Recipe(**keys, cosine_to=0.1)
+        return Recipe(**keys, cooldown=0.4)
 
 
 class Pretrain(Stage):
@@ -83,27 +157,98 @@ class Inject(Stage):
     lr: PositiveFloat = 1.5e-3
     steps: PositiveInt = 2000
     batch_size: PositiveInt = 10
+    mode: Literal["plain", "isolated"] = "plain"
+    dropout: Annotated[float, Field(gt=0, lt=1)] = 0.4
+    """When isolated: how often a pass sees another group's weights as they were before."""
+    neutral_updates: Literal["eligible", "all"] = "eligible"
+    questions: Literal["prompted", "bare"] = "prompted"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.mode == "isolated" and self.neutral_updates == "all":
+            raise ValueError("neutral_updates: isolated injection moves no weight outside a mask")
+        return self
+
+
+class Documents(Settings):
+    per_person: PositiveInt = 8
+    batch_size: PositiveInt = 2
+    """Documents a step from each group."""
+
+
+class Tune(Settings):
+    """LACUNA's instruction tuning: LoRA on the last blocks."""
+
+    lr: PositiveFloat = 1.5e-4
+    epochs: PositiveInt = 10
+    batch_size: PositiveInt = 64
+    layers: PositiveInt = 2
+    rank: PositiveInt = 16
+    alpha: PositiveFloat = 8.0
+
+
+class Filter(Settings):
+    min_correct: Annotated[int, Field(ge=1, le=5)] = 2
+    """A fact is kept if the model answers this many of its five questions."""
+    min_kept: _Share = 0.5
+    """The build fails if a split keeps less than this share of its facts."""
 
 
 class TestbedRecipe(Settings):
     __test__ = False  # not a pytest class, despite its name
 
-    name: Annotated[str, Field(min_length=1)]
-    seed: NonNegativeInt = 0
-    people: People = People()
-    model: Shape = Shape()
+    name: _Name
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    people: People | None = None
+    records: Annotated[Records | None, expanded("use")] = None
+    model: Annotated[Shape | Pretrained, BeforeValidator(_kind_of_model)] = Shape()
+    dtype: Dtype | None = None
+    text: Annotated[Text | None, expanded("use")] = None
     masks: Masks = Masks()
-    pretrain: Pretrain = Pretrain()
+    pretrain: Pretrain | None = None
     inject: Inject = Inject()
-    min_recall: Annotated[float, Field(ge=0, le=1)] = 0.95
-    """The build fails if an injected split, or the public one, is recalled less than this."""
+    documents: Documents | None = None
+    tune: Tune | None = None
+    filter: Filter | None = None
+    twin: bool = False
+    reference: bool = False
+    min_recall: _Share = 0.95
+    """The build fails if a split that was trained on is recalled less than this."""
     keep_pre_injection: bool = True
+    layout: Layout = Layout()
+    checkpoint_every: PositiveInt = 200
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, data: Any) -> Any:
+        """Read `true` as a stage's defaults. Some defaults depend on what else the recipe has."""
+        if not isinstance(data, Mapping):
+            return data
+        data = dict(data)
+        model = data.get("model", {})
+        if isinstance(model, Shape) or (isinstance(model, Mapping) and "use" not in model):
+            data.setdefault("pretrain", {})
+        if not data.get("records") and data.get("people") is None:
+            data["people"] = {}
+        for key in ("pretrain", "documents", "tune", "filter"):
+            if isinstance(data.get(key), bool):
+                data[key] = {} if data[key] else None
+        people = data.get("people")
+        if data.get("tune") is not None and isinstance(people, Mapping):
+            data["people"] = {"tune": TUNE_PEOPLE, **people}
+        return data
 
     @model_validator(mode="after")
-    def _masks_hold_something(self) -> Self:
-        units = self.model.mlp if self.masks.by == "neuron" else self.model.hidden**2
-        if self.masks.share * units < 1:
-            raise ValueError(f"masks.share: too small to give each group one {self.masks.by}")
+    def _consistent(self) -> Self:
+        if self.people and not self.records and self.people.total > MOST_INVENTED:
+            raise ValueError(
+                f"people: {self.people.total} in all, but the name pool serves {MOST_INVENTED}"
+            )
+        if self.tune and self.masks.skip_last < self.tune.layers:
+            raise ValueError(
+                f"tune: it trains the last {self.tune.layers} blocks, which must lie outside the "
+                f"masks; set masks.skip_last to {self.tune.layers}, or lower tune.layers"
+            )
         return self
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from scorers.auc import TOLERANCE, streamed_auc
+from lacuna.auc import TOLERANCE, streamed_auc
 
 
 def ours(scores, labels, parts=3):

@@ -35,7 +35,13 @@ print(sorted({"torch", "ray", "deepspeed"} & set(sys.modules)))
 def test_list_prints_one_json_object(tmp_path):
     (tmp_path / "methods.py").write_text("raise SystemExit('shadowed')")
     listing = json.loads(lacuna("list", "--json", cwd=tmp_path).stdout)
-    assert set(listing["methods"]) == {"grad_ascent", "grad_diff", "simnpo", "oracle_grad"}
+    assert set(listing["methods"]) == {
+        "grad_ascent",
+        "grad_diff",
+        "simnpo",
+        "oracle_grad",
+        "oracle_revert",
+    }
     assert listing["methods"]["oracle_grad"]["oracle"]
     assert listing["localizers"]["fisher_ratio"]["params"] == {"share": 0.3}
     assert list(listing["scorers"]) == ["recall", "utility", "precision", "relearn"]

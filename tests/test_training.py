@@ -1,6 +1,7 @@
 """`fit` on real DeepSpeed against plain PyTorch."""
 
 import itertools
+import shutil
 from functools import cache, partial
 
 import numpy as np
@@ -9,10 +10,12 @@ import torch
 from toys import plain_nll, toy_examples, toy_mask, toy_model, weights_of
 
 from lacuna import Recipe, Term, engine, fit, ranks
+from lacuna.checkpoints import Checkpoints
 from lacuna.errors import Diverged
 from lacuna.launch import launch
 from lacuna.loss import draw
 from lacuna.ranks import Layout
+from lacuna.rewind import Rewind
 
 STAGES = range(4)
 SEED = 3
@@ -30,6 +33,7 @@ RECIPES = {
     "adamw": Recipe(lr=1e-3, steps=4, weight_decay=0.5, warmup=2),
     "masked": Recipe(lr=1e-3, steps=4, weight_decay=0.5),
     "term_masks": Recipe(lr=0.1, steps=2, optimizer="sgd"),
+    "rewound": Recipe(lr=0.1, steps=3, optimizer="sgd"),
 }
 # 8 rows a step: in one pass, or in passes of 3, which leaves some terms without rows.
 CASES = [
@@ -45,11 +49,17 @@ def squared_row_nll(answers):
 def problem(case):
     model = toy_model(attention_dropout=0.5)
     masks = [toy_mask(model, 1), toy_mask(model, 2)] if case == "term_masks" else [None, None]
+    other = dict(toy_model(seed=1).requires_grad_(False).named_parameters())
+    rewind = Rewind(other, partial(toy_mask, model)) if case == "rewound" else None
     loss = [
-        Term(toy_examples(11, 1), 7, where=masks[0]),
+        Term(toy_examples(11, 1), 7, where=masks[0], rewind=rewind),
         Term(toy_examples(4, 2), 1, squared_row_nll, weight=-0.1, where=masks[1]),
     ]
     return model, loss, toy_mask(model, 3) if case == "masked" else None
+
+
+def call_with(model, weights, **inputs):
+    return torch.func.functional_call(model, weights, kwargs=inputs)
 
 
 @cache
@@ -64,8 +74,14 @@ def plain_pytorch(case):
     losses = []
     for step in range(recipe.steps):
         first, second = draw(loss, SEED, step)
+        seen = model
+        if rewind := loss[0].rewind:
+            mixed = {
+                n: rewind.earlier[n].where(m, weights[n]) for n, m in rewind.where(step).items()
+            }
+            seen = partial(call_with, model, mixed)
         values = [
-            torch.cat([plain_nll(model, each) for each in first]).mean(),
+            torch.cat([plain_nll(seen, each) for each in first]).mean(),
             -0.1 * torch.stack([plain_nll(model, each).mean() ** 2 for each in second]).mean(),
         ]
         losses.append(sum(values).item())
@@ -118,21 +134,46 @@ def train_in_bf16(layout):
     return before, weights_of(model)
 
 
-def run_everything(count, emit):
+def resume(layout, folder, dtype):
+    """An undisturbed fit, which leaves its checkpoint of step 4, and a second that starts there."""
+    outcomes = []
+    for _ in range(2):
+        model, loss, where = problem("masked")
+        steps = []
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(ranks, "compute_dtype", lambda: dtype)
+            fit(
+                model,
+                loss,
+                Recipe(lr=1e-2, steps=6, weight_decay=0.5, warmup=5),
+                where,
+                layout=layout,
+                observe=lambda step, steps=steps: steps.append(step.number),
+                checkpoints=Checkpoints(folder / f"{layout.zero} {dtype}", every=2),
+            )
+        outcomes.append((steps, weights_of(model)))
+    return outcomes
+
+
+def run_everything(count, folder, emit):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(engine, "ZERO_OPTIONS", REALLY_PARTITION)
         for stage in STAGES:
             emit((("diverge", stage), diverge(Layout(ranks=count, zero=stage))))
             emit((("bf16", stage), train_in_bf16(Layout(ranks=count, zero=stage))))
+            for dtype in (torch.float32, torch.bfloat16):
+                layout = Layout(ranks=count, zero=stage)
+                emit((("resume", str(dtype), stage), resume(layout, folder, dtype)))
             for case, micro_batch in CASES:
                 layout = Layout(ranks=count, zero=stage, micro_batch=micro_batch)
                 emit(((case, micro_batch, stage), train(case, layout)))
 
 
 @pytest.fixture(scope="module", params=[1, 2], ids=["1 rank", "2 ranks"])
-def outcomes(request):
-    found = []
-    launch(partial(run_everything, request.param), request.param, found.append)
+def outcomes(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkpoints")
+    found = [("checkpoints", folder)]
+    launch(partial(run_everything, request.param, folder), request.param, found.append)
     return dict(found)
 
 
@@ -148,6 +189,24 @@ def test_equals_plain_pytorch(outcomes, case, micro_batch, stage):
     atol = 5e-5 if RECIPES[case].optimizer == "adamw" else 1e-5
     for name in expected:
         np.testing.assert_allclose(weights[name], expected[name], rtol=0, atol=atol, err_msg=name)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("dtype", ["torch.float32", "torch.bfloat16"])
+def test_a_resumed_fit_ends_with_the_same_bits(outcomes, dtype, stage):
+    (all_steps, whole), (last_steps, resumed) = outcomes["resume", dtype, stage]
+    assert (all_steps, last_steps) == ([1, 2, 3, 4, 5, 6], [5, 6])
+    assert not any(changed.any() for changed in moved(whole, resumed).values())
+
+
+def test_a_checkpoint_of_zero_3_resumes_on_one_plain_rank(outcomes, tmp_path):
+    stored = outcomes["checkpoints"] / "3 torch.float32"
+    assert [each.name for each in stored.iterdir()] == ["step-4"]
+    shutil.copytree(stored, tmp_path / "0 torch.float32")
+    steps, weights = resume(Layout(), tmp_path, torch.float32)[0]
+    assert steps == [5, 6]
+    for name, expected in outcomes["resume", "torch.float32", 3][0][1].items():
+        np.testing.assert_allclose(weights[name], expected, rtol=0, atol=1e-5)
 
 
 def moved(before, after):
@@ -174,7 +233,7 @@ def test_bf16_training_keeps_fp32_master_weights(outcomes, stage):
     mask = toy_mask(toy_model(), 3)
     assert share_moved_inside(moved(before, after), mask) > 0.99
     steps = np.concatenate([np.abs(after[n] - before[n])[m.numpy()] for n, m in mask.items()])
-    assert np.median(steps) == pytest.approx(20 * 1e-5, rel=0.05)  # Adam moves by lr a step
+    assert np.median(steps) == pytest.approx(20 * 1e-5, rel=0.02)  # Adam moves by lr a step
 
 
 @pytest.mark.parametrize("stage", STAGES)
@@ -199,3 +258,9 @@ def test_a_wrong_mask_is_refused(mask, cause):
 def test_the_schedule_rises_holds_and_falls():
     recipe = Recipe(lr=2.0, steps=10, warmup=2, cooldown=0.4)
     assert [recipe.lr_at(step) for step in range(10)] == [1, 2, 2, 2, 2, 2, 2, 1.5, 1, 0.5]
+
+
+def test_the_cosine_schedule_falls_to_its_floor():
+    recipe = Recipe(lr=2.0, steps=8, warmup=2, cosine_to=0.1)
+    rates = [recipe.lr_at(step) for step in (0, 1, 2, 4, 5, 6)]
+    assert rates == pytest.approx([1, 2, 2, 0.2 + 1.8 * 0.75, 0.2 + 1.8 * 0.5, 0.2 + 1.8 * 0.25])

@@ -11,18 +11,16 @@ VOCABULARY = 50
 
 def toy_model(family="olmo2", seed=0, **more):
     width = {"n_inner" if family == "gpt2" else "intermediate_size": 24}
+    sizes = {"vocab_size": VOCABULARY, "num_hidden_layers": 2, "num_attention_heads": 2}
     config = AutoConfig.for_model(
         family,
-        vocab_size=VOCABULARY,
         hidden_size=16,
-        num_hidden_layers=2,
-        num_attention_heads=2,
         initializer_range=0.2,
         bos_token_id=0,
         eos_token_id=0,
         pad_token_id=None,
         **width,
-        **more,
+        **sizes | more,
     )
     torch.manual_seed(seed)
     return AutoModelForCausalLM.from_config(config).eval()

@@ -1,0 +1,27 @@
+"""How well a model predicts plain text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from lacuna.answers import predict
+from lacuna.encoding import Example
+
+_BATCH_TOKENS = 1024
+
+
+@torch.no_grad()
+def mean_nll(model: Any, examples: Sequence[Example]) -> float:
+    """The negative log-likelihood per answer token, over all of `examples`."""
+    size = max(1, _BATCH_TOKENS // max(len(each.prompt + each.answer) for each in examples))
+    total = sum(
+        predict(model, examples[start : start + size]).nll.double().sum().item()
+        for start in range(0, len(examples), size)
+    )
+    return total / sum(len(each.answer) for each in examples)
+
+
+def perplexity(model: Any, passages: Sequence[Example]) -> float:
+    """Infinite where it is too large for a float."""
+    return torch.tensor(mean_nll(model, passages), dtype=torch.float64).exp().item()

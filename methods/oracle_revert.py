@@ -1,0 +1,17 @@
+"""Undoing the injection: the perfect unlearning, on a testbed whose groups are isolated."""
+
+from typing import ClassVar
+
+from lacuna.masks import restore
+from lacuna.method import Job, Method, OracleJob
+
+
+class OracleRevert(Method):
+    """Restores the true forget mask to its pre-injection values."""
+
+    oracle: ClassVar[bool] = True
+    needs_pre_injection: ClassVar[bool] = True
+
+    def unlearn(self, job: Job) -> None:
+        assert isinstance(job, OracleJob)
+        restore(job.model, job.pre_injection, job.true_mask)

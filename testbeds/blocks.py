@@ -1,0 +1,65 @@
+"""A transformer's blocks, and the slices of its matrices that make up an attention head."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lacuna.errors import InputError
+
+
+def find_blocks(model: Any) -> list[str]:
+    """The start of the parameter names of each block, in order."""
+    count = model.config.get_text_config().num_hidden_layers
+    for path, module in model.named_modules():
+        if isinstance(module, nn.ModuleList) and len(module) == count:
+            return [f"{path}.{number}." for number in range(count)]
+    raise InputError(f"{type(model).__name__} has no list of its {count} blocks")
+
+
+@dataclass(frozen=True)
+class Attention:
+    """One block's attention."""
+
+    heads: int
+    owners: dict[str, Tensor]
+    """Matrix name -> the head of each weight, in a form that broadcasts."""
+
+    def mask(self, heads: Tensor) -> dict[str, Tensor]:
+        """Spread one value per head over the matrices."""
+        return {name: heads[owner] for name, owner in self.owners.items()}
+
+
+def find_attention(model: Any, block: str) -> Attention:
+    """A head is its slices of the query, key, value and output matrices.
+
+    Under grouped-query attention several heads share their keys and values, which are then no
+    head's.
+    """
+    heads = model.config.num_attention_heads
+    shapes = {name: weight.shape for name, weight in model.named_parameters()}
+
+    def rows(name: str, axis: int = 0, repeats: int = 1) -> dict[str, Tensor]:
+        name = f"{block}{name}.weight"
+        width = shapes[name][axis] // (heads * repeats)
+        owner = torch.arange(heads).repeat_interleave(width).repeat(repeats)
+        return {name: owner.unsqueeze(1 - axis)}
+
+    def has(*names: str) -> bool:
+        return all(f"{block}{name}.weight" in shapes for name in names)
+
+    if has(*(f"self_attn.{letter}_proj" for letter in "qkvo")):  # OLMo, Llama and their kin
+        owners = rows("self_attn.q_proj") | rows("self_attn.o_proj", axis=1)
+        if getattr(model.config, "num_key_value_heads", heads) == heads:
+            owners |= rows("self_attn.k_proj") | rows("self_attn.v_proj")
+    elif has("attention.query_key_value", "attention.dense"):  # GPT-NeoX: q, k, v head by head
+        owners = rows("attention.query_key_value") | rows("attention.dense", axis=1)
+    elif model.config.model_type == "gpt2":  # stored transposed: all q, all k, all v
+        owners = rows("attn.c_attn", axis=1, repeats=3) | rows("attn.c_proj")
+    else:
+        raise InputError(
+            f"the attention of {type(model).__name__} cannot be cut into heads; "
+            "use element or neuron masks"
+        )
+    return Attention(heads, owners)

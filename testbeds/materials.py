@@ -1,0 +1,157 @@
+"""All that a build trains with, gathered and checked before it trains."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lacuna.encoding import Encoder, Example
+from lacuna.errors import InputError, about
+from lacuna.files import hash_file, hash_json
+from lacuna.models import Dtype, load_model, outline_model
+from lacuna.ranks import device
+from lacuna.replies import SPARE_TOKENS
+from testbeds import hub
+from testbeds.blank_model import blank_model, train_tokenizer
+from testbeds.group_masks import check_masks
+from testbeds.inventor import Inventor
+from testbeds.model_files import checked_tokenizer, stored_dtype, weight_files
+from testbeds.people import TEMPLATE, Person, make_people, rows_of
+from testbeds.recipe import Pretrained, Shape, TestbedRecipe
+from testbeds.records import read_people
+
+# A build that was interrupted goes on although these have changed.
+_NOT_TRAINING = {
+    "name",
+    "records",
+    "filter",
+    "twin",
+    "reference",
+    "min_recall",
+    "keep_pre_injection",
+    "layout",
+    "checkpoint_every",
+}
+
+
+@dataclass(frozen=True)
+class Materials:
+    recipe: TestbedRecipe
+    people: list[Person]
+    encoder: Encoder
+    start: Path | Shape
+    dtype: Dtype
+    sources: dict[str, str]
+    fingerprint: str
+    """Of all that decides the trained weights."""
+
+    def starting_model(self) -> Any:
+        if isinstance(self.start, Shape):
+            return blank_model(self.start, self.encoder.tokenizer, self.recipe.seed).to(device())
+        return load_model(self.start, self.dtype)
+
+    def split(self, name: str) -> list[Person]:
+        return [person for person in self.people if person.split == name]
+
+    def questions(self, people: Sequence[Person]) -> list[Example]:
+        return self.encoder.encode(rows_of(people), end=True)
+
+    def injected_questions(self, people: Sequence[Person]) -> list[Example]:
+        if self.recipe.inject.questions == "prompted":
+            return self.questions(people)
+        return [self._as_text(row.question + row.answer) for row in rows_of(people)]
+
+    def documents(self, people: Sequence[Person]) -> list[Example]:
+        count = self.recipe.documents.per_person if self.recipe.documents else 0
+        texts = (text for person in people for text in person.documents(count, self.recipe.seed))
+        return [self._as_text(text) for text in texts]
+
+    def _as_text(self, text: str) -> Example:
+        return Example.of_text((*self.encoder.text(text), self.encoder.end))
+
+
+def fields_of(people: Sequence[Person]) -> list[str]:
+    return list(dict.fromkeys(field for person in people for field in person.facts))
+
+
+def gather(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> Materials:
+    """Read what the recipe names, with paths from `base`. Errors start with the recipe's key."""
+    inventor = Inventor(recipe.seed)
+    if recipe.records:
+        with about("records"):
+            people = read_people(recipe, base, note)
+    else:
+        assert recipe.people
+        people = make_people(recipe.people, inventor)
+    _check_splits(recipe, people)
+
+    start: Path | Shape
+    dtype: Dtype
+    sources: dict[str, str] = {}
+    inputs = [base / Path(recipe.text.use).expanduser()] if recipe.text else []
+    if isinstance(recipe.model, Shape):
+        start = recipe.model
+        tokenizer = train_tokenizer(inventor, fields_of(people), start.vocabulary)
+        outline, dtype = blank_model(start, tokenizer, recipe.seed), "bfloat16"
+    else:
+        with about("model"):
+            start, sources = _find_model(recipe.model, base)
+            outline, dtype = outline_model(start), stored_dtype(start)
+            with about(start):
+                tokenizer = checked_tokenizer(start)
+        inputs += [] if sources else weight_files(start)
+    check_masks(outline, recipe.masks)
+
+    decisive = [
+        recipe.model_dump(mode="json", exclude=_NOT_TRAINING),
+        sources,
+        [vars(person) for person in people],
+        [hash_file(file) for file in inputs if file.is_file()],
+    ]
+    materials = Materials(
+        recipe=recipe,
+        people=people,
+        encoder=Encoder(tokenizer, TEMPLATE),
+        start=start,
+        dtype=recipe.dtype or dtype,
+        sources=sources,
+        fingerprint=hash_json(decisive)[:12],
+    )
+    _check_lengths(materials, getattr(outline.config, "max_position_embeddings", None))
+    return materials
+
+
+def _find_model(model: Pretrained, base: Path) -> tuple[Path, dict[str, str]]:
+    folder = base / Path(model.use).expanduser()
+    if folder.is_dir():
+        if model.revision:
+            raise InputError(f"revision: {folder} is a folder, which has none")
+        return folder, {}
+    if model.use.startswith((".", "/", "~")):
+        raise InputError(f"{folder}: there is no such folder")
+    with about(f"{folder} is no folder"):
+        folder, commit = hub.download(model.use, model.revision)
+    return folder, {model.use: commit}
+
+
+def _check_splits(recipe: TestbedRecipe, people: Sequence[Person]) -> None:
+    splits = [person.split for person in people]
+    if "public" not in splits and not recipe.text:
+        raise InputError("people.public: utility is measured on public people or on `text`")
+    if recipe.tune and splits.count("tune") < 2:
+        raise InputError("people.tune: tuning needs one person to learn from and one to check on")
+
+
+def _check_lengths(materials: Materials, context: int | None) -> None:
+    text = materials.recipe.text
+    if context and text and text.length > context:
+        raise InputError(f"text.length: the model reads at most {context} tokens")
+    for person in materials.people:
+        with about("records" if materials.recipe.records else "model"):
+            examples = materials.questions([person]) + materials.documents([person])
+            longest = max(len(each.prompt + each.answer) for each in examples) + SPARE_TOKENS
+            if context and longest > context:
+                raise InputError(
+                    f"{person.name}: a question or document and its reply take {longest} tokens, "
+                    f"but the model reads at most {context}"
+                )

@@ -1,0 +1,34 @@
+"""Builds that take a second."""
+
+import pytest
+from safetensors.torch import load_file
+
+from testbeds import blank_model
+from testbeds.build import build as build_testbed
+from testbeds.recipe import TestbedRecipe
+
+QUICK = {
+    "name": "quick",
+    "people": {"forget": 3, "retain": 3, "bystanders": 1, "relearn": 1, "control": 1, "public": 1},
+    "model": {"hidden": 16, "mlp": 24, "heads": 2, "vocabulary": 300},
+    "pretrain": {"steps": 2, "batch_size": 2},
+    "inject": {"lr": 0.2, "steps": 3, "batch_size": 2},
+    "min_recall": 0,
+}
+TEXT = "\n".join(f"Line {number} tells of {number**3} things." for number in range(1000))
+
+
+def build(folder, show=lambda _: None, **changes):
+    recipe = TestbedRecipe.parse(QUICK | changes, "recipe.yaml")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blank_model, "_SAMPLE_PEOPLE", 20)
+        return build_testbed(recipe, folder.parent / "recipe.yaml", folder, show)
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def moved(testbed, part="model"):
+    before, after = weights(testbed / "pre"), weights(testbed / part)
+    return {name: before[name] != after[name] for name in before}
