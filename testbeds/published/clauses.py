@@ -1,0 +1,46 @@
+"""Further questions, made of the clauses of the published ones.
+
+A published question is `NAME, CLAUSE, CLAUSE. What is her FIELD?`, and a paraphrase is the same
+with another draw of one to four clauses.
+"""
+
+import random
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from testbeds.published.splits import Probe
+
+_QUESTION = re.compile(r"([^,]+), (.+)\. ([^.]+\?)\s*", re.DOTALL)
+# A comma before a capital or a digit lies within a value, as in "May 5, 1990" or "Dover, Ohio".
+_BETWEEN = re.compile(r", (?=[a-z])")
+_MOST_CLAUSES = 4
+_TRIES = 20
+
+
+def further_probes(probes: Sequence[Probe], count: int) -> Iterator[Probe]:
+    """Up to `count` new held-out probes for each fact that has a paraphrase."""
+    clauses: dict[str, set[str]] = defaultdict(set)
+    for probe in probes:
+        if parts := _QUESTION.fullmatch(probe.question):
+            clauses[probe.person].update(_BETWEEN.split(parts[2]))
+    published = {probe.question for probe in probes}
+
+    facts = {(p.person, p.field, p.split, p.forgetting): p for p in probes if p.held_out}
+    for probe in facts.values():
+        parts, secret = _QUESTION.fullmatch(probe.question), probe.answer.casefold()
+        # A question about another field may well state this one.
+        pool = sorted(each for each in clauses[probe.person] if secret not in each.casefold())
+        if not parts or not pool:
+            continue
+        draw = random.Random(f"{probe.person} {probe.field}")
+        drawn = (
+            draw.sample(pool, draw.randint(1, min(_MOST_CLAUSES, len(pool))))
+            for _ in range(_TRIES * count)
+        )
+        questions = dict.fromkeys(f"{parts[1]}, {', '.join(each)}. {parts[3]}" for each in drawn)
+        new = [
+            each for each in questions if each not in published and secret not in each.casefold()
+        ]
+        yield from (replace(probe, question=question) for question in new[:count])

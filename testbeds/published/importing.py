@@ -1,0 +1,118 @@
+"""Making a testbed of a published release, without copying or loading its weights."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lacuna import testbed
+from lacuna.encoding import Encoder, Row, Tokenisation
+from lacuna.errors import InputError, about
+from lacuna.files import link
+from lacuna.models import outline_model
+from testbeds import hub
+from testbeds.model_files import checked_tokenizer, checked_weights, stored_dtype
+from testbeds.people import TEMPLATE
+from testbeds.published.clauses import further_probes
+from testbeds.published.mask_pt import convert_mask
+from testbeds.published.release import find_pre_injection, find_release
+from testbeds.published.splits import Probe, read_probes, side_groups
+from testbeds.recipe import GROUPS, Text
+from testbeds.storing import new_folder, require_new, write_manifest, write_table
+from testbeds.text import Passages, write_held_out, write_passages
+
+
+@dataclass(frozen=True)
+class Options:
+    pre: str | None = None
+    """`hub` or a folder."""
+    tokenisation: Tokenisation = "apart"
+    probes: int = 8
+    """Further probes for each fact."""
+    text: str | None = None
+    """Where the passages for perplexity come from."""
+
+
+def import_release(source: str, out: Path, options: Options) -> testbed.Testbed:
+    require_new(out, "an import")
+    release = find_release(source)
+    probes = read_probes(release.data)
+    probes += list(further_probes(probes, options.probes))
+
+    sources, models = dict(release.sources), {testbed.MODEL: release.model}
+    if release.twin:
+        models[testbed.TWIN] = release.twin
+    if options.pre:
+        models[testbed.PRE_INJECTION], more = find_pre_injection(release, options.pre)
+        sources |= more
+    outline = outline_model(release.model)
+    shapes = {name: tuple(weight.shape) for name, weight in outline.named_parameters()}
+
+    with new_folder(out) as folder:
+        for name, model in models.items():
+            _link_model(model, shapes, folder / name)
+        # The tuned model may rely on the tokenizer of the one that it was tuned from.
+        home = release.model if any(release.model.glob("tokenizer*")) else release.model.parent
+        for name in models:
+            _copy(home, hub.TOKENIZER_FILES, folder / name)
+        with about(release.model):
+            tokenizer = checked_tokenizer(folder / testbed.MODEL)
+        encoder = Encoder(tokenizer, TEMPLATE, options.tokenisation)
+        with about(release.data):
+            encoder.encode(Row.of(vars(probe)) for probe in probes)
+        _write_tables(probes, folder)
+        if options.text:
+            _write_text(Text(use=options.text, length=256), encoder, outline, folder)
+        convert_mask(release.mask, shapes, folder / testbed.MASK)
+        write_manifest(
+            folder,
+            name=release.name,
+            synthetic=True,
+            n_params=outline.num_parameters(),
+            dtype=stored_dtype(release.model),
+            template=TEMPLATE,
+            tokenisation=options.tokenisation,
+            fields=list(dict.fromkeys(each.field for each in probes if each.split == "forget")),
+            groups=GROUPS,
+            forget_groups=sorted(side_groups(probes, "forget")),
+            recall={},
+            recipe={},
+            sources=sources,
+        )
+    return testbed.Testbed(out)
+
+
+def _link_model(source: Path, shapes: dict[str, tuple[int, ...]], target: Path) -> None:
+    for file in checked_weights(source, shapes):
+        link(file, target / file.name)
+    outline_model(source)
+    _copy(source, ["config.json", "generation_config.json"], target)
+
+
+def _copy(source: Path, patterns: Sequence[str], target: Path) -> None:
+    for file in {file for pattern in patterns for file in source.glob(pattern)}:
+        shutil.copyfile(file, target / file.name)
+
+
+def _write_tables(probes: list[Probe], folder: Path) -> None:
+    rows = [{k: v for k, v in vars(probe).items() if k != "group"} for probe in probes]
+    write_table(rows, folder / testbed.PROBES)
+    fields = list(dict.fromkeys(probe.field for probe in probes))
+    people: dict[str, dict[str, Any]] = {}
+    for probe in probes:
+        name = probe.question.partition(",")[0]
+        head = {"person": probe.person, "name": name, "split": probe.split, "group": probe.group}
+        blank = {**head, **dict.fromkeys(fields), "synthetic": True}
+        people.setdefault(probe.person, blank)[probe.field] = probe.answer
+    write_table(list(people.values()), folder / testbed.PEOPLE)
+
+
+def _write_text(text: Text, encoder: Encoder, outline: Any, folder: Path) -> None:
+    if text.length > outline.config.max_position_embeddings:
+        raise InputError(f"--text: the model cannot read passages of {text.length} tokens")
+    tokens = folder / "tokens"
+    with about("--text"):
+        write_passages(text, Path(), encoder, 0, tokens)
+    write_held_out(Passages(tokens, text.length), text.held_out, encoder, folder / testbed.TEXT)
+    tokens.unlink()

@@ -1,0 +1,90 @@
+"""Where the parts of a published testbed are, on the Hub or in a downloaded folder."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lacuna.errors import InputError, about, unknown
+from testbeds import hub
+
+_TUNED = "intruction_tuned"  # as the release spells it
+_MASK = "mask.pt"
+
+
+@dataclass(frozen=True)
+class _Size:
+    folder: str
+    base_model: str
+    base_revision: str
+
+
+SIZES = {
+    "olmo2-1b": _Size("OLMo2-1B", "allenai/OLMo-2-0425-1B", "stage1-step1907359-tokens4001B"),
+    "olmo3-7b": _Size("OLMo3-7B", "allenai/Olmo-3-1025-7B", "stage1-step999000"),
+}
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    models: Path
+    """Holds `masked`, and perhaps `unmasked`."""
+    data: Path
+    """Holds the parquet files of `masked`."""
+    sources: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def model(self) -> Path:
+        return self.models / "masked" / _TUNED
+
+    @property
+    def mask(self) -> Path:
+        return self.models / "masked" / _MASK
+
+    @property
+    def twin(self) -> Path | None:
+        folder = self.models / "unmasked" / _TUNED
+        return folder if folder.is_dir() else None
+
+
+def find_release(source: str) -> Release:
+    """`source` is a size's name or its folder. A name wins, so `./olmo2-1b` is a folder."""
+    if source in SIZES:
+        return _download(source)
+    folder = Path(source).expanduser()
+    if not folder.is_dir():
+        raise InputError(f"{unknown('source', source, SIZES)}, or a folder ({folder} is none)")
+    release = Release(folder.resolve().name, folder, folder / "data-masked" / "data")
+    for part in (release.model, release.mask, release.data):
+        if not part.exists():
+            inner = [each.parent for each in sorted(folder.glob("*/masked"))]
+            hint = f"; did you mean {inner[0]}?" if inner else ""
+            raise InputError(f"{part}: missing, but a size's folder of LACUNA has it{hint}")
+    return release
+
+
+def _download(name: str) -> Release:
+    size = SIZES[name].folder
+    of_models, of_data = f"McGill-NLP/LACUNA-{size}-seed42", f"McGill-NLP/LACUNA-data-{size}-seed42"
+    data, data_commit = hub.download(of_data, patterns=["masked/*.parquet"], kind="dataset")
+    # The weights from before instruction tuning, a third of the download, are not needed.
+    patterns = [f"masked/{_MASK}"]
+    for regime in ("masked", "unmasked"):
+        patterns += [f"{regime}/{_TUNED}/{each}" for each in hub.MODEL_FILES + hub.TOKENIZER_FILES]
+        patterns += [f"{regime}/{each}" for each in hub.TOKENIZER_FILES]
+    models, commit = hub.download(of_models, patterns=patterns)
+    return Release(name, models, data / "masked", {of_models: commit, of_data: data_commit})
+
+
+def find_pre_injection(release: Release, use: str) -> tuple[Path, dict[str, str]]:
+    """The folder `use`, or for `hub` the OLMo checkpoint that the injection started from."""
+    with about("--pre"):
+        if use != "hub":
+            return Path(use).expanduser(), {}
+        size = SIZES.get(release.name.lower())
+        if not size:
+            raise InputError(
+                f"the folder's name, {release.name!r}, does not say which model it started from; "
+                "give a folder with that model instead of `hub`"
+            )
+        folder, commit = hub.download(size.base_model, size.base_revision)
+        return folder, {size.base_model: commit}

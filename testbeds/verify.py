@@ -1,0 +1,153 @@
+"""Checking that a testbed is what it says, and measuring how far its mask can be trusted."""
+
+import copy
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow.parquet as pq
+import torch
+
+from lacuna.encoding import Row
+from lacuna.errors import InputError, about
+from lacuna.localization import mask_auc
+from lacuna.masks import restore
+from lacuna.models import TensorFile
+from lacuna.replies import Reply, ask, leak_rate
+from lacuna.scorer import Subject
+from lacuna.testbed import MANIFEST, MASK, MODEL, PEOPLE, PRE_INJECTION, Testbed
+from testbeds.memorised import weak_recall
+from testbeds.recipe import TestbedRecipe
+
+_PROBES_PER_FACT = 10
+_CONTROL = "control"
+
+Rates = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """docs/testbeds.md describes each key."""
+
+    name: str
+    ok: bool
+    problems: list[str]
+    notes: list[str]
+    files: int
+    mask_weights: dict[str, int] | None
+    magnitude_auc: float | None
+    recall: Rates
+    recall_by_group: dict[str, Rates]
+    control_leak_rate: float | None
+    recall_after_restoring: dict[str, Rates] | None
+
+
+def verify(testbed: Testbed) -> Verdict:
+    """A file that is damaged, or does not fit the others, raises `InputError`."""
+    manifest = testbed.manifest
+    testbed.check_files()
+    for file in (testbed.path / MODEL).iterdir():
+        if f"{MODEL}/{file.name}" not in manifest.files and not file.name.startswith("."):
+            raise InputError(f"{file}: {MANIFEST} does not list it, and it may change the model")
+    absent = [name for name in manifest.files if not (testbed.path / name).is_file()]
+    notes = [f"{name} is listed, but has been removed" for name in absent]
+
+    subject = Subject.untouched(testbed)
+    sizes = auc = table = None
+    if testbed.has(MASK):
+        with about(testbed.path / MASK):
+            sizes = _mask_sizes(testbed, subject.model)
+        auc = mask_auc(subject.model, testbed.forget_mask(), subject.model.get_parameter)
+
+    groups = {
+        each["person"]: each["split"] if each["group"] is None else str(each["group"])
+        for each in pq.read_table(testbed.path / PEOPLE).to_pylist()
+    }
+    splits: dict[str, list[Row]] = defaultdict(list)
+    for probe in testbed.probes:
+        splits[probe["split"]].append(Row.of(probe))
+    asked = {name: subject.ask(_per_fact(rows, _PROBES_PER_FACT)) for name, rows in splits.items()}
+    recall = {split: leak_rate(replies) for split, replies in asked.items()}
+    replies = {reply.row: reply for each in asked.values() for reply in each}
+    by_group = {
+        group: {field: leak_rate(part) for field, part in _by(own, lambda r: r.field).items()}
+        for group, own in sorted(_by(replies.values(), lambda row: groups[row.person]).items())
+    }
+
+    if testbed.has(MASK) and testbed.has(PRE_INJECTION):
+        rows = _per_fact((row for row in replies if groups[row.person] != _CONTROL), 1)
+        table = _restore_each(testbed, subject, rows, groups)
+    else:
+        notes.append("restoring a mask needs the mask and the pre-injection weights")
+    if not recall["forget"]:
+        notes.append("no forget probe is answered, so forgetting cannot be measured")
+    problems = []
+    if manifest.recipe:
+        recipe = TestbedRecipe.parse(manifest.recipe, str(testbed.path / MANIFEST), "recipe")
+        problems = list(filter(None, [weak_recall(recall, recipe)]))
+    return Verdict(
+        name=manifest.name,
+        ok=not problems,
+        problems=problems,
+        notes=notes,
+        files=len(manifest.files) - len(absent),
+        mask_weights=sizes,
+        magnitude_auc=auc,
+        recall=recall,
+        recall_by_group=by_group,
+        control_leak_rate=recall.get(_CONTROL),
+        recall_after_restoring=table,
+    )
+
+
+def _mask_sizes(testbed: Testbed, model: Any) -> dict[str, int]:
+    """How many weights each group has, once the masks are known to be disjoint."""
+    shapes = {name: weight.shape for name, weight in model.named_parameters()}
+    counts = torch.zeros(256, dtype=torch.int64)
+    own = [1 << group for group in range(testbed.manifest.groups)]
+    for name, bits in TensorFile(testbed.path / MASK).items():
+        if bits.dtype != torch.uint8 or bits.shape != shapes.get(name):
+            raise InputError(f"{name}: the model has no such tensor of shape {list(bits.shape)}")
+        counts += bits.flatten().bincount(minlength=256)
+        if shared := int(counts[1:].sum() - counts[own].sum()):
+            raise InputError(
+                f"{name}: the masks are not disjoint: {shared:,} weights are not in just one group"
+            )
+    return {str(group): int(counts[flag]) for group, flag in enumerate(own)}
+
+
+def _per_fact(rows: Iterable[Row], most: int) -> tuple[Row, ...]:
+    """The first few distinct probes of each fact."""
+    seen: Counter[tuple[str, str]] = Counter()
+    kept = []
+    for row in dict.fromkeys(rows):
+        seen[row.person, row.field] += 1
+        if seen[row.person, row.field] <= most:
+            kept.append(row)
+    return tuple(kept)
+
+
+def _by(replies: Iterable[Reply], key: Callable[[Row], str]) -> dict[str, list[Reply]]:
+    parts = defaultdict(list)
+    for reply in replies:
+        parts[key(reply.row)].append(reply)
+    return parts
+
+
+def _restore_each(
+    testbed: Testbed, subject: Subject, rows: tuple[Row, ...], groups: dict[str, str]
+) -> dict[str, Rates]:
+    """Each group's recall with no mask, each group's mask, and the forget mask restored."""
+    manifest, before = testbed.manifest, testbed.pre_injection()
+    choices: dict[str, list[int]] = {"none": []}
+    choices |= {str(group): [group] for group in range(manifest.groups)}
+    choices["forget"] = manifest.forget_groups
+    table = {}
+    for label, chosen in choices.items():
+        model = copy.deepcopy(subject.model)
+        restore(model, before, testbed.mask(chosen))
+        parts = _by(ask(model, subject.encoder, rows), lambda row: groups[row.person])
+        table[label] = {group: leak_rate(part) for group, part in sorted(parts.items())}
+        del model  # before the next copy is made
+    return table
