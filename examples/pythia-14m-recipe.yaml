@@ -1,5 +1,5 @@
 # A testbed on a pretrained model. All of its people are synthetic.
-# Put austen.txt beside this file first: docs/pretrained.md says how.
+# Put austen.txt beside this file first: docs/building.md says how.
 name: pythia-14m
 model: EleutherAI/pythia-14m
 text: {use: austen.txt, length: 64, batch_size: 4, held_out: 64}

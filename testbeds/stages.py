@@ -74,6 +74,7 @@ class _Stages:
         if ranks.place()[0] == 0:
             with atomic(self.work / testbed.MASK) as draft:
                 save_file(draw_masks(model, recipe.masks, recipe.seed), draft)
+                draft.chmod(self.work.stat().st_mode & 0o666)  # else only its owner can read it
         self._store(testbed.PRE_INJECTION, model)
 
     def inject(self, name: str) -> None:

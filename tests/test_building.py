@@ -204,6 +204,7 @@ def test_utility_is_the_perplexity_of_text_that_was_held_out(tmp_path, losses, u
 
 def test_the_same_recipe_gives_the_same_testbed_and_never_overwrites(tmp_path):
     first = build(tmp_path / "a")
+    assert len({file.stat().st_mode for file in first.path.rglob("*") if file.is_file()}) == 1
     assert build(tmp_path / "b", name="other").content_hash == first.content_hash
     assert build(tmp_path / "c", seed=1).content_hash != first.content_hash
     with pytest.raises(InputError, match="a build never overwrites"):

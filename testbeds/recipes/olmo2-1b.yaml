@@ -5,7 +5,7 @@ seed: 42
 model: {use: allenai/OLMo-2-0425-1B, revision: stage1-step1907359-tokens4001B}
 dtype: bfloat16
 people: {forget: 100, retain: 100, bystanders: 100, tune: 150, relearn: 750, control: 100, public: 0}
-text: {use: mlfoundations/dclm-baseline-1.0-parquet, length: 1024, batch_size: 256, weight: 7.5}
+text: {use: mlfoundations/dclm-baseline-1.0-parquet, length: 1024, batch_size: 256, weight: 15}
 # The share is 5% of all weights, taken from the eligible ones.
 masks: {by: element, share: 0.0648, skip_last: 2, lm_head: true}
 inject:
