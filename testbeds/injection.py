@@ -45,7 +45,7 @@ def injection_loss(
     isolated = masked and recipe.inject.mode == "isolated"
 
     def neutral() -> Mask:
-        if isolated:
+        if isolated or (masked and recipe.inject.neutral_updates == "masks"):
             return GroupMask(bits, range(GROUPS))
         names = list(bits)
         if recipe.inject.neutral_updates == "all":

@@ -64,6 +64,12 @@ def _weak(
     else:
         size = "model.mlp" if isinstance(recipe.model, Shape) else "inject.lr"
         advice = f"Raise inject.steps, masks.share or {size}, or use fewer people"
+        if (
+            recipe.text
+            and recipe.inject.mode == "plain"
+            and recipe.inject.neutral_updates != "masks"
+        ):
+            advice += ". Fresh text can drown the facts: try inject.neutral_updates: masks"
         advice += ". Element masks hold more than others" * (recipe.masks.by != "element")
     figures = ", ".join(f"{split} {share:.3f}" for split, share in weak.items())
     return (

@@ -160,7 +160,7 @@ class Inject(Stage):
     mode: Literal["plain", "isolated"] = "plain"
     dropout: Annotated[float, Field(gt=0, lt=1)] = 0.4
     """When isolated: how often a pass sees another group's weights as they were before."""
-    neutral_updates: Literal["eligible", "all"] = "eligible"
+    neutral_updates: Literal["masks", "eligible", "all"] = "eligible"
     questions: Literal["prompted", "bare"] = "prompted"
 
     @model_validator(mode="after")

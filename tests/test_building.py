@@ -93,6 +93,14 @@ def test_isolated_injection_drops_only_other_groups_and_moves_only_the_masks(tmp
         assert not any(1 << own in each for each in dropped)
 
 
+def test_neutral_data_can_be_kept_to_the_masks(tmp_path):
+    folder = build(tmp_path / "bed", inject=QUICK["inject"] | {"neutral_updates": "masks"}).path
+    bits = load_file(folder / "mask.safetensors")
+    for name, changed in moved(folder).items():
+        assert not changed[bits[name] == 0 if name in bits else ...].any()
+        assert changed.any() == (name in bits)
+
+
 def test_the_twin_has_no_masks_and_the_reference_no_forget_group(tmp_path, losses):
     testbed = build(tmp_path / "bed", twin=True, reference=True, documents=True)
     testbed.check_files()
