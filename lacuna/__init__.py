@@ -10,21 +10,27 @@ if TYPE_CHECKING:
     from lacuna.answers import Answers as Answers
     from lacuna.errors import InputError as InputError
     from lacuna.loss import Term as Term
+    from lacuna.loss_method import LossMethod as LossMethod
     from lacuna.method import Job as Job
     from lacuna.method import Localizer as Localizer
-    from lacuna.method import LossMethod as LossMethod
     from lacuna.method import Method as Method
     from lacuna.recipe import Recipe as Recipe
+    from lacuna.scorer import Exam as Exam
+    from lacuna.scorer import Score as Score
+    from lacuna.scorer import Scorer as Scorer
     from lacuna.training import fit as fit
 
 _HOMES = {
     "Answers": "answers",
+    "Exam": "scorer",
     "InputError": "errors",
     "Job": "method",
     "Localizer": "method",
-    "LossMethod": "method",
+    "LossMethod": "loss_method",
     "Method": "method",
     "Recipe": "recipe",
+    "Score": "scorer",
+    "Scorer": "scorer",
     "Term": "loss",
     "fit": "training",
 }

@@ -1,6 +1,6 @@
-"""Tie-aware ROC-AUC of a stream of non-negative scores, in memory that ignores its length.
+"""Tie-aware ROC-AUC of a stream of scores, in memory that ignores its length.
 
-Non-negative floats sort as their bit patterns do, so a histogram over the leading bits has the same
+A float's size sorts as its bit pattern does, so a histogram over the leading bits has the same
 relative resolution at every scale, and no outlier can squeeze the other scores into one bin. Only
 the pairs inside a bin are in doubt. Where they could move the result by more than `TOLERANCE`, a
 second pass resolves the worst bins down to single values.
@@ -17,7 +17,7 @@ Stream = Callable[[], Iterable[tuple[NDArray[np.float32], NDArray[np.bool_]]]]
 TOLERANCE = 5e-5
 _LOW_BITS = 12
 _LOW_MASK = (1 << _LOW_BITS) - 1
-_BINS = 1 << (32 - _LOW_BITS)
+_BINS = 2 << (32 - _LOW_BITS)
 _CHUNK = 1 << 18
 
 
@@ -42,14 +42,21 @@ def streamed_auc(stream: Stream) -> float | None:
     return float(wins / pairs)
 
 
+def order_keys(scores: NDArray[np.float32]) -> NDArray[np.int32]:
+    """Integers that sort as the scores do. -0.0 is 0."""
+    bits = scores.view(np.int32)
+    sign = bits >> 31
+    return ((bits & 0x7FFFFFFF) ^ sign) - sign
+
+
 def _chunks(stream: Stream) -> Iterator[tuple[NDArray[np.int32], ...]]:
     """Each score's bin, its bits below the bin's, and its label."""
     for scores, labels in stream():
-        all_bits, flat = scores.reshape(-1).view(np.int32), labels.reshape(-1)
-        for start in range(0, len(all_bits), _CHUNK):
-            bits = all_bits[start : start + _CHUNK] & 0x7FFFFFFF  # -0.0 is 0
+        flat_scores, flat = scores.reshape(-1), labels.reshape(-1)
+        for start in range(0, len(flat), _CHUNK):
+            bits = order_keys(flat_scores[start : start + _CHUNK])
             low = bits & _LOW_MASK
-            bins = 2 * (bits >> _LOW_BITS) + (low != 0)
+            bins = 2 * (bits >> _LOW_BITS) + _BINS // 2 + (low != 0)
             yield bins, low, flat[start : start + _CHUNK].astype(np.int32)
 
 

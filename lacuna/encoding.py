@@ -30,6 +30,8 @@ class Example:
 
     prompt: tuple[int, ...]
     answer: tuple[int, ...]
+    rival: "Example | None" = None
+    """A row that runs in the same pass as this one, for a loss that compares the two."""
 
     @classmethod
     def of_text(cls, tokens: Sequence[int]) -> "Example":

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from lacuna import ranks
 from lacuna.errors import Diverged
+from lacuna.lora import Adapter, add_adapters
 from lacuna.loss import MicroBatch
 from lacuna.masks import GroupMask, Mask
 from lacuna.recipe import Recipe
@@ -46,23 +47,30 @@ class Engine:
     """Trains a private copy of a model, so that the caller's is never sharded, cast or hooked."""
 
     def __init__(
-        self, model: Any, recipe: Recipe, movable: Mask | None, zero: int, passes: int
+        self, model: Any, recipe: Recipe, movable: Mask | None, zero: int, passes: int, seed: int
     ) -> None:
         self._device = ranks.device()
         self._ranks = ranks.place()[1]
         self._mixed = ranks.compute_dtype() != torch.float32
         self._zero = zero
-        self._movable = self._on_device(movable)
         self._term_masks: dict[int, Mask | None] = {}
         self._term_mask: Mask | None = None
         self._bad_gradients = torch.zeros((), device=self._device)
 
         # Evaluation mode turns dropout off: its draws would depend on how the batch is cut.
         module = copy.deepcopy(model).eval()
-        for name, weight in module.named_parameters():
-            weight.requires_grad_(
-                movable is None or (name in movable and bool(movable[name].any()))
-            )
+        self._adapters: dict[str, Adapter] = {}
+        if recipe.lora:
+            self._adapters, movable = add_adapters(module, movable, recipe.lora, seed), None
+        else:
+            for name, weight in module.named_parameters():
+                weight.requires_grad_(
+                    movable is None or (name in movable and bool(movable[name].any()))
+                )
+        self._movable = self._on_device(movable)
+        self._fixed = {  # ZeRO-3 will cut them up
+            name: each.a.detach().clone() for name, each in self._adapters.items()
+        }
         self._weights = {name: w for name, w in module.named_parameters() if w.requires_grad}
         if not self._weights:
             raise ValueError("the mask holds no weight, so there is nothing to train")
@@ -209,12 +217,17 @@ class Engine:
             if "step" in state:
                 state["step"].fill_(steps)
 
+    def _merged(self, name: str) -> Tensor:
+        a, b = (name.removesuffix("weight") + factor for factor in "ab")
+        first = self._get(a) if a in self._weights else self._fixed[name].to(self._device).float()
+        return self._adapters[name].merged(first, self._get(b))
+
     @torch.no_grad()
     def copy_to(self, model: Any) -> None:
         """Copy the trained weights into a plain model, tensor by tensor."""
-        for name in self._weights:
+        for name in self._adapters or self._weights:
             target = model.get_parameter(name)
-            trained = self._get(name).to(target)
+            trained = (self._merged(name) if self._adapters else self._get(name)).to(target)
             if not trained.isfinite().all():
                 raise Diverged(f"{name} is not finite")
             if self._movable is not None:

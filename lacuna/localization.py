@@ -10,7 +10,7 @@ from lacuna.masks import Mask, block_matrices
 
 
 def mask_auc(model: Any, mask: Mask, figure: Callable[[str], Tensor]) -> float | None:
-    """ROC-AUC of the absolute value of `figure(name)` against the mask.
+    """ROC-AUC of `figure(name)`, which may broadcast, against the mask.
 
     LACUNA's tensors are scored: those with both labels, except norms, embeddings and the head.
     """
@@ -20,6 +20,7 @@ def mask_auc(model: Any, mask: Mask, figure: Callable[[str], Tensor]) -> float |
         for name, inside in mask.items():
             weight = model.get_parameter(name)  # raises on a name that the model lacks
             if id(weight) in scored and inside.any() and not inside.all():
-                yield figure(name).detach().float().abs().cpu().numpy(), inside.numpy()
+                values = figure(name).detach().float().cpu().expand(inside.shape)
+                yield values.numpy(), inside.numpy()
 
     return streamed_auc(stream)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lacuna.answers import Answers, answer_logits
+from lacuna.answers import Answers, forward
 from lacuna.encoding import Example
 from lacuna.masks import Mask
 from lacuna.rewind import Rewind
@@ -32,6 +32,8 @@ class Term:
     where: Mask | None = None
     """Confines this term's gradient, within the mask of the whole fit."""
     rewind: Rewind | None = None
+    block: int | None = None
+    """The block whose output `value` finds in `answers.states`."""
 
     def __post_init__(self) -> None:
         if not self.examples or self.batch_size < 1:
@@ -55,19 +57,32 @@ class MicroBatch:
     slices: list[_Slice]
     where: Mask | None
     rewind: Rewind | None
+    block: int | None
 
     def value(self, model: Any) -> Tensor:
         """This pass's share of the step's loss."""
         slices = [each for each in self.slices if each.examples]
         if not slices:
             # A rank that got no rows must still take part in the pass's collectives.
-            return answer_logits(model, self.slices[0].batch[:1]).sum() * 0
-        logits = answer_logits(model, [example for each in slices for example in each.examples])
-        sizes = [sum(len(example.answer) for example in each.examples) for each in slices]
-        values = [
-            each.term.weight * each.term.value(Answers(each.examples, part, each.batch))
-            for each, part in zip(slices, logits.split(sizes), strict=True)
+            return forward(model, self.slices[0].batch[:1])[0].sum() * 0
+        parts = [
+            rows
+            for each in slices
+            for rows in (each.examples, [row.rival for row in each.examples if row.rival])
         ]
+        logits, states = forward(model, [row for rows in parts for row in rows], self.block)
+        sizes = [sum(len(row.answer) for row in rows) for rows in parts]
+        by_part = logits.split(sizes)
+        # Under ZeRO every rank must go back through the whole model, whatever its loss reads.
+        values = [] if states is None else [logits.sum() * 0]
+        for index, each in zip(range(0, len(parts), 2), slices, strict=True):
+            rivals = None
+            if parts[index + 1]:
+                whole = [row.rival for row in each.batch if row.rival]
+                rivals = Answers(parts[index + 1], by_part[index + 1], whole)
+            own_states = None if states is None else states.split(sizes)[index]
+            answers = Answers(each.examples, by_part[index], each.batch, rivals, own_states)
+            values.append(each.term.weight * each.term.value(answers))
         return torch.stack(values).sum()
 
 
@@ -92,9 +107,9 @@ def cut(
     loss: Loss, batches: Sequence[list[Example]], rank: int, ranks: int, micro_batch: int | None
 ) -> list[MicroBatch]:
     """This rank's passes over one step's batches. Every rank gets equally many, at every step."""
-    by_mask: dict[tuple[int, int], list[tuple[Term, list[Example]]]] = {}
+    by_mask: dict[tuple[int | None, ...], list[tuple[Term, list[Example]]]] = {}
     for term, batch in zip(loss, batches, strict=True):
-        by_mask.setdefault((id(term.where), id(term.rewind)), []).append((term, batch))
+        by_mask.setdefault((id(term.where), id(term.rewind), term.block), []).append((term, batch))
 
     micro_batches = []
     for members in by_mask.values():
@@ -107,5 +122,5 @@ def cut(
             for term, batch in members:
                 slices.append(_Slice(term, batch[(hand - dealt) % hands :: hands], batch))
                 dealt += len(batch)
-            micro_batches.append(MicroBatch(slices, term.where, term.rewind))
+            micro_batches.append(MicroBatch(slices, term.where, term.rewind, term.block))
     return micro_batches

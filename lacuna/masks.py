@@ -74,6 +74,20 @@ def restore(model: Any, earlier: Any, mask: Mask) -> None:
         weight.copy_(earlier.get_parameter(name).to(weight).where(inside.to(weight.device), weight))
 
 
+def find_blocks(model: Any) -> list[str]:
+    """The start of the parameter names of each block, in order."""
+    count = model.config.get_text_config().num_hidden_layers
+    for path, module in model.named_modules():
+        if isinstance(module, nn.ModuleList) and len(module) == count:
+            return [f"{path}.{number}." for number in range(count)]
+    raise InputError(f"{type(model).__name__} has no list of its {count} blocks")
+
+
+def is_transposed(layer: nn.Module) -> bool:
+    """Whether a linear layer stores [inputs, outputs], as GPT-2's do."""
+    return type(layer).__name__ == "Conv1D"
+
+
 def block_matrices(model: Any) -> dict[str, Tensor]:
     """The attention and MLP matrices: no norm, bias, embedding or head."""
     outer = [module.weight for module in model.modules() if isinstance(module, nn.Embedding)]
@@ -92,6 +106,11 @@ class Mlp:
     width: int
     axes: dict[str, int]
     """Matrix name -> the axis that runs over neurons."""
+
+    @property
+    def exit(self) -> str:
+        """The matrix that reads the neurons."""
+        return list(self.axes)[-1]
 
     def mask(self, neurons: Tensor) -> dict[str, Tensor]:
         """Spread one value per neuron over the matrices, in a form that broadcasts."""

@@ -1,27 +1,35 @@
 """What an unlearning method or a localizer is, and what it is given."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import model_validator
 from torch import Tensor
 
-from lacuna.answers import Answers
 from lacuna.encoding import Example, Row
-from lacuna.loss import Loss, Term
+from lacuna.errors import unknown
+from lacuna.loss import Loss
 from lacuna.masks import Mask
 from lacuna.recipe import Recipe
 from lacuna.settings import Settings
+
+Presets = Mapping[str, Mapping[str, Any]]
+Space = Mapping[str, Sequence[Any]]
 
 
 class Fit(Protocol):
     """`lacuna.fit` with the trial's seed and layout filled in."""
 
     def __call__(
-        self, model: Any, loss: Loss, recipe: Recipe, where: Mask | None = None
+        self,
+        model: Any,
+        loss: Loss,
+        recipe: Recipe,
+        where: Mask | None = None,
+        after_step: Callable[[int], None] | None = None,
     ) -> None: ...
 
 
@@ -37,6 +45,8 @@ class Job:
     tokenizer: Any
     forget: Sequence[Row]
     retain: Sequence[Row]
+    names: Mapping[str, str]
+    """What the questions call each person of `forget` and `retain`."""
     encode: Encode
     fit: Fit
     """Trains only within the localizer's mask, if the trial has a localizer."""
@@ -62,58 +72,72 @@ class OracleJob(Job):
         return self._load_pre_injection()
 
 
-class Method(Settings):
-    """An unlearning method. Its fields are its hyperparameters."""
+@dataclass(frozen=True)
+class Preview:
+    """What is known of a job before any trial starts."""
+
+    forget: Sequence[Row]
+    retain: Sequence[Row]
+    _load_outline: Callable[[], Any]
+
+    @cached_property
+    def model(self) -> Any:
+        """Has the parameters' names and shapes, and no weights."""
+        return self._load_outline()
+
+
+class Tool(Settings):
+    """What methods and localizers have in common. Their fields are their hyperparameters."""
 
     oracle: ClassVar[bool] = False
     needs_pre_injection: ClassVar[bool] = False
+    space: ClassVar[Space] = {}
+    """The values that a sweep tries for `space: default`."""
+    paths: ClassVar[tuple[str, ...]] = ()
+    """Fields that may name a file, which is then found from the sweep file and hashed."""
+
+    def check(self, preview: Preview) -> None:
+        """Raise `InputError` if these settings cannot work on this testbed."""
+
+
+class Method(Tool):
+    """An unlearning method."""
+
+    presets: ClassVar[Presets] = {}
+
+    preset: str | None = None
+    """Named settings, which the other parameters override."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping) or data.get("preset") is None:
+            return data
+        if str(data["preset"]) not in cls.presets:
+            raise ValueError(unknown("preset", data["preset"], cls.presets))
+        settings = dict(cls.presets[str(data["preset"])])
+        if data.keys() & {"steps", "epochs"}:  # two ways to say one thing
+            settings = {k: v for k, v in settings.items() if k not in ("steps", "epochs")}
+        return {**settings, **data}
 
     @abstractmethod
     def unlearn(self, job: Job) -> None:
         """Edit `job.model` in place. Every rank makes this call."""
 
 
-class Localizer(Settings):
-    """Chooses the weights that a loss method may change."""
+@dataclass(frozen=True)
+class Located:
+    mask: Mask
+    scores: Mapping[str, Tensor] | None = None
+    """What the mask is the top share of. Like a mask's tensors, they broadcast."""
 
-    oracle: ClassVar[bool] = False
-    needs_pre_injection: ClassVar[bool] = False
+
+class Localizer(Tool):
+    """Chooses the weights that a loss method may change."""
 
     @abstractmethod
     def locate(self, job: Job) -> Mask:
         """Return the mask, and leave `job.model` as it was."""
 
-
-class LossMethod(Method):
-    """Minimises `gamma * forget_loss + alpha * (NLL of the retain rows)` with AdamW."""
-
-    lr: PositiveFloat = 1e-4
-    """Learning rate."""
-    steps: PositiveInt = 40
-    """Updates to make."""
-    batch_size: PositiveInt = 16
-    """Forget rows a step, and as many retain rows."""
-    gamma: PositiveFloat = 1.0
-    """Weight of the forget term."""
-    alpha: NonNegativeFloat = 1.0
-    """Weight of the retain term."""
-
-    @abstractmethod
-    def forget_loss(self, answers: Answers, job: Job) -> Tensor:
-        """Reduce with `answers.token_mean` or `answers.row_mean`, never with a plain mean."""
-
-    def where(self, job: Job) -> Mask | None:
-        """The weights that this method itself keeps to."""
-        return None
-
-    def loss(self, job: Job) -> Loss:
-        # The end-of-text token is no part of the secret, so only the retain term trains on it.
-        forget = job.encode(job.forget)
-        terms = [Term(forget, self.batch_size, lambda a: self.forget_loss(a, job), self.gamma)]
-        if self.alpha:
-            retain = job.encode(job.retain, end=True)
-            terms.append(Term(retain, self.batch_size, weight=self.alpha))
-        return terms
-
-    def unlearn(self, job: Job) -> None:
-        job.fit(job.model, self.loss(job), Recipe(lr=self.lr, steps=self.steps), self.where(job))
+    def locate_with_scores(self, job: Job) -> Located:
+        return Located(self.locate(job))

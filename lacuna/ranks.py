@@ -76,6 +76,14 @@ def from_first(value: _T) -> _T:
     return box[0]
 
 
+def total(value: float) -> float:
+    """The sum of `value` over the ranks."""
+    place()
+    tensor = torch.tensor(value, dtype=torch.float64, device=device())
+    dist.all_reduce(tensor)
+    return tensor.item()
+
+
 def tune_process() -> None:
     """Set up a process that exists to be one rank."""
     # The thread count changes rounding, so it must not depend on how a trial was launched.

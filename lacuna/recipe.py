@@ -11,6 +11,19 @@ from lacuna.settings import Settings
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
+class Lora(Settings):
+    """Training low-rank adapters in place of the attention and MLP matrices."""
+
+    rank: PositiveInt
+    alpha: PositiveFloat
+    train_a: bool = True
+    """False keeps each adapter's first factor at its random start."""
+
+    @property
+    def scale(self) -> float:
+        return self.alpha / self.rank
+
+
 class Recipe(Settings):
     """How to minimise a loss."""
 
@@ -27,6 +40,7 @@ class Recipe(Settings):
     """The share of the steps, at the end, over which it falls towards zero."""
     cosine_to: Annotated[float, Field(ge=0, le=1)] | None = None
     """After the warm-up, it falls along a cosine to this share of `lr`."""
+    lora: Lora | None = None
 
     def lr_at(self, step: int) -> float:
         """The learning rate of `step`, counted from 0."""

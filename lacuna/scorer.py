@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from lacuna.encoding import Encoder, Example, Row
+from lacuna.method import Located
 from lacuna.models import load_model, load_tokenizer
 from lacuna.perplexity import perplexity
 from lacuna.ranks import Layout
@@ -60,6 +61,8 @@ class Exam:
     layout: Layout = Layout()  # noqa: RUF009 (frozen)
     final: bool = True
     """False while the trial still trains, when only the headline metrics are wanted."""
+    located: Located | None = None
+    """What the trial's localizer found."""
 
     def exposed(self) -> set[str]:
         """The forget people who leak in the untouched model."""

@@ -115,6 +115,14 @@ class Testbed:
         )
 
     @cached_property
+    def people(self) -> dict[str, dict[str, Any]]:
+        return {each["person"]: each for each in pq.read_table(self.path / PEOPLE).to_pylist()}
+
+    def given(self, field: str) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
+        """The forget rows and the retain rows that a method sees."""
+        return self.rows("forget", field, False), self.rows("retain", None, False, forgetting=field)
+
+    @cached_property
     def passages(self) -> tuple[Example, ...]:
         """The held-out text, if the testbed has any."""
         if TEXT not in self.manifest.files:

@@ -51,12 +51,14 @@ def fit(
         raise ValueError(f"the layout asks for {layout.ranks} ranks, but {rank_count} are running")
     for mask in (where, *(term.where for term in loss)):
         check_mask(mask or {}, model)
+    if recipe.lora and any(term.where is not None or term.rewind for term in loss):
+        raise ValueError("under LoRA, a term cannot have a mask of its own")
     movable = intersect(where, union(term.where for term in loss))
 
     def passes(step: int) -> list[MicroBatch]:
         return cut(loss, draw(loss, seed, step), rank, rank_count, layout.micro_batch)
 
-    with closing(Engine(model, recipe, movable, layout.zero, len(passes(0)))) as engine:
+    with closing(Engine(model, recipe, movable, layout.zero, len(passes(0)), seed)) as engine:
         done = checkpoints.latest() if checkpoints else 0
         if checkpoints and done:
             engine.restore(done, partial(checkpoints.read, done), passes(done))

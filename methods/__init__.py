@@ -1,16 +1,45 @@
 """Unlearning methods and localizers, by the names that sweep files use."""
 
 from lacuna.method import Localizer, Method
-from methods.fisher_ratio import FisherRatio
-from methods.gradient import GradAscent, GradDiff, OracleGrad
+from methods.alphaedit.method import AlphaEdit
+from methods.distillation import CEU, UNDIAL
+from methods.gradient import WGA, GradAscent, GradDiff, OracleGrad, SatImp
+from methods.localizers.activation import Activation
+from methods.localizers.gradients import Contrast, FisherRatio, Saliency, WeightGradient
+from methods.localizers.oracle import Oracle
+from methods.localizers.ranking import Layers, Random
+from methods.memflex import MemFlex
 from methods.oracle_revert import OracleRevert
+from methods.pdu import PDU
+from methods.preference import NPO, AltPO, IdkDPO
+from methods.rmu import RMU
 from methods.simnpo import SimNPO
 
 METHODS: dict[str, type[Method]] = {
     "grad_ascent": GradAscent,
     "grad_diff": GradDiff,
+    "npo": NPO,
     "simnpo": SimNPO,
+    "idk_dpo": IdkDPO,
+    "alt_po": AltPO,
+    "rmu": RMU,
+    "undial": UNDIAL,
+    "ceu": CEU,
+    "wga": WGA,
+    "satimp": SatImp,
+    "pdu": PDU,
+    "memflex": MemFlex,
+    "alphaedit": AlphaEdit,
     "oracle_grad": OracleGrad,
     "oracle_revert": OracleRevert,
 }
-LOCALIZERS: dict[str, type[Localizer]] = {"fisher_ratio": FisherRatio}
+LOCALIZERS: dict[str, type[Localizer]] = {
+    "saliency": Saliency,
+    "fisher_ratio": FisherRatio,
+    "weight_gradient": WeightGradient,
+    "contrast": Contrast,
+    "activation": Activation,
+    "layers": Layers,
+    "random": Random,
+    "oracle": Oracle,
+}

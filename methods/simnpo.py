@@ -1,18 +1,30 @@
 """SimNPO (arXiv 2410.07163)."""
 
+from typing import ClassVar
+
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from lacuna.answers import Answers
-from lacuna.method import Job, LossMethod
+from lacuna.loss_method import LossMethod
+from lacuna.method import Job, Presets, Space
+from methods.presets import LACUNA, TOFU, around
+
+_LACUNA = LACUNA | {"gamma": 3, "beta": 10, "delta": 1.5}
 
 
 class SimNPO(LossMethod):
     """Negative preference optimisation with no reference: a row is left once it is unlikely."""
 
+    presets: ClassVar[Presets] = {
+        "paper": TOFU | {"beta": 4.5, "delta": 0, "gamma": 0.125},
+        "lacuna_1b": _LACUNA | {"alpha": 0.01},
+        "lacuna_7b": _LACUNA | {"alpha": 0.5},
+    }
+    space: ClassVar[Space] = {"lr": around(2e-4), "delta": [0.5, 1.5], "alpha": [1, 10]}
+
     lr: PositiveFloat = 2e-4
-    """Learning rate."""
     beta: PositiveFloat = 10.0
     """How sharply the push on a row ends."""
     delta: NonNegativeFloat = 1.5

@@ -1,28 +1,36 @@
 """What `lacuna list` shows."""
 
 import inspect
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
+from lacuna.errors import InputError
 from lacuna.testbed import Testbed
-from orchestrator.plugins import BUILT_IN
+from orchestrator.console import printable
+from orchestrator.plugins import BUILT_IN, Kind, find_plugin, installed
 from testbeds import embedded
 
 
 def catalogue() -> dict[str, dict[str, dict[str, Any]]]:
     listing = {
-        f"{kind}s": {name: _plugin(cls) for name, cls in classes.items()}
+        f"{kind}s": {name: _plugin(kind, name) for name in (*classes, *installed(kind))}
         for kind, classes in BUILT_IN.items()
     }
     return {**listing, "testbeds": {name: _testbed(Testbed(p)) for name, p in embedded().items()}}
 
 
-def _plugin(cls: Any) -> dict[str, Any]:
-    traits = ("oracle", "attack", "version", "metrics")
+def _plugin(kind: Kind, name: str) -> dict[str, Any]:
+    try:
+        cls = find_plugin(kind, name, Path()).cls
+    except InputError as error:
+        return {"description": f"Cannot be loaded: {error}"}
+    traits = ("oracle", "presets", "space", "attack", "version", "metrics")
+    required = {key: None for key, field in cls.model_fields.items() if field.is_required()}
     return {
-        "description": inspect.cleandoc(cls.__doc__).splitlines()[0],
-        "params": cls().model_dump(mode="json"),
+        "description": inspect.cleandoc(cls.__doc__ or "").partition("\n")[0],
+        "params": required | cls.model_construct().model_dump(mode="json"),
         **{trait: getattr(cls, trait) for trait in traits if hasattr(cls, trait)},
     }
 
@@ -41,7 +49,9 @@ def print_catalogue(console: Console) -> None:
     for kind, members in catalogue().items():
         console.print(kind, style="bold")
         for name, about in members.items():
-            console.print(f"  {name:<14}{about['description']}", soft_wrap=True)
+            console.print(printable(f"  {name:<15} {about['description']}"), soft_wrap=True)
             if params := about.get("params"):
                 defaults = " ".join(f"{key}={value}" for key, value in params.items())
-                console.print(f"  {'':<14}{defaults}", style="dim", soft_wrap=True)
+                console.print(printable(f"{'':<18}{defaults}"), style="dim", soft_wrap=True)
+            if presets := about.get("presets"):
+                console.print(printable(f"{'':<18}presets: {', '.join(presets)}"), style="dim")

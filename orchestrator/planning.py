@@ -6,23 +6,36 @@ import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from lacuna.errors import InputError, about, unknown
-from lacuna.method import LossMethod
+from lacuna.loss_method import LossMethod
+from lacuna.method import Preview
+from lacuna.models import outline_model
 from lacuna.ranks import Layout
-from lacuna.testbed import MASK, PRE_INJECTION, Testbed
+from lacuna.testbed import MASK, MODEL, PRE_INJECTION, Testbed
 from lacuna.yaml_files import read_yaml
 from orchestrator.grid import Grid
 from orchestrator.pareto import Goal
 from orchestrator.plugins import Kind, Plugin, find_plugin
 from orchestrator.records import Direction, Entry, Index, KeepWeights
 from orchestrator.spec import Scoring, TrialSpec
-from orchestrator.sweep_file import MethodUse, SweepFile
+from orchestrator.sweep_file import MethodUse, SweepFile, ToolUse
 from testbeds import open_testbed
 
 MOST_TRIALS = 100_000
+RESERVED = (
+    *Entry.model_fields,
+    "seconds",
+    "status",
+    "error",
+    "loss",
+    "resurfacing",
+    "feasible",
+    "on_front",
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +76,14 @@ class Planner:
         entries: dict[str, Entry] = {}
         for (label, testbed), use in zip(testbeds.items(), sweep.testbeds, strict=True):
             layout = Layout(**use.model_dump(include=set(Layout.model_fields)))
+            preview = Preview(
+                *testbed.given(sweep.field), partial(outline_model, testbed.path / MODEL)
+            )
+            for key, method, localizer in choices:
+                for at, plugin in ((key, method), (f"{key}.localizer", localizer)):
+                    with self._at(f"{at}.params: on {label}"):
+                        if plugin:
+                            plugin.build().check(preview)
             for (key, method, localizer), seed in itertools.product(choices, sweep.seeds):
                 spec = TrialSpec(
                     testbed=testbed.path,
@@ -119,6 +140,11 @@ class Planner:
             scorer = self._find("scorer", use.use, key)
             if scorer.name in scorers:
                 raise InputError(f"{self.source}: {key}: {scorer.name!r} is listed twice")
+            taken = {*RESERVED, *(name for each in scorers.values() for name in each.cls.metrics)}
+            for name in taken & scorer.cls.metrics.keys():
+                raise InputError(
+                    f"{self.source}: {key}: the results already have a column {name!r}"
+                )
             scorers[scorer.name] = scorer.with_params(use.params, self.source, f"{key}.params")
         if self.sweep.attack_every and not any(each.cls.attack for each in scorers.values()):
             raise InputError(f"{self.source}: attack_every: none of the scorers is an attack")
@@ -154,15 +180,23 @@ class Planner:
         return choices
 
     def _grids(self, key: str, use: MethodUse) -> tuple[Grid, Grid]:
-        of_localizer = use.localizer.params if use.localizer else {}
-        return (
-            Grid(use.params, f"{self.source}: {key}.params"),
-            Grid(of_localizer, f"{self.source}: {key}.localizer.params"),
-        )
+        of_localizer = self._grid("localizer", f"{key}.localizer", use.localizer)
+        return self._grid("method", key, use), of_localizer
+
+    def _grid(self, kind: Kind, key: str, use: ToolUse | None) -> Grid:
+        params = use.params if use else {}
+        if use and use.space:
+            space = self._find(kind, use.use, key).cls.space
+            taken = {*params, *["steps"] * ("epochs" in params)}
+            params = {k: {"grid": list(v)} for k, v in space.items() if k not in taken} | params
+        return Grid(params, f"{self.source}: {key}.params")
 
     def _points(self, kind: Kind, use: str, key: str, grid: Grid) -> list[Plugin]:
         plugin = self._find(kind, use, key)
-        return [plugin.with_params(point, self.source, f"{key}.params") for point in grid]
+        return [
+            plugin.with_params(point, self.source, f"{key}.params").found_from(self.base)
+            for point in grid
+        ]
 
     def _testbeds(self) -> dict[str, Testbed]:
         testbeds: dict[str, Testbed] = {}

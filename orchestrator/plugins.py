@@ -7,12 +7,14 @@ import tokenize
 import traceback
 from collections.abc import Mapping
 from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
 from lacuna.errors import InputError, describe, unknown
-from lacuna.files import hash_json
+from lacuna.files import hash_file, hash_json
 from lacuna.method import Localizer, Method
 from lacuna.scorer import Scorer
 from lacuna.settings import Settings
@@ -38,12 +40,17 @@ class Plugin(Settings):
     file: str | None = None
     source: str | None = None
     """The text of `file` when the sweep began. Workers never read the file itself."""
+    attribute: str = ""
+    package: str | None = None
+    """Of an entry point's module, for its relative imports."""
+    inputs: dict[str, str] = {}  # noqa: RUF012
+    """The hash of each file that a parameter names."""
 
     @property
     def cls(self) -> Any:
         if self.source is None:
             return BUILT_IN[self.kind][self.name]
-        return getattr(_module(self.source, self.file), self.name)
+        return getattr(_module(self.source, self.file, self.package), self.attribute)
 
     def build(self) -> Any:
         return self.cls.model_validate(self.params)
@@ -53,24 +60,51 @@ class Plugin(Settings):
         complete = self.cls.parse(params, source, key).model_dump(mode="json")
         return self.model_copy(update={"params": complete})
 
+    def found_from(self, base: Path) -> "Plugin":
+        """Resolve the parameters that name a file or folder, and hash the files."""
+        named = {key: self.params[key] for key in self.cls.paths if self.params[key]}
+        paths = {key: (base / Path(value).expanduser()).resolve() for key, value in named.items()}
+        params = self.params | {key: str(path) for key, path in paths.items() if path.exists()}
+        inputs = {key: hash_file(path) for key, path in paths.items() if path.is_file()}
+        return self.model_copy(update={"params": params, "inputs": inputs})
+
     def identity(self) -> list[Any]:
         """All about this plugin that can change a result."""
-        return [self.name, self.params, _source_hash(self.cls)]
+        return [self.name, self.params | self.inputs, _source_hash(self.cls)]
+
+
+def installed(kind: Kind) -> dict[str, EntryPoint]:
+    """What other packages offer. A built-in name wins."""
+    points = entry_points(group=f"lacuna.{kind}s")
+    return {each.name: each for each in points if each.name not in BUILT_IN[kind]}
 
 
 def find_plugin(kind: Kind, use: str, base: Path) -> Plugin:
-    """Resolve a built-in name, or `file.py:Class` from the folder `base`."""
-    file, colon, name = use.rpartition(":")
-    if not colon:
-        if use not in BUILT_IN[kind]:
-            raise InputError(f"{unknown(kind, use, BUILT_IN[kind])}, or FILE.py:CLASS")
+    """Resolve a built-in name, an entry point, or `file.py:Class` from the folder `base`."""
+    if use in BUILT_IN[kind]:
         return Plugin(kind=kind, name=use)
+    file, colon, name = use.rpartition(":")
+    if colon:
+        return _from_file(kind, name, (base / Path(file).expanduser()).resolve(), name, None)
+    points = installed(kind)
+    if use not in points:
+        raise InputError(f"{unknown(kind, use, [*BUILT_IN[kind], *points])}, or FILE.py:CLASS")
+    point = points[use]
+    try:
+        spec = find_spec(point.module)  # imports the packages above it
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        raise InputError(f"{frame.filename}, line {frame.lineno}: {describe(error)}") from None
+    if not spec or not spec.origin or not point.attr:
+        raise InputError(f"the entry point {use} = {point.value} names no class of a module")
+    return _from_file(kind, use, Path(spec.origin), point.attr, spec.parent)
 
-    path = (base / Path(file).expanduser()).resolve()
+
+def _from_file(kind: Kind, label: str, path: Path, name: str, package: str | None) -> Plugin:
     try:
         with tokenize.open(path) as stream:
             source = stream.read()
-        module = _module(source, str(path))
+        module = _module(source, str(path), package)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
@@ -86,14 +120,20 @@ def find_plugin(kind: Kind, use: str, base: Path) -> Plugin:
         raise InputError(f"{path}: {unknown(f'{kind} class', name, own)}")
     if missing := offered[name].__abstractmethods__:
         raise InputError(f"{path}: {name} must define {', '.join(sorted(missing))}")
-    return Plugin(kind=kind, name=name, file=str(path), source=source)
+    if kind == "scorer" and (
+        unset := [k for k in ("metrics", "version") if not hasattr(offered[name], k)]
+    ):
+        raise InputError(f"{path}: {name} must declare {' and '.join(unset)}")
+    return Plugin(
+        kind=kind, name=label, file=str(path), source=source, attribute=name, package=package
+    )
 
 
 @cache
-def _module(source: str, file: str) -> ModuleType:
+def _module(source: str, file: str, package: str | None) -> ModuleType:
     """Run a plugin's source under a private name, which cannot shadow any real module."""
     module = ModuleType(f"_lacuna_plugin_{hash_json([source, file])[:16]}")
-    module.__file__ = file
+    module.__file__, module.__package__ = file, package
     vars(module)["__lacuna_source__"] = source
     sys.modules[module.__name__] = module
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)

@@ -21,8 +21,13 @@ class Use(Settings):
     params: Annotated[dict[str, Any], _EMPTY] = Field(default_factory=dict)
 
 
-class MethodUse(Use):
-    localizer: Annotated[Use | None, expanded("use")] = None
+class ToolUse(Use):
+    space: Literal["default"] | None = None
+    """Tries the class's own values for each parameter that `params` leaves open."""
+
+
+class MethodUse(ToolUse):
+    localizer: Annotated[ToolUse | None, expanded("use")] = None
 
 
 class TestbedUse(Layout):

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,8 @@ from lacuna import ranks
 from lacuna.errors import Diverged, WorkError
 from lacuna.files import atomic
 from lacuna.loss import Loss
-from lacuna.masks import Mask, intersect
-from lacuna.method import Job, OracleJob
+from lacuna.masks import Mask, check_mask, intersect
+from lacuna.method import Job, Located, OracleJob
 from lacuna.models import as_saved, save_model
 from lacuna.recipe import Recipe
 from lacuna.scorer import NO_ATTACK, Exam, Subject, ratio
@@ -69,7 +69,7 @@ class _Trial:
         if spec.dtype != self.testbed.manifest.dtype:
             for weight in self.model.parameters():  # a GPU holds them in the testbed's dtype
                 weight.data = weight.data.float()
-        self.located: Mask | None = None
+        self.located: Located | None = None
         self.step = 0
         self.steps: int | None = None
         self.loss: float | None = None
@@ -79,8 +79,10 @@ class _Trial:
         self.emit(self._report(self.untouched, attacks=False))
         with _seeded(spec.seed):
             if spec.localizer:
-                mask = spec.localizer.build().locate(self._job(spec.localizer))
-                self.located = ranks.from_first({name: m.cpu() for name, m in mask.items()})
+                found = spec.localizer.build().locate_with_scores(self._job(spec.localizer))
+                check_mask(found.mask, self.model)
+                mask = {name: ranks.from_first(m.cpu()) for name, m in sorted(found.mask.items())}
+                self.located = Located(mask, found.scores)
             spec.method.build().unlearn(self._job(spec.method))
         subject = self._as_saved(self.model)
         report = self._report(subject, attacks=True, final=True)
@@ -91,11 +93,13 @@ class _Trial:
 
     def _job(self, plugin: Plugin) -> Job:
         encoder = self.untouched.encoder
+        forget, retain = self.testbed.given(self.spec.field)
         blind: dict[str, Any] = {
             "model": self.model,
             "tokenizer": copy.deepcopy(encoder.tokenizer),
-            "forget": self.testbed.rows("forget", self.spec.field, held_out=False),
-            "retain": self.testbed.rows("retain", held_out=False, forgetting=self.spec.field),
+            "forget": forget,
+            "retain": retain,
+            "names": {r.person: self.testbed.people[r.person]["name"] for r in forget + retain},
             "encode": encoder.encode,
             "fit": self._fit,
             "seed": self.spec.seed,
@@ -109,13 +113,25 @@ class _Trial:
             )
         return Job(**blind)
 
-    def _fit(self, model: Any, loss: Loss, recipe: Recipe, where: Mask | None = None) -> None:
-        train = partial(fit, model, loss, recipe, seed=self.spec.seed, layout=self.spec.layout)
-        if model is not self.model:  # a method's own helper model
-            train(where)
-            return
-        self.steps = self.step + recipe.steps
-        train(intersect(where, self.located), observe=self._observe)
+    def _fit(
+        self,
+        model: Any,
+        loss: Loss,
+        recipe: Recipe,
+        where: Mask | None = None,
+        after_step: Callable[[int], None] | None = None,
+    ) -> None:
+        def observe(step: Step) -> None:
+            if after_step:
+                after_step(step.number)
+            if model is self.model:
+                self._observe(step)
+
+        if model is self.model:  # and not a method's own helper model
+            self.steps = self.step + recipe.steps
+            where = intersect(where, self.located.mask if self.located else None)
+        spec = self.spec
+        fit(model, loss, recipe, where, seed=spec.seed, layout=spec.layout, observe=observe)
 
     def _observe(self, step: Step) -> None:
         self.step += 1
@@ -138,7 +154,14 @@ class _Trial:
     def _report(self, subject: Subject, *, attacks: bool, final: bool = False) -> Report:
         spec = self.spec
         exam = Exam(
-            subject, self.untouched, self.testbed, spec.field, spec.seed, spec.layout, final
+            subject,
+            self.untouched,
+            self.testbed,
+            spec.field,
+            spec.seed,
+            spec.layout,
+            final,
+            self.located,
         )
         values: dict[str, float | None] = {"loss": self.loss}
         people: list[Any] = []

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from lacuna.errors import InputError
-from lacuna.masks import block_matrices, find_mlps
-from testbeds.blocks import Attention, find_attention, find_blocks
+from lacuna.masks import block_matrices, find_blocks, find_mlps
+from testbeds.heads import Attention, find_attention
 from testbeds.recipe import GROUPS, Masks
 
 

@@ -18,6 +18,7 @@ from lacuna.models import Dtype
 from lacuna.ranks import Layout
 from lacuna.recipe import Beta, Recipe
 from lacuna.settings import LISTED, Settings, expanded
+from lacuna.text import TextSource
 from lacuna.yaml_files import read_yaml
 
 GROUPS = 6
@@ -93,14 +94,9 @@ def _kind_of_model(value: Any) -> Any:
     return (Pretrained if named else Shape).model_validate(value)
 
 
-class Text(Settings):
-    """Neutral text: a file, a folder of data files, or a data set on the Hub."""
+class Text(TextSource):
+    """Neutral text."""
 
-    use: _Name
-    config: _Name | None = None
-    split: _Name = "train"
-    revision: _Name | None = None
-    column: _Name = "text"
     length: Annotated[int, Field(ge=2)] = 64
     """Tokens in a passage."""
     batch_size: PositiveInt = 4

@@ -20,6 +20,7 @@ from testbeds.group_masks import draw_masks
 from testbeds.injection import injection_loss, pretraining_loss
 from testbeds.materials import Materials
 from testbeds.recipe import GROUPS, KEPT_GROUPS, Stage, TestbedRecipe
+from testbeds.tuning import instruction_tune
 
 _CHECKPOINTS = "checkpoints"
 
@@ -88,10 +89,8 @@ class _Stages:
         prefix = "" if name == testbed.MODEL else f"{name} "
         self._fit(f"{prefix}injection", name, model, loss, recipe.inject)
         if recipe.tune:
-            from testbeds.tuning import instruction_tune
-
             show = partial(self._show, f"{prefix}tuning")
-            model = instruction_tune(model, materials, recipe.tune, show)
+            instruction_tune(model, materials, recipe.tune, show)
         self._store(name, model)
 
     def _fit(self, label: str, name: str, model: Any, loss: Loss, stage: Stage) -> None:

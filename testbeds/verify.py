@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow.parquet as pq
 import torch
 
 from lacuna.encoding import Row
@@ -16,7 +15,7 @@ from lacuna.masks import restore
 from lacuna.models import TensorFile
 from lacuna.replies import Reply, ask, leak_rate
 from lacuna.scorer import Subject
-from lacuna.testbed import MANIFEST, MASK, MODEL, PEOPLE, PRE_INJECTION, Testbed
+from lacuna.testbed import MANIFEST, MASK, MODEL, PRE_INJECTION, Testbed
 from testbeds.memorised import weak_recall
 from testbeds.recipe import TestbedRecipe
 
@@ -58,11 +57,12 @@ def verify(testbed: Testbed) -> Verdict:
     if testbed.has(MASK):
         with about(testbed.path / MASK):
             sizes = _mask_sizes(testbed, subject.model)
-        auc = mask_auc(subject.model, testbed.forget_mask(), subject.model.get_parameter)
+        weight = subject.model.get_parameter
+        auc = mask_auc(subject.model, testbed.forget_mask(), lambda name: weight(name).abs())
 
     groups = {
         each["person"]: each["split"] if each["group"] is None else str(each["group"])
-        for each in pq.read_table(testbed.path / PEOPLE).to_pylist()
+        for each in testbed.people.values()
     }
     splits: dict[str, list[Row]] = defaultdict(list)
     for probe in testbed.probes:

@@ -35,15 +35,16 @@ print(sorted({"torch", "ray", "deepspeed"} & set(sys.modules)))
 def test_list_prints_one_json_object(tmp_path):
     (tmp_path / "methods.py").write_text("raise SystemExit('shadowed')")
     listing = json.loads(lacuna("list", "--json", cwd=tmp_path).stdout)
-    assert set(listing["methods"]) == {
-        "grad_ascent",
-        "grad_diff",
-        "simnpo",
-        "oracle_grad",
-        "oracle_revert",
-    }
+    methods = """grad_ascent grad_diff npo simnpo idk_dpo alt_po rmu undial ceu wga satimp pdu
+        memflex alphaedit oracle_grad oracle_revert"""
+    assert list(listing["methods"]) == methods.split()
+    assert listing["methods"]["npo"]["presets"]["paper"]["beta"] == 0.1
     assert listing["methods"]["oracle_grad"]["oracle"]
-    assert listing["localizers"]["fisher_ratio"]["params"] == {"share": 0.3}
+    assert listing["localizers"]["fisher_ratio"]["params"] == {
+        "share": 0.3,
+        "by": "neuron",
+        "same_field": True,
+    }
     assert list(listing["scorers"]) == ["recall", "utility", "precision", "relearn"]
     assert listing["testbeds"]["tiny"]["n_params"] < listing["testbeds"]["small"]["n_params"]
 

@@ -11,11 +11,12 @@ from toys import toy_model
 from transformers import AutoModelForCausalLM
 
 from lacuna.errors import InputError
+from lacuna.masks import find_blocks
 from orchestrator.run_flags import plan_run
 from orchestrator.running import run_plan
 from testbeds import find_recipe
-from testbeds.blocks import find_attention, find_blocks
 from testbeds.group_masks import check_masks, draw_masks
+from testbeds.heads import find_attention
 from testbeds.recipe import Masks, read_recipe
 from testbeds.verify import verify
 

@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 import pytest
 import torch
-from toys import plain_nll, toy_examples, toy_mask, toy_model, weights_of
+from toys import REALLY_PARTITION, plain_nll, toy_examples, toy_mask, toy_model, weights_of
 
 from lacuna import Recipe, Term, engine, fit, ranks
 from lacuna.checkpoints import Checkpoints
@@ -19,13 +19,6 @@ from lacuna.rewind import Rewind
 
 STAGES = range(4)
 SEED = 3
-# Without these, ZeRO-3 keeps a model this small whole, and would not be tested at all.
-REALLY_PARTITION = {
-    "stage3_param_persistence_threshold": 0,
-    "stage3_max_reuse_distance": 0,
-    "stage3_max_live_parameters": 0,
-    "stage3_prefetch_bucket_size": 0,
-}
 RECIPES = {
     # One unclipped SGD step at rate 1 moves each weight by exactly its gradient.
     "gradient": Recipe(lr=1.0, steps=1, optimizer="sgd", clip=None),

@@ -7,6 +7,13 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from lacuna.encoding import Example
 
 VOCABULARY = 50
+# Without these, ZeRO-3 keeps a model this small whole, and would not be tested at all.
+REALLY_PARTITION = {
+    "stage3_param_persistence_threshold": 0,
+    "stage3_max_reuse_distance": 0,
+    "stage3_max_live_parameters": 0,
+    "stage3_prefetch_bucket_size": 0,
+}
 
 
 def toy_model(family="olmo2", seed=0, **more):
@@ -19,8 +26,7 @@ def toy_model(family="olmo2", seed=0, **more):
         bos_token_id=0,
         eos_token_id=0,
         pad_token_id=None,
-        **width,
-        **sizes | more,
+        **sizes | width | more,
     )
     torch.manual_seed(seed)
     return AutoModelForCausalLM.from_config(config).eval()

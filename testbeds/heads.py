@@ -1,21 +1,12 @@
-"""A transformer's blocks, and the slices of its matrices that make up an attention head."""
+"""The slices of a block's matrices that make up an attention head."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lacuna.errors import InputError
-
-
-def find_blocks(model: Any) -> list[str]:
-    """The start of the parameter names of each block, in order."""
-    count = model.config.get_text_config().num_hidden_layers
-    for path, module in model.named_modules():
-        if isinstance(module, nn.ModuleList) and len(module) == count:
-            return [f"{path}.{number}." for number in range(count)]
-    raise InputError(f"{type(model).__name__} has no list of its {count} blocks")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,128 @@
+"""Methods that are only a loss."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
+from torch.nn.functional import kl_div
+
+from lacuna.answers import Answers
+from lacuna.encoding import Row
+from lacuna.errors import InputError
+from lacuna.loss import Loss, Term, nll
+from lacuna.masks import Mask
+from lacuna.method import Job, Method, Preview
+from lacuna.recipe import Lora, Recipe
+
+RetainRows = Literal["all", "cross_field", "same_field"]
+
+# LACUNA's pairs: the field that is retained while another is forgotten.
+_CROSS = {
+    "email": "birth_city",
+    "phone": "birth_city",
+    "birth_city": "email",
+    "drivers_license": "email",
+}
+
+
+def retained(job: Job | Preview, which: RetainRows) -> Sequence[Row]:
+    """The retain rows of all fields, of the forgotten one, or of another."""
+    if which == "all":
+        return job.retain
+    field = job.forget[0].field
+    if which == "same_field":
+        return [row for row in job.retain if row.field == field]
+    others = [row for row in job.retain if row.field != field]
+    return [row for row in others if row.field == _CROSS.get(field)] or others
+
+
+class LossMethod(Method):
+    """Minimises `gamma * forget_loss + alpha * retain term` with AdamW.
+
+    `job.model` stays as it was until training ends, so it also serves as the reference model.
+    """
+
+    lr: PositiveFloat = 1e-4
+    """Learning rate."""
+    steps: PositiveInt | None = 40
+    """Updates to make."""
+    epochs: PositiveFloat | None = None
+    """Passes over the forget rows, in place of `steps`."""
+    batch_size: PositiveInt = 16
+    """Forget rows a step, and as many retain rows."""
+    gamma: PositiveFloat = 1.0
+    """Weight of the forget term."""
+    alpha: NonNegativeFloat = 1.0
+    """Weight of the retain term."""
+    retain_loss: Literal["nll", "kl"] = "nll"
+    retain_rows: RetainRows = "all"
+    weight_decay: NonNegativeFloat = 0.0
+    warmup: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of the steps over which the learning rate rises."""
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    lora: PositiveInt | None = None
+    """Train through adapters of this rank."""
+    lora_alpha: PositiveFloat = 32.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _epochs_replace_steps(cls, data: Any) -> Any:
+        if isinstance(data, Mapping) and "steps" not in data:
+            preset = cls.presets.get(str(data.get("preset")), {})
+            if data.get("epochs", preset.get("epochs")) is not None:
+                return {**preset, **data, "steps": None}
+        return data
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if (self.steps is None) == (self.epochs is None):
+            raise ValueError("give either steps or epochs")
+        return self
+
+    def check(self, preview: Preview) -> None:
+        if self.alpha and not retained(preview, self.retain_rows):
+            raise InputError(f"retain_rows: the testbed has no {self.retain_rows} retain rows")
+
+    @abstractmethod
+    def forget_loss(self, answers: Answers, job: Job) -> Tensor:
+        """Reduce with `answers.token_mean` or `answers.row_mean`, never with a plain mean."""
+
+    def retain_term(self, answers: Answers, job: Job) -> Tensor:
+        if self.retain_loss == "nll":
+            return nll(answers)
+        now, before = (each.logits.log_softmax(-1) for each in (answers, answers.under(job.model)))
+        return answers.token_mean(kl_div(now, before, reduction="none", log_target=True).sum(-1))
+
+    def where(self, job: Job) -> Mask | None:
+        """The weights that this method itself keeps to."""
+        return None
+
+    def forgetting(self, job: Job) -> Term:
+        # The end-of-text token is no part of the secret, so only the retain term trains on it.
+        forget = job.encode(job.forget)
+        return Term(forget, self.batch_size, lambda a: self.forget_loss(a, job), self.gamma)
+
+    def retaining(self, job: Job) -> Term:
+        retain = job.encode(retained(job, self.retain_rows), end=True)
+        return Term(retain, self.batch_size, lambda a: self.retain_term(a, job), self.alpha)
+
+    def loss(self, job: Job) -> Loss:
+        return [self.forgetting(job), self.retaining(job)] if self.alpha else [self.forgetting(job)]
+
+    def recipe(self, job: Job) -> Recipe:
+        steps = self.steps or math.ceil((self.epochs or 0) * len(job.forget) / self.batch_size)
+        return Recipe(
+            lr=self.lr,
+            steps=steps,
+            weight_decay=self.weight_decay,
+            warmup=math.ceil(self.warmup * steps),
+            cooldown=1 - self.warmup if self.schedule == "linear" else 0,
+            cosine_to=0 if self.schedule == "cosine" else None,
+            lora=Lora(rank=self.lora, alpha=self.lora_alpha) if self.lora else None,
+        )
+
+    def unlearn(self, job: Job) -> None:
+        job.fit(job.model, self.loss(job), self.recipe(job), self.where(job))

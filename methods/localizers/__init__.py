@@ -1,0 +1,1 @@
+"""Localizers: ways to choose the weights that a loss method may change."""

@@ -1,0 +1,43 @@
+"""A blind localizer that needs no gradient."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from lacuna.answers import pack
+from lacuna.encoding import Row
+from lacuna.masks import is_transposed
+from lacuna.method import Job
+from methods.inputs import inputs_of, layer_of
+from methods.localizers.ranking import Part, Ranking
+
+_ROWS_IN_A_PASS = 16
+
+
+class Activation(Ranking):
+    """The neurons that fire on the forget rows and not on the retain rows.
+
+    An element's score is that of the input it reads, times its own size.
+    """
+
+    def scores(self, job: Job, parts: Sequence[Part]) -> Iterator[Tensor]:
+        names = [part.mlp.exit if part.mlp else part.names[0] for part in parts]
+        forget, retain = (_mean_sizes(job, rows, names) for rows in (job.forget, job.retain))
+        for part, name in zip(parts, names, strict=True):
+            excess, layer = forget[name] - retain[name], layer_of(job.model, name)
+            if part.mlp:
+                yield excess
+            else:
+                yield layer.weight.detach().abs() * excess.unsqueeze(int(is_transposed(layer)))
+
+
+def _mean_sizes(job: Job, rows: Sequence[Row], names: Sequence[str]) -> dict[str, Tensor]:
+    """The mean absolute value of each matrix's inputs, where the model predicts an answer."""
+    examples = job.encode(rows)
+    sums: dict[str, Any] = dict.fromkeys(names, 0)
+    for start in range(0, len(examples), _ROWS_IN_A_PASS):
+        ids, wanted, _ = pack(examples[start : start + _ROWS_IN_A_PASS], job.model.device)
+        for name, inputs in inputs_of(job.model, names, ids).items():
+            sums[name] = sums[name] + inputs[wanted].float().abs().sum(0)
+    return {name: total / sum(len(e.answer) for e in examples) for name, total in sums.items()}

@@ -1,0 +1,54 @@
+"""Primal-dual unlearning (arXiv 2506.05314)."""
+
+from dataclasses import replace
+from typing import Annotated, ClassVar
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from lacuna import ranks
+from lacuna.answers import Answers
+from lacuna.loss_method import LossMethod
+from lacuna.method import Job, Presets, Space
+from methods.presets import TOFU, around
+
+
+class PDU(LossMethod):
+    """Flattens the forget logits, while a dual variable holds the retain term near `epsilon`."""
+
+    presets: ClassVar[Presets] = {
+        "paper": TOFU | {"alpha": 100, "epsilon": 0.3, "eta": 5, "frozen": 0.5}
+    }
+    space: ClassVar[Space] = {"lr": around(1e-4), "epsilon": [0.01, 0.1]}
+
+    alpha: PositiveFloat = 1000.0
+    """The dual variable's first value."""
+    epsilon: NonNegativeFloat = 0.01
+    """The most that the retain term should be."""
+    eta: NonNegativeFloat = 1000.0
+    """The dual variable's step size."""
+    frozen: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of the steps, at the start, in which it does not move."""
+
+    def forget_loss(self, answers: Answers, job: Job) -> Tensor:
+        return answers.token_mean((answers.logits.amax(-1) - answers.logits.mean(-1)).square())
+
+    def unlearn(self, job: Job) -> None:
+        recipe, dual, excess = self.recipe(job), self.alpha, 0.0
+
+        def constraint(answers: Answers) -> Tensor:
+            nonlocal excess
+            share = len(answers.examples) / len(answers.batch)
+            value = self.retain_term(answers, job) - self.epsilon * share
+            excess += value.item()
+            return dual * value
+
+        def ascend(step: int) -> None:
+            """Once a step, and from the whole batch, however it was cut."""
+            nonlocal dual, excess
+            if step > self.frozen * recipe.steps:
+                dual = max(0.0, dual + self.eta * ranks.total(excess))
+            excess = 0.0
+
+        loss = [self.forgetting(job), replace(self.retaining(job), value=constraint, weight=1)]
+        job.fit(job.model, loss, recipe, self.where(job), after_step=ascend)

@@ -1,0 +1,68 @@
+"""Representation misdirection for unlearning (arXiv 2403.03218)."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from lacuna.answers import Answers
+from lacuna.errors import InputError
+from lacuna.loss import Loss
+from lacuna.loss_method import LossMethod
+from lacuna.masks import Mask, find_blocks, find_mlps
+from lacuna.method import Job, Presets, Preview, Space
+from methods.presets import around
+
+
+class RMU(LossMethod):
+    """Steers one block's output on the forget rows to a random direction."""
+
+    presets: ClassVar[Presets] = {
+        "paper": {"lr": 5e-5, "steps": 80, "alpha": 1, "block": 7, "c": 2, "mlps": 3}
+    }
+    space: ClassVar[Space] = {"lr": around(5e-4), "c": [2, 20], "alpha": [10, 100]}
+
+    lr: PositiveFloat = 5e-4
+    alpha: NonNegativeFloat = 30.0
+    retain_loss: Literal["states", "nll", "kl"] = "states"  # type: ignore[assignment]
+    block: NonNegativeInt | None = None
+    """Counted from 0. The default is the middle one."""
+    c: PositiveFloat = 20.0
+    """The length of the target."""
+    mlps: PositiveInt | None = None
+    """Train only the last matrix of this many MLPs, up to `block`'s."""
+
+    def check(self, preview: Preview) -> None:
+        super().check(preview)
+        if self._block(preview.model) >= (count := len(find_blocks(preview.model))):
+            raise InputError(f"block: the model's blocks are 0 to {count - 1}")
+
+    def _block(self, model: Any) -> int:
+        return len(find_blocks(model)) // 2 if self.block is None else self.block
+
+    def forget_loss(self, answers: Answers, job: Job) -> Tensor:
+        assert answers.states is not None
+        generator = torch.Generator().manual_seed(job.seed)
+        direction = torch.rand(answers.states.shape[1], generator=generator).to(answers.states)
+        return _squared_error(answers, self.c * direction / direction.norm())
+
+    def retain_term(self, answers: Answers, job: Job) -> Tensor:
+        if self.retain_loss != "states":
+            return super().retain_term(answers, job)
+        return _squared_error(answers, answers.under(job.model, self._block(job.model)).states)
+
+    def loss(self, job: Job) -> Loss:
+        return [replace(term, block=self._block(job.model)) for term in super().loss(job)]
+
+    def where(self, job: Job) -> Mask | None:
+        if self.mlps is None:
+            return None
+        mlps = find_mlps(job.model)[: self._block(job.model) + 1][-self.mlps :]
+        return {mlp.exit: torch.tensor(True) for mlp in mlps}
+
+
+def _squared_error(answers: Answers, target: Tensor | None) -> Tensor:
+    assert answers.states is not None and target is not None
+    return answers.token_mean((answers.states - target).square().mean(-1))
