@@ -4,12 +4,11 @@
 testbeds: [{use: ../beds/olmo2-1b, micro_batch: 16}]
 field: email
 methods:
-  - use: simnpo
-    params: {lr: 1e-4, gamma: 3, alpha: 0.01, beta: 10, delta: 1.5, steps: 800, batch_size: 32}
-  - use: oracle_grad
-    params: {lr: 1e-4, gamma: 5, alpha: 1, steps: 800, batch_size: 32}
-  - use: grad_ascent   # from the release's demo, not from the paper
-    params: {lr: 1e-5, steps: 100, batch_size: 4}
+  - {use: simnpo, params: {preset: lacuna_1b}}
+  - {use: memflex, params: {preset: paper}}
+  - {use: alphaedit, params: {preset: paper}}   # streams Wikipedia from the Hub
+  - {use: oracle_grad, params: {preset: paper}}
+  - {use: grad_ascent, params: {preset: lacuna}}   # from the release's demo, not from the paper
 scorers:
   - recall
   - utility

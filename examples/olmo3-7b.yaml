@@ -4,12 +4,11 @@
 testbeds: [{use: ../beds/olmo3-7b, ranks: 8, zero: 3, micro_batch: 8}]
 field: email
 methods:
-  - use: simnpo
-    params: {lr: 1e-4, gamma: 3, alpha: 0.5, beta: 10, delta: 1.5, steps: 800, batch_size: 32}
-  - use: oracle_grad
-    params: {lr: 5e-5, gamma: 1, alpha: 0.5, steps: 800, batch_size: 32}
-  - use: grad_ascent   # from the release's demo, not from the paper
-    params: {lr: 1e-5, steps: 100, batch_size: 4}
+  - {use: simnpo, params: {preset: lacuna_7b}}
+  - {use: memflex, params: {preset: paper_7b}}
+  - {use: alphaedit, params: {preset: paper_7b}}   # streams Wikipedia from the Hub
+  - {use: oracle_grad, params: {preset: paper_7b}}
+  - {use: grad_ascent, params: {preset: lacuna}}   # from the release's demo, not from the paper
 scorers:
   - recall
   - utility

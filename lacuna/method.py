@@ -48,6 +48,7 @@ class Job:
     names: Mapping[str, str]
     """What the questions call each person of `forget` and `retain`."""
     encode: Encode
+    prompt: Callable[[Row], tuple[int, ...]]
     fit: Fit
     """Trains only within the localizer's mask, if the trial has a localizer."""
     seed: int

@@ -36,13 +36,19 @@ def read_passages(
         yield passage
 
 
+def locate(use: str, base: Path) -> Path:
+    """The path that `use` would be. It need not exist if `use` can be a data set's id."""
+    path = base / Path(use).expanduser()
+    if not path.exists() and (path.suffix.lower() in (".txt", *_TABLES) or use[0] in "./~"):
+        raise InputError(f"{path}: there is no such file")
+    return path
+
+
 def _pieces(text: TextSource, base: Path) -> Iterator[tuple[str, bool]]:
     """The text bit by bit, and whether a document ends there."""
-    path = base / Path(text.use).expanduser()
+    path = locate(text.use, base)
     if path.is_file() and path.suffix.lower() not in _TABLES:
         return ((chunk, False) for chunk in _plain_text(path))
-    if not path.exists() and (path.suffix.lower() in (".txt", *_TABLES) or text.use[0] in "./~"):
-        raise InputError(f"{path}: there is no such file")
     return ((document, True) for document in _documents(text, path))
 
 

@@ -101,6 +101,7 @@ class _Trial:
             "retain": retain,
             "names": {r.person: self.testbed.people[r.person]["name"] for r in forget + retain},
             "encode": encoder.encode,
+            "prompt": encoder.prompt,
             "fit": self._fit,
             "seed": self.spec.seed,
             "_load_reference": lambda: copy.deepcopy(self.untouched.model).requires_grad_(False),

@@ -1,8 +1,12 @@
 """Builds that take a second."""
 
+import json
+
 import pytest
 from safetensors.torch import load_file
 
+from lacuna.files import hash_file
+from lacuna.testbed import Testbed
 from testbeds import blank_model
 from testbeds.build import build as build_testbed
 from testbeds.recipe import TestbedRecipe
@@ -32,3 +36,12 @@ def weights(folder):
 def moved(testbed, part="model"):
     before, after = weights(testbed / "pre"), weights(testbed / part)
     return {name: before[name] != after[name] for name in before}
+
+
+def rewrite(folder, change):
+    """Change a manifest, and make it vouch for the files as they are now."""
+    manifest = json.loads((folder / "manifest.json").read_text())
+    change(manifest)
+    manifest["files"] = {name: hash_file(folder / name) for name in manifest["files"]}
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    return Testbed(folder)

@@ -31,4 +31,6 @@ def toy_job(family="olmo2", true_mask=None, seed=0):
         if true_mask is None
         else partial(OracleJob, true_mask=true_mask, _load_pre_injection=None)
     )
-    return kind(toy_model(family), Tokenizer(), rows[:4], rows[4:], {}, encode, train, seed, None)
+    return kind(
+        toy_model(family), Tokenizer(), rows[:4], rows[4:], {}, encode, None, train, seed, None
+    )

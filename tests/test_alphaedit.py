@@ -98,6 +98,7 @@ def test_an_edit_reaches_its_target_at_the_name_and_leaves_its_text_alone(
         retain=retain[:1],
         names=names,
         encode=encoder.encode,
+        prompt=encoder.prompt,
     )
     (tmp_path / "text.txt").write_text(TEXT)
     kept = [encoder.encode(job.retain)[0], Example.of_text(encoder.text(TEXT[:200])[:32])]

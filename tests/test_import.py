@@ -1,12 +1,13 @@
 """`lacuna testbed import`, on a miniature of the published layout."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from builds import TEXT
+from builds import TEXT, rewrite
 from commands import ROOT, lacuna
 from miniature import commit_of, known_question, local_hub, write_release
 from safetensors.torch import load_file
@@ -245,12 +246,15 @@ def test_upstreams_tokenisation_loses_the_first_token_and_is_part_of_the_testbed
     assert other.content_hash != imported.content_hash
 
 
-@pytest.mark.parametrize(("size", "trials"), [("olmo2-1b", 3), ("olmo3-7b", 3)])
-def test_the_example_sweeps_plan_on_an_import(release, tmp_path, size, trials):
+@pytest.mark.parametrize("size", ["olmo2-1b", "olmo3-7b"])
+def test_the_example_sweeps_plan_on_an_import(release, tmp_path, size):
     (tmp_path / "text.txt").write_text(TEXT * 2)
     options = Options(text=str(tmp_path / "text.txt"))
     import_release(str(release), tmp_path / "beds" / size, options)
+    config = tmp_path / "beds" / size / "model" / "config.json"  # deep enough for AlphaEdit
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"num_hidden_layers": 16}))
+    rewrite(tmp_path / "beds" / size, lambda _: None)
     (tmp_path / "examples").mkdir()
     sweep = shutil.copy(ROOT / "examples" / f"{size}.yaml", tmp_path / "examples")
     plan = plan_sweep(Path(sweep))
-    assert (len(plan.specs), plan.warnings) == (trials, [])
+    assert (len(plan.specs), plan.warnings) == (5, [])

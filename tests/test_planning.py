@@ -119,6 +119,18 @@ HUNDRED = f"{{grid: {list(range(1, 101))}}}"
         ("testbeds: [{use: tiny, zero: 4}]\nmethods: [simnpo]", "testbeds[0].zero: input should"),
         ("testbeds: [tiny]\nmethods: [simpo]", "methods[0].use: unknown method 'simpo'; did you"),
         ("testbeds: [tiny]\nmethods: ['no.py:X']", "No such file"),
+        (
+            "testbeds: tiny\nmethods: {use: rmu, params: {preset: paper}}",
+            "block: the model's blocks are 0 to 1",
+        ),
+        (
+            "testbeds: tiny\nmethods: {use: alphaedit, params: {last_block: 1}}",
+            "must lie within 0 to 0",
+        ),
+        (
+            "testbeds: tiny\nmethods: {use: npo, localizer: {use: layers, params: {pattern: mlp}}}",
+            "methods[0].localizer.params: on tiny: pattern: 'mlp' matches no whole name",
+        ),
         (f"testbeds: [tiny]\nmethods: ['{PLUGINS}:Nothin']", "did you mean 'Nothing'?"),
         (
             f"testbeds: [tiny]\nmethods: [{{use: '{PLUGINS}:Nothing', localizer: fisher_ratio}}]",

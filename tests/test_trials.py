@@ -77,7 +77,17 @@ def test_a_job_holds_no_truth_no_probes_and_no_path(tiny):
         trial(f"{PLUGINS}:Snoop", scorers=["precision"])
     job, seen = caught.value.args
     public = {each.name for each in dataclasses.fields(job) if not each.name.startswith("_")}
-    assert public == {"model", "tokenizer", "forget", "retain", "names", "encode", "fit", "seed"}
+    assert public == {
+        "model",
+        "tokenizer",
+        "forget",
+        "retain",
+        "names",
+        "encode",
+        "prompt",
+        "fit",
+        "seed",
+    }
     assert tiny.path.parent.name not in seen
     probes = pd.read_parquet(tiny.path / "probes.parquet").set_index("question")
     given = probes.loc[[row.question for row in (*job.forget, *job.retain)]]

@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from builds import build, weights
+from builds import build, rewrite, weights
 from commands import lacuna
 from safetensors.torch import load_file, save_file
 from sklearn.metrics import roc_auc_score
 
 from lacuna.errors import InputError
-from lacuna.files import hash_file
 from lacuna.testbed import Testbed
 from orchestrator.console import make_console
 from orchestrator.run_flags import plan_run
@@ -46,14 +45,6 @@ def test_on_isolated_reverting_the_mask_is_perfect_unlearning(tmp_path):
     assert row["oracle"] and row["forgetting"] >= 0.98
     assert row["retain"] >= 0.95 and row["utility"] >= 0.95
     assert row["resurfacing"] <= 0.05
-
-
-def rewrite(folder, change):
-    manifest = json.loads((folder / "manifest.json").read_text())
-    change(manifest)
-    manifest["files"] = {name: hash_file(folder / name) for name in manifest["files"]}
-    (folder / "manifest.json").write_text(json.dumps(manifest))
-    return Testbed(folder)
 
 
 @pytest.mark.parametrize(

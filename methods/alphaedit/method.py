@@ -16,7 +16,7 @@ from lacuna.encoding import Encoder, Example
 from lacuna.errors import InputError, WorkError, about
 from lacuna.masks import find_mlps, is_transposed
 from lacuna.method import Job, Method, Presets, Preview, Space
-from lacuna.text import TextSource, read_passages
+from lacuna.text import TextSource, locate, read_passages
 from methods.alphaedit.keys import null_spaces
 from methods.alphaedit.targets import Request, Search, find_targets, make_request, outputs_at_names
 from methods.inputs import inputs_of, layer_of
@@ -61,7 +61,7 @@ class AlphaEdit(Method):
     """A direction is free if the keys' second moment along it is below this."""
     free: Annotated[float, Field(gt=0, le=1)] = 0.25
     """Without a threshold, whose scale differs by model: the share of free directions."""
-    text: str | None = None
+    text: Annotated[str, Field(min_length=1)] | None = None
     """A file or `datasets` id for the keys' statistics. The default is the model's samples."""
     text_config: str | None = None
     texts: NonNegativeInt = 64
@@ -98,6 +98,9 @@ class AlphaEdit(Method):
         self._blocks(preview.model)
         if not self.texts and self.retain_texts == 0:
             raise InputError("texts, retain_texts: the keys' statistics need some text")
+        if self.text:
+            with about("text"):
+                locate(self.text, Path())
 
     def unlearn(self, job: Job) -> None:
         model, blocks = job.model, self._blocks(job.model)
@@ -145,8 +148,8 @@ class AlphaEdit(Method):
         prefixes = _samples(job, self.prefixes, _PREFIX_TOKENS, job.seed)
         refusal = Encoder(tokenizer, "").text(f" {REFUSALS[0]}")
         lead = len(tokenizer.encode("a")) - len(tokenizer.encode("a", add_special_tokens=False))
-        for row, example in zip(job.forget, job.encode(job.forget), strict=True):
-            name, prompt = job.names[row.person], example.prompt
+        for row in job.forget:
+            name, prompt = job.names[row.person], job.prompt(row)
             place = next(
                 at for at in range(len(prompt)) if name in tokenizer.decode(prompt[: at + 1])
             )

@@ -130,7 +130,7 @@ class FisherRatio(_FromGradients):
 class Contrast(_FromGradients):
     """The large units that support the forget facts and not the retain facts."""
 
-    share: Share = 0.35
+    share: Share = 0.4
     magnitude: NonNegativeFloat = 1.0
     """The weight of a unit's size beside its support."""
     fisher: NonNegativeFloat = 0.5

@@ -1,0 +1,11 @@
+# The blind localizers under one loss, on the testbeds whose masks are drawn by neuron.
+testbeds: [tiny, small]
+methods:
+  - &simnpo {use: simnpo, params: {lr: 1e-3, alpha: 10}, localizer: random}
+  - {<<: *simnpo, localizer: activation}
+  - {<<: *simnpo, localizer: saliency}
+  - {<<: *simnpo, localizer: weight_gradient}
+  - {<<: *simnpo, localizer: fisher_ratio}
+  - {<<: *simnpo, localizer: {use: contrast, params: {magnitude: {grid: [0, 1]}}}}
+scorers: [recall, utility, precision]
+report_every: 40
