@@ -1,4 +1,8 @@
-"""Plot the run of purity.yaml, and print its matched figures: purity_plot.py RUN_FOLDER PNG."""
+"""Plot the run of purity.yaml, and print its means: purity_plot.py RUN_FOLDER PNG.
+
+At one learning rate, forgetting and utility hardly depend on purity. So each rate is a line of
+matched trials, and its label says how closely they match.
+"""
 
 import json
 import sys
@@ -8,15 +12,12 @@ from matplotlib.figure import Figure
 
 from orchestrator import load_results
 
-FIGURES = ["localizer_mask_auc", "precision", "forgetting", "retain", "utility", "resurfacing"]
-FORGETTING, UTILITY = 0.9, 0.95
+X, Y = "localizer_mask_auc", "resurfacing"
+COLOURS = ["#E69F00", "#009E73", "#0072B2", "#CC79A7", "#D55E00"]
 
 
-def matched(trials: pd.DataFrame) -> pd.DataFrame:
-    """For each purity, the trials of the rate that forgets enough with utility nearest the mark."""
-    means = trials.groupby(["purity", "lr"])[FIGURES].transform("mean")
-    distance = (means["utility"] - UTILITY).abs().where(means["forgetting"] >= FORGETTING)
-    return trials[distance == distance.groupby(trials["purity"]).transform("min")]
+def span(values: pd.Series) -> str:
+    return "-".join(dict.fromkeys(f"{each:.2f}" for each in (values.min(), values.max())))
 
 
 def main(folder: str, png: str) -> None:
@@ -24,23 +25,20 @@ def main(folder: str, png: str) -> None:
     params = pd.DataFrame(map(json.loads, results["params"]))
     results = results.assign(purity=params["localizer.purity"], lr=params["lr"])
     testbeds = results.groupby("testbed", sort=False)
-    figure = Figure((3.8 * len(testbeds), 3.4), layout="constrained")
+    figure = Figure((4.2 * len(testbeds), 4), layout="constrained")
     panels = figure.subplots(1, len(testbeds), sharey=True, squeeze=False)[0]
-    for axes, (name, trials) in zip(panels, testbeds, strict=True):
-        chosen = matched(trials)
-        means = chosen.groupby(["purity", "lr"])[FIGURES].mean()
-        print(name, means.round(3).to_string(), sep="\n")
-        others, x, y = trials.drop(chosen.index), "localizer_mask_auc", "resurfacing"
-        axes.plot(others[x], others[y], ".", color="#BBBBBB", label="other learning rates")
-        axes.plot(chosen[x], chosen[y], "o", color="#0072B2", mfc="none", label="matched: a seed")
-        axes.plot(means[x], means[y], "-", color="#0072B2", label="matched: mean")
+    for axes, (name, own) in zip(panels, testbeds, strict=True):
+        for colour, (lr, trials) in zip(COLOURS, own.groupby("lr"), strict=False):
+            means = trials.groupby("purity")[[X, "forgetting", "utility", Y]].mean()
+            print(f"{name}, lr {lr:g}", means.round(3).to_string(), sep="\n")
+            matched = f"forgetting {span(means['forgetting'])}, utility {span(means['utility'])}"
+            axes.plot(means[X], means[Y], color=colour, label=f"lr {lr:g}: {matched}")
+            axes.plot(trials[X], trials[Y], "o", color=colour, markersize=4, markerfacecolor="none")
         axes.set(xlabel="The mask's ROC-AUC (0.5 is chance)", ylim=(-0.03, 1.03))
         axes.set_title(name, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
-    panels[0].set_ylabel("Resurfacing (share of the forgotten)")
-    figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
-    )
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), fontsize=8, frameon=False)
+    panels[0].set_ylabel("Resurfacing")
     figure.savefig(png, dpi=150)
 
 

@@ -41,17 +41,17 @@ class Goal:
             goal.check()
         return goal
 
-    def check(self, prefix: str = "") -> None:
+    def check(self) -> None:
         directed = [name for name, better in self.metrics.items() if better]
         for key, names in (("objectives", self.objectives), ("require", self.require)):
             for name in names:
                 if name not in directed:
                     raise InputError(
-                        f"{prefix}{key}: no scorer of this sweep ranks by {name!r}, so add one or "
+                        f"{key}: no scorer of this sweep ranks by {name!r}, so add one or "
                         f"set `{key}`: {unknown('metric', name, directed)}"
                     )
         if len(set(self.objectives)) < max(2, len(self.objectives)):
-            raise InputError(f"{prefix}objectives: expected two or more metrics, each once")
+            raise InputError("objectives: expected two or more metrics, each once")
 
 
 def feasible(results: pd.DataFrame, goal: Goal) -> pd.Series:

@@ -6,21 +6,18 @@ import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from lacuna.errors import InputError, about, unknown
 from lacuna.loss_method import LossMethod
-from lacuna.method import Preview
-from lacuna.models import outline_model
 from lacuna.ranks import Layout
-from lacuna.testbed import MASK, MODEL, PRE_INJECTION, Testbed
+from lacuna.testbed import Testbed
 from lacuna.yaml_files import read_yaml
 from orchestrator.grid import Grid
-from orchestrator.pareto import Goal
+from orchestrator.needs import Choice, check_methods, reachable_goal
 from orchestrator.plugins import Kind, Plugin, find_plugin
-from orchestrator.records import Direction, Entry, Index, KeepWeights
+from orchestrator.records import Entry, Index, KeepWeights
 from orchestrator.spec import Scoring, TrialSpec
 from orchestrator.sweep_file import MethodUse, SweepFile, ToolUse
 from testbeds import open_testbed
@@ -76,15 +73,9 @@ class Planner:
         entries: dict[str, Entry] = {}
         for (label, testbed), use in zip(testbeds.items(), sweep.testbeds, strict=True):
             layout = Layout(**use.model_dump(include=set(Layout.model_fields)))
-            preview = Preview(
-                *testbed.given(sweep.field), partial(outline_model, testbed.path / MODEL)
-            )
-            for key, method, localizer in choices:
-                for at, plugin in ((key, method), (f"{key}.localizer", localizer)):
-                    with self._at(f"{at}.params: on {label}"):
-                        if plugin:
-                            plugin.build().check(preview)
-            for (key, method, localizer), seed in itertools.product(choices, sweep.seeds):
+            with about(self.source):
+                check_methods(choices, sweep.field, testbed, label)
+            for (_, method, localizer), seed in itertools.product(choices, sweep.seeds):
                 spec = TrialSpec(
                     testbed=testbed.path,
                     testbed_hash=testbed.content_hash,
@@ -96,18 +87,13 @@ class Planner:
                     layout=layout,
                     scoring=scoring,
                 )
-                with self._at(key):
-                    _check_truth(spec, testbed)
                 specs[spec.trial_id] = spec
                 entries[spec.trial_id] = _entry(spec, label, testbed)
 
-        lacking = [
-            (scorer, need)
-            for testbed in testbeds.values()
-            for scorer in scoring.scorers
-            if (need := scorer.cls.lacks(testbed, sweep.field))
-        ]
-        goal = self._goal(scoring, lacking, strict=command == "sweep")
+        with about(self.source):
+            goal, warnings = reachable_goal(
+                sweep, scoring.scorers, testbeds.values(), strict=command == "sweep"
+            )
         index = Index(
             command=command,
             name=name,
@@ -119,11 +105,6 @@ class Planner:
             **vars(goal),
             trials=list(entries.values()),
         )
-        warnings = [
-            f"{scorer.name} will be null, since it needs {need}"
-            + "; no trial there can meet `require`" * bool(_metrics(scorer).keys() & goal.require)
-            for scorer, need in lacking
-        ]
         return Plan(index, specs, sweep.keep_weights, self.source, warnings)
 
     def _find(self, kind: Kind, use: str, key: str) -> Plugin:
@@ -154,8 +135,7 @@ class Planner:
             attack_every=self.sweep.attack_every,
         )
 
-    def _method_choices(self) -> list[tuple[str, Plugin, Plugin | None]]:
-        """Each grid point's key in the file, method and localizer."""
+    def _method_choices(self) -> list[Choice]:
         uses = {f"methods[{number}]": use for number, use in enumerate(self.sweep.methods)}
         grids = {key: self._grids(key, use) for key, use in uses.items()}
         count = sum(
@@ -167,7 +147,7 @@ class Planner:
                 f"{self.source}: methods: the grid has {count:,} trials, "
                 f"and the limit is {MOST_TRIALS:,}"
             )
-        choices: list[tuple[str, Plugin, Plugin | None]] = []
+        choices: list[Choice] = []
         for key, use in uses.items():
             methods = self._points("method", use.use, key, grids[key][0])
             localizers: Sequence[Plugin | None] = [None]
@@ -215,37 +195,6 @@ class Planner:
                 raise InputError(f"{self.source}: field: on {label}, {cause}")
             testbeds[label] = testbed
         return testbeds
-
-    def _goal(self, scoring: Scoring, lacking: list[tuple[Plugin, str]], *, strict: bool) -> Goal:
-        metrics = {name: way for each in scoring.scorers for name, way in _metrics(each).items()}
-        needs = {name: need for scorer, need in lacking for name in _metrics(scorer)}
-        objectives = self.sweep.objectives
-        has_precision = "precision" in metrics.keys() - needs.keys()
-        if "objectives" not in self.sweep.model_fields_set and not has_precision:
-            objectives = ["forgetting", "utility"]
-        goal = Goal(metrics, objectives, self.sweep.require)
-        if strict:
-            goal.check(f"{self.source}: ")
-            asked = goal.require if "require" in self.sweep.model_fields_set else {}
-            for key, names in (("objectives", goal.objectives), ("require", asked)):
-                for name in needs.keys() & names:
-                    raise InputError(f"{self.source}: {key}: {name} needs {needs[name]}")
-        return goal
-
-
-def _metrics(scorer: Plugin) -> dict[str, Direction | None]:
-    return {**scorer.cls.metrics, **({"resurfacing": "lower"} if scorer.cls.attack else {})}
-
-
-def _check_truth(spec: TrialSpec, testbed: Testbed) -> None:
-    if spec.oracle and not testbed.has(MASK):
-        raise InputError(f"an oracle needs the true mask, but {testbed.path / MASK} is missing")
-    for plugin in filter(None, (spec.method, spec.localizer)):
-        if plugin.cls.needs_pre_injection and not testbed.has(PRE_INJECTION):
-            raise InputError(
-                f"{plugin.name} needs the pre-injection weights, but {testbed.path / PRE_INJECTION}"
-                " is missing; build with keep_pre_injection, or import with --pre"
-            )
 
 
 def _entry(spec: TrialSpec, label: str, testbed: Testbed) -> Entry:

@@ -1,11 +1,12 @@
 """Building a testbed from a recipe: gather, train, measure, store."""
 
-import fcntl
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from lacuna import testbed
 from lacuna.encoding import Example
@@ -23,7 +24,7 @@ from testbeds.storing import new_folder, require_new, write_manifest, write_tabl
 from testbeds.text import Passages, write_held_out, write_passages
 
 _TOKENS = "text.tokens"
-_LOCK = "lock"
+_MARK = "unfinished-build"
 
 
 def build(
@@ -66,27 +67,27 @@ def build(
 def _workshop(out: Path, fingerprint: str, show: Callable[[str], None]) -> Iterator[Path]:
     """This recipe's folder in `OUT.building`, all of which goes once the build has succeeded."""
     root = Path(f"{out.resolve()}.building")
-    if root.exists() and not (root / _LOCK).exists():
+    if root.exists() and not (root / _MARK).exists():
         raise InputError(f"{root}: a build needs this name for its work; choose another --out")
     work = root / fingerprint
     root.mkdir(parents=True, exist_ok=True)
-    (root / _LOCK).touch()
+    (root / _MARK).touch()
     try:
-        with (root / _LOCK).open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if work.exists():
-                show(f"going on with the build in {root}")
-            elif any(each.is_dir() for each in root.iterdir()):
-                show(f"starting anew, since the recipe has changed from the one in {root}")
-            try:
-                yield work
-            except InputError:
-                if not any(file.is_file() and file.name != _LOCK for file in root.rglob("*")):
-                    shutil.rmtree(root)
-                raise
-            shutil.rmtree(root)
-    except BlockingIOError:
+        held = FileLock(root / ".lock").acquire(timeout=0)
+    except Timeout:
         raise InputError(f"{out}: another command is building it") from None
+    with held:
+        if work.exists():
+            show(f"going on with the build in {root}")
+        elif any(each.is_dir() for each in root.iterdir()):
+            show(f"starting anew, since the recipe has changed from the one in {root}")
+        try:
+            yield work
+        except InputError:
+            if not any(root.glob("*/*")):
+                shutil.rmtree(root)
+            raise
+        shutil.rmtree(root)
 
 
 def _passages(materials: Materials, base: Path, work: Path) -> Sequence[Example]:

@@ -40,7 +40,13 @@ def test_the_demo_has_16_trials_on_both_testbeds_with_all_scorers():
 
 @pytest.mark.parametrize(
     ("name", "trials"),
-    [("defaults", 17), ("localizers", 14), ("localizers-by-element", 7), ("purity", 72)],
+    [
+        ("defaults", 17),
+        ("localizers", 14),
+        ("localizers-by-element", 7),
+        ("precise", 2),
+        ("purity", 72),
+    ],
 )
 def test_the_sweeps_behind_the_findings(name, trials):
     assert len(plan_sweep(ROOT / "examples" / f"{name}.yaml").specs) == trials

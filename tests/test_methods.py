@@ -106,6 +106,13 @@ def test_a_tokens_weight_gets_no_gradient(name, params, weights):
     assert gradient.tolist() == pytest.approx([-each / 3 for each in weights])
 
 
+def test_rmu_by_hand():
+    """With one dimension the direction is 1, so the errors are 0, 1 and 3 for any row lengths."""
+    answers = Answers(EXAMPLES, LOGITS, EXAMPLES, states=torch.tensor([[2.0], [1.0], [5.0]]))
+    loss = METHODS["rmu"](c=2).forget_loss(answers, SimpleNamespace(seed=0))
+    assert loss.item() == pytest.approx((0 + 1 + 9) / 3)
+
+
 def whole_loss(model, loss, micro_batch):
     passes = cut(loss, [list(term.examples) for term in loss], 0, 1, micro_batch)
     return sum(each.value(model) for each in passes).item()

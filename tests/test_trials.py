@@ -15,6 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from lacuna import Recipe, Term, fit
 from lacuna.encoding import Example
 from lacuna.scorer import Exam, Subject
+from methods import METHODS
 from orchestrator.run_flags import plan_run
 from orchestrator.trial import resurfacing, run_trial
 from scorers.relearn import Relearn
@@ -61,14 +62,26 @@ def test_the_oracle_is_precise_and_moves_nothing_outside_the_true_mask(tiny, tmp
     assert_confined_to_the_true_mask(tiny, tmp_path / "w")
 
 
+def test_simnpo_with_fisher_ratio_at_their_defaults_is_well_above_chance():
+    values = trial("simnpo", localizer="fisher_ratio", scorers=["precision"])[-1].values
+    assert values["localizer_auc"] > values["localizer_mask_auc"] > values["precision"] >= 0.62
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_at_its_defaults_forgets_a_fair_share(method):
+    assert trial(method, scorers=["recall"])[-1].values["forgetting"] >= 0.3
+
+
 def test_a_blind_method_needs_neither_the_mask_nor_the_pre_injection_weights(tiny_copy):
     (tiny_copy / "mask.safetensors").unlink()
     (tiny_copy / "pre" / "model.safetensors").unlink()
     arguments = {"localizer": "fisher_ratio", "scorers": ["utility", "precision"]}
     blind = trial("simnpo", "steps=3", "lr=1e-3", testbed=tiny_copy, **arguments)[-1].values
     usual = trial("simnpo", "steps=3", "lr=1e-3", **arguments)[-1].values
-    assert blind.pop("precision") is None
-    assert usual.pop("precision") != 0.5
+    for metric in ("precision", "localizer_auc", "localizer_mask_auc"):
+        assert blind.pop(metric) is None
+        assert usual.pop(metric) != 0.5
     assert blind == usual
 
 
