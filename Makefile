@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-slow lint install
 
@@ -8,10 +7,10 @@ demo: install
 	$(BIN)/lacuna demo
 
 test: lint
-	$(PYTEST)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(BIN)/pytest -m slow
 
 lint: install
 	$(BIN)/ruff check .
