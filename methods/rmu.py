@@ -15,6 +15,8 @@ from lacuna.masks import Mask, find_blocks, find_mlps
 from lacuna.method import Job, Presets, Preview, Space
 from methods.presets import around
 
+_ROUNDING = 1e-5
+
 
 class RMU(LossMethod):
     """Steers one block's output on the forget rows to a random direction."""
@@ -51,7 +53,12 @@ class RMU(LossMethod):
     def retain_term(self, answers: Answers, job: Job) -> Tensor:
         if self.retain_loss != "states":
             return super().retain_term(answers, job)
-        return _squared_error(answers, answers.under(job.model, self._block(job.model)).states)
+        now, before = answers.states, answers.under(job.model, self._block(job.model)).states
+        assert now is not None and before is not None
+        # At first the two differ only by rounding, which depends on how the batch was cut. Adam
+        # would make whole steps of that.
+        same = (now - before).abs() <= _ROUNDING * before.abs().amax(-1, keepdim=True)
+        return _squared_error(answers, now.detach().where(same, before))
 
     def loss(self, job: Job) -> Loss:
         return [replace(term, block=self._block(job.model)) for term in super().loss(job)]
@@ -63,6 +70,6 @@ class RMU(LossMethod):
         return {mlp.exit: torch.tensor(True) for mlp in mlps}
 
 
-def _squared_error(answers: Answers, target: Tensor | None) -> Tensor:
-    assert answers.states is not None and target is not None
+def _squared_error(answers: Answers, target: Tensor) -> Tensor:
+    assert answers.states is not None
     return answers.token_mean((answers.states - target).square().mean(-1))
