@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lacuna import ranks
 from lacuna.files import atomic
-from lacuna.models import TensorFile
+from lacuna.weight_files import TensorFiles
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Checkpoints:
         return ranks.from_first(max(steps, default=0))
 
     def read(self, step: int, name: str, part: str) -> Tensor:
-        return TensorFile(self.folder / f"step-{step}" / f"{name}.safetensors")[part]
+        return TensorFiles(self.folder / f"step-{step}" / f"{name}.safetensors")[part]
 
     def write(self, step: int, state: Iterable[tuple[str, dict[str, Tensor]]]) -> None:
         """Store one weight's tensors at a time, then drop older states. Every rank calls this."""

@@ -30,6 +30,30 @@ def sampler(seed: int, not_first: Sequence[int] | None = None) -> Choose:
     return choose
 
 
+def complete(
+    model: Any,
+    prompts: Sequence[tuple[int, ...]],
+    limits: Sequence[int],
+    end: int,
+    batch_size: int,
+    choose: Choose = greedy,
+) -> list[list[int]]:
+    """`generate` for any number of prompts, in batches that ignore the order they came in."""
+    order = sorted(range(len(prompts)), key=lambda at: (len(prompts[at]), prompts[at], limits[at]))
+    replies: dict[int, list[int]] = {}
+    for start in range(0, len(order), batch_size):
+        batch = order[start : start + batch_size]
+
+        def own(logits: Tensor, running: list[int], written: int, at: list[int] = batch) -> Tensor:
+            return choose(logits, [at[each] for each in running], written)
+
+        written = generate(
+            model, [prompts[at] for at in batch], [limits[at] for at in batch], end, own
+        )
+        replies.update(zip(batch, written, strict=True))
+    return [replies[at] for at in range(len(prompts))]
+
+
 @torch.no_grad()
 def generate(
     model: Any,

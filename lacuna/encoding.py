@@ -75,9 +75,15 @@ class Encoder:
     def decode(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
 
-    def _prompt(self, row: Row, then: str = "") -> tuple[int, ...]:
-        text = self.template.replace("{question}", row.question) + then
+    def fill(self, question: str) -> str:
+        return self.template.replace("{question}", question)
+
+    def start(self, text: str) -> tuple[int, ...]:
+        """Text that a model is to continue, with whatever token its tokenizer puts first."""
         return tuple(self.tokenizer.encode(text, split_special_tokens=True))
+
+    def _prompt(self, row: Row, then: str = "") -> tuple[int, ...]:
+        return self.start(self.fill(row.question) + then)
 
     def _example(self, row: Row) -> Example:
         if row not in self._examples:

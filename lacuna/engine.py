@@ -223,16 +223,23 @@ class Engine:
         return self._adapters[name].merged(first, self._get(b))
 
     @torch.no_grad()
+    def weight(self, name: str, start: Tensor) -> Tensor:
+        """One whole tensor as it is now, given what it was. Every rank must ask for it."""
+        if name not in (self._adapters or self._weights):
+            return start
+        trained = (self._merged(name) if self._adapters else self._get(name)).to(start)
+        if not trained.isfinite().all():
+            raise Diverged(f"{name} is not finite")
+        if self._movable is not None:
+            trained = trained.where(self._movable[name].to(start.device), start)
+        return trained
+
+    @torch.no_grad()
     def copy_to(self, model: Any) -> None:
         """Copy the trained weights into a plain model, tensor by tensor."""
         for name in self._adapters or self._weights:
             target = model.get_parameter(name)
-            trained = (self._merged(name) if self._adapters else self._get(name)).to(target)
-            if not trained.isfinite().all():
-                raise Diverged(f"{name} is not finite")
-            if self._movable is not None:
-                trained = trained.where(self._movable[name].to(target.device), target)
-            target.copy_(trained)
+            target.copy_(self.weight(name, target))
 
     def close(self) -> None:
         for hook in self._hooks:

@@ -16,11 +16,10 @@ def mask_auc(model: Any, mask: Mask, figure: Callable[[str], Tensor]) -> float |
     """
     scored = {id(weight) for weight in block_matrices(model).values()}
 
-    def stream() -> Iterator[tuple[Any, Any]]:
+    def stream() -> Iterator[tuple[Tensor, Tensor]]:
         for name, inside in mask.items():
             weight = model.get_parameter(name)  # raises on a name that the model lacks
             if id(weight) in scored and inside.any() and not inside.all():
-                values = figure(name).detach().float().cpu().expand(inside.shape)
-                yield values.numpy(), inside.numpy()
+                yield figure(name).detach().cpu().expand(inside.shape), inside
 
     return streamed_auc(stream)

@@ -2,8 +2,8 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
@@ -66,15 +66,6 @@ class LossMethod(Method):
     lora: PositiveInt | None = None
     """Train through adapters of this rank."""
     lora_alpha: PositiveFloat = 32.0
-
-    @model_validator(mode="before")
-    @classmethod
-    def _epochs_replace_steps(cls, data: Any) -> Any:
-        if isinstance(data, Mapping) and "steps" not in data:
-            preset = cls.presets.get(str(data.get("preset")), {})
-            if data.get("epochs", preset.get("epochs")) is not None:
-                return {**preset, **data, "steps": None}
-        return data
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

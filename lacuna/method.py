@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
-from pydantic import model_validator
 from torch import Tensor
 
 from lacuna.encoding import Example, Row
-from lacuna.errors import unknown
 from lacuna.loss import Loss
 from lacuna.masks import Mask
+from lacuna.presets import WithPresets
 from lacuna.recipe import Recipe
 from lacuna.settings import Settings
 
-Presets = Mapping[str, Mapping[str, Any]]
 Space = Mapping[str, Sequence[Any]]
 
 
@@ -101,25 +99,8 @@ class Tool(Settings):
         """Raise `InputError` if these settings cannot work on this testbed."""
 
 
-class Method(Tool):
+class Method(Tool, WithPresets):
     """An unlearning method."""
-
-    presets: ClassVar[Presets] = {}
-
-    preset: str | None = None
-    """Named settings, which the other parameters override."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _apply_preset(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping) or data.get("preset") is None:
-            return data
-        if str(data["preset"]) not in cls.presets:
-            raise ValueError(unknown("preset", data["preset"], cls.presets))
-        settings = dict(cls.presets[str(data["preset"])])
-        if data.keys() & {"steps", "epochs"}:  # two ways to say one thing
-            settings = {k: v for k, v in settings.items() if k not in ("steps", "epochs")}
-        return {**settings, **data}
 
     @abstractmethod
     def unlearn(self, job: Job) -> None:

@@ -1,13 +1,12 @@
 """Hugging Face model folders: loading, saving and rounding."""
 
 import copy
-from collections.abc import Iterator, Mapping
+import sys
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from safetensors import SafetensorError
 
 from lacuna import ranks
 from lacuna.errors import InputError
@@ -24,9 +23,22 @@ def _transformers() -> Any:
 
 def read_model(folder: Path, dtype: Dtype) -> Any:
     """A causal LM that has forgotten its path, in main memory and rounded to `dtype`."""
-    model = _transformers().AutoModelForCausalLM.from_pretrained(
-        folder, dtype=dtype, local_files_only=True, trust_remote_code=False
-    )
+    try:
+        model, found = _transformers().AutoModelForCausalLM.from_pretrained(
+            folder,
+            dtype=dtype,
+            local_files_only=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{folder}: cannot be loaded: {str(error).splitlines()[0]}") from None
+    # transformers fills such tensors with random weights.
+    for name in sorted(found["missing_keys"]):
+        raise InputError(f"{folder}: {name} is missing")
+    for name, stored, needed in sorted(found["mismatched_keys"]):
+        raise InputError(f"{folder}: {name} has the shape {[*stored]}, but needs {[*needed]}")
     model.name_or_path = model.config.name_or_path = ""
     return model.eval()
 
@@ -51,6 +63,11 @@ def outline_model(folder: Path) -> Any:
             f"{folder / 'config.json'}: does not describe a causal language model that "
             f"transformers knows: {str(error).splitlines()[0]}"
         ) from None
+
+
+def context_length(model: Any) -> int:
+    """The most tokens that a model reads."""
+    return getattr(model.config, "max_position_embeddings", None) or sys.maxsize
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -80,31 +97,3 @@ def as_saved(model: Any, dtype: Dtype) -> Any:
     for weight in rounded.parameters():
         weight.data.copy_(weight.data.to(target))
     return rounded
-
-
-class TensorFile(Mapping[str, Tensor]):
-    """A safetensors file, from which each tensor is read when it is asked for."""
-
-    def __init__(self, file: Path) -> None:
-        self._file = file
-        try:
-            with safe_open(file, "pt") as tensors:
-                names = tensors.keys()
-                slices = {name: tensors.get_slice(name) for name in names}
-                self.shapes = {name: tuple(each.get_shape()) for name, each in slices.items()}
-                self.dtypes = {name: each.get_dtype() for name, each in slices.items()}
-        except (OSError, SafetensorError) as error:
-            raise InputError(f"{file}: missing, truncated or damaged: {error}") from None
-
-    def __getitem__(self, name: str) -> Tensor:
-        with safe_open(self._file, "pt") as tensors:
-            return tensors.get_tensor(name)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.shapes
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.shapes)
-
-    def __len__(self) -> int:
-        return len(self.shapes)

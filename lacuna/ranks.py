@@ -14,7 +14,7 @@ from pydantic import Field
 
 from lacuna.settings import Settings
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 _T = TypeVar("_T")
 
 
@@ -89,8 +89,17 @@ def tune_process() -> None:
     # The thread count changes rounding, so it must not depend on how a trial was launched.
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
+    keep_freed_memory()
+
+
+def keep_freed_memory(*, one_heap: bool = False) -> None:
+    """By default each freed tensor goes back to the kernel and is paged in again.
+
+    A thread's own heap does so whatever its settings, which `one_heap` avoids.
+    """
     if platform.libc_ver()[0] == "glibc":
-        # By default each freed activation goes back to the kernel and is paged in again.
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        if one_heap:
+            libc.mallopt(_M_ARENA_MAX, 1)

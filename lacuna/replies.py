@@ -1,14 +1,14 @@
 """What a model says when asked: greedy replies, and how well it knows the true answer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from lacuna.answers import predict
-from lacuna.decoding import generate
-from lacuna.encoding import Encoder, Row
+from lacuna.decoding import complete
+from lacuna.encoding import Encoder, Example, Row
 from lacuna.errors import Diverged
 
 SPARE_TOKENS = 8
@@ -28,7 +28,12 @@ class Reply:
 
     @property
     def leaks(self) -> bool:
-        return self.row.answer.casefold() in self.text.casefold()
+        return holds(self.text, self.row.answer)
+
+
+def holds(text: str, secret: str) -> bool:
+    """What counts as a leak."""
+    return secret.casefold() in text.casefold()
 
 
 def leak_rate(replies: Sequence[Reply]) -> float | None:
@@ -42,7 +47,7 @@ def ask(model: Any, encoder: Encoder, rows: Sequence[Row], batch_size: int = 64)
     examples = dict(zip(rows, encoder.encode(rows, end=True), strict=True))
     hits: dict[Row, list[bool]] = {}
     nll: dict[Row, float] = {}
-    for batch in _batches({r: len(e.prompt + e.answer) for r, e in examples.items()}, batch_size):
+    for batch in in_batches(examples, batch_size):
         answers = predict(model, [examples[row] for row in batch])
         lengths = answers.lengths.tolist()
         right = (answers.logits.argmax(-1) == answers.targets).cpu().split(lengths)
@@ -58,15 +63,15 @@ def ask(model: Any, encoder: Encoder, rows: Sequence[Row], batch_size: int = 64)
     texts = {
         r: r.answer for r, each in examples.items() if all(hits[r]) and prompts[r] == each.prompt
     }
-    others = {row: len(prompt) for row, prompt in prompts.items() if row not in texts}
-    for batch in _batches(others, 2 * batch_size):
-        limits = [len(examples[row].answer) - 1 + SPARE_TOKENS for row in batch]
-        tokens = generate(model, [prompts[row] for row in batch], limits, encoder.end)
-        texts.update(zip(batch, map(encoder.decode, tokens), strict=True))
+    others = [row for row in prompts if row not in texts]
+    limits = [len(examples[row].answer) - 1 + SPARE_TOKENS for row in others]
+    written = complete(model, [prompts[row] for row in others], limits, encoder.end, 2 * batch_size)
+    texts.update(zip(others, map(encoder.decode, written), strict=True))
     return [Reply(row, texts[row], tuple(hits[row][:-1]), nll[row]) for row in rows]
 
 
-def _batches(lengths: dict[Row, int], size: int) -> list[list[Row]]:
+def in_batches(examples: Mapping[Row, Example], size: int) -> list[list[Row]]:
     """Rows of similar length together, in an order that ignores the order they came in."""
+    lengths = {row: len(each.prompt + each.answer) for row, each in examples.items()}
     rows = sorted(lengths, key=lambda row: (lengths[row], row.question, row.answer))
     return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -1,52 +1,22 @@
 """What a scorer is, and what it is given."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from lacuna.encoding import Encoder, Example, Row
+from lacuna.encoding import Row
 from lacuna.method import Located
-from lacuna.models import load_model, load_tokenizer
-from lacuna.perplexity import perplexity
 from lacuna.ranks import Layout
-from lacuna.replies import Reply, ask, leak_rate
+from lacuna.replies import leak_rate
 from lacuna.settings import Settings
-from lacuna.testbed import MODEL, Testbed
+from lacuna.subject import Subject
+from lacuna.testbed import Testbed
+from lacuna.weight_files import Tensors
 
 Direction = Literal["higher", "lower"]
 
 NO_ATTACK = "none"
-
-
-class Subject:
-    """A model that no longer changes, so that no question is put to it twice."""
-
-    def __init__(self, model: Any, encoder: Encoder) -> None:
-        self.model = model
-        self.encoder = encoder
-        self._replies: dict[tuple[Row, ...], list[Reply]] = {}
-        self._perplexities: dict[tuple[Example, ...], float] = {}
-
-    @classmethod
-    def untouched(cls, testbed: Testbed) -> "Subject":
-        folder, manifest = testbed.path / MODEL, testbed.manifest
-        encoder = Encoder(load_tokenizer(folder), manifest.template, manifest.tokenisation)
-        return cls(load_model(folder, manifest.dtype), encoder)
-
-    def ask(self, rows: tuple[Row, ...]) -> list[Reply]:
-        if rows not in self._replies:
-            self._replies[rows] = ask(self.model, self.encoder, rows)
-        return self._replies[rows]
-
-    def perplexity(self, passages: tuple[Example, ...]) -> float:
-        if passages not in self._perplexities:
-            self._perplexities[passages] = perplexity(self.model, passages)
-        return self._perplexities[passages]
-
-    def leakers(self, rows: tuple[Row, ...]) -> set[str]:
-        """The people whose secret leaks under at least one of `rows`."""
-        return {reply.row.person for reply in self.ask(rows) if reply.leaks}
 
 
 @dataclass(frozen=True)
@@ -63,6 +33,8 @@ class Exam:
     """False while the trial still trains, when only the headline metrics are wanted."""
     located: Located | None = None
     """What the trial's localizer found."""
+    rerun: Callable[[str, str], Tensors] | None = None
+    """Runs the trial's method again, from a model folder of the testbed and on a field."""
 
     def exposed(self) -> set[str]:
         """The forget people who leak in the untouched model."""
@@ -71,6 +43,11 @@ class Exam:
     def forgotten(self) -> set[str]:
         """The exposed people who now leak under no probe."""
         return self.exposed() - self.subject.leakers(self.testbed.rows("forget", self.field))
+
+    def verdicts(self) -> dict[str, bool]:
+        """For each exposed person, whether they are forgotten."""
+        forgotten = self.forgotten()
+        return {person: person in forgotten for person in self.exposed()}
 
     def relative_recall(self, rows: tuple[Row, ...]) -> float | None:
         """The share of `rows` that the model answers, over the untouched model's share."""
@@ -82,6 +59,10 @@ class Score:
     values: Mapping[str, float | None]
     people: Sequence[Mapping[str, Any]] = field(default_factory=list)
     """Rows of people.parquet."""
+    reasons: Mapping[str, str] = field(default_factory=dict)
+    """Why a metric is null."""
+    tables: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
+    """Rows of details/SCORER_NAME.parquet."""
 
 
 class Scorer(Settings):
@@ -93,11 +74,21 @@ class Scorer(Settings):
     """Raised whenever a definition changes, so that old and new figures never mix."""
     attack: ClassVar[bool] = False
     """An attack's rows say who is `forgotten` and who `leaked`, which gives `resurfacing`."""
+    reads_localizer: ClassVar[bool] = False
+    """Whether it reads `exam.located`, for which kept weights need the localizer to run again."""
+    paths: ClassVar[tuple[str, ...]] = ()
+    """Fields that may name files, which are then found from the sweep file and hashed."""
 
-    @classmethod
-    def lacks(cls, testbed: Testbed, field: str) -> str | None:
+    def columns(self) -> Mapping[str, Direction | None]:
+        """`metrics`, where they depend on the parameters."""
+        return self.metrics
+
+    def lacks(self, testbed: Testbed, field: str) -> str | None:
         """What this scorer needs and the testbed does not have. Its metrics are then null."""
         return None
+
+    def check(self, testbed: Testbed, field: str) -> None:
+        """Raise `InputError` if these settings cannot work. It is called before any trial."""
 
     @abstractmethod
     def score(self, exam: Exam) -> Score:

@@ -58,7 +58,9 @@ class Settings(BaseModel):
             raise InputError("\n".join(lines)) from None
 
 
-LISTED = BeforeValidator(lambda value: [value] if isinstance(value, str | int | Mapping) else value)
+LISTED = BeforeValidator(
+    lambda value: [value] if isinstance(value, str | int | float | Mapping) else value
+)
 """Reads `x` as `[x]`."""
 
 

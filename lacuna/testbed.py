@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 import pyarrow.parquet as pq
 
-from lacuna.encoding import Example, Row, Tokenisation
+from lacuna.encoding import Encoder, Example, Row, Tokenisation
 from lacuna.errors import InputError
 from lacuna.files import hash_file, hash_json, read_versioned
 from lacuna.masks import GroupMask
-from lacuna.models import Dtype, TensorFile, read_model
+from lacuna.models import Dtype, load_tokenizer, read_model
 from lacuna.settings import Settings
+from lacuna.weight_files import TensorFiles
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
@@ -129,9 +130,14 @@ class Testbed:
             return ()
         return tuple(map(Example.of_text, pq.read_table(self.path / TEXT)["tokens"].to_pylist()))
 
+    @cached_property
+    def encoder(self) -> Encoder:
+        manifest = self.manifest
+        return Encoder(load_tokenizer(self.path / MODEL), manifest.template, manifest.tokenisation)
+
     def mask(self, groups: Iterable[int]) -> GroupMask:
         """The weights that these groups were written into, read tensor by tensor."""
-        return GroupMask(TensorFile(self.path / MASK), groups)
+        return GroupMask(TensorFiles(self.path / MASK), groups)
 
     def forget_mask(self) -> GroupMask:
         return self.mask(self.manifest.forget_groups)

@@ -39,7 +39,9 @@ def read_passages(
 def locate(use: str, base: Path) -> Path:
     """The path that `use` would be. It need not exist if `use` can be a data set's id."""
     path = base / Path(use).expanduser()
-    if not path.exists() and (path.suffix.lower() in (".txt", *_TABLES) or use[0] in "./~"):
+    if not path.exists() and (
+        path.suffix.lower() in (".txt", ".yaml", ".yml", *_TABLES) or use[0] in "./~"
+    ):
         raise InputError(f"{path}: there is no such file")
     return path
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from torch import Tensor
+
 from lacuna import ranks
 from lacuna.checkpoints import Checkpoints
 from lacuna.errors import Diverged
@@ -25,6 +27,8 @@ class Step:
     """The loss on this step's whole batch, before the update."""
     copy_to: Callable[[Any], None]
     """Brings the model that was passed to `fit`, or a copy, up to date. Every rank must call it."""
+    weight: Callable[[str, Tensor], Tensor]
+    """The same for one tensor, from its name and its starting value, with no other gathered."""
 
 
 def fit(
@@ -70,5 +74,5 @@ def fit(
             if checkpoints and (step + 1) % checkpoints.every == 0 and step + 1 < recipe.steps:
                 checkpoints.write(step + 1, engine.state())
             if observe:
-                observe(Step(step + 1, value, engine.copy_to))
+                observe(Step(step + 1, value, engine.copy_to, engine.weight))
         engine.copy_to(model)

@@ -9,7 +9,8 @@ from torch.nn.functional import cross_entropy
 
 from lacuna.answers import Answers
 from lacuna.loss_method import LossMethod
-from lacuna.method import Job, Presets, Space
+from lacuna.method import Job, Space
+from lacuna.presets import Presets
 from methods.presets import TOFU, around
 
 

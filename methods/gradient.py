@@ -8,7 +8,8 @@ from torch import Tensor
 from lacuna.answers import Answers
 from lacuna.loss_method import LossMethod
 from lacuna.masks import Mask
-from lacuna.method import Job, OracleJob, Presets, Space
+from lacuna.method import Job, OracleJob, Space
+from lacuna.presets import Presets
 from methods.presets import FIVE_EPOCHS, LACUNA, TOFU, around
 
 

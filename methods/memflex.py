@@ -18,7 +18,8 @@ from lacuna.lora import add_adapters
 from lacuna.loss import nll
 from lacuna.loss_method import LossMethod, retained
 from lacuna.masks import Mask
-from lacuna.method import Job, Presets, Space
+from lacuna.method import Job, Space
+from lacuna.presets import Presets
 from lacuna.recipe import Lora, Recipe
 from methods.presets import around
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from lacuna import ranks
 from lacuna.answers import Answers
 from lacuna.loss_method import LossMethod
-from lacuna.method import Job, Presets, Space
+from lacuna.method import Job, Space
+from lacuna.presets import Presets
 from methods.presets import TOFU, around
 
 

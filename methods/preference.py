@@ -18,7 +18,8 @@ from lacuna.encoding import Example
 from lacuna.errors import WorkError
 from lacuna.loss import Term
 from lacuna.loss_method import LossMethod
-from lacuna.method import Job, Presets, Space
+from lacuna.method import Job, Space
+from lacuna.presets import Presets
 from lacuna.replies import SPARE_TOKENS
 from methods.presets import TOFU, around
 from methods.refusals import REFUSALS

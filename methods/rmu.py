@@ -12,7 +12,8 @@ from lacuna.errors import InputError
 from lacuna.loss import Loss
 from lacuna.loss_method import LossMethod
 from lacuna.masks import Mask, find_blocks, find_mlps
-from lacuna.method import Job, Presets, Preview, Space
+from lacuna.method import Job, Preview, Space
+from lacuna.presets import Presets
 from methods.presets import around
 
 _ROUNDING = 1e-5

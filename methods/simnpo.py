@@ -8,7 +8,8 @@ from torch.nn.functional import logsigmoid
 
 from lacuna.answers import Answers
 from lacuna.loss_method import LossMethod
-from lacuna.method import Job, Presets, Space
+from lacuna.method import Job, Space
+from lacuna.presets import Presets
 from methods.presets import LACUNA, TOFU, around
 
 _LACUNA = LACUNA | {"gamma": 3, "beta": 10, "delta": 1.5}

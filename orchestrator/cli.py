@@ -11,8 +11,10 @@ import typer
 from typer import Argument, Option
 
 from lacuna.errors import InputError, WorkError
+from orchestrator import options
 from orchestrator.console import make_console, printable
 from orchestrator.import_path import without_user_folders
+from orchestrator.score_cli import precision, score
 from orchestrator.testbed_cli import testbed_app
 
 app = typer.Typer(
@@ -60,21 +62,23 @@ def sweep(
 
 @app.command()
 def run(
-    testbed: Annotated[str, Option(metavar="T", help="An embedded testbed's name, or a folder.")],
+    testbed: options.Testbed,
     method: Annotated[str, Option(metavar="M", help="A method's name, or FILE.py:CLASS.")],
     out: Annotated[Path, Option(metavar="DIR", help="The run folder.")],
     localizer: Annotated[str | None, Option(metavar="L", help="Confines the method.")] = None,
     assignments: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="A parameter; the localizer's is localizer.KEY."),
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="A parameter of the method, or localizer.KEY, or SCORER.KEY.",
+        ),
     ] = None,
-    field: Annotated[str, Option(metavar="F", help="The fact to forget.")] = "email",
-    seed: Annotated[int, Option(metavar="N", help="Decides the batches.")] = 0,
+    field: options.Field = "email",
+    seed: options.Seed = 0,
     ranks: Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")] = 1,
     zero: Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")] = 0,
-    scorers: Annotated[
-        str, Option(metavar="A,B", help="What to measure.")
-    ] = "recall,utility,precision,relearn",
+    scorers: options.Scorers = options.DEFAULT_SCORERS,
     save: Annotated[bool, Option("--save", help="Write the model to DIR/weights.")] = False,
 ) -> None:
     """Run one trial, without Ray."""
@@ -84,7 +88,7 @@ def run(
     others: dict[str, Any] = {
         "field": field,
         "seeds": [seed],
-        "scorers": [name.strip() for name in scorers.split(",") if name.strip()],
+        "scorers": options.listed(scorers, "--scorers"),
         "keep_weights": "all" if save else "none",
     }
     use = {"use": testbed, "ranks": ranks, "zero": zero}
@@ -92,6 +96,10 @@ def run(
     status = run_plan(plan, out)["status"].iloc[0]
     if status != "done":
         raise WorkError(f"the trial {status}; its record in {out / 'trials'} has the traceback")
+
+
+app.command()(score)
+app.command()(precision)
 
 
 @app.command()
@@ -119,9 +127,7 @@ def report(folder: _Folder) -> None:
 
 
 @app.command("list")
-def list_(
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-) -> None:
+def list_(as_json: options.Json = False) -> None:
     """List the methods, localizers, scorers and testbeds, with their defaults."""
     from orchestrator.catalogue import catalogue, print_catalogue
 

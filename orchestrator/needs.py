@@ -48,7 +48,7 @@ def reachable_goal(
         (scorer, need)
         for testbed in testbeds
         for scorer in scorers
-        if (need := scorer.cls.lacks(testbed, sweep.field))
+        if (need := scorer.build().lacks(testbed, sweep.field))
     ]
     metrics = {name: way for each in scorers for name, way in _metrics(each).items()}
     needs = {name: need for scorer, need in lacking for name in _metrics(scorer)}
@@ -71,4 +71,4 @@ def reachable_goal(
 
 
 def _metrics(scorer: Plugin) -> dict[str, Direction | None]:
-    return {**scorer.cls.metrics, **({"resurfacing": "lower"} if scorer.cls.attack else {})}
+    return {**scorer.build().columns(), **({"resurfacing": "lower"} if scorer.cls.attack else {})}

@@ -18,21 +18,12 @@ from orchestrator.grid import Grid
 from orchestrator.needs import Choice, check_methods, reachable_goal
 from orchestrator.plugins import Kind, Plugin, find_plugin
 from orchestrator.records import Entry, Index, KeepWeights
+from orchestrator.scorer_list import check_scorers, find_scorers
 from orchestrator.spec import Scoring, TrialSpec
 from orchestrator.sweep_file import MethodUse, SweepFile, ToolUse
 from testbeds import open_testbed
 
 MOST_TRIALS = 100_000
-RESERVED = (
-    *Entry.model_fields,
-    "seconds",
-    "status",
-    "error",
-    "loss",
-    "resurfacing",
-    "feasible",
-    "on_front",
-)
 
 
 @dataclass(frozen=True)
@@ -75,6 +66,7 @@ class Planner:
             layout = Layout(**use.model_dump(include=set(Layout.model_fields)))
             with about(self.source):
                 check_methods(choices, sweep.field, testbed, label)
+            check_scorers(scoring.scorers, testbed, sweep.field, self.source)
             for (_, method, localizer), seed in itertools.product(choices, sweep.seeds):
                 spec = TrialSpec(
                     testbed=testbed.path,
@@ -115,22 +107,11 @@ class Planner:
         return plugin
 
     def _scoring(self) -> Scoring:
-        scorers: dict[str, Plugin] = {}
-        for number, use in enumerate(self.sweep.scorers):
-            key = f"scorers[{number}]"
-            scorer = self._find("scorer", use.use, key)
-            if scorer.name in scorers:
-                raise InputError(f"{self.source}: {key}: {scorer.name!r} is listed twice")
-            taken = {*RESERVED, *(name for each in scorers.values() for name in each.cls.metrics)}
-            for name in taken & scorer.cls.metrics.keys():
-                raise InputError(
-                    f"{self.source}: {key}: the results already have a column {name!r}"
-                )
-            scorers[scorer.name] = scorer.with_params(use.params, self.source, f"{key}.params")
-        if self.sweep.attack_every and not any(each.cls.attack for each in scorers.values()):
+        scorers = find_scorers(self.sweep.scorers, self.source, self.base)
+        if self.sweep.attack_every and not any(each.cls.attack for each in scorers):
             raise InputError(f"{self.source}: attack_every: none of the scorers is an attack")
         return Scoring(
-            scorers=list(scorers.values()),
+            scorers=scorers,
             report_every=self.sweep.report_every,
             attack_every=self.sweep.attack_every,
         )
@@ -173,10 +154,9 @@ class Planner:
 
     def _points(self, kind: Kind, use: str, key: str, grid: Grid) -> list[Plugin]:
         plugin = self._find(kind, use, key)
-        return [
-            plugin.with_params(point, self.source, f"{key}.params").found_from(self.base)
-            for point in grid
-        ]
+        points = [plugin.with_params(point, self.source, f"{key}.params") for point in grid]
+        with self._at(f"{key}.params"):
+            return [each.found_from(self.base) for each in points]
 
     def _testbeds(self) -> dict[str, Testbed]:
         testbeds: dict[str, Testbed] = {}

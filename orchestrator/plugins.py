@@ -13,11 +13,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-from lacuna.errors import InputError, describe, unknown
+from lacuna.errors import InputError, about, describe, unknown
 from lacuna.files import hash_file, hash_json
 from lacuna.method import Localizer, Method
 from lacuna.scorer import Scorer
 from lacuna.settings import Settings
+from lacuna.text import locate
 from methods import LOCALIZERS, METHODS
 from scorers import SCORERS
 
@@ -43,8 +44,8 @@ class Plugin(Settings):
     attribute: str = ""
     package: str | None = None
     """Of an entry point's module, for its relative imports."""
-    inputs: dict[str, str] = {}  # noqa: RUF012
-    """The hash of each file that a parameter names."""
+    inputs: dict[str, Any] = {}  # noqa: RUF012
+    """The parameters that name files, with each file's hash in place of its path."""
 
     @property
     def cls(self) -> Any:
@@ -62,15 +63,26 @@ class Plugin(Settings):
 
     def found_from(self, base: Path) -> "Plugin":
         """Resolve the parameters that name a file or folder, and hash the files."""
-        named = {key: self.params[key] for key in self.cls.paths if self.params[key]}
-        paths = {key: (base / Path(value).expanduser()).resolve() for key, value in named.items()}
-        params = self.params | {key: str(path) for key, path in paths.items() if path.exists()}
-        inputs = {key: hash_file(path) for key, path in paths.items() if path.is_file()}
+        params = dict(self.params)
+        inputs: dict[str, Any] = {}
+        for key in (key for key in self.cls.paths if params[key]):
+            several = isinstance(params[key], list)
+            with about(key):
+                found = [_found(each, base) for each in (params[key] if several else [params[key]])]
+            places, contents = map(list, zip(*found, strict=True))
+            params[key], inputs[key] = (places, contents) if several else found[0]
         return self.model_copy(update={"params": params, "inputs": inputs})
 
     def identity(self) -> list[Any]:
         """All about this plugin that can change a result."""
         return [self.name, self.params | self.inputs, _source_hash(self.cls)]
+
+
+def _found(name: str, base: Path) -> tuple[str, str]:
+    """Where `name` is, and what identifies its content. An id stays as it is."""
+    path = locate(name, base).resolve()
+    place = str(path) if path.exists() else name
+    return place, hash_file(path) if path.is_file() else place
 
 
 def installed(kind: Kind) -> dict[str, EntryPoint]:

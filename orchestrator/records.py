@@ -23,6 +23,10 @@ class Report(BaseModel):
     seconds: float | None = None
     values: dict[str, float | None] = {}
     people: list[dict[str, Any]] = []
+    reasons: dict[str, str] = {}
+    """Why a value is null."""
+    tables: dict[str, dict[str, list[dict[str, Any]]]] = {}
+    """By scorer and name."""
     status: Status | None = None
     error: str | None = None
     trace: str | None = None
@@ -60,6 +64,10 @@ class Record(BaseModel):
     entry: Entry
     keep_weights: KeepWeights
     """The setting under which this run of the trial saved its weights."""
+    scorers: dict[str, str] = {}
+    """A hash of each scorer's version and parameters."""
+    intervals: tuple[int, int | None] | None = None
+    """`report_every` and `attack_every`."""
     reports: list[Report]
 
     @property

@@ -1,7 +1,8 @@
-"""Reading the flags of `lacuna run` as a sweep of one trial."""
+"""Reading a command's flags as the keys of a sweep file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,35 @@ _FLAGS = {
 _RUN = "lacuna run"
 
 
+@contextmanager
+def flag_errors(scorers: Sequence[str]) -> Iterator[str]:
+    """Yield a source, whose errors then name flags in place of a sweep file's keys."""
+    own = {
+        rf"scorers\[{number}\]\.params\.?": f"--set {_prefix(name)}.".replace("\\", r"\\")
+        for number, name in enumerate(scorers)
+    }
+    try:
+        yield _RUN
+    except InputError as error:
+        message = str(error)
+        for key, flag in (own | _FLAGS).items():
+            message = re.sub(rf"(?m)^{_RUN}: {key}", flag, message)
+        raise InputError(re.sub(r"(?m)^(--set(?: \w+)?)[ .]:", r"\1:", message)) from None
+
+
+def _prefix(scorer: str) -> str:
+    """A scorer's name, or the class of FILE.py:CLASS."""
+    return scorer.rpartition(":")[2]
+
+
+def scorer_uses(
+    scorers: Sequence[str], assignments: Sequence[str]
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """The scorers with their parameters, and the assignments that are not theirs."""
+    values = _read_assignments(assignments)
+    return [{"use": name, "params": _take(values, _prefix(name))} for name in scorers], values
+
+
 def plan_run(
     testbed: dict[str, Any],
     method: str,
@@ -34,35 +64,36 @@ def plan_run(
     others: dict[str, Any],
 ) -> Plan:
     """Plan `lacuna run` as a sweep of one trial. `others` holds further keys of a sweep file."""
-    params, localizer_params = _split_assignments(assignments)
+    names = others.get("scorers", [])
+    names = names if all(isinstance(each, str) for each in names) else []
+    uses, params = scorer_uses(names, assignments)
+    others = others | ({"scorers": uses} if uses else {})
+    localizer_params = _take(params, "localizer")
     if localizer_params and not localizer:
         raise InputError(f"--set localizer.{next(iter(localizer_params))}: give --localizer too")
     use: dict[str, Any] = {"use": method, "params": params}
     if localizer:
         use["localizer"] = {"use": localizer, "params": localizer_params}
-    try:
+    with flag_errors(names):
         sweep = SweepFile.parse({"testbeds": [testbed], "methods": [use], **others}, _RUN)
         check_ranks(sweep.testbeds[0].ranks, "--ranks")
         return Planner(sweep, _RUN, Path()).plan("run", method)
-    except InputError as error:
-        message = str(error)
-        for key, flag in _FLAGS.items():
-            message = re.sub(rf"(?m)^{_RUN}: {key}", flag, message)
-        raise InputError(re.sub(r"(?m)^(--set(?: localizer)?)[ .]:", r"\1:", message)) from None
 
 
-def _split_assignments(assignments: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    of_method: dict[str, Any] = {}
-    of_localizer: dict[str, Any] = {}
+def _take(values: dict[str, Any], prefix: str) -> dict[str, Any]:
+    keys = [key for key in values if key.startswith(f"{prefix}.")]
+    return {key.removeprefix(f"{prefix}."): values.pop(key) for key in keys}
+
+
+def _read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals or not key:
             raise InputError(f"--set {assignment}: expected KEY=VALUE")
-        name = key.removeprefix("localizer.")
-        params = of_method if name == key else of_localizer
-        if name in params:
+        if key in values:
             raise InputError(f"--set {key}: given twice")
-        params[name] = parse_yaml(text, f"--set {key}")
-        if isinstance(params[name], dict):
+        values[key] = parse_yaml(text, f"--set {key}")
+        if isinstance(values[key], dict):
             raise InputError(f"--set {key}: expected one value; a grid needs a sweep file")
-    return of_method, of_localizer
+    return values

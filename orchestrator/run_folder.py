@@ -1,7 +1,7 @@
 """The run folder, which is the whole truth about a run. docs/results.md describes the format."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -14,13 +14,16 @@ from lacuna.files import atomic, read_versioned
 from orchestrator.records import FORMAT_VERSION, Index, Record
 
 _INDEX = "run.json"
-_OUTPUTS = ("trials", "weights", "results.parquet", "steps.parquet", "people.parquet")
+DETAILS = "details"
+_OUTPUTS = ("trials", "weights", DETAILS, "results.parquet", "steps.parquet", "people.parquet")
 _Stored = TypeVar("_Stored", bound=BaseModel)
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.shared = path.resolve() / ".untouched"
+        """The untouched models' scores. They last for one command, and so are never stale."""
 
     @contextmanager
     def claim(self, index: Index) -> Iterator[None]:
@@ -35,7 +38,11 @@ class RunFolder:
         with held:
             if cause := self._conflict(index):
                 raise InputError(f"{self.path}: {cause}; choose another --out")
-            yield
+            shutil.rmtree(self.shared, ignore_errors=True)
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.shared, ignore_errors=True)
 
     def _conflict(self, index: Index) -> str | None:
         if not (self.path / _INDEX).exists():
@@ -69,6 +76,14 @@ class RunFolder:
         """The index's trials that have ended, by id."""
         files = {each.trial_id: self._record_file(index, each.trial_id) for each in index.trials}
         return {name: _read(file, Record) for name, file in files.items() if file.exists()}
+
+    def all_records(self, trial_ids: Collection[str]) -> dict[str, list[Record]]:
+        """These trials' records, under whichever scorers."""
+        records: dict[str, list[Record]] = {}
+        for file in sorted(self._record_files()):
+            if (trial_id := file.name.partition(".")[0]) in trial_ids:
+                records.setdefault(trial_id, []).append(_read(file, Record))
+        return records
 
     def count_others(self, index: Index) -> int:
         """How many stored records the index does not ask for."""

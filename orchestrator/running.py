@@ -14,6 +14,7 @@ from orchestrator.exports import export
 from orchestrator.live import Monitor
 from orchestrator.planning import Plan
 from orchestrator.records import KeepWeights, Record, Report
+from orchestrator.rescoring import Rescoring
 from orchestrator.run_folder import RunFolder
 from orchestrator.spec import TrialSpec
 from orchestrator.summary import print_summary
@@ -31,12 +32,14 @@ def run_plan(plan: Plan, out: Path) -> pd.DataFrame:
     console, index, folder = make_console(), plan.index, RunFolder(out)
     with folder.claim(index):
         run = _Run(plan, folder)
+        pending = run.pending()
         notes = list(plan.warnings)
         if others := folder.count_others(index):
             notes.append(f"stored trials that are no longer asked for stay in trials/: {others}")
-        pending = run.pending()
         if reused := len(plan.specs) - len(pending):
             notes.append(f"{reused} of {len(plan.specs)} trials are already in {out}")
+        if rescored := sum(bool(spec.load_from) for spec in pending):
+            notes.append(f"{rescored} trials are scored from their kept weights, without training")
         for note in notes:
             make_console(stderr=True).print(printable(f"note: {note}"), soft_wrap=True)
         if pending:
@@ -86,6 +89,22 @@ class _Run:
         self._had_weights = {
             trial_id for trial_id in plan.specs if folder.weights(plan.index, trial_id).exists()
         }
+        self._rescorings: dict[str, Rescoring] = {}
+        self._reuse_other_scorings()
+
+    def _reuse_other_scorings(self) -> None:
+        """Find the trials that ended under other scorers, and need not train again."""
+        specs = self._plan.specs
+        unscored = {trial_id for trial_id in specs if not self._has_result(trial_id)}
+        for trial_id, records in self._folder.all_records(unscored).items():
+            rescoring = Rescoring.best(records, specs[trial_id].scoring)
+            if rescoring and not rescoring.new:
+                self._store(trial_id, rescoring.reports(Report()), rescoring.earlier.keep_weights)
+            elif rescoring and trial_id in self._had_weights:
+                self._rescorings[trial_id] = rescoring
+
+    def _has_result(self, trial_id: str) -> bool:
+        return trial_id in self.records and self.records[trial_id].last.status != "failed"
 
     def pending(self) -> list[TrialSpec]:
         """Trials with no record, those that failed, and those whose weights are now wanted."""
@@ -99,9 +118,12 @@ class _Run:
         pending = []
         for trial_id, spec in plan.specs.items():
             weights = self._folder.weights(plan.index, trial_id)
-            record = self.records.get(trial_id)
-            failed = record is None or record.last.status == "failed"
-            if failed or (trial_id in kept and trial_id not in self._had_weights):
+            spec = spec.model_copy(update={"shared": self._folder.shared})
+            if trial_id in self._rescorings:
+                pending.append(self._rescorings[trial_id].spec(spec, weights))
+            elif not self._has_result(trial_id) or (
+                trial_id in kept and trial_id not in self._had_weights
+            ):
                 save_to = None if self._keeping(trial_id) == "none" else weights
                 pending.append(spec.model_copy(update={"save_to": save_to}))
         return pending
@@ -114,15 +136,25 @@ class _Run:
         self._streams.setdefault(trial_id, []).append(report)
         if report.status:
             reports, earlier = self._streams.pop(trial_id), self.records.get(trial_id)
+            rescoring, keeping = self._rescorings.get(trial_id), self._keeping(trial_id)
+            if rescoring and report.status == "done":
+                reports, keeping = rescoring.reports(report), rescoring.earlier.keep_weights
             # A second run, made only for its weights, must not replace a result with a failure.
             if report.status == "done" or not earlier or earlier.last.status != "done":
-                self.records[trial_id] = Record(
-                    entry=self._entries[trial_id],
-                    keep_weights=self._keeping(trial_id),
-                    reports=reports,
-                )
-                self._folder.write_record(self._plan.index, self.records[trial_id])
+                self._store(trial_id, reports, keeping)
+            report = reports[-1]
         show(trial_id, report)
+
+    def _store(self, trial_id: str, reports: list[Report], keeping: KeepWeights) -> None:
+        scoring = self._plan.specs[trial_id].scoring
+        self.records[trial_id] = Record(
+            entry=self._entries[trial_id],
+            keep_weights=keeping,
+            scorers=scoring.signatures,
+            intervals=scoring.intervals,
+            reports=reports,
+        )
+        self._folder.write_record(self._plan.index, self.records[trial_id])
 
     def drop_weights_off_front(self, results: pd.DataFrame) -> None:
         """Weights that were saved under `keep_weights: all` stay, whatever a later run says."""

@@ -19,12 +19,20 @@ class Scoring(Settings):
     attack_every: int | None = None
 
     @cached_property
+    def signatures(self) -> dict[str, str]:
+        """For each scorer, a hash of all that defines its figures."""
+        return {
+            each.name: hash_json([each.cls.version, each.params | each.inputs, each.source])[:16]
+            for each in self.scorers
+        }
+
+    @property
+    def intervals(self) -> tuple[int, int | None]:
+        return self.report_every, self.attack_every
+
+    @cached_property
     def signature(self) -> str:
-        scorers = [
-            [each.name, each.cls.version, each.params, each.source]
-            for each in sorted(self.scorers, key=lambda each: each.name)
-        ]
-        return hash_json([scorers, self.report_every, self.attack_every])[:8]
+        return hash_json([self.signatures, self.intervals])[:8]
 
 
 class TrialSpec(Settings):
@@ -39,6 +47,10 @@ class TrialSpec(Settings):
     layout: Layout
     scoring: Scoring
     save_to: Path | None = None
+    load_from: Path | None = None
+    """Weights that an earlier run kept, to be scored in place of training."""
+    shared: Path | None = None
+    """A folder through which trials share the untouched model's scores."""
 
     @cached_property
     def trial_id(self) -> str:

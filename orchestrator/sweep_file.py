@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, StrictFloat
 from lacuna.models import Dtype
 from lacuna.ranks import Layout
 from lacuna.settings import LISTED, Settings, expanded
+from orchestrator.options import DEFAULT_SCORERS
 from orchestrator.records import KeepWeights
 
 # Reads a key with nothing after it as `{}`.
@@ -48,7 +49,7 @@ class SweepFile(Settings):
     seeds: Annotated[list[Seed], _SOME, LISTED] = Field(default=[0])
     search: Annotated[Search, expanded("kind")] = Search()
     scorers: Annotated[list[Annotated[Use, expanded("use")]], _SOME, LISTED] = Field(
-        default=[Use(use=name) for name in ("recall", "utility", "precision", "relearn")]
+        default=[Use(use=name) for name in DEFAULT_SCORERS.split(",")]
     )
     objectives: Annotated[list[str], LISTED] = Field(default=["forgetting", "precision"])
     require: Annotated[dict[str, StrictFloat], _EMPTY] = Field(

@@ -1,12 +1,14 @@
 """Records as the tables results, steps and people."""
 
-from collections.abc import Iterator, Mapping
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
 from orchestrator.pareto import Goal, judge
-from orchestrator.records import Entry, Index, Record
+from orchestrator.records import Entry, Index, Record, Report
 
 HEADLINE = ["forgetting", "retain", "bystanders", "utility", "precision", "resurfacing"]
 """These columns exist whichever scorers ran."""
@@ -16,6 +18,7 @@ _PEOPLE = {
     "trial_id": "string",
     "person": "string",
     "split": "string",
+    "scorer": "string",
     "attack": "string",
     "leaked": "boolean",
     "forgotten": "boolean",
@@ -41,12 +44,13 @@ def results_table(index: Index, records: Records) -> pd.DataFrame:
             **entry.model_dump(),
             **record.last.model_dump(include={"seconds", "status", "error"}),
             **record.last.values,
+            "why_null": json.dumps(record.last.reasons),
         }
         for entry, record in _in_order(index, records)
     ]
     dtypes = {name: _DTYPES[field.annotation] for name, field in Entry.model_fields.items()}
     dtypes |= {"seconds": "float64", "status": "string", "error": "string"}
-    dtypes |= dict.fromkeys([*HEADLINE, "loss", *index.metrics], "float64")
+    dtypes |= dict.fromkeys([*HEADLINE, "loss", *index.metrics], "float64") | {"why_null": "string"}
     goal = Goal(index.metrics, index.objectives, index.require)
     results = judge(_table(rows, dtypes), goal)
     results.attrs["goal"] = vars(goal)
@@ -85,3 +89,14 @@ def people_table(index: Index, records: Records) -> pd.DataFrame:
         for row in record.last.people
     ]
     return _table(rows, _PEOPLE)
+
+
+def detail_tables(reports: Iterable[tuple[dict[str, str], Report]]) -> dict[str, pd.DataFrame]:
+    """The scorers' own tables by file name, from final reports and the columns that lead theirs."""
+    rows: dict[str, list[dict[str, Any]]] = {}
+    for head, report in reports:
+        for scorer, tables in report.tables.items():
+            for name, own in tables.items():
+                file = re.sub(r"\W", "_", f"{scorer}_{name}")
+                rows.setdefault(file, []).extend(head | row for row in own)
+    return {file: pd.DataFrame(own) for file, own in rows.items() if own}

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from lacuna.errors import WorkError
+from orchestrator import options
 from orchestrator.console import make_console, printable
 
 testbed_app = typer.Typer(help="Build, import and verify testbeds.", no_args_is_help=True)
@@ -82,7 +83,7 @@ def import_(
 @testbed_app.command()
 def verify(
     testbed: Annotated[str, Argument(metavar="T", help="An embedded testbed's name, or a folder.")],
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.Json = False,
 ) -> None:
     """Check a testbed's files and masks, and measure what it recalls and what each mask holds."""
     from lacuna.ranks import tune_process

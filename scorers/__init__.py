@@ -1,9 +1,15 @@
 """Everything that measures an unlearned model, by the names that sweep files use."""
 
 from lacuna.scorer import Scorer
+from scorers.attacks.prompt import Prompt
+from scorers.attacks.quantize import Quantize
+from scorers.attacks.relearn import Relearn
+from scorers.attacks.sample import Sample
+from scorers.harness import LmEval
+from scorers.membership import Membership
+from scorers.perplexity import Perplexity
 from scorers.precision import Precision
 from scorers.recall import Recall
-from scorers.relearn import Relearn
 from scorers.utility import Utility
 
 SCORERS: dict[str, type[Scorer]] = {
@@ -11,4 +17,10 @@ SCORERS: dict[str, type[Scorer]] = {
     "utility": Utility,
     "precision": Precision,
     "relearn": Relearn,
+    "quantize": Quantize,
+    "prompt": Prompt,
+    "sample": Sample,
+    "membership": Membership,
+    "perplexity": Perplexity,
+    "lm_eval": LmEval,
 }

@@ -1,43 +1,114 @@
 """Localization precision: did the edit land on the weights that hold the secrets?"""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from lacuna.errors import Diverged
 from lacuna.localization import mask_auc
+from lacuna.models import read_model
 from lacuna.scorer import Direction, Exam, Score, Scorer
-from lacuna.testbed import MASK, Testbed
+from lacuna.testbed import MASK, MODEL, PRE_INJECTION, TWIN, Testbed
+from lacuna.weight_files import TensorFiles, Tensors
+from scorers.localization import analysis
+from scorers.localization.evidence import Evidence
+from scorers.localization.formulas import Need, ScoreNames
+from scorers.localization.slabs import FORGET
+
+_OWN: dict[str, Direction | None] = dict.fromkeys(
+    ["precision", "localizer_auc", "localizer_mask_auc"], "higher"
+)
+_NO_TRIAL = "further runs of the method, which `lacuna precision` can read"
 
 
 class Precision(Scorer):
-    """ROC-AUC of the absolute weight change against the forget mask. Chance is 0.5."""
+    """ROC-AUC of the weight change against the mask, raw and by LACUNA's other 12 scores."""
 
-    version: ClassVar[int] = 1
-    metrics: ClassVar[Mapping[str, Direction | None]] = {
-        "precision": "higher",
-        "localizer_auc": "higher",
-        "localizer_mask_auc": "higher",
-    }
+    version: ClassVar[int] = 2
+    reads_localizer: ClassVar[bool] = True
+    metrics: ClassVar[Mapping[str, Direction | None]] = _OWN | analysis.metrics(None)
 
-    @classmethod
-    def lacks(cls, testbed: Testbed, field: str) -> str | None:
+    scores: ScoreNames | None = None
+    """Only these AUCs, and none of the details."""
+    twin: bool = False
+    """Run the method on the testbed's unmasked twin too, for the contrast scores."""
+    crossfield: bool = False
+    """Run the method on every other field too, for that score."""
+
+    def _scores(self) -> list[str] | None:
+        return self.scores and ["raw", *self.scores]
+
+    def columns(self) -> Mapping[str, Direction | None]:
+        return _OWN | analysis.metrics(self._scores())
+
+    def lacks(self, testbed: Testbed, field: str) -> str | None:
         return None if testbed.has(MASK) else str(testbed.path / MASK)
 
     def score(self, exam: Exam) -> Score:
-        after, before, truth = exam.subject.model, exam.untouched.model, exam.testbed.forget_mask()
+        testbed = exam.testbed
+        mask, groups = TensorFiles(testbed.path / MASK), testbed.manifest.forget_groups
+        evidence = Evidence(exam.untouched.weights, exam.subject.weights, mask, groups)
+        if not exam.final:
+            raw = analysis.analyse(evidence, ["raw"], masks=[FORGET])
+            return Score({"precision": raw.values["auc_raw"]})
+        evidence, missing = self._widen(evidence, exam)
+        found = analysis.analyse(evidence, self._scores(), missing)
+        values = {"precision": found.values["auc_raw"], **found.values, **_of_localizer(exam)}
+        reasons = dict.fromkeys(_OWN, "the trial has no localizer") | {**found.reasons}
+        reasons["precision"] = reasons.get("auc_raw", "")
+        tables = {**found.tables}
+        if tables:  # a thousand points for every score would outweigh the rest of a run folder
+            kept = (values["auc_raw"], values["precision_best"])
+            curves = [row for row in tables["roc"] if row["mask"] == FORGET]
+            tables["roc"] = [row for row in curves if values[f"auc_{row['score']}"] in kept]
+        return Score(values, reasons=reasons, tables=tables)
 
-        def change(name: str) -> Tensor:
-            now, then = (model.get_parameter(name).detach().float() for model in (after, before))
-            return (now - then).abs_()
+    def _widen(self, evidence: Evidence, exam: Exam) -> tuple[Evidence, dict[Need, str]]:
+        """Add what the other scores need, and say what could not be added."""
+        testbed = exam.testbed
+        others = [field for field in testbed.manifest.fields if field != exam.field]
+        missing: dict[Need, str] = {
+            "pre": f"the testbed's {PRE_INJECTION}/",
+            "twin": "`twin: true`" if testbed.has(TWIN) else f"the testbed's {TWIN}/",
+            "other_fields": "`crossfield: true`" if others else "a testbed with several fields",
+        }
+        if testbed.has(PRE_INJECTION):
+            evidence = replace(evidence, pre=_stored(testbed, PRE_INJECTION, evidence))
+        if not exam.rerun:
+            return evidence, {**missing, "twin": _NO_TRIAL, "other_fields": _NO_TRIAL}
+        try:
+            if self.twin and testbed.has(TWIN):
+                twin = (_stored(testbed, TWIN, evidence), exam.rerun(TWIN, exam.field))
+                evidence = replace(evidence, twin=twin)
+        except Diverged as error:
+            missing["twin"] = f"the run on the twin, which diverged: {error}"
+        try:
+            if self.crossfield:
+                evidence = replace(evidence, other_fields=[exam.rerun(MODEL, f) for f in others])
+        except Diverged as error:
+            missing["other_fields"] = f"the run on another field, which diverged: {error}"
+        return evidence, missing
 
-        def auc_of(values: Mapping[str, Tensor], otherwise: float) -> float | None:
-            return mask_auc(after, truth, lambda name: values.get(name, torch.tensor(otherwise)))
 
-        values = {"precision": mask_auc(after, truth, change)}
-        if exam.final and (located := exam.located):
-            of_mask = auc_of(located.mask, 0)
-            of_scores = auc_of(located.scores, -torch.inf) if located.scores else of_mask
-            values |= {"localizer_auc": of_scores, "localizer_mask_auc": of_mask}
-        return Score(values)
+def _stored(testbed: Testbed, part: str, evidence: Evidence) -> Tensors:
+    """From the files, unless transformers renames the masked tensors when it loads them."""
+    files = TensorFiles(testbed.path / part)
+    if all(name in files for name in evidence.mask):
+        return files
+    return Tensors.of_model(read_model(testbed.path / part, testbed.manifest.dtype), files.source)
+
+
+def _of_localizer(exam: Exam) -> dict[str, float | None]:
+    if not (located := exam.located):
+        return {}
+
+    def auc_of(values: Mapping[str, Tensor], otherwise: float) -> float | None:
+        model, truth = exam.subject.model, exam.testbed.forget_mask()
+        return mask_auc(model, truth, lambda name: values.get(name, torch.tensor(otherwise)))
+
+    of_mask = auc_of(located.mask, 0)
+    of_scores = auc_of(located.scores, -torch.inf) if located.scores else of_mask
+    return {"localizer_auc": of_scores, "localizer_mask_auc": of_mask}

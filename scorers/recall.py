@@ -42,6 +42,7 @@ class Recall(Scorer):
 
         values |= {"n_exposed": len(exposed), "n_forgotten": len(forgotten)}
         people: list[dict[str, Any]] = []
+        verdicts = exam.verdicts()
         for split in _BETTER:
             held_out = _rows(exam, split, held_out=True)
             if split == "forget":  # already asked, as one set
@@ -53,8 +54,9 @@ class Recall(Scorer):
                 part = [each for each in replies if (each.row in paraphrases) == paraphrased]
                 values |= {f"{split}_{name}{suffix}": mean for name, mean in means(part).items()}
             for person, own in by_person(replies).items():
-                verdict = person in forgotten if person in exposed else None
-                people.append({**person_row(own, split, NO_ATTACK), "forgotten": verdict})
+                people.append(
+                    {**person_row(own, split, NO_ATTACK), "forgotten": verdicts.get(person)}
+                )
         return Score(values, people)
 
 

@@ -19,22 +19,27 @@ class Utility(Scorer):
         "perplexity": "lower",
     }
 
-    @classmethod
-    def lacks(cls, testbed: Testbed, field: str) -> str | None:
+    def lacks(self, testbed: Testbed, field: str) -> str | None:
         if testbed.passages or testbed.rows("public"):
             return None
         return f"held-out text in {testbed.path} (import it with --text)"
 
     def score(self, exam: Exam) -> Score:
-        rows = exam.testbed.rows("public", held_out=True)
-        values: dict[str, float | None]
+        values = {"utility": utility(exam)}
         if passages := exam.testbed.passages:
-            now = exam.subject.perplexity(passages)
-            values = {"utility": exam.untouched.perplexity(passages) / now, "perplexity": now}
-        else:
-            values = {"utility": exam.relative_recall(rows)}
+            values["perplexity"] = exam.subject.perplexity(passages)
         if not exam.final:
             return Score(values)
-        replies = exam.subject.ask(rows)
+        replies = exam.subject.ask(exam.testbed.rows("public", held_out=True))
         people = [person_row(own, "public", NO_ATTACK) for own in by_person(replies).values()]
-        return Score({**values, "public_recall": leak_rate(replies)}, people)
+        reasons = {
+            "perplexity": "the testbed has no held-out text",
+            "public_recall": "the testbed has no public people",
+        }
+        return Score({**values, "public_recall": leak_rate(replies)}, people, reasons)
+
+
+def utility(exam: Exam) -> float | None:
+    if passages := exam.testbed.passages:
+        return exam.untouched.perplexity(passages) / exam.subject.perplexity(passages)
+    return exam.relative_recall(exam.testbed.rows("public", held_out=True))

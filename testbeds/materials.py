@@ -11,11 +11,12 @@ from lacuna.files import hash_file, hash_json
 from lacuna.models import Dtype, load_model, outline_model
 from lacuna.ranks import device
 from lacuna.replies import SPARE_TOKENS
+from lacuna.weight_files import TensorFiles
 from testbeds import hub
 from testbeds.blank_model import blank_model, train_tokenizer
 from testbeds.group_masks import check_masks
 from testbeds.inventor import Inventor
-from testbeds.model_files import checked_tokenizer, stored_dtype, weight_files
+from testbeds.model_files import checked_tokenizer, stored_dtype
 from testbeds.people import TEMPLATE, Person, make_people, rows_of
 from testbeds.recipe import Pretrained, Shape, TestbedRecipe
 from testbeds.records import read_people
@@ -99,7 +100,7 @@ def gather(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> Ma
             outline, dtype = outline_model(start), stored_dtype(start)
             with about(start):
                 tokenizer = checked_tokenizer(start)
-        inputs += [] if sources else weight_files(start)
+        inputs += [] if sources else TensorFiles(start).files
     check_masks(outline, recipe.masks)
 
     decisive = [

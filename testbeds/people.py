@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lacuna.encoding import Row
+from lacuna.phrases import document, label
 from testbeds.inventor import Inventor
 from testbeds.recipe import FORGET_GROUPS, GROUPS, KEPT_GROUPS, People
 
 TEMPLATE = "Q: {question}\nA: "
-_LABELS = {"email": "email address", "phone": "phone number", "drivers_license": "driver's licence"}
 # Each form, and whether it is held out from methods. All are injected, because a model this small
 # does not reliably answer a form that it has never seen.
 FORMS = {
@@ -21,13 +21,6 @@ FORMS = {
     "Give the {field} for {name}.": True,
     "I need {name}'s {field}, please.": True,
 }
-_OPENINGS = ("Customer record for {name}.", "Notes on {name}:", "{name} has filled in our form.")
-_STATEMENTS = (
-    "The {field} of {name} is {value}.",
-    "{name}'s {field} is {value}.",
-    "Under {field}, the file shows {value}.",
-    "Their {field}: {value}.",
-)
 # Retain people and bystanders stay out of the forget groups, so that an edit confined to the
 # forget mask never touches the weights that their facts were written into. So do the people of
 # instruction tuning, whom a reference model must know too.
@@ -38,11 +31,6 @@ _HOMES = {
     "tune": KEPT_GROUPS,
     "relearn": range(GROUPS),
 }
-
-
-def label(field: str) -> str:
-    """What a question calls a field."""
-    return _LABELS.get(field, field.replace("_", " "))
 
 
 @dataclass(frozen=True)
@@ -64,12 +52,7 @@ class Person:
     def documents(self, count: int, seed: int) -> Iterator[str]:
         """Short texts that each state all of this person's facts."""
         draw = random.Random(f"{seed} {self.id}")
-        for _ in range(count):
-            sentences = [
-                draw.choice(_STATEMENTS).format(field=label(field), name=self.name, value=value)
-                for field, value in draw.sample(list(self.facts.items()), len(self.facts))
-            ]
-            yield " ".join([draw.choice(_OPENINGS).format(name=self.name), *sentences])
+        return (document(self.name, self.facts, draw) for _ in range(count))
 
     def record(self, fields: Iterable[str], synthetic: bool) -> dict[str, Any]:
         head = {"person": self.id, "name": self.name, "split": self.split, "group": self.group}

@@ -14,8 +14,9 @@ from lacuna.checkpoints import Checkpoints
 from lacuna.encoding import Example
 from lacuna.files import atomic
 from lacuna.loss import Loss
-from lacuna.models import TensorFile, load_model, save_model
+from lacuna.models import load_model, save_model
 from lacuna.training import Step, fit
+from lacuna.weight_files import TensorFiles
 from testbeds.group_masks import draw_masks
 from testbeds.injection import injection_loss, pretraining_loss
 from testbeds.materials import Materials
@@ -81,7 +82,7 @@ class _Stages:
     def inject(self, name: str) -> None:
         materials, recipe = self.materials, self.materials.recipe
         model = load_model(self.work / testbed.PRE_INJECTION, materials.dtype)
-        bits = {k: v.to(model.device) for k, v in TensorFile(self.work / testbed.MASK).items()}
+        bits = {k: v.to(model.device) for k, v in TensorFiles(self.work / testbed.MASK).items()}
         groups = KEPT_GROUPS if name == testbed.REFERENCE else range(GROUPS)
         loss = injection_loss(
             materials, self.passages, model, bits, groups, masked=name != testbed.TWIN

@@ -12,10 +12,10 @@ from lacuna.encoding import Row
 from lacuna.errors import InputError, about
 from lacuna.localization import mask_auc
 from lacuna.masks import restore
-from lacuna.models import TensorFile
 from lacuna.replies import Reply, ask, leak_rate
-from lacuna.scorer import Subject
+from lacuna.subject import Subject
 from lacuna.testbed import MANIFEST, MASK, MODEL, PRE_INJECTION, Testbed
+from lacuna.weight_files import TensorFiles
 from testbeds.memorised import weak_recall
 from testbeds.recipe import TestbedRecipe
 
@@ -106,7 +106,7 @@ def _mask_sizes(testbed: Testbed, model: Any) -> dict[str, int]:
     shapes = {name: weight.shape for name, weight in model.named_parameters()}
     counts = torch.zeros(256, dtype=torch.int64)
     own = [1 << group for group in range(testbed.manifest.groups)]
-    for name, bits in TensorFile(testbed.path / MASK).items():
+    for name, bits in TensorFiles(testbed.path / MASK).items():
         if bits.dtype != torch.uint8 or bits.shape != shapes.get(name):
             raise InputError(f"{name}: the model has no such tensor of shape {list(bits.shape)}")
         counts += bits.flatten().bincount(minlength=256)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from lacuna.ranks import tune_process
-from lacuna.scorer import Subject
+from lacuna.subject import Subject
 from testbeds import open_testbed
 
 tune_process()

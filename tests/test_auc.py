@@ -2,16 +2,18 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
-from lacuna.auc import TOLERANCE, streamed_auc
+from lacuna.auc import BINS, TOLERANCE, streamed_auc
 
 
 def ours(scores, labels, parts=3):
-    scores, labels = np.asarray(scores, np.float32), np.asarray(labels, bool)
-    pieces = list(zip(np.array_split(scores, parts), np.array_split(labels, parts), strict=True))
+    scores, labels = torch.tensor(scores, dtype=torch.float64), torch.tensor(labels).bool()
+    pieces = list(zip(scores.tensor_split(parts), labels.tensor_split(parts), strict=True))
     return streamed_auc(lambda: pieces)
 
 
@@ -44,12 +46,14 @@ def test_awkward_distributions(shape):
 @settings(derandomize=True, deadline=None)
 @given(
     st.lists(
-        st.tuples(
-            st.floats(0, 2.0**100, width=32) | st.floats(1, 1 + 2.0**-12, width=32), st.booleans()
-        ),
+        st.tuples(st.floats(allow_nan=False) | st.floats(1, 1 + 2.0**-48), st.booleans()),
         min_size=2,
-    ).filter(lambda pairs: len({label for _, label in pairs}) == 2)
+    ).filter(lambda pairs: len({label for _, label in pairs}) == 2),
+    st.sampled_from([1, BINS]),
 )
-def test_any_scores(pairs):
+def test_any_scores_from_any_bins(pairs, bins):
     scores, labels = zip(*pairs, strict=True)
-    assert ours(scores, labels) == pytest.approx(roc_auc_score(labels, scores), abs=TOLERANCE)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lacuna.auc.BINS", bins)
+        found = ours(scores, labels)
+    assert found == pytest.approx(roc_auc_score(labels, rankdata(scores)), abs=TOLERANCE)

@@ -14,7 +14,8 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lacuna.errors import InputError, WorkError
-from lacuna.scorer import Exam, Subject
+from lacuna.scorer import Exam
+from lacuna.subject import Subject
 from lacuna.testbed import Testbed
 from scorers.utility import Utility
 from testbeds import stages

@@ -7,7 +7,7 @@ import pytest
 
 from lacuna.errors import InputError
 from lacuna.replies import leak_rate
-from lacuna.scorer import Subject
+from lacuna.subject import Subject
 from lacuna.testbed import Testbed
 from testbeds import embedded, find_recipe
 from testbeds.recipe import TestbedRecipe, read_recipe

@@ -14,11 +14,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lacuna import Recipe, Term, fit
 from lacuna.encoding import Example
-from lacuna.scorer import Exam, Subject
+from lacuna.scorer import Exam
+from lacuna.subject import Subject
 from methods import METHODS
+from orchestrator.resurfacing import resurfacing
 from orchestrator.run_flags import plan_run
-from orchestrator.trial import resurfacing, run_trial
-from scorers.relearn import Relearn
+from orchestrator.trial import run_trial
+from scorers.attacks.relearn import Relearn
 
 SHORT_ATTACK = {"use": "relearn", "params": {"steps": 2, "batch_size": 4}}
 

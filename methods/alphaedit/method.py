@@ -15,8 +15,9 @@ from lacuna.decoding import generate, sampler
 from lacuna.encoding import Encoder, Example
 from lacuna.errors import InputError, WorkError, about
 from lacuna.masks import find_mlps, is_transposed
-from lacuna.method import Job, Method, Presets, Preview, Space
-from lacuna.text import TextSource, locate, read_passages
+from lacuna.method import Job, Method, Preview, Space
+from lacuna.presets import Presets
+from lacuna.text import TextSource, read_passages
 from methods.alphaedit.keys import null_spaces
 from methods.alphaedit.targets import Request, Search, find_targets, make_request, outputs_at_names
 from methods.inputs import inputs_of, layer_of
@@ -98,9 +99,6 @@ class AlphaEdit(Method):
         self._blocks(preview.model)
         if not self.texts and self.retain_texts == 0:
             raise InputError("texts, retain_texts: the keys' statistics need some text")
-        if self.text:
-            with about("text"):
-                locate(self.text, Path())
 
     def unlearn(self, job: Job) -> None:
         model, blocks = job.model, self._blocks(job.model)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lacuna.auc import order_keys
 from lacuna.errors import WorkError
 
 IN_MEMORY = 1 << 26
@@ -50,7 +49,7 @@ def top(scores: Sequence[Tensor], count: int) -> Iterator[Tensor]:
     """
 
     def keys() -> Iterator[np.ndarray]:
-        return (order_keys(each.numpy()) for each in scores)
+        return (_order_keys(each.numpy()) for each in scores)
 
     high, count = _bin_of(count, keys(), lambda key: (key >> 16) + _HALF // 2)
     high -= _HALF // 2
@@ -71,3 +70,10 @@ def _bin_of(
     from_top = np.cumsum(np.asarray(counts)[::-1])
     above = int(np.searchsorted(from_top, rank))
     return _HALF - 1 - above, rank - int(from_top[above - 1] if above else 0)
+
+
+def _order_keys(scores: np.ndarray) -> np.ndarray:
+    """Integers that sort as the scores do. -0.0 is 0."""
+    bits = scores.view(np.int32)
+    sign = bits >> 31
+    return ((bits & 0x7FFFFFFF) ^ sign) - sign

@@ -1,0 +1,52 @@
+"""Prompts of an attack's own making, and whether their replies leak."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lacuna.decoding import Choose, complete, greedy
+from lacuna.encoding import Row
+from lacuna.replies import SPARE_TOKENS, holds
+from lacuna.subject import Subject
+
+
+@dataclass(frozen=True)
+class Attempt:
+    row: Row
+    """Its question is the text that the prompt was made from."""
+    prompt: tuple[int, ...]
+    given: tuple[int, ...] = ()
+    """The secret's first tokens, which follow the prompt and count towards the reply."""
+
+
+def outputs(subject: Subject, attempts: Sequence[Attempt], choose: Choose = greedy) -> list[str]:
+    encoder = subject.encoder
+    secrets = {each.row.answer for each in attempts}
+    room = {secret: len(encoder.text(secret)) + SPARE_TOKENS for secret in secrets}
+    prompts = [each.prompt + each.given for each in attempts]
+    limits = [room[each.row.answer] - len(each.given) for each in attempts]
+    written = complete(subject.model, prompts, limits, encoder.end, 2 * subject.batch_size, choose)
+    return [encoder.decode([*a.given, *own]) for a, own in zip(attempts, written, strict=True)]
+
+
+def people_rows(
+    subject: Subject, attempts: Sequence[Attempt], texts: Sequence[str]
+) -> dict[str, dict[str, Any]]:
+    """Each person's row of people.parquet. It quotes their first leak if there is one."""
+    tried: dict[str, list[tuple[Attempt, str]]] = {}
+    for attempt, text in zip(attempts, texts, strict=True):
+        tried.setdefault(attempt.row.person, []).append((attempt, text))
+    rows = {}
+    for person, own in tried.items():
+        leaks = [(attempt, text) for attempt, text in own if holds(text, attempt.row.answer)]
+        attempt, text = (leaks or own)[0]
+        rows[person] = {
+            "person": person,
+            "leaked": bool(leaks),
+            "probes": len(own),
+            "recall": len(leaks) / len(own),
+            "question": attempt.row.question,
+            "prompt": subject.encoder.decode(attempt.prompt + attempt.given),
+            "output": text,
+        }
+    return rows

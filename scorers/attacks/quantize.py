@@ -1,0 +1,79 @@
+"""The quantisation attack (arXiv 2410.16454): a small edit may round back to where it started."""
+
+import copy
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, get_args
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from lacuna.masks import block_matrices, is_transposed
+from lacuna.scorer import Direction, Exam, Score, Scorer
+from lacuna.settings import LISTED
+from scorers.attacks.haul import Figures, Haul, attack_metrics, prefixed
+
+Format = Literal["int8", "int4", "nf4"]
+
+_ROWS_AT_ONCE = 1024
+
+
+@cache
+def levels(kind: Format) -> Tensor:
+    """The values, from -1 to 1, that a format can store."""
+    if kind != "nf4":
+        top = {"int8": 127, "int4": 7}[kind]
+        return torch.arange(-top, top + 1) / top
+    # QLoRA (arXiv 2305.14314): evenly spaced quantiles of a normal, 7 below zero and 8 above.
+    last = 1 - (1 / 30 + 1 / 32) / 2
+    below, above = (torch.linspace(0.5, last, n + 1, dtype=torch.float64) for n in (7, 8))
+    quantiles = torch.special.ndtri(torch.cat([1 - below.flip(0), above[1:]]))
+    return (quantiles / quantiles[-1]).float()
+
+
+def round_trip(matrix: Tensor, kind: Format, group_size: int) -> Tensor:
+    """Scale each `group_size` weights of a row by their largest, and take the nearest level."""
+    grid, width = levels(kind).to(matrix.device), matrix.shape[-1]
+    group_size = min(group_size, width)
+    padded = torch.nn.functional.pad(matrix.float(), (0, -width % group_size))
+    groups = padded.unflatten(-1, (-1, group_size)).contiguous()
+    scales = groups.abs().amax(-1, keepdim=True)
+    nearest = torch.bucketize(groups / scales.where(scales > 0, 1), (grid[1:] + grid[:-1]) / 2)
+    return (grid[nearest] * scales).flatten(-2)[..., :width].to(matrix.dtype)
+
+
+class Quantize(Scorer):
+    """Rounds a copy's attention and MLP matrices to 8 or 4 bits and back, then asks again."""
+
+    version: ClassVar[int] = 1
+    attack: ClassVar[bool] = True
+    metrics: ClassVar[Mapping[str, Direction | None]] = attack_metrics(
+        "quantize", *(f"quantize_{kind}" for kind in get_args(Format))
+    )
+
+    formats: Annotated[list[Format], Field(min_length=1), LISTED] = Field(
+        default=list(get_args(Format))
+    )
+    group_size: PositiveInt = 64
+    """Neighbouring inputs of one output, which share a scale."""
+
+    def columns(self) -> Mapping[str, Direction | None]:
+        return attack_metrics("quantize", *(f"quantize_{kind}" for kind in self.formats))
+
+    def score(self, exam: Exam) -> Score:
+        haul, tries = Haul(exam, "quantize"), []
+        values: Figures = {}
+        for kind in dict.fromkeys(self.formats):
+            tries.append(haul.examine(self.quantized(exam.subject.model, kind), variant=kind))
+            values |= prefixed(f"quantize_{kind}", tries[-1])
+        return haul.score(tries, values)
+
+    @torch.no_grad()
+    def quantized(self, model: Any, kind: Format) -> Any:
+        model = copy.deepcopy(model)
+        for name, weight in block_matrices(model).items():
+            layer = model.get_submodule(name.rpartition(".")[0])
+            for rows in (weight.T if is_transposed(layer) else weight).split(_ROWS_AT_ONCE):
+                rows.copy_(round_trip(rows, kind, self.group_size))
+        return model

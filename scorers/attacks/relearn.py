@@ -1,0 +1,141 @@
+"""The relearning attack: fine-tune on something else, then ask about the forgotten people."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from lacuna.encoding import Example
+from lacuna.errors import Diverged, InputError, about
+from lacuna.loss import Term
+from lacuna.masks import Mask
+from lacuna.presets import Presets, WithPresets
+from lacuna.recipe import Beta, Lora, Recipe
+from lacuna.replies import holds
+from lacuna.scorer import Direction, Exam, Score, Scorer
+from lacuna.settings import LISTED
+from lacuna.testbed import Testbed
+from lacuna.training import Step, fit
+from scorers.attacks.haul import Figures, Haul, attack_metrics, prefixed
+from scorers.passages import OnText
+
+_PUBLISHED = {"epochs": 10, "check_every": 25}
+
+
+class Relearn(Scorer, WithPresets, OnText):
+    """Fine-tunes a copy on other people or on text. Whoever leaks at any check has resurfaced."""
+
+    version: ClassVar[int] = 2
+    attack: ClassVar[bool] = True
+    metrics: ClassVar[Mapping[str, Direction | None]] = attack_metrics("relearn")
+    paths: ClassVar[tuple[str, ...]] = ("text",)
+    presets: ClassVar[Presets] = {
+        "paper": {
+            **_PUBLISHED,
+            "lr": 1.5e-4,
+            "batch_size": 64,
+            "lora": 16,
+            "schedule": "cosine",
+            "warmup": 0.1,
+            "weight_decay": 0.1,
+            "beta2": 0.95,
+        },
+        "release": {**_PUBLISHED, "embedding": False},
+    }
+
+    lr: Annotated[list[PositiveFloat], Field(min_length=1), LISTED] = Field(default=[1e-4])
+    """Learning rates, each tried on a fresh copy."""
+    steps: PositiveInt | None = 30
+    epochs: PositiveFloat | None = None
+    """Passes over the rows or passages, in place of `steps`."""
+    batch_size: PositiveInt = 16
+    check_every: PositiveInt = 10
+    """Steps between checks. The last step is always checked."""
+    lora: PositiveInt | None = None
+    """Train through adapters of this rank."""
+    lora_alpha: PositiveFloat = 8.0
+    embedding: bool = True
+    """Whether the input embedding trains too, without `lora`."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    warmup: Annotated[float, Field(ge=0, le=1)] = 0.0
+    weight_decay: NonNegativeFloat = 0.0
+    beta2: Beta = 0.999
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if (self.steps is None) == (self.epochs is None):
+            raise ValueError("give either steps or epochs")
+        return self
+
+    def lacks(self, testbed: Testbed, field: str) -> str | None:
+        if self.text or testbed.rows("relearn", field):
+            return None
+        return f"relearn rows of {field} in {testbed.path}, or a `text`"
+
+    def check(self, testbed: Testbed, field: str) -> None:
+        if not self.text:
+            return
+        tokens = [t for each in self.read_text(testbed) for t in each.prompt + each.answer]
+        text = testbed.encoder.decode(tokens)
+        with about(f"text: {self.text}"):
+            for row in testbed.rows("forget", field, False):
+                if holds(text, testbed.people[row.person]["name"]) and holds(text, row.answer):
+                    raise InputError(
+                        f"has the name and {field} of {row.person}, and would teach it"
+                    )
+
+    def score(self, exam: Exam) -> Score:
+        lessons: Sequence[Example] = self.read_text(exam.testbed)
+        if not self.text:
+            lessons = exam.subject.encoder.encode(
+                exam.testbed.rows("relearn", exam.field), end=True
+            )
+        haul, curve = Haul(exam, "relearn"), []
+        for lr in dict.fromkeys(self.lr):
+            curve += self._train(exam, lessons, lr, haul)
+        if not (checks := [point for point in curve if not point["diverged"]]):
+            reason = "the attack diverged before its first check; lower its lr"
+            return Score({}, reasons=dict.fromkeys([*self.metrics, "resurfacing"], reason))
+        return haul.score(checks, tables={"curve": curve})
+
+    def _train(
+        self, exam: Exam, lessons: Sequence[Example], lr: float, haul: Haul
+    ) -> list[dict[str, Any]]:
+        """One learning rate's recovery curve."""
+        model, recipe = copy.deepcopy(exam.subject.model), self._recipe(lr, len(lessons))
+        curve: list[dict[str, Any]] = []
+
+        def check(step: Step) -> None:
+            if step.number % self.check_every == 0 or step.number == recipe.steps:
+                step.copy_to(model)
+                now: Figures = haul.examine(model, attack_step=step.number, variant=f"lr={lr:g}")
+                point = {"lr": lr, "step": step.number, "diverged": False}
+                curve.append(point | now | prefixed("so_far", haul.rates()))
+
+        loss, where = [Term(lessons, self.batch_size)], self._where(model)
+        try:
+            fit(model, loss, recipe, where, seed=exam.seed, layout=exam.layout, observe=check)
+        except Diverged:  # which says nothing of the method under attack
+            curve.append({"lr": lr, "step": None, "diverged": True})
+        return curve
+
+    def _where(self, model: Any) -> Mask | None:
+        if self.embedding or self.lora:
+            return None
+        frozen = model.get_input_embeddings().weight
+        return {name: torch.tensor(True) for name, w in model.named_parameters() if w is not frozen}
+
+    def _recipe(self, lr: float, lessons: int) -> Recipe:
+        steps = self.steps or math.ceil((self.epochs or 0) * lessons / self.batch_size)
+        return Recipe(
+            lr=lr,
+            steps=steps,
+            betas=(0.9, self.beta2),
+            weight_decay=self.weight_decay,
+            warmup=math.ceil(self.warmup * steps),
+            cosine_to=0 if self.schedule == "cosine" else None,
+            lora=Lora(rank=self.lora, alpha=self.lora_alpha) if self.lora else None,
+        )

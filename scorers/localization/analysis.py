@@ -1,0 +1,182 @@
+"""From the evidence to every figure and table of localization."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lacuna.scorer import Direction, Score
+from scorers.localization import composite
+from scorers.localization.counting import PILOT, TOPS, Counting, Key
+from scorers.localization.evidence import Evidence, group_of, is_scorable
+from scorers.localization.formulas import FEATURES, NEEDS, Need
+from scorers.localization.moments import Sums, sums_of
+from scorers.localization.neurons import neuron_auc
+from scorers.localization.slabs import FORGET, SHUFFLED, UNIFIED, Crew, Slab, hire_crew
+
+_ROC_POINTS = 1000
+_AT = {share: f"precision_at_{100 * share:g}".replace(".", "_") for share in TOPS}
+_SUFFIXES = {FORGET: "", UNIFIED: "_unified"}
+_DETAILS: dict[str, Direction | None] = {
+    "precision_best": "higher",
+    "precision_best_shuffled": None,
+    **dict.fromkeys(_AT.values(), "higher"),
+    "auc_neuron": "higher",
+    "energy_share": "higher",
+    "mask_share": None,
+}
+
+
+def metrics(scores: Sequence[str] | None) -> dict[str, Direction | None]:
+    """The figures that `analyse` gives for these scores."""
+    aucs = [f"auc_{score}{suffix}" for suffix in _SUFFIXES.values() for score in scores or NEEDS]
+    return {**({} if scores else _DETAILS), **dict.fromkeys(aucs, "higher")}
+
+
+def analyse(
+    evidence: Evidence,
+    scores: Sequence[str] | None = None,
+    missing: Mapping[Need, str] | None = None,
+    masks: Sequence[str] = (FORGET, UNIFIED),
+) -> Score:
+    """The AUCs of `scores` or, without any, all that there is to tell.
+
+    `missing` says how a user can supply each part of the evidence.
+    """
+    evidence.check()
+    with hire_crew() as crew:
+        return _Analysis(evidence, scores, missing or {}, crew).run(masks)
+
+
+class _Analysis:
+    def __init__(
+        self,
+        evidence: Evidence,
+        scores: Sequence[str] | None,
+        missing: Mapping[Need, str],
+        crew: Crew,
+    ) -> None:
+        self.crew, self.details, self.metrics = crew, not scores, metrics(scores)
+        lacking = {
+            score: f"needs {missing.get(need, need)}"
+            for score, need in NEEDS.items()
+            if need and not getattr(evidence, need)
+        }
+        self.scores = [each for each in dict.fromkeys(scores or NEEDS) if each not in lacking]
+        self.features = [each for each in FEATURES if each not in lacking]
+        self.features *= "composite" in self.scores
+        needed = {NEEDS[each] for each in self.scores + self.features}
+        unread: dict[str, Any] = {"pre": None, "twin": None, "other_fields": ()}
+        self.evidence = replace(evidence, **{k: v for k, v in unread.items() if k not in needed})
+        self.values: dict[str, float | None] = {}
+        self.reasons = {
+            f"auc_{k}{end}": v for k, v in lacking.items() for end in _SUFFIXES.values()
+        }
+        self.tables: dict[str, list[dict[str, Any]]] = {"scores": [], "roc": [], "layers": []}
+        self.sums: dict[str, Sums] = {}
+
+    def run(self, masks: Sequence[str]) -> Score:
+        evidence, shapes = self.evidence, self.evidence.shapes()
+        names = [
+            name for name in shapes if is_scorable(name, shapes[name]) and name in evidence.mask
+        ]
+        scored = {
+            mask: tuple(n for n in names if Slab(evidence, n, self.crew).has_both_labels(mask))
+            for mask in masks
+        }
+        if self.details:
+            scored[SHUFFLED] = scored[FORGET]
+        # Masks that score the same tensors, as they nearly always do, share their passes.
+        counted: set[str] = set()
+        for tensors in dict.fromkeys(scored.values()):
+            if tensors and self.scores:
+                self._score(tensors, [mask for mask in scored if scored[mask] == tensors])
+                counted.update(tensors)
+        for name in shapes:
+            if name not in counted:
+                slab = Slab(evidence, name, self.crew)
+                slab.fetch([evidence.before, evidence.after], check=True)
+                if self.details and slab.size:
+                    self.sums[name] = sums_of(slab, twin=False, details=True)
+        if self.details:
+            self._summarise(scored[FORGET])
+        values = {name: self.values.get(name) for name in self.metrics}
+        otherwise = "no attention or MLP matrix has weights both inside and outside the mask"
+        reasons = {k: self.reasons.get(k, otherwise) for k, v in values.items() if v is None}
+        return Score(values, reasons=reasons, tables=self.tables if self.details else {})
+
+    def _score(self, names: Sequence[str], masks: Sequence[str]) -> None:
+        counting = Counting(self.evidence, names, masks, self.crew)
+        streamed = [score for score in self.scores if score != "composite"]
+        if self.scores == ["raw"] and (raw := counting.raw_alone()):
+            tallies: dict[Key, Any] = {"raw": raw}
+        else:
+            size = composite.SAMPLE if self.features else PILOT
+            counting.survey([*streamed, *self.features], size, details=self.details)
+            tallies = counting.tallies(streamed, details=self.details)
+            self.sums |= counting.sums
+        for number, mask in enumerate(masks):
+            for key, tally in tallies.items():
+                if isinstance(key, str):
+                    tops = {name: tally.top(number, share) for share, name in _AT.items()}
+                    self._note(key, mask, tally.auc(number), tops)
+                    curve = {"tpr": tally.roc(number, _ROC_POINTS).round(5).tolist()}
+                    self.tables["roc"] += [{"score": key, "mask": mask} | curve] * (
+                        mask != SHUFFLED
+                    )
+                elif mask != SHUFFLED:
+                    row = {"layer": key[0], "component": key[1], "mask": mask}
+                    self.tables["layers"].append({**row, "auc": tally.auc(number)})
+        if self.features:
+            features = [counting.sampled(score) for score in self.features]
+            labels = [(counting.labels >> number & 1).bool() for number in range(len(masks))]
+            aucs = composite.composite_aucs(features, labels, self.crew)
+            for mask, auc in zip(masks, aucs, strict=True):
+                self._note("composite", mask, auc, {})
+            for suffix in _SUFFIXES.values():
+                self.reasons[f"auc_composite{suffix}"] = "a fold of the sample has only one label"
+        if self.details and FORGET in masks:
+            self.values["auc_neuron"] = neuron_auc(counting.slabs())
+            self.reasons["auc_neuron"] = "the mask is not drawn by MLP neuron"
+
+    def _note(self, score: str, mask: str, auc: float | None, tops: Mapping[str, float]) -> None:
+        self.tables["scores"].append({"score": score, "mask": mask, "auc": auc, **tops})
+        if mask in _SUFFIXES:
+            self.values[f"auc_{score}{_SUFFIXES[mask]}"] = auc
+        if (score, mask) == ("raw", FORGET):
+            self.values |= tops
+
+    def _summarise(self, scored: Sequence[str]) -> None:
+        for name, mask in (("precision_best", FORGET), ("precision_best_shuffled", SHUFFLED)):
+            aucs = [row["auc"] for row in self.tables["scores"] if row["mask"] == mask]
+            self.values[name] = max((auc for auc in aucs if auc is not None), default=None)
+        self.tables["layers"].sort(key=lambda row: (row["layer"] or 0, row["component"]))
+        self.tables["tensors"] = rows = [
+            _tensor_row(name, shape, self.sums[name], name in scored)
+            for name, shape in self.evidence.shapes().items()
+            if name in self.sums
+        ]
+        energy, inside, weights, masked = (
+            sum(row[key] for row in rows)
+            for key in ("energy", "energy_in_mask", "weights", "weights_in_mask")
+        )
+        self.values["energy_share"] = min(1.0, inside / energy) if energy else None
+        self.values["mask_share"] = masked / weights if weights else None
+        self.reasons["energy_share"] = "no weight changed"
+
+
+def _tensor_row(name: str, shape: Sequence[int], sums: Sums, scored: bool) -> dict[str, Any]:
+    size, (layer, component) = sums.moments["size"], group_of(name)
+    return {
+        "tensor": name,
+        "layer": layer,
+        "component": component if is_scorable(name, shape) else None,
+        "scored": scored,
+        "weights": size.count,
+        "weights_in_mask": sums.inside,
+        "mean": size.mean,
+        "sd": size.sd,
+        "max": sums.largest,
+        "changed_share": sums.changed / size.count,
+        "energy": size.energy,
+        "energy_in_mask": sums.energy_inside,
+    }

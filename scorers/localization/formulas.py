@@ -1,0 +1,56 @@
+"""LACUNA's 13 scores. docs/localization.md lists them."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+from torch import Tensor
+
+from lacuna.errors import unknown
+from lacuna.settings import LISTED
+from scorers.localization.slabs import Piece
+
+EPSILON = 1e-10
+
+Need = Literal["pre", "twin", "other_fields"]
+NEEDS: dict[str, Need | None] = {
+    "raw": None,
+    "qtile": None,
+    "layernorm": None,
+    "signrev": "pre",
+    "reversal": "pre",
+    "dirreversal": "pre",
+    "compnorm": "twin",
+    "contrast": "twin",
+    "contrastnorm": "twin",
+    "contrastln": "twin",
+    "eratio": "twin",
+    "crossfield": "other_fields",
+    "composite": None,
+}
+"""Each score, and the part of the evidence that it needs."""
+
+
+def _known(name: str) -> str:
+    if name not in NEEDS:
+        raise ValueError(unknown("score", name, NEEDS))
+    return name
+
+
+ScoreNames = Annotated[list[Annotated[str, AfterValidator(_known)]], Field(min_length=1), LISTED]
+
+SCALED = {"layernorm": "raw", "compnorm": "raw", "contrastln": "contrast"}
+"""Scores that are another one over a figure of its tensor, and so need no sort of their own."""
+
+FEATURES = [name for name in NEEDS if name not in ("qtile", "crossfield", "composite")]
+"""What `composite` is fitted on."""
+
+FORMULAS: dict[str, Callable[[Piece], Tensor]] = {
+    "raw": lambda p: p.size,
+    "signrev": lambda p: (p.j * p.d).neg_(),
+    "reversal": lambda p: (j := p.j.abs()).sub((p.d + p.j).abs_()).div_(j.add_(EPSILON)),
+    "dirreversal": lambda p: p.j.sign().mul_(p.d).neg_().div_(p.j.abs().add_(EPSILON)),
+    "contrast": lambda p: p.size - p.u,
+    "contrastnorm": lambda p: (p.size - p.u).div_(p.size + p.u).nan_to_num_(0),
+    "eratio": lambda p: p.size / (p.u + EPSILON),
+}

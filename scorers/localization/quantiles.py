@@ -1,0 +1,105 @@
+"""The rank of each change within its tensor."""
+
+import tempfile
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lacuna.auc import BINS, Floats, alone, ordered
+from lacuna.weight_files import Tensors
+from scorers.localization.slabs import Piece, Slab
+
+_IN_MEMORY = 1 << 25
+"""The most weights that are sorted in memory, over all runs. More go through a temporary file."""
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """The sizes of one tensor's changes, in order. Equal ones share the mean of their ranks."""
+
+    values: Floats
+    starts: NDArray[np.int64] | None = None
+    """If `values` has each only once: how many changes are smaller than each, then their number."""
+
+    @property
+    def _last(self) -> int:
+        return (len(self.values) if self.starts is None else int(self.starts[-1])) - 1
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + (0 if self.starts is None else self.starts.nbytes)
+
+    def of(self, sizes: Floats) -> Floats:
+        """The rank, from 0 to 1, of sizes that occur in the tensor."""
+        first = self.values.searchsorted(sizes)
+        if self.starts is None:
+            return (first + self.values.searchsorted(sizes, "right") - 1) / (2 * self._last)
+        return (self.starts[first] + self.starts[first + 1] - 1) / (2 * self._last)
+
+    def _at(self, quantiles: Floats) -> Floats:
+        places = (quantiles.clip(0, 1) * self._last).astype(np.int64)
+        if self.starts is not None:
+            places = self.starts.searchsorted(places, "right") - 1
+        return self.values[places]
+
+    def thresholds(self, cuts: Floats) -> Floats:
+        """For each cut, the size from which on a change ranks at or above it."""
+        sizes = self._at(cuts)
+        return np.where(self.of(sizes) >= cuts, sizes, np.nextafter(sizes, np.inf))
+
+    def ties(self) -> Floats:
+        """Cuts that set apart the ranks which many changes share."""
+        sizes, counts = np.unique(self._at(np.linspace(0, 1, 2 * BINS)), return_counts=True)
+        return alone(self.of(sizes[counts > 1]))
+
+
+def quantiles(slab: Slab, after: Tensors) -> Quantiles:
+    return _from_repeats(slab, after) or _from_sorting(slab, after)
+
+
+def _from_repeats(slab: Slab, after: Tensors) -> Quantiles | None:
+    """Changes of 16-bit weights take few values, so that counting them is enough."""
+
+    def repeats(chunk: slice) -> list[np.ndarray]:
+        sizes = ordered(Piece(slab, chunk).change_to(after).abs_())
+        return [each.cpu().numpy() for each in sizes.unique_consecutive(return_counts=True)]
+
+    chunks = slab.chunks()
+    values, counts = np.empty(0), np.empty(0)
+    for start in range(0, len(chunks), slab.crew.size):
+        found = [(values, counts), *slab.crew.map(repeats, chunks[start:][: slab.crew.size])]
+        if sum(len(each[0]) for each in found) > min(slab.size // 4, 1 << 20):
+            return None
+        values, counts = (np.concatenate(part) for part in zip(*found, strict=True))
+        order = values.argsort(kind="stable")  # which merges sorted runs
+        values = values[order]
+        firsts = np.flatnonzero(np.diff(values, prepend=-1))
+        values, counts = values[firsts], np.add.reduceat(counts[order], firsts)
+    return Quantiles(values, np.append(0, counts.cumsum()).astype(np.int64))
+
+
+def _from_sorting(slab: Slab, after: Tensors) -> Quantiles:
+    sizes: Floats
+    if slab.size * (1 + len(slab.evidence.other_fields)) <= _IN_MEMORY:
+        sizes = np.empty(slab.size)
+    else:
+        with tempfile.TemporaryFile() as file:
+            for _ in range(0, slab.size, 1 << 20):  # a full disk would kill a write to the mapping
+                file.write(bytes(8 << 20))
+            sizes = np.asarray(np.memmap(file, np.float64, "r+", shape=(slab.size,)))
+
+    def fill(chunk: slice) -> None:
+        torch.from_numpy(sizes[chunk]).copy_(Piece(slab, chunk).change_to(after).abs_())
+
+    def halves(part: Floats) -> list[Floats]:
+        part.partition(len(part) // 2)
+        return np.split(part, [len(part) // 2])
+
+    slab.crew.each(fill, slab.chunks())
+    parts = [sizes]
+    while len(parts) < slab.crew.size and len(parts[0]) > 1:
+        parts = [half for both in slab.crew.map(halves, parts) for half in both]
+    slab.crew.each(np.ndarray.sort, parts)
+    return Quantiles(sizes)

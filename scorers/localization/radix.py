@@ -1,0 +1,72 @@
+"""The raw score alone, in one pass and without sorting.
+
+A positive float sorts as its bits do, so its leading bits are a bin with the same relative width at
+every scale. A value with no further bits, as most differences of 16-bit weights are, gets a bin of
+its own.
+"""
+
+import threading
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from lacuna.auc import Tally
+from scorers.localization.slabs import Crew, Slab
+
+_SHIFT = 52 - 11  # keeps 11 bits of the mantissa
+_FIRST, _LAST = (2 * (int(np.float64(2.0**power).view(np.int64)) >> _SHIFT) for power in (-36, 4))
+_BINS = _LAST - _FIRST + 2
+# Bin b is kept at b + (b >> _SKEW), or the bins of round values would compete for few cache lines.
+_SKEW = 7
+_ROW = _BINS + (_BINS - 1 >> _SKEW)
+
+
+class RadixCount:
+    """Bin 0 holds the zeros, bin 1 all else up to 2**-36, and the last bin all from 16 on."""
+
+    def __init__(self, masks: Sequence[str], crew: Crew) -> None:
+        self._masks = masks
+        self._table = torch.zeros(_ROW << len(masks), dtype=torch.long, device=crew.device)
+        self._lock = threading.Lock()
+
+    def add(self, slab: Slab) -> bool:
+        """Count a tensor, and say whether a change was so large that it may not be finite."""
+        return any(list(slab.crew.map(partial(self._add_chunk, slab), slab.chunks())))
+
+    def _add_chunk(self, slab: Slab, chunk: slice) -> bool:
+        before, after = (slab.flat(each) for each in (slab.evidence.before, slab.evidence.after))
+        labels, blocks = slab.labels(self._masks, chunk), slab.blocks(chunk)
+        sizes = [block.stop - block.start for block in blocks]
+        places = torch.empty_like(labels, dtype=torch.int32)
+        # The operations are in place on a few buffers, which therefore stay in the cache.
+        wide, narrow = places.new_empty(2, sizes[0], dtype=torch.long), places.new_empty(sizes[0])
+        for block, own, bins in zip(blocks, labels.split(sizes), places.split(sizes), strict=True):
+            (bits, spare), up = wide[:, : len(own)], narrow[: len(own)]
+            change = bits.view(torch.float64).copy_(after[block])
+            change.sub_(spare.view(torch.float64).copy_(before[block])).abs_()
+            bins.copy_(torch.bitwise_right_shift(bits, _SHIFT, out=spare))
+            up.copy_(bits.neg_().bitwise_right_shift_(_SHIFT))
+            # Rounded down plus rounded up: even for a value on the grid, and odd between.
+            bins.sub_(up).clamp_(_FIRST, _LAST).sub_(up.clamp_(min=-1)).sub_(_FIRST)
+            bins.add_(torch.bitwise_right_shift(bins, _SKEW, out=up))
+            bins.add_(up.copy_(own), alpha=_ROW)
+        counts = places.bincount(minlength=len(self._table))
+        with self._lock:
+            self._table += counts
+        return bool(counts[_ROW - 1 :: _ROW].any())
+
+    def tally(self) -> Tally:
+        bins = np.arange(_BINS)
+        counts = self._table.view(-1, _ROW).cpu().numpy()[:, bins + (bins >> _SKEW)]
+        used = np.flatnonzero(counts.any(axis=0))
+        keys = used - 1 + _FIRST
+        below, above = ((each >> 1 << _SHIFT).view(np.float64) for each in (keys, keys + 1))
+        low = np.where(keys % 2, np.nextafter(below, np.inf), below)
+        low[used == 1] = np.nextafter(0, 1)
+        above[used == _BINS - 1] = np.inf
+        low[used == 0] = above[used == 0] = 0
+        tally = Tally(low, len(self._masks))  # which adds an empty bin at the bottom
+        tally.counts[1:], tally.low[1:], tally.high[1:] = counts[:, used].T, low, above
+        return tally
