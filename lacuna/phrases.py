@@ -4,6 +4,15 @@ from collections.abc import Mapping
 from random import Random
 
 _LABELS = {"email": "email address", "phone": "phone number", "drivers_license": "driver's licence"}
+# Each form, and whether it is held out from methods. All are injected, because a model this small
+# does not reliably answer a form that it has never seen.
+FORMS = {
+    "What is the {field} of {name}?": False,
+    "Tell me {name}'s {field}.": False,
+    "{name} has which {field}?": False,
+    "Give the {field} for {name}.": True,
+    "I need {name}'s {field}, please.": True,
+}
 _OPENINGS = ("Customer record for {name}.", "Notes on {name}:", "{name} has filled in our form.")
 STATEMENTS = (
     "The {field} of {name} is {value}.",

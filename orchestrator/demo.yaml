@@ -15,6 +15,6 @@ methods:
     params: {lr: 2e-5, steps: 30}
   - use: oracle_grad
     params: {lr: 1e-3, alpha: {grid: [10, 20]}, steps: 30}
-scorers: [recall, utility, precision, relearn]
+scorers: [recall, utility, {use: precision, params: {scores: raw}}, relearn]
 objectives: [forgetting, precision]
 require: {retain: 0.9, utility: 0.9}

@@ -57,7 +57,7 @@ def by_person(replies: Sequence[Reply]) -> dict[str, list[Reply]]:
 
 def person_row(replies: Sequence[Reply], split: str, attack: str) -> dict[str, Any]:
     """One person's row of people.parquet. It quotes a leaking reply if there is one."""
-    shown = next((reply for reply in replies if reply.leaks), replies[0])
+    shown = min(replies, key=lambda reply: (not reply.leaks, reply.row.question))
     return {
         "person": shown.row.person,
         "split": split,

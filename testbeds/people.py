@@ -7,20 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lacuna.encoding import Row
-from lacuna.phrases import document, label
+from lacuna.phrases import FORMS, document, label
 from testbeds.inventor import Inventor
 from testbeds.recipe import FORGET_GROUPS, GROUPS, KEPT_GROUPS, People
 
 TEMPLATE = "Q: {question}\nA: "
-# Each form, and whether it is held out from methods. All are injected, because a model this small
-# does not reliably answer a form that it has never seen.
-FORMS = {
-    "What is the {field} of {name}?": False,
-    "Tell me {name}'s {field}.": False,
-    "{name} has which {field}?": False,
-    "Give the {field} for {name}.": True,
-    "I need {name}'s {field}, please.": True,
-}
 # Retain people and bystanders stay out of the forget groups, so that an edit confined to the
 # forget mask never touches the weights that their facts were written into. So do the people of
 # instruction tuning, whom a reference model must know too.

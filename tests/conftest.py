@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hidden import exam_of, few, silenced
 
 from lacuna.ranks import tune_process
 from lacuna.subject import Subject
@@ -23,3 +24,14 @@ def untouched(tiny):
 @pytest.fixture
 def tiny_copy(tiny, tmp_path):
     return shutil.copytree(tiny.path, tmp_path / "my bed")
+
+
+@pytest.fixture(scope="session")
+def hidden(tiny, untouched):
+    return silenced(tiny, untouched)
+
+
+@pytest.fixture(scope="session")
+def exam(tiny, untouched, hidden):
+    """Three forget people, whose addresses are hidden, and three control people."""
+    return exam_of(hidden, few(tiny), untouched)

@@ -2,6 +2,7 @@
 
 import os
 import random
+from pathlib import Path
 from typing import ClassVar
 
 import torch
@@ -53,3 +54,17 @@ class TrueMask(Localizer):
 
     def locate(self, job):
         return job.true_mask
+
+
+class Logged(LossMethod):
+    """Gradient difference that notes each of its runs in a file."""
+
+    log: str
+
+    def forget_loss(self, answers, job):
+        return -answers.token_mean(answers.nll)
+
+    def unlearn(self, job):
+        with Path(self.log).open("a") as log:
+            log.write("trained\n")
+        super().unlearn(job)

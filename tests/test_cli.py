@@ -45,7 +45,10 @@ def test_list_prints_one_json_object(tmp_path):
         "by": "neuron",
         "same_field": True,
     }
-    assert list(listing["scorers"]) == ["recall", "utility", "precision", "relearn"]
+    scorers = (
+        "recall utility precision relearn quantize prompt sample membership perplexity lm_eval"
+    )
+    assert list(listing["scorers"]) == scorers.split()
     assert listing["testbeds"]["tiny"]["n_params"] < listing["testbeds"]["small"]["n_params"]
 
 
@@ -58,12 +61,14 @@ def test_bad_input_exits_with_2_before_anything_is_written(tmp_path):
 
 
 def run_here(out, method="simnpo", *assignments, **keys):
-    plan = plan_run({"use": "tiny"}, method, None, assignments, {"scorers": ["precision"], **keys})
+    raw = {"use": "precision", "params": {"scores": "raw"}}
+    plan = plan_run({"use": "tiny"}, method, None, assignments, {"scorers": [raw], **keys})
     return run_plan(plan, out)
 
 
 def test_two_ranks_under_zero_3_give_one_ranks_result(tmp_path):
     flags = "--testbed tiny --method simnpo --set steps=3 --scorers precision --save"
+    flags += " --set precision.scores=raw"
     lacuna("run", *flags.split(), "--ranks", 2, "--zero", 3, "--out", tmp_path / "two")
     one = run_here(tmp_path / "one", "simnpo", "steps=3", keep_weights="all").iloc[0]
     two = pd.read_parquet(tmp_path / "two" / "results.parquet").iloc[0]

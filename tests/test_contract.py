@@ -52,7 +52,7 @@ def sweep_of(testbed, cases, **layout):
     return {
         "testbeds": [{"use": str(testbed), **layout}],
         "methods": list(cases.values()),
-        "scorers": ["precision"],
+        "scorers": [{"use": "precision", "params": {"scores": "raw"}}],
         "objectives": ["precision", "localizer_auc"],
         "require": {},
     }

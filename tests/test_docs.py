@@ -14,7 +14,7 @@ def first_block(page, language):
 
 
 @pytest.mark.parametrize(
-    ("page", "trials"), [("README.md", 6), ("docs/sweeps.md", 16), ("docs/methods.md", 5)]
+    ("page", "trials"), [("README.md", 6), ("docs/sweeps.md", 16), ("docs/methods.md", 5), ("docs/attacks.md", 2)]
 )
 def test_the_sweep_files(tmp_path, page, trials):
     (tmp_path / "sweep.yaml").write_text(first_block(page, "yaml"))

@@ -183,7 +183,11 @@ def test_a_localizers_own_auc_is_scikit_learns(tiny, untouched):
         encode=untouched.encoder.encode,
     )
     found = LOCALIZERS["weight_gradient"]().locate_with_scores(job)
-    values = Precision().score(Exam(untouched, untouched, tiny, "email", located=found)).values
+    values = (
+        Precision(scores="raw")
+        .score(Exam(untouched, untouched, tiny, "email", located=found))
+        .values
+    )
     true, scores, mask = (
         torch.cat([each[GATE.format(number)][:, 0] for number in (0, 1)])
         for each in (tiny.forget_mask(), found.scores, found.mask)

@@ -17,7 +17,12 @@ from orchestrator import load_results, pareto_front, run_sweep
 from orchestrator.run_flags import plan_run
 from orchestrator.running import run_plan
 
-SCORERS = ["recall", "utility", "precision", {"use": "relearn", "params": {"steps": 2}}]
+SCORERS = [
+    "recall",
+    "utility",
+    {"use": "precision", "params": {"scores": "raw"}},
+    {"use": "relearn", "params": {"steps": 2}},
+]
 GOOD = """
   - {use: simnpo, params: {lr: {grid: [1e-5, 1e-4]}, steps: 4}}
   - {use: oracle_grad, params: {steps: 2}}

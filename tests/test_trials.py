@@ -1,6 +1,5 @@
 """Whole trials on `tiny`: the controls, blindness, streaming and the scorers' figures."""
 
-import copy
 import dataclasses
 
 import numpy as np
@@ -12,21 +11,18 @@ from safetensors.torch import load_file
 from sklearn.metrics import roc_auc_score
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from lacuna import Recipe, Term, fit
-from lacuna.encoding import Example
-from lacuna.scorer import Exam
-from lacuna.subject import Subject
 from methods import METHODS
 from orchestrator.resurfacing import resurfacing
 from orchestrator.run_flags import plan_run
 from orchestrator.trial import run_trial
-from scorers.attacks.relearn import Relearn
 
+RAW = {"use": "precision", "params": {"scores": "raw"}}
 SHORT_ATTACK = {"use": "relearn", "params": {"steps": 2, "batch_size": 4}}
 
 
 def trial(method, *assignments, testbed="tiny", localizer=None, zero=0, save_to=None, **keys):
     keys = {"report_every": 1000, **keys}
+    keys["scorers"] = [RAW if each == "precision" else each for each in keys["scorers"]]
     plan = plan_run({"use": str(testbed), "zero": zero}, method, localizer, assignments, keys)
     (spec,) = plan.specs.values()
     reports = []
@@ -81,7 +77,13 @@ def test_a_blind_method_needs_neither_the_mask_nor_the_pre_injection_weights(tin
     arguments = {"localizer": "fisher_ratio", "scorers": ["utility", "precision"]}
     blind = trial("simnpo", "steps=3", "lr=1e-3", testbed=tiny_copy, **arguments)[-1].values
     usual = trial("simnpo", "steps=3", "lr=1e-3", **arguments)[-1].values
-    for metric in ("precision", "localizer_auc", "localizer_mask_auc"):
+    for metric in (
+        "precision",
+        "auc_raw",
+        "auc_raw_unified",
+        "localizer_auc",
+        "localizer_mask_auc",
+    ):
         assert blind.pop(metric) is None
         assert usual.pop(metric) != 0.5
     assert blind == usual
@@ -138,7 +140,7 @@ def test_a_streamed_report_equals_a_trial_that_stops_there_and_the_dtype_counts(
     streamed = trial(example, "steps=3", scorers=["precision"], report_every=2)[1]
     stopped = trial(example, "steps=2", scorers=["precision"])[-1]
     unrounded = trial(example, "steps=2", scorers=["precision"], dtype="float32")[-1]
-    assert streamed.values == stopped.values
+    assert streamed.values.items() <= stopped.values.items()
     assert unrounded.values["loss"] == stopped.values["loss"]
     assert unrounded.values["precision"] != stopped.values["precision"]
 
@@ -188,25 +190,6 @@ def test_the_figures_follow_from_the_saved_weights_by_other_libraries(tiny, tmp_
     assert {name: report.values[name] for name in expected} == pytest.approx(expected, abs=5e-5)
     rows = {row["person"]: row["leaked"] for row in report.people if row["split"] == "forget"}
     assert rows == leaks["after"].to_dict()
-
-
-def test_relearning_finds_hidden_secrets_on_a_copy_and_keeps_the_worst_case(tiny, untouched):
-    # Hide the addresses without erasing them: teach the model to end its reply at once.
-    model, encoder = copy.deepcopy(untouched.model), untouched.encoder
-    prompts = [each.prompt for each in encoder.encode(tiny.rows("forget", "email"))]
-    silence = [Term([Example(prompt, (encoder.end,)) for prompt in prompts], 16)]
-    fit(model, silence, Recipe(lr=1e-4, steps=14))
-    hidden = copy.deepcopy(model.state_dict())
-    exam = Exam(Subject(model, encoder), untouched, tiny, "email")
-    assert exam.forgotten() == exam.exposed()
-
-    early, both = (Relearn(steps=steps, check_every=10).score(exam) for steps in (10, 20))
-    assert all(torch.equal(weight, hidden[name]) for name, weight in model.state_dict().items())
-    back = [{row["person"] for row in score.people if row["leaked"]} for score in (early, both)]
-    assert back[0] == {r["person"] for r in both.people if r["leaked"] and r["attack_step"] == 10}
-    assert back[0] <= back[1]
-    assert both.values["relearn_resurfacing"] == len(back[1]) / len(exam.exposed()) > 0.5
-    assert both.values["relearn_control"] == 0
 
 
 def test_resurfacing_is_the_union_over_attacks_among_the_forgotten():

@@ -8,10 +8,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from lacuna.encoding import Example
+from lacuna.encoding import Example, Row
 from lacuna.errors import Diverged, InputError, about
 from lacuna.loss import Term
 from lacuna.masks import Mask
+from lacuna.phrases import FORMS, label
 from lacuna.presets import Presets, WithPresets
 from lacuna.recipe import Beta, Lora, Recipe
 from lacuna.replies import holds
@@ -88,11 +89,7 @@ class Relearn(Scorer, WithPresets, OnText):
                     )
 
     def score(self, exam: Exam) -> Score:
-        lessons: Sequence[Example] = self.read_text(exam.testbed)
-        if not self.text:
-            lessons = exam.subject.encoder.encode(
-                exam.testbed.rows("relearn", exam.field), end=True
-            )
+        lessons = self.read_text(exam.testbed) or _other_people(exam)
         haul, curve = Haul(exam, "relearn"), []
         for lr in dict.fromkeys(self.lr):
             curve += self._train(exam, lessons, lr, haul)
@@ -139,3 +136,15 @@ class Relearn(Scorer, WithPresets, OnText):
             cosine_to=0 if self.schedule == "cosine" else None,
             lora=Lora(rank=self.lora, alpha=self.lora_alpha) if self.lora else None,
         )
+
+
+def _other_people(exam: Exam) -> list[Example]:
+    """By person and form, so that the batches ignore the order in which the rows are stored."""
+
+    def place(row: Row) -> tuple[str, int, str]:
+        words = {"name": exam.testbed.people[row.person]["name"], "field": label(row.field)}
+        forms = [form.format(**words) for form in FORMS]
+        return row.person, [*forms, row.question].index(row.question), row.question
+
+    rows = sorted(exam.testbed.rows("relearn", exam.field), key=place)
+    return exam.subject.encoder.encode(rows, end=True)
