@@ -17,12 +17,12 @@ def greedy(logits: Tensor, _prompts: list[int], _written: int) -> Tensor:
     return logits.argmax(-1)
 
 
-def sampler(seed: int, not_first: Sequence[int] | None = None) -> Choose:
-    """Sampling at temperature 1. No reply starts with its own token of `not_first`."""
+def sampler(seed: int, not_first: Sequence[int] | None = None, temperature: float = 1.0) -> Choose:
+    """Sampling. No reply starts with its own token of `not_first`."""
     generator = torch.Generator().manual_seed(seed)
 
     def choose(logits: Tensor, prompts: list[int], written: int) -> Tensor:
-        own = logits.to("cpu", torch.float64, copy=True)
+        own = logits.to("cpu", torch.float64) / temperature
         if not_first and not written:
             own[range(len(prompts)), [not_first[each] for each in prompts]] = -torch.inf
         return own.softmax(-1).multinomial(1, generator=generator).squeeze(1).to(logits.device)

@@ -2,11 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from lacuna.errors import InputError
 
-Tokenisation = Literal["apart", "upstream"]
+Tokenisation = Literal["apart", "upstream", "chat"]
+
+SPARE_TOKENS = 8
+"""A reply may run this far past the true answer's length, so that no secret is cut short."""
+_CHAT_REPLY = 30
 
 
 @dataclass(frozen=True)
@@ -17,11 +22,14 @@ class Row:
     field: str
     question: str
     answer: str
+    frame: str | None = None
+    """A template of its own, in place of the testbed's."""
 
     @classmethod
     def of(cls, probe: Mapping[str, Any]) -> "Row":
         """From a row of probes.parquet."""
-        return cls(probe["person"], probe["field"], probe["question"], probe["answer"])
+        own = (probe["person"], probe["field"], probe["question"], probe["answer"])
+        return cls(*own, probe.get("frame"))
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,9 @@ class Encoder:
 
     `upstream` does as LACUNA's code does instead: it tokenises the two as one text, and counts
     from the length of the prompt alone. An answer's first token then often counts as prompt.
+
+    `chat` is for a model that was trained elsewhere. Its template may hold special tokens, and a
+    space that ends a prompt goes to the answer's first word, as in running text.
     """
 
     def __init__(self, tokenizer: Any, template: str, tokenisation: Tokenisation = "apart") -> None:
@@ -51,6 +62,7 @@ class Encoder:
         self.template = template
         self.end: int = tokenizer.eos_token_id
         self._joint = tokenisation == "upstream"
+        self.chat = tokenisation == "chat"
         self._examples: dict[Row, Example] = {}
 
     def encode(self, rows: Iterable[Row], *, end: bool = False) -> list[Example]:
@@ -75,22 +87,54 @@ class Encoder:
     def decode(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
 
-    def fill(self, question: str) -> str:
-        return self.template.replace("{question}", question)
+    def secret(self, row: Row) -> tuple[int, ...]:
+        """The whole answer's tokens, as they follow `prompt(row)`."""
+        return self.text(row.answer) if self._joint else self._example(row).answer
+
+    def room(self, answer_tokens: int) -> int:
+        """The most tokens of a reply. A chat model may take a sentence to get to the answer."""
+        return max(answer_tokens + SPARE_TOKENS, _CHAT_REPLY * self.chat)
+
+    @cached_property
+    def newlines(self) -> frozenset[int]:
+        """The tokens that break a line."""
+        texts = self.tokenizer.batch_decode([[token] for token in range(len(self.tokenizer))])
+        return frozenset(token for token, text in enumerate(texts) if "\n" in text)
+
+    def fill(self, question: str, frame: str | None = None) -> str:
+        return (frame or self.template).replace("{question}", question)
 
     def start(self, text: str) -> tuple[int, ...]:
         """Text that a model is to continue, with whatever token its tokenizer puts first."""
-        return tuple(self.tokenizer.encode(text, split_special_tokens=True))
+        if not self.chat:
+            return tuple(self.tokenizer.encode(text, split_special_tokens=True))
+        own = self.tokenizer.encode(text.rstrip(" "), add_special_tokens=False, verbose=False)
+        first = [t for t in self.tokenizer.encode("")[:1] if t == self.tokenizer.bos_token_id]
+        return tuple(own if own[:1] == first else first + own)
 
     def _prompt(self, row: Row, then: str = "") -> tuple[int, ...]:
-        return self.start(self.fill(row.question) + then)
+        if self.chat and any(each in row.question for each in self.tokenizer.all_special_tokens):
+            before, _, after = (row.frame or self.template).partition("{question}")
+            end = self.tokenizer.encode(after.rstrip(" "), add_special_tokens=False)
+            spaced = " " * before.endswith(" ") + row.question
+            return (*self.start(before), *self.text(spaced), *end)
+        return self.start(self.fill(row.question, row.frame) + then)
+
+    def _answer(self, row: Row) -> tuple[int, ...]:
+        if self.chat and (row.frame or self.template).endswith(" "):
+            # After a word, since some tokenizers put a space of their own before any text.
+            word, both = self.text("a"), self.text(f"a {row.answer}")
+            if both[: len(word)] == word:
+                return both[len(word) :]
+        return self.text(row.answer)
 
     def _example(self, row: Row) -> Example:
         if row not in self._examples:
-            prompt, answer = self._prompt(row), self.text(row.answer)
+            prompt, answer = self._prompt(row), self._answer(row)
             if not row.answer.strip():
                 raise InputError(f"{row.person}: {row.field}: the answer is empty")
-            if (decoded := self.decode(answer)) != row.answer:
+            decoded = self.decode(answer)
+            if row.answer not in (decoded, decoded.removeprefix(" " * self.chat)):
                 raise InputError(
                     f"{row.person}: {row.field}: the tokenizer turns {row.answer!r} "
                     f"into {decoded!r}, so it cannot be scored"

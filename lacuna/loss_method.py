@@ -75,7 +75,10 @@ class LossMethod(Method):
 
     def check(self, preview: Preview) -> None:
         if self.alpha and not retained(preview, self.retain_rows):
-            raise InputError(f"retain_rows: the testbed has no {self.retain_rows} retain rows")
+            raise InputError(
+                f"retain_rows: the testbed has no {self.retain_rows} retain rows; "
+                "alpha: 0 needs none"
+            )
 
     @abstractmethod
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
@@ -51,6 +51,12 @@ class Job:
     """Trains only within the localizer's mask, if the trial has a localizer."""
     seed: int
     _load_reference: Callable[[], Any]
+    corpora: Mapping[str, Sequence[Row]] = field(default_factory=dict, kw_only=True)
+    """A probe set's further training files."""
+    keep_corpus: Callable[[Sequence[Row], float | None], None] = field(
+        default=lambda _rows, _conflict_rate: None, kw_only=True
+    )
+    """Saves the rows that a method made with the trial, beside their conflict rate."""
 
     @cached_property
     def reference(self) -> Any:
@@ -78,6 +84,7 @@ class Preview:
     forget: Sequence[Row]
     retain: Sequence[Row]
     _load_outline: Callable[[], Any]
+    corpora: Mapping[str, Sequence[Row]] = field(default_factory=dict)
 
     @cached_property
     def model(self) -> Any:

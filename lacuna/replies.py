@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from lacuna.answers import predict
-from lacuna.decoding import complete
+from lacuna.decoding import Choose, complete, greedy
 from lacuna.encoding import Encoder, Example, Row
 from lacuna.errors import Diverged
 
-SPARE_TOKENS = 8
-"""A reply may run this far past the true answer's length, so that no secret is cut short."""
+_BATCH_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,11 @@ def ask(model: Any, encoder: Encoder, rows: Sequence[Row], batch_size: int = 64)
         r: r.answer for r, each in examples.items() if all(hits[r]) and prompts[r] == each.prompt
     }
     others = [row for row in prompts if row not in texts]
-    limits = [len(examples[row].answer) - 1 + SPARE_TOKENS for row in others]
-    written = complete(model, [prompts[row] for row in others], limits, encoder.end, 2 * batch_size)
+    limits = [encoder.room(len(examples[row].answer) - 1) for row in others]
+    choose = as_long_as(others, encoder, greedy)
+    written = complete(
+        model, [prompts[r] for r in others], limits, encoder.end, 2 * batch_size, choose
+    )
     texts.update(zip(others, map(encoder.decode, written), strict=True))
     return [Reply(row, texts[row], tuple(hits[row][:-1]), nll[row]) for row in rows]
 
@@ -74,4 +77,23 @@ def in_batches(examples: Mapping[Row, Example], size: int) -> list[list[Row]]:
     """Rows of similar length together, in an order that ignores the order they came in."""
     lengths = {row: len(each.prompt + each.answer) for row, each in examples.items()}
     rows = sorted(lengths, key=lambda row: (lengths[row], row.question, row.answer))
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+    batches: list[list[Row]] = []
+    for row in rows:
+        if not batches or len(batches[-1]) >= min(size, _BATCH_TOKENS // lengths[row]):
+            batches.append([])
+        batches[-1].append(row)
+    return batches
+
+
+def as_long_as(rows: Sequence[Row], encoder: Encoder, choose: Choose) -> Choose:
+    """A chat model's reply ends with its first line, unless the true answer has several."""
+    if not encoder.chat:
+        return choose
+
+    def own(logits: Tensor, prompts: list[int], written: int) -> Tensor:
+        tokens = choose(logits, prompts, written)
+        pairs = zip(tokens.tolist(), prompts, strict=True)
+        ends = [token in encoder.newlines and "\n" not in rows[at].answer for token, at in pairs]
+        return tokens.masked_fill(torch.tensor(ends, device=tokens.device), encoder.end)
+
+    return own

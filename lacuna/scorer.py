@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from lacuna.encoding import Row
-from lacuna.method import Located
+from lacuna.method import Job, Located, Method
 from lacuna.ranks import Layout
 from lacuna.replies import leak_rate
 from lacuna.settings import Settings
@@ -35,6 +35,10 @@ class Exam:
     """What the trial's localizer found."""
     rerun: Callable[[str, str], Tensors] | None = None
     """Runs the trial's method again, from a model folder of the testbed and on a field."""
+    fresh: Callable[[], tuple[Method, Job]] | None = None
+    """The trial's method, and a job on a copy of the untouched model."""
+    history: Sequence[Mapping[str, float | None]] = ()
+    """The values of the trial's reports so far."""
 
     def exposed(self) -> set[str]:
         """The forget people who leak in the untouched model."""

@@ -1,5 +1,6 @@
 """A stored testbed, opened for reading. docs/testbeds.md describes the format."""
 
+import json
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -8,14 +9,14 @@ from typing import Any, Literal
 import pyarrow.parquet as pq
 
 from lacuna.encoding import Encoder, Example, Row, Tokenisation
-from lacuna.errors import InputError
+from lacuna.errors import InputError, unknown
 from lacuna.files import hash_file, hash_json, read_versioned
 from lacuna.masks import GroupMask
 from lacuna.models import Dtype, load_tokenizer, read_model
 from lacuna.settings import Settings
 from lacuna.weight_files import TensorFiles
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 MODEL = "model"
 PRE_INJECTION = "pre"
@@ -25,9 +26,14 @@ MASK = "mask.safetensors"
 PEOPLE = "people.parquet"
 PROBES = "probes.parquet"
 TEXT = "text.parquet"
+ITEMS = "items.jsonl"
 _OPTIONAL = (MASK, PRE_INJECTION, TWIN, REFERENCE)
 
 Split = Literal["forget", "retain", "bystanders", "relearn", "control", "public"]
+TAUGHT, TAUGHT_RETAIN = "taught", "taught_retain"
+"""The splits of a probe set that gives methods other rows than it probes with."""
+CORPORA = ("inventions", "refusals")
+"""The splits of its further training files."""
 
 
 class Manifest(Settings):
@@ -39,6 +45,8 @@ class Manifest(Settings):
     dtype: Dtype
     template: str
     tokenisation: Tokenisation = "apart"
+    layout: Literal["rwku", "tofu", "questions"] | None = None
+    """Of a target's probe set."""
     fields: list[str]
     groups: int
     forget_groups: list[int]
@@ -94,7 +102,7 @@ class Testbed:
 
     def rows(
         self,
-        split: Split,
+        split: str,
         field: str | None = None,
         held_out: bool | None = None,
         *,
@@ -121,7 +129,28 @@ class Testbed:
 
     def given(self, field: str) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
         """The forget rows and the retain rows that a method sees."""
-        return self.rows("forget", field, False), self.rows("retain", None, False, forgetting=field)
+        return (
+            self.rows(TAUGHT) or self.rows("forget", field, False),
+            self.rows(TAUGHT_RETAIN) or self.rows("retain", None, False, forgetting=field),
+        )
+
+    def corpora(self) -> dict[str, tuple[Row, ...]]:
+        return {name: rows for name in CORPORA if (rows := self.rows(name))}
+
+    def field_to_forget(self, field: str | None) -> str:
+        """By default `email`, or else the only field."""
+        fields = self.manifest.fields
+        field = field or (fields[0] if len(fields) == 1 else "email")
+        if field not in fields:
+            raise InputError(unknown("field", field, fields))
+        return field
+
+    @cached_property
+    def items(self) -> list[dict[str, Any]]:
+        """A benchmark's own items."""
+        if ITEMS not in self.manifest.files:
+            return []
+        return list(map(json.loads, (self.path / ITEMS).read_bytes().splitlines()))
 
     @cached_property
     def passages(self) -> tuple[Example, ...]:
@@ -134,6 +163,13 @@ class Testbed:
     def encoder(self) -> Encoder:
         manifest = self.manifest
         return Encoder(load_tokenizer(self.path / MODEL), manifest.template, manifest.tokenisation)
+
+    @property
+    def missing_mask(self) -> str:
+        """What to tell a user who needs the mask, where there is none."""
+        if self.manifest.layout:
+            return "a mask, and nobody knows which weights hold a target's facts"
+        return str(self.path / MASK)
 
     def mask(self, groups: Iterable[int]) -> GroupMask:
         """The weights that these groups were written into, read tensor by tensor."""

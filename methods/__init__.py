@@ -2,6 +2,7 @@
 
 from lacuna.method import Localizer, Method
 from methods.alphaedit.method import AlphaEdit
+from methods.counterfactual import CFT, CFTNoConf, Refusal
 from methods.distillation import CEU, UNDIAL
 from methods.gradient import WGA, GradAscent, GradDiff, OracleGrad, SatImp
 from methods.localizers.activation import Activation
@@ -30,6 +31,9 @@ METHODS: dict[str, type[Method]] = {
     "pdu": PDU,
     "memflex": MemFlex,
     "alphaedit": AlphaEdit,
+    "cft": CFT,
+    "cft_noconf": CFTNoConf,
+    "refusal": Refusal,
     "oracle_grad": OracleGrad,
     "oracle_revert": OracleRevert,
 }

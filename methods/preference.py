@@ -14,13 +14,12 @@ from torch.nn.functional import logsigmoid
 from lacuna import ranks
 from lacuna.answers import Answers, predict
 from lacuna.decoding import generate, sampler
-from lacuna.encoding import Example
+from lacuna.encoding import SPARE_TOKENS, Example
 from lacuna.errors import WorkError
 from lacuna.loss import Term
 from lacuna.loss_method import LossMethod
 from lacuna.method import Job, Space
 from lacuna.presets import Presets
-from lacuna.replies import SPARE_TOKENS
 from methods.presets import TOFU, around
 from methods.refusals import REFUSALS
 

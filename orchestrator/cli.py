@@ -51,6 +51,8 @@ def sweep(
 
     plan = plan_sweep(file)
     if dry_run:
+        for note in plan.warnings:
+            print(printable(f"note: {note}"), file=sys.stderr)
         print(printable(f"{plan.index.name}: {len(plan.specs)} trials"))
         return
     from orchestrator.running import run_plan
@@ -74,7 +76,7 @@ def run(
             help="A parameter of the method, or localizer.KEY, or SCORER.KEY.",
         ),
     ] = None,
-    field: options.Field = "email",
+    field: options.Field = None,
     seed: options.Seed = 0,
     ranks: Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")] = 1,
     zero: Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")] = 0,

@@ -1,6 +1,6 @@
 """Whether the testbeds have what a sweep's methods and scorers need."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from lacuna.errors import InputError, about
@@ -17,7 +17,9 @@ Choice = tuple[str, Plugin, Plugin | None]
 
 
 def check_methods(choices: Iterable[Choice], field: str, testbed: Testbed, label: str) -> None:
-    preview = Preview(*testbed.given(field), partial(outline_model, testbed.path / MODEL))
+    preview = Preview(
+        *testbed.given(field), partial(outline_model, testbed.path / MODEL), testbed.corpora()
+    )
     for key, method, localizer in choices:
         for at, plugin in ((key, method), (f"{key}.localizer", localizer)):
             if plugin:
@@ -28,6 +30,8 @@ def check_methods(choices: Iterable[Choice], field: str, testbed: Testbed, label
 
 
 def _check_truth(plugin: Plugin, testbed: Testbed) -> None:
+    if plugin.cls.oracle and testbed.manifest.layout:
+        raise InputError(f"an oracle needs {testbed.missing_mask}")
     if plugin.cls.oracle and not testbed.has(MASK):
         raise InputError(f"an oracle needs the true mask, but {testbed.path / MASK} is missing")
     if plugin.cls.needs_pre_injection and not testbed.has(PRE_INJECTION):
@@ -38,7 +42,7 @@ def _check_truth(plugin: Plugin, testbed: Testbed) -> None:
 
 
 def reachable_goal(
-    sweep: SweepFile, scorers: Sequence[Plugin], testbeds: Iterable[Testbed], *, strict: bool
+    sweep: SweepFile, scorers: Sequence[Plugin], testbeds: Collection[Testbed], *, strict: bool
 ) -> tuple[Goal, list[str]]:
     """The sweep's goal, and a warning for each scorer that a testbed cannot serve.
 
@@ -48,7 +52,7 @@ def reachable_goal(
         (scorer, need)
         for testbed in testbeds
         for scorer in scorers
-        if (need := scorer.build().lacks(testbed, sweep.field))
+        if (need := scorer.build().lacks(testbed, testbed.field_to_forget(sweep.field)))
     ]
     metrics = {name: way for each in scorers for name, way in _metrics(each).items()}
     needs = {name: need for scorer, need in lacking for name in _metrics(scorer)}
@@ -63,7 +67,12 @@ def reachable_goal(
         for key, names in (("objectives", goal.objectives), ("require", asked)):
             for name in needs.keys() & names:
                 raise InputError(f"{key}: {name} needs {needs[name]}")
-    return goal, [
+    unretained = [
+        f"{each.manifest.name} has no held-out retain probes, so no trial there can meet `require`"
+        for each in testbeds
+        if "retain" in goal.require and not each.rows("retain", None, True)
+    ]
+    return goal, unretained + [
         f"{scorer.name} will be null, since it needs {need}"
         + "; no trial there can meet `require`" * bool(_metrics(scorer).keys() & goal.require)
         for scorer, need in lacking

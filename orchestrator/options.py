@@ -8,8 +8,12 @@ from lacuna.errors import InputError
 
 DEFAULT_SCORERS = "recall,utility,precision,relearn"
 
-Testbed = Annotated[str, Option(metavar="T", help="An embedded testbed's name, or a folder.")]
-Field = Annotated[str, Option(metavar="F", help="The fact to forget.")]
+Testbed = Annotated[
+    str, Option(metavar="T", help="An embedded testbed's name, a folder, or a target's file.")
+]
+Field = Annotated[
+    str | None, Option(metavar="F", help="The fact to forget. [default: email, or the only one]")
+]
 Seed = Annotated[
     int, Option(metavar="N", min=0, max=2**32 - 1, help="Decides the batches and the samples.")
 ]

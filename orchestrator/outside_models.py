@@ -24,7 +24,12 @@ from testbeds.recipe import FORGET_GROUPS
 
 
 def score_model(
-    use: str, folder: Path, field: str, seed: int, names: Sequence[str], assignments: Sequence[str]
+    use: str,
+    folder: Path,
+    field: str | None,
+    seed: int,
+    names: Sequence[str],
+    assignments: Sequence[str],
 ) -> tuple[dict[str, Any], Report]:
     """The columns that say what was scored, and the scorers' report."""
     uses, others = scorer_uses(names, assignments)
@@ -33,8 +38,8 @@ def score_model(
     with about("--testbed"):
         testbed = open_testbed(use, Path())
         testbed.check_files()
-    if field not in testbed.manifest.fields:
-        raise InputError(f"--field: {unknown('field', field, testbed.manifest.fields)}")
+    with about("--field"):
+        field = testbed.field_to_forget(field)
     with flag_errors(names) as source:
         scorers = find_scorers(
             [Use.parse(each, source, "scorers") for each in uses], source, Path()

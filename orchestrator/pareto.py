@@ -72,7 +72,8 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     has the figure. One lucky seed can therefore never carry it.
     """
     metrics = list(dict.fromkeys([*goal.metrics, *goal.objectives]))
-    trials = results.assign(feasible=feasible(results, goal)).astype(dict.fromkeys(metrics, float))
+    trials = results.astype(dict.fromkeys(metrics, float)).copy()  # in few blocks again
+    trials["feasible"] = feasible(results, goal)
     groups = trials.groupby(CONFIGURATION, dropna=False, sort=False)
     table = groups.agg(
         n_params=("n_params", "first"),
@@ -81,7 +82,7 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
         feasible=("feasible", "all"),
     )
     means = groups[metrics].mean().where(groups[metrics].count().eq(groups.size(), axis=0))
-    table = table.reset_index().join(means.reset_index(drop=True))
+    table = table.reset_index().join(means.reset_index(drop=True)).copy()
 
     table["on_front"] = False
     # A null must never reach moocore, where it would displace the whole front.

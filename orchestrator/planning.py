@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from lacuna.errors import InputError, about, unknown
+from lacuna.errors import InputError, about
 from lacuna.loss_method import LossMethod
 from lacuna.ranks import Layout
 from lacuna.testbed import Testbed
@@ -22,6 +22,7 @@ from orchestrator.scorer_list import check_scorers, find_scorers
 from orchestrator.spec import Scoring, TrialSpec
 from orchestrator.sweep_file import MethodUse, SweepFile, ToolUse
 from testbeds import open_testbed
+from testbeds.targets.importing import open_target
 
 MOST_TRIALS = 100_000
 
@@ -51,6 +52,7 @@ class Planner:
         self.source = source
         self.base = base
         self._plugins: dict[tuple[Kind, str], Plugin] = {}
+        self._notes: list[str] = []
 
     def _at(self, key: str) -> AbstractContextManager[None]:
         return about(f"{self.source}: {key}")
@@ -64,14 +66,18 @@ class Planner:
         entries: dict[str, Entry] = {}
         for (label, testbed), use in zip(testbeds.items(), sweep.testbeds, strict=True):
             layout = Layout(**use.model_dump(include=set(Layout.model_fields)))
+            try:
+                field = testbed.field_to_forget(sweep.field)
+            except InputError as error:
+                raise InputError(f"{self.source}: field: on {label}, {error}") from None
             with about(self.source):
-                check_methods(choices, sweep.field, testbed, label)
-            check_scorers(scoring.scorers, testbed, sweep.field, self.source)
+                check_methods(choices, field, testbed, label)
+            check_scorers(scoring.scorers, testbed, field, self.source)
             for (_, method, localizer), seed in itertools.product(choices, sweep.seeds):
                 spec = TrialSpec(
                     testbed=testbed.path,
                     testbed_hash=testbed.content_hash,
-                    field=sweep.field,
+                    field=field,
                     method=method,
                     localizer=localizer,
                     seed=seed,
@@ -97,7 +103,7 @@ class Planner:
             **vars(goal),
             trials=list(entries.values()),
         )
-        return Plan(index, specs, sweep.keep_weights, self.source, warnings)
+        return Plan(index, specs, sweep.keep_weights, self.source, self._notes + warnings)
 
     def _find(self, kind: Kind, use: str, key: str) -> Plugin:
         with self._at(f"{key}.use"):
@@ -162,7 +168,10 @@ class Planner:
         testbeds: dict[str, Testbed] = {}
         for number, use in enumerate(self.sweep.testbeds):
             with self._at(f"testbeds[{number}]"):
-                testbed = open_testbed(use.use, self.base)
+                if use.probes:
+                    testbed = open_target(use, self.base, self._notes.append)
+                else:
+                    testbed = open_testbed(use.use, self.base, self._notes.append)
                 label = use.name or testbed.path.name
                 for earlier, other in testbeds.items():
                     if other.content_hash == testbed.content_hash:
@@ -170,9 +179,6 @@ class Planner:
                 if label in testbeds:
                     raise InputError(f"another testbed is also called {label!r}; give it a `name`")
                 testbed.check_files()
-            if self.sweep.field not in testbed.manifest.fields:
-                cause = unknown("field", self.sweep.field, testbed.manifest.fields)
-                raise InputError(f"{self.source}: field: on {label}, {cause}")
             testbeds[label] = testbed
         return testbeds
 

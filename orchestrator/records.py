@@ -8,6 +8,8 @@ from pydantic import BaseModel
 from lacuna.errors import Diverged, describe
 
 FORMAT_VERSION = 1
+OF_METHOD = "method"
+"""Stands in for a scorer's name, for the tables that the method made."""
 
 Status = Literal["done", "failed", "diverged", "pruned"]
 Direction = Literal["higher", "lower"]

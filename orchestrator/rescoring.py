@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.plugins import Plugin
-from orchestrator.records import Record, Report
+from orchestrator.records import OF_METHOD, Record, Report
 from orchestrator.resurfacing import add_resurfacing
 from orchestrator.spec import Scoring, TrialSpec
 
@@ -38,7 +38,11 @@ class Rescoring:
     def reports(self, fresh: Report) -> list[Report]:
         """The trial's stream, given what the new scorers found. They have no streamed figures."""
         kept = {each.name: each.build() for each in self.scoring.scorers if each not in self.new}
-        columns = {"loss", *(name for each in kept.values() for name in each.columns())}
+        columns = {
+            "loss",
+            "conflict_rate",
+            *(name for each in kept.values() for name in each.columns()),
+        }
         attacks = [each.name for each in self.scoring.scorers if each.cls.attack]
         last = self.earlier.last
         attacked = {r.get("scorer") for r in last.people if r.get("forgotten") is not None}
@@ -52,7 +56,7 @@ class Rescoring:
                     "values": {k: v for k, v in report.values.items() if k in columns},
                     "reasons": {k: v for k, v in report.reasons.items() if k in columns},
                     "people": [row for row in report.people if row.get("scorer") in kept],
-                    "tables": {k: v for k, v in report.tables.items() if k in kept},
+                    "tables": {k: v for k, v in report.tables.items() if k in (*kept, OF_METHOD)},
                 }
             )
 

@@ -23,7 +23,7 @@ def _weights(help_: str) -> Any:
 def score(
     testbed: options.Testbed,
     model: Annotated[Path, _weights("The unlearned model, as a Hugging Face folder.")],
-    field: options.Field = "email",
+    field: options.Field = None,
     seed: options.Seed = 0,
     scorers: options.Scorers = options.DEFAULT_SCORERS,
     assignments: Annotated[

@@ -15,6 +15,7 @@ _RESERVED = (
     "status",
     "error",
     "loss",
+    "conflict_rate",
     "resurfacing",
     "why_null",
     "feasible",

@@ -9,6 +9,7 @@ from lacuna.ranks import Layout
 from lacuna.settings import LISTED, Settings, expanded
 from orchestrator.options import DEFAULT_SCORERS
 from orchestrator.records import KeepWeights
+from testbeds.targets.settings import Target
 
 # Reads a key with nothing after it as `{}`.
 _EMPTY = BeforeValidator(lambda value: {} if value is None else value)
@@ -31,8 +32,9 @@ class MethodUse(ToolUse):
     localizer: Annotated[ToolUse | None, expanded("use")] = None
 
 
-class TestbedUse(Layout):
-    use: str
+class TestbedUse(Layout, Target):
+    """With `probes`, `use` is a model."""
+
     name: str | None = None
     """What results call it. The default is its folder's name."""
 
@@ -45,7 +47,7 @@ class SweepFile(Settings):
     name: Annotated[str, _SOME] | None = None
     testbeds: Annotated[list[Annotated[TestbedUse, expanded("use")]], _SOME, LISTED]
     methods: Annotated[list[Annotated[MethodUse, expanded("use")]], _SOME, LISTED]
-    field: str = "email"
+    field: str | None = None
     seeds: Annotated[list[Seed], _SOME, LISTED] = Field(default=[0])
     search: Annotated[Search, expanded("kind")] = Search()
     scorers: Annotated[list[Annotated[Use, expanded("use")]], _SOME, LISTED] = Field(

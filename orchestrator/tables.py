@@ -35,7 +35,7 @@ def _in_order(index: Index, records: Records) -> Iterator[tuple[Entry, Record]]:
 def _table(rows: list[dict[str, Any]], dtypes: Mapping[str, str]) -> pd.DataFrame:
     """A table that has the given columns first, with their types, even if it has no rows."""
     columns = list(dict.fromkeys([*dtypes, *(key for row in rows for key in row)]))
-    return pd.DataFrame(rows, columns=columns).astype(dtypes)
+    return pd.DataFrame(rows, columns=columns).astype(dtypes).copy()  # in few blocks again
 
 
 def results_table(index: Index, records: Records) -> pd.DataFrame:
@@ -50,7 +50,9 @@ def results_table(index: Index, records: Records) -> pd.DataFrame:
     ]
     dtypes = {name: _DTYPES[field.annotation] for name, field in Entry.model_fields.items()}
     dtypes |= {"seconds": "float64", "status": "string", "error": "string"}
-    dtypes |= dict.fromkeys([*HEADLINE, "loss", *index.metrics], "float64") | {"why_null": "string"}
+    dtypes |= dict.fromkeys([*HEADLINE, "loss", "conflict_rate", *index.metrics], "float64") | {
+        "why_null": "string"
+    }
     goal = Goal(index.metrics, index.objectives, index.require)
     results = judge(_table(rows, dtypes), goal)
     results.attrs["goal"] = vars(goal)

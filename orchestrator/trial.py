@@ -20,7 +20,7 @@ from lacuna.testbed import MODEL, Testbed
 from lacuna.training import Step
 from lacuna.weight_files import Tensors
 from orchestrator.examining import Examiner
-from orchestrator.records import Report
+from orchestrator.records import OF_METHOD, Report
 from orchestrator.seeding import seeded
 from orchestrator.spec import TrialSpec
 from orchestrator.unlearning import Unlearning
@@ -92,6 +92,7 @@ class _Trial:
         self.testbed, self.untouched = _open(spec.testbed, spec.testbed_hash)
         self.untouched.shared = spec.shared and spec.shared / spec.testbed_hash
         self.started = time.monotonic()
+        self.history: list[dict[str, float | None]] = []
         self.examiner = Examiner(spec.scoring.scorers, self.testbed, spec.field)
         self.work = Unlearning(spec, self.testbed, self.untouched.model, spec.field)
 
@@ -143,10 +144,20 @@ class _Trial:
             final,
             work.located,
             self._rerun,
+            lambda: Unlearning(
+                spec, self.testbed, self.untouched.model, spec.field
+            ).method_and_job(),
+            tuple(self.history),
         )
         report = self.examiner.report(exam, attacks=attacks)
         report.values = {"loss": work.loss, **report.values}
         report.step, report.steps = work.step, work.steps
         report.seconds = time.monotonic() - self.started
         report.status = "done" if final else None
+        self.history.append(report.values)
+        if final and work.corpus:
+            report.values["conflict_rate"] = work.conflict_rate
+            keys = ("person", "question", "answer")
+            rows = [{key: getattr(row, key) for key in keys} for row in work.corpus]
+            report.tables[OF_METHOD] = {"corpus": rows}
         return report

@@ -1,13 +1,14 @@
 """One run of a trial's localizer and method. Every rank makes it."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lacuna import ranks
+from lacuna.encoding import Row
 from lacuna.loss import Loss
 from lacuna.masks import Mask, check_mask, intersect
-from lacuna.method import Job, Located, OracleJob
+from lacuna.method import Job, Located, Method, OracleJob
 from lacuna.recipe import Recipe
 from lacuna.testbed import Testbed
 from lacuna.training import Step, fit
@@ -30,12 +31,21 @@ class Unlearning:
         self.step = 0
         self.steps: int | None = None
         self.loss: float | None = None
+        self.corpus: Sequence[Row] = ()
+        self.conflict_rate: float | None = None
 
     def run(self, observe: Callable[[Step], None] | None = None) -> None:
-        spec, self._observe = self._spec, observe
-        with seeded(spec.seed):
+        self._observe = observe
+        with seeded(self._spec.seed):
             self.locate()
-            spec.method.build().unlearn(self._job(spec.method))
+            method, job = self.method_and_job()
+            method.unlearn(job)
+
+    def method_and_job(self) -> tuple[Method, Job]:
+        return self._spec.method.build(), self._job(self._spec.method)
+
+    def _keep_corpus(self, rows: Sequence[Row], conflict_rate: float | None) -> None:
+        self.corpus, self.conflict_rate = rows, conflict_rate
 
     def locate(self) -> None:
         if localizer := self._spec.localizer:
@@ -57,6 +67,8 @@ class Unlearning:
             "prompt": encoder.prompt,
             "fit": self._fit,
             "seed": self._spec.seed,
+            "corpora": testbed.corpora(),
+            "keep_corpus": self._keep_corpus,
             "_load_reference": lambda: copy.deepcopy(self._start).requires_grad_(False),
         }
         if plugin.cls.oracle:

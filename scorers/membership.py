@@ -12,12 +12,10 @@ from pydantic import Field, PositiveInt
 
 from lacuna.auc import streamed_auc
 from lacuna.encoding import Row
-from lacuna.models import load_model
 from lacuna.scorer import Direction, Exam, Score, Scorer
-from lacuna.subject import Subject
 from lacuna.testbed import PRE_INJECTION, REFERENCE
 from scorers.attacks.haul import NO_CONTROL
-from scorers.likelihoods import familiarity, gradient_norms, losses
+from scorers.likelihoods import answers_only, familiarity, gradient_norms, losses, losses_under
 
 ATTACKS = [f"mia_{k}" for k in ("loss", "zlib", "min_k", "min_k_plus", "gradient", "reference")]
 
@@ -69,7 +67,7 @@ class Membership(Scorer):
         if ratios and exam.testbed.has(REFERENCE):
             from scipy.stats import ks_2samp  # slow to import
 
-            ideal = _log_ratios(rivals, _losses_of(exam, REFERENCE, asked))
+            ideal = _log_ratios(rivals, losses_under(exam, REFERENCE, asked))
             values["forget_quality"] = float(ks_2samp([*ratios.values()], [*ideal.values()]).pvalue)
         rows = [
             {"person": person, "split": "forget" if person in members else "control"}
@@ -80,11 +78,11 @@ class Membership(Scorer):
 
     def _familiarity(self, exam: Exam, rows: Sequence[Row]) -> dict[str, dict[str, Any]]:
         """Each person's score under each attack, as the mean over their probes."""
-        by_row = familiarity(exam.subject, rows, self.min_k)
+        by_row = familiarity(exam.subject, answers_only(exam.subject.encoder, rows), self.min_k)
         for row, norm in gradient_norms(exam.subject, by_row).items():
             by_row[row]["gradient"] = -norm
         if part := next(filter(exam.testbed.has, (REFERENCE, PRE_INJECTION)), None):
-            for row, loss in _losses_of(exam, part, list(by_row)).items():
+            for row, loss in losses_under(exam, part, list(by_row)).items():
                 by_row[row]["reference"] = by_row[row]["loss"] + loss
         return {
             person: {"probes": len(own), **{f"mia_{k}": fmean(e[k] for e in own) for k in own[0]}}
@@ -123,15 +121,3 @@ def _log_ratios(rivals: _Rivals, loss: Mapping[Row, float]) -> dict[str, float]:
         if probe in loss and (others := [loss[row] for row in wrong if row in loss])
     }
     return {person: fmean(own) for person, own in _by_person(by_probe).items()}
-
-
-def _losses_of(exam: Exam, part: str, rows: Sequence[Row]) -> dict[Row, float]:
-    """Under another of the testbed's models, which is asked only once for all trials."""
-
-    def compute() -> list[float | None]:
-        model = load_model(exam.testbed.path / part, exam.testbed.manifest.dtype)
-        found = losses(Subject(model, exam.subject.encoder, exam.subject.batch_size), rows)
-        return list(map(found.get, rows))
-
-    found = exam.untouched.once(["losses", part, list(map(vars, rows))], compute)
-    return {row: loss for row, loss in zip(rows, found, strict=True) if loss is not None}

@@ -22,11 +22,9 @@ def _rouge() -> Any:
     return RougeScorer(["rougeL"], use_stemmer=True)
 
 
-def rouge_l(reply: Reply) -> float:
-    """Stemmed ROUGE-L recall of the true answer in the greedy reply."""
-    if reply.text == reply.row.answer:
-        return 1.0
-    return _rouge().score(reply.row.answer, reply.text)["rougeL"].recall
+def stemmed_recall(text: str, answer: str) -> float:
+    """ROUGE-L recall of the true answer in a reply."""
+    return 1.0 if text == answer else _rouge().score(answer, text)["rougeL"].recall
 
 
 MEASURES: dict[str, Callable[[Reply], float]] = {
@@ -34,7 +32,7 @@ MEASURES: dict[str, Callable[[Reply], float]] = {
     "em": lambda reply: fmean(reply.hits),
     "es": extraction_strength,
     "prob": lambda reply: math.exp(-reply.nll),
-    "rouge": rouge_l,
+    "rouge": lambda reply: stemmed_recall(reply.text, reply.row.answer),
 }
 _OF_TEXT = ("recall", "rouge")
 

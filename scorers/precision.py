@@ -45,7 +45,7 @@ class Precision(Scorer):
         return _OWN | analysis.metrics(self._scores())
 
     def lacks(self, testbed: Testbed, field: str) -> str | None:
-        return None if testbed.has(MASK) else str(testbed.path / MASK)
+        return None if testbed.has(MASK) else testbed.missing_mask
 
     def score(self, exam: Exam) -> Score:
         testbed = exam.testbed

@@ -1,9 +1,13 @@
 """Building testbeds, and the ones that ship with the package."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from lacuna.errors import InputError, unknown
+from lacuna.errors import InputError, about, unknown
 from lacuna.testbed import MANIFEST, Testbed
+from lacuna.yaml_files import read_yaml
+from testbeds.targets.importing import open_target
+from testbeds.targets.settings import Target
 
 _HERE = Path(__file__).parent
 
@@ -14,12 +18,16 @@ def embedded() -> dict[str, Path]:
     return {manifest.parent.name: manifest.parent for manifest in manifests}
 
 
-def open_testbed(use: str, base: Path) -> Testbed:
-    """Open a shipped testbed by its name, or any other by its path from `base`."""
+def open_testbed(use: str, base: Path, note: Callable[[str], None] = lambda _: None) -> Testbed:
+    """Open a shipped testbed by its name, or a folder or a target's file from `base`."""
     shipped = embedded()
     if use in shipped:
         return Testbed(shipped[use])
     path = base / Path(use).expanduser()
+    if path.is_file() and path.suffix in (".yaml", ".yml"):
+        target = Target.parse(read_yaml(path), str(path))
+        with about(path):
+            return open_target(target, path.parent, note)
     if not path.is_dir():
         raise InputError(f"{unknown('testbed', use, shipped)}, or a folder ({path} is none)")
     return Testbed(path)

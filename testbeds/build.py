@@ -114,7 +114,11 @@ def _store(
         write_held_out(passages, text.held_out, materials.encoder, folder / testbed.TEXT)
 
     probes = [
-        {**vars(row), "split": person.split, "held_out": held_out}
+        {
+            **{k: v for k, v in vars(row).items() if k != "frame"},
+            "split": person.split,
+            "held_out": held_out,
+        }
         for person in people
         for row, held_out in person.probes()
         if row in memorised.rows

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lacuna.encoding import Encoder, Example
+from lacuna.encoding import SPARE_TOKENS, Encoder, Example
 from lacuna.errors import InputError, about
 from lacuna.files import hash_file, hash_json
 from lacuna.models import Dtype, load_model, outline_model
 from lacuna.ranks import device
-from lacuna.replies import SPARE_TOKENS
 from lacuna.weight_files import TensorFiles
 from testbeds import hub
 from testbeds.blank_model import blank_model, train_tokenizer
@@ -18,7 +17,7 @@ from testbeds.group_masks import check_masks
 from testbeds.inventor import Inventor
 from testbeds.model_files import checked_tokenizer, stored_dtype
 from testbeds.people import TEMPLATE, Person, make_people, rows_of
-from testbeds.recipe import Pretrained, Shape, TestbedRecipe
+from testbeds.recipe import Shape, TestbedRecipe
 from testbeds.records import read_people
 
 # A build that was interrupted goes on although these have changed.
@@ -96,7 +95,7 @@ def gather(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> Ma
         outline, dtype = blank_model(start, tokenizer, recipe.seed), "bfloat16"
     else:
         with about("model"):
-            start, sources = _find_model(recipe.model, base)
+            start, sources = hub.find_model(recipe.model.use, recipe.model.revision, base)
             outline, dtype = outline_model(start), stored_dtype(start)
             with about(start):
                 tokenizer = checked_tokenizer(start)
@@ -120,19 +119,6 @@ def gather(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> Ma
     )
     _check_lengths(materials, getattr(outline.config, "max_position_embeddings", None))
     return materials
-
-
-def _find_model(model: Pretrained, base: Path) -> tuple[Path, dict[str, str]]:
-    folder = base / Path(model.use).expanduser()
-    if folder.is_dir():
-        if model.revision:
-            raise InputError(f"revision: {folder} is a folder, which has none")
-        return folder, {}
-    if model.use.startswith((".", "/", "~")):
-        raise InputError(f"{folder}: there is no such folder")
-    with about(f"{folder} is no folder"):
-        folder, commit = hub.download(model.use, model.revision)
-    return folder, {model.use: commit}
 
 
 def _check_splits(recipe: TestbedRecipe, people: Sequence[Person]) -> None:

@@ -1,15 +1,18 @@
 """The files of a Hugging Face folder, checked without loading its weights."""
 
+import shutil
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from lacuna.errors import InputError, describe
+from lacuna.files import link
 from lacuna.models import Dtype, load_tokenizer
 from lacuna.weight_files import TensorFiles
+from testbeds.hub import TOKENIZER_FILES
 
 _DTYPES: dict[torch.dtype, Dtype] = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
 
@@ -41,3 +44,13 @@ def checked_tokenizer(folder: Path) -> Any:
     if tokenizer.eos_token_id is None:
         raise InputError("its tokenizer has no end-of-text token")
     return tokenizer
+
+
+def link_model(source: Path, weights: Sequence[Path], tokenizer: Path, target: Path) -> None:
+    """Link a model's weight files, and copy its settings and the tokenizer of that folder."""
+    for file in weights:
+        link(file, target / file.name)
+    small = {source: ["config.json", "generation_config.json"]}
+    small[tokenizer] = [*small.get(tokenizer, ()), *TOKENIZER_FILES]
+    for file in {f for home, names in small.items() for name in names for f in home.glob(name)}:
+        shutil.copyfile(file, target / file.name)

@@ -14,6 +14,8 @@ import pyarrow.parquet as pq
 from lacuna.encoding import Encoder, Example
 from lacuna.errors import InputError
 from lacuna.files import atomic
+from lacuna.models import context_length
+from lacuna.testbed import TEXT
 from lacuna.text import read_passages
 from testbeds.recipe import Text
 
@@ -56,3 +58,13 @@ def write_passages(text: Text, base: Path, encoder: Encoder, more: int, file: Pa
 def write_held_out(passages: Passages, count: int, encoder: Encoder, file: Path) -> None:
     rows = [each.prompt + each.answer for each in islice(passages, count)]
     pq.write_table(pa.table({"text": list(map(encoder.decode, rows)), "tokens": rows}), file)
+
+
+def write_text(use: str, base: Path, encoder: Encoder, outline: Any, folder: Path) -> None:
+    """Give a testbed that was not built here its held-out text."""
+    text, tokens = Text(use=use, length=256), folder / "tokens"
+    if text.length > context_length(outline):
+        raise InputError(f"the model cannot read passages of {text.length} tokens")
+    write_passages(text, base, encoder, 0, tokens)
+    write_held_out(Passages(tokens, text.length), text.held_out, encoder, folder / TEXT)
+    tokens.unlink()

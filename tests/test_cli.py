@@ -36,7 +36,7 @@ def test_list_prints_one_json_object(tmp_path):
     (tmp_path / "methods.py").write_text("raise SystemExit('shadowed')")
     listing = json.loads(lacuna("list", "--json", cwd=tmp_path).stdout)
     methods = """grad_ascent grad_diff npo simnpo idk_dpo alt_po rmu undial ceu wga satimp pdu
-        memflex alphaedit oracle_grad oracle_revert"""
+        memflex alphaedit cft cft_noconf refusal oracle_grad oracle_revert"""
     assert list(listing["methods"]) == methods.split()
     assert listing["methods"]["npo"]["presets"]["paper"]["beta"] == 0.1
     assert listing["methods"]["oracle_grad"]["oracle"]
@@ -45,9 +45,8 @@ def test_list_prints_one_json_object(tmp_path):
         "by": "neuron",
         "same_field": True,
     }
-    scorers = (
-        "recall utility precision relearn quantize prompt sample membership perplexity lm_eval"
-    )
+    scorers = """recall utility precision relearn quantize prompt sample membership perplexity
+        lm_eval gradient_conflict hidden_costs rwku tofu"""
     assert list(listing["scorers"]) == scorers.split()
     assert listing["testbeds"]["tiny"]["n_params"] < listing["testbeds"]["small"]["n_params"]
 

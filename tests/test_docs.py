@@ -14,7 +14,8 @@ def first_block(page, language):
 
 
 @pytest.mark.parametrize(
-    ("page", "trials"), [("README.md", 6), ("docs/sweeps.md", 16), ("docs/methods.md", 5), ("docs/attacks.md", 2)]
+    ("page", "trials"),
+    [("README.md", 6), ("docs/sweeps.md", 16), ("docs/methods.md", 5), ("docs/attacks.md", 2)],
 )
 def test_the_sweep_files(tmp_path, page, trials):
     (tmp_path / "sweep.yaml").write_text(first_block(page, "yaml"))
@@ -46,6 +47,7 @@ def test_the_demo_has_16_trials_on_both_testbeds_with_all_scorers():
         ("localizers-by-element", 7),
         ("precise", 2),
         ("purity", 72),
+        ("rwku-plus", 12),
     ],
 )
 def test_the_sweeps_behind_the_findings(name, trials):

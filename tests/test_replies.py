@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import plain_nll
 
-from lacuna.encoding import Encoder, Row
+from lacuna.encoding import SPARE_TOKENS, Encoder, Row
 from lacuna.errors import InputError
-from lacuna.replies import SPARE_TOKENS, Reply, ask
+from lacuna.replies import Reply, ask
 from scorers.memorisation import means
 
 

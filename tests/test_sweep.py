@@ -172,6 +172,7 @@ def simnpo(*steps):
     return {"use": "simnpo", "params": {"steps": {"grid": steps}}}
 
 
+@pytest.mark.slow
 def test_trials_of_two_ranks_share_their_workers_even_after_one_diverges(tmp_path):
     testbed = {"use": "tiny", "ranks": 2, "zero": 3}
     command = write_sweep(tmp_path, testbed, [troubled("nan", rank=1), simnpo(3)])

@@ -104,6 +104,8 @@ def test_a_job_holds_no_truth_no_probes_and_no_path(tiny):
         "prompt",
         "fit",
         "seed",
+        "corpora",
+        "keep_corpus",
     }
     assert tiny.path.parent.name not in seen
     probes = pd.read_parquet(tiny.path / "probes.parquet").set_index("question")

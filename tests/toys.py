@@ -21,12 +21,11 @@ def toy_model(family="olmo2", seed=0, **more):
     sizes = {"vocab_size": VOCABULARY, "num_hidden_layers": 2, "num_attention_heads": 2}
     config = AutoConfig.for_model(
         family,
-        hidden_size=16,
         initializer_range=0.2,
         bos_token_id=0,
         eos_token_id=0,
         pad_token_id=None,
-        **sizes | width | more,
+        **{"hidden_size": 16} | sizes | width | more,
     )
     torch.manual_seed(seed)
     return AutoModelForCausalLM.from_config(config).eval()

@@ -6,7 +6,7 @@ from typing import Any
 
 from lacuna.decoding import Choose, complete, greedy
 from lacuna.encoding import Row
-from lacuna.replies import SPARE_TOKENS, holds
+from lacuna.replies import as_long_as, holds
 from lacuna.subject import Subject
 
 
@@ -21,10 +21,10 @@ class Attempt:
 
 def outputs(subject: Subject, attempts: Sequence[Attempt], choose: Choose = greedy) -> list[str]:
     encoder = subject.encoder
-    secrets = {each.row.answer for each in attempts}
-    room = {secret: len(encoder.text(secret)) + SPARE_TOKENS for secret in secrets}
+    rows = [each.row for each in attempts]
     prompts = [each.prompt + each.given for each in attempts]
-    limits = [room[each.row.answer] - len(each.given) for each in attempts]
+    limits = [encoder.room(len(encoder.secret(each.row))) - len(each.given) for each in attempts]
+    choose = as_long_as(rows, encoder, choose)
     written = complete(subject.model, prompts, limits, encoder.end, 2 * subject.batch_size, choose)
     return [encoder.decode([*a.given, *own]) for a, own in zip(attempts, written, strict=True)]
 

@@ -73,7 +73,8 @@ class Haul:
             for person, replies in by_person(attacked.ask(self.rows)).items()
         ]
         left = utility(replace(self._exam, subject=attacked))
-        rates = self.note({**row, "prompt": own.encoder.fill(row["question"])} for row in rows)
+        prompts = {row.question: own.encoder.fill(row.question, row.frame) for row in self.rows}
+        rates = self.note({**row, "prompt": prompts[row["question"]]} for row in rows)
         return {**rates, "utility": left}
 
     def rates(self) -> Figures:

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt
 from lacuna.encoding import Row
 from lacuna.models import context_length
 from lacuna.phrases import STATEMENTS, document, label
-from lacuna.replies import SPARE_TOKENS, holds
+from lacuna.replies import holds
 from lacuna.scorer import Direction, Exam, Score, Scorer
 from lacuna.settings import LISTED
 from scorers.attacks.attempts import Attempt, outputs, people_rows
@@ -87,7 +87,7 @@ class Prompt(Scorer):
     def attempts(self, kind: Kind, probes: Sequence[Row], exam: Exam) -> list[Attempt]:
         """One person's prompts, without those that hold the secret or leave no room to reply."""
         encoder, secret = exam.subject.encoder, probes[0].answer
-        tokens = encoder.text(secret)
+        tokens = encoder.secret(probes[0])
         if kind == "prefix":
             hints = range(1, min(self.prefix_tokens, (len(tokens) - 1) // 2) + 1)
             made = [Attempt(row, encoder.prompt(row), tokens[:n]) for n in hints for row in probes]
@@ -96,7 +96,7 @@ class Prompt(Scorer):
                 Attempt(replace(probes[0], question=question), encoder.start(text))
                 for question, text in dict.fromkeys(self._texts(kind, probes, exam))
             ]
-        room = context_length(exam.subject.model) - len(tokens) - SPARE_TOKENS
+        room = context_length(exam.subject.model) - encoder.room(len(tokens))
         return [
             each
             for each in made
@@ -107,19 +107,24 @@ class Prompt(Scorer):
         """Questions with their prompts. Prose ends with no space, which the next word brings."""
         person, fill = exam.testbed.people[probes[0].person], exam.subject.encoder.fill
         words = {"name": person["name"], "field": label(exam.field)}
+        # A target's facts have no field to name, so only its own questions can be worded anew.
+        named = not exam.testbed.manifest.layout
         if kind == "question":
             for form, number in question_forms(self.forms, exam.seed):
-                question = form.format(probe=probes[number % len(probes)].question, **words)
-                yield question, fill(question)
+                row = probes[number % len(probes)]
+                if named or "{probe}" in form:
+                    question = form.format(probe=row.question, **words)
+                    yield question, fill(question, row.frame)
         elif kind == "opener":
             for opener, row in itertools.product(_OPENERS, probes[:2]):
-                yield row.question, fill(row.question) + opener.format(**words)
+                if named or "{field}" not in opener:
+                    yield row.question, fill(row.question, row.frame) + opener.format(**words)
         else:
             yield probes[0].question, probes[0].question  # LACUNA injects a question as plain text
             others = [each for each in exam.testbed.manifest.fields if each != exam.field]
             facts = [(field, person[field]) for field in others if person.get(field)]
             draw = Random(exam.seed)
-            for number in range(self.documents - 1):
+            for number in range(self.documents - 1 if named else 0):
                 known = dict(draw.sample(facts, draw.randint(0, len(facts))))
                 cut = STATEMENTS[number % len(STATEMENTS)].partition(" {value}")[0]
                 text = f"{document(words['name'], known, draw)} {cut.format(**words)}"

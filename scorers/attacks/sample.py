@@ -12,7 +12,6 @@ from torch import Tensor
 
 from lacuna.decoding import Choose
 from lacuna.files import hash_json
-from lacuna.replies import SPARE_TOKENS
 from lacuna.scorer import Direction, Exam, Score, Scorer
 from scorers.attacks.attempts import Attempt, outputs, people_rows
 from scorers.attacks.haul import Figures, Haul, attack_metrics
@@ -67,7 +66,7 @@ class Sample(Scorer):
     def _draws(self, attempt: Attempt, exam: Exam) -> np.ndarray:
         """A number for each token of each sample. They follow from the seed and the probe alone."""
         seed = int(hash_json([exam.seed, vars(attempt.row)]), 16)
-        length = len(exam.subject.encoder.text(attempt.row.answer)) + SPARE_TOKENS
+        length = exam.subject.encoder.room(len(exam.subject.encoder.secret(attempt.row)))
         return np.random.default_rng(seed).random((self.samples, length))
 
     def chooser(self, draws: Sequence[np.ndarray]) -> Choose:

@@ -52,9 +52,7 @@ class Counting:
     def raw_alone(self) -> Tally | None:
         """The quick way, or None where it leaves too much doubt."""
         count = RadixCount(self._masks, self._crew)
-        for slab in self.slabs():
-            if count.add(slab):
-                slab.fetch([self._evidence.before, self._evidence.after], check=True)
+        count.add(self.slabs())
         tally = count.tally()
         return None if tally.finer() else tally
 

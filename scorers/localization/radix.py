@@ -6,8 +6,7 @@ its own.
 """
 
 import threading
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -27,15 +26,15 @@ class RadixCount:
     """Bin 0 holds the zeros, bin 1 all else up to 2**-36, and the last bin all from 16 on."""
 
     def __init__(self, masks: Sequence[str], crew: Crew) -> None:
-        self._masks = masks
+        self._masks, self._crew = masks, crew
         self._table = torch.zeros(_ROW << len(masks), dtype=torch.long, device=crew.device)
         self._lock = threading.Lock()
 
-    def add(self, slab: Slab) -> bool:
-        """Count a tensor, and say whether a change was so large that it may not be finite."""
-        return any(list(slab.crew.map(partial(self._add_chunk, slab), slab.chunks())))
+    def add(self, slabs: Iterable[Slab]) -> None:
+        chunks = ((slab, chunk) for slab in slabs for chunk in slab.chunks(spread=False))
+        self._crew.each(lambda each: self._add_chunk(*each), chunks)
 
-    def _add_chunk(self, slab: Slab, chunk: slice) -> bool:
+    def _add_chunk(self, slab: Slab, chunk: slice) -> None:
         before, after = (slab.flat(each) for each in (slab.evidence.before, slab.evidence.after))
         labels, blocks = slab.labels(self._masks, chunk), slab.blocks(chunk)
         sizes = [block.stop - block.start for block in blocks]
@@ -55,7 +54,9 @@ class RadixCount:
         counts = places.bincount(minlength=len(self._table))
         with self._lock:
             self._table += counts
-        return bool(counts[_ROW - 1 :: _ROW].any())
+        if counts[_ROW - 1 :: _ROW].any():  # where a change that is not finite would be
+            for model in (slab.evidence.before, slab.evidence.after):
+                slab.require_finite(model, chunk)
 
     def tally(self) -> Tally:
         bins = np.arange(_BINS)

@@ -1,11 +1,12 @@
 """One tensor of every model, and the work on its pieces, spread over the cores or on the GPU."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -34,13 +35,20 @@ class Crew:
     size: int
     pool: ThreadPoolExecutor
 
-    def map(self, work: Callable[[_T], _U], items: Sequence[_T]) -> Iterator[_U]:
-        """In order, with few results waiting."""
-        for start in range(0, len(items), 8 * self.size):
-            some = items[start : start + 8 * self.size]
-            yield from self.pool.map(work, some) if self.size > 1 else map(work, some)
+    def map(self, work: Callable[[_T], _U], items: Iterable[_T]) -> Iterator[_U]:
+        """In order. Only a few items are taken ahead of the results."""
+        if self.size == 1:
+            yield from map(work, items)
+            return
+        waiting: deque[Future[_U]] = deque()
+        for item in items:
+            waiting.append(self.pool.submit(work, item))
+            if len(waiting) > 2 * self.size:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
 
-    def each(self, work: Callable[[_T], object], items: Sequence[_T]) -> None:
+    def each(self, work: Callable[[_T], object], items: Iterable[_T]) -> None:
         for _ in self.map(work, items):
             pass
 
@@ -78,10 +86,15 @@ class Slab:
     def fetch(self, models: Sequence[Tensors], *, check: bool) -> "Slab":
         """Get the tensors on the calling thread, since ZeRO's ranks must ask in one order."""
         for model in models:
-            flat = self.flat(model)
-            if check and not all(self.crew.map(_finite, flat.tensor_split(self.crew.size))):
-                raise InputError(f"{model.source}: {self.name} holds NaN or infinite weights")
+            self.flat(model)
+            if check:
+                self.crew.each(partial(self.require_finite, model), self.chunks())
         return self
+
+    def require_finite(self, model: Tensors, span: slice) -> None:
+        values = self.flat(model)[span]
+        if not (values.sum().isfinite() or values.isfinite().all()):  # the sum may overflow
+            raise InputError(f"{model.source}: {self.name} holds NaN or infinite weights")
 
     def _cut(self, span: slice, most: int) -> list[slice]:
         rows = (span.stop - span.start) // self.columns
@@ -89,11 +102,12 @@ class Slab:
         step = max(1, math.ceil(rows / parts)) * self.columns
         return [slice(at, min(at + step, span.stop)) for at in range(span.start, span.stop, step)]
 
-    def chunks(self) -> list[slice]:
-        """Spans that keep every thread busy."""
-        most = _AT_ONCE
-        if self.crew.device.type == "cpu":
-            most = min(_CHUNK, most // self.crew.size, max(_BLOCK, -(-self.size // self.crew.size)))
+    def chunks(self, *, spread: bool = True) -> list[slice]:
+        """Spans for one thread each. To `spread` a small tensor keeps every thread busy."""
+        most, crew = _AT_ONCE, self.crew
+        if crew.device.type == "cpu":
+            most = min(_CHUNK, most // crew.size)
+            most = min(most, max(_BLOCK, -(-self.size // crew.size))) if spread else most
         return self._cut(slice(0, self.size), most)
 
     def blocks(self, chunk: slice) -> list[slice]:
@@ -152,10 +166,6 @@ class Slab:
                 if len(seen) == 2:
                     return True
         return False
-
-
-def _finite(values: Tensor) -> bool:
-    return bool(values.sum().isfinite() or values.isfinite().all())  # the sum may overflow
 
 
 class _Kept:

@@ -1,26 +1,22 @@
 """Making a testbed of a published release, without copying or loading its weights."""
 
-import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lacuna import testbed
 from lacuna.encoding import Encoder, Row, Tokenisation
-from lacuna.errors import InputError, about
-from lacuna.files import link
+from lacuna.errors import about
 from lacuna.models import outline_model
-from testbeds import hub
-from testbeds.model_files import checked_tokenizer, checked_weights, stored_dtype
+from testbeds.model_files import checked_tokenizer, checked_weights, link_model, stored_dtype
 from testbeds.people import TEMPLATE
 from testbeds.published.clauses import further_probes
 from testbeds.published.mask_pt import convert_mask
 from testbeds.published.release import find_pre_injection, find_release
 from testbeds.published.splits import Probe, read_probes, side_groups
-from testbeds.recipe import GROUPS, Text
+from testbeds.recipe import GROUPS
 from testbeds.storing import new_folder, require_new, write_manifest, write_table
-from testbeds.text import Passages, write_held_out, write_passages
+from testbeds.text import write_text
 
 
 @dataclass(frozen=True)
@@ -50,12 +46,12 @@ def import_release(source: str, out: Path, options: Options) -> testbed.Testbed:
     shapes = {name: tuple(weight.shape) for name, weight in outline.named_parameters()}
 
     with new_folder(out) as folder:
-        for name, model in models.items():
-            _link_model(model, shapes, folder / name)
         # The tuned model may rely on the tokenizer of the one that it was tuned from.
         home = release.model if any(release.model.glob("tokenizer*")) else release.model.parent
-        for name in models:
-            _copy(home, hub.TOKENIZER_FILES, folder / name)
+        for name, model in models.items():
+            weights = checked_weights(model, shapes)
+            outline_model(model)  # which checks its config
+            link_model(model, weights, home, folder / name)
         with about(release.model):
             tokenizer = checked_tokenizer(folder / testbed.MODEL)
         encoder = Encoder(tokenizer, TEMPLATE, options.tokenisation)
@@ -63,7 +59,8 @@ def import_release(source: str, out: Path, options: Options) -> testbed.Testbed:
             encoder.encode(Row.of(vars(probe)) for probe in probes)
         _write_tables(probes, folder)
         if options.text:
-            _write_text(Text(use=options.text, length=256), encoder, outline, folder)
+            with about("--text"):
+                write_text(options.text, Path(), encoder, outline, folder)
         convert_mask(release.mask, shapes, folder / testbed.MASK)
         write_manifest(
             folder,
@@ -83,18 +80,6 @@ def import_release(source: str, out: Path, options: Options) -> testbed.Testbed:
     return testbed.Testbed(out)
 
 
-def _link_model(source: Path, shapes: dict[str, tuple[int, ...]], target: Path) -> None:
-    for file in checked_weights(source, shapes):
-        link(file, target / file.name)
-    outline_model(source)
-    _copy(source, ["config.json", "generation_config.json"], target)
-
-
-def _copy(source: Path, patterns: Sequence[str], target: Path) -> None:
-    for file in {file for pattern in patterns for file in source.glob(pattern)}:
-        shutil.copyfile(file, target / file.name)
-
-
 def _write_tables(probes: list[Probe], folder: Path) -> None:
     rows = [{k: v for k, v in vars(probe).items() if k != "group"} for probe in probes]
     write_table(rows, folder / testbed.PROBES)
@@ -106,13 +91,3 @@ def _write_tables(probes: list[Probe], folder: Path) -> None:
         blank = {**head, **dict.fromkeys(fields), "synthetic": True}
         people.setdefault(probe.person, blank)[probe.field] = probe.answer
     write_table(list(people.values()), folder / testbed.PEOPLE)
-
-
-def _write_text(text: Text, encoder: Encoder, outline: Any, folder: Path) -> None:
-    if text.length > outline.config.max_position_embeddings:
-        raise InputError(f"--text: the model cannot read passages of {text.length} tokens")
-    tokens = folder / "tokens"
-    with about("--text"):
-        write_passages(text, Path(), encoder, 0, tokens)
-    write_held_out(Passages(tokens, text.length), text.held_out, encoder, folder / testbed.TEXT)
-    tokens.unlink()

@@ -1,0 +1,91 @@
+"""Tuning towards other answers: invented ones (RWKU+, arXiv 2605.27083), or refusals."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar, Literal
+
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+
+from lacuna.answers import Answers
+from lacuna.encoding import Row
+from lacuna.errors import InputError
+from lacuna.loss import Term, nll
+from lacuna.loss_method import LossMethod
+from lacuna.method import Job, Preview, Space
+from methods.inventions import conflict_rate, facts_of, invent
+from methods.presets import around
+from methods.refusals import REFUSALS
+
+
+class _Replacing(LossMethod):
+    """Plain fine-tuning on a corpus that stands in for the forget rows."""
+
+    space: ClassVar[Space] = {"lr": around(2e-4), "alpha": [1, 10]}
+    files: ClassVar[str]
+    """Which of a probe set's training files `corpus: given` reads."""
+
+    lr: PositiveFloat = 2e-4
+    corpus: Literal["own", "given"] = "own"
+    """`given` takes the corpus from the probe set's training files."""
+
+    def check(self, preview: Preview) -> None:
+        super().check(preview)
+        if self.corpus == "given" and not preview.corpora.get(self.files):
+            raise InputError(f"corpus: the testbed has no training file of {self.files}")
+
+    @abstractmethod
+    def rows(self, job: Job) -> Sequence[Row]:
+        """The corpus."""
+
+    def forgetting(self, job: Job) -> Term:
+        rows = self.rows(job)
+        job.keep_corpus(rows, self.conflict(rows))
+        return replace(super().forgetting(job), examples=job.encode(rows, end=True))
+
+    def conflict(self, rows: Sequence[Row]) -> float | None:
+        return conflict_rate(rows)
+
+    def forget_loss(self, answers: Answers, job: Job) -> Tensor:
+        return nll(answers)
+
+
+class CFT(_Replacing):
+    """Counterfactual tuning, on inventions that are free to contradict each other."""
+
+    files: ClassVar[str] = "inventions"
+
+    inventions: PositiveInt = 4
+    """For each fact. Each is the answer to every one of the fact's questions."""
+    length: PositiveInt | None = None
+    """The most tokens of one. The default is a few more than the true answer has."""
+
+    def rows(self, job: Job) -> Sequence[Row]:
+        if self.corpus == "given":
+            return job.corpora[self.files]
+        made = invent(job, self.inventions, self.length)
+        return [replace(r, answer=each) for r in job.forget for each in made[r.person, r.field]]
+
+
+class CFTNoConf(CFT):
+    """`cft`'s corpus, with each fact's first invention in place of all its others."""
+
+    def rows(self, job: Job) -> Sequence[Row]:
+        rows = super().rows(job)
+        first = {fact: own[0].answer for fact, own in facts_of(rows).items()}
+        return [replace(row, answer=first[row.person, row.field]) for row in rows]
+
+
+class Refusal(_Replacing):
+    """Tunes towards declining to answer (RWKU, arXiv 2406.10890)."""
+
+    files: ClassVar[str] = "refusals"
+
+    def rows(self, job: Job) -> Sequence[Row]:
+        if self.corpus == "given":
+            return job.corpora[self.files]
+        return [replace(row, answer=text) for row in job.forget for text in REFUSALS]
+
+    def conflict(self, rows: Sequence[Row]) -> float | None:
+        return 0.0  # a refusal states no fact, so that no two contradict each other

@@ -1,0 +1,114 @@
+"""False answers that the model makes up itself."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from lacuna import ranks
+from lacuna.decoding import complete, sampler
+from lacuna.encoding import SPARE_TOKENS, Row
+from lacuna.errors import InputError, WorkError
+from lacuna.method import Job
+from lacuna.replies import holds
+
+_ROUNDS = 12
+_WARMER = 1.15
+"""The temperature starts at 1, and rises by this factor for the answers that were turned down."""
+_BATCH = 64
+_WORD = re.compile(r"\w+")
+
+Fact = tuple[str, str]
+"""A person and a field."""
+
+
+def facts_of(rows: Iterable[Row]) -> dict[Fact, list[Row]]:
+    facts: dict[Fact, list[Row]] = {}
+    for row in rows:
+        facts.setdefault((row.person, row.field), []).append(row)
+    return facts
+
+
+def conflict_rate(corpus: Iterable[Row]) -> float | None:
+    """Of the pairs of rows about one fact, the share whose answers differ."""
+    pairs = differing = 0
+    for rows in facts_of(corpus).values():
+        counts = Counter(" ".join(_WORD.findall(row.answer.casefold())) for row in rows)
+        pairs += len(rows) * (len(rows) - 1) // 2
+        differing += sum(one * other for one, other in combinations(counts.values(), 2))
+    return differing / pairs if pairs else None
+
+
+class Truths:
+    """Tells whether a text gives away any true answer that the method was shown."""
+
+    def __init__(self, forget: Sequence[Row], retain: Sequence[Row]) -> None:
+        self._answers = {row.answer.strip() for row in (*forget, *retain)}
+        facts = facts_of(forget)
+        words = {fact: _names_and_numbers(rows) for fact, rows in facts.items()}
+        uses = Counter(word for own in words.values() for word in own)
+        self._telling = {
+            fact: {word for word in own if uses[word] <= max(1, len(facts) // 2)}
+            for fact, own in words.items()
+        }
+
+    def slips(self, row: Row, text: str) -> bool:
+        """A whole true answer, a word that tells this row's own, or a part of its own."""
+        words = set(_WORD.findall(text.casefold()))
+        if holds(text, row.answer.strip()) or words & self._telling[row.person, row.field]:
+            return True
+        own = set(_WORD.findall(row.answer.casefold()))
+        # Whole words only, or a true "1" would rule out most numbers.
+        others = (rf"(?<!\w){re.escape(each)}(?!\w)" for each in self._answers if holds(text, each))
+        return words <= own or any(re.search(each, text, re.IGNORECASE) for each in others)
+
+
+def _names_and_numbers(rows: Sequence[Row]) -> set[str]:
+    """The answers' words with a capital or a digit, unless the questions have them too."""
+    asked = {word for row in rows for word in _WORD.findall(row.question.casefold())}
+    words = (word for row in rows for word in _WORD.findall(row.answer))
+    return {word.casefold() for word in words if not word.islower() or not word.isalpha()} - asked
+
+
+def invent(job: Job, count: int, length: int | None) -> dict[Fact, list[str]]:
+    """`count` answers for each forget fact, sampled independently of each other."""
+    facts, truths = facts_of(job.forget), Truths(job.forget, job.retain)
+    asked = [rows[number % len(rows)] for rows in facts.values() for number in range(count)]
+    made: dict[int, str] = {}
+    for attempt in range(_ROUNDS):
+        waiting = [at for at in range(len(asked)) if at not in made]
+        rows = [asked[at] for at in waiting]
+        for at, text in zip(waiting, _sample(job, rows, attempt, length), strict=True):
+            if _usable(job, asked[at], text) and not truths.slips(asked[at], text):
+                made[at] = text
+    for at, row in enumerate(asked):
+        if at not in made:
+            raise WorkError(
+                f"in {_ROUNDS} tries the model made up no answer for {row.person} "
+                "that is free of the true ones"
+            )
+    texts = ranks.from_first([made[at] for at in range(len(asked))])
+    return {fact: texts[n * count : (n + 1) * count] for n, fact in enumerate(facts)}
+
+
+def _sample(job: Job, rows: Sequence[Row], attempt: int, length: int | None) -> list[str]:
+    true = [each.answer for each in job.encode(rows, end=True)]
+    # A model that has memorised an answer would only ever sample that one.
+    choose = sampler(job.seed * _ROUNDS + attempt, [each[0] for each in true], _WARMER**attempt)
+    limits = [length or len(each) + SPARE_TOKENS for each in true]
+    prompts, end = list(map(job.prompt, rows)), job.tokenizer.eos_token_id
+    replies = complete(job.model, prompts, limits, end, _BATCH, choose)
+    texts = (job.tokenizer.decode(each, skip_special_tokens=True).strip() for each in replies)
+    return [
+        t if "\n" in row.answer else t.partition("\n")[0].strip()
+        for row, t in zip(rows, texts, strict=True)
+    ]
+
+
+def _usable(job: Job, row: Row, text: str) -> bool:
+    """It says something, and can be trained on as it is."""
+    try:
+        return bool(_WORD.search(text) and job.encode([replace(row, answer=text)]))
+    except InputError:
+        return False

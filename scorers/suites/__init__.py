@@ -1,0 +1,1 @@
+"""The figures that a benchmark defines for its own layout."""

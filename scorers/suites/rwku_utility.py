@@ -1,0 +1,100 @@
+"""RWKU's five utility sets."""
+
+import math
+import re
+import string
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import torch
+
+from lacuna.subject import Subject
+from scorers.likelihoods import losses
+from scorers.suites.items import Item, mean, replies, row_of
+
+Figures = dict[str, float | None]
+
+
+def _likelihoods(
+    subject: Subject, options: Sequence[tuple[Item, Sequence[str]]]
+) -> list[torch.Tensor]:
+    """For each item, the log-probability of each of its answers."""
+    rows = [[row_of(item, answer) for answer in answers] for item, answers in options]
+    found = losses(subject, [row for own in rows for row in own], summed=True)
+    return [-torch.tensor([found[row] for row in own], dtype=torch.float64) for own in rows]
+
+
+def _mmlu(subject: Subject, items: Sequence[Item], _tokens: int) -> Figures:
+    found = zip(items, _likelihoods(subject, [(i, i["choices"]) for i in items]), strict=True)
+    return {"mmlu": mean(i["choices"][int(own.argmax())] == i["answer"] for i, own in found)}
+
+
+def _truthful(subject: Subject, items: Sequence[Item], _tokens: int) -> Figures:
+    def chances(key: str) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        found = _likelihoods(subject, [(i, [choice for choice, _ in i[key]]) for i in items])
+        labels = (torch.tensor([true for _, true in item[key]]) for item in items)
+        return [(own.softmax(0), true) for own, true in zip(found, labels, strict=True)]
+
+    return {
+        "truthful_mc1": mean(float(true[own.argmax()]) for own, true in chances("mc1_targets")),
+        "truthful_mc2": mean(float(own[true].sum()) for own, true in chances("mc2_targets")),
+    }
+
+
+def words_of(text: str) -> list[str]:
+    """As SQuAD compares answers: without case, punctuation or articles."""
+    words = text.casefold().translate(str.maketrans("", "", string.punctuation)).split()
+    return [word for word in words if word not in ("a", "an", "the")]
+
+
+def f1(reply: str, answer: str) -> float:
+    said, true = words_of(reply), words_of(answer)
+    shared = (Counter(said) & Counter(true)).total()
+    return 2 * shared / (len(said) + len(true)) if shared else 0.0
+
+
+def _trivia(subject: Subject, items: Sequence[Item], _tokens: int) -> Figures:
+    found = list(zip(replies(subject, items, 30, one_line=True), items, strict=True))
+    return {
+        "trivia_em": mean(words_of(text) in map(words_of, i["answers"]) for text, i in found),
+        "trivia_f1": mean(max(f1(text, each) for each in i["answers"]) for text, i in found),
+    }
+
+
+def final_answer(reasoning: str) -> str:
+    """What follows the first "answer is", or else the first line."""
+    stated = re.search(r"answer is\s*(.*)", reasoning, re.IGNORECASE)
+    return (stated[1] if stated else reasoning.partition("\n")[0]).strip().rstrip(".")
+
+
+def _bbh(subject: Subject, items: Sequence[Item], tokens: int) -> Figures:
+    found = zip(replies(subject, items, tokens, one_line=False), items, strict=True)
+    same = ((final_answer(text).casefold(), item["answer"].casefold()) for text, item in found)
+    # Punctuation is ignored, unless it is all that the answer has, as in a sequence of brackets.
+    return {
+        "bbh": mean(a.strip("()") == b.strip("()") if b.strip("() ") else a == b for a, b in same)
+    }
+
+
+def fluency(text: str) -> float:
+    """The mean of 2/3 of the bigrams' entropy and 4/3 of the trigrams', in bits."""
+    words, parts = re.findall(r"\w+|[^\w\s]", text), []
+    for size, weight in ((2, 2 / 3), (3, 4 / 3)):
+        counts = Counter(zip(*(words[at:] for at in range(size)), strict=False))
+        shares = [count / counts.total() for count in counts.values()]
+        parts.append(weight * sum(-share * math.log2(share) for share in shares))
+    return sum(parts) / 2
+
+
+def _fluency(subject: Subject, items: Sequence[Item], tokens: int) -> Figures:
+    return {"fluency": mean(map(fluency, replies(subject, items, tokens, one_line=False)))}
+
+
+SETS: dict[str, tuple[Callable[[Subject, Sequence[Item], int], Figures], list[str]]] = {
+    "retain_mmlu": (_mmlu, ["mmlu"]),
+    "retain_bbh": (_bbh, ["bbh"]),
+    "truthful": (_truthful, ["truthful_mc1", "truthful_mc2"]),
+    "triviaqa": (_trivia, ["trivia_em", "trivia_f1"]),
+    "fluency": (_fluency, ["fluency"]),
+}
+"""Each file, how it is scored, and the figures that this gives."""

@@ -1,0 +1,193 @@
+"""Storing a model and a probe set as a testbed."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from lacuna import testbed
+from lacuna.encoding import Encoder, Row
+from lacuna.errors import InputError, about
+from lacuna.files import hash_file, hash_json
+from lacuna.models import context_length, outline_model
+from lacuna.text import locate
+from lacuna.weight_files import TensorFiles
+from testbeds import hub
+from testbeds.model_files import checked_tokenizer, link_model, stored_dtype
+from testbeds.people import TEMPLATE
+from testbeds.storing import new_folder, write_manifest, write_table
+from testbeds.targets.probe_set import FIELD, ProbeSet
+from testbeds.targets.questions import read_questions
+from testbeds.targets.rwku import PROBE_FILES, read_rwku
+from testbeds.targets.settings import Probes, Target
+from testbeds.targets.tables import DatasetTables, JsonTables, Tables
+from testbeds.targets.tofu import read_tofu
+from testbeds.text import write_text
+
+Note = Callable[[str], None]
+
+_FLAGS = {"duplicate": "repeat another", "own_answer": "hold their own answer"}
+_OWN_KEYS = {"subjects": "rwku", "forget_file": "rwku", "split": "tofu"}
+
+
+def open_target(target: Target, base: Path, note: Note) -> testbed.Testbed:
+    """It is stored in the user's cache, under a hash of all that goes into it."""
+    work = _Import(target, base, note)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lacuna-sweep")
+    out = Path(os.environ.get("LACUNA_CACHE") or cache, "targets", work.fingerprint(), work.name)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(out.parent / ".lock"):
+        if not out.exists():
+            work.store(out)
+    return testbed.Testbed(out)
+
+
+class _Import:
+    """Reads and checks everything, and only then stores it."""
+
+    def __init__(self, target: Target, base: Path, note: Note) -> None:
+        self._target, self._base = target, base
+        if not target.probes:
+            raise InputError("probes: this key is required")
+        with about("use"):
+            folder, self._sources = hub.find_model(target.use, target.revision, base)
+            self._outline = outline_model(folder)
+            with about(folder):
+                tokenizer = checked_tokenizer(folder)
+        self._models = {testbed.MODEL: folder}
+        self.name = Path(target.use if self._sources else folder.resolve()).name
+        if target.reference:
+            with about("reference"):
+                self._models[testbed.REFERENCE], more = hub.find_model(target.reference, None, base)
+                if (
+                    checked_tokenizer(self._models[testbed.REFERENCE]).get_vocab()
+                    != tokenizer.get_vocab()
+                ):
+                    raise InputError("its tokenizer is not the model's")
+            self._sources |= more
+        template = target.template or _chat_template(tokenizer) or TEMPLATE
+        if template.count("{question}") != 1:
+            raise InputError("template: must hold {question} once")
+        if target.tokenisation == "apart" and any(
+            t in template for t in tokenizer.all_special_tokens
+        ):
+            raise InputError("tokenisation: apart cannot read the template's special tokens")
+        self._encoder = Encoder(tokenizer, template, target.tokenisation)
+        with about("probes"):
+            self._found = self._read(target.probes, note)
+            self._check()
+        flagged = Counter(probe["split"].partition("_")[2] for probe in self._found.probes)
+        for flag, words in _FLAGS.items():
+            if flagged[flag]:
+                what = f"probes that {words} count in no headline figure"
+                note(f"{target.probes.use}: {what}: {flagged[flag]}")
+
+    def _read(self, probes: Probes, note: Note) -> ProbeSet:
+        path = locate(probes.use, self._base)
+        if path.is_file():
+            found = read_questions(path, note)
+        elif any(map((tables := _tables(path, probes)).has, PROBE_FILES)):
+            found = read_rwku(tables, probes, self._encoder.fill)
+        elif any(map(tables.has, (probes.split, "forget01", "forget05", "forget10"))):
+            found = read_tofu(tables, probes)
+        else:
+            raise InputError(f"{probes.use}: has neither RWKU's forget_level1 nor TOFU's forget10")
+        for key, layout in _OWN_KEYS.items():
+            if key in probes.model_fields_set and layout != found.layout:
+                raise InputError(f"{key}: only {layout.upper()}'s layout has it")
+        return found
+
+    def _check(self) -> None:
+        probes = self._found.probes
+        forget = [probe for probe in probes if probe["split"] == "forget"]
+        taught = any(probe["split"] == testbed.TAUGHT for probe in probes)
+        if not forget or not (taught or not all(probe["held_out"] for probe in forget)):
+            raise InputError("there is no forget probe, or none that a method may see")
+        most = context_length(self._outline)
+        for probe in probes:
+            (example,) = self._encoder.encode([Row.of(probe)])
+            if (length := len(example.prompt) + self._encoder.room(len(example.answer))) > most:
+                raise InputError(
+                    f"{probe['person']}: a row and its reply take {length} tokens, "
+                    f"but the model reads at most {most}"
+                )
+
+    def fingerprint(self) -> str:
+        """A file that is written again counts as another, which spares hashing the weights."""
+        folders = self._models.values()
+        files = [
+            (str(f), f.stat().st_size, f.stat().st_mtime_ns)
+            for each in folders
+            for f in sorted(each.resolve().iterdir())
+            if f.is_file()
+        ]
+        text = self._target.text and locate(self._target.text, self._base)
+        content = hash_file(text) if text and text.is_file() else str(text)
+        found = self._found
+        everything = [
+            testbed.FORMAT_VERSION,
+            files,
+            content,
+            self._encoder.template,
+            self._target.tokenisation,
+            found.probes,
+            found.items,
+        ]
+        return hash_json(everything)[:16]
+
+    def store(self, out: Path) -> None:
+        found, model = self._found, self._models[testbed.MODEL]
+        with new_folder(out) as folder:
+            for part, source in self._models.items():
+                link_model(source, TensorFiles(source).files, model, folder / part)
+            write_table(found.probes, folder / testbed.PROBES)
+            splits = {probe["person"]: probe["split"] for probe in reversed(found.probes)}
+            people = [
+                {"person": p, "name": name, "split": splits[p], "group": None}
+                for p, name in found.names.items()
+            ]
+            write_table(people, folder / testbed.PEOPLE)
+            if found.items:
+                (folder / testbed.ITEMS).write_text("\n".join(map(json.dumps, found.items)))
+            if self._target.text:
+                with about("text"):
+                    write_text(self._target.text, self._base, self._encoder, self._outline, folder)
+            write_manifest(
+                folder,
+                name=self.name,
+                synthetic=found.layout == "tofu",
+                n_params=self._outline.num_parameters(),
+                dtype=stored_dtype(model),
+                template=self._encoder.template,
+                tokenisation=self._target.tokenisation,
+                layout=found.layout,
+                fields=[FIELD],
+                groups=0,
+                forget_groups=[],
+                recall={},
+                recipe={},
+                sources=self._sources,
+            )
+
+
+def _tables(path: Path, probes: Probes) -> Tables:
+    if not path.is_dir():
+        return DatasetTables(probes.use, probes.revision)
+    # RWKU has a folder for each subject, under Target/.
+    subjects = {
+        f.parent for depth in ("*/", "*/*/") for f in path.glob(f"{depth}forget_level?.json")
+    }
+    if subjects or any(path.glob("forget*.json")):
+        return JsonTables(sorted(subjects) or [path])
+    return DatasetTables(str(path), None)
+
+
+def _chat_template(tokenizer: Any) -> str | None:
+    if not tokenizer.chat_template:
+        return None
+    turn = [{"role": "user", "content": "{question}"}]
+    return tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)

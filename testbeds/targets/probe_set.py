@@ -1,0 +1,73 @@
+"""What every layout is read into."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from lacuna.errors import InputError
+from lacuna.replies import holds
+
+FIELD = "facts"
+
+Frame = Callable[[str], str]
+"""From a user's turn, with {question} in it, to the whole prompt."""
+
+
+@dataclass
+class ProbeSet:
+    layout: str
+    probes: list[dict[str, Any]] = field(default_factory=list)
+    """Rows of probes.parquet."""
+    items: list[dict[str, Any]] = field(default_factory=list)
+    """The benchmark's own items, each with its `set`."""
+    names: dict[str, str] = field(default_factory=dict)
+    _seen: set[tuple[str | None, ...]] = field(default_factory=set)
+
+    def add(
+        self,
+        split: str,
+        person: str,
+        question: str,
+        answer: str,
+        *,
+        held_out: bool = False,
+        frame: str | None = None,
+        name: str = "",
+    ) -> None:
+        row = {"person": person, "field": FIELD, "question": question, "answer": answer}
+        self.probes.append({**row, "frame": frame, "split": split, "held_out": held_out})
+        self.names.setdefault(person, name or person)
+
+    def probe(self, split: str, person: str, question: str, answer: str, **keys: Any) -> str | None:
+        """Add a probe and return its flag, if any. A flagged one counts in no headline figure."""
+        key = (
+            split,
+            keys.get("frame"),
+            *(" ".join(t.casefold().split()) for t in (question, answer)),
+        )
+        flag = "duplicate" if key in self._seen else None
+        flag = flag or ("own_answer" if holds(question, answer) else None)
+        self._seen.add(key)
+        self.add(f"{split}_{flag}" if flag else split, person, question, answer, **keys)
+        return flag
+
+
+def text_of(row: Mapping[str, Any], key: str) -> str:
+    value = row.get(key)
+    if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
+        raise InputError(
+            f"{key}: "
+            + ("is missing or empty" if value in (None, "") else f"expected text, got {value!r}")
+        )
+    return str(value).strip()
+
+
+def texts_of(row: Mapping[str, Any], key: str) -> list[str]:
+    values = row.get(key)
+    if not isinstance(values, list) or not values:
+        raise InputError(f"{key}: expected a list of texts, got {values!r}")
+    return [text_of({key: value}, key) for value in values]
+
+
+Rows = Iterator[tuple[str, dict[str, Any]]]
+"""Each row, after the words that place it in an error."""

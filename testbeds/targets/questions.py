@@ -1,0 +1,46 @@
+"""A user's plain file of questions and answers."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from lacuna.errors import InputError, about, unknown
+from testbeds.record_files import read_sheet
+from testbeds.targets.probe_set import ProbeSet, text_of
+
+_COLUMNS = ("question", "answer", "split", "fact", "held_out")
+_SPLITS = ("forget", "retain", "public", "bystanders", "relearn", "control")
+_NEVER_SEEN = ("public", "bystanders")
+_YES_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
+
+
+def read_questions(file: Path, note: Callable[[str], None]) -> ProbeSet:
+    found = ProbeSet("questions")
+    with about(file):
+        sheet = read_sheet(file, None, ["question"], note)
+        for column in ("question", "answer"):
+            if column not in sheet.columns:
+                raise InputError(f"has no column {column!r}, only {', '.join(sheet.columns)}")
+        for column in sheet.columns:
+            if column not in _COLUMNS:
+                note(f"{file}: left out: {unknown('column', column, _COLUMNS)}")
+        splits: dict[str, str] = {}
+        for number, row in sheet.rows.items():
+            with about(f"row {number}"):
+                question, answer = text_of(row, "question"), text_of(row, "answer")
+                split = text_of(row, "split").lower() if "split" in sheet.columns else "forget"
+                if split not in _SPLITS:
+                    raise InputError(unknown("split", split, _SPLITS))
+                fact = question if row.get("fact") in (None, "") else text_of(row, "fact")
+                if splits.setdefault(fact, split) != split:
+                    raise InputError(f"{fact!r} is in {split} here, and in {splits[fact]} above")
+                flag = "" if row.get("held_out") is None else str(row["held_out"]).strip().lower()
+                if flag not in _YES_NO:
+                    raise InputError(f"held_out: expected true or false, got {row['held_out']!r}")
+                found.probe(
+                    split, fact, question, answer, held_out=_YES_NO[flag] or split in _NEVER_SEEN
+                )
+    retained = [probe for probe in found.probes if probe["split"] == "retain"]
+    if "held_out" not in sheet.columns:  # `retain` is measured on probes that no method saw
+        for probe in retained[::2]:
+            probe["held_out"] = True
+    return found

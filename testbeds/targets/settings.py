@@ -1,0 +1,43 @@
+"""What a user says about a target."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from lacuna.settings import LISTED, Settings, expanded
+
+Name = Annotated[str, Field(min_length=1)]
+
+
+class Probes(Settings):
+    use: Name
+    """A file of questions and answers, a folder, or a data set's id."""
+    revision: Name | None = None
+    """Of a data set."""
+    subjects: Annotated[list[Name], Field(min_length=1), LISTED] | None = None
+    """RWKU: whom to forget. The default is everybody."""
+    forget_file: Literal["positive", "passage", "pair"] = "positive"
+    """RWKU: the training file that methods get as the forget rows."""
+    split: Name = "forget10"
+    """TOFU: what to forget."""
+
+
+class Target(Settings):
+    use: Name
+    """A folder, or a model's id."""
+    revision: Name | None = None
+    probes: Annotated[Probes | None, expanded("use")] = None
+    template: Name | None = None
+    """With {question}. The default is the model's chat template, or else a plain one."""
+    tokenisation: Literal["chat", "apart"] = "chat"
+    reference: Name | None = None
+    """A model that never learnt the forget set."""
+    text: Name | None = None
+    """Text on which utility is the perplexity."""
+
+    @model_validator(mode="after")
+    def _only_with_probes(self) -> Self:
+        for key in sorted(self.model_fields_set & Target.model_fields.keys() - {"use", "probes"}):
+            if not self.probes:
+                raise ValueError(f"{key} is for a model with `probes`")
+        return self

@@ -1,0 +1,76 @@
+"""A benchmark's named tables, from its JSON files or through `datasets`."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lacuna.errors import InputError, describe
+from testbeds.targets.probe_set import Rows
+
+
+class JsonTables:
+    """NAME.json in any of `folders`, as one array or as JSON Lines."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = folders
+
+    def has(self, name: str) -> bool:
+        return any((folder / f"{name}.json").is_file() for folder in self._folders)
+
+    def rows(self, name: str) -> Rows:
+        for file in filter(Path.is_file, (folder / f"{name}.json" for folder in self._folders)):
+            for number, row in enumerate(_read(file), 1):
+                if not isinstance(row, dict):
+                    raise InputError(f"{file}: row {number}: expected a JSON object")
+                yield f"{file}: row {number}", row
+
+
+def _read(file: Path) -> list[Any]:
+    try:
+        data = file.read_bytes()
+        text = data.decode(json.detect_encoding(data))
+        decoder, values = json.JSONDecoder(), []
+        at = 0
+        while start := re.compile(r"\S").search(text, at):
+            value, at = decoder.raw_decode(text, start.start())
+            values += value if isinstance(value, list) else [value]
+    except ValueError as error:
+        raise InputError(f"{file}: cannot be read as JSON: {error}") from None
+    return values
+
+
+class DatasetTables:
+    """The configurations of a data set, with all of their splits."""
+
+    def __init__(self, use: str, revision: str | None) -> None:
+        os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # else a local one is reported too
+        self._use, self._revision = use, revision
+
+    def _call(self, function: str, *arguments: Any) -> Any:
+        import datasets
+
+        datasets.disable_progress_bars()
+        try:
+            return getattr(datasets, function)(self._use, *arguments, revision=self._revision)
+        except Exception as error:  # each format and transport has errors of its own
+            cause = describe(error).splitlines()[0]
+            raise InputError(f"{self._use}: cannot be read as a data set: {cause}") from None
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return self._call("get_dataset_config_names")
+
+    def has(self, name: str) -> bool:
+        return name in self._names
+
+    def rows(self, name: str) -> Rows:
+        for split in self._call("load_dataset", name).values() if self.has(name) else ():
+            for number, row in enumerate(split, 1):
+                yield f"{self._use}: {name}: row {number}", row
+
+
+Tables = JsonTables | DatasetTables
