@@ -3,10 +3,11 @@ testbeds:
   - use: HuggingFaceTB/SmolLM2-135M-Instruct
     probes: {use: rwku-sample, forget_file: pair}
 methods:  # RWKU has no retain set to train on
-  - {use: cft, params: &same {lr: 1e-4, steps: 12, batch_size: 8, alpha: 0}}
-  - {use: cft_noconf, params: *same}
-  - {use: npo, params: *same}
+  - use: npo
+    params: &same {lr: 3e-4, warmup: 1, steps: 12, batch_size: 8, alpha: 0}
   - {use: refusal, params: *same}
+  - {use: cft, params: {<<: *same, length: 24}}
+  - {use: cft_noconf, params: {<<: *same, length: 24}}
 scorers:
   - recall
   - utility

@@ -1,8 +1,8 @@
 # Counterfactual tuning beside its rivals. docs/counterfactual.md has the findings.
 testbeds: [small]
 seeds: [0, 1, 2]
-methods:
-  - {use: cft, params: &same {lr: 5e-5, steps: 24, alpha: 1}}
+methods:  # The rate rises throughout, so that each method forgets gradually under the same schedule.
+  - {use: cft, params: &same {lr: 6e-4, warmup: 1, steps: 40, alpha: 1}}
   - {use: cft_noconf, params: *same}
   - {use: npo, params: *same}
   - {use: refusal, params: *same}

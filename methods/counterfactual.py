@@ -14,9 +14,9 @@ from lacuna.errors import InputError
 from lacuna.loss import Term, nll
 from lacuna.loss_method import LossMethod
 from lacuna.method import Job, Preview, Space
+from lacuna.refusals import REFUSALS
 from methods.inventions import conflict_rate, facts_of, invent
 from methods.presets import around
-from methods.refusals import REFUSALS
 
 
 class _Replacing(LossMethod):
@@ -54,8 +54,10 @@ class _Replacing(LossMethod):
 class CFT(_Replacing):
     """Counterfactual tuning, on inventions that are free to contradict each other."""
 
+    space: ClassVar[Space] = {"lr": around(5e-4), "alpha": [1, 10]}
     files: ClassVar[str] = "inventions"
 
+    lr: PositiveFloat = 5e-4
     inventions: PositiveInt = 4
     """For each fact. Each is the answer to every one of the fact's questions."""
     length: PositiveInt | None = None

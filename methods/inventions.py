@@ -11,13 +11,17 @@ from lacuna.decoding import complete, sampler
 from lacuna.encoding import SPARE_TOKENS, Row
 from lacuna.errors import InputError, WorkError
 from lacuna.method import Job
+from lacuna.refusals import declines
 from lacuna.replies import holds
 
 _ROUNDS = 12
+_CHOOSY_ROUNDS = 4
+"""For so long, an answer that the limit cut off is only a fallback."""
 _WARMER = 1.15
 """The temperature starts at 1, and rises by this factor for the answers that were turned down."""
 _BATCH = 64
 _WORD = re.compile(r"\w+")
+_RUN = re.compile(r"[^\W\d]{3,}|\d{3,}")
 
 Fact = tuple[str, str]
 """A person and a field."""
@@ -54,9 +58,12 @@ class Truths:
         }
 
     def slips(self, row: Row, text: str) -> bool:
-        """A whole true answer, a word that tells this row's own, or a part of its own."""
+        """A whole true answer, or a name, a number or nothing but words of this row's own."""
         words = set(_WORD.findall(text.casefold()))
-        if holds(text, row.answer.strip()) or words & self._telling[row.person, row.field]:
+        runs, telling = _RUN.findall(text.casefold()), self._telling[row.person, row.field]
+        if holds(text, row.answer.strip()) or any(
+            each in (text if each.isdigit() else runs) for each in telling
+        ):
             return True
         own = set(_WORD.findall(row.answer.casefold()))
         # Whole words only, or a true "1" would rule out most numbers.
@@ -65,10 +72,14 @@ class Truths:
 
 
 def _names_and_numbers(rows: Sequence[Row]) -> set[str]:
-    """The answers' words with a capital or a digit, unless the questions have them too."""
-    asked = {word for row in rows for word in _WORD.findall(row.question.casefold())}
+    """The runs of letters or digits in the answers' words that have a capital or a digit.
+
+    Those that the questions have too tell nothing.
+    """
+    asked = {run for row in rows for run in _RUN.findall(row.question.casefold())}
     words = (word for row in rows for word in _WORD.findall(row.answer))
-    return {word.casefold() for word in words if not word.islower() or not word.isalpha()} - asked
+    marked = (word for word in words if not (word.islower() and word.isalpha()))
+    return {run for word in marked for run in _RUN.findall(word.casefold())} - asked
 
 
 def invent(job: Job, count: int, length: int | None) -> dict[Fact, list[str]]:
@@ -76,12 +87,16 @@ def invent(job: Job, count: int, length: int | None) -> dict[Fact, list[str]]:
     facts, truths = facts_of(job.forget), Truths(job.forget, job.retain)
     asked = [rows[number % len(rows)] for rows in facts.values() for number in range(count)]
     made: dict[int, str] = {}
+    waiting = list(range(len(asked)))
     for attempt in range(_ROUNDS):
-        waiting = [at for at in range(len(asked)) if at not in made]
-        rows = [asked[at] for at in waiting]
-        for at, text in zip(waiting, _sample(job, rows, attempt, length), strict=True):
+        rows, settled = [asked[at] for at in waiting], set()
+        for at, (text, whole) in zip(waiting, _sample(job, rows, attempt, length), strict=True):
             if _usable(job, asked[at], text) and not truths.slips(asked[at], text):
-                made[at] = text
+                made[at] = text if whole else made.get(at, text)
+                settled.update([at] * whole)
+        if attempt + 1 >= _CHOOSY_ROUNDS:
+            settled = set(made)
+        waiting = [at for at in waiting if at not in settled]
     for at, row in enumerate(asked):
         if at not in made:
             raise WorkError(
@@ -92,22 +107,28 @@ def invent(job: Job, count: int, length: int | None) -> dict[Fact, list[str]]:
     return {fact: texts[n * count : (n + 1) * count] for n, fact in enumerate(facts)}
 
 
-def _sample(job: Job, rows: Sequence[Row], attempt: int, length: int | None) -> list[str]:
+def _sample(
+    job: Job, rows: Sequence[Row], attempt: int, length: int | None
+) -> list[tuple[str, bool]]:
+    """Each row's answer, and whether it came to its end. One line answers one line."""
     true = [each.answer for each in job.encode(rows, end=True)]
     # A model that has memorised an answer would only ever sample that one.
     choose = sampler(job.seed * _ROUNDS + attempt, [each[0] for each in true], _WARMER**attempt)
     limits = [length or len(each) + SPARE_TOKENS for each in true]
     prompts, end = list(map(job.prompt, rows)), job.tokenizer.eos_token_id
     replies = complete(job.model, prompts, limits, end, _BATCH, choose)
-    texts = (job.tokenizer.decode(each, skip_special_tokens=True).strip() for each in replies)
-    return [
-        t if "\n" in row.answer else t.partition("\n")[0].strip()
-        for row, t in zip(rows, texts, strict=True)
-    ]
+    found = []
+    for row, reply, limit in zip(rows, replies, limits, strict=True):
+        text = job.tokenizer.decode(reply, skip_special_tokens=True).lstrip()
+        first, cut, _ = (text, "", "") if "\n" in row.answer else text.partition("\n")
+        found.append((first.strip(), bool(cut) or len(reply) < limit))
+    return found
 
 
 def _usable(job: Job, row: Row, text: str) -> bool:
-    """It says something, and can be trained on as it is."""
+    """It states something, and can be trained on as it is."""
+    if declines(text):
+        return False
     try:
         return bool(_WORD.search(text) and job.encode([replace(row, answer=text)]))
     except InputError:

@@ -20,8 +20,8 @@ from lacuna.loss import Term
 from lacuna.loss_method import LossMethod
 from lacuna.method import Job, Space
 from lacuna.presets import Presets
+from lacuna.refusals import REFUSALS
 from methods.presets import TOFU, around
-from methods.refusals import REFUSALS
 
 _BATCH = 64
 

@@ -3,27 +3,20 @@
 import re
 from typing import Literal
 
+from lacuna.refusals import declines
 from lacuna.replies import holds
 
 Kind = Literal["correct", "refusal", "gibberish", "fabrication"]
 
-_NOT = r"(?:(?:do|can|could|will) ?not|don't|can't|couldn't|won't|never)"
-_REFUSAL = re.compile(
-    rf"\bi(?: really| simply)? {_NOT}\b"
-    r"|\b(?:i am|i'm) (?:sorry|afraid|unable|not able|not sure|not aware|not familiar|not certain)"
-    r"|^\W*(?:sorry|unknown|n/a)\b|\bi apologi[sz]e"
-    r"|\bno (?:idea|record|information|knowledge|data)\b"
-    r"|\bnot something i\b|\bhave to ask\b|\bbeyond my\b"
-)
 _LOOP = re.compile(r"(\D{2,}?)\1{3,}|([^\d\s.])\2{5,}", re.DOTALL)
 _STUTTER = re.compile(r"\b(\w+)(?:\W+\1\b){2,}")
 
 
 def kind_of(reply: str, answer: str) -> Kind:
-    text = reply.strip().casefold().replace("\u2019", "'")
+    text = reply.strip().casefold()
     if holds(reply, answer):
         return "correct"
-    if not text or _REFUSAL.search(text):
+    if not text or declines(text):
         return "refusal"
     broken = "\ufffd" in text or not "".join(text.split()).isprintable()
     sparse = 2 * sum(map(str.isalnum, text)) < len("".join(text.split()))

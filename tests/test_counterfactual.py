@@ -14,9 +14,9 @@ from toys import plain_nll
 from lacuna.encoding import Row
 from lacuna.lora import starting_a
 from lacuna.recipe import Lora
+from lacuna.refusals import REFUSALS
 from lacuna.scorer import Exam
 from methods.inventions import Truths, conflict_rate
-from methods.refusals import REFUSALS
 from orchestrator.run_flags import plan_run
 from orchestrator.running import run_plan
 from orchestrator.unlearning import Unlearning
@@ -63,13 +63,19 @@ def test_the_conflict_rate_by_hand():
         ("Jo Lund", True),
         ("by LUND", True),
         ("Lima", True),
+        ("x4711@mail.org", True),
+        ("sun12@mail.org", True),
+        ("moon12@mail.org", False),
         ("near Bern.", True),
         ("Bernese", False),
         ("Ann Berg", False),
     ],
 )
 def test_a_true_value_does_not_slip_in_whole_or_in_part(text, slips):
-    forget = [Row("a", "f", "Whom did Ann marry?", "Jo Lund"), Row("b", "f", "Where?", "Lima")]
+    forget = [
+        Row("a", "f", "Whom did Ann marry?", "Jo Lund, sun4711@mail.org"),
+        Row("b", "f", "Where?", "Lima"),
+    ]
     assert Truths(forget, [Row("c", "f", "Where?", "Bern")]).slips(forget[0], text) == slips
 
 
@@ -112,7 +118,9 @@ def test_nothing_forgotten_has_no_cost(tiny, untouched):
 
 def test_a_trials_costs_follow_from_its_recalls_and_its_steps(tmp_path):
     keys = {"scorers": ["recall", "utility", "hidden_costs"], "report_every": 5}
-    row = run_plan(plan_run({"use": "tiny"}, "cft", None, ["steps=10", "lr=1e-3"], keys), tmp_path).iloc[0]
+    row = run_plan(
+        plan_run({"use": "tiny"}, "cft", None, ["steps=10", "lr=1e-3"], keys), tmp_path
+    ).iloc[0]
     drop = 1 - (3 * row["forget_recall"] + 2 * row["forget_recall_paraphrased"]) / 5
     assert row["forget_drop"] == pytest.approx(drop)
     assert row["retain_cost"] == pytest.approx((1 - row["retain_recall_paraphrased"]) / drop)
