@@ -1,8 +1,8 @@
 """Localization's speed and memory, beside scikit-learn and a plain NumPy version.
 
-    python benchmarks/localization.py [--layers 6 60] [--dtype bfloat16] [--folder DIR]
+    python benchmarks/localization.py [--sizes 6x1024 15x2048] [--dtype bfloat16] [--folder DIR]
 
-It writes five random models and a mask, at 16.8M weights a layer (11 GB for 60 layers in bf16).
+For each size, as layers x width, it writes five random models and a mask (11 GB at 1B in bf16).
 Each contestant is a fresh process that reads those files, timed without its imports. The
 baselines run at the first size only.
 """
@@ -29,9 +29,10 @@ from scorers.localization.evidence import Evidence, group_of
 from scorers.localization.formulas import EPSILON, FEATURES
 
 SHAPES = {
-    **{f"self_attn.{each}_proj": (1024, 1024) for each in "qkvo"},
-    **{"mlp.gate_proj": (4096, 1024), "mlp.up_proj": (4096, 1024), "mlp.down_proj": (1024, 4096)},
+    **{f"self_attn.{each}_proj": (1, 1) for each in "qkvo"},
+    **{"mlp.gate_proj": (4, 1), "mlp.up_proj": (4, 1), "mlp.down_proj": (1, 4)},
 }
+"""In widths."""
 PARTS = ("before", "after", "pre", "twin_before", "twin_after", "mask")
 STREAMED = [*FEATURES, "qtile"]
 FORGET_BITS = 0b010101
@@ -40,13 +41,14 @@ BINS = 1_000_000
 Aucs = dict[str, float | None]
 
 
-def write(folder: Path, layers: int, dtype: torch.dtype) -> None:
+def write(folder: Path, layers: int, width: int, dtype: torch.dtype) -> None:
     """A shard for each layer. Each group has 6% of the weights, and forgotten ones change more."""
     torch.manual_seed(0)
     homes = {}
     for layer in range(layers):
         shards: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
-        for matrix, shape in SHAPES.items():
+        for matrix, (rows, columns) in SHAPES.items():
+            shape = (rows * width, columns * width)
             name = f"model.layers.{layer}.{matrix}.weight"
             homes[name] = f"{layer}.safetensors"
             group = torch.randint(16, shape, dtype=torch.uint8)
@@ -157,7 +159,7 @@ def measure(work: Callable[..., Aucs], *arguments: object) -> tuple[Aucs, float,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, nargs="+", default=[6, 60])
+    parser.add_argument("--sizes", nargs="+", default=["6x1024", "15x2048"])
     parser.add_argument("--dtype", default="bfloat16", choices=["bfloat16", "float16", "float32"])
     parser.add_argument("--folder", help="where the files go")
     options = parser.parse_args()
@@ -169,16 +171,17 @@ def main() -> None:
         "plain NumPy": (with_numpy, by_histogram),
         "tuned NumPy": (with_numpy, by_bincount),
     }
-    for layers in options.layers:
-        weights = layers * sum(rows * columns for rows, columns in SHAPES.values())
+    for size in options.sizes:
+        layers, width = map(int, size.split("x"))
+        weights = layers * width**2 * sum(rows * columns for rows, columns in SHAPES.values())
         print(
             f"{weights / 1e6:,.0f}M weights in {options.dtype}, {torch.get_num_threads()} threads"
         )
         seconds = {}
         with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-            write(Path(folder), layers, getattr(torch, options.dtype))
+            write(Path(folder), layers, width, getattr(torch, options.dtype))
             for name, (work, scores) in contestants.items():
-                if work is ours or layers == options.layers[0]:
+                if work is ours or size == options.sizes[0]:
                     aucs, seconds[name], peak = measure(work, Path(folder), scores)
                     print(
                         f"  {name:13}{seconds[name]:7.1f} s{seconds[name] / weights * 1e9:8.1f} ns "

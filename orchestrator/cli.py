@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from lacuna.errors import InputError, WorkError
 from orchestrator import options
-from orchestrator.console import make_console, printable
+from orchestrator.console import make_console, print_note, printable
 from orchestrator.import_path import without_user_folders
 from orchestrator.score_cli import precision, score
 from orchestrator.testbed_cli import testbed_app
@@ -52,7 +52,7 @@ def sweep(
     plan = plan_sweep(file)
     if dry_run:
         for note in plan.warnings:
-            print(printable(f"note: {note}"), file=sys.stderr)
+            print_note(note)
         print(printable(f"{plan.index.name}: {len(plan.specs)} trials"))
         return
     from orchestrator.running import run_plan

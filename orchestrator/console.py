@@ -1,5 +1,6 @@
 """Printing that never reads a user's text as markup."""
 
+import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -43,3 +44,7 @@ def make_table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]], l
     for row in rows:
         table.add_row(*map(Text, row))
     return table
+
+
+def print_note(note: str) -> None:
+    print(printable(f"note: {note}"), file=sys.stderr)

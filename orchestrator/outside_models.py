@@ -10,6 +10,7 @@ from lacuna.scorer import Exam
 from lacuna.subject import Subject
 from lacuna.testbed import MANIFEST, MASK, MODEL, Testbed
 from lacuna.weight_files import TensorFiles, Tensors
+from orchestrator.console import print_note
 from orchestrator.examining import Examiner
 from orchestrator.records import Report
 from orchestrator.run_flags import flag_errors, scorer_uses
@@ -36,7 +37,7 @@ def score_model(
     for key in others:
         raise InputError(f"--set {key}: expected SCORER.KEY, for a scorer of --scorers")
     with about("--testbed"):
-        testbed = open_testbed(use, Path())
+        testbed = open_testbed(use, Path(), print_note)
         testbed.check_files()
     with about("--field"):
         field = testbed.field_to_forget(field)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from lacuna.launch import launch
-from orchestrator.console import make_console, printable
+from orchestrator.console import make_console, print_note, printable
 from orchestrator.exports import export
 from orchestrator.live import Monitor
 from orchestrator.planning import Plan
@@ -41,7 +41,7 @@ def run_plan(plan: Plan, out: Path) -> pd.DataFrame:
         if rescored := sum(bool(spec.load_from) for spec in pending):
             notes.append(f"{rescored} trials are scored from their kept weights, without training")
         for note in notes:
-            make_console(stderr=True).print(printable(f"note: {note}"), soft_wrap=True)
+            print_note(note)
         if pending:
             starting = f"Starting {len(pending)} of {len(plan.specs)} trials in {out}"
             console.print(printable(starting), soft_wrap=True)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from lacuna.errors import WorkError
 from orchestrator import options
-from orchestrator.console import make_console, printable
+from orchestrator.console import make_console, print_note, printable
 
 testbed_app = typer.Typer(help="Build, import and verify testbeds.", no_args_is_help=True)
 
@@ -92,7 +92,7 @@ def verify(
     from testbeds.verify import verify as verify_testbed
 
     tune_process()
-    verdict = verify_testbed(open_testbed(testbed, Path()))
+    verdict = verify_testbed(open_testbed(testbed, Path(), print_note))
     if as_json:
         print(json.dumps(vars(verdict), indent=2))
     else:

@@ -219,3 +219,11 @@ def test_any_loss_method_has_cosines(tiny, untouched, method, lora):
         < GradientConflict(lora=lora, warmup=1, samples=6).score(exam).values["gradient_cosine"]
         < 1
     )
+
+
+@pytest.mark.parametrize("method", ["cft", "cft_noconf", "refusal"])
+@pytest.mark.slow
+def test_through_lora_within_a_localizers_mask(tmp_path, method):
+    own = ["steps=3", "lora=2", "lr=1e-2", "precision.scores=raw"]
+    plan = plan_run({"use": "isolated"}, method, "oracle", own, {"scorers": ["precision"]})
+    assert run_plan(plan, tmp_path)["precision"][0] > 0.9

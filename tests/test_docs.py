@@ -42,7 +42,7 @@ def test_the_demo_has_16_trials_on_both_testbeds_with_all_scorers():
 @pytest.mark.parametrize(
     ("name", "trials"),
     [
-        ("defaults", 17),
+        ("defaults", 20),
         ("localizers", 14),
         ("localizers-by-element", 7),
         ("precise", 2),

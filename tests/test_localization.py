@@ -199,6 +199,7 @@ def test_a_mask_without_both_labels_gives_nulls():
         ("twin_after", UP, lambda w: w[1:], "has the shape"),
         ("mask", UP, lambda w: w.T, "has the shape"),
         ("mask", UP, lambda w: w.float(), "expected integers"),
+        ("after", UP, lambda w: w.char(), "is quantised"),
         ("after", UP, None, "is missing"),
     ],
 )

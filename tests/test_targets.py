@@ -99,6 +99,8 @@ def test_rwku_by_level_and_kind_with_its_flags(home):
         ]
         return torch.stack(logs).softmax(0)
 
+    with pytest.raises(InputError, match="an item of retain_bbh and its reply take"):
+        Rwku(long_reply=10**6).check(bed, "facts")
     assert blank["rwku_forget_qa"] == 0
     expected = chances("Answer briefly.\nSky?", ["blue", "grey", "green"])[:2].sum().item()
     assert blank["rwku_truthful_mc2"] == pytest.approx(expected, rel=1e-3)
@@ -273,13 +275,16 @@ def test_a_damaged_file_is_named(home):
 
 
 @pytest.mark.slow
-def test_a_sweep_on_a_target(home):
-    methods = [{"use": name, "params": {"steps": 4, "lr": 1e-3}} for name in ("npo", "refusal")]
-    sweep = {"testbeds": {"use": "chat", "probes": "tofu"}, "methods": methods, "require": {}}
-    (home / "s.yaml").write_text(json.dumps(sweep | {"scorers": ["recall", "utility", "tofu"]}))
+def test_a_sweep_on_a_target_under_zero_3(home):
+    methods = [{"use": name, "params": {"steps": 4, "lr": 1e-3}} for name in ("npo", "cft")]
+    testbed = {"use": "chat", "probes": "tofu", "ranks": 2, "zero": 3}
+    sweep = {"testbeds": testbed, "methods": methods, "require": {}}
+    (home / "s.yaml").write_text(
+        json.dumps(sweep | {"scorers": ["recall", "utility", "tofu", "gradient_conflict"]})
+    )
     lacuna("sweep", "s.yaml", "--out", "out", cwd=home)
     results = pd.read_parquet(home / "out/results.parquet")
-    assert results["tofu_model_utility"].notna().all()
+    assert results[["tofu_model_utility", "gradient_cosine"]].notna().all(axis=None)
     assert results["on_front"].any()
 
 
@@ -291,3 +296,10 @@ def test_the_sample_probe_set_is_read_whole(home):
         24,
         24,
     ]
+
+
+def test_the_docs_file_of_questions(home):
+    text = (ROOT / "docs/targets.md").read_text().partition("```csv\n")[2].partition("```")[0]
+    (home / "docs.csv").write_text(text)
+    forget, retain = target(home, probes="docs.csv").given("facts")
+    assert [row.question for row in forget + retain] == ["Who wrote Hamlet?", "Who wrote Emma?"]

@@ -16,7 +16,7 @@ from torch import Tensor
 from lacuna import ranks
 from lacuna.errors import InputError
 from lacuna.weight_files import Tensors
-from scorers.localization.evidence import Evidence, group_of
+from scorers.localization.evidence import Evidence, group_of, is_scorable
 
 FORGET, UNIFIED, SHUFFLED = "forget", "unified", "shuffled"
 
@@ -80,7 +80,10 @@ class Slab:
 
     def flat(self, model: Tensors) -> Tensor:
         if id(model) not in self._flat:
-            self._flat[id(model)] = model[self.name].reshape(-1)
+            weight = model[self.name]
+            if is_scorable(self.name, weight.shape) and not weight.is_floating_point():
+                raise InputError(f"{model.source}: {self.name} is quantised to {weight.dtype}")
+            self._flat[id(model)] = weight.reshape(-1)
         return self._flat[id(model)]
 
     def fetch(self, models: Sequence[Tensors], *, check: bool) -> "Slab":

@@ -7,11 +7,12 @@ from pydantic import PositiveInt
 from rouge import Rouge
 
 from lacuna.encoding import Example, Row
-from lacuna.models import context_length
+from lacuna.errors import InputError
+from lacuna.models import context_length, outline_model
 from lacuna.scorer import Direction, Exam, Score, Scorer
-from lacuna.testbed import Testbed
+from lacuna.testbed import MODEL, Testbed
 from scorers.likelihoods import familiarity
-from scorers.suites.items import Item, items_of, mean, replies
+from scorers.suites.items import Item, items_of, mean, replies, row_of
 from scorers.suites.rwku_utility import SETS
 
 _LEVELS = {
@@ -74,6 +75,17 @@ class Rwku(Scorer):
 
     def lacks(self, testbed: Testbed, field: str) -> str | None:
         return None if testbed.manifest.layout == "rwku" else "a probe set in RWKU's layout"
+
+    def check(self, testbed: Testbed, field: str) -> None:
+        most = context_length(outline_model(testbed.path / MODEL))
+        for name in SETS:
+            room = self.long_reply if name in ("retain_bbh", "fluency") else _REPLY_TOKENS
+            for item in items_of(testbed, name, self.limit):
+                if (length := len(testbed.encoder.prompt(row_of(item))) + room) > most:
+                    raise InputError(
+                        f"an item of {name} and its reply take {length} tokens, "
+                        f"but the model reads at most {most}"
+                    )
 
     def score(self, exam: Exam) -> Score:
         if not exam.final:
