@@ -18,8 +18,8 @@ def printable(text: object) -> str:
     )
 
 
-def make_console(*, stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+def make_console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200  # a log file has no edge to fold at
     return console

@@ -17,11 +17,11 @@ from lacuna.errors import InputError, WorkError, about
 from lacuna.masks import find_mlps, is_transposed
 from lacuna.method import Job, Method, Preview, Space
 from lacuna.presets import Presets
+from lacuna.refusals import REFUSALS
 from lacuna.text import TextSource, read_passages
 from methods.alphaedit.keys import null_spaces
 from methods.alphaedit.targets import Request, Search, find_targets, make_request, outputs_at_names
 from methods.inputs import inputs_of, layer_of
-from methods.refusals import REFUSALS
 
 _NORM = "post_feedforward_layernorm"
 _PREFIX_TOKENS = 10
