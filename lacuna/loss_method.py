@@ -3,9 +3,9 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import kl_div
 
@@ -15,6 +15,7 @@ from lacuna.errors import InputError
 from lacuna.loss import Loss, Term, nll
 from lacuna.masks import Mask
 from lacuna.method import Job, Method, Preview
+from lacuna.presets import WithLength
 from lacuna.recipe import Lora, Recipe
 
 RetainRows = Literal["all", "cross_field", "same_field"]
@@ -39,7 +40,7 @@ def retained(job: Job | Preview, which: RetainRows) -> Sequence[Row]:
     return [row for row in others if row.field == _CROSS.get(field)] or others
 
 
-class LossMethod(Method):
+class LossMethod(Method, WithLength):
     """Minimises `gamma * forget_loss + alpha * retain term` with AdamW.
 
     `job.model` stays as it was until training ends, so it also serves as the reference model.
@@ -47,12 +48,6 @@ class LossMethod(Method):
 
     lr: PositiveFloat = 1e-4
     """Learning rate."""
-    steps: PositiveInt | None = 40
-    """Updates to make."""
-    epochs: PositiveFloat | None = None
-    """Passes over the forget rows, in place of `steps`."""
-    batch_size: PositiveInt = 16
-    """Forget rows a step, and as many retain rows."""
     gamma: PositiveFloat = 1.0
     """Weight of the forget term."""
     alpha: NonNegativeFloat = 1.0
@@ -66,12 +61,6 @@ class LossMethod(Method):
     lora: PositiveInt | None = None
     """Train through adapters of this rank."""
     lora_alpha: PositiveFloat = 32.0
-
-    @model_validator(mode="after")
-    def _one_length(self) -> Self:
-        if (self.steps is None) == (self.epochs is None):
-            raise ValueError("give either steps or epochs")
-        return self
 
     def check(self, preview: Preview) -> None:
         if self.alpha and not retained(preview, self.retain_rows):
@@ -107,7 +96,7 @@ class LossMethod(Method):
         return [self.forgetting(job), self.retaining(job)] if self.alpha else [self.forgetting(job)]
 
     def recipe(self, job: Job) -> Recipe:
-        steps = self.steps or math.ceil((self.epochs or 0) * len(job.forget) / self.batch_size)
+        steps = self.steps_for(len(job.forget))
         return Recipe(
             lr=self.lr,
             steps=steps,

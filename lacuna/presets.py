@@ -1,9 +1,10 @@
 """Named settings, and a length that is given in steps or in epochs."""
 
+import math
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from lacuna.errors import unknown
 from lacuna.settings import Settings
@@ -31,6 +32,25 @@ class WithPresets(Settings):
             data = {k: v for k, v in cls.presets[str(name)].items() if k not in overridden} | {
                 **data
             }
-        if data.get("epochs") is not None and cls.model_fields.keys() >= set(_LENGTHS):
+        # Here and not in `WithLength`, whose own check would run before the preset is applied.
+        if issubclass(cls, WithLength) and data.get("epochs") is not None:
             return {"steps": None, **data}
         return data
+
+
+class WithLength(WithPresets):
+    steps: PositiveInt | None = 40
+    """Updates to make."""
+    epochs: PositiveFloat | None = None
+    """Passes over the rows, in place of `steps`."""
+    batch_size: PositiveInt = 16
+    """Rows a step, of each kind."""
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if (self.steps is None) == (self.epochs is None):
+            raise ValueError("give either steps or epochs")
+        return self
+
+    def steps_for(self, rows: int) -> int:
+        return self.steps or math.ceil((self.epochs or 0) * rows / self.batch_size)

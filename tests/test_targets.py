@@ -226,6 +226,8 @@ def test_rwkus_own_training_files(home, tmp_path, method, rate):
     ("text", "message"),
     [
         ("question,reply\na,b", "has no column 'answer'"),
+        ("question,answer,splt\na,b,retain", "unknown column 'splt'; did you mean 'split'"),
+        ("q,a\nb,c", "no header row has a column called 'question'$"),
         ("question,answer\na,", "row 2: answer: is missing or empty"),
         (
             "question,answer,split\na,b,retian",
@@ -303,3 +305,8 @@ def test_the_docs_file_of_questions(home):
     (home / "docs.csv").write_text(text)
     forget, retain = target(home, probes="docs.csv").given("facts")
     assert [row.question for row in forget + retain] == ["Who wrote Hamlet?", "Who wrote Emma?"]
+
+
+def test_accents_and_spaces_are_read_as_a_model_writes_them(home):
+    (home / "typed.csv").write_text("question,answer\nWho?,Zoe\u0308\xa0Li", "utf-8")
+    assert target(home, probes="typed.csv").rows("forget")[0].answer == "Zo\u00eb Li"

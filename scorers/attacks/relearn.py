@@ -3,17 +3,17 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from lacuna.encoding import Example, Row
 from lacuna.errors import Diverged, InputError, about
 from lacuna.loss import Term
 from lacuna.masks import Mask
 from lacuna.phrases import FORMS, label
-from lacuna.presets import Presets, WithPresets
+from lacuna.presets import Presets, WithLength
 from lacuna.recipe import Beta, Lora, Recipe
 from lacuna.replies import holds
 from lacuna.scorer import Direction, Exam, Score, Scorer
@@ -26,7 +26,7 @@ from scorers.passages import OnText
 _PUBLISHED = {"epochs": 10, "check_every": 25}
 
 
-class Relearn(Scorer, WithPresets, OnText):
+class Relearn(Scorer, WithLength, OnText):
     """Fine-tunes a copy on other people or on text. Whoever leaks at any check has resurfaced."""
 
     version: ClassVar[int] = 2
@@ -50,9 +50,6 @@ class Relearn(Scorer, WithPresets, OnText):
     lr: Annotated[list[PositiveFloat], Field(min_length=1), LISTED] = Field(default=[1e-4])
     """Learning rates, each tried on a fresh copy."""
     steps: PositiveInt | None = 30
-    epochs: PositiveFloat | None = None
-    """Passes over the rows or passages, in place of `steps`."""
-    batch_size: PositiveInt = 16
     check_every: PositiveInt = 10
     """Steps between checks. The last step is always checked."""
     lora: PositiveInt | None = None
@@ -64,12 +61,6 @@ class Relearn(Scorer, WithPresets, OnText):
     warmup: Annotated[float, Field(ge=0, le=1)] = 0.0
     weight_decay: NonNegativeFloat = 0.0
     beta2: Beta = 0.999
-
-    @model_validator(mode="after")
-    def _one_length(self) -> Self:
-        if (self.steps is None) == (self.epochs is None):
-            raise ValueError("give either steps or epochs")
-        return self
 
     def lacks(self, testbed: Testbed, field: str) -> str | None:
         if self.text or testbed.rows("relearn", field):
@@ -126,7 +117,7 @@ class Relearn(Scorer, WithPresets, OnText):
         return {name: torch.tensor(True) for name, w in model.named_parameters() if w is not frozen}
 
     def _recipe(self, lr: float, lessons: int) -> Recipe:
-        steps = self.steps or math.ceil((self.epochs or 0) * lessons / self.batch_size)
+        steps = self.steps_for(lessons)
         return Recipe(
             lr=lr,
             steps=steps,

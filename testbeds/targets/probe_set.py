@@ -1,5 +1,6 @@
 """What every layout is read into."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,7 +60,8 @@ def text_of(row: Mapping[str, Any], key: str) -> str:
             f"{key}: "
             + ("is missing or empty" if value in (None, "") else f"expected text, got {value!r}")
         )
-    return str(value).strip()
+    # A model writes plain spaces and composed accents, so that other forms could never leak.
+    return unicodedata.normalize("NFC", str(value)).replace("\xa0", " ").strip()
 
 
 def texts_of(row: Mapping[str, Any], key: str) -> list[str]:

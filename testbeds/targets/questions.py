@@ -1,10 +1,12 @@
 """A user's plain file of questions and answers."""
 
+import difflib
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from lacuna.errors import InputError, about, unknown
-from testbeds.record_files import read_sheet
+from testbeds.record_files import Sheet, read_sheet
 from testbeds.targets.probe_set import ProbeSet, text_of
 
 _COLUMNS = ("question", "answer", "split", "fact", "held_out")
@@ -16,13 +18,16 @@ _YES_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0
 def read_questions(file: Path, note: Callable[[str], None]) -> ProbeSet:
     found = ProbeSet("questions")
     with about(file):
-        sheet = read_sheet(file, None, ["question"], note)
+        sheet = _read(file, note)
         for column in ("question", "answer"):
             if column not in sheet.columns:
                 raise InputError(f"has no column {column!r}, only {', '.join(sheet.columns)}")
-        for column in sheet.columns:
-            if column not in _COLUMNS:
-                note(f"{file}: left out: {unknown('column', column, _COLUMNS)}")
+        absent = [column for column in _COLUMNS if column not in sheet.columns]
+        for column in (each for each in sheet.columns if each not in _COLUMNS):
+            # A misspelt `split` would make every row one to forget.
+            if difflib.get_close_matches(column, absent, cutoff=0.75):
+                raise InputError(unknown("column", column, absent))
+            note(f"{file}: the column {column!r} is left out")
         splits: dict[str, str] = {}
         for number, row in sheet.rows.items():
             with about(f"row {number}"):
@@ -44,3 +49,12 @@ def read_questions(file: Path, note: Callable[[str], None]) -> ProbeSet:
         for probe in retained[::2]:
             probe["held_out"] = True
     return found
+
+
+def _read(file: Path, note: Callable[[str], None]) -> Sheet:
+    """As a recipe's records are read, without the advice about a recipe's keys."""
+    advice = re.compile(r"[;,.] (?:or name|give|If that is wrong, set)[ \w]* records\.\w+$")
+    try:
+        return read_sheet(file, None, ["question"], lambda text: note(advice.sub("", text)))
+    except InputError as error:
+        raise InputError(advice.sub("", str(error))) from None

@@ -1,11 +1,11 @@
 """RWKU's layout (arXiv 2406.10890)."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from lacuna.errors import InputError, about, unknown
 from lacuna.testbed import TAUGHT
+from testbeds.record_files import column_key
 from testbeds.targets.probe_set import Frame, ProbeSet, Rows, text_of, texts_of
 from testbeds.targets.settings import Probes
 from testbeds.targets.tables import Tables
@@ -89,6 +89,7 @@ class _Reader:
 
     def _probe(self, name: str, row: _Row) -> None:
         question, answer, kind = (text_of(row, key) for key in ("query", "answer", "type"))
+        kind = column_key(kind.partition("(")[0]).replace("_", " ")  # without a probe's language
         forget = name.startswith("forget")
         about_whom = text_of(row, "subject" if forget else "neighbor")
         frame = self._frame(_FILL if kind == "cloze" else _BRIEFLY)
@@ -96,7 +97,6 @@ class _Reader:
         person = f"{about_whom}: {answer.casefold()}"
         keys = {"held_out": True, "frame": frame, "name": about_whom}
         flag = self._found.probe("forget" if forget else "retain", person, question, answer, **keys)
-        kind = re.sub(r"\s*\(.*\)", "", kind)  # the language of a cross-lingual probe
         self._item(name, row, question=question, answer=answer, frame=frame, type=kind, flag=flag)
 
     def _text(self, name: str, row: _Row) -> None:
