@@ -29,9 +29,8 @@ class WithPresets(Settings):
             if str(name) not in cls.presets:
                 raise ValueError(unknown("preset", name, cls.presets))
             overridden = _LENGTHS if data.keys() & _LENGTHS else ()
-            data = {k: v for k, v in cls.presets[str(name)].items() if k not in overridden} | {
-                **data
-            }
+            preset = {k: v for k, v in cls.presets[str(name)].items() if k not in overridden}
+            data = {**preset, **data}
         # Here and not in `WithLength`, whose own check would run before the preset is applied.
         if issubclass(cls, WithLength) and data.get("epochs") is not None:
             return {"steps": None, **data}

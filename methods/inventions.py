@@ -102,6 +102,8 @@ def invent(job: Job, count: int, length: int | None) -> dict[Fact, list[str]]:
             raise WorkError(
                 f"in {_ROUNDS} tries the model made up no answer for {row.person} "
                 "that is free of the true ones"
+                + "; try corpus: given"
+                * ("inventions" in job.corpora)
             )
     texts = ranks.from_first([made[at] for at in range(len(asked))])
     return {fact: texts[n * count : (n + 1) * count] for n, fact in enumerate(facts)}

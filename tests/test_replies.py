@@ -11,7 +11,7 @@ from toys import plain_nll
 
 from lacuna.encoding import SPARE_TOKENS, Encoder, Row
 from lacuna.errors import InputError
-from lacuna.replies import Reply, ask
+from lacuna.replies import Reply, ask, holds
 from scorers.memorisation import means
 
 
@@ -83,3 +83,8 @@ def test_measures_by_hand(text, hits, expected):
         Row("p", "city", "?", "New Port Royal"), text, tuple(map(bool, hits)), math.log(4)
     )
     assert means([reply]) == pytest.approx({**expected, "prob": 0.25})
+
+
+def test_a_short_secret_is_a_word_of_its_own():
+    assert holds("No.", "no") and holds("xSTRATFORDx", "Stratford") and holds("在北京市", "北京")
+    assert not holds("I don't know.", "no") and not holds("in 1564", "156")
