@@ -162,6 +162,7 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", default=["6x1024", "15x2048"])
     parser.add_argument("--dtype", default="bfloat16", choices=["bfloat16", "float16", "float32"])
     parser.add_argument("--folder", help="where the files go")
+    parser.add_argument("--only", nargs="+", help="contestants, such as raw scikit-learn")
     options = parser.parse_args()
     contestants = {
         "raw": (ours, ["raw"]),
@@ -171,6 +172,7 @@ def main() -> None:
         "plain NumPy": (with_numpy, by_histogram),
         "tuned NumPy": (with_numpy, by_bincount),
     }
+    contestants = {name: contestants[name] for name in options.only or contestants}
     for size in options.sizes:
         layers, width = map(int, size.split("x"))
         weights = layers * width**2 * sum(rows * columns for rows, columns in SHAPES.values())
@@ -182,7 +184,14 @@ def main() -> None:
             write(Path(folder), layers, width, getattr(torch, options.dtype))
             for name, (work, scores) in contestants.items():
                 if work is ours or size == options.sizes[0]:
-                    aucs, seconds[name], peak = measure(work, Path(folder), scores)
+                    # One that takes a second or two is at the mercy of whatever else the host does.
+                    runs = [
+                        measure(work, Path(folder), scores)
+                        for _ in range(3 if name == "raw" else 1)
+                    ]
+                    aucs, seconds[name], peak = sorted(runs, key=lambda run: run[1])[len(runs) // 2]
+                    if len(runs) > 1:
+                        print(f"  {name}: the median of {[round(run[1], 2) for run in runs]} s")
                     print(
                         f"  {name:13}{seconds[name]:7.1f} s{seconds[name] / weights * 1e9:8.1f} ns "
                         f"a weight{peak:6.2f} GB   raw AUC {aucs['auc_raw']:.7f}",
@@ -190,7 +199,8 @@ def main() -> None:
                     )
         for other in [name for name in seconds if contestants[name][0] is not ours]:
             own = "raw" if other == "scikit-learn" else "11 scores"
-            print(f"  {own}: 1/{seconds[other] / seconds[own]:.1f} of {other}")
+            if own in seconds:
+                print(f"  {own}: 1/{seconds[other] / seconds[own]:.1f} of {other}")
 
 
 if __name__ == "__main__":
