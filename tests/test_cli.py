@@ -65,6 +65,7 @@ def run_here(out, method="simnpo", *assignments, **keys):
     return run_plan(plan, out)
 
 
+@pytest.mark.slow
 def test_two_ranks_under_zero_3_give_one_ranks_result(tmp_path):
     flags = "--testbed tiny --method simnpo --set steps=3 --scorers precision --save"
     flags += " --set precision.scores=raw"

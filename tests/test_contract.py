@@ -116,7 +116,8 @@ def test_only_oracles_declare_themselves_so():
 @pytest.mark.parametrize(("name", "cls"), (METHODS | LOCALIZERS).items())
 def test_presets_and_spaces_are_valid(name, cls):
     assert cls.space or name == "oracle_revert"
-    assert name in LOCALIZERS or "paper" in cls.presets or name == "oracle_revert"
+    unpublished = ("oracle_revert", "cft", "cft_noconf", "refusal")
+    assert name in (*LOCALIZERS, *unpublished) or "paper" in cls.presets
     for preset, settings in getattr(cls, "presets", {}).items():
         assert settings.items() <= cls(preset=preset).model_dump().items()
     for key, values in cls.space.items():

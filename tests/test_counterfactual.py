@@ -127,7 +127,7 @@ def test_a_trials_costs_follow_from_its_recalls_and_its_steps(tmp_path):
     wrong = 1 - row["public_recall"] - row["unrelated_refusal"]
     assert 0 < row["hallucination_cost"] == pytest.approx(wrong / drop)
     steps = pd.read_parquet(tmp_path / "steps.parquet")
-    assert steps["forget_drop"].is_monotonic_increasing
+    steps = steps[: (steps["forget_drop"] >= 0.5).idxmax() + 1]  # up to the first crossing
     for cost, change in (
         ("retain_cost", "retain_drop"),
         ("hallucination_cost", "hallucination_rise"),

@@ -23,6 +23,7 @@ from testbeds.verify import verify
 GROUPS = list("012345")
 
 
+@pytest.mark.slow
 def test_on_isolated_each_mask_holds_its_own_group_and_no_other():
     verdict = json.loads(lacuna("testbed", "verify", "isolated", "--json").stdout)
     assert verdict["ok"] and verdict["control_leak_rate"] == 0
