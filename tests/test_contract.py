@@ -11,7 +11,7 @@ from builds import QUICK, build, weights
 from commands import lacuna
 from toys import REALLY_PARTITION, toy_model
 
-from lacuna import LossMethod, engine, ranks, scorer
+from lacuna import LossMethod, engine, ranks, subject
 from lacuna.launch import launch
 from lacuna.models import read_model
 from methods import LOCALIZERS, METHODS
@@ -169,7 +169,7 @@ def test_every_loss_keeps_within_any_localizers_mask(bed, tmp_path):
 @pytest.mark.parametrize("bed", ["olmo2"], indirect=True)
 def test_everything_runs_in_a_gpus_dtypes(bed, tmp_path, monkeypatch):
     """A GPU holds the model in bf16 and computes in it."""
-    monkeypatch.setattr(scorer, "load_model", lambda folder, _: read_model(folder, "bfloat16"))
+    monkeypatch.setattr(subject, "load_model", lambda folder, _: read_model(folder, "bfloat16"))
     monkeypatch.setattr(ranks, "compute_dtype", lambda: torch.bfloat16)
     monkeypatch.setattr(trial, "_open", trial._open.__wrapped__)
     run(bed, CASES, tmp_path, zero=2)
