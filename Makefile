@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint install
+.PHONY: demo test test-slow test-cluster lint install
 
 demo: install
 	$(BIN)/lacuna demo
@@ -11,6 +11,9 @@ test: lint
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+test-cluster: install
+	$(BIN)/pytest -m cluster
 
 lint: install
 	$(BIN)/ruff check .

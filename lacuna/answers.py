@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lacuna.encoding import Example
 from lacuna.masks import find_blocks
+from lacuna.models import on_device
 from lacuna.shortcuts import logits_only_at
 
 
@@ -100,7 +101,7 @@ def forward(
     model: Any, examples: Sequence[Example], block: int | None = None
 ) -> tuple[Tensor, Tensor | None]:
     """The logits that predict each answer token, and that block's output at the same positions."""
-    ids, wanted, real = pack(examples, model.device)
+    ids, wanted, real = pack(examples, on_device(model).device)
     states: list[Tensor] = []
     with ExitStack() as hooks:
         hooks.enter_context(logits_only_at(model, wanted, real))

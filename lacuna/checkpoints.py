@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from safetensors.torch import save_file
 from torch import Tensor
@@ -11,6 +12,35 @@ from torch import Tensor
 from lacuna import ranks
 from lacuna.files import atomic
 from lacuna.weight_files import TensorFiles
+
+State = Iterable[tuple[str, dict[str, Tensor]]]
+"""Each trained weight's name, with its master tensor and its moments."""
+
+
+class Resumable(Protocol):
+    """Where a fit keeps its state. Every rank makes every call."""
+
+    def latest(self) -> int:
+        """How many updates the newest checkpoint holds, or 0 if there is none."""
+
+    def read(self, step: int, name: str, part: str) -> Tensor: ...
+
+    def due(self, step: int) -> bool: ...
+
+    def write(self, step: int, state: State) -> None: ...
+
+
+def read_state(folder: Path, name: str, part: str) -> Tensor:
+    return TensorFiles(folder / f"{name}.safetensors")[part]
+
+
+def write_state(folder: Path | None, state: State) -> None:
+    """Store one weight's tensors at a time. The other ranks pass no folder, and help to gather."""
+    for name, parts in state:
+        if folder:
+            folder.mkdir(exist_ok=True)
+            tensors = {part: tensor.cpu().contiguous() for part, tensor in parts.items()}
+            save_file(tensors, folder / f"{name}.safetensors")
 
 
 @dataclass(frozen=True)
@@ -22,24 +52,21 @@ class Checkpoints:
     """Steps between checkpoints."""
 
     def latest(self) -> int:
-        """How many updates the newest checkpoint holds, or 0 if there is none."""
         steps = [int(each.name.removeprefix("step-")) for each in self.folder.glob("step-*")]
         return ranks.from_first(max(steps, default=0))
 
     def read(self, step: int, name: str, part: str) -> Tensor:
-        return TensorFiles(self.folder / f"step-{step}" / f"{name}.safetensors")[part]
+        return read_state(self.folder / f"step-{step}", name, part)
 
-    def write(self, step: int, state: Iterable[tuple[str, dict[str, Tensor]]]) -> None:
-        """Store one weight's tensors at a time, then drop older states. Every rank calls this."""
+    def due(self, step: int) -> bool:
+        return step % self.every == 0
+
+    def write(self, step: int, state: State) -> None:
         if ranks.place()[0]:
-            for _ in state:  # gathering a tensor takes all ranks
-                pass
+            write_state(None, state)
             return
         newest = self.folder / f"step-{step}"
         with atomic(newest) as draft:
-            draft.mkdir()
-            for name, parts in state:
-                tensors = {part: tensor.cpu().contiguous() for part, tensor in parts.items()}
-                save_file(tensors, draft / f"{name}.safetensors")
+            write_state(draft, state)
         for older in set(self.folder.iterdir()) - {newest}:
             shutil.rmtree(older)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lacuna.models import on_device
 from lacuna.shortcuts import logits_only_at
 
 Choose = Callable[[Tensor, list[int], int], Tensor]
@@ -63,6 +64,7 @@ def generate(
     choose: Choose = greedy,
 ) -> list[list[int]]:
     """Continue one batch of prompts, each up to its limit or to the token `end`."""
+    on_device(model)
     width = max(map(len, prompts))
     pads = [width - len(each) for each in prompts]
     ids = torch.tensor(

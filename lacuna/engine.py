@@ -1,6 +1,5 @@
 """The work on one step's batch, on a DeepSpeed engine. No other module imports DeepSpeed."""
 
-import copy
 import logging
 import os
 import warnings
@@ -18,7 +17,10 @@ from lacuna.errors import Diverged
 from lacuna.lora import Adapter, add_adapters
 from lacuna.loss import MicroBatch
 from lacuna.masks import GroupMask, Mask
+from lacuna.models import converted
+from lacuna.ranks import Layout
 from lacuna.recipe import Recipe
+from lacuna.recomputing import recompute_blocks
 
 # DeepSpeed chooses its accelerator on import, and would choose one that we do not use on a Mac.
 os.environ.setdefault("DS_ACCELERATOR", ranks.device().type)
@@ -47,18 +49,27 @@ class Engine:
     """Trains a private copy of a model, so that the caller's is never sharded, cast or hooked."""
 
     def __init__(
-        self, model: Any, recipe: Recipe, movable: Mask | None, zero: int, passes: int, seed: int
+        self,
+        model: Any,
+        recipe: Recipe,
+        movable: Mask | None,
+        layout: Layout,
+        passes: int,
+        seed: int,
     ) -> None:
         self._device = ranks.device()
         self._ranks = ranks.place()[1]
         self._mixed = ranks.compute_dtype() != torch.float32
-        self._zero = zero
+        self._zero = layout.zero
+        self._offload = layout.offload
         self._term_masks: dict[int, Mask | None] = {}
         self._term_mask: Mask | None = None
         self._bad_gradients = torch.zeros((), device=self._device)
 
         # Evaluation mode turns dropout off: its draws would depend on how the batch is cut.
-        module = copy.deepcopy(model).eval()
+        module = converted(model, lambda weight: weight).eval()  # `_take_weights` copies them
+        if layout.activation_checkpointing:
+            recompute_blocks(module)
         self._adapters: dict[str, Adapter] = {}
         if recipe.lora:
             self._adapters, movable = add_adapters(module, movable, recipe.lora, seed), None
@@ -74,8 +85,9 @@ class Engine:
         self._weights = {name: w for name, w in module.named_parameters() if w.requires_grad}
         if not self._weights:
             raise ValueError("the mask holds no weight, so there is nothing to train")
-        if not self._mixed:
-            module.float()
+        size = sum(weight.numel() for weight in self._weights.values())
+        deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
+        self._take_weights(module)
 
         # An optimiser would decay the weights outside a mask too, so under one we decay by hand.
         self._masked_decay = 0.0 if movable is None else recipe.weight_decay
@@ -86,8 +98,6 @@ class Engine:
         # In bf16 at stage 0, DeepSpeed starts with a step of its own, which must leave no trace.
         optimizer.param_groups[0]["lr"] = 0.0
         buffers = dict(module.named_buffers())
-        size = sum(weight.numel() for weight in self._weights.values())
-        deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
         self._engine, *_ = deepspeed.initialize(
             model=module, optimizer=optimizer, config=self._config(recipe, passes, size)
         )
@@ -96,7 +106,7 @@ class Engine:
             owner, _, attribute = name.rpartition(".")
             setattr(module.get_submodule(owner), attribute, buffer.to(self._device))
         self._whole_masters: dict[str, Tensor] = {}
-        if zero == 0:  # where DeepSpeed's accessors do not reach
+        if not self._zero:  # where DeepSpeed's accessors do not reach
             optimizer.state.clear()
             masters = optimizer.param_groups[0]["params"]
             self._whole_masters = dict(zip(self._weights, masters, strict=True))
@@ -104,6 +114,15 @@ class Engine:
             weight.register_hook(partial(self._confine, name))
             for name, weight in self._weights.items()
         ]
+
+    def _take_weights(self, module: Any) -> None:
+        """Copy them to the device. Under ZeRO-3 each is cut into shards before the next is read."""
+        dtype = ranks.compute_dtype()
+        sharding = deepspeed.zero.Init(dtype=dtype) if self._zero == 3 else None
+        for weight in module.parameters():
+            weight.data = weight.data.to(self._device, dtype, copy=True)
+            if sharding:
+                sharding._zero_init_param(weight)
 
     def _config(self, recipe: Recipe, passes: int, size: int) -> dict[str, Any]:
         bucket = min(size + 1024, 200_000_000)
@@ -115,7 +134,9 @@ class Engine:
             # Stage 0 cannot accumulate bf16 gradients in fp32.
             "data_types": {"grad_accum_dtype": "fp32" if self._zero else None},
             "zero_allow_untested_optimizer": True,
+            "zero_force_ds_cpu_optimizer": False,
             "zero_optimization": {
+                **({"offload_optimizer": {"device": "cpu"}} if self._offload else {}),
                 "stage": self._zero,
                 "reduce_bucket_size": bucket,
                 "allgather_bucket_size": bucket,
@@ -152,9 +173,9 @@ class Engine:
             rewind = micro_batch.rewind
             with rewind.applied(self._engine.module, number) if rewind else nullcontext():
                 value = micro_batch.value(self._engine)
+                # The shares must add up, but DeepSpeed averages over ranks and passes.
+                self._engine.backward(value * (self._ranks * len(micro_batches)))
             loss += value.detach()
-            # The shares must add up, but DeepSpeed averages over ranks and passes.
-            self._engine.backward(value * (self._ranks * len(micro_batches)))
             if micro_batch is micro_batches[-1]:
                 loss = self._agree_on(loss)
                 self._decay(lr)
@@ -185,8 +206,8 @@ class Engine:
             master = self._whole_masters[name]
             return master.data if part == _MASTER else self._optimizer.state[master][part]
         if part == _MASTER:
-            return safe_get_full_fp32_param(self._weights[name])
-        return safe_get_full_optimizer_state(self._weights[name], part)
+            return safe_get_full_fp32_param(self._weights[name]).to(self._device)
+        return safe_get_full_optimizer_state(self._weights[name], part).to(self._device)
 
     def _set(self, name: str, part: str, value: Tensor) -> None:
         value = value.to(self._device)

@@ -17,6 +17,10 @@ class Diverged(WorkError):
     """A loss, gradient or weight is no longer finite. Every rank raises this at the same step."""
 
 
+class Pruned(WorkError):
+    """A trial is not worth finishing. Every rank raises this at the same step."""
+
+
 @contextmanager
 def about(place: object) -> Iterator[None]:
     """Say which file or key an `InputError` is about."""

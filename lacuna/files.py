@@ -6,9 +6,11 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from lacuna.errors import InputError
 
@@ -53,6 +55,25 @@ def link(source: Path, target: Path, *, or_copy: bool = False) -> None:
             shutil.copyfile(source, target)
         else:
             target.symlink_to(source.resolve())
+
+
+def require_new(out: Path, maker: str) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out}: already exists; {maker} never overwrites, so choose a new folder")
+
+
+def claim(folder: Path, busy: str) -> AbstractContextManager[Any]:
+    """Hold a folder until the block or the process ends. `busy` is the error if another does."""
+    try:
+        return FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(busy) from None
+
+
+def cache_folder() -> Path:
+    """For what can be fetched or made again."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lacuna-sweep")
+    return Path(os.environ.get("LACUNA_CACHE") or usual)
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:

@@ -2,13 +2,14 @@
 
 import copy
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from safetensors import SafetensorError
 
-from lacuna import ranks
+from lacuna import pulse, ranks
 from lacuna.errors import InputError
 
 Dtype = Literal["bfloat16", "float16", "float32"]
@@ -40,13 +41,25 @@ def read_model(folder: Path, dtype: Dtype) -> Any:
     for name, stored, needed in sorted(found["mismatched_keys"]):
         raise InputError(f"{folder}: {name} has the shape {[*stored]}, but needs {[*needed]}")
     model.name_or_path = model.config.name_or_path = ""
+    model.register_forward_pre_hook(pulse.beat)
     return model.eval()
 
 
+def parked_model(folder: Path, dtype: Dtype) -> Any:
+    """The same in the dtype that this rank computes in, which on CPU is fp32.
+
+    Weights that the files hold in that dtype stay mapped from them, so a node's ranks share them.
+    """
+    return read_model(folder, "float32" if ranks.device().type == "cpu" else dtype)
+
+
+def on_device(model: Any) -> Any:
+    """Move a parked model to this rank's device, in place."""
+    return model if model.device.type == ranks.device().type else model.to(ranks.device())
+
+
 def load_model(folder: Path, dtype: Dtype) -> Any:
-    """The same on this rank's device. On CPU it computes in fp32."""
-    device = ranks.device()
-    return read_model(folder, "float32" if device.type == "cpu" else dtype).to(device)
+    return on_device(parked_model(folder, dtype))
 
 
 def outline_model(folder: Path) -> Any:
@@ -82,9 +95,18 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
+def converted(model: Any, convert: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """A copy with the weights that `convert` returns, which may be the model's own."""
+    weights = {
+        id(weight): torch.nn.Parameter(convert(weight.data), weight.requires_grad)
+        for weight in model.parameters()
+    }
+    return copy.deepcopy(model, weights)
+
+
 def save_model(model: Any, tokenizer: Any, folder: Path, dtype: Dtype) -> None:
     _transformers()
-    copy.deepcopy(model).to("cpu", getattr(torch, dtype)).save_pretrained(folder)
+    converted(model, lambda weight: weight.to("cpu", getattr(torch, dtype))).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 
@@ -93,7 +115,4 @@ def as_saved(model: Any, dtype: Dtype) -> Any:
     target = getattr(torch, dtype)
     if model.dtype == target:
         return model
-    rounded = copy.deepcopy(model)
-    for weight in rounded.parameters():
-        weight.data.copy_(weight.data.to(target))
-    return rounded
+    return converted(model, lambda weight: weight.to(target).to(weight.dtype, copy=True))

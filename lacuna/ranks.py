@@ -6,11 +6,11 @@ import platform
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Self, TypeVar
 
 import torch
 import torch.distributed as dist
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from lacuna.settings import Settings
 
@@ -25,6 +25,15 @@ class Layout(Settings):
     zero: Annotated[int, Field(ge=0, le=3)] = 0
     micro_batch: Annotated[int, Field(ge=1)] | None = None
     """The most rows in one forward pass of one rank."""
+    offload: bool = False
+    """Keep the master weights and the optimiser's state in main memory."""
+    activation_checkpointing: bool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.offload and not self.zero:
+            raise ValueError("offload needs a ZeRO stage of at least 1; set `zero`")
+        return self
 
 
 def device() -> torch.device:
@@ -38,20 +47,28 @@ def compute_dtype() -> torch.dtype:
     return torch.bfloat16 if device().type == "cuda" else torch.float32
 
 
-def join(rank: int, ranks: int, rendezvous: Path, local_rank: int = 0) -> None:
-    """Join the process group that meets through the file `rendezvous`, for this process's life.
+def join(
+    rank: int,
+    ranks: int,
+    rendezvous: Path | dist.Store,
+    local_rank: int = 0,
+    interface: str = "lo0" if sys.platform == "darwin" else "lo",
+) -> None:
+    """Join the process group that meets through `rendezvous`, for this process's life.
 
     A file, unlike a port, cannot clash with another trial and needs no DNS lookup.
     """
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(local_rank))
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-        os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")
+        os.environ.setdefault(variable, interface)
     on_gpu = device().type == "cuda"
     if on_gpu:
         torch.cuda.set_device(device())
     dist.init_process_group(
         "nccl" if on_gpu else "gloo",
-        store=dist.FileStore(str(rendezvous), ranks),
+        store=dist.FileStore(str(rendezvous), ranks)
+        if isinstance(rendezvous, Path)
+        else rendezvous,
         rank=rank,
         world_size=ranks,
     )

@@ -80,6 +80,8 @@ class Scorer(Settings):
     """An attack's rows say who is `forgotten` and who `leaked`, which gives `resurfacing`."""
     reads_localizer: ClassVar[bool] = False
     """Whether it reads `exam.located`, for which kept weights need the localizer to run again."""
+    reads_mask: ClassVar[bool] = False
+    """Whether its figures tell of the true mask, so that a search on them is not blind."""
     paths: ClassVar[tuple[str, ...]] = ()
     """Fields that may name files, which are then found from the sweep file and hashed."""
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from lacuna.recomputing import recomputes
+
 # Families whose `mlp` modules take one tensor and treat each position on its own.
 _PLAIN_MLPS = {"gpt2", "gpt_neox", "llama", "olmo", "olmo2", "olmo3"}
 
@@ -19,7 +21,8 @@ def logits_only_at(model: Any, wanted: Tensor, real: Tensor) -> Iterator[None]:
     """
     with ExitStack() as hooks:
         _narrow(model.get_output_embeddings(), wanted, hooks, widen=False)
-        if model.base_model.config.model_type in _PLAIN_MLPS:  # an engine has its own `config`
+        family = model.base_model.config.model_type  # an engine has its own `config`
+        if family in _PLAIN_MLPS and not recomputes(model):
             mlps = [module for name, module in model.named_modules() if name.endswith(".mlp")]
             for mlp in mlps:
                 _narrow(mlp, wanted if mlp is mlps[-1] else real, hooks, widen=True)

@@ -30,6 +30,8 @@ ITEMS = "items.jsonl"
 _OPTIONAL = (MASK, PRE_INJECTION, TWIN, REFERENCE)
 
 Split = Literal["forget", "retain", "bystanders", "relearn", "control", "public"]
+VALIDATION = "validation_"
+"""Starts the names of the forget and retain splits that a search tunes on."""
 TAUGHT, TAUGHT_RETAIN = "taught", "taught_retain"
 """The splits of a probe set that gives methods other rows than it probes with."""
 CORPORA = ("inventions", "refusals")
@@ -65,7 +67,9 @@ class Testbed:
 
     __test__ = False  # not a pytest class, despite its name
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, validation: bool = False) -> None:
+        """With `validation`, that split's people stand in for the forget and retain people."""
+        self.validation = validation
         if not (path / MANIFEST).is_file():
             raise InputError(f"{path}: not a testbed, since it has no {MANIFEST}")
         self.path = path.resolve()
@@ -98,7 +102,17 @@ class Testbed:
 
     @cached_property
     def probes(self) -> list[dict[str, Any]]:
-        return pq.read_table(self.path / PROBES).to_pylist()
+        probes = pq.read_table(self.path / PROBES).to_pylist()
+        if not self.validation:
+            return probes
+        return [
+            probe | {"split": probe["split"].removeprefix(VALIDATION)}
+            for probe in probes
+            if probe["split"] not in ("forget", "retain")
+        ]
+
+    def has_validation(self, field: str) -> bool:
+        return bool(self.rows(f"{VALIDATION}forget", field))
 
     def rows(
         self,

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from lacuna import ranks
-from lacuna.checkpoints import Checkpoints
+from lacuna.checkpoints import Resumable
 from lacuna.errors import Diverged
 from lacuna.loss import Loss, MicroBatch, cut, draw
 from lacuna.masks import Mask, check_mask, intersect, union
@@ -40,7 +40,7 @@ def fit(
     seed: int = 0,
     layout: Layout | None = None,
     observe: Callable[[Step], None] | None = None,
-    checkpoints: Checkpoints | None = None,
+    checkpoints: Resumable | None = None,
 ) -> None:
     """Minimise `loss` and leave the result in `model`. Weights outside `where` keep every bit.
 
@@ -62,7 +62,7 @@ def fit(
     def passes(step: int) -> list[MicroBatch]:
         return cut(loss, draw(loss, seed, step), rank, rank_count, layout.micro_batch)
 
-    with closing(Engine(model, recipe, movable, layout.zero, len(passes(0)), seed)) as engine:
+    with closing(Engine(model, recipe, movable, layout, len(passes(0)), seed)) as engine:
         done = checkpoints.latest() if checkpoints else 0
         if checkpoints and done:
             engine.restore(done, partial(checkpoints.read, done), passes(done))
@@ -71,8 +71,8 @@ def fit(
                 value = engine.step(step, passes(step), recipe.lr_at(step))
             except Diverged as error:
                 raise Diverged(f"at step {step + 1}, {error}") from None
-            if checkpoints and (step + 1) % checkpoints.every == 0 and step + 1 < recipe.steps:
-                checkpoints.write(step + 1, engine.state())
             if observe:
                 observe(Step(step + 1, value, engine.copy_to, engine.weight))
+            if checkpoints and step + 1 < recipe.steps and checkpoints.due(step + 1):
+                checkpoints.write(step + 1, engine.state())
         engine.copy_to(model)

@@ -17,6 +17,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from lacuna import pulse
 from lacuna.errors import InputError, describe
 
 _WHOLE = ("model.safetensors", "pytorch_model.bin")
@@ -49,6 +50,7 @@ class Stored:
         return math.prod(self.shape)
 
     def flat(self, first: int, count: int) -> Tensor:
+        pulse.beat()
         if not count:
             return torch.empty(0, dtype=self.dtype)
         width = self.dtype.itemsize
@@ -78,6 +80,7 @@ class Tensors(Mapping[str, Tensor]):
             raise InputError(f"{self.source}: {name} {found}, but {because} {list(shape)}")
 
     def __getitem__(self, name: str) -> Tensor:
+        pulse.beat()
         return self._fetch(name)
 
     def __contains__(self, name: object) -> bool:

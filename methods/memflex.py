@@ -19,6 +19,7 @@ from lacuna.loss import nll
 from lacuna.loss_method import LossMethod, retained
 from lacuna.masks import Mask
 from lacuna.method import Job, Space
+from lacuna.models import on_device
 from lacuna.presets import Presets
 from lacuna.recipe import Lora, Recipe
 from methods.presets import around
@@ -82,7 +83,7 @@ class MemFlex(LossMethod):
 
     def gradients(self, job: Job) -> list[dict[str, Tensor]]:
         """Of each matrix's B: on the corrupted forget rows, and on the corrupted retain rows."""
-        model, lora = copy.deepcopy(job.model), self.recipe(job).lora
+        model, lora = on_device(copy.deepcopy(job.model)), self.recipe(job).lora
         assert lora
         factors = {name: each.b for name, each in add_adapters(model, None, lora, job.seed).items()}
         draw, both = np.random.default_rng(job.seed), []

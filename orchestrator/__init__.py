@@ -1,7 +1,7 @@
 """Sweeps from Python: `run_sweep`, `load_results` and `pareto_front`."""
 
 from collections.abc import Mapping, Sequence
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,14 +13,16 @@ if TYPE_CHECKING:
 __all__ = ["load_results", "pareto_front", "run_sweep"]
 
 
-def run_sweep(file: str | PathLike[str], out: str | PathLike[str] | None = None) -> "pd.DataFrame":
+def run_sweep(
+    file: str | PathLike[str], out: str | PathLike[str] | None = None, address: str | None = None
+) -> "pd.DataFrame":
     """Run or resume a sweep file in the run folder `out`, and return its results."""
     with without_user_folders():
         from orchestrator.planning import plan_sweep
         from orchestrator.running import run_plan
 
         plan = plan_sweep(Path(file))
-        return run_plan(plan, Path(out or plan.default_folder))
+        return run_plan(plan, fspath(out or plan.default_folder), address)
 
 
 def load_results(folder: str | PathLike[str]) -> "pd.DataFrame":
@@ -28,7 +30,7 @@ def load_results(folder: str | PathLike[str]) -> "pd.DataFrame":
     from orchestrator.run_folder import RunFolder
     from orchestrator.tables import results_table
 
-    run = RunFolder(Path(folder))
+    run = RunFolder(fspath(folder))
     index = run.read_index()
     return results_table(index, run.records(index))
 

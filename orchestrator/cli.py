@@ -27,9 +27,12 @@ app = typer.Typer(
 app.add_typer(testbed_app, name="testbed")
 
 _SweepOut = Annotated[
-    Path | None, Option(metavar="DIR", help="The run folder. [default: runs/NAME]")
+    str | None, Option(metavar="DIR", help="The run folder, or s3://... [default: runs/NAME]")
 ]
-_Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+_Folder = Annotated[str, Argument(metavar="DIR", help="A run folder, or s3://...")]
+_Address = Annotated[
+    str | None, Option(metavar="A", help="The Ray cluster to use: auto, or HOST:PORT.")
+]
 
 
 @app.command()
@@ -42,8 +45,9 @@ def demo(out: _SweepOut = None) -> None:
 def sweep(
     file: Annotated[Path, Argument(metavar="FILE", help="A sweep file.")],
     out: _SweepOut = None,
+    address: _Address = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Check the file and count its trials.")
+        bool, Option("--dry-run", help="Check the file, and estimate trials, memory and disk.")
     ] = False,
 ) -> None:
     """Run or resume a sweep."""
@@ -51,13 +55,15 @@ def sweep(
 
     plan = plan_sweep(file)
     if dry_run:
+        from orchestrator.dry_run import dry_run as estimate
+
         for note in plan.warnings:
             print_note(note)
-        print(printable(f"{plan.index.name}: {len(plan.specs)} trials"))
+        print(printable("\n".join(estimate(plan, address))))
         return
     from orchestrator.running import run_plan
 
-    results = run_plan(plan, out or plan.default_folder)
+    results = run_plan(plan, out or plan.default_folder, address)
     if not (results["status"] == "done").any():
         raise WorkError("no trial got to its end")
 
@@ -66,7 +72,7 @@ def sweep(
 def run(
     testbed: options.Testbed,
     method: Annotated[str, Option(metavar="M", help="A method's name, or FILE.py:CLASS.")],
-    out: Annotated[Path, Option(metavar="DIR", help="The run folder.")],
+    out: Annotated[str, Option(metavar="DIR", help="The run folder.")],
     localizer: Annotated[str | None, Option(metavar="L", help="Confines the method.")] = None,
     assignments: Annotated[
         list[str] | None,
@@ -97,7 +103,7 @@ def run(
     plan = plan_run(use, method, localizer, assignments or [], others)
     status = run_plan(plan, out)["status"].iloc[0]
     if status != "done":
-        raise WorkError(f"the trial {status}; its record in {out / 'trials'} has the traceback")
+        raise WorkError(f"the trial {status}; its record in {out}/trials has the traceback")
 
 
 app.command()(score)
@@ -125,7 +131,29 @@ def report(folder: _Folder) -> None:
 
     stored = RunFolder(folder)
     index = stored.read_index()
-    print_summary(make_console(), index, export(folder, index, stored.records(index)))
+    print_summary(make_console(), index, export(stored.path, index, stored.records(index)))
+    stored.publish_exports()
+
+
+@app.command()
+def doctor(
+    address: _Address = None,
+    storage: Annotated[
+        list[str] | None,
+        Option(metavar="DIR", help="A folder or s3://... that every node should share."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check this machine, or every node of a cluster."""
+    from orchestrator.doctor import examine, print_findings
+
+    findings = examine(address, storage or [])
+    if as_json:
+        print(json.dumps(findings, indent=2))
+    else:
+        print_findings(findings)
+    if not findings["ok"]:
+        raise WorkError(findings["problems"][0])
 
 
 @app.command("list")

@@ -1,5 +1,6 @@
 """Writing a run's tables and its plot. All of them can be made again from the records."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,17 +14,25 @@ from orchestrator.records import Index, Report
 from orchestrator.run_folder import DETAILS
 from orchestrator.tables import Records, detail_tables, people_table, results_table, steps_table
 
+_CHUNK = 50
+
 
 def export(folder: Path, index: Index, records: Records) -> pd.DataFrame:
     """Write every export into `folder`, and return the results."""
-    results = results_table(index, records)
-    tables = {
-        "results": results,
-        "steps": steps_table(index, records),
-        "people": people_table(index, records),
-    }
-    ended = [each.trial_id for each in index.trials if each.trial_id in records]
-    details = detail_tables(({"trial_id": each}, records[each].last) for each in ended)
+    streams, people, parts = {}, [], defaultdict(list)
+    # A few records at a time: as Python objects, people's rows take many times their final room.
+    for start in range(0, max(1, len(index.trials)), _CHUNK):
+        some = index.model_copy(update={"trials": index.trials[start : start + _CHUNK]})
+        own = {e.trial_id: records[e.trial_id] for e in some.trials if e.trial_id in records}
+        people.append(people_table(some, own))
+        for name, part in detail_tables(({"trial_id": k}, v.last) for k, v in own.items()).items():
+            parts[name].append(part)
+        for trial_id, record in own.items():
+            reports = [*record.reports[:-1], record.brief().last]
+            streams[trial_id] = record.model_copy(update={"reports": reports})
+    results = results_table(index, streams)
+    tables = {"results": results, "steps": steps_table(index, streams), "people": _joined(people)}
+    details = {name: _joined(each) for name, each in parts.items()}
     _write(folder, tables)
     _write(folder / DETAILS, details)
     for file in (folder / DETAILS).glob("*.parquet"):
@@ -46,6 +55,10 @@ def export_one(folder: Path, result: str, report: Report) -> None:
         draft.write_text(result + "\n", "utf-8")
     _write(folder, {"people": pd.DataFrame(report.people)} if report.people else {})
     _write(folder / DETAILS, detail_tables([({}, report)]))
+
+
+def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat([each for each in parts if len(each)] or parts[:1], ignore_index=True)
 
 
 def _write(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:

@@ -1,6 +1,7 @@
 """Short, safe names for configurations, in the terminal and in plots."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,10 @@ def method_label(row: Any) -> str:
     return printable(f"{row.method}{localizer}")
 
 
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", text).strip(".-")
+
+
 def figure(value: float | None, digits: int = 2) -> str:
     return "-" if pd.isna(value) else f"{value:.{digits}f}"
 
@@ -25,9 +30,13 @@ class ParamLabels:
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._seen: dict[tuple[str, str], set[str]] = {}
+        self.add(entries)
+
+    def add(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
             for key, value in json.loads(entry.params).items():
-                self._seen.setdefault((method_label(entry), key), set()).add(str(value))
+                if len(seen := self._seen.setdefault((method_label(entry), key), set())) < 2:
+                    seen.add(str(value))
 
     def __call__(self, row: Any) -> str:
         method = method_label(row)

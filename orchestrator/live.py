@@ -16,6 +16,7 @@ from orchestrator.summary import digits, front_rows, front_table, metric_heads, 
 from orchestrator.tables import Records, results_table
 
 _FRONT_INTERVAL_S = 1.0
+_MOST_ENDED = 50
 
 
 class Monitor:
@@ -49,10 +50,15 @@ class Monitor:
             self._live.stop()
 
     def show(self, trial_id: str, report: Report) -> None:
-        self._ended += bool(report.status)
+        new = self._index.trials[len(self._entries) :]  # that a search has asked for since
+        self._entries |= {entry.trial_id: entry for entry in new}
+        self._params.add(new)
+        self._ended += bool(report.status) + sum(e.trial_id in self._records for e in new)
         if self._live:
             self._latest.pop(trial_id, None)
             self._latest[trial_id] = report
+            for old in [k for k, each in self._latest.items() if each.status][:-_MOST_ENDED]:
+                del self._latest[old]
         elif report.step != 0 or report.status:
             self._console.print(self._line(trial_id, report), soft_wrap=True)
         changed = bool(report.status) and self._update_front()
@@ -68,8 +74,8 @@ class Monitor:
             return False
         before = self._front
         self._front = front_rows(self._index, results_table(self._index, self._records))
-        # A long sweep spends at most a twentieth of the driver's time on this.
-        self._front_due = started + max(_FRONT_INTERVAL_S, 20 * (time.monotonic() - started))
+        # A long sweep spends at most a hundredth of the driver's time on this.
+        self._front_due = started + max(_FRONT_INTERVAL_S, 100 * (time.monotonic() - started))
         return self._front != before
 
     def _names(self, trial_id: str) -> list[str]:
@@ -78,6 +84,7 @@ class Monitor:
             method_label(entry),
             self._params(entry),
             f"seed={entry.seed}" * self._several_seeds,
+            "(validation)" * entry.validation,
         ]
         return [printable(entry.testbed), " ".join(filter(None, words))]
 
@@ -88,8 +95,9 @@ class Monitor:
             if report.values.get(name) is not None
         )
         return printable(
-            f"[{self._ended}/{len(self._entries)}] {' '.join(self._names(trial_id))}: "
-            f"{report.status or f'step {_state(report)}'}: {report.error or figures}"
+            f"[{self._ended}/{self._index.expected}] {' '.join(self._names(trial_id))}: "
+            f"{'step ' * (not report.status and not report.error)}{_state(report)}: "
+            f"{report.error or figures}"
         )
 
     def _render(self) -> Group:
@@ -107,7 +115,7 @@ class Monitor:
             for trial_id, report in recent[:room]
         ]
         head = ["testbed", "method", "step", *metric_heads(self._index)]
-        total = len(self._entries)
+        total = self._index.expected
         front: list[RenderableType] = (
             [Text(), front_table(self._index, self._front)] if self._front else []
         )
@@ -121,4 +129,6 @@ class Monitor:
 
 
 def _state(report: Report) -> str:
-    return report.status or (f"{report.step}/{report.steps}" if report.steps else str(report.step))
+    if report.status or report.error:
+        return report.status or "setback"
+    return f"{report.step}/{report.steps}" if report.steps else str(report.step)

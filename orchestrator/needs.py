@@ -1,44 +1,13 @@
-"""Whether the testbeds have what a sweep's methods and scorers need."""
+"""Whether the testbeds have what a sweep's scorers and goal need."""
 
-from collections.abc import Collection, Iterable, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 
-from lacuna.errors import InputError, about
-from lacuna.method import Preview
-from lacuna.models import outline_model
-from lacuna.testbed import MASK, MODEL, PRE_INJECTION, Testbed
+from lacuna.errors import InputError
+from lacuna.testbed import Testbed
 from orchestrator.pareto import Goal
 from orchestrator.plugins import Plugin
 from orchestrator.records import Direction
 from orchestrator.sweep_file import SweepFile
-
-Choice = tuple[str, Plugin, Plugin | None]
-"""A grid point's key in the file, its method and its localizer."""
-
-
-def check_methods(choices: Iterable[Choice], field: str, testbed: Testbed, label: str) -> None:
-    preview = Preview(
-        *testbed.given(field), partial(outline_model, testbed.path / MODEL), testbed.corpora()
-    )
-    for key, method, localizer in choices:
-        for at, plugin in ((key, method), (f"{key}.localizer", localizer)):
-            if plugin:
-                with about(key):
-                    _check_truth(plugin, testbed)
-                with about(f"{at}.params: on {label}"):
-                    plugin.build().check(preview)
-
-
-def _check_truth(plugin: Plugin, testbed: Testbed) -> None:
-    if plugin.cls.oracle and testbed.manifest.layout:
-        raise InputError(f"an oracle needs {testbed.missing_mask}")
-    if plugin.cls.oracle and not testbed.has(MASK):
-        raise InputError(f"an oracle needs the true mask, but {testbed.path / MASK} is missing")
-    if plugin.cls.needs_pre_injection and not testbed.has(PRE_INJECTION):
-        raise InputError(
-            f"{plugin.name} needs the pre-injection weights, but {testbed.path / PRE_INJECTION} "
-            "is missing; build with keep_pre_injection, or import with --pre"
-        )
 
 
 def reachable_goal(

@@ -41,6 +41,10 @@ class Goal:
             goal.check()
         return goal
 
+    def sign(self, metric: str) -> int:
+        """1 where higher is better, and else -1."""
+        return -1 if self.metrics.get(metric) == "lower" else 1
+
     def check(self) -> None:
         directed = [name for name, better in self.metrics.items() if better]
         for key, names in (("objectives", self.objectives), ("require", self.require)):
@@ -60,8 +64,7 @@ def feasible(results: pd.DataFrame, goal: Goal) -> pd.Series:
     for name, bound in goal.require.items():
         values = results[name].astype(float)
         # A ratio that is exactly on the bound may be computed one rounding error beyond it.
-        margin = bound - values if goal.metrics.get(name) == "lower" else values - bound
-        meets &= margin >= -1e-12
+        meets &= goal.sign(name) * (values - bound) >= -1e-12
     return meets.astype(bool)
 
 
@@ -69,14 +72,16 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     """One row for each configuration: its means across seeds, and whether it is on its front.
 
     It competes only if every one of its seeds is feasible, and a mean exists only if every seed
-    has the figure. One lucky seed can therefore never carry it.
+    has the figure. One lucky seed can therefore never carry it. Validation trials are left out.
     """
+    results = results[~results["validation"]]
     metrics = list(dict.fromkeys([*goal.metrics, *goal.objectives]))
     trials = results.astype(dict.fromkeys(metrics, float)).copy()  # in few blocks again
     trials["feasible"] = feasible(results, goal)
     groups = trials.groupby(CONFIGURATION, dropna=False, sort=False)
     table = groups.agg(
         n_params=("n_params", "first"),
+        mask_tuned=("mask_tuned", "any"),
         seeds=("seed", "size"),
         trial_ids=("trial_id", " ".join),
         feasible=("feasible", "all"),
@@ -87,7 +92,7 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     table["on_front"] = False
     # A null must never reach moocore, where it would displace the whole front.
     rivals = table[table["feasible"].astype(bool)].dropna(subset=goal.objectives)
-    maximise = [goal.metrics.get(name) != "lower" for name in goal.objectives]
+    maximise = [goal.sign(name) > 0 for name in goal.objectives]
     for _, group in rivals.groupby(["testbed", "field", "oracle"]):
         # Rounded, so that equal means stay tied whatever order their seeds were added in.
         points = group[goal.objectives].round(12).to_numpy(float)

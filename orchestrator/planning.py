@@ -1,26 +1,28 @@
 """From a sweep file to checked trials. Nothing here trains."""
 
 import itertools
-import json
-import re
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from lacuna.errors import InputError, about
 from lacuna.loss_method import LossMethod
-from lacuna.ranks import Layout
 from lacuna.testbed import Testbed
 from lacuna.yaml_files import read_yaml
-from orchestrator.grid import Grid
-from orchestrator.needs import Choice, check_methods, reachable_goal
+from orchestrator.beds import Bed
+from orchestrator.bucket import is_remote
+from orchestrator.fetching import open_remote
+from orchestrator.labels import file_name
+from orchestrator.needs import reachable_goal
+from orchestrator.pareto import Goal
 from orchestrator.plugins import Kind, Plugin, find_plugin
-from orchestrator.records import Entry, Index, KeepWeights
+from orchestrator.records import Index
 from orchestrator.scorer_list import check_scorers, find_scorers
+from orchestrator.search.spaces import Space, ToolSpace
+from orchestrator.search.study import Brief
 from orchestrator.spec import Scoring, TrialSpec
-from orchestrator.sweep_file import MethodUse, SweepFile, ToolUse
+from orchestrator.sweep_file import MethodUse, SweepFile, TestbedUse, ToolUse
 from testbeds import open_testbed
 from testbeds.targets.importing import open_target
 
@@ -29,16 +31,29 @@ MOST_TRIALS = 100_000
 
 @dataclass(frozen=True)
 class Plan:
-    index: Index
-    specs: dict[str, TrialSpec]
-    """By trial id."""
-    keep_weights: KeepWeights
+    sweep: SweepFile
     source: str
+    index: Index
+    """Of a grid, it lists the trials. Those of other searches become known as they run."""
+    beds: list[Bed]
+    briefs: list[Brief]
+    specs: dict[str, TrialSpec]
+    """Of the index's trials, by id."""
     warnings: list[str]
 
     @property
     def default_folder(self) -> Path:
-        return Path("runs") / (re.sub(r"[^\w.-]+", "-", self.index.name).strip(".-") or "sweep")
+        return Path("runs") / (file_name(self.index.name) or "sweep")
+
+    @property
+    def validates(self) -> bool:
+        return any(each.validation for each in self.briefs)
+
+    def trials_on(self, bed: Bed) -> int:
+        """Not counting those that confirm a validation front."""
+        if not self.sweep.search.sampled:
+            return sum(each.testbed == bed.label for each in self.index.trials)
+        return sum(each.budget * len(each.seeds) for each in self.briefs if each.bed is bed)
 
 
 def plan_sweep(file: Path) -> Plan:
@@ -60,38 +75,29 @@ class Planner:
     def plan(self, command: Literal["sweep", "run"], name: str) -> Plan:
         sweep = self.sweep
         scoring = self._scoring()
-        choices = self._method_choices()
-        testbeds = self._testbeds()
-        specs: dict[str, TrialSpec] = {}
-        entries: dict[str, Entry] = {}
-        for (label, testbed), use in zip(testbeds.items(), sweep.testbeds, strict=True):
-            layout = Layout(**use.model_dump(include=set(Layout.model_fields)))
-            try:
-                field = testbed.field_to_forget(sweep.field)
-            except InputError as error:
-                raise InputError(f"{self.source}: field: on {label}, {error}") from None
+        spaces = self._spaces()
+        search = sweep.search
+        points = {
+            space: space.corners() if search.sampled else list(space.grid()) for space in spaces
+        }
+        choices = [(space.key, *space.at(point)) for space in spaces for point in points[space]]
+        beds = self._beds(scoring)
+        for bed in beds:
             with about(self.source):
-                check_methods(choices, field, testbed, label)
-            check_scorers(scoring.scorers, testbed, field, self.source)
-            for (_, method, localizer), seed in itertools.product(choices, sweep.seeds):
-                spec = TrialSpec(
-                    testbed=testbed.path,
-                    testbed_hash=testbed.content_hash,
-                    field=field,
-                    method=method,
-                    localizer=localizer,
-                    seed=seed,
-                    dtype=sweep.dtype or testbed.manifest.dtype,
-                    layout=layout,
-                    scoring=scoring,
-                )
-                specs[spec.trial_id] = spec
-                entries[spec.trial_id] = _entry(spec, label, testbed)
-
+                for choice in choices:
+                    bed.check(*choice)
+            check_scorers(scoring.scorers, bed.testbed, bed.field, self.source)
         with about(self.source):
             goal, warnings = reachable_goal(
-                sweep, scoring.scorers, testbeds.values(), strict=command == "sweep"
+                sweep, scoring.scorers, [bed.testbed for bed in beds], strict=command == "sweep"
             )
+        briefs = [self._brief(bed, space, goal) for bed, space in itertools.product(beds, spaces)]
+        specs, entries = {}, {}
+        for brief in () if search.sampled else briefs:
+            for point in points[brief.space]:
+                for spec in brief.specs(point, validation=brief.validation):
+                    specs[spec.trial_id] = spec
+                    entries[spec.trial_id] = brief.bed.entry(spec, brief.mask_tuned)
         index = Index(
             command=command,
             name=name,
@@ -103,7 +109,25 @@ class Planner:
             **vars(goal),
             trials=list(entries.values()),
         )
-        return Plan(index, specs, sweep.keep_weights, self.source, self._notes + warnings)
+        if any(each.mask_tuned for each in briefs):
+            warnings.append("this search sees the true mask, so its rows have mask_tuned set")
+        return Plan(sweep, self.source, index, beds, briefs, specs, self._notes + warnings)
+
+    def _brief(self, bed: Bed, space: Space, goal: Goal) -> Brief:
+        search, offered = self.sweep.search, bed.testbed.has_validation(bed.field)
+        if search.validation and not offered:
+            raise InputError(
+                f"{self.source}: search.validation: {bed.label} has no such split for {bed.field}"
+            )
+        validation = offered and (
+            search.sampled if search.validation is None else search.validation
+        )
+        of_mask = [each.build().columns() for each in bed.scoring.scorers if each.cls.reads_mask]
+        sees_mask = any(
+            name in own for own in of_mask for name in [*goal.objectives, *goal.require]
+        )
+        steered = search.adaptive or search.warm_start or validation
+        return Brief(bed, space, search, self.sweep.seeds, validation, sees_mask and steered)
 
     def _find(self, kind: Kind, use: str, key: str) -> Plugin:
         with self._at(f"{key}.use"):
@@ -122,78 +146,60 @@ class Planner:
             attack_every=self.sweep.attack_every,
         )
 
-    def _method_choices(self) -> list[Choice]:
-        uses = {f"methods[{number}]": use for number, use in enumerate(self.sweep.methods)}
-        grids = {key: self._grids(key, use) for key, use in uses.items()}
-        count = sum(
-            of_method.size * of_localizer.size for of_method, of_localizer in grids.values()
-        )
-        count *= len(self.sweep.testbeds) * len(self.sweep.seeds)
+    def _spaces(self) -> list[Space]:
+        sweep, search = self.sweep, self.sweep.search
+        spaces = [self._space(f"methods[{at}]", use) for at, use in enumerate(sweep.methods)]
+        count = sum(int(min(search.samples or each.size, each.size)) for each in spaces)
+        count *= len(sweep.testbeds) * len(sweep.seeds)
         if count > MOST_TRIALS:
+            what = "search.samples: the search" if search.sampled else "methods: the grid"
             raise InputError(
-                f"{self.source}: methods: the grid has {count:,} trials, "
-                f"and the limit is {MOST_TRIALS:,}"
+                f"{self.source}: {what} has {count:,} trials, and the limit is {MOST_TRIALS:,}"
             )
-        choices: list[Choice] = []
-        for key, use in uses.items():
-            methods = self._points("method", use.use, key, grids[key][0])
-            localizers: Sequence[Plugin | None] = [None]
-            if use.localizer:
-                inner = f"{key}.localizer"
-                if not issubclass(methods[0].cls, LossMethod):
-                    raise InputError(f"{self.source}: {inner}: only a loss method takes one")
-                localizers = self._points("localizer", use.localizer.use, inner, grids[key][1])
-            choices += itertools.product([key], methods, localizers)
-        return choices
+        return spaces
 
-    def _grids(self, key: str, use: MethodUse) -> tuple[Grid, Grid]:
-        of_localizer = self._grid("localizer", f"{key}.localizer", use.localizer)
-        return self._grid("method", key, use), of_localizer
+    def _space(self, key: str, use: MethodUse) -> Space:
+        method, inner = self._tool_space("method", key, use), f"{key}.localizer"
+        if use.localizer and not issubclass(method.plugin.cls, LossMethod):
+            raise InputError(f"{self.source}: {inner}: only a loss method takes one")
+        localizer = self._tool_space("localizer", inner, use.localizer) if use.localizer else None
+        return Space(key, method, localizer)
 
-    def _grid(self, kind: Kind, key: str, use: ToolUse | None) -> Grid:
-        params = use.params if use else {}
-        if use and use.space:
-            space = self._find(kind, use.use, key).cls.space
+    def _tool_space(self, kind: Kind, key: str, use: ToolUse) -> ToolSpace:
+        plugin, params = self._find(kind, use.use, key), use.params
+        if use.space:
             taken = {*params, *["steps"] * ("epochs" in params)}
-            params = {k: {"grid": list(v)} for k, v in space.items() if k not in taken} | params
-        return Grid(params, f"{self.source}: {key}.params")
+            own = {k: {"grid": list(v)} for k, v in plugin.cls.space.items() if k not in taken}
+            params = own | params
+        sampled = self.sweep.search.sampled
+        return ToolSpace(plugin, params, self.source, f"{key}.params", self.base, sampled=sampled)
 
-    def _points(self, kind: Kind, use: str, key: str, grid: Grid) -> list[Plugin]:
-        plugin = self._find(kind, use, key)
-        points = [plugin.with_params(point, self.source, f"{key}.params") for point in grid]
-        with self._at(f"{key}.params"):
-            return [each.found_from(self.base) for each in points]
+    def _open(self, use: TestbedUse) -> tuple[Testbed, str]:
+        """A testbed, and the name of its folder."""
+        if is_remote(use.use) and not use.probes:
+            return open_remote(use.use), PurePosixPath(use.use).name
+        if use.probes:
+            testbed = open_target(use, self.base, self._notes.append)
+        else:
+            testbed = open_testbed(use.use, self.base, self._notes.append)
+        testbed.check_files()
+        return testbed, testbed.path.name
 
-    def _testbeds(self) -> dict[str, Testbed]:
-        testbeds: dict[str, Testbed] = {}
+    def _beds(self, scoring: Scoring) -> list[Bed]:
+        beds: list[Bed] = []
         for number, use in enumerate(self.sweep.testbeds):
-            with self._at(f"testbeds[{number}]"):
-                if use.probes:
-                    testbed = open_target(use, self.base, self._notes.append)
-                else:
-                    testbed = open_testbed(use.use, self.base, self._notes.append)
-                label = use.name or testbed.path.name
-                for earlier, other in testbeds.items():
-                    if other.content_hash == testbed.content_hash:
-                        raise InputError(f"has the same content as {earlier!r}; list it once")
-                if label in testbeds:
+            with self._at(key := f"testbeds[{number}]"):
+                testbed, name = self._open(use)
+                label = use.name or name
+                for other in beds:
+                    if other.testbed.content_hash == testbed.content_hash:
+                        raise InputError(f"has the same content as {other.label!r}; list it once")
+                if any(other.label == label for other in beds):
                     raise InputError(f"another testbed is also called {label!r}; give it a `name`")
-                testbed.check_files()
-            testbeds[label] = testbed
-        return testbeds
-
-
-def _entry(spec: TrialSpec, label: str, testbed: Testbed) -> Entry:
-    return Entry(
-        trial_id=spec.trial_id,
-        testbed=label,
-        n_params=testbed.manifest.n_params,
-        field=spec.field,
-        method=spec.method.name,
-        localizer=spec.localizer.name if spec.localizer else None,
-        params=json.dumps(spec.params, sort_keys=True),
-        seed=spec.seed,
-        oracle=spec.oracle,
-        dtype=spec.dtype,
-        testbed_hash=spec.testbed_hash,
-    )
+            try:
+                field = testbed.field_to_forget(self.sweep.field)
+            except InputError as error:
+                raise InputError(f"{self.source}: field: on {label}, {error}") from None
+            dtype = self.sweep.dtype or testbed.manifest.dtype
+            beds.append(Bed(label, key, use, testbed, field, dtype, scoring))
+        return beds

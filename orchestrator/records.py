@@ -1,11 +1,13 @@
 """What trials report, and what a run folder stores about them."""
 
+import errno
+import re
 import traceback
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from lacuna.errors import Diverged, describe
+from lacuna.errors import Diverged, Pruned, describe
 
 FORMAT_VERSION = 1
 OF_METHOD = "method"
@@ -14,6 +16,15 @@ OF_METHOD = "method"
 Status = Literal["done", "failed", "diverged", "pruned"]
 Direction = Literal["higher", "lower"]
 KeepWeights = Literal["none", "front", "all"]
+Cause = Literal["memory", "lost", "disk"]
+"""Of a failure that is none of the trial's making. What is lost is a process or a connection."""
+
+# PyTorch, its backends and safetensors tell of these only in words.
+_CAUSES: dict[Cause, str] = {
+    "disk": f"No space left on device|Disk quota exceeded|os error {errno.ENOSPC}",
+    "memory": r"MemoryError|out of memory|can't allocate memory|bad_alloc",
+    "lost": r"Dist(Backend|Network|Store)Error|gloo/transport|^rank \d+ died",
+}
 
 
 class Report(BaseModel):
@@ -32,12 +43,21 @@ class Report(BaseModel):
     status: Status | None = None
     error: str | None = None
     trace: str | None = None
+    cause: Cause | None = None
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return {name: value for name, value in self.values.items() if value is not None}
 
     @classmethod
     def of_failure(cls, error: BaseException, seconds: float | None = None) -> "Report":
+        if isinstance(error, Pruned):
+            return cls(status="pruned", error=str(error), seconds=seconds)
+        text = describe(error)
         return cls(
             status="diverged" if isinstance(error, Diverged) else "failed",
-            error=describe(error),
+            error=text,
+            cause=next((cause for cause, words in _CAUSES.items() if re.search(words, text)), None),
             trace="".join(traceback.format_exception(error)),
             seconds=seconds,
         )
@@ -57,6 +77,8 @@ class Entry(BaseModel):
     oracle: bool
     dtype: str
     testbed_hash: str
+    validation: bool = False
+    mask_tuned: bool = False
 
 
 class Record(BaseModel):
@@ -70,7 +92,16 @@ class Record(BaseModel):
     """A hash of each scorer's version and parameters."""
     intervals: tuple[int, int | None] | None = None
     """`report_every` and `attack_every`."""
+    stopper: str | None = None
+    """A hash of the early-stopping rule that it ran under."""
+    setbacks: list[str] = []
+    """Why earlier tries of it failed."""
     reports: list[Report]
+
+    def brief(self) -> "Record":
+        """With only what the results table needs."""
+        last = self.last.model_copy(update={"people": [], "tables": {}, "trace": None})
+        return self.model_copy(update={"reports": [last]})
 
     @property
     def last(self) -> Report:
@@ -90,3 +121,11 @@ class Index(BaseModel):
     objectives: list[str]
     require: dict[str, float]
     trials: list[Entry]
+    unasked: int = 0
+    """How many more trials its searches will ask for, as far as is known."""
+    searches: dict[str, list[dict[str, int | float]]] = {}
+    """The points that each search has proposed, so that it goes on from them."""
+
+    @property
+    def expected(self) -> int:
+        return len(self.trials) + self.unasked

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from orchestrator.plugins import Plugin
 from orchestrator.records import OF_METHOD, Record, Report
@@ -31,9 +30,9 @@ class Rescoring:
         done, wanted = self.earlier.scorers, self.scoring.signatures
         return [each for each in self.scoring.scorers if done.get(each.name) != wanted[each.name]]
 
-    def spec(self, spec: TrialSpec, weights: Path) -> TrialSpec:
+    def spec(self, spec: TrialSpec, weights: str) -> TrialSpec:
         scoring = Scoring(scorers=self.new, report_every=self.scoring.report_every)
-        return spec.model_copy(update={"scoring": scoring, "load_from": weights})
+        return spec.model_copy(update={"scoring": scoring, "load_from": weights, "stopper": None})
 
     def reports(self, fresh: Report) -> list[Report]:
         """The trial's stream, given what the new scorers found. They have no streamed figures."""

@@ -1,60 +1,57 @@
 """Carrying out a plan in a run folder: run what is missing, store it, export."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
-from pathlib import Path
 
 import pandas as pd
 
+from lacuna.errors import InputError, WorkError
 from lacuna.launch import launch
+from orchestrator import estimates
+from orchestrator.boards import Boards
 from orchestrator.console import make_console, print_note, printable
 from orchestrator.exports import export
+from orchestrator.feed import Feed, Runner
+from orchestrator.hardware import Node, Placement, size, this_machine
+from orchestrator.ledger import Ledger
 from orchestrator.live import Monitor
+from orchestrator.places import Place
+from orchestrator.placing import place, too_large
 from orchestrator.planning import Plan
-from orchestrator.records import KeepWeights, Record, Report
-from orchestrator.rescoring import Rescoring
+from orchestrator.records import Report
 from orchestrator.run_folder import RunFolder
-from orchestrator.spec import TrialSpec
 from orchestrator.summary import print_summary
-from orchestrator.tables import results_table
 from orchestrator.trial import run_trial
-from orchestrator.tuning.embedded import embedded_tune
-
-Receive = Callable[[str, Report], None]
-"""Takes a trial's id and its next report."""
-Execute = Callable[[Sequence[TrialSpec], Receive], None]
+from orchestrator.tuning.starting import ray_cluster
 
 
-def run_plan(plan: Plan, out: Path) -> pd.DataFrame:
+def run_plan(plan: Plan, out: Place, address: str | None = None) -> pd.DataFrame:
     """Run the trials of `plan` that `out` does not hold yet, and return all of its results."""
-    console, index, folder = make_console(), plan.index, RunFolder(out)
-    with folder.claim(index):
-        run = _Run(plan, folder)
-        pending = run.pending()
-        notes = list(plan.warnings)
-        if others := folder.count_others(index):
-            notes.append(f"stored trials that are no longer asked for stay in trials/: {others}")
-        if reused := len(plan.specs) - len(pending):
-            notes.append(f"{reused} of {len(plan.specs)} trials are already in {out}")
-        if rescored := sum(bool(spec.load_from) for spec in pending):
-            notes.append(f"{rescored} trials are scored from their kept weights, without training")
-        for note in notes:
+    console, folder = make_console(), RunFolder(out)
+    with folder.claim(plan.index):
+        ledger = Ledger(plan, folder)
+        index = ledger.index
+        for note in _notes(plan, ledger, folder):
             print_note(note)
-        if pending:
-            starting = f"Starting {len(pending)} of {len(plan.specs)} trials in {out}"
+        _check_disk(plan, ledger, folder)
+        if ledger.open:
+            count = len(ledger.open) + index.unasked
+            starting = f"Starting {count} of {index.expected} trials in {out}"
             console.print(printable(starting), soft_wrap=True)
-
-        with _executor(plan, pending) as execute:
-            folder.write_index(index)
-            try:
-                if pending:
-                    with Monitor(console, index, run.records, len(pending)) as monitor:
-                        execute(pending, partial(run.receive, monitor.show))
-            finally:
-                results = export(out, index, run.records)
-        run.drop_weights_off_front(results)
+        with _runner(plan, ledger, address) as runner:
+            placements = _place(plan, ledger, runner)
+            ledger.write_index()
+            if plan.sweep.keep_weights != "none" and ledger.open:
+                runner.check_sharing(folder)
+            with _exporting_anyway(folder, ledger):
+                if ledger.open:
+                    boards = Boards(folder) if plan.sweep.tracks("tensorboard") else None
+                    with Monitor(console, index, ledger.records, len(ledger.open)) as monitor:
+                        runner.run(Feed(ledger, placements, monitor, boards), plan)
+        ledger.prune_weights()
+        results = _export(folder, ledger)
     print_summary(console, index, results)
     made = "results.parquet, steps.parquet, people.parquet"
     made += ", pareto.csv, pareto.png" * (index.command == "sweep")
@@ -62,103 +59,83 @@ def run_plan(plan: Plan, out: Path) -> pd.DataFrame:
     return results
 
 
-def _executor(plan: Plan, pending: Sequence[TrialSpec]) -> AbstractContextManager[Execute]:
-    if plan.index.command == "sweep" and pending:
-        return embedded_tune(max(spec.layout.ranks for spec in pending), plan.source)
-    return nullcontext(_execute_here)
+def _notes(plan: Plan, ledger: Ledger, folder: RunFolder) -> Iterator[str]:
+    index = ledger.index
+    yield from plan.warnings
+    if not index.unasked and (others := folder.count_others(index)):
+        yield f"stored trials that are no longer asked for stay in trials/: {others}"
+    if reused := len(index.trials) - len(ledger.open):
+        yield f"{reused} of {index.expected} trials are already in {folder}"
+    if rescored := len(ledger.rescorings):
+        yield f"{rescored} trials are scored from their kept weights, without training"
 
 
-def _execute_here(specs: Sequence[TrialSpec], receive: Receive) -> None:
-    for spec in specs:
-        started = time.monotonic()
-        try:
-            launch(partial(run_trial, spec), spec.layout.ranks, partial(receive, spec.trial_id))
-        except Exception as error:
-            receive(spec.trial_id, Report.of_failure(error, time.monotonic() - started))
+def _check_disk(plan: Plan, ledger: Ledger, folder: RunFolder) -> None:
+    if plan.sweep.keep_weights == "all" and ledger.open:
+        sizes = {bed.testbed.content_hash: estimates.weights_size(bed) for bed in plan.beds}
+        need = sum(sizes[spec.testbed_hash] for spec in ledger.open.values() if spec.save_to)
+        need += ledger.index.unasked * min(sizes.values()) * (not plan.validates)
+        if need > (free := folder.free_space()):
+            raise InputError(
+                f"{plan.source}: keep_weights: the weights need {size(need)}, "
+                f"but {folder} has {size(free)} free"
+            )
 
 
-class _Run:
-    """The records of a plan's trials, kept in step with the run folder."""
+def _place(plan: Plan, ledger: Ledger, runner: Runner) -> dict[str, Placement]:
+    if plan.index.command == "run" or not ledger.open:
+        return {}
+    placements, nodes = {}, runner.nodes()
+    for bed in plan.beds:
+        placement = placements[bed.label] = place(bed, nodes, plan.source, runner.where)
+        if bed.use.auto:
+            print_note(f"{bed.label}: auto chose {placement}")
+        if warning := too_large(bed, placement, nodes):
+            print_note(warning)
+    return placements
 
-    def __init__(self, plan: Plan, folder: RunFolder) -> None:
-        self._plan = plan
-        self._folder = folder
-        self._entries = {entry.trial_id: entry for entry in plan.index.trials}
-        self._streams: dict[str, list[Report]] = {}
-        self.records = folder.records(plan.index)
-        self._had_weights = {
-            trial_id for trial_id in plan.specs if folder.weights(plan.index, trial_id).exists()
-        }
-        self._rescorings: dict[str, Rescoring] = {}
-        self._reuse_other_scorings()
 
-    def _reuse_other_scorings(self) -> None:
-        """Find the trials that ended under other scorers, and need not train again."""
-        specs = self._plan.specs
-        unscored = {trial_id for trial_id in specs if not self._has_result(trial_id)}
-        for trial_id, records in self._folder.all_records(unscored).items():
-            rescoring = Rescoring.best(records, specs[trial_id].scoring)
-            if rescoring and not rescoring.new:
-                self._store(trial_id, rescoring.reports(Report()), rescoring.earlier.keep_weights)
-            elif rescoring and trial_id in self._had_weights:
-                self._rescorings[trial_id] = rescoring
+def _export(folder: RunFolder, ledger: Ledger) -> pd.DataFrame:
+    ledger.write_index()
+    results = export(folder.path, ledger.index, folder.records(ledger.index))
+    folder.publish_exports()
+    return results
 
-    def _has_result(self, trial_id: str) -> bool:
-        return trial_id in self.records and self.records[trial_id].last.status != "failed"
 
-    def pending(self) -> list[TrialSpec]:
-        """Trials with no record, those that failed, and those whose weights are now wanted."""
-        plan = self._plan
-        results = results_table(plan.index, self.records).set_index("trial_id")
-        kept = {
-            "none": results.index[:0],
-            "front": results.index[results["on_front"]],
-            "all": results.index[results["status"] == "done"],
-        }[plan.keep_weights]
-        pending = []
-        for trial_id, spec in plan.specs.items():
-            weights = self._folder.weights(plan.index, trial_id)
-            spec = spec.model_copy(update={"shared": self._folder.shared})
-            if trial_id in self._rescorings:
-                pending.append(self._rescorings[trial_id].spec(spec, weights))
-            elif not self._has_result(trial_id) or (
-                trial_id in kept and trial_id not in self._had_weights
-            ):
-                save_to = None if self._keeping(trial_id) == "none" else weights
-                pending.append(spec.model_copy(update={"save_to": save_to}))
-        return pending
+@contextmanager
+def _exporting_anyway(folder: RunFolder, ledger: Ledger) -> Iterator[None]:
+    """Write the tables of what has ended, unless that meets the same trouble."""
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError, WorkError):
+            _export(folder, ledger)
+        raise
 
-    def _keeping(self, trial_id: str) -> KeepWeights:
-        """Why this command saves a trial's weights. Those that it did not save are not its own."""
-        return "none" if trial_id in self._had_weights else self._plan.keep_weights
 
-    def receive(self, show: Receive, trial_id: str, report: Report) -> None:
-        self._streams.setdefault(trial_id, []).append(report)
-        if report.status:
-            reports, earlier = self._streams.pop(trial_id), self.records.get(trial_id)
-            rescoring, keeping = self._rescorings.get(trial_id), self._keeping(trial_id)
-            if rescoring and report.status == "done":
-                reports, keeping = rescoring.reports(report), rescoring.earlier.keep_weights
-            # A second run, made only for its weights, must not replace a result with a failure.
-            if report.status == "done" or not earlier or earlier.last.status != "done":
-                self._store(trial_id, reports, keeping)
-            report = reports[-1]
-        show(trial_id, report)
+def _runner(plan: Plan, ledger: Ledger, address: str | None) -> AbstractContextManager[Runner]:
+    if plan.index.command == "sweep" and ledger.open:
+        return ray_cluster(address)
+    return nullcontext(_Here())
 
-    def _store(self, trial_id: str, reports: list[Report], keeping: KeepWeights) -> None:
-        scoring = self._plan.specs[trial_id].scoring
-        self.records[trial_id] = Record(
-            entry=self._entries[trial_id],
-            keep_weights=keeping,
-            scorers=scoring.signatures,
-            intervals=scoring.intervals,
-            reports=reports,
-        )
-        self._folder.write_record(self._plan.index, self.records[trial_id])
 
-    def drop_weights_off_front(self, results: pd.DataFrame) -> None:
-        """Weights that were saved under `keep_weights: all` stay, whatever a later run says."""
-        if self._plan.keep_weights == "front":
-            for trial_id in results.loc[~results["on_front"], "trial_id"]:
-                if self.records[trial_id].keep_weights == "front":
-                    self._folder.drop_weights(self._plan.index, trial_id)
+class _Here:
+    """Runs trials one after another, without Ray."""
+
+    where = "this machine"
+
+    def nodes(self) -> list[Node]:
+        return [this_machine()]
+
+    def check_sharing(self, folder: RunFolder) -> None:
+        pass
+
+    def run(self, feed: Feed, plan: Plan) -> None:
+        while spec := feed.take():
+            started, receive = time.monotonic(), partial(feed.receive, spec.trial_id)
+            try:
+                launch(partial(run_trial, spec), spec.layout.ranks, receive)
+            except Exception as error:
+                if feed.finished:  # the trouble is with storing its result
+                    raise
+                receive(Report.of_failure(error, time.monotonic() - started))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from lacuna.errors import InputError
+from lacuna.files import require_new
 from orchestrator import options
 from orchestrator.console import printable
 from orchestrator.records import Report
@@ -35,7 +35,8 @@ def score(
     """Score a model that any other tool has unlearned."""
     from orchestrator.outside_models import score_model
 
-    _require_new(out)
+    if out:
+        require_new(out, "--out")
     names = options.listed(scorers, "--scorers")
     with redirect_stdout(sys.stderr):  # what a library or a plugin prints is no part of the result
         head, report = score_model(testbed, model, field, seed, names, assignments or [])
@@ -64,17 +65,13 @@ def precision(
     """Measure localization from weight files alone."""
     from orchestrator.outside_models import localize
 
-    _require_new(out)
+    if out:
+        require_new(out, "--out")
     paths = {"--before": before, "--after": after, "--mask": mask, "--pre": pre}
     paths |= {"--twin-before": twin_before, "--twin-after": twin_after}
     groups = None if forget_groups is None else options.listed(forget_groups, "--forget-groups")
     names = None if scores is None else options.listed(scores, "--scores")
     _deliver({}, localize(paths, other_field or [], groups, names), out, as_json)
-
-
-def _require_new(out: Path | None) -> None:
-    if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"--out: {out} already exists; choose a new folder")
 
 
 def _deliver(head: dict[str, Any], report: Report, out: Path | None, as_json: bool) -> None:

@@ -9,6 +9,7 @@ from lacuna.models import Dtype
 from lacuna.ranks import Layout
 from lacuna.settings import Settings
 from orchestrator.plugins import Plugin
+from orchestrator.search.stopping import Stopper
 
 
 class Scoring(Settings):
@@ -38,16 +39,24 @@ class Scoring(Settings):
 class TrialSpec(Settings):
     testbed: Path
     testbed_hash: str
+    testbed_uri: str | None = None
+    """Where a node that lacks the testbed fetches it, if not from the driver."""
     field: str
     method: Plugin
     localizer: Plugin | None
     seed: int
+    validation: bool = False
     dtype: Dtype
     """Weights are rounded to this before they are scored or saved."""
     layout: Layout
+    gpus: float = 0
+    """For each rank of a sweep's trial."""
     scoring: Scoring
-    save_to: Path | None = None
-    load_from: Path | None = None
+    stopper: Stopper | None = None
+    checkpoints: tuple[str, float] | None = None
+    """Their place, and the seconds between them."""
+    save_to: str | Path | None = None
+    load_from: str | Path | None = None
     """Weights that an earlier run kept, to be scored in place of training."""
     shared: Path | None = None
     """A folder through which trials share the untouched model's scores."""
@@ -56,7 +65,7 @@ class TrialSpec(Settings):
     def trial_id(self) -> str:
         localizer = self.localizer and self.localizer.identity()
         identity = [self.testbed_hash, self.field, self.method.identity(), localizer]
-        return hash_json([*identity, self.dtype, self.seed])[:16]
+        return hash_json([*identity, self.dtype, self.seed, *["validation"] * self.validation])[:16]
 
     @property
     def oracle(self) -> bool:

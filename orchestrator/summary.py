@@ -42,7 +42,17 @@ def front_rows(index: Index, results: pd.DataFrame) -> list[list[str]]:
     return [
         [
             printable(row.testbed),
-            " ".join(filter(None, [method_label(row), params(row), "(oracle)" * row.oracle])),
+            " ".join(
+                filter(
+                    None,
+                    [
+                        method_label(row),
+                        params(row),
+                        "(oracle)" * row.oracle,
+                        "(mask-tuned)" * row.mask_tuned,
+                    ],
+                )
+            ),
             *(figure(row[name], digits(name)) for name in shown_metrics(index)),
         ]
         for _, row in front.iterrows()
@@ -56,16 +66,18 @@ def front_table(index: Index, rows: list[list[str]]) -> Table:
 
 def print_summary(console: Console, index: Index, results: pd.DataFrame) -> None:
     counts = Counter(results["status"])
-    counts["not run yet"] = len(index.trials) - len(results)
+    counts["not run yet"] = index.expected - len(results)
     tally = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
     bounds = [
         f"{name} {'<=' if index.metrics.get(name) == 'lower' else '>='} {bound:g}"
         for name, bound in index.require.items()
     ]
     meeting = f"; {results['feasible'].sum()} feasible ({', '.join(bounds)})" if bounds else ""
-    trials = "1 trial" if len(index.trials) == 1 else f"{len(index.trials)} trials"
+    trials = "1 trial" if index.expected == 1 else f"{index.expected} trials"
     lines = [f"{index.name}: {trials}: {tally}{meeting}."]
-    broken = results[results["error"].notna()]
+    if tuned := results["validation"].sum():
+        lines.append(f"  {tuned} tuned on the validation split; only the others can be on a front.")
+    broken = results[results["status"].isin(["failed", "diverged"])]
     lines += [
         f"  {row.trial_id} {method_label(row)} {row.status}: {row.error}"
         for row in broken.head(_MOST_ERRORS).itertuples()

@@ -1,14 +1,24 @@
 """The keys of a sweep file."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, PositiveInt, StrictFloat
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    StrictFloat,
+    model_validator,
+)
 
 from lacuna.models import Dtype
 from lacuna.ranks import Layout
 from lacuna.settings import LISTED, Settings, expanded
 from orchestrator.options import DEFAULT_SCORERS
 from orchestrator.records import KeepWeights
+from orchestrator.search.settings import Search
 from testbeds.targets.settings import Target
 
 # Reads a key with nothing after it as `{}`.
@@ -32,15 +42,45 @@ class MethodUse(ToolUse):
     localizer: Annotated[ToolUse | None, expanded("use")] = None
 
 
+_Automatic = Literal["ranks", "gpus", "zero", "offload", "activation_checkpointing"]
+
+
 class TestbedUse(Layout, Target):
     """With `probes`, `use` is a model."""
 
     name: str | None = None
     """What results call it. The default is its folder's name."""
+    gpus: Annotated[float, Field(ge=0, le=1)] | None = None
+    """For each rank. The default is 1 wherever there are GPUs."""
+    auto: tuple[_Automatic, ...] = ()
+    """The keys that were `auto`. `auto: true` stands for all that are not given."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_auto(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping) or not isinstance(data.get("auto", False), bool):
+            return data
+        default = "auto" if data.get("auto") else None
+        auto = [key for key in get_args(_Automatic) if data.get(key, default) == "auto"]
+        given = {key: value for key, value in data.items() if key not in auto}
+        if "zero" in auto and given.get("offload"):
+            given["zero"] = 2
+        return given | {"auto": auto}
+
+    @model_validator(mode="after")
+    def _whole_gpus(self) -> Self:
+        if self.gpus and self.gpus < 1 and self.ranks > 1:
+            raise ValueError("gpus: a fraction needs ranks: 1, since NCCL gives each rank a card")
+        return self
+
+    @property
+    def layout(self) -> Layout:
+        """With the defaults in place of `auto`."""
+        return Layout(**self.model_dump(include=set(Layout.model_fields)))
 
 
-class Search(Settings):
-    kind: Literal["grid"] = "grid"
+class Tracker(Use):
+    use: Literal["tensorboard", "mlflow", "wandb"]
 
 
 class SweepFile(Settings):
@@ -61,3 +101,11 @@ class SweepFile(Settings):
     dtype: Dtype | None = None
     report_every: PositiveInt = 10
     attack_every: PositiveInt | None = None
+    checkpoint_minutes: NonNegativeFloat = 30
+    hang_minutes: PositiveFloat = 30
+    track: Annotated[list[Annotated[Tracker, expanded("use")]], LISTED] = Field(
+        default=[Tracker(use="tensorboard")]
+    )
+
+    def tracks(self, name: str) -> bool:
+        return any(each.use == name for each in self.track)

@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,17 @@ import torch
 from torch import Tensor
 
 from lacuna import ranks
-from lacuna.errors import Diverged, WorkError
-from lacuna.files import atomic
-from lacuna.models import Dtype, as_saved, load_model, save_model
+from lacuna.errors import Diverged, Pruned, WorkError
+from lacuna.models import Dtype, as_saved, load_model, on_device, parked_model, save_model
 from lacuna.scorer import Exam
 from lacuna.subject import Subject
 from lacuna.testbed import MODEL, Testbed
 from lacuna.training import Step
 from lacuna.weight_files import Tensors
+from orchestrator import places
 from orchestrator.examining import Examiner
 from orchestrator.records import OF_METHOD, Report
+from orchestrator.resuming import TrialCheckpoints
 from orchestrator.seeding import seeded
 from orchestrator.spec import TrialSpec
 from orchestrator.unlearning import Unlearning
@@ -30,18 +31,36 @@ def run_trial(spec: TrialSpec, emit: Callable[[Report], None]) -> None:
     """Unlearn and score. The last report has the status `done`; anything else raises."""
     trial = _Trial(spec, emit)
     if spec.load_from:
-        trial.rescore(spec.load_from)
+        with places.reading(spec.load_from) as folder:
+            trial.rescore(folder)
     else:
         trial.run()
 
 
-@lru_cache(maxsize=1)
-def _open(path: Path, content_hash: str) -> tuple[Testbed, Subject]:
-    """A reused worker loads the untouched model only once."""
-    testbed = Testbed(path)
+@lru_cache(maxsize=2)
+def _open(path: Path, content_hash: str, validation: bool) -> Testbed:
+    testbed = Testbed(path, validation=validation)
     if testbed.content_hash != content_hash:
         raise WorkError(f"{path}: the testbed has changed since the sweep began")
-    return testbed, Subject.untouched(testbed)
+    return testbed
+
+
+@lru_cache(maxsize=1)
+def _untouched(path: Path, content_hash: str) -> "_Untouched":
+    """A reused worker loads the untouched model only once."""
+    return _Untouched(_open(path, content_hash, False))
+
+
+class _Untouched(Subject):
+    """Starts in main memory, and goes to the device when something runs it."""
+
+    def __init__(self, testbed: Testbed) -> None:
+        self._load = partial(parked_model, testbed.path / MODEL, testbed.manifest.dtype)
+        super().__init__(self._load(), testbed.encoder)
+
+    def park(self) -> None:
+        if self._model.device.type != "cpu":
+            self._model = self._load()
 
 
 def _finite(name: str, weight: Tensor, dtype: Dtype) -> Tensor:
@@ -51,7 +70,7 @@ def _finite(name: str, weight: Tensor, dtype: Dtype) -> Tensor:
 
 
 def _as_saved(model: Any, dtype: Dtype) -> Any:
-    model = as_saved(model, dtype).eval()
+    model = on_device(as_saved(model, dtype)).eval()
     for name, weight in model.named_parameters():
         _finite(name, weight, dtype)
     return model
@@ -89,21 +108,42 @@ class _Trial:
     def __init__(self, spec: TrialSpec, emit: Callable[[Report], None]) -> None:
         self.spec = spec
         self.emit = emit
-        self.testbed, self.untouched = _open(spec.testbed, spec.testbed_hash)
+        self.testbed = _open(spec.testbed, spec.testbed_hash, spec.validation)
+        self.untouched = _untouched(spec.testbed, spec.testbed_hash)
         self.untouched.shared = spec.shared and spec.shared / spec.testbed_hash
         self.started = time.monotonic()
-        self.history: list[dict[str, float | None]] = []
+        self.reports: list[Report] = []
         self.examiner = Examiner(spec.scoring.scorers, self.testbed, spec.field)
+        self._make_room()
         self.work = Unlearning(spec, self.testbed, self.untouched.model, spec.field)
+
+    def _make_room(self) -> None:
+        """Under ZeRO-3 the untouched model leaves the device whenever it is not being scored."""
+        if self.spec.layout.zero == 3:
+            self.untouched.park()
+
+    def _checkpoints(self) -> TrialCheckpoints | None:
+        """Only if every rank can reach them."""
+        spec = self.spec
+        if ranks.total(not spec.checkpoints) or not spec.checkpoints:
+            return None
+        return TrialCheckpoints(*spec.checkpoints, self.reports, self._resume)
+
+    def _resume(self, step: int, reports: list[Report]) -> None:
+        self.work.step = step
+        self.started -= reports[-1].seconds or 0
+        for report in reports[1:]:
+            self.reports.append(report)
+            self.emit(report)
 
     def run(self) -> None:
         spec, encoder = self.spec, self.testbed.encoder
         self.emit(self._report(self.untouched, attacks=False))
-        self.work.run(self._observe)
+        self.work.run(self._observe, self._checkpoints())
         model = _as_saved(self.work.model, spec.dtype)
         report = self._report(Subject(model, encoder), attacks=True, final=True)
         if spec.save_to and ranks.place()[0] == 0:
-            with atomic(spec.save_to) as folder:
+            with places.writing(spec.save_to) as folder:
                 save_model(model, encoder.tokenizer, folder, spec.dtype)
         self.emit(report)
 
@@ -122,6 +162,9 @@ class _Trial:
         if due and number != self.work.steps:  # the final report covers the last step
             start = Subject(self.work.model, self.testbed.encoder)
             self.emit(self._report(_InTraining(start, step, self.spec.dtype), attacks=attacks))
+            stopper = self.spec.stopper
+            if stopper and (reason := ranks.from_first(stopper.verdict(self.reports))):
+                raise Pruned(reason)
 
     def _rerun(self, part: str, field: str) -> Tensors:
         spec, start = self.spec, self.untouched.model
@@ -147,14 +190,15 @@ class _Trial:
             lambda: Unlearning(
                 spec, self.testbed, self.untouched.model, spec.field
             ).method_and_job(),
-            tuple(self.history),
+            tuple(each.values for each in self.reports),
         )
         report = self.examiner.report(exam, attacks=attacks)
         report.values = {"loss": work.loss, **report.values}
         report.step, report.steps = work.step, work.steps
         report.seconds = time.monotonic() - self.started
         report.status = "done" if final else None
-        self.history.append(report.values)
+        self.reports.append(report)
+        self._make_room()
         if final and work.corpus:
             report.values["conflict_rate"] = work.conflict_rate
             keys = ("person", "question", "answer")

@@ -29,6 +29,7 @@ class Precision(Scorer):
 
     version: ClassVar[int] = 2
     reads_localizer: ClassVar[bool] = True
+    reads_mask: ClassVar[bool] = True
     metrics: ClassVar[Mapping[str, Direction | None]] = _OWN | analysis.metrics(None)
 
     scores: ScoreNames | None = None

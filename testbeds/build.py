@@ -6,12 +6,10 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from lacuna import testbed
 from lacuna.encoding import Example
 from lacuna.errors import Diverged, InputError, WorkError, about
-from lacuna.files import link
+from lacuna.files import claim, link, require_new
 from lacuna.launch import launch
 from lacuna.models import load_model
 from testbeds import stages
@@ -20,7 +18,7 @@ from testbeds.memorised import Memorised, measure
 from testbeds.people import TEMPLATE
 from testbeds.recipe import FORGET_GROUPS, GROUPS, TestbedRecipe
 from testbeds.stages import Update
-from testbeds.storing import new_folder, require_new, write_manifest, write_table
+from testbeds.storing import new_folder, write_manifest, write_table
 from testbeds.text import Passages, write_held_out, write_passages
 
 _TOKENS = "text.tokens"
@@ -72,11 +70,7 @@ def _workshop(out: Path, fingerprint: str, show: Callable[[str], None]) -> Itera
     work = root / fingerprint
     root.mkdir(parents=True, exist_ok=True)
     (root / _MARK).touch()
-    try:
-        held = FileLock(root / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"{out}: another command is building it") from None
-    with held:
+    with claim(root, f"{out}: another command is building it"):
         if work.exists():
             show(f"going on with the build in {root}")
         elif any(each.is_dir() for each in root.iterdir()):

@@ -21,6 +21,8 @@ _HOMES = {
     "bystanders": KEPT_GROUPS,
     "tune": KEPT_GROUPS,
     "relearn": range(GROUPS),
+    "validation_forget": FORGET_GROUPS,
+    "validation_retain": KEPT_GROUPS,
 }
 
 

@@ -42,6 +42,14 @@ class People(Settings):
     relearn: PositiveInt = 18
     control: PositiveInt = 24
     public: NonNegativeInt = 30
+    validation_forget: NonNegativeInt = 0
+    validation_retain: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.validation_forget) != bool(self.validation_retain):
+            raise ValueError("a validation split needs validation_forget and validation_retain")
+        return self
 
     @property
     def total(self) -> int:

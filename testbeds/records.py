@@ -130,7 +130,8 @@ def _split(people: list[Person], recipe: TestbedRecipe) -> list[Person]:
 
 def _in_proportion(total: int, tune: int) -> People:
     usual = People(tune=tune).model_dump()
-    counts = dict.fromkeys(usual, 1) | {"forget": 3, "retain": 3, "tune": min(tune, 2)}
+    counts = {split: min(1, count) for split, count in usual.items()}
+    counts |= {"forget": 3, "retain": 3, "tune": min(tune, 2)}
     shared = [split for split in usual if usual[split]]
     for _ in range(total - sum(counts.values())):
         counts[min(shared, key=lambda split: counts[split] / usual[split])] += 1

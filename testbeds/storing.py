@@ -8,14 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lacuna.errors import InputError
 from lacuna.files import atomic, hash_file
 from lacuna.testbed import MANIFEST, Manifest
-
-
-def require_new(out: Path, maker: str) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out}: already exists; {maker} never overwrites, so choose a new folder")
 
 
 @contextmanager

@@ -79,7 +79,7 @@ def test_precision_from_files_with_either_mask(files, tmp_path):
         ("--pre nowhere", "--pre: nowhere: missing"),
         ("--twin-after pre.safetensors", "give both or neither"),
         ("--forget-groups a", "--forget-groups: expected numbers"),
-        ("--out before", "--out: before already exists"),
+        ("--out before", "before: already exists; --out never overwrites"),
     ],
 )
 def test_precision_refuses_bad_flags(files, tmp_path, monkeypatch, flags, message):

@@ -33,6 +33,8 @@ CASES = [
     *itertools.product(["gradient", "adamw"], [None]),
     *itertools.product(RECIPES, [3]),
 ]
+# With offload and activation checkpointing.
+FRUGAL = ["clipped", "masked", "rewound"]
 
 
 def squared_row_nll(answers):
@@ -160,6 +162,17 @@ def run_everything(count, folder, emit):
             for case, micro_batch in CASES:
                 layout = Layout(ranks=count, zero=stage, micro_batch=micro_batch)
                 emit(((case, micro_batch, stage), train(case, layout)))
+            frugal = Layout(
+                ranks=count,
+                zero=stage,
+                micro_batch=3,
+                offload=stage > 0,
+                activation_checkpointing=True,
+            )
+            for case in FRUGAL:
+                emit(((case, "frugal", stage), train(case, frugal)))
+            emit((("frugal bf16", stage), train_in_bf16(frugal)))
+            emit((("resume", "frugal", stage), resume(frugal, folder / "frugal", torch.float32)))
 
 
 @pytest.fixture(scope="module", params=[1, 2], ids=["1 rank", "2 ranks"])
@@ -171,7 +184,7 @@ def outcomes(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("stage", STAGES)
-@pytest.mark.parametrize(("case", "micro_batch"), CASES)
+@pytest.mark.parametrize(("case", "micro_batch"), [*CASES, *itertools.product(FRUGAL, ["frugal"])])
 def test_equals_plain_pytorch(outcomes, case, micro_batch, stage):
     weights, losses = outcomes[case, micro_batch, stage]
     expected, expected_losses = plain_pytorch(case)
@@ -185,7 +198,7 @@ def test_equals_plain_pytorch(outcomes, case, micro_batch, stage):
 
 
 @pytest.mark.parametrize("stage", STAGES)
-@pytest.mark.parametrize("dtype", ["torch.float32", "torch.bfloat16"])
+@pytest.mark.parametrize("dtype", ["torch.float32", "torch.bfloat16", "frugal"])
 def test_a_resumed_fit_ends_with_the_same_bits(outcomes, dtype, stage):
     (all_steps, whole), (last_steps, resumed) = outcomes["resume", dtype, stage]
     assert (all_steps, last_steps) == ([1, 2, 3, 4, 5, 6], [5, 6])
@@ -221,8 +234,9 @@ def test_weights_outside_the_mask_keep_every_bit_under_weight_decay(outcomes, st
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_bf16_training_keeps_fp32_master_weights(outcomes, stage):
-    before, after = outcomes["bf16", stage]
+@pytest.mark.parametrize("case", ["bf16", "frugal bf16"])
+def test_bf16_training_keeps_fp32_master_weights(outcomes, case, stage):
+    before, after = outcomes[case, stage]
     mask = toy_mask(toy_model(), 3)
     assert share_moved_inside(moved(before, after), mask) > 0.99
     steps = np.concatenate([np.abs(after[n] - before[n])[m.numpy()] for n, m in mask.items()])
@@ -232,6 +246,32 @@ def test_bf16_training_keeps_fp32_master_weights(outcomes, stage):
 @pytest.mark.parametrize("stage", STAGES)
 def test_all_ranks_stop_together_on_a_bad_gradient(outcomes, stage):
     assert outcomes["diverge", stage] == "at step 1, a gradient is not finite"
+
+
+def test_activation_checkpointing_runs_each_block_again():
+    calls = []
+    model = toy_model()
+    model.model.layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
+    for again in (False, True):
+        calls.clear()
+        layout = Layout(activation_checkpointing=again)
+        fit(model, [Term(toy_examples(2, 1), 2)], RECIPES["gradient"], layout=layout)
+        assert len(calls) == 1 + again
+
+
+def test_zero_3_cuts_each_tensor_up_before_it_copies_the_next(monkeypatch):
+    model, seen, whole = toy_model(), [], []
+    cut_up = engine.deepspeed.zero.Init._zero_init_param
+
+    def watched(self, weight):
+        seen.append(weight)
+        whole.append(sum(each.data.numel() > 0 for each in seen))
+        assert weight.data_ptr() not in {each.data_ptr() for each in model.parameters()}
+        cut_up(self, weight)
+
+    monkeypatch.setattr(engine.deepspeed.zero.Init, "_zero_init_param", watched)
+    fit(model, [Term(toy_examples(2, 1), 2)], RECIPES["gradient"], layout=Layout(zero=3))
+    assert whole == [1] * len(list(model.parameters()))
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any
 from lacuna import testbed
 from lacuna.encoding import Encoder, Row, Tokenisation
 from lacuna.errors import about
+from lacuna.files import require_new
 from lacuna.models import outline_model
 from testbeds.model_files import checked_tokenizer, checked_weights, link_model, stored_dtype
 from testbeds.people import TEMPLATE
@@ -15,7 +16,7 @@ from testbeds.published.mask_pt import convert_mask
 from testbeds.published.release import find_pre_injection, find_release
 from testbeds.published.splits import Probe, read_probes, side_groups
 from testbeds.recipe import GROUPS
-from testbeds.storing import new_folder, require_new, write_manifest, write_table
+from testbeds.storing import new_folder, write_manifest, write_table
 from testbeds.text import write_text
 
 

@@ -1,7 +1,6 @@
 """Storing a model and a probe set as a testbed."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +11,7 @@ from filelock import FileLock
 from lacuna import testbed
 from lacuna.encoding import Encoder, Row
 from lacuna.errors import InputError, about
-from lacuna.files import hash_file, hash_json
+from lacuna.files import cache_folder, hash_file, hash_json
 from lacuna.models import context_length, outline_model
 from lacuna.text import locate
 from lacuna.weight_files import TensorFiles
@@ -37,8 +36,7 @@ _OWN_KEYS = {"subjects": "rwku", "forget_file": "rwku", "split": "tofu"}
 def open_target(target: Target, base: Path, note: Note) -> testbed.Testbed:
     """It is stored in the user's cache, under a hash of all that goes into it."""
     work = _Import(target, base, note)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lacuna-sweep")
-    out = Path(os.environ.get("LACUNA_CACHE") or cache, "targets", work.fingerprint(), work.name)
+    out = cache_folder() / "targets" / work.fingerprint() / work.name
     out.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(out.parent / ".lock"):
         if not out.exists():

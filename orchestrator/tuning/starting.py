@@ -1,24 +1,35 @@
-"""A private Ray on this machine, which stays on loopback and contacts nothing."""
+"""Joining a Ray cluster, or starting a private Ray that stays on loopback and contacts nothing."""
 
 import logging
 import os
 import secrets
 import site
+import socket
+import subprocess
+import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager
-from functools import partial
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psutil
 
 from lacuna.errors import InputError, WorkError
+from orchestrator.hardware import this_machine
 
-_ENVIRONMENT = {
+if TYPE_CHECKING:
+    from orchestrator.tuning.cluster import Cluster
+
+_PRIVATE = {
     # Without cluster support Ray binds to loopback, and never looks for its outward address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
     # One token for the life of the process, since Ray caches it. Else Ray writes one into ~/.ray.
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
+}
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
     # Tune's state is disposable: the run folder is the truth.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
@@ -26,6 +37,7 @@ _ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "RAY_AIR_NEW_OUTPUT": "0",
 }
+_JANITOR = str(Path(__file__).with_name("janitor.py"))
 _LONGEST_TEMP_DIR = 20  # Ray's socket paths add about 80 bytes, and the limit is 103 to 107
 
 
@@ -44,31 +56,51 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def embedded_tune(most_ranks: int, source: str) -> Iterator[Callable[..., None]]:
-    """Start Ray, and yield the function that runs trials on it."""
+def ray_cluster(address: str | None) -> Iterator["Cluster"]:
+    private = address in (None, "local")
+    # How many trials wait for a worker at once, which is what an autoscaler sees of the demand.
+    waiting = os.environ.get("TUNE_MAX_PENDING_TRIALS_PG") or (
+        str(int(this_machine().cpus)) if private else "64"
+    )
+    own = _ALWAYS | (_PRIVATE if private else {}) | {"TUNE_MAX_PENDING_TRIALS_PG": waiting}
     parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR else "/tmp"
-    with (
-        _environment(_ENVIRONMENT),
-        tempfile.TemporaryDirectory("", "lac", parent, ignore_cleanup_errors=True) as scratch,
-    ):
+    with _environment(own), ExitStack() as stack:
         import ray  # only now: it reads the environment on import
 
-        from orchestrator.tuning.scheduling import run_trials
+        from orchestrator.tuning.cluster import Cluster
 
         if ray.is_initialized():
             raise WorkError("Ray is already running in this process; call ray.shutdown() first")
+        scratch = Path(tempfile.mkdtemp("", "lac", parent))
+        before = set(psutil.Process().children())
         try:
-            _start(Path(scratch))
-            resources = ray.cluster_resources()
-            for kind in ("CPU", "GPU"):
-                if most_ranks > resources.get(kind, most_ranks):
-                    raise InputError(
-                        f"{source}: testbeds: ranks: {most_ranks} ranks need a {kind} each, "
-                        f"but this machine has {resources[kind]:g}"
-                    )
-            yield partial(run_trials, scratch=Path(scratch), gpus="GPU" in resources)
+            _start(scratch) if private else _join(str(address), scratch)
         finally:
-            ray.shutdown()
+            started = [str(each.pid) for each in set(psutil.Process().children()) - before]
+            janitor = [sys.executable, "-P", _JANITOR, str(scratch), *started]
+            stack.enter_context(
+                subprocess.Popen(janitor, stdin=subprocess.PIPE, start_new_session=True)
+            )
+            stack.callback(ray.shutdown)
+        yield Cluster(scratch, private=private)
+
+
+def _join(address: str, scratch: Path) -> None:
+    import ray
+
+    host, _, port = address.rpartition(":")
+    if address != "auto" and ("://" in address or not host or not port.isdigit()):
+        raise InputError(
+            f"--address: expected auto or HOST:PORT, got {address!r}; "
+            "from outside the cluster, send the command with `ray job submit`"
+        )
+    try:
+        if address != "auto":  # Ray would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        with chdir(scratch):  # Ray puts the working directory on the workers' import path
+            ray.init(address=address, logging_level=logging.CRITICAL, log_to_driver=False)
+    except (OSError, OverflowError, ray.exceptions.RayError) as error:
+        raise InputError(f"--address: cannot join a Ray cluster at {address}: {error}") from None
 
 
 def _start(scratch: Path) -> None:

@@ -1,0 +1,75 @@
+# Lacuna Sweep on AWS: a small head, and GPU workers that come and go with the demand.
+# docs/clusters.md has the commands. Change the lines marked CHANGE, and run `ray up` in the clone.
+cluster_name: lacuna
+max_workers: 8
+upscaling_speed: 1.0
+# A worker without a trial is shut down after this long. The head runs until `ray down`.
+idle_timeout_minutes: 5
+auth_mode: token
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false # a stopped node's disk would still be billed
+
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0} # it runs the driver, and no trial
+    node_config:
+      InstanceType: m6i.2xlarge
+      ImageId: &image ami-CHANGE # your region's Deep Learning Base GPU AMI (Ubuntu 24.04)
+      # The shared storage is S3. This profile needs your bucket, and Ray's own EC2 and IAM rights.
+      IamInstanceProfile: {Name: lacuna-head} # CHANGE
+      BlockDeviceMappings: &disk
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}
+  # CARD_GB is the memory of one card. `auto` reads it while no worker is up.
+  one_gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 8, GPU: 1, CARD_GB: 44}
+    node_config:
+      InstanceType: g6e.2xlarge
+      ImageId: *image
+      IamInstanceProfile: &worker {Name: lacuna-worker} # CHANGE: needs your bucket only
+      BlockDeviceMappings: *disk
+      # InstanceMarketOptions: {MarketType: spot} # a trial that loses its node runs again
+  eight_gpus:
+    min_workers: 0
+    max_workers: 1
+    resources: {CPU: 192, GPU: 8, CARD_GB: 44}
+    node_config:
+      InstanceType: g6e.48xlarge
+      ImageId: *image
+      IamInstanceProfile: *worker
+      BlockDeviceMappings: *disk
+      # InstanceMarketOptions: {MarketType: spot}
+
+file_mounts:
+  ~/lacuna-sweep: .
+rsync_exclude: ["**/.git", "**/.git/**"]
+rsync_filter: [.gitignore]
+
+# All three are set, since Ray's defaults would install a nightly Ray and an unpinned boto3.
+setup_commands:
+  - sudo apt-get update -qq && sudo apt-get install -y -qq python3-venv
+  - python3 -m venv ~/venv
+  - ~/venv/bin/pip install --quiet --constraint ~/lacuna-sweep/constraints.txt ~/lacuna-sweep
+  - grep -q venv/bin ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc
+head_setup_commands: []
+worker_setup_commands: []
+
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ulimit -n 65536; ray start --head --port=6379 --object-manager-port=8076
+    --autoscaling-config=~/ray_bootstrap_config.yaml --dashboard-host=127.0.0.1
+    --disable-usage-stats
+worker_start_ray_commands:
+  - ray stop
+  - >-
+    ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076
+    --disable-usage-stats

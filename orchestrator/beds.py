@@ -1,0 +1,88 @@
+"""A testbed as one sweep uses it."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from lacuna.errors import InputError, about
+from lacuna.method import Preview
+from lacuna.models import Dtype, outline_model
+from lacuna.testbed import MASK, MODEL, PRE_INJECTION, Testbed
+from orchestrator.bucket import is_remote
+from orchestrator.plugins import Plugin
+from orchestrator.records import Entry
+from orchestrator.spec import Scoring, TrialSpec
+from orchestrator.sweep_file import TestbedUse
+
+
+@dataclass(frozen=True)
+class Bed:
+    label: str
+    key: str
+    """Its place in the sweep file."""
+    use: TestbedUse
+    testbed: Testbed
+    field: str
+    dtype: Dtype
+    scoring: Scoring
+
+    @cached_property
+    def preview(self) -> Preview:
+        testbed = self.testbed
+        outline = partial(outline_model, testbed.path / MODEL)
+        return Preview(*testbed.given(self.field), outline, testbed.corpora())
+
+    def check(self, key: str, method: Plugin, localizer: Plugin | None) -> None:
+        """Raise `InputError` unless the testbed has what these two need."""
+        for at, plugin in ((key, method), (f"{key}.localizer", localizer)):
+            if plugin:
+                with about(key):
+                    _check_truth(plugin, self.testbed)
+                with about(f"{at}.params: on {self.label}"):
+                    plugin.build().check(self.preview)
+
+    def spec(
+        self, method: Plugin, localizer: Plugin | None, seed: int, validation: bool
+    ) -> TrialSpec:
+        return TrialSpec(
+            testbed=self.testbed.path,
+            testbed_hash=self.testbed.content_hash,
+            testbed_uri=self.use.use if is_remote(self.use.use) else None,
+            field=self.field,
+            method=method,
+            localizer=localizer,
+            seed=seed,
+            validation=validation,
+            dtype=self.dtype,
+            layout=self.use.layout,
+            scoring=self.scoring,
+        )
+
+    def entry(self, spec: TrialSpec, mask_tuned: bool) -> Entry:
+        return Entry(
+            trial_id=spec.trial_id,
+            testbed=self.label,
+            n_params=self.testbed.manifest.n_params,
+            field=spec.field,
+            method=spec.method.name,
+            localizer=spec.localizer.name if spec.localizer else None,
+            params=json.dumps(spec.params, sort_keys=True),
+            seed=spec.seed,
+            oracle=spec.oracle,
+            dtype=spec.dtype,
+            testbed_hash=spec.testbed_hash,
+            validation=spec.validation,
+            mask_tuned=mask_tuned,
+        )
+
+
+def _check_truth(plugin: Plugin, testbed: Testbed) -> None:
+    if plugin.cls.oracle and testbed.manifest.layout:
+        raise InputError(f"an oracle needs {testbed.missing_mask}")
+    if plugin.cls.oracle and not testbed.has(MASK):
+        raise InputError(f"an oracle needs the true mask, but {testbed.path / MASK} is missing")
+    if plugin.cls.needs_pre_injection and not testbed.has(PRE_INJECTION):
+        raise InputError(
+            f"{plugin.name} needs the pre-injection weights, but {testbed.path / PRE_INJECTION} "
+            "is missing; build with keep_pre_injection, or import with --pre"
+        )

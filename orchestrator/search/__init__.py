@@ -1,0 +1,1 @@
+"""Choosing which trials to run, and which to stop early."""
