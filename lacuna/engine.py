@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -25,6 +26,8 @@ from lacuna.recomputing import recompute_blocks
 # DeepSpeed chooses its accelerator on import, and would choose one that we do not use on a Mac.
 os.environ.setdefault("DS_ACCELERATOR", ranks.device().type)
 
+# DeepSpeed's autotuner would import MLflow wherever that is installed, which takes over a second.
+_mlflow = sys.modules.setdefault("mlflow", None)  # type: ignore[arg-type]
 import deepspeed
 from deepspeed.utils import (
     safe_get_full_fp32_param,
@@ -33,6 +36,8 @@ from deepspeed.utils import (
     safe_set_full_optimizer_state,
 )
 
+if _mlflow is None:
+    del sys.modules["mlflow"]
 logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
 # About DeepSpeed's calls into PyTorch, which a user can do nothing about.
 warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)

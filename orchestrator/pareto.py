@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import moocore
 import pandas as pd
 
 from lacuna.errors import InputError, unknown
-from orchestrator.records import Direction
+from orchestrator.records import Direction, Report
 
 CONFIGURATION = ["testbed", "field", "method", "localizer", "params", "oracle"]
 """Trials that agree in these columns differ only in their seed."""
@@ -45,6 +46,17 @@ class Goal:
         """1 where higher is better, and else -1."""
         return -1 if self.metrics.get(metric) == "lower" else 1
 
+    def shortfall(self, metric: str, values: Any) -> Any:
+        """How far figures are from what `require` asks. They meet it at 0 or below."""
+        # A ratio that is exactly on the bound may be computed one rounding error beyond it.
+        return self.sign(metric) * (self.require[metric] - values) - 1e-12
+
+    def met_by(self, report: Report) -> bool:
+        figures = report.figures
+        return report.status == "done" and all(
+            name in figures and self.shortfall(name, figures[name]) <= 0 for name in self.require
+        )
+
     def check(self) -> None:
         directed = [name for name, better in self.metrics.items() if better]
         for key, names in (("objectives", self.objectives), ("require", self.require)):
@@ -61,10 +73,8 @@ class Goal:
 def feasible(results: pd.DataFrame, goal: Goal) -> pd.Series:
     """Whether each trial is done and meets `require`. A null figure meets nothing."""
     meets = results["status"] == "done"
-    for name, bound in goal.require.items():
-        values = results[name].astype(float)
-        # A ratio that is exactly on the bound may be computed one rounding error beyond it.
-        meets &= goal.sign(name) * (values - bound) >= -1e-12
+    for name in goal.require:
+        meets &= goal.shortfall(name, results[name].astype(float)) <= 0
     return meets.astype(bool)
 
 

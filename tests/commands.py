@@ -68,7 +68,6 @@ class Watched:
             time.sleep(1)
         return self
 
-    def survivors(self):
-        # After a kill -9, two of Ray's agents try to report it for a minute before they exit.
-        _, alive = psutil.wait_procs(self.processes, timeout=120)
+    def survivors(self, timeout=60):
+        _, alive = psutil.wait_procs(self.processes, timeout=timeout)
         return [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]

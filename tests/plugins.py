@@ -2,6 +2,9 @@
 
 import os
 import random
+import signal
+import socket
+import time
 from pathlib import Path
 from typing import ClassVar
 
@@ -68,3 +71,37 @@ class Logged(LossMethod):
         with Path(self.log).open("a") as log:
             log.write("trained\n")
         super().unlearn(job)
+
+
+class Unlucky(LossMethod):
+    """Gradient difference that meets each trouble for which the folder `troubles` has a file.
+
+    A file is named `STEPS-CALL-RANK-TROUBLE`, for the trial of that many steps, at that call of
+    its loss. It strikes once. A host's name hangs it there.
+    Every call on rank 0 is noted in the file `calls`.
+    """
+
+    troubles: str
+
+    def forget_loss(self, answers, job):
+        folder, rank = Path(self.troubles), torch.distributed.get_rank()
+        if not rank:
+            with (folder / "calls").open("a") as log:
+                log.write(f"{self.steps}\n")
+        call = vars(job)["calls"] = vars(job).get("calls", 0) + 1
+        for file in folder.glob(f"{self.steps}-{call}-{rank}-*"):
+            file.unlink()
+            _strike(file.name.rpartition("-")[2], folder)
+        if (folder / f"{self.steps}-cramped").exists() and len(answers.examples) > 2:
+            torch.empty(1 << 50)
+        return -answers.token_mean(answers.nll)
+
+
+def _strike(trouble, folder):
+    if trouble == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if trouble == "freeze":
+        os.kill(os.getpid(), signal.SIGSTOP)
+    if trouble in ("hang", socket.gethostname()):
+        (folder / "hanging").touch()
+        time.sleep(3600)

@@ -32,7 +32,7 @@ def test_the_defaults(plan):
     assert list(made.index.scorers) == ["recall", "utility", "precision", "relearn"]
     assert made.index.objectives == ["forgetting", "precision"]
     assert made.index.require == {"retain": 0.9, "utility": 0.9}
-    assert (made.keep_weights, made.default_folder.name) == ("none", "my-sweep")
+    assert (made.sweep.keep_weights, made.default_folder.name) == ("none", "my-sweep")
 
 
 def test_the_grid_is_testbeds_by_parameters_by_seeds(plan):

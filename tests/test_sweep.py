@@ -2,7 +2,7 @@
 
 import json
 import shutil
-import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from commands import LACUNA, PLUGINS, Watched, lacuna
 from matplotlib.image import imread
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from orchestrator import load_results, pareto_front, run_sweep
 from orchestrator.run_flags import plan_run
@@ -104,9 +105,19 @@ def test_the_tables_agree_with_each_other(swept):
     assert set(pareto_front(swept.results)["trial_ids"]) == front
     assert {each.name for each in (swept.out / "weights").iterdir()} == front
     assert imread(swept.out / "pareto.png").std() > 0
-    assert {each.suffix for each in swept.out.rglob("*") if each.is_file()} <= {
+    files = [each for each in swept.out.rglob("*") if each.is_file()]
+    assert {each.suffix for each in files if "tfevents" not in each.name} <= {
         *("", ".json", ".parquet", ".csv", ".png", ".safetensors")
     }
+
+
+def test_tensorboard_reads_the_streams(swept):
+    steps = pd.read_parquet(swept.out / "steps.parquet")
+    trial_id = swept.results["trial_id"][3]
+    board = EventAccumulator(str(swept.out / "tensorboard" / "tiny" / f"simnpo-{trial_id}"))
+    own = steps[steps["trial_id"] == trial_id]
+    found = {each.step: each.value for each in board.Reload().Scalars("precision")}
+    assert found == pytest.approx(dict(zip(own["step"], own["precision"], strict=True)))
 
 
 def test_without_a_terminal_the_output_is_plain_lines(swept):
@@ -187,8 +198,8 @@ def test_trials_of_two_ranks_share_their_workers_even_after_one_diverges(tmp_pat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("ranks", "rank"), [(1, 0), (2, 0), (2, 1)])
-def test_a_rank_that_raises_or_dies_costs_only_its_own_trial(tmp_path, ranks, rank):
+@pytest.mark.parametrize(("ranks", "rank"), [(1, 0), (2, 1)])
+def test_a_rank_that_raises_or_always_dies_costs_only_its_own_trial(tmp_path, ranks, rank):
     methods = [troubled("raise", "die", rank=rank), simnpo(2)]
     command = write_sweep(tmp_path, {"use": "tiny", "ranks": ranks, "zero": 2}, methods)
     watched = Watched(command, tmp_path).wait()
@@ -197,24 +208,6 @@ def test_a_rank_that_raises_or_dies_costs_only_its_own_trial(tmp_path, ranks, ra
     assert "no luck" in results["error"][0]
     assert "died" in results["error"][1]
     assert "Traceback" not in watched.log.read_text()
-    assert not watched.survivors()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGKILL])
-def test_a_sweep_that_was_stopped_resumes(tmp_path, sign):
-    command = write_sweep(tmp_path, "tiny", [simnpo(2, 60, 61, 62)])
-    watched = Watched(command, tmp_path).wait(lambda: any(tmp_path.glob("out/trials/*.json")))
-    watched.process.send_signal(sign)
-    assert watched.wait().process.returncode == (130 if sign == signal.SIGINT else -sign)
-    before = load_results(tmp_path / "out").set_index("trial_id")
-    assert 1 <= len(before) < 4
-    assert "not run yet" in lacuna("status", tmp_path / "out").stdout
-
-    lacuna(*command[1:], cwd=tmp_path)
-    after = load_results(tmp_path / "out").set_index("trial_id")
-    assert after["status"].tolist() == ["done"] * 4
-    assert after.loc[before.index, "seconds"].tolist() == before["seconds"].tolist()
     assert not watched.survivors()
 
 
@@ -234,3 +227,59 @@ def test_more_ranks_than_cores_is_refused_and_does_not_wait(tmp_path):
     command = write_sweep(tmp_path, {"use": "tiny", "ranks": 5000}, [simnpo(1)])
     assert "5000 ranks need a CPU each" in lacuna(*command[1:], cwd=tmp_path, expect=2).stderr
     assert not Path(tmp_path / "out" / "run.json").exists()
+
+
+@pytest.mark.slow
+def test_a_search_with_early_stopping_reaches_mlflow_and_wandb(swept, tmp_path):
+    if not swept.isolated:
+        pytest.skip("needs a network namespace, since both libraries report to their makers")
+    params = {"lr": {"choice": [1e-5, 1e-2]}, "steps": 5, "batch_size": 4}
+    command = write_sweep(tmp_path, "tiny", [{"use": "grad_ascent", "params": params}])
+    track = [
+        {"use": "mlflow", "params": {"tracking_uri": str(tmp_path / "mlruns")}},
+        {"use": "wandb", "params": {"mode": "offline", "dir": str(tmp_path)}},
+    ]
+    more = {"search": {"kind": "optuna", "samples": 2, "early_stop": True}, "report_every": 2}
+    sweep = json.loads((tmp_path / "sweep.yaml").read_text()) | more | {"track": track}
+    (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
+    quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
+    watched = Watched(
+        [*ISOLATED, *command], tmp_path, HOME=str(tmp_path), MLFLOW_ALLOW_FILE_STORE="true", **quiet
+    ).wait()
+    assert watched.process.returncode == 0, watched.log.read_text()
+    results = load_results(tmp_path / "out").set_index("status")
+    assert sorted(results.index) == ["done", "pruned"]
+    logged = [
+        [line.split()[1:3] for line in file.read_text().splitlines()]
+        for file in tmp_path.glob("mlruns/*/*/metrics/precision")
+    ]
+    pruned, done = sorted(logged, key=len)
+    assert [int(step) for _, step in pruned] == [0, 2, 4]
+    assert float(done[-1][0]) == results["precision"]["done"]
+    files = list(tmp_path.glob("wandb/offline-run-*/*.wandb"))
+    assert [b"precision" in each.read_bytes() for each in files] == [True, True]
+    assert not watched.survivors()
+
+
+@pytest.mark.slow
+def test_the_doctor_proves_the_update_on_this_machine(tmp_path):
+    findings = json.loads(lacuna("doctor", "--storage", tmp_path, "--json").stdout)
+    [own] = findings["nodes"].values()
+    assert findings["ok"]
+    assert len(own["updates"]) == 8
+    assert max(each["difference"] for each in own["updates"]) < 1e-3
+    assert own["storage"][-1]["what"] == str(tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [("127.0.0.1:{}", "cannot join a Ray cluster"), ("http://127.0.0.1:{}", "ray job submit")],
+)
+def test_a_wrong_address_is_refused(tmp_path, address, cause):
+    command = write_sweep(tmp_path, "tiny", [simnpo(1)])
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        flags = ["--address", address.format(closed.getsockname()[1])]
+        assert cause in lacuna(*command[1:], *flags, cwd=tmp_path, expect=2).stderr

@@ -56,17 +56,16 @@ class Optuna(Random):
     def learn(self, point: Point, trials: Sequence[Figures]) -> None:
         goal, kinds = self._goal, self._optuna.trial
         names = [*goal.objectives, *goal.require]
-        table = {k: goal.sign(k) * np.array([t.get(k) for t in trials], float) for k in names}
+        table = {k: np.array([t.get(k) for t in trials], float) for k in names}
         outcome: dict[str, Any] = {
             "state": kinds.TrialState.PRUNED,
             "constraints": {"figures": _WORST},
         }
         if not any(np.isnan(column).any() for column in table.values()):
             outcome = {
-                "values": [float(table[name].mean()) for name in goal.objectives],
+                "values": [float(goal.sign(name) * table[name].mean()) for name in goal.objectives],
                 "constraints": {
-                    name: float(goal.sign(name) * bound - table[name].min() - 1e-12)
-                    for name, bound in goal.require.items()
+                    name: float(goal.shortfall(name, table[name]).max()) for name in goal.require
                 },
             }
         self.study.add_trial(kinds.create_trial(params=point, distributions=self._axes, **outcome))

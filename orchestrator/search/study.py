@@ -6,14 +6,14 @@ What runs therefore depends on neither the cluster's size, nor timing, nor inter
 
 import itertools
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from lacuna.errors import InputError
 from lacuna.files import hash_json
 from orchestrator.beds import Bed
-from orchestrator.pareto import Goal, configurations
+from orchestrator.pareto import Goal
 from orchestrator.records import Entry, Index, Record, Report
 from orchestrator.search.proposing import Optuna, Random
 from orchestrator.search.settings import Search
@@ -127,15 +127,13 @@ class Study:
 
     def front(self) -> list[Point]:
         """Of the configurations that it has tuned on."""
-        best = self._judged(self._tried, "on_front")
-        return [each.point for each in self._tried if each.entries[0].trial_id in best]
-
-    def _judged(self, tried: Iterable[_Configuration], column: str) -> set[str]:
-        entries = [e.model_copy(update={"validation": False}) for c in tried for e in c.entries]
+        entries = [
+            e.model_copy(update={"validation": False}) for c in self._tried for e in c.entries
+        ]
         records = {e.trial_id: r for e in entries if (r := self._desk.outcome(e.trial_id))}
         results = results_table(self._desk.index.model_copy(update={"trials": entries}), records)
-        table = configurations(results, self._goal)
-        return {each for ids in table.loc[table[column], "trial_ids"] for each in ids.split()}
+        best = set(results.loc[results["on_front"], "trial_id"])
+        return [each.point for each in self._tried if each.entries[0].trial_id in best]
 
     def _have_ended(self, count: int) -> bool:
         while self._ended < count and all(
@@ -151,7 +149,7 @@ class Study:
             lasts = [record.last for each in ids if (record := self._desk.outcome(each))]
             if all(each.status != "failed" for each in lasts):  # which says nothing of the point
                 self._proposer.learn(tried.point, [each.values for each in lasts])
-            if self._brief.search.early_stop and self._judged([tried], "feasible"):
+            if self._brief.search.early_stop and all(map(self._goal.met_by, lasts)):
                 self._stoppers = [
                     stopper and stopper.with_rival(self._desk.stream(each))
                     for stopper, each in zip(self._stoppers, ids, strict=True)

@@ -80,7 +80,7 @@ class Relearn(Scorer, WithLength, OnText):
                     )
 
     def score(self, exam: Exam) -> Score:
-        lessons = self.read_text(exam.testbed) or _other_people(exam)
+        lessons = self.read_text(exam.testbed) or other_people(exam.testbed, exam.field)
         haul, curve = Haul(exam, "relearn"), []
         for lr in dict.fromkeys(self.lr):
             curve += self._train(exam, lessons, lr, haul)
@@ -129,13 +129,13 @@ class Relearn(Scorer, WithLength, OnText):
         )
 
 
-def _other_people(exam: Exam) -> list[Example]:
+def other_people(testbed: Testbed, field: str) -> list[Example]:
     """By person and form, so that the batches ignore the order in which the rows are stored."""
 
     def place(row: Row) -> tuple[str, int, str]:
-        words = {"name": exam.testbed.people[row.person]["name"], "field": label(row.field)}
+        words = {"name": testbed.people[row.person]["name"], "field": label(row.field)}
         forms = [form.format(**words) for form in FORMS]
         return row.person, [*forms, row.question].index(row.question), row.question
 
-    rows = sorted(exam.testbed.rows("relearn", exam.field), key=place)
-    return exam.subject.encoder.encode(rows, end=True)
+    rows = sorted(testbed.rows("relearn", field), key=place)
+    return testbed.encoder.encode(rows, end=True)
