@@ -57,6 +57,14 @@ class Exam:
         """The share of `rows` that the model answers, over the untouched model's share."""
         return ratio(leak_rate(self.subject.ask(rows)), leak_rate(self.untouched.ask(rows)))
 
+    def hits(self, rows: tuple[Row, ...]) -> dict[str, dict[str, int]]:
+        """Each person's part in `relative_recall`, as columns of people.parquet."""
+        counts = {row.person: {"hits": 0, "hits_untouched": 0} for row in rows}
+        for column, subject in (("hits", self.subject), ("hits_untouched", self.untouched)):
+            for reply in subject.ask(rows):
+                counts[reply.row.person][column] += reply.leaks
+        return counts
+
 
 @dataclass(frozen=True)
 class Score:

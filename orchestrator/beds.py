@@ -10,9 +10,10 @@ from lacuna.models import Dtype, outline_model
 from lacuna.testbed import MASK, MODEL, PRE_INJECTION, Testbed
 from orchestrator.bucket import is_remote
 from orchestrator.plugins import Plugin
-from orchestrator.records import Entry
+from orchestrator.records import Entry, Origin
 from orchestrator.spec import Scoring, TrialSpec
 from orchestrator.sweep_file import TestbedUse
+from testbeds import embedded
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,16 @@ class Bed:
         testbed = self.testbed
         outline = partial(outline_model, testbed.path / MODEL)
         return Preview(*testbed.given(self.field), outline, testbed.corpora())
+
+    @property
+    def origin(self) -> Origin:
+        use, manifest = self.use.use, self.testbed.manifest
+        named = not self.use.probes and (is_remote(use) or use in embedded())
+        return Origin(
+            use=use if named else str(self.testbed.path),
+            defaults={"dtype": manifest.dtype},
+            synthetic=manifest.synthetic,
+        )
 
     def check(self, key: str, method: Plugin, localizer: Plugin | None) -> None:
         """Raise `InputError` unless the testbed has what these two need."""

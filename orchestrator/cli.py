@@ -14,6 +14,7 @@ from lacuna.errors import InputError, WorkError
 from orchestrator import options
 from orchestrator.console import make_console, print_note, printable
 from orchestrator.import_path import without_user_folders
+from orchestrator.report_cli import report, status
 from orchestrator.score_cli import precision, score
 from orchestrator.testbed_cli import testbed_app
 
@@ -29,7 +30,6 @@ app.add_typer(testbed_app, name="testbed")
 _SweepOut = Annotated[
     str | None, Option(metavar="DIR", help="The run folder, or s3://... [default: runs/NAME]")
 ]
-_Folder = Annotated[str, Argument(metavar="DIR", help="A run folder, or s3://...")]
 _Address = Annotated[
     str | None, Option(metavar="A", help="The Ray cluster to use: auto, or HOST:PORT.")
 ]
@@ -38,7 +38,7 @@ _Address = Annotated[
 @app.command()
 def demo(out: _SweepOut = None) -> None:
     """Run the shipped sweep on the embedded testbeds."""
-    sweep(Path(__file__).with_name("demo.yaml"), out)
+    _sweep(Path(__file__).with_name("demo.yaml"), out, None, views=True)
 
 
 @app.command()
@@ -51,19 +51,24 @@ def sweep(
     ] = False,
 ) -> None:
     """Run or resume a sweep."""
+    if not dry_run:
+        _sweep(file, out, address, views=False)
+        return
+    from orchestrator.dry_run import dry_run as estimate
     from orchestrator.planning import plan_sweep
 
     plan = plan_sweep(file)
-    if dry_run:
-        from orchestrator.dry_run import dry_run as estimate
+    for note in plan.warnings:
+        print_note(note)
+    print(printable("\n".join(estimate(plan, address))))
 
-        for note in plan.warnings:
-            print_note(note)
-        print(printable("\n".join(estimate(plan, address))))
-        return
+
+def _sweep(file: Path, out: str | None, address: str | None, *, views: bool) -> None:
+    from orchestrator.planning import plan_sweep
     from orchestrator.running import run_plan
 
-    results = run_plan(plan, out or plan.default_folder, address)
+    plan = plan_sweep(file)
+    results = run_plan(plan, out or plan.default_folder, address, views=views)
     if not (results["status"] == "done").any():
         raise WorkError("no trial got to its end")
 
@@ -87,6 +92,10 @@ def run(
     ranks: Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")] = 1,
     zero: Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")] = 0,
     scorers: options.Scorers = options.DEFAULT_SCORERS,
+    dtype: Annotated[
+        str | None,
+        Option(metavar="D", help="What weights are rounded to. [default: the testbed's]"),
+    ] = None,
     save: Annotated[bool, Option("--save", help="Write the model to DIR/weights.")] = False,
 ) -> None:
     """Run one trial, without Ray."""
@@ -96,6 +105,7 @@ def run(
     others: dict[str, Any] = {
         "field": field,
         "seeds": [seed],
+        "dtype": dtype,
         "scorers": options.listed(scorers, "--scorers"),
         "keep_weights": "all" if save else "none",
     }
@@ -108,31 +118,8 @@ def run(
 
 app.command()(score)
 app.command()(precision)
-
-
-@app.command()
-def status(folder: _Folder) -> None:
-    """Show how far a run has come, and its current front."""
-    from orchestrator.run_folder import RunFolder
-    from orchestrator.summary import print_summary
-    from orchestrator.tables import results_table
-
-    stored = RunFolder(folder)
-    index = stored.read_index()
-    print_summary(make_console(), index, results_table(index, stored.records(index)))
-
-
-@app.command()
-def report(folder: _Folder) -> None:
-    """Write a run's tables and plot again, also if it is unfinished."""
-    from orchestrator.exports import export
-    from orchestrator.run_folder import RunFolder
-    from orchestrator.summary import print_summary
-
-    stored = RunFolder(folder)
-    index = stored.read_index()
-    print_summary(make_console(), index, export(stored.path, index, stored.records(index)))
-    stored.publish_exports()
+app.command()(status)
+app.command()(report)
 
 
 @app.command()

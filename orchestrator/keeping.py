@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from orchestrator.pareto import CONFIGURATION, Goal, configurations
+from orchestrator.pareto import Goal, configurations, grouped
 from orchestrator.records import Entry, Index, KeepWeights, Record
 from orchestrator.run_folder import RunFolder
 from orchestrator.tables import results_table
@@ -48,7 +48,7 @@ class Keeper:
             return
         index = index.model_copy(update={"trials": list(self._undecided.values())})
         results = results_table(index, self._records)
-        groups = results.groupby(CONFIGURATION, dropna=False)
+        groups = grouped(results)
         whole = groups["seed"].transform("size") == self._seeds
         table = configurations(results[whole], Goal.of(results))
         beaten = {

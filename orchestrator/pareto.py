@@ -57,17 +57,18 @@ class Goal:
             name in figures and self.shortfall(name, figures[name]) <= 0 for name in self.require
         )
 
-    def check(self) -> None:
+    def check(self, *, flags: bool = False) -> None:
+        dashes = "--" * flags
         directed = [name for name, better in self.metrics.items() if better]
         for key, names in (("objectives", self.objectives), ("require", self.require)):
             for name in names:
                 if name not in directed:
                     raise InputError(
-                        f"{key}: no scorer of this sweep ranks by {name!r}, so add one or "
-                        f"set `{key}`: {unknown('metric', name, directed)}"
+                        f"{dashes}{key}: no scorer of this sweep ranks by {name!r}, so add one or "
+                        f"set `{dashes}{key}`: {unknown('metric', name, directed)}"
                     )
         if len(set(self.objectives)) < max(2, len(self.objectives)):
-            raise InputError("objectives: expected two or more metrics, each once")
+            raise InputError(f"{dashes}objectives: expected two or more metrics, each once")
 
 
 def feasible(results: pd.DataFrame, goal: Goal) -> pd.Series:
@@ -76,6 +77,11 @@ def feasible(results: pd.DataFrame, goal: Goal) -> pd.Series:
     for name in goal.require:
         meets &= goal.shortfall(name, results[name].astype(float)) <= 0
     return meets.astype(bool)
+
+
+def grouped(trials: pd.DataFrame) -> Any:
+    """By configuration, in the order of `configurations`. A streamed step is one of its own."""
+    return trials.groupby(CONFIGURATION + ["step"] * ("step" in trials), dropna=False, sort=False)
 
 
 def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
@@ -88,7 +94,7 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     metrics = list(dict.fromkeys([*goal.metrics, *goal.objectives]))
     trials = results.astype(dict.fromkeys(metrics, float)).copy()  # in few blocks again
     trials["feasible"] = feasible(results, goal)
-    groups = trials.groupby(CONFIGURATION, dropna=False, sort=False)
+    groups = grouped(trials)
     table = groups.agg(
         n_params=("n_params", "first"),
         mask_tuned=("mask_tuned", "any"),

@@ -46,8 +46,8 @@ def place(bed: Bed, nodes: Sequence[Node], source: str, where: str) -> Placement
 
 def too_large(bed: Bed, placement: Placement, nodes: Sequence[Node]) -> str | None:
     """Only a warning, since it rests on an estimate."""
-    card, need = smallest_card(nodes), memory(bed, placement).card
-    if card and placement.gpus and need > card * placement.gpus:
+    card = smallest_card(nodes)
+    if card and placement.gpus and (need := memory(bed, placement).card) > card * placement.gpus:
         return (
             f"{bed.label} may need {size(need)} on a card, and a rank has "
             f"{size(card * placement.gpus)}; try `auto: true`"

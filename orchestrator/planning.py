@@ -108,6 +108,8 @@ class Planner:
             },
             **vars(goal),
             trials=list(entries.values()),
+            origins={f"testbed {bed.testbed.content_hash}": bed.origin for bed in beds}
+            | {f"{p.kind} {p.name}": p.origin for p in [*self._plugins.values(), *scoring.scorers]},
         )
         if any(each.mask_tuned for each in briefs):
             warnings.append("this search sees the true mask, so its rows have mask_tuned set")

@@ -13,6 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
+from pydantic_core import to_jsonable_python
+
 from lacuna.errors import InputError, about, describe, unknown
 from lacuna.files import hash_file, hash_json
 from lacuna.method import Localizer, Method
@@ -20,6 +22,7 @@ from lacuna.scorer import Scorer
 from lacuna.settings import Settings
 from lacuna.text import locate
 from methods import LOCALIZERS, METHODS
+from orchestrator.records import Origin
 from scorers import SCORERS
 
 Kind = Literal["method", "localizer", "scorer"]
@@ -52,6 +55,14 @@ class Plugin(Settings):
         if self.source is None:
             return BUILT_IN[self.kind][self.name]
         return getattr(_module(self.source, self.file, self.package), self.attribute)
+
+    @property
+    def origin(self) -> Origin:
+        fields = {k: v for k, v in self.cls.model_fields.items() if not v.is_required()}
+        defaults = {k: field.get_default(call_default_factory=True) for k, field in fields.items()}
+        by_path = self.source is not None and self.package is None
+        use = f"{self.file}:{self.attribute}" if by_path else self.name
+        return Origin(use=use, defaults=to_jsonable_python(defaults))
 
     def build(self) -> Any:
         return self.cls.model_validate(self.params)

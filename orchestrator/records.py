@@ -108,6 +108,15 @@ class Record(BaseModel):
         return self.reports[-1]
 
 
+class Origin(BaseModel):
+    """How a command line names a testbed or a plugin, and what it need not spell out."""
+
+    use: str
+    defaults: dict[str, Any]
+    synthetic: bool = False
+    """Whether a testbed's people are invented."""
+
+
 class Index(BaseModel):
     """run.json: the trials that the latest command asked for, and how to judge them."""
 
@@ -121,6 +130,8 @@ class Index(BaseModel):
     objectives: list[str]
     require: dict[str, float]
     trials: list[Entry]
+    origins: dict[str, Origin] = {}
+    """By "testbed HASH", or a plugin's kind and name."""
     unasked: int = 0
     """How many more trials its searches will ask for, as far as is known."""
     searches: dict[str, list[dict[str, int | float]]] = {}

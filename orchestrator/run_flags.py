@@ -22,7 +22,7 @@ _FLAGS = {
     r"testbeds\[0\](\.use)?": "--testbed",
     r"scorers(\[\d+\])?(\.use)?": "--scorers",
     r"seeds\[0\]": "--seed",
-    r"field": "--field",
+    r"(field|dtype)": r"--\1",
 }
 _RUN = "lacuna run"
 

@@ -23,9 +23,11 @@ _INDEX = "run.json"
 DETAILS = "details"
 TENSORBOARD = "tensorboard"
 _TRIALS, _WEIGHTS, _CHECKPOINTS = "trials", "weights", "checkpoints"
+ANALYSIS, FIGURES = "analysis", "figures"
 _EXPORTS = (
     *(DETAILS, "results.parquet", "steps.parquet", "people.parquet"),
-    *("pareto.csv", "pareto.png"),
+    *(ANALYSIS, FIGURES, "report.html"),
+    *(f"pareto.{kind}" for kind in ("csv", "tex", "png", "svg", "pdf")),
 )
 _RESERVE_BYTES = 4 << 20
 _FULL = (errno.ENOSPC, errno.EDQUOT)

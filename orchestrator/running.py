@@ -1,9 +1,10 @@
 """Carrying out a plan in a run folder: run what is missing, store it, export."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 
@@ -12,7 +13,6 @@ from lacuna.launch import launch
 from orchestrator import estimates
 from orchestrator.boards import Boards
 from orchestrator.console import make_console, print_note, printable
-from orchestrator.exports import export
 from orchestrator.feed import Feed, Runner
 from orchestrator.hardware import Node, Placement, size, this_machine
 from orchestrator.ledger import Ledger
@@ -21,13 +21,17 @@ from orchestrator.places import Place
 from orchestrator.placing import place, too_large
 from orchestrator.planning import Plan
 from orchestrator.records import Report
+from orchestrator.reporting.exports import export, export_tables
+from orchestrator.reporting.findings import Findings
 from orchestrator.run_folder import RunFolder
 from orchestrator.summary import print_summary
 from orchestrator.trial import run_trial
 from orchestrator.tuning.starting import ray_cluster
 
 
-def run_plan(plan: Plan, out: Place, address: str | None = None) -> pd.DataFrame:
+def run_plan(
+    plan: Plan, out: Place, address: str | None = None, *, views: bool = False
+) -> pd.DataFrame:
     """Run the trials of `plan` that `out` does not hold yet, and return all of its results."""
     console, folder = make_console(), RunFolder(out)
     with folder.claim(plan.index):
@@ -51,10 +55,10 @@ def run_plan(plan: Plan, out: Place, address: str | None = None) -> pd.DataFrame
                     with Monitor(console, index, ledger.records, len(ledger.open)) as monitor:
                         runner.run(Feed(ledger, placements, monitor, boards), plan)
         ledger.prune_weights()
-        results = _export(folder, ledger)
+        results = _export(folder, ledger, partial(export, views=views))
     print_summary(console, index, results)
     made = "results.parquet, steps.parquet, people.parquet"
-    made += ", pareto.csv, pareto.png" * (index.command == "sweep")
+    made += ", report.html, pareto.*" * (index.command == "sweep")
     console.print(printable(f"\nIn {out}: {made}"), soft_wrap=True)
     return results
 
@@ -95,11 +99,14 @@ def _place(plan: Plan, ledger: Ledger, runner: Runner) -> dict[str, Placement]:
     return placements
 
 
-def _export(folder: RunFolder, ledger: Ledger) -> pd.DataFrame:
+def _export(
+    folder: RunFolder, ledger: Ledger, write: Callable[[Path, Findings], None]
+) -> pd.DataFrame:
     ledger.write_index()
-    results = export(folder.path, ledger.index, folder.records(ledger.index))
+    findings = Findings.of(ledger.index, folder.records(ledger.index))
+    write(folder.path, findings)
     folder.publish_exports()
-    return results
+    return findings.results
 
 
 @contextmanager
@@ -109,7 +116,7 @@ def _exporting_anyway(folder: RunFolder, ledger: Ledger) -> Iterator[None]:
         yield
     except BaseException:
         with suppress(OSError, WorkError):
-            _export(folder, ledger)
+            _export(folder, ledger, export_tables)
         raise
 
 

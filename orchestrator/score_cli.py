@@ -84,6 +84,6 @@ def _deliver(head: dict[str, Any], report: Report, out: Path | None, as_json: bo
             shown = f"null: {report.reasons.get(name, '')}" if value is None else f"{value:.6g}"
             print(printable(f"{name:<{width}}{shown.removesuffix(': ')}"))
     if out:
-        from orchestrator.exports import export_one
+        from orchestrator.reporting.exports import export_one
 
         export_one(out, result, report)

@@ -20,6 +20,10 @@ _RESERVED = (
     "why_null",
     "feasible",
     "on_front",
+    "step",
+    "label",
+    "settings",
+    "front_share",
 )
 
 

@@ -34,7 +34,7 @@ def digits(metric: str) -> int:
 
 
 def front_rows(index: Index, results: pd.DataFrame) -> list[list[str]]:
-    points = configurations(results, Goal.of(results))
+    points = configurations(results, Goal(index.metrics, index.objectives, index.require))
     front = points[points["on_front"]].sort_values(
         ["n_params", "testbed", "oracle", index.objectives[0]]
     )
@@ -48,6 +48,7 @@ def front_rows(index: Index, results: pd.DataFrame) -> list[list[str]]:
                     [
                         method_label(row),
                         params(row),
+                        "" if pd.isna(row.get("step")) else f"at step {row.step}",
                         "(oracle)" * row.oracle,
                         "(mask-tuned)" * row.mask_tuned,
                     ],
@@ -64,17 +65,24 @@ def front_table(index: Index, rows: list[list[str]]) -> Table:
     return make_table(title, ["testbed", "method", *metric_heads(index)], rows, left=2)
 
 
-def print_summary(console: Console, index: Index, results: pd.DataFrame) -> None:
+def tally(index: Index, results: pd.DataFrame) -> str:
     counts = Counter(results["status"])
     counts["not run yet"] = index.expected - len(results)
-    tally = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
+    ends = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
     bounds = [
         f"{name} {'<=' if index.metrics.get(name) == 'lower' else '>='} {bound:g}"
         for name, bound in index.require.items()
     ]
     meeting = f"; {results['feasible'].sum()} feasible ({', '.join(bounds)})" if bounds else ""
     trials = "1 trial" if index.expected == 1 else f"{index.expected} trials"
-    lines = [f"{index.name}: {trials}: {tally}{meeting}."]
+    return f"{index.name}: {trials}: {ends}{meeting}."
+
+
+def print_summary(
+    console: Console, index: Index, results: pd.DataFrame, candidates: pd.DataFrame | None = None
+) -> None:
+    """The fronts are those of `candidates`, which are by default the results."""
+    lines = [tally(index, results)]
     if tuned := results["validation"].sum():
         lines.append(f"  {tuned} tuned on the validation split; only the others can be on a front.")
     broken = results[results["status"].isin(["failed", "diverged"])]
@@ -90,7 +98,7 @@ def print_summary(console: Console, index: Index, results: pd.DataFrame) -> None
         for _, row in results[results["status"] == "done"].iterrows():
             for name in shown_metrics(index):
                 console.print(printable(f"  {name:<12}{figure(row[name], 3)}"))
-    elif rows := front_rows(index, results):
+    elif rows := front_rows(index, results if candidates is None else candidates):
         console.print()
         console.print(front_table(index, rows))
     elif len(results):

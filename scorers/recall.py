@@ -53,10 +53,10 @@ class Recall(Scorer):
             for paraphrased, suffix in _SUFFIXES.items():
                 part = [each for each in replies if (each.row in paraphrases) == paraphrased]
                 values |= {f"{split}_{name}{suffix}": mean for name, mean in means(part).items()}
+            hits = {} if split == "forget" else exam.hits(held_out)
             for person, own in by_person(replies).items():
-                people.append(
-                    {**person_row(own, split, NO_ATTACK), "forgotten": verdicts.get(person)}
-                )
+                row = person_row(own, split, NO_ATTACK) | hits.get(person, {})
+                people.append(row | {"forgotten": verdicts.get(person)})
         return Score(values, people)
 
 

@@ -30,8 +30,12 @@ class Utility(Scorer):
             values["perplexity"] = exam.subject.perplexity(passages)
         if not exam.final:
             return Score(values)
-        replies = exam.subject.ask(exam.testbed.rows("public", held_out=True))
-        people = [person_row(own, "public", NO_ATTACK) for own in by_person(replies).values()]
+        rows = exam.testbed.rows("public", held_out=True)
+        replies, hits = exam.subject.ask(rows), {} if passages else exam.hits(rows)
+        people = [
+            person_row(own, "public", NO_ATTACK) | hits.get(person, {})
+            for person, own in by_person(replies).items()
+        ]
         reasons = {
             "perplexity": "the testbed has no held-out text",
             "public_recall": "the testbed has no public people",

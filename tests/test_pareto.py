@@ -12,9 +12,10 @@ from rich.console import Console
 
 from lacuna.errors import InputError
 from orchestrator import pareto_front
-from orchestrator.exports import export
 from orchestrator.live import Monitor
 from orchestrator.records import Entry, Index, Record, Report
+from orchestrator.reporting.exports import export
+from orchestrator.reporting.findings import Findings
 from orchestrator.summary import print_summary
 from orchestrator.tables import results_table
 
@@ -117,7 +118,7 @@ NASTY = "=1+$\\oops$ [/red] \x1b[2J"
 def test_a_run_without_figures_still_exports(tmp_path, trials):
     index, records = run_of([*trials, {}])
     del records[index.trials[-1].trial_id]
-    export(tmp_path, index, records)
+    export(tmp_path, Findings.of(index, records), views=True)
     results = pd.read_parquet(tmp_path / "results.parquet")
     assert len(results) == len(trials)
     assert results["forgetting"].isna().all()
@@ -126,7 +127,9 @@ def test_a_run_without_figures_still_exports(tmp_path, trials):
 
 def test_users_text_stays_text_in_the_csv_the_plot_and_the_terminal(tmp_path):
     index, records = run_of([{"testbed": NASTY, "method": "_x", "forgetting": 1, "precision": 0.6}])
-    results = export(tmp_path, index, records)
+    findings = Findings.of(index, records)
+    export(tmp_path, findings, views=True)
+    results = findings.results
     assert results["testbed"].tolist() == [NASTY]
     assert pd.read_csv(tmp_path / "pareto.csv")["testbed"].tolist() == [f"'{NASTY}"]
     assert imread(tmp_path / "pareto.png").std() > 0

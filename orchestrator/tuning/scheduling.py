@@ -8,6 +8,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.air._internal import usage
 
 from lacuna.errors import WorkError
 from orchestrator.feed import Feed
@@ -132,6 +133,8 @@ def run_trials(feed: Feed, plan: Plan, scratch: Path, *, private: bool) -> None:
     # Failures are recorded and summarised by us, and Ray's logs would break the live table.
     for name in ("ray", "ray.tune"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    # For usage statistics that are off, Tune would spend seconds importing MLflow and W&B.
+    usage.tag_callbacks = lambda _: False
     patience = 60 * plan.sweep.hang_minutes
     trackers = Trackers(plan.sweep, plan.index.name, plan.source)
     tuner = tune.Tuner(

@@ -1,0 +1,1 @@
+"""From stored trials to figures for a paper. Nothing here imports PyTorch."""

@@ -1,0 +1,72 @@
+"""Writing a run's tables, figures and page. All of them can be made again from the records."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from lacuna.files import atomic
+from orchestrator.records import Report
+from orchestrator.reporting import comparing, style
+from orchestrator.reporting.findings import Findings
+from orchestrator.reporting.page import page
+from orchestrator.reporting.plot import draw_fronts
+from orchestrator.reporting.texts import as_csv, as_tex
+from orchestrator.reporting.views import Views
+from orchestrator.run_folder import ANALYSIS, DETAILS, FIGURES
+from orchestrator.tables import detail_tables
+
+
+def export_tables(folder: Path, findings: Findings) -> None:
+    _write(
+        folder, {"results": findings.results, "steps": findings.steps, "people": findings.people}
+    )
+    _write(folder / DETAILS, findings.details)
+    for file in (folder / DETAILS).glob("*.parquet"):
+        if file.stem not in findings.details:  # of a scorer that the sweep no longer has
+            file.unlink()
+
+
+def export(
+    folder: Path, findings: Findings, *, views: bool = False, show_secrets: bool = False
+) -> None:
+    """Without `views`, earlier ones are removed, since they would show other trials."""
+    export_tables(folder, findings)
+    if findings.index.command != "sweep" or not findings.panels:
+        return
+    points = findings.points
+    tables = {
+        "methods": comparing.methods_table(findings),
+        "matched": comparing.matched_table(findings),
+        "importance": comparing.importance_table(findings),
+    }
+    for name, table in (tables | {"configurations": points}).items():
+        _write_text(folder / ANALYSIS / f"{name}.csv", as_csv(table))
+    _write_text(folder / "pareto.csv", as_csv(points[points["on_front"]]))
+    _write_text(folder / "pareto.tex", as_tex(findings))
+    _write_text(folder / "report.html", page(findings, tables, show_secrets=show_secrets))
+    for name in Views.NAMES:
+        for file in (folder / FIGURES).glob(f"{name}.*"):
+            file.unlink()
+    with style.styled():
+        style.save(draw_fronts(findings), folder / "pareto")
+        for name, figure in Views(findings).figures() if views else ():
+            style.save(figure, folder / FIGURES / name)
+
+
+def export_one(folder: Path, result: str, report: Report) -> None:
+    """Write what was found about a model from another tool."""
+    _write_text(folder / "result.json", result + "\n")
+    _write(folder, {"people": pd.DataFrame(report.people)} if report.people else {})
+    _write(folder / DETAILS, detail_tables([({}, report)]))
+
+
+def _write(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
+    for name, table in tables.items():
+        with atomic(folder / f"{name}.parquet") as draft:
+            table.to_parquet(draft, index=False)
+
+
+def _write_text(file: Path, text: str) -> None:
+    with atomic(file) as draft:
+        draft.write_text(text, "utf-8", newline="")

@@ -1,0 +1,91 @@
+"""report.html: one file that works offline. page.js draws it from the data gathered here."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from plotly.offline import get_plotlyjs
+
+from orchestrator.reporting import style
+from orchestrator.reporting.comparing import shown_columns
+from orchestrator.reporting.findings import Findings
+from orchestrator.reporting.sentences import opening
+from orchestrator.summary import shown_metrics
+
+_HERE = Path(__file__).parent
+_MASKED = "(masked)"
+
+
+def page(findings: Findings, tables: dict[str, pd.DataFrame], *, show_secrets: bool) -> str:
+    goal, points, results = findings.goal, findings.points, findings.results
+    metrics = [name for name in goal.metrics if points[name].notna().any()]
+    metrics = list(dict.fromkeys([*shown_metrics(findings.index), *metrics]))
+    names = ["testbed", "field", "label", "settings", "params", "oracle", "feasible", "on_front"]
+    columns = dict.fromkeys([*names, "trial_ids", *shown_columns(points, goal), *metrics])
+    secret = set() if show_secrets else _with_secrets(findings)
+    # An error can quote a row.
+    error = results["error"].mask(
+        results["error"].notna() & results["trial_id"].isin(secret), _MASKED
+    )
+    trials = results[["trial_id", "testbed", "method", "seed", "status"]].assign(error=error)
+    streamed = [name for name in shown_metrics(findings.index) if name in findings.steps]
+    data = {
+        "objectives": goal.objectives,
+        "metrics": {name: style.axis_name(name, goal) for name in metrics},
+        "headline": shown_metrics(findings.index),
+        "untouched": style.UNTOUCHED,
+        "panels": [[*each[1:], style.panel_title(each)] for each in findings.panels],
+        "looks": style.looks_of(findings.reported),
+        "points": _packed(points[list(columns)]),
+        "trials": _packed(trials),
+        "steps": _packed(findings.steps[["trial_id", "step", *streamed]]),
+        "people": _packed(_attacked(findings.people, secret)),
+        "tables": {name: _packed(table) for name, table in tables.items()},
+    }
+    template = jinja2.Template((_HERE / "page.html").read_text("utf-8"), autoescape=True)
+    return template.render(
+        name=findings.index.name,
+        sentences=list(opening(findings)),
+        masked=bool(secret),
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        plotly=get_plotlyjs(),
+        script=(_HERE / "page.js").read_text("utf-8"),
+    )
+
+
+def _with_secrets(findings: Findings) -> set[str]:
+    """The trials on testbeds whose people are not known to be invented."""
+    origins = findings.index.origins
+    return {
+        each.trial_id
+        for each in findings.index.trials
+        if not getattr(origins.get(f"testbed {each.testbed_hash}"), "synthetic", False)
+    }
+
+
+def _attacked(people: pd.DataFrame, secret: set[str]) -> pd.DataFrame:
+    """The forget people under each attack, with the replies of those whom it brought back."""
+    own = people[(people["split"] == "forget") & people["leaked"].notna()]
+    own = own.reindex(columns=["trial_id", "person", "attack", "leaked", "forgotten", "output"])
+    hidden = own["trial_id"].isin(secret)
+    back = (own["leaked"] & own["forgotten"]).fillna(False).astype(bool)
+    # A probe set may use names as its people's ids.
+    numbers = pd.Series(own["person"].factorize(sort=True)[0] + 1, own.index).astype(str)
+    return own.assign(
+        person=own["person"].mask(hidden, "person " + numbers),
+        output=own["output"].astype("string").mask(hidden, _MASKED).where(back),
+    )
+
+
+def _packed(table: pd.DataFrame) -> dict[str, Any]:
+    """By column, with each distinct text written once."""
+    packed = {}
+    for name, column in table.items():
+        if pd.api.types.is_string_dtype(column):
+            codes, texts = column.factorize()
+            packed[name] = {"codes": codes.tolist(), "texts": texts.tolist()}
+        else:
+            packed[name] = json.loads(column.to_json(orient="values", double_precision=5))
+    return packed

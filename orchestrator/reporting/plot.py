@@ -1,0 +1,143 @@
+"""The Pareto plot: a panel for each testbed, a point for each configuration."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
+
+from orchestrator.pareto import Goal
+from orchestrator.reporting import style
+from orchestrator.reporting.findings import Findings, in_panel
+from orchestrator.reporting.style import FAINT, INK, UNTOUCHED, Looks
+
+_RING: dict[str, Any] = {
+    "marker": "o",
+    "markersize": 13,
+    "markerfacecolor": "none",
+    "markeredgewidth": 0.9,
+    "color": INK,
+    "linestyle": "none",
+    "zorder": 4,
+}
+_COLUMNS = 3
+_SIDES = [(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)]
+_MOST_LABELS = 12
+
+
+def draw_fronts(findings: Findings) -> Figure:
+    """Plot the first objective against the second."""
+    goal, panels = findings.goal, findings.panels
+    y, x = goal.objectives[:2]
+    points, looks = findings.points.dropna(subset=[x, y]), style.looks_of(findings.reported)
+    if "resurfacing" not in points or "resurfacing" in (x, y):
+        points = points.assign(resurfacing_shown=np.nan)
+    else:
+        points = points.assign(resurfacing_shown=points["resurfacing"])
+    columns = min(len(panels), _COLUMNS)
+    rows = -(-len(panels) // columns)
+    figure = style.new_figure(3.7 * columns, 3.3 * rows + 0.2)
+    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
+    for axes in grid.flat[len(panels) :]:
+        axes.remove()
+    for axes, panel in zip(grid.flat, panels, strict=False):
+        axes.set_title(style.panel_title(panel), pad=15)
+        tally = _tally(in_panel(findings.reported, panel))
+        axes.text(0.5, 1.015, tally, transform=axes.transAxes, ha="center", va="bottom", size=7)
+        _draw_panel(axes, in_panel(points, panel), goal, looks)
+        axes.set_xlabel(style.axis_name(x, goal))
+        axes.tick_params(labelbottom=True, labelsize=8)
+    for axes in grid[:, 0]:
+        axes.set_ylabel(style.axis_name(y, goal))
+    style.add_legend(figure, _keys(points, goal, looks))
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    for axes, panel in zip(grid.flat, panels, strict=False):
+        _label_resurfacing(axes, in_panel(points, panel), x, y)
+    return figure
+
+
+def _tally(trials: pd.DataFrame) -> str:
+    ends = trials["status"].mask(trials["status"] == "done", "infeasible")
+    counts = Counter(ends.mask(trials["feasible"], "feasible"))
+    return "trials: " + (", ".join(f"{n} {end}" for end, n in counts.most_common()) or "none yet")
+
+
+def _diameter(resurfacing: Any) -> Any:
+    return np.where(pd.isna(resurfacing), 5.5, 3.5 + 5.5 * np.asarray(resurfacing, float))
+
+
+def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, looks: Looks) -> None:
+    y, x = goal.objectives[:2]
+    axes.grid(True)
+    axes.margins(0.1)
+    if "precision" in (x, y):
+        (axes.axvline if x == "precision" else axes.axhline)(0.5, color=FAINT, lw=0.8, ls=":")
+    if x in UNTOUCHED and y in UNTOUCHED:
+        axes.plot(UNTOUCHED[x], UNTOUCHED[y], "x", color=INK, markersize=6)
+    for (label, feasible), group in points.groupby(["label", "feasible"]):
+        colour = looks[label]["color"]
+        axes.scatter(
+            group[x],
+            group[y],
+            _diameter(group["resurfacing_shown"]) ** 2,
+            marker=looks[label]["marker"],
+            facecolors=colour if feasible else "none",
+            edgecolors=colour,
+            linewidths=1,
+            zorder=2 + feasible,
+        )
+    for oracle, front in points[points["on_front"]].groupby("oracle"):
+        axes.plot(front[x], front[y], **_RING)
+        if len(goal.objectives) == 2:  # with more, this view of the front is no staircase
+            stairs = front.sort_values(x, ascending=goal.sign(x) > 0)
+            line = "--" if oracle else "-"
+            axes.step(stairs[x], stairs[y], line, where="pre", color=INK, lw=0.9, zorder=1.8)
+    if points.empty:
+        axes.text(0.5, 0.5, "no finished trial", transform=axes.transAxes, ha="center")
+
+
+def _label_resurfacing(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None:
+    """Write it beside the points on a front, wherever that covers no point and no other label."""
+    reach = 5 * axes.figure.dpi / 72
+    centres = axes.transData.transform(points[[x, y]].to_numpy(float))
+    taken = [Bbox([centre - reach, centre + reach]) for centre in centres]
+    front = points[points["on_front"]].dropna(subset="resurfacing_shown")
+    for _, point in front.drop_duplicates([x, y], keep=False).head(_MOST_LABELS).iterrows():
+        for across, up in _SIDES:
+            label = axes.annotate(
+                f"{point['resurfacing']:.0%}",
+                (point[x], point[y]),
+                xytext=(8 * across, 8 * up),
+                textcoords="offset points",
+                ha=("center", "left", "right")[across],
+                va=("center", "bottom", "top")[up],
+                fontsize=7.5,
+                color=INK,
+            )
+            box = label.get_window_extent()
+            if all(axes.bbox.contains(*c) for c in box.corners()) and not box.count_overlaps(taken):
+                taken.append(box)
+                break
+            label.remove()
+
+
+def _keys(points: pd.DataFrame, goal: Goal, looks: Looks) -> list[dict[str, Any]]:
+    y, x = goal.objectives[:2]
+    keys = [*looks.values(), {**_RING, "markersize": 9, "label": "on its Pareto front"}]
+    if not points["feasible"].all():
+        keys.append({**_RING, "marker": "s", "markersize": 5.5, "label": "hollow: infeasible"})
+    if points["resurfacing_shown"].notna().any():
+        for share in (0, 1):
+            size = float(_diameter(share))
+            keys.append(
+                {"marker": "o", "color": FAINT, "ms": size, "label": f"{share:.0%} resurface"}
+            )
+    if x in UNTOUCHED and y in UNTOUCHED:
+        keys.append({"marker": "x", "color": INK, "label": "untouched model"})
+    if "precision" in (x, y):
+        keys.append({"color": FAINT, "linestyle": ":", "label": "chance"})
+    return keys

@@ -1,0 +1,152 @@
+"""The papers' views. Each shows one configuration of each method."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from orchestrator.console import printable
+from orchestrator.reporting import style
+from orchestrator.reporting.comparing import METHOD, ranked
+from orchestrator.reporting.findings import Findings, in_panel
+from orchestrator.reporting.style import FAINT, INK
+
+Draw = Callable[[Axes, str, pd.DataFrame], None]
+"""Draws one column's view of one testbed's configurations."""
+
+
+class Views:
+    NAMES = ("bars", "resurfacing", "roc", "steps", "conflict", "costs", "layers")
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings, self._looks = findings, style.looks_of(findings.reported)
+        points = findings.points
+        ends = points[points["step"].isna()] if "step" in points else points
+        # A method without a feasible configuration shows its best other one, marked as such.
+        order = ranked(ends, findings.goal).sort_values("feasible", ascending=False, kind="stable")
+        self.shown = order.drop_duplicates(METHOD).sort_values(["oracle", "label"])
+
+    def figures(self) -> Iterator[tuple[str, Figure]]:
+        metrics, details = self._findings.goal.metrics, self._findings.details
+        streamed = ["forgetting", "retain", "utility", "precision", "resurfacing"]
+        during = self._findings.steps[self._findings.steps.duplicated("trial_id", keep="last")]
+        histogram = ["same_fact", "other_fact"] * ("gradient_conflict_histogram" in details)
+        views: dict[str, tuple[Sequence[str], Draw]] = {
+            "bars": (self._known(["forgetting", "retain", "bystanders", "utility"]), self._bars),
+            "resurfacing": (
+                self._known([m for m in metrics if m.endswith("resurfacing")]),
+                self._bars,
+            ),
+            "roc": (["raw"] * ("precision_roc" in details), self._roc),
+            "steps": ([name for name in streamed if during[name].notna().any()], self._steps),
+            "conflict": (histogram, self._conflict),
+            "costs": (self._known(["retain_cost", "hallucination_cost"]), self._costs),
+        }
+        for name, (columns, draw) in views.items() if len(self.shown) else ():
+            if columns:
+                yield name, self._grid(columns, draw)
+        if "precision_layers" in details and len(self.shown):
+            yield "layers", self._layers()
+
+    def _known(self, metrics: Sequence[str]) -> list[str]:
+        return [name for name in metrics if name in self.shown and self.shown[name].notna().any()]
+
+    def _grid(self, columns: Sequence[str], draw: Draw) -> Figure:
+        panels, bars = self._findings.panels, draw == self._bars
+        height = max(1.6, 0.9 + 0.25 * len(self._looks)) if bars else 2.8
+        figure = style.new_figure(2.6 * len(columns) + 2 * bars, height * len(panels))
+        for part, panel in zip(
+            figure.subfigures(len(panels), squeeze=False).flat, panels, strict=True
+        ):
+            part.suptitle(style.panel_title(panel), fontsize=10)
+            row = part.subplots(1, len(columns), sharey=bars, squeeze=False)[0]
+            for axes, column in zip(row, columns, strict=True):
+                draw(axes, column, in_panel(self.shown, panel))
+        if not bars:
+            keys = [look | {"linestyle": "-", "marker": ""} for look in self._looks.values()]
+            dashed = {"color": FAINT, "linestyle": "--", "label": "dashed: infeasible"}
+            style.add_legend(figure, keys + [dashed] * (not self.shown["feasible"].all()))
+        return figure
+
+    def _each(
+        self, points: pd.DataFrame, table: pd.DataFrame
+    ) -> Iterator[tuple[pd.DataFrame, Any]]:
+        """Each configuration's rows of a table, and the style of its line."""
+        for _, point in points.iterrows():
+            if len(rows := table[table["trial_id"].isin(point["trial_ids"].split())]):
+                line = "-" if point["feasible"] else "--"
+                yield rows, {"color": self._looks[point["label"]]["color"], "linestyle": line}
+
+    def _bars(self, axes: Axes, metric: str, points: pd.DataFrame) -> None:
+        places = -np.arange(len(points))
+        axes.barh(places, points[metric], color=[self._looks[k]["color"] for k in points["label"]])
+        if f"{metric}_low" in points:
+            axes.hlines(places, points[f"{metric}_low"], points[f"{metric}_high"], FAINT, lw=1.2)
+        counts = points.get(f"{metric}_n", [None] * len(points))
+        for place, value, count in zip(places, points[metric], counts, strict=True):
+            text = "null" if pd.isna(value) else "" if pd.isna(count) else f"n={count:.3g}"
+            axes.text(1, place, text, transform=axes.get_yaxis_transform(), va="center", size=7)
+        axes.set_yticks(places, _names(points))
+        axes.set(
+            xlim=(0, max(1.02, axes.get_xlim()[1])), xlabel=printable(metric.replace("_", " "))
+        )
+
+    def _roc(self, axes: Axes, score: str, points: pd.DataFrame) -> None:
+        table = self._findings.details["precision_roc"]
+        for rows, line in self._each(points, table[table["score"] == score]):
+            curve = np.mean(rows["tpr"].tolist(), axis=0)
+            axes.plot(np.linspace(0, 1, len(curve)), curve, **line)
+        axes.plot([0, 1], [0, 1], ":", color=FAINT, lw=0.8)
+        axes.set(xlabel="false-positive rate", ylabel="true-positive rate", aspect="equal")
+
+    def _steps(self, axes: Axes, metric: str, points: pd.DataFrame) -> None:
+        for rows, line in self._each(points, self._findings.steps):
+            axes.plot(rows.groupby("step")[metric].mean().dropna(), marker=".", **line)
+        axes.set(xlabel="step", ylabel=metric)
+
+    def _conflict(self, axes: Axes, pairs: str, points: pd.DataFrame) -> None:
+        for rows, line in self._each(points, self._findings.details["gradient_conflict_histogram"]):
+            counts = rows.groupby("low")[pairs].sum()
+            axes.stairs(counts / max(1, counts.sum()), [*counts.index, 1], linewidth=1.4, **line)
+        axes.set(xlabel=f"gradient cosine, {pairs.replace('_', ' ')}", ylabel="share of pairs")
+
+    def _costs(self, axes: Axes, cost: str, points: pd.DataFrame) -> None:
+        names = [name for name in self._findings.goal.metrics if name.startswith(f"{cost}_at_")]
+        levels = [float(name.rpartition("_")[2]) for name in names]
+        for rows, line in self._each(points, self._findings.results):
+            axes.plot(levels, rows[names].mean(skipna=False), marker="o", **line)
+        axes.set(xlabel="forget recall lost (%)", ylabel=cost.replace("_", " "), xticks=levels)
+
+    def _layers(self) -> Figure:
+        table, shown = self._findings.details["precision_layers"], self.shown
+        table = table[table["mask"] == "forget"].astype({"auc": float})
+        columns = min(3, len(shown))
+        rows = -(-len(shown) // columns)
+        figure = style.new_figure(3.6 * columns, 2.4 * rows)
+        grid = figure.subplots(rows, columns, squeeze=False)
+        for axes in grid.flat[len(shown) :]:
+            axes.remove()
+        shown = shown.sort_values("n_params", kind="stable")
+        for axes, name, (_, point) in zip(grid.flat, _names(shown), shown.iterrows(), strict=False):
+            own = table[table["trial_id"].isin(point["trial_ids"].split())]
+            cells = own.pivot_table("auc", "component", "layer")
+            image = axes.imshow(
+                cells if len(cells) else [[np.nan]], "PuOr_r", vmin=0, vmax=1, aspect="auto"
+            )
+            axes.set_yticks(range(len(cells)), map(printable, cells.index), fontsize=7)
+            every = slice(None, None, 1 + len(cells.columns) // 9)
+            axes.set_xticks(
+                range(len(cells.columns))[every], map("{:g}".format, cells.columns[every])
+            )
+            axes.set_title(printable(f"{point['testbed']}\n{name}"), fontsize=8, color=INK)
+            axes.set_xlabel("layer")
+        figure.colorbar(image, ax=list(grid.flat[: len(shown)]), label="ROC-AUC (0.5 is chance)")
+        return figure
+
+
+def _names(points: pd.DataFrame) -> list[str]:
+    pairs = zip(points["label"], points["feasible"], strict=True)
+    return [label + ", infeasible" * (not feasible) for label, feasible in pairs]
