@@ -30,12 +30,13 @@ def about(place: object) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from None
 
 
-def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
+def unknown(kind: str, name: object, valid: Iterable[str], *, listed: bool = True) -> str:
     """Say that `name` is not a known `kind`, and offer the nearest valid name."""
     names = sorted(valid)
     near = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
-    hint = f"did you mean {near[0]!r}? " if near else ""
-    return f"unknown {kind} {name!r}; {hint}Valid: {', '.join(names) or 'none'}"
+    hints = [f"did you mean {each!r}?" for each in near]
+    hints += [f"Valid: {', '.join(names) or 'none'}"] * listed
+    return f"unknown {kind} {name!r}" + f"; {' '.join(hints)}" * bool(hints)
 
 
 def describe(error: BaseException) -> str:

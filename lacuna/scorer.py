@@ -3,18 +3,16 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from lacuna.encoding import Row
 from lacuna.method import Job, Located, Method
 from lacuna.ranks import Layout
 from lacuna.replies import leak_rate
-from lacuna.settings import Settings
+from lacuna.settings import Direction, Settings
 from lacuna.subject import Subject
 from lacuna.testbed import Testbed
 from lacuna.weight_files import Tensors
-
-Direction = Literal["higher", "lower"]
 
 NO_ATTACK = "none"
 

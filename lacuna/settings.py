@@ -1,7 +1,7 @@
 """Typed, frozen settings, whose errors name the key and the cause."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -14,6 +14,9 @@ from pydantic import (
 )
 
 from lacuna.errors import InputError, unknown
+
+Direction = Literal["higher", "lower"]
+"""Which way a metric is better."""
 
 
 class Settings(BaseModel):

@@ -7,7 +7,7 @@ is larger than memory.
 import json
 import math
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from torch import Tensor
 
 from lacuna import pulse
 from lacuna.errors import InputError, describe
+from lacuna.lazy import Lazy
 
 _WHOLE = ("model.safetensors", "pytorch_model.bin")
 _INDEX = ".index.json"
@@ -58,15 +59,15 @@ class Stored:
         return torch.from_numpy(data).view(self.dtype)
 
 
-class Tensors(Mapping[str, Tensor]):
+class Tensors(Lazy[Tensor]):
     """Named tensors, each fetched when it is asked for. `source` names them in errors."""
 
     def __init__(
         self, source: object, shapes: Mapping[str, tuple[int, ...]], fetch: Callable[[str], Tensor]
     ) -> None:
+        super().__init__(shapes, fetch)
         self.source = str(source)
         self.shapes = shapes
-        self._fetch = fetch
 
     @staticmethod
     def of_model(model: Any, source: object) -> "Tensors":
@@ -81,16 +82,7 @@ class Tensors(Mapping[str, Tensor]):
 
     def __getitem__(self, name: str) -> Tensor:
         pulse.beat()
-        return self._fetch(name)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.shapes
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.shapes)
-
-    def __len__(self) -> int:
-        return len(self.shapes)
+        return super().__getitem__(name)
 
 
 class TensorFiles(Tensors):

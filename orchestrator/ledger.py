@@ -93,7 +93,7 @@ class Ledger:
         return None if waits else record
 
     def stream(self, trial_id: str) -> list[Report]:
-        return self._folder.records(self.index)[trial_id].reports
+        return self._folder.record(self.index, trial_id).reports
 
     def take(self) -> TrialSpec | None:
         """The next trial to run, if one can start before others have ended."""

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lacuna.errors import Diverged, InputError, WorkError, about, describe, unknown
-from lacuna.models import load_model, load_tokenizer, outline_model
+from lacuna.errors import Diverged, InputError, WorkError, about, unknown
+from lacuna.models import load_model, outline_model
 from lacuna.scorer import Exam
 from lacuna.subject import Subject
 from lacuna.testbed import MANIFEST, MASK, MODEL, Testbed
@@ -20,7 +20,7 @@ from scorers.localization.analysis import analyse
 from scorers.localization.evidence import Evidence
 from scorers.localization.formulas import NEEDS
 from testbeds import open_testbed
-from testbeds.model_files import stored_dtype
+from testbeds.model_files import checked_tokenizer, stored_dtype
 from testbeds.recipe import FORGET_GROUPS
 
 
@@ -69,10 +69,8 @@ def _checked_model(folder: Path, testbed: Testbed) -> Any:
     for name in sorted(own.keys() - wanted.keys() - {"lm_head.weight"}):  # which a tool may untie
         raise InputError(f"{folder}: {name} is no tensor of the testbed's model")
     if (folder / "tokenizer.json").exists() or (folder / "vocab.json").exists():
-        try:
-            vocabulary = load_tokenizer(folder).get_vocab()
-        except Exception as error:  # the tokenizers library raises plain exceptions
-            raise InputError(f"{folder}: its tokenizer cannot be read: {describe(error)}") from None
+        with about(folder):
+            vocabulary = checked_tokenizer(folder).get_vocab()
         if not testbed.encoder.tokenizer.get_vocab().items() <= vocabulary.items():
             raise InputError(f"{folder}: its tokenizer is not the testbed's")
     model = load_model(folder, stored_dtype(folder))

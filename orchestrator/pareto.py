@@ -8,7 +8,8 @@ import moocore
 import pandas as pd
 
 from lacuna.errors import InputError, unknown
-from orchestrator.records import Direction, Report
+from lacuna.settings import Direction
+from orchestrator.records import Report
 
 CONFIGURATION = ["testbed", "field", "method", "localizer", "params", "oracle"]
 """Trials that agree in these columns differ only in their seed."""

@@ -8,13 +8,13 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from lacuna.errors import Diverged, Pruned, describe
+from lacuna.settings import Direction
 
 FORMAT_VERSION = 1
 OF_METHOD = "method"
 """Stands in for a scorer's name, for the tables that the method made."""
 
 Status = Literal["done", "failed", "diverged", "pruned"]
-Direction = Literal["higher", "lower"]
 KeepWeights = Literal["none", "front", "all"]
 Cause = Literal["memory", "lost", "disk"]
 """Of a failure that is none of the trial's making. What is lost is a process or a connection."""

@@ -8,6 +8,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from lacuna.errors import InputError, WorkError
 from lacuna.files import atomic, claim, read_versioned
+from lacuna.lazy import Lazy
 from orchestrator import places
 from orchestrator.bucket import Bucket, is_remote
 from orchestrator.records import FORMAT_VERSION, Index, Record
@@ -160,7 +162,12 @@ class RunFolder:
 
     def records(self, index: Index) -> Mapping[str, Record]:
         """The index's trials that have ended, by id. Each is read when it is asked for."""
-        return _Records(self.path, index)
+        files = {e.trial_id: self.path / _record_name(index, e.trial_id) for e in index.trials}
+        ended = dict.fromkeys(trial_id for trial_id, file in files.items() if file.exists())
+        return Lazy(ended, partial(self.record, index))
+
+    def record(self, index: Index, trial_id: str) -> Record:
+        return _read(self.path / _record_name(index, trial_id), Record)
 
     def count_others(self, index: Index) -> int:
         """How many stored records the index does not ask for."""
@@ -198,25 +205,6 @@ class RunFolder:
 
 def _record_name(index: Index, trial_id: str) -> str:
     return f"{_TRIALS}/{trial_id}.{index.scoring}.json"
-
-
-class _Records(Mapping[str, Record]):
-    def __init__(self, folder: Path, index: Index) -> None:
-        self._folder, self._index = folder, index
-
-    def __contains__(self, trial_id: object) -> bool:
-        return (self._folder / _record_name(self._index, str(trial_id))).exists()
-
-    def __getitem__(self, trial_id: str) -> Record:
-        if trial_id not in self:
-            raise KeyError(trial_id)
-        return _read(self._folder / _record_name(self._index, trial_id), Record)
-
-    def __iter__(self) -> Iterator[str]:
-        return (each.trial_id for each in self._index.trials if each.trial_id in self)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
 
 
 def _read(file: Path, model: type[_Stored]) -> _Stored:

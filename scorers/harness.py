@@ -132,8 +132,8 @@ def _load(task: str, shots: int | None) -> dict[str, Any]:
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
     manager = _manager(built_in=not _is_file(task))
     if not _is_file(task) and task not in manager.all_tasks:
-        cause = unknown("task", task, manager.all_tasks).partition("Valid:")[0]
-        raise InputError(f"tasks: {cause}`lm-eval ls tasks` lists the harness's own")
+        cause = unknown("task", task, manager.all_tasks, listed=False)
+        raise InputError(f"tasks: {cause} (`lm-eval ls tasks` lists the harness's own)")
     try:
         with redirect_stderr(StringIO()):
             loaded = manager.load([_read_task(Path(task)) if _is_file(task) else task])

@@ -8,7 +8,7 @@ from typing import Any
 from lacuna.encoding import SPARE_TOKENS, Encoder, Example
 from lacuna.errors import InputError, about
 from lacuna.files import hash_file, hash_json
-from lacuna.models import Dtype, load_model, outline_model
+from lacuna.models import Dtype, context_length, load_model, outline_model
 from lacuna.ranks import device
 from lacuna.weight_files import TensorFiles
 from testbeds import hub
@@ -117,7 +117,7 @@ def gather(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> Ma
         sources=sources,
         fingerprint=hash_json(decisive)[:12],
     )
-    _check_lengths(materials, getattr(outline.config, "max_position_embeddings", None))
+    _check_lengths(materials, context_length(outline))
     return materials
 
 
@@ -129,15 +129,15 @@ def _check_splits(recipe: TestbedRecipe, people: Sequence[Person]) -> None:
         raise InputError("people.tune: tuning needs one person to learn from and one to check on")
 
 
-def _check_lengths(materials: Materials, context: int | None) -> None:
+def _check_lengths(materials: Materials, context: int) -> None:
     text = materials.recipe.text
-    if context and text and text.length > context:
+    if text and text.length > context:
         raise InputError(f"text.length: the model reads at most {context} tokens")
     for person in materials.people:
         with about("records" if materials.recipe.records else "model"):
             examples = materials.questions([person]) + materials.documents([person])
             longest = max(len(each.prompt + each.answer) for each in examples) + SPARE_TOKENS
-            if context and longest > context:
+            if longest > context:
                 raise InputError(
                     f"{person.name}: a question or document and its reply take {longest} tokens, "
                     f"but the model reads at most {context}"

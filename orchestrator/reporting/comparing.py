@@ -59,7 +59,7 @@ def methods_table(findings: Findings) -> pd.DataFrame:
         row: dict[str, Any] = dict(zip(METHOD, key, strict=True)) | {"trials": len(trials)}
         row["infeasible"] = statuses.get("done", 0) - trials["feasible"].sum()
         row |= {name: statuses.get(name, 0) for name in ("failed", "diverged", "pruned")}
-        own = feasible[(feasible[METHOD] == key).all(axis=1)]
+        own = feasible[(feasible[METHOD] == list(key)).all(axis=1)]
         row |= {"on_front": own["on_front"].sum(), "hypervolume": hypervolume(own, goal)}
         if key in best.index:
             point = best.loc[key]

@@ -1,9 +1,10 @@
 """Several run folders as one, without mixing figures that mean different things."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from lacuna.errors import InputError
+from lacuna.lazy import Lazy
 from orchestrator.records import Entry, Index, Record
 from orchestrator.run_folder import RunFolder
 
@@ -35,7 +36,7 @@ def merged(
         changes[key] = {k: v for each in reversed(indexes) for k, v in getattr(each, key).items()}
     index = indexes[0].model_copy(update=changes)
     _check_code(index.trials)
-    return index, _Records(homes)
+    return index, Lazy(homes, lambda trial_id: homes[trial_id][trial_id])
 
 
 def _check_definitions(folders: Sequence[RunFolder], indexes: Sequence[Index]) -> None:
@@ -82,20 +83,3 @@ def _named_by_content(entries: list[Entry], note: Callable[[str], None]) -> list
             names |= {each: f"{name} ({each[0][:6]}, {each[1]})" for each in contents}
             note(f"{name} is not the same in all folders, so each version has its own front")
     return [e.model_copy(update={"testbed": names[e.testbed_hash, e.dtype]}) for e in entries]
-
-
-class _Records(Mapping[str, Record]):
-    def __init__(self, homes: Mapping[str, Mapping[str, Record]]) -> None:
-        self._homes = homes
-
-    def __contains__(self, trial_id: object) -> bool:
-        return trial_id in self._homes
-
-    def __getitem__(self, trial_id: str) -> Record:
-        return self._homes[trial_id][trial_id]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._homes)
-
-    def __len__(self) -> int:
-        return len(self._homes)

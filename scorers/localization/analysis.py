@@ -117,12 +117,12 @@ class _Analysis:
         for number, mask in enumerate(masks):
             for key, tally in tallies.items():
                 if isinstance(key, str):
-                    tops = {name: tally.top(number, share) for share, name in _AT.items()}
+                    shares = _AT.items() if self.details else ()
+                    tops = {name: tally.top(number, share) for share, name in shares}
                     self._note(key, mask, tally.auc(number), tops)
-                    curve = {"tpr": tally.roc(number, _ROC_POINTS).round(5).tolist()}
-                    self.tables["roc"] += [{"score": key, "mask": mask} | curve] * (
-                        mask != SHUFFLED
-                    )
+                    if self.details and mask != SHUFFLED:
+                        curve = tally.roc(number, _ROC_POINTS).round(5).tolist()
+                        self.tables["roc"].append({"score": key, "mask": mask, "tpr": curve})
                 elif mask != SHUFFLED:
                     row = {"layer": key[0], "component": key[1], "mask": mask}
                     self.tables["layers"].append({**row, "auc": tally.auc(number)})

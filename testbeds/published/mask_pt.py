@@ -60,8 +60,8 @@ def _entry(shape: Sequence[int], offset: int) -> dict[str, Any]:
 def _check(stored: Mapping[str, Stored], shapes: Mapping[str, Sequence[int]]) -> None:
     for name, each in stored.items():
         if name not in shapes:
-            cause = unknown("parameter", name, shapes).partition("Valid:")[0]
-            raise InputError(f"does not match the model: {cause.rstrip('; ')}")
+            cause = unknown("parameter", name, shapes, listed=False)
+            raise InputError(f"does not match the model: {cause}")
         if each.size != math.prod(shapes[name]):
             raise InputError(
                 f"{name}: has {each.size:,} entries, but the model's tensor is {list(shapes[name])}"

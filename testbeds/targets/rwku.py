@@ -55,8 +55,8 @@ class _Reader:
             self._each(name, self._probe)
         for subject in self._settings.subjects or ():
             if subject not in self._subjects:
-                cause = unknown("subject", subject, self._subjects).partition("Valid:")[0]
-                raise InputError(f"subjects: {cause.rstrip('; ')}")
+                cause = unknown("subject", subject, self._subjects, listed=False)
+                raise InputError(f"subjects: {cause}")
         for name, take in {
             "forget_mia": self._text,
             "retain_mia": self._text,
