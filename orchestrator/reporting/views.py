@@ -81,7 +81,7 @@ class Views:
                 yield rows, {"color": self._looks[point["label"]]["color"], "linestyle": line}
 
     def _bars(self, axes: Axes, metric: str, points: pd.DataFrame) -> None:
-        places = -np.arange(len(points))
+        places = range(0, -len(points), -1)
         axes.barh(places, points[metric], color=[self._looks[k]["color"] for k in points["label"]])
         if f"{metric}_low" in points:
             axes.hlines(places, points[f"{metric}_low"], points[f"{metric}_high"], FAINT, lw=1.2)
