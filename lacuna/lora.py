@@ -31,7 +31,7 @@ class Adapter(nn.Module):
         self.base = base
         self.scale = lora.scale
         self._transposed = is_transposed(base)
-        self._start = base.weight.detach().cpu()
+        self._start = base.weight.detach().to("cpu", copy=True)
         outputs, inputs = self._oriented(base.weight).shape
         a = starting_a(name, inputs, lora, seed).to(base.weight)
         self.a = nn.Parameter(a, requires_grad=lora.train_a)
