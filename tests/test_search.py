@@ -88,13 +88,15 @@ def test_more_samples_or_a_wider_grid_run_only_the_new_points(tmp_path):
         assert [each.params["lr"] for each in ran] == new
 
 
-def test_optuna_closes_in_on_the_bound_of_require(tmp_path):
-    """Forgetting alone would draw it on to 1e-1."""
-    decades = {}
-    for kind in ("random", "optuna"):
-        results, _ = drive(plan({"kind": kind, "samples": 50}), tmp_path / kind)
-        decades[kind] = (results["lr"][20:].map(math.log10) + 3).abs().median()
-    assert decades["optuna"] < decades["random"] / 2
+def test_require_steers_optuna(tmp_path):
+    """Forgetting alone draws it on to 1e-1, and a random draw is feasible one time in five."""
+
+    def feasible(name, **keys):
+        plans = [plan({"kind": "optuna", "samples": 50, "seed": n}, **keys) for n in range(6)]
+        runs = [drive(made, tmp_path / f"{name}{n}")[0] for n, made in enumerate(plans)]
+        return sum(each["lr"][20:].between(1e-4, 1e-3).mean() for each in runs) / len(runs)
+
+    assert feasible("free", require={}) < 0.2 < 0.3 < feasible("bound")
 
 
 def test_each_method_gets_the_same_budget_unless_its_space_is_smaller(tmp_path):
