@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -98,9 +99,7 @@ def test_a_job_runs_across_both_hosts_after_the_laptop_has_gone(net, tiny):
     for process in tunnel.children(recursive=True):
         process.kill()
     net.laptop.run("ip addr flush dev eth0")
-    wait_for(
-        lambda: "SUCCEEDED" in (jobs := net.head.run("ray job list")) or "FAILED" in jobs, "it"
-    )
+    wait_for(lambda: re.search("succeeded|failed", net.head.run("ray job status one")), "the job")
     net.laptop.run(f"ip addr add {ADDRESSES['laptop']}/24 dev eth0")
     assert "2 trials: 2 done" in net.head.run("ray job logs one")
     assert len(list(net.worker.home.glob(".cache/lacuna-sweep/testbeds/*/manifest.json"))) == 1

@@ -36,9 +36,8 @@ class Cluster:
             if which(node["Resources"]):
                 there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
                 gpus = min(most_gpus, node["Resources"].get("GPU", 0))
-                task = ray.remote(lambda: work()).options(
-                    num_cpus=0, num_gpus=gpus, scheduling_strategy=there, max_calls=1
-                )
+                once = ray.remote(num_cpus=0, num_gpus=gpus, scheduling_strategy=there, max_calls=1)
+                task = once(lambda: work())
                 name = node["NodeManagerAddress"]
                 tasks[name + "'" * sum(k.rstrip("'") == name for k in tasks)] = task.remote()
         return dict(zip(tasks, ray.get(list(tasks.values())), strict=True))
