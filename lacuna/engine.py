@@ -1,5 +1,6 @@
 """The work on one step's batch, on a DeepSpeed engine. No other module imports DeepSpeed."""
 
+import gc
 import logging
 import os
 import sys
@@ -43,6 +44,9 @@ logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
 warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
 # Else DeepSpeed compiles a shared-memory op on CPU. It serves inference only, and needs a compiler.
 deepspeed.ops.__compatible_ops__ = {}
+# Else each collection in `Engine.close` would spend 0.3 s on the objects of imported modules.
+gc.collect()
+gc.freeze()
 
 ZERO_OPTIONS: dict[str, Any] = {}
 """Extra `zero_optimization` keys. Tests use it to keep ZeRO-3 from holding small tensors whole."""
@@ -268,6 +272,9 @@ class Engine:
             target.copy_(self.weight(name, target))
 
     def close(self) -> None:
+        """DeepSpeed's objects form cycles, which would hold the device's memory until collected."""
         for hook in self._hooks:
             hook.remove()
         self._engine.destroy()
+        vars(self).clear()
+        gc.collect()

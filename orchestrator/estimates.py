@@ -6,7 +6,7 @@ from orchestrator.beds import Bed
 from orchestrator.hardware import GB, Placement
 
 _ROWS, _TOKENS, _ANSWER_TOKENS = 32, 64, 16
-_PROCESS, _CUDA_CONTEXT = 0.75 * GB, 1.5 * GB
+_PROCESS, _CUDA_CONTEXT = 1.0 * GB, 1.5 * GB
 _RECORD_PER_PERSON = 900
 
 

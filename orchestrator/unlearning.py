@@ -54,7 +54,10 @@ class Unlearning:
                 self.model.cpu()
             else:
                 method, job = self.method_and_job()
-            method.unlearn(job)
+            try:
+                method.unlearn(job)
+            finally:  # they point back at the trial, and a cycle would keep its model alive
+                self._observe = self._checkpoints = None
 
     def method_and_job(self) -> tuple[Method, Job]:
         on_device(self.model)

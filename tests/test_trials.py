@@ -1,6 +1,7 @@
 """Whole trials on `tiny`: the controls, blindness, streaming and the scorers' figures."""
 
 import dataclasses
+import gc
 
 import numpy as np
 import pandas as pd
@@ -39,6 +40,23 @@ def test_an_untouched_model_has_chance_precision_and_no_forgetting():
     assert values["retain"] == values["bystanders"] == values["utility"] == 1
     assert values["resurfacing"] is None  # nobody was forgotten, so there is no such share
     assert values["relearn_control"] == 0
+
+
+@pytest.mark.parametrize("zero", [0, 2, 3])
+def test_a_trial_leaves_no_weights_for_the_garbage_collector(zero):
+    """Python may not collect for hundreds of trials, and a GPU has no room for even one more."""
+
+    def tensors():
+        return sum(type(each) in (torch.Tensor, torch.nn.Parameter) for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        trial("simnpo", "steps=2", scorers=["recall", SHORT_ATTACK], zero=zero, report_every=1)
+        left = tensors()
+        gc.collect()
+        assert left == tensors()
+    finally:
+        gc.enable()
 
 
 def assert_confined_to_the_true_mask(tiny, weights):
