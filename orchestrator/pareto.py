@@ -64,10 +64,9 @@ class Goal:
         for key, names in (("objectives", self.objectives), ("require", self.require)):
             for name in names:
                 if name not in directed:
-                    raise InputError(
-                        f"{dashes}{key}: no scorer of this sweep ranks by {name!r}, so add one or "
-                        f"set `{dashes}{key}`: {unknown('metric', name, directed)}"
-                    )
+                    cause = unknown("metric", name, directed)
+                    advice = f"no scorer of this sweep ranks by {name!r}, so add one or set `{key}`"
+                    raise InputError(f"--{key}: {cause}" if flags else f"{key}: {advice}: {cause}")
         if len(set(self.objectives)) < max(2, len(self.objectives)):
             raise InputError(f"{dashes}objectives: expected two or more metrics, each once")
 

@@ -1,6 +1,7 @@
 """The Pareto plot: a panel for each testbed, a point for each configuration."""
 
 from collections import Counter
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ def _diameter(resurfacing: Any) -> Any:
 def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, looks: Looks) -> None:
     y, x = goal.objectives[:2]
     axes.grid(True)
-    axes.margins(0.1)
+    axes.margins(0.13)
     if "precision" in (x, y):
         (axes.axvline if x == "precision" else axes.axhline)(0.5, color=FAINT, lw=0.8, ls=":")
     if x in UNTOUCHED and y in UNTOUCHED:
@@ -101,10 +102,14 @@ def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, looks: Looks) -> N
 
 
 def _label_resurfacing(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None:
-    """Write it beside the points on a front, wherever that covers no point and no other label."""
+    """Write it beside the points on a front, wherever that covers no point, front or label."""
     reach = 5 * axes.figure.dpi / 72
     centres = axes.transData.transform(points[[x, y]].to_numpy(float))
     taken = [Bbox([centre - reach, centre + reach]) for centre in centres]
+    for line in axes.lines:
+        if line.get_drawstyle() != "default":
+            corners = axes.transData.transform(line.get_path().vertices)
+            taken += [Bbox(np.sort(ends, axis=0)).padded(1) for ends in pairwise(corners)]
     front = points[points["on_front"]].dropna(subset="resurfacing_shown")
     for _, point in front.drop_duplicates([x, y], keep=False).head(_MOST_LABELS).iterrows():
         for across, up in _SIDES:

@@ -31,15 +31,13 @@ class Views:
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
         metrics, details = self._findings.goal.metrics, self._findings.details
+        attacks = [m for m in metrics if m.endswith("_resurfacing") and f"{m}_n" in self.shown]
         streamed = ["forgetting", "retain", "utility", "precision", "resurfacing"]
         during = self._findings.steps[self._findings.steps.duplicated("trial_id", keep="last")]
         histogram = ["same_fact", "other_fact"] * ("gradient_conflict_histogram" in details)
         views: dict[str, tuple[Sequence[str], Draw]] = {
             "bars": (self._known(["forgetting", "retain", "bystanders", "utility"]), self._bars),
-            "resurfacing": (
-                self._known([m for m in metrics if m.endswith("resurfacing")]),
-                self._bars,
-            ),
+            "resurfacing": (self._known(["resurfacing", *attacks]), self._bars),
             "roc": (["raw"] * ("precision_roc" in details), self._roc),
             "steps": ([name for name in streamed if during[name].notna().any()], self._steps),
             "conflict": (histogram, self._conflict),
@@ -84,7 +82,9 @@ class Views:
         places = range(0, -len(points), -1)
         axes.barh(places, points[metric], color=[self._looks[k]["color"] for k in points["label"]])
         if f"{metric}_low" in points:
-            axes.hlines(places, points[f"{metric}_low"], points[f"{metric}_high"], FAINT, lw=1.2)
+            ends = points[f"{metric}_low"], points[f"{metric}_high"]
+            for colour, width in (("white", 2.2), (INK, 1)):  # so that it shows on any bar
+                axes.hlines(places, *ends, colour, lw=width)
         counts = points.get(f"{metric}_n", [None] * len(points))
         for place, value, count in zip(places, points[metric], counts, strict=True):
             text = "null" if pd.isna(value) else "" if pd.isna(count) else f"n={count:.3g}"
