@@ -1,16 +1,32 @@
 """The files that the docs show are files that work."""
 
 import re
+import shlex
+import shutil
+import subprocess
+import sys
 
 import pytest
-from commands import ROOT
+import yaml
+from commands import ROOT, lacuna
 
+from orchestrator import load_results
 from orchestrator.planning import plan_sweep
 from testbeds.recipe import TestbedRecipe, read_recipe
 
 
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
 def first_block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+    return blocks(page, language)[0]
+
+
+def commands(page):
+    """The arguments of each `lacuna` command that a page shows."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("lacuna ")]
 
 
 @pytest.mark.parametrize(
@@ -20,6 +36,56 @@ def first_block(page, language):
 def test_the_sweep_files(tmp_path, page, trials):
     (tmp_path / "sweep.yaml").write_text(first_block(page, "yaml"))
     assert len(plan_sweep(tmp_path / "sweep.yaml").specs) == trials
+
+
+@pytest.mark.parametrize(
+    ("page", "trials"), [("docs/clusters.md", [3]), ("docs/tuning.md", [96, 1])]
+)
+def test_the_searches_and_layouts(tmp_path, page, trials):
+    for block, count in zip(blocks(page, "yaml"), trials, strict=True):
+        (tmp_path / "sweep.yaml").write_text(block)
+        plan = plan_sweep(tmp_path / "sweep.yaml")
+        assert sum(map(plan.trials_on, plan.beds)) == count
+
+
+def test_every_link_leads_somewhere():
+    def anchors(file):
+        headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    for page in pages:
+        for path, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            file = page.parent / path if path else page
+            assert file.exists(), (page, path)
+            assert not anchor or anchor in anchors(file), (page, path, anchor)
+    assert all(f"(docs/{page.name})" in pages[0].read_text() for page in pages[1:])
+
+
+def test_the_citation_credits_both_papers():
+    papers = yaml.safe_load((ROOT / "CITATION.cff").read_text())["references"]
+    assert {each["url"].rsplit("/")[-1] for each in papers} == {"2607.02513", "2605.27083"}
+
+
+@pytest.mark.slow
+def test_the_commands_that_need_no_download(tmp_path):
+    (tmp_path / "sweep.yaml").write_text(first_block("README.md", "yaml"))
+    (saving,) = commands("docs/sweeps.md")
+    lacuna(*saving, cwd=tmp_path)
+    shutil.move(tmp_path / "runs" / "one" / "weights", tmp_path / "DIR")
+    shutil.rmtree(tmp_path / "runs" / "one")
+    for command in commands("README.md"):
+        if command[:2] not in (["testbed", "build"], ["testbed", "import"]):
+            lacuna(*command, cwd=tmp_path)
+    assert list(load_results(tmp_path / "runs" / "sweep")["status"]) == ["done"] * 6
+
+    shutil.copytree(tmp_path / "runs" / "sweep", tmp_path / "runs" / "email")
+    script = [sys.executable, "-c", first_block("docs/python.md", "python")]
+    assert "resurfacing" in subprocess.check_output(script, cwd=tmp_path, text=True)
+    for command in commands("docs/report.md"):
+        lacuna(*command, cwd=tmp_path)
+    assert (tmp_path / "strict" / "report.html").exists()
+    assert (tmp_path / "runs" / "email" / "figures" / "roc.pdf").exists()
 
 
 def test_the_recipe_shows_the_defaults(tmp_path):
