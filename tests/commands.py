@@ -1,6 +1,7 @@
 """Running the `lacuna` command as a user would."""
 
 import os
+import signal
 import struct
 import subprocess
 import sys
@@ -51,6 +52,8 @@ class Watched:
                 env=os.environ | environment,
                 stdout=log,
                 stderr=subprocess.STDOUT,
+                # A shell's background job ignores Ctrl-C, and would pass that on.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
 
     def wait(self, until=lambda: False):
