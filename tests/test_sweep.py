@@ -238,12 +238,13 @@ def test_a_search_with_early_stopping_reaches_mlflow_and_wandb(swept, tmp_path):
     command = write_sweep(tmp_path, "tiny", [{"use": "grad_ascent", "params": params}])
     track = [
         {"use": "mlflow", "params": {"tracking_uri": str(tmp_path / "mlruns")}},
-        {"use": "wandb", "params": {"mode": "offline", "dir": str(tmp_path)}},
+        {"use": "wandb", "params": {"dir": str(tmp_path)}},
     ]
     more = {"search": {"kind": "optuna", "samples": 2, "early_stop": True}, "report_every": 2}
     sweep = json.loads((tmp_path / "sweep.yaml").read_text()) | more | {"track": track}
     (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
     quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
+    quiet["WANDB_MODE"] = "offline"
     watched = Watched(
         [*ISOLATED, *command], tmp_path, HOME=str(tmp_path), MLFLOW_ALLOW_FILE_STORE="true", **quiet
     ).wait()
