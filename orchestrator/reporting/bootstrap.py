@@ -32,8 +32,8 @@ def with_uncertainty(
             known = ~np.isnan(means).all(1)
             at = np.array(list(members))[known]
             added[f"{name}_n"][at] = np.array([counts[s].mean() for s in members.values()])[known]
-            for end, percent in (("low", 2.5), ("high", 97.5)):
-                added[f"{name}_{end}"][at] = np.nanpercentile(means[known], percent, axis=1)
+            ends = np.nanpercentile(means[known], [2.5, 97.5], axis=1)
+            added[f"{name}_low"][at], added[f"{name}_high"][at] = ends.reshape(2, len(at))
         added["front_share"][list(members)] = _front_shares(
             own, list(members.values()), draws, goal
         )
