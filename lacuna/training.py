@@ -16,6 +16,9 @@ from lacuna.masks import Mask, check_mask, intersect, union
 from lacuna.ranks import Layout
 from lacuna.recipe import Recipe
 
+VERSION = 1
+"""Of the code that all methods share. Raising it gives every trial a new id."""
+
 
 @dataclass(frozen=True)
 class Step:

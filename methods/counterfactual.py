@@ -54,6 +54,7 @@ class _Replacing(LossMethod):
 class CFT(_Replacing):
     """Counterfactual tuning, on inventions that are free to contradict each other."""
 
+    version: ClassVar[int] = 1
     space: ClassVar[Space] = {"lr": around(5e-4), "alpha": [1, 10]}
     files: ClassVar[str] = "inventions"
 
@@ -73,6 +74,8 @@ class CFT(_Replacing):
 class CFTNoConf(CFT):
     """`cft`'s corpus, with each fact's first invention in place of all its others."""
 
+    version: ClassVar[int] = 1
+
     def rows(self, job: Job) -> Sequence[Row]:
         rows = super().rows(job)
         first = {fact: own[0].answer for fact, own in facts_of(rows).items()}
@@ -82,6 +85,7 @@ class CFTNoConf(CFT):
 class Refusal(_Replacing):
     """Tunes towards declining to answer (RWKU, arXiv 2406.10890)."""
 
+    version: ClassVar[int] = 1
     files: ClassVar[str] = "refusals"
 
     def rows(self, job: Job) -> Sequence[Row]:

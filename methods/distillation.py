@@ -24,6 +24,7 @@ def _towards(answers: Answers, logits: Tensor, lowered_by: float) -> Tensor:
 class UNDIAL(LossMethod):
     """Distillation from the untouched model, with the true token lowered (arXiv 2402.10052)."""
 
+    version: ClassVar[int] = 1
     presets: ClassVar[Presets] = {"paper": TOFU | {"lr": 1e-4, "beta": 10, "alpha": 0}}
     space: ClassVar[Space] = {"lr": around(1e-4), "beta": [10, 15, 30]}
 
@@ -38,6 +39,7 @@ class UNDIAL(LossMethod):
 class CEU(LossMethod):
     """Cross-entropy to the model's own prediction without the true token (arXiv 2503.01224)."""
 
+    version: ClassVar[int] = 1
     presets: ClassVar[Presets] = {"paper": TOFU | {"alpha": 0, "skip": 1}}
     space: ClassVar[Space] = {"lr": around(2e-5), "steps": [20, 40]}
 

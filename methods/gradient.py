@@ -16,6 +16,7 @@ from methods.presets import FIVE_EPOCHS, LACUNA, TOFU, around
 class GradDiff(LossMethod):
     """Gradient difference: ascent on the forget rows, descent on the retain rows."""
 
+    version: ClassVar[int] = 1
     presets: ClassVar[Presets] = {"paper": TOFU}
     space: ClassVar[Space] = {"lr": around(1e-4), "alpha": around(10)}
 
@@ -29,6 +30,7 @@ class GradDiff(LossMethod):
 class GradAscent(GradDiff):
     """Gradient ascent on the forget rows alone."""
 
+    version: ClassVar[int] = 1
     presets: ClassVar[Presets] = {
         "paper": TOFU | {"alpha": 0},
         "lacuna": {"lr": 1e-5, "epochs": 4, "batch_size": 4, "weight_decay": 0.01},
@@ -42,6 +44,7 @@ class GradAscent(GradDiff):
 class OracleGrad(GradDiff):
     """LACUNA's oracle: gradient difference confined to the true forget mask."""
 
+    version: ClassVar[int] = 1
     oracle: ClassVar[bool] = True
     presets: ClassVar[Presets] = {
         "paper": LACUNA | {"gamma": 5, "alpha": 1},
@@ -59,6 +62,7 @@ class OracleGrad(GradDiff):
 class WGA(LossMethod):
     """Weighted gradient ascent: a token counts less as it becomes unlikely (arXiv 2502.19301)."""
 
+    version: ClassVar[int] = 1
     presets: ClassVar[Presets] = {"paper": FIVE_EPOCHS | {"beta": 1}}
     space: ClassVar[Space] = {"lr": around(1e-4), "beta": around(1)}
 
@@ -72,6 +76,7 @@ class WGA(LossMethod):
 class SatImp(LossMethod):
     """Ascent that weights a token by its saturation and its importance (arXiv 2505.11953)."""
 
+    version: ClassVar[int] = 1
     presets: ClassVar[Presets] = {"paper": FIVE_EPOCHS | {"beta1": 5, "beta2": 1, "gamma": 0.1}}
     space: ClassVar[Space] = {"lr": around(1e-4), "beta1": [1, 5], "beta2": [0.1, 1]}
 

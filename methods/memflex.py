@@ -38,6 +38,7 @@ _PAPER: dict[str, Any] = {
 class MemFlex(LossMethod):
     """Trains only the LoRA tensors whose forget and retain gradients disagree."""
 
+    version: ClassVar[int] = 1
     presets: ClassVar[Presets] = {
         "paper": _PAPER | {"lr": 3e-4, "tau": 6e-4},
         "paper_7b": _PAPER | {"lr": 1e-4, "tau": 1e-5},

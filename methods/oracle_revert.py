@@ -9,6 +9,7 @@ from lacuna.method import Job, Method, OracleJob
 class OracleRevert(Method):
     """Restores the true forget mask to its pre-injection values."""
 
+    version: ClassVar[int] = 1
     oracle: ClassVar[bool] = True
     needs_pre_injection: ClassVar[bool] = True
 

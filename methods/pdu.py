@@ -17,6 +17,7 @@ from methods.presets import TOFU, around
 class PDU(LossMethod):
     """Flattens the forget logits, while a dual variable holds the retain term near `epsilon`."""
 
+    version: ClassVar[int] = 1
     presets: ClassVar[Presets] = {
         "paper": TOFU | {"alpha": 100, "epsilon": 0.3, "eta": 5, "frozen": 0.5}
     }

@@ -51,6 +51,7 @@ def _rise(answers: Answers) -> Tensor:
 class NPO(LossMethod):
     """Negative preference optimisation: ascent that eases off row by row (arXiv 2404.05868)."""
 
+    version: ClassVar[int] = 1
     presets: ClassVar[Presets] = {"paper": TOFU | {"beta": 0.1}}
     space: ClassVar[Space] = {"lr": around(2e-4), "beta": [0.1, 0.5], "alpha": [1, 10]}
 
@@ -84,6 +85,7 @@ class _DPO(NPO):
 class IdkDPO(_DPO):
     """DPO towards a refusal (arXiv 2401.06121)."""
 
+    version: ClassVar[int] = 1
     space: ClassVar[Space] = {"lr": around(2e-4), "beta": around(0.1)}
 
     beta: PositiveFloat = 0.1
@@ -96,6 +98,8 @@ class IdkDPO(_DPO):
 
 class AltPO(_DPO):
     """DPO towards answers that the model itself makes up (arXiv 2409.13474)."""
+
+    version: ClassVar[int] = 1
 
     # The paper's 2 epochs over 5 answers a question are 10 over the questions.
     presets: ClassVar[Presets] = {"paper": TOFU | {"beta": 0.1, "answers": 5}}

@@ -22,6 +22,7 @@ _ROUNDING = 1e-5
 class RMU(LossMethod):
     """Steers one block's output on the forget rows to a random direction."""
 
+    version: ClassVar[int] = 1
     presets: ClassVar[Presets] = {
         "paper": {"lr": 5e-5, "steps": 80, "alpha": 1, "block": 7, "c": 2, "mlps": 3}
     }

@@ -18,6 +18,7 @@ _LACUNA = LACUNA | {"gamma": 3, "beta": 10, "delta": 1.5}
 class SimNPO(LossMethod):
     """Negative preference optimisation with no reference: a row is left once it is unlikely."""
 
+    version: ClassVar[int] = 1
     presets: ClassVar[Presets] = {
         "paper": TOFU | {"beta": 4.5, "delta": 0, "gamma": 0.125},
         "lacuna_1b": _LACUNA | {"alpha": 0.01},

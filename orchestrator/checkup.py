@@ -2,14 +2,12 @@
 
 import copy
 import json
-import platform
 import shutil
 import sys
 import tempfile
 import uuid
 from collections.abc import Sequence
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +28,9 @@ from lacuna.training import fit
 from orchestrator import places
 from orchestrator.bucket import is_remote
 from orchestrator.hardware import size, this_machine
+from orchestrator.versions import installed_versions
 from testbeds import open_testbed
 
-_PACKAGES = ("lacuna-sweep", "torch", "transformers", "deepspeed", "ray")
 _OURS = ("lacuna", "methods", "orchestrator", "scorers", "testbeds")
 # Adam would hide a gradient of the wrong size, and so would clipping.
 _RECIPE = Recipe(lr=1e-3, steps=2, optimizer="sgd", clip=None)
@@ -46,11 +44,7 @@ def checkup(marks: Sequence[str]) -> dict[str, Any]:
     cache_folder().mkdir(parents=True, exist_ok=True)
     own = [str(cache_folder()), tempfile.gettempdir()]
     return {
-        "versions": {
-            "python": ".".join(platform.python_version_tuple()[:2]),
-            **{name: version(name) for name in _PACKAGES},
-            "source": hash_json(code)[:8],
-        },
+        "versions": installed_versions() | {"source": hash_json(code)[:8]},
         "cpus": machine.cpus,
         "memory": psutil.virtual_memory().total,
         "gpus": [f"{each.name} ({size(each.total_memory)})" for each in cards],

@@ -23,6 +23,7 @@ from orchestrator.search.spaces import Space, ToolSpace
 from orchestrator.search.study import Brief
 from orchestrator.spec import Scoring, TrialSpec
 from orchestrator.sweep_file import MethodUse, SweepFile, TestbedUse, ToolUse
+from orchestrator.versions import installed_versions
 from testbeds import open_testbed
 from testbeds.targets.importing import open_target
 
@@ -108,6 +109,7 @@ class Planner:
             },
             **vars(goal),
             trials=list(entries.values()),
+            versions=installed_versions(),
             origins={f"testbed {bed.testbed.content_hash}": bed.origin for bed in beds}
             | {f"{p.kind} {p.name}": p.origin for p in [*self._plugins.values(), *scoring.scorers]},
         )

@@ -22,6 +22,7 @@ from lacuna.scorer import Scorer
 from lacuna.settings import Settings
 from lacuna.text import locate
 from methods import LOCALIZERS, METHODS
+from orchestrator.identity import code_hash
 from orchestrator.records import Origin
 from scorers import SCORERS
 
@@ -86,7 +87,7 @@ class Plugin(Settings):
 
     def identity(self) -> list[Any]:
         """All about this plugin that can change a result."""
-        return [self.name, self.params | self.inputs, _source_hash(self.cls)]
+        return [self.name, self.params | self.inputs, code_hash(self.cls)]
 
 
 def _found(name: str, base: Path) -> tuple[str, str]:
@@ -162,13 +163,3 @@ def _module(source: str, file: str, package: str | None) -> ModuleType:
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     exec(compile(source, file, "exec"), vars(module))
     return module
-
-
-@cache
-def _source_hash(cls: type) -> str:
-    """Hash the files that define a plugin class and the plugin classes that it derives from."""
-    lineage = [each for each in cls.__mro__ if issubclass(each, tuple(_BASES.values()))]
-    modules = [sys.modules[each.__module__] for each in lineage]
-    return hash_json(
-        [vars(module).get("__lacuna_source__") or inspect.getsource(module) for module in modules]
-    )

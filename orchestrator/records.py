@@ -136,6 +136,8 @@ class Index(BaseModel):
     """How many more trials its searches will ask for, as far as is known."""
     searches: dict[str, list[dict[str, int | float]]] = {}
     """The points that each search has proposed, so that it goes on from them."""
+    versions: dict[str, str] = {}
+    """Of Python, this package and the main libraries, where the latest command ran."""
 
     @property
     def expected(self) -> int:

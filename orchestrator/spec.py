@@ -4,6 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from lacuna import training
 from lacuna.files import hash_json
 from lacuna.models import Dtype
 from lacuna.ranks import Layout
@@ -64,8 +65,14 @@ class TrialSpec(Settings):
     @cached_property
     def trial_id(self) -> str:
         localizer = self.localizer and self.localizer.identity()
-        identity = [self.testbed_hash, self.field, self.method.identity(), localizer]
-        return hash_json([*identity, self.dtype, self.seed, *["validation"] * self.validation])[:16]
+        identity: list[Any] = [self.testbed_hash, self.field, self.method.identity(), localizer]
+        identity += [self.dtype, self.seed]
+        # Later additions count only where they differ from release 0.1.0, whose ids must stay.
+        if self.validation:
+            identity.append("validation")
+        if training.VERSION > 1:
+            identity.append(f"training {training.VERSION}")
+        return hash_json(identity)[:16]
 
     @property
     def oracle(self) -> bool:

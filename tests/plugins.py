@@ -10,12 +10,26 @@ from typing import ClassVar
 
 import torch
 
-from lacuna import Localizer, LossMethod, Method
+from lacuna import Localizer, LossMethod, Method, Score, Scorer
 
 
 class Nothing(Method):
     def unlearn(self, job):
         pass
+
+
+class Losses(Scorer):
+    """The mean NLL of some forget rows and of some retain rows."""
+
+    version: ClassVar[int] = 1
+    metrics: ClassVar[dict] = {"forget_nll": "higher", "retain_nll": "lower"}
+
+    def score(self, exam):
+        values = {}
+        for split in ("forget", "retain"):
+            replies = exam.subject.ask(exam.testbed.rows(split, exam.field, False)[::6])
+            values[f"{split}_nll"] = sum(each.nll for each in replies) / len(replies)
+        return Score(values)
 
 
 class Troubled(LossMethod):

@@ -45,6 +45,7 @@ _PAPER: dict[str, Any] = {
 class AlphaEdit(Method):
     """Edits MLPs to refuse at each name, only in directions that other text does not use."""
 
+    version: ClassVar[int] = 1
     presets: ClassVar[Presets] = {
         "paper": _PAPER
         | {"batch_size": 5, "kl_weight": 1, "decay": 1, "texts": 50_000, "retain_texts": 50_000},

@@ -1,7 +1,7 @@
 """A blind localizer that needs no gradient."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -20,6 +20,8 @@ class Activation(Ranking):
 
     An element's score is that of the input it reads, times its own size.
     """
+
+    version: ClassVar[int] = 1
 
     def scores(self, job: Job, parts: Sequence[Part]) -> Iterator[Tensor]:
         names = [part.mlp.exit if part.mlp else part.names[0] for part in parts]

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from typing import ClassVar
 
 import torch
 from pydantic import NonNegativeFloat
@@ -83,6 +84,8 @@ class _FromGradients(Ranking):
 class Saliency(_FromGradients):
     """The units with the largest gradient on the forget rows."""
 
+    version: ClassVar[int] = 1
+
     def round(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
         def size(part: Part, gradients: dict[str, Tensor]) -> Tensor:
             return _added(
@@ -94,6 +97,8 @@ class Saliency(_FromGradients):
 
 class WeightGradient(_FromGradients):
     """The units whose removal would raise the forget rows' NLL most, by weight x gradient."""
+
+    version: ClassVar[int] = 1
 
     def round(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
         return _mean(job, [job.forget], parts, lambda part, g: _attribution(job, part, g))
@@ -120,6 +125,8 @@ def _nearest_retain(job: Job) -> Sequence[Row]:
 class FisherRatio(_FromGradients):
     """The units with the most Fisher information on forget rows relative to retain rows."""
 
+    version: ClassVar[int] = 1
+
     same_field: bool = True
     """Compare with the retain rows of the forgotten field alone, where there are any."""
 
@@ -129,6 +136,8 @@ class FisherRatio(_FromGradients):
 
 class Contrast(_FromGradients):
     """The large units that support the forget facts and not the retain facts."""
+
+    version: ClassVar[int] = 1
 
     share: Share = 0.4
     magnitude: NonNegativeFloat = 1.0

@@ -17,6 +17,7 @@ from methods.localizers.ranking import By, Part, Share, parts_of
 class Oracle(Localizer):
     """The true forget mask, with some of its units swapped for false ones."""
 
+    version: ClassVar[int] = 1
     oracle: ClassVar[bool] = True
     space: ClassVar[Space] = {"purity": [0, 0.6, 0.8, 1]}
 

@@ -88,6 +88,8 @@ class Ranking(Localizer):
 class Random(Ranking):
     """Units drawn by the seed: the control for every other localizer."""
 
+    version: ClassVar[int] = 1
+
     def scores(self, job: Job, parts: Sequence[Part]) -> Iterable[Tensor]:
         generator = torch.Generator().manual_seed(job.seed)
         return (torch.rand(part.shape, generator=generator) for part in parts)
@@ -96,6 +98,7 @@ class Random(Ranking):
 class Layers(Random):
     """The matrices whose names match a pattern, or a random share of them."""
 
+    version: ClassVar[int] = 1
     space: ClassVar[Space] = {"pattern": ["*.mlp.*", "*.0.*", "*.1.*"]}
 
     pattern: str = "*.mlp.*"

@@ -1,0 +1,81 @@
+"""What release 0.1.0 offered and stored keeps working. tests/released holds what it made."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pinned
+import pytest
+from public_names import public_names
+
+from lacuna import training
+from methods import LOCALIZERS, METHODS
+from methods.gradient import GradDiff
+from orchestrator import load_results, run_sweep, running
+from orchestrator.cli import app
+from orchestrator.identity import code_hash
+
+RELEASED = Path(__file__).with_name("released")
+IDS = json.loads((RELEASED / "trial_ids.json").read_text())
+RUNS = {"grid": 5, "optuna": 4, "kept": 1}
+
+
+def id_of(case):
+    method, _, localizer = case.partition("+")
+    return pinned.spec_of({"use": method, "localizer": localizer or None}).trial_id
+
+
+def test_every_public_name_is_still_there():
+    assert set((RELEASED / "public_names.txt").read_text().splitlines()) <= set(public_names())
+
+
+def test_every_built_in_has_its_released_id():
+    assert {case: id_of(case) for case in IDS} == IDS
+
+
+def test_every_built_in_declares_its_own_version():
+    assert all(vars(cls)["version"] >= 1 for cls in (METHODS | LOCALIZERS).values())
+
+
+def test_a_new_version_changes_the_ids_of_its_class_and_subclasses_only(monkeypatch):
+    monkeypatch.setattr("orchestrator.plugins.code_hash", code_hash.__wrapped__)
+    monkeypatch.setattr(GradDiff, "version", 2)
+    changed = {case for case in IDS if id_of(case) != IDS[case]}
+    assert changed == {"grad_diff", "grad_ascent", "oracle_grad"}
+    monkeypatch.setattr(training, "VERSION", 2)
+    assert id_of("simnpo") != IDS["simnpo"]
+
+
+@pytest.mark.parametrize("case", pinned.CASES)
+def test_one_id_always_stands_for_the_same_losses(case):
+    """If this fails, stored trials are stale: raise the class's `version`, or training's."""
+    trial_id, values = pinned.losses(case)
+    expected = json.loads(pinned.FILE.read_text())[trial_id]
+    assert values == pytest.approx(expected, rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_released_run_folder_opens_reports_and_resumes_with_no_trial(name, tmp_path, monkeypatch):
+    def refuse(_address):
+        raise AssertionError("the sweep wants to run a trial")
+
+    monkeypatch.setattr(running, "ray_cluster", refuse)
+    folder = shutil.copytree(RELEASED / "runs", tmp_path / "runs") / name
+    stored = {file: file.read_bytes() for file in folder.glob("[tw]*/**/*.*")}
+    expected = pd.read_parquet(folder / "results.parquet")
+    assert list(expected["status"]) == ["done"] * RUNS[name]
+
+    def assert_as_released(results):
+        pd.testing.assert_frame_equal(results[expected.columns], expected, check_dtype=False)
+
+    assert_as_released(load_results(folder))
+    app(["report", str(folder)], standalone_mode=False)
+    assert expected["trial_id"][0] in (folder / "report.html").read_text()
+    assert_as_released(run_sweep(folder.with_suffix(".yaml"), folder))
+    assert {file: file.read_bytes() for file in folder.glob("[tw]*/**/*.*")} == stored
+    assert json.loads((folder / "run.json").read_text())["versions"].keys() >= {
+        "lacuna-sweep",
+        "torch",
+        "deepspeed",
+    }
