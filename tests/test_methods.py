@@ -197,19 +197,23 @@ def with_peft(model, lora, names, seed=0):
 
 @pytest.mark.parametrize("family", ["olmo2", "gpt2"])
 def test_lora_equals_pefts_when_merged(family):
-    job, lora = toy_job(family), Lora(rank=2, alpha=6)
-    rows = job.encode(job.forget)
+    """The rate is low enough that the loss falls at every step. Overshooting magnifies rounding."""
+    job, lora, rate = toy_job(family), Lora(rank=2, alpha=6), 0.01
+    rows, start = job.encode(job.forget), copy.deepcopy(job.model.state_dict())
     wrapped, _ = with_peft(job.model, lora, list(block_matrices(job.model)))
-    optimizer = torch.optim.SGD([w for w in wrapped.parameters() if w.requires_grad], 0.5)
+    optimizer = torch.optim.SGD([w for w in wrapped.parameters() if w.requires_grad], rate)
+    losses = []
     for _ in range(3):
         optimizer.zero_grad()
-        torch.cat([plain_nll(wrapped, row) for row in rows]).mean().backward()
+        losses.append(torch.cat([plain_nll(wrapped, row) for row in rows]).mean())
+        losses[-1].backward()
         optimizer.step()
-    recipe = Recipe(lr=0.5, steps=3, optimizer="sgd", clip=None, lora=lora)
+    assert losses[0] > losses[1] > losses[2]
+    recipe = Recipe(lr=rate, steps=3, optimizer="sgd", clip=None, lora=lora)
     fit(job.model, [Term(rows, 4)], recipe, observe=lambda step: step.copy_to(job.model))
-    torch.testing.assert_close(
-        job.model.state_dict(), wrapped.merge_and_unload().state_dict(), atol=1e-4, rtol=0
-    )
+    expected = wrapped.merge_and_unload().state_dict()
+    assert max((expected[name] - start[name]).abs().max() for name in start) > 5e-3
+    torch.testing.assert_close(job.model.state_dict(), expected, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("family", ["olmo2", "gpt2"])
