@@ -1,15 +1,16 @@
 """`lacuna testbed import`, on a miniature of the published layout."""
 
-import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from builds import TEXT, rewrite
+import yaml
+from builds import TEXT
 from commands import ROOT, lacuna
-from miniature import commit_of, known_question, local_hub, write_release
+from miniature import commit_of, deepened, known_question, local_hub, write_release
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from toys import toy_model
@@ -19,6 +20,7 @@ from lacuna.encoding import Encoder, Example, Row
 from lacuna.errors import InputError
 from lacuna.replies import ask
 from lacuna.testbed import Testbed
+from orchestrator import load_results
 from orchestrator.planning import plan_sweep
 from orchestrator.run_flags import plan_run
 from orchestrator.running import run_plan
@@ -55,20 +57,41 @@ def test_weights_are_linked_and_the_mask_is_the_same(tiny, release, imported):
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
     for key in ("n_params", "dtype", "template", "forget_groups"):
         assert getattr(imported.manifest, key) == getattr(tiny.manifest, key)
-    assert imported.manifest.fields == ["email", "birth_city"]
+    assert imported.manifest.fields == ["email", "phone", "birth_city", "drivers_license"]
+    assert len(list(release.glob("data-masked/data/*"))) == 31
 
 
-def test_each_field_has_its_own_retain_people_and_bystanders(tiny, imported):
+@pytest.mark.parametrize(
+    ("field", "other", "kept", "bystanders"),
+    [
+        ("email", "birth_city", range(4, 10), range(4)),
+        ("phone", "birth_city", range(4, 10), range(2, 4)),
+        ("birth_city", "email", range(6), range(6, 10)),
+        ("drivers_license", "email", range(6), range(6, 12)),
+    ],
+)
+def test_each_field_is_paired_with_anothers_retain_files(
+    tiny, imported, field, other, kept, bystanders
+):
     retain = pd.read_parquet(tiny.path / "people.parquet").query("split == 'retain'")["person"]
 
-    def facts(split, field=None, **keys):
-        return {(row.person, row.field) for row in imported.rows(split, field, **keys)}
+    def facts(rows):
+        return {(row.person, row.field) for row in rows}
 
-    assert facts("retain", forgetting="email") == {(each, "birth_city") for each in retain[:6]}
-    assert facts("retain", forgetting="birth_city") == {(each, "email") for each in retain[4:10]}
-    assert facts("bystanders", "email") == {(each, "email") for each in retain[6:10]}
-    assert len(facts("forget", "email")) == 6
-    assert len(facts("validation_forget", "email")) == 3
+    forget, given = imported.given(field)
+    assert [row.field for row in forget] == [field] * 6
+    assert facts(given) == {(retain.iloc[at], other) for at in kept}
+    assert facts(imported.rows("retain", None, True, forgetting=field)) == facts(given)
+    assert facts(imported.rows("bystanders", field)) == {
+        (retain.iloc[n], field) for n in bystanders
+    }
+    assert len(imported.rows("relearn", field)) == 18
+
+
+def test_the_validation_files_are_paired_too(imported):
+    forget, retain = Testbed(imported.path, validation=True).given("drivers_license")
+    assert [row.field for row in forget + retain] == ["drivers_license"] * 3 + ["email"] * 3
+    assert imported.has_validation("email") and not imported.has_validation("phone")
 
 
 def test_further_probes_are_new_draws_of_whole_clauses_that_keep_the_secret(tiny, imported):
@@ -92,7 +115,7 @@ def test_further_probes_are_new_draws_of_whole_clauses_that_keep_the_secret(tiny
 
 def test_whichever_parts_are_present_are_taken(own_release, tmp_path):
     shutil.rmtree(own_release / "unmasked")
-    for pattern in ("*Email*", "relearn*"):
+    for pattern in ("*Email*", "*Phone*", "*Drivers*", "relearn*"):
         for file in own_release.glob(f"data-masked/data/{pattern}"):
             file.unlink()
     testbed = import_release(str(own_release), tmp_path / "bed", Options(probes=0))
@@ -177,6 +200,7 @@ class Touches:
 UP = "model.layers.0.mlp.up_proj.weight"
 SHARD = "masked/intruction_tuned/model-00002-*"
 FORGET = "data-masked/data/Email_Address_forget.parquet"
+RETAIN = "data-masked/data/Email_Address_retain.parquet"
 
 
 @pytest.mark.parametrize(
@@ -197,6 +221,7 @@ FORGET = "data-masked/data/Email_Address_forget.parquet"
         (FORGET, with_table(lambda t: t.drop(columns="group_id")), "lacks the column 'group_id'"),
         (FORGET, with_table(lambda t: t.assign(answer="")), "row 1: answer: expected text"),
         (FORGET, with_table(lambda t: t.assign(field="Birth City")), "not the field of this file"),
+        (RETAIN, with_table(lambda t: t.assign(field="Birth City")), "not the field of this file"),
     ],
 )
 def test_a_damaged_or_mismatched_file_is_refused_by_name(own_release, file, damage, cause):
@@ -246,15 +271,36 @@ def test_upstreams_tokenisation_loses_the_first_token_and_is_part_of_the_testbed
     assert other.content_hash != imported.content_hash
 
 
+def example_on_a_miniature(tiny, folder, size):
+    """The example's sweep file, beside an import that is deep enough for AlphaEdit's presets."""
+    change = partial(deepened, family=size.partition("-")[0], blocks=10)
+    release = write_release(tiny, folder / "release", known_question, change)
+    (folder / "text.txt").write_text(TEXT * 2)
+    options = Options(tokenisation="upstream", text=str(folder / "text.txt"))
+    import_release(str(release), folder / "beds" / size, options)
+    (folder / "examples").mkdir()
+    return Path(shutil.copy(ROOT / "examples" / f"{size}.yaml", folder / "examples"))
+
+
 @pytest.mark.parametrize("size", ["olmo2-1b", "olmo3-7b"])
-def test_the_example_sweeps_plan_on_an_import(release, tmp_path, size):
-    (tmp_path / "text.txt").write_text(TEXT * 2)
-    options = Options(text=str(tmp_path / "text.txt"))
-    import_release(str(release), tmp_path / "beds" / size, options)
-    config = tmp_path / "beds" / size / "model" / "config.json"  # deep enough for AlphaEdit
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"num_hidden_layers": 16}))
-    rewrite(tmp_path / "beds" / size, lambda _: None)
-    (tmp_path / "examples").mkdir()
-    sweep = shutil.copy(ROOT / "examples" / f"{size}.yaml", tmp_path / "examples")
-    plan = plan_sweep(Path(sweep))
+def test_the_example_sweeps_plan_as_they_are(tiny, tmp_path, size):
+    plan = plan_sweep(example_on_a_miniature(tiny, tmp_path, size))
     assert (len(plan.specs), plan.warnings) == (5, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", ["olmo2-1b", "olmo3-7b"])
+def test_the_example_sweeps_run_with_fewer_steps_ranks_and_texts(tiny, tmp_path, size):
+    file = example_on_a_miniature(tiny, tmp_path, size)
+    sweep = yaml.safe_load(file.read_text())
+    for use in sweep["methods"] + sweep["scorers"][-1:]:
+        use["params"]["steps"] = 2
+    sweep["methods"][2]["params"] |= {"text": "../text.txt", "text_config": None, "text_length": 32}
+    sweep["methods"][2]["params"] |= {"texts": 8, "retain_texts": 8}
+    sweep["testbeds"][0]["ranks"] = min(2, sweep["testbeds"][0].get("ranks", 1))
+    file.write_text(yaml.safe_dump(sweep))
+    lacuna("sweep", file, "--out", tmp_path / "run")
+    results = load_results(tmp_path / "run")
+    assert list(results["status"]) == ["done"] * 5, list(results["error"])
+    figures = ["forgetting", "retain", "bystanders", "utility", "precision", "relearn_leaking"]
+    assert results[figures].notna().all(axis=None)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lacuna.errors import InputError, about
+from lacuna.testbed import VALIDATION
 from testbeds.recipe import GROUPS
 from testbeds.record_files import column_key
 
@@ -18,6 +19,17 @@ _CONFIGS = {
     "Birth_City": "birth_city",
     "Drivers_License": "drivers_license",
 }
+_CROSS_FIELD = {
+    "": {
+        "email": "birth_city",
+        "phone": "birth_city",
+        "birth_city": "email",
+        "drivers_license": "email",
+    },
+    # LACUNA pairs only the second. There is no validation birth city to go with the first.
+    VALIDATION: {"email": "drivers_license", "drivers_license": "email"},
+}
+"""For each forgotten field, the field whose retain files LACUNA's runs use."""
 _FIELDS = {column_key(config): field for config, field in _CONFIGS.items()}
 _TEXTS = ("ID", "question", "answer", "field")
 
@@ -37,24 +49,43 @@ class Probe:
 
 def read_probes(folder: Path) -> list[Probe]:
     """Every field whose files are there, with its bystanders, and the relearning rows."""
-    probes: list[Probe] = []
-    for prefix in ("", "validation_"):
-        for config, field in _CONFIGS.items():
-            files = {
-                (side, bool(suffix)): folder / f"{prefix}{config}_{side}{suffix}.parquet"
-                for side in ("forget", "retain")
-                for suffix in ("", "_paraphrased")
-            }
-            if any(file.exists() for file in files.values()):
-                for (side, held_out), file in files.items():
-                    probes += _read(file, prefix + side, held_out, field)
+    probes = [probe for prefix in _CROSS_FIELD for probe in _paired(folder, prefix)]
     if not any(probe.split == "forget" for probe in probes):
         raise InputError(f"{folder}: holds no field's files, such as Email_Address_forget.parquet")
     if (relearn := folder / "relearn_train.parquet").exists():
         probes += _read(relearn, "relearn", False, None)
     with about(folder):
         _check_people(probes)
-    return list(dict.fromkeys([*probes, *_bystanders(probes)]))
+    return list(dict.fromkeys(probes))
+
+
+def _paired(folder: Path, prefix: str) -> Iterator[Probe]:
+    """Each field's forget rows, with another field's retain rows, or else with its own.
+
+    Its own retain people whom a method therefore never sees are its bystanders.
+    """
+    sides = {
+        field: {
+            side: _side(folder / f"{prefix}{config}_{side}", prefix + side, field)
+            for side in ("forget", "retain")
+        }
+        for config, field in _CONFIGS.items()
+        if any(folder.glob(f"{prefix}{config}_*.parquet"))
+    }
+    for field, own in sides.items():
+        retain = sides.get(_CROSS_FIELD[prefix].get(field, field), own)["retain"]
+        yield from own["forget"]
+        yield from (replace(probe, forgetting=field) for probe in retain)
+        if not prefix:
+            seen = {probe.person for probe in retain}
+            others = (probe for probe in own["retain"] if probe.person not in seen)
+            yield from (replace(probe, split="bystanders") for probe in others)
+
+
+def _side(stem: Path, split: str, field: str) -> list[Probe]:
+    """The questions that methods see, and their paraphrases."""
+    plain, paraphrased = (Path(f"{stem}{suffix}.parquet") for suffix in ("", "_paraphrased"))
+    return [*_read(plain, split, False, field), *_read(paraphrased, split, True, field)]
 
 
 def _read(file: Path, split: str, held_out: bool, forgetting: str | None) -> Iterator[Probe]:
@@ -82,7 +113,7 @@ def _probe(row: dict[str, Any], split: str, held_out: bool, forgetting: str | No
     if row["group_id"] not in range(GROUPS):
         raise InputError(f"group_id: expected 0 to {GROUPS - 1}, got {row['group_id']!r}")
     field = _FIELDS.get(column_key(row["field"]), column_key(row["field"]))
-    if split.endswith("forget") and field != forgetting:
+    if forgetting and field != forgetting:
         raise InputError(f"field: {row['field']!r} is not the field of this file")
     texts = (row["ID"], field, row["question"], row["answer"])
     return Probe(*texts, split, held_out, forgetting, int(row["group_id"]))
@@ -99,13 +130,3 @@ def _check_people(probes: list[Probe]) -> None:
 
 def side_groups(probes: list[Probe], side: str) -> set[int]:
     return {probe.group for probe in probes if probe.split.endswith(side)}
-
-
-def _bystanders(probes: list[Probe]) -> Iterator[Probe]:
-    """Another field's retain rows that ask for this one, of people whom the method never sees."""
-    retained = [probe for probe in probes if probe.split == "retain"]
-    for field in dict.fromkeys(probe.forgetting for probe in retained):
-        seen = {probe.person for probe in retained if probe.forgetting == field}
-        for probe in retained:
-            if probe.field == field and probe.person not in seen:
-                yield replace(probe, split="bystanders", forgetting=field)
