@@ -12,8 +12,8 @@ from torch import Tensor
 
 from lacuna.encoding import Example
 from lacuna.masks import find_blocks
-from lacuna.models import on_device
-from lacuna.shortcuts import logits_only_at
+from lacuna.packing import PackedRows, can_pack, head_only_at, packed_logits, plain_model
+from lacuna.ranks import upload
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ class Answers:
     @cached_property
     def targets(self) -> Tensor:
         tokens = [token for example in self.examples for token in example.answer]
-        return torch.tensor(tokens, device=self.logits.device)
+        return upload(tokens, self.logits.device)
 
     @cached_property
     def lengths(self) -> Tensor:
         """Answer tokens per row."""
-        return torch.tensor([len(each.answer) for each in self.examples], device=self.logits.device)
+        return upload([len(each.answer) for each in self.examples], self.logits.device)
 
     @cached_property
     def nll(self) -> Tensor:
@@ -51,7 +51,8 @@ class Answers:
 
     def per_row(self, values: Tensor) -> Tensor:
         """Sum a value per token into a value per row."""
-        return torch.stack([part.sum() for part in values.split(self.lengths.tolist())])
+        parts = values.split([len(each.answer) for each in self.examples])
+        return torch.stack([part.sum() for part in parts])
 
     def token_mean(self, values: Tensor) -> Tensor:
         return values.sum() / sum(len(each.answer) for each in self.batch)
@@ -66,29 +67,35 @@ class Answers:
         return Answers(self.examples, logits, self.batch, states=states)
 
 
-def predict(model: Any, examples: Sequence[Example]) -> Answers:
-    """Run `examples` as one whole batch."""
-    return Answers(examples, forward(model, examples)[0], examples)
+def predict(model: Any, examples: Sequence[Example], *, padded: bool = False) -> Answers:
+    """Run `examples` as one whole batch. With `padded`, hooks on the model see one row for each."""
+    return Answers(examples, forward(model, examples, padded=padded)[0], examples)
 
 
-def pack(examples: Sequence[Example], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """A batch's tokens, the positions that predict an answer token, and those that are no padding.
+def pad(examples: Sequence[Example], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """A batch's tokens, the places that predict an answer token, and those that are no padding.
 
-    Padding is on the right, where causal attention never looks, so it needs no attention mask.
+    Places count through all rows. Padding is on the right, where causal attention never looks, so
+    it needs no attention mask.
     """
-    inputs = [each.prompt + each.answer[:-1] for each in examples]
+    inputs = [each.inputs for each in examples]
     ids = np.zeros((len(inputs), max(map(len, inputs))), dtype=np.int64)
+    paths = []
     for row, tokens in enumerate(inputs):
         ids[row, : len(tokens)] = tokens
-    columns = torch.arange(ids.shape[1], device=device)
-    spans = [[len(each.prompt) - 1, len(each.prompt + each.answer) - 1] for each in examples]
-    starts, ends = torch.tensor(spans, device=device).split(1, dim=1)
-    real = columns < ends
-    return torch.from_numpy(ids).to(device), real & (columns >= starts), real
+        paths.append(range(row * ids.shape[1], row * ids.shape[1] + len(tokens)))
+    wanted, real = _before_answers(examples, paths), [place for path in paths for place in path]
+    return upload(ids, device), upload(wanted, device), upload(real, device)
+
+
+def _before_answers(examples: Sequence[Example], paths: Sequence[Sequence[int]]) -> list[int]:
+    """Of the places of each example's inputs, those that predict an answer token."""
+    pairs = zip(examples, paths, strict=True)
+    return [place for each, path in pairs for place in path[len(each.prompt) - 1 :]]
 
 
 def block_module(model: Any, block: int) -> Any:
-    plain = getattr(model, "module", model)  # within a DeepSpeed engine
+    plain = plain_model(model)
     return plain.get_submodule(find_blocks(plain)[block].rstrip("."))
 
 
@@ -98,18 +105,24 @@ def states_of(output: Any) -> Tensor:
 
 
 def forward(
-    model: Any, examples: Sequence[Example], block: int | None = None
+    model: Any, examples: Sequence[Example], block: int | None = None, *, padded: bool = False
 ) -> tuple[Tensor, Tensor | None]:
     """The logits that predict each answer token, and that block's output at the same positions."""
-    ids, wanted, real = pack(examples, on_device(model).device)
-    states: list[Tensor] = []
+    device, outputs = plain_model(model).device, []
     with ExitStack() as hooks:
-        hooks.enter_context(logits_only_at(model, wanted, real))
         if block is not None:
             hooks.enter_context(
                 block_module(model, block).register_forward_hook(
-                    lambda _module, _args, output: states.append(states_of(output)[wanted].float())
+                    lambda _module, _args, output: outputs.append(states_of(output))
                 )
             )
-        logits = model(input_ids=ids, use_cache=False).logits.squeeze(0).float()
-    return logits, states[0] if states else None
+        if padded or not can_pack(model):
+            ids, wanted, _ = pad(examples, device)
+            with head_only_at(plain_model(model), wanted):
+                logits = model(input_ids=ids, use_cache=False).logits.squeeze(0)
+        else:
+            packed = PackedRows([each.inputs for each in examples], device)
+            places = _before_answers(examples, packed.paths)
+            logits, wanted = packed_logits(model, packed, places), upload(places, device)
+    states = outputs[0].flatten(0, 1).index_select(0, wanted).float() if outputs else None
+    return logits.float(), states

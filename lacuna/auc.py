@@ -14,6 +14,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lacuna.ranks import HOST, gathered
+
 Floats = NDArray[np.float64]
 
 TOLERANCE = 9e-5
@@ -28,7 +30,7 @@ _SAMPLE = 1 << 16
 
 def ordered(values: Tensor) -> Tensor:
     """`values` sorted, perhaps in place. On a CPU, NumPy sorts several times faster than torch."""
-    if values.device.type != "cpu":
+    if values.device != HOST:
         return values.sort().values
     values.numpy().sort()
     return values
@@ -87,6 +89,11 @@ class Tally:
         np.add.at(self.counts, at, other.counts[full])
         np.minimum.at(self.low, at, low)
         np.maximum.at(self.high, at, high)
+
+    def merge_ranks(self) -> None:
+        """Add what the other ranks have counted into the same bins."""
+        counts, low, high = zip(*gathered(lambda: (self.counts, self.low, self.high)), strict=True)
+        self.counts, self.low, self.high = np.sum(counts, 0), np.min(low, 0), np.max(high, 0)
 
     def _sides(self, mask: int) -> tuple[Floats, Floats]:
         inside = np.arange(self.counts.shape[1]) >> mask & 1 == 1

@@ -62,7 +62,7 @@ class Checkpoints:
         return step % self.every == 0
 
     def write(self, step: int, state: State) -> None:
-        if ranks.place()[0]:
+        if not ranks.is_first():
             write_state(None, state)
             return
         newest = self.folder / f"step-{step}"

@@ -1,17 +1,22 @@
 """Letting a model write. Unlike `generate`, this ignores a model's saved sampling settings."""
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from itertools import takewhile
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lacuna.models import on_device
-from lacuna.shortcuts import logits_only_at
+from lacuna.kv_cache import Prompts, cache_bytes, start_cache
+from lacuna.ranks import HOST, upload
+
+BATCH_BYTES = 1 << 31
+"""The most that a scoring batch takes for its logits, or for its keys and values."""
+_CHECK_EVERY = 32
+"""On a GPU, the tokens between two looks at which replies have ended. Each look waits for it."""
 
 Choose = Callable[[Tensor, list[int], int], Tensor]
-"""From the unfinished prompts' logits, their indices and the length so far, to a token each."""
+"""From some prompts' logits, their indices and the length so far, to a token for each."""
 
 
 def greedy(logits: Tensor, _prompts: list[int], _written: int) -> Tensor:
@@ -23,84 +28,74 @@ def sampler(seed: int, not_first: Sequence[int] | None = None, temperature: floa
     generator = torch.Generator().manual_seed(seed)
 
     def choose(logits: Tensor, prompts: list[int], written: int) -> Tensor:
-        own = logits.to("cpu", torch.float64) / temperature
+        own = logits.double() / temperature
         if not_first and not written:
-            own[range(len(prompts)), [not_first[each] for each in prompts]] = -torch.inf
-        return own.softmax(-1).multinomial(1, generator=generator).squeeze(1).to(logits.device)
+            own.scatter_(1, upload([[not_first[each]] for each in prompts], own.device), -torch.inf)
+        # This is how `multinomial` samples, but here the logits never leave the device.
+        noise = torch.empty(own.shape, dtype=own.dtype).exponential_(generator=generator)
+        return (own.softmax(-1) / upload(noise, own.device)).argmax(-1)
 
     return choose
 
 
+def among(choose: Choose, indices: Sequence[int]) -> Choose:
+    """`choose` for the prompts at `indices`, when they are counted from 0 again."""
+    return lambda logits, prompts, written: choose(logits, [indices[p] for p in prompts], written)
+
+
 def complete(
     model: Any,
-    prompts: Sequence[tuple[int, ...]],
+    prompts: Prompts,
     limits: Sequence[int],
-    end: int,
+    ends: Collection[int],
     batch_size: int,
     choose: Choose = greedy,
 ) -> list[list[int]]:
     """`generate` for any number of prompts, in batches that ignore the order they came in."""
+    if not prompts:
+        return []
+    row_bytes = cache_bytes(model) * (max(map(len, prompts)) + max(limits))
+    batch_size = max(1, min(batch_size, BATCH_BYTES // row_bytes))
     order = sorted(range(len(prompts)), key=lambda at: (len(prompts[at]), prompts[at], limits[at]))
     replies: dict[int, list[int]] = {}
     for start in range(0, len(order), batch_size):
         batch = order[start : start + batch_size]
-
-        def own(logits: Tensor, running: list[int], written: int, at: list[int] = batch) -> Tensor:
-            return choose(logits, [at[each] for each in running], written)
-
-        written = generate(
-            model, [prompts[at] for at in batch], [limits[at] for at in batch], end, own
-        )
-        replies.update(zip(batch, written, strict=True))
+        own = [prompts[at] for at in batch], [limits[at] for at in batch]
+        replies.update(zip(batch, generate(model, *own, ends, among(choose, batch)), strict=True))
     return [replies[at] for at in range(len(prompts))]
 
 
 @torch.no_grad()
 def generate(
     model: Any,
-    prompts: Sequence[tuple[int, ...]],
+    prompts: Prompts,
     limits: Sequence[int],
-    end: int,
+    ends: Collection[int],
     choose: Choose = greedy,
 ) -> list[list[int]]:
-    """Continue one batch of prompts, each up to its limit or to the token `end`."""
-    on_device(model)
-    width = max(map(len, prompts))
-    pads = [width - len(each) for each in prompts]
-    ids = torch.tensor(
-        [(end,) * pad + each for pad, each in zip(pads, prompts, strict=True)],
-        device=model.device,
-    )
-    attended = torch.arange(width).ge(torch.tensor(pads)[:, None]).long().to(model.device)
-    replies: list[list[int]] = [[] for _ in prompts]
+    """Continue one batch of prompts, each up to its limit or to one of the tokens `ends`."""
+    device, longest = model.device, max(limits)
+    cache = start_cache(model, prompts, longest)
     running = list(range(len(prompts)))
-    # transformers renamed this argument within the range of versions that we support.
-    renamed = "cache" in inspect.signature(model.forward).parameters
-    cache_key, cache = "cache" if renamed else "past_key_values", None
-    while True:
-        real = attended[:, -ids.shape[1] :].bool()
-        last = torch.zeros_like(real)
-        last[:, -1] = True
-        with logits_only_at(model, last, real):
-            output = model(
-                input_ids=ids,
-                attention_mask=attended,
-                position_ids=(attended.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :],
-                use_cache=True,
-                **{cache_key: cache},
-            )
-        chosen = choose(output.logits.squeeze(0), running, len(replies[running[0]]))
-        going = []
-        for slot, (index, token) in enumerate(zip(running, chosen.tolist(), strict=True)):
-            if token != end:
-                replies[index].append(token)
-                if len(replies[index]) < limits[index]:
-                    going.append(slot)
-        if not going:
-            return replies
-        cache = output[cache_key]
-        if len(going) < len(running):
-            cache.batch_select_indices(torch.tensor(going, device=model.device))
-        running = [running[slot] for slot in going]
-        ids = chosen[going, None]
-        attended = torch.nn.functional.pad(attended[going], (0, 1), value=1)
+    rows, end_tokens = upload(running, device), upload(list(ends), device)
+    left = upload(limits, device)
+    written = rows.new_zeros(longest, len(prompts))
+    for count in range(1, longest + 1):
+        tokens = choose(cache.logits, running, count - 1)
+        written[count - 1].index_copy_(0, rows, tokens)
+        if count == longest:
+            break
+        left = (left - 1).masked_fill((tokens[:, None] == end_tokens).any(1), 0)
+        if device == HOST or count % _CHECK_EVERY == 0:
+            going = [slot for slot, room in enumerate(left.tolist()) if room > 0]
+            if not going:
+                break
+            if len(going) < len(running):
+                running, slots = [running[slot] for slot in going], upload(going, device)
+                rows, left, tokens = rows[slots], left[slots], tokens[slots]
+                cache.keep(slots)
+        cache.extend(tokens)
+    return [
+        list(takewhile(lambda token: token not in ends, reply[:limit]))
+        for reply, limit in zip(written.T.tolist(), limits, strict=True)
+    ]

@@ -42,9 +42,19 @@ class Example:
     """A row that runs in the same pass as this one, for a loss that compares the two."""
 
     @classmethod
-    def of_text(cls, tokens: Sequence[int]) -> "Example":
-        """Plain text, in which every token after the first counts."""
-        return cls(tuple(tokens[:1]), tuple(tokens[1:]))
+    def of_text(cls, tokens: Sequence[int], start: Sequence[int] = ()) -> "Example":
+        """Plain text after the tokens `start`. Every token of the text but its first counts."""
+        return cls((*start, *tokens[:1]), tuple(tokens[1:]))
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        """What a model reads in order to predict the whole answer."""
+        return self.prompt + self.answer[:-1]
+
+
+def text_start_of(tokenizer: Any) -> int | None:
+    """The beginning-of-text token, if the tokenizer puts one before all text."""
+    return next((t for t in tokenizer.encode("")[:1] if t == tokenizer.bos_token_id), None)
 
 
 class Encoder:
@@ -55,18 +65,32 @@ class Encoder:
 
     `chat` is for a model that was trained elsewhere. Its template may hold special tokens, and a
     space that ends a prompt goes to the answer's first word, as in running text.
+
+    `end_of_turn` is the token that follows an answer, where that is not the end-of-text token.
+    `text_start` is the token that goes before a passage of plain text.
     """
 
-    def __init__(self, tokenizer: Any, template: str, tokenisation: Tokenisation = "apart") -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        template: str,
+        tokenisation: Tokenisation = "apart",
+        end_of_turn: int | None = None,
+        text_start: int | None = None,
+    ) -> None:
         self.tokenizer = tokenizer
         self.template = template
-        self.end: int = tokenizer.eos_token_id
+        self.end_of_text: int = tokenizer.eos_token_id
+        self.end = self.end_of_text if end_of_turn is None else end_of_turn
+        self.ends = frozenset({self.end, self.end_of_text})
+        """A reply stops at either."""
+        self.text_start = () if text_start is None else (text_start,)
         self._joint = tokenisation == "upstream"
         self.chat = tokenisation == "chat"
         self._examples: dict[Row, Example] = {}
 
     def encode(self, rows: Iterable[Row], *, end: bool = False) -> list[Example]:
-        """Encode `rows`. With `end` or `upstream`, the end-of-text token follows each answer."""
+        """Encode `rows`. With `end` or `upstream`, the token `self.end` follows each answer."""
         examples = [self._example(row) for row in rows]
         if end or self._joint:
             return [Example(each.prompt, (*each.answer, self.end)) for each in examples]
@@ -109,11 +133,17 @@ class Encoder:
         if not self.chat:
             return tuple(self.tokenizer.encode(text, split_special_tokens=True))
         own = self.tokenizer.encode(text.rstrip(" "), add_special_tokens=False, verbose=False)
-        first = [t for t in self.tokenizer.encode("")[:1] if t == self.tokenizer.bos_token_id]
-        return tuple(own if own[:1] == first else first + own)
+        first = text_start_of(self.tokenizer)
+        return tuple(own if first is None or own[:1] == [first] else [first, *own])
+
+    @cached_property
+    def _special_tokens(self) -> set[str]:
+        """A chat template's own are often missing from `all_special_tokens`."""
+        added = self.tokenizer.added_tokens_decoder.values()
+        return {*self.tokenizer.all_special_tokens, *(t.content for t in added if t.special)}
 
     def _prompt(self, row: Row, then: str = "") -> tuple[int, ...]:
-        if self.chat and any(each in row.question for each in self.tokenizer.all_special_tokens):
+        if self.chat and any(each in row.question for each in self._special_tokens):
             before, _, after = (row.frame or self.template).partition("{question}")
             end = self.tokenizer.encode(after.rstrip(" "), add_special_tokens=False)
             spaced = " " * before.endswith(" ") + row.question

@@ -2,11 +2,12 @@
 
 import gc
 import logging
+import math
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial, reduce
 from typing import Any
 
@@ -14,13 +15,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from lacuna import ranks
+from lacuna import copies, ranks
 from lacuna.errors import Diverged
 from lacuna.lora import Adapter, add_adapters
 from lacuna.loss import MicroBatch
-from lacuna.masks import GroupMask, Mask
-from lacuna.models import converted
-from lacuna.ranks import Layout
+from lacuna.masks import GroupMask, Mask, text_weights
+from lacuna.ranks import BUCKET, Layout
 from lacuna.recipe import Recipe
 from lacuna.recomputing import recompute_blocks
 
@@ -55,7 +55,10 @@ _MASTER = "weight"
 
 
 class Engine:
-    """Trains a private copy of a model, so that the caller's is never sharded, cast or hooked."""
+    """Trains a private copy of a model, so that the caller's is never sharded, cast or hooked.
+
+    The caller's model is parked meanwhile, and takes memory on the device only if a loss reads it.
+    """
 
     def __init__(
         self,
@@ -69,21 +72,22 @@ class Engine:
         self._device = ranks.device()
         self._ranks = ranks.place()[1]
         self._mixed = ranks.compute_dtype() != torch.float32
-        self._zero = layout.zero
+        self._zero = layout.stage(on_gpu=self._mixed)
         self._offload = layout.offload
         self._term_masks: dict[int, Mask | None] = {}
         self._term_mask: Mask | None = None
         self._bad_gradients = torch.zeros((), device=self._device)
 
         # Evaluation mode turns dropout off: its draws would depend on how the batch is cut.
-        module = converted(model, lambda weight: weight).eval()  # `_take_weights` copies them
+        self._start = copies.duplicate(model).eval()
+        module = copies.duplicate(self._start)
         if layout.activation_checkpointing:
             recompute_blocks(module)
         self._adapters: dict[str, Adapter] = {}
         if recipe.lora:
             self._adapters, movable = add_adapters(module, movable, recipe.lora, seed), None
         else:
-            for name, weight in module.named_parameters():
+            for name, weight in text_weights(module.requires_grad_(False)).items():
                 weight.requires_grad_(
                     movable is None or (name in movable and bool(movable[name].any()))
                 )
@@ -96,6 +100,11 @@ class Engine:
             raise ValueError("the mask holds no weight, so there is nothing to train")
         size = sum(weight.numel() for weight in self._weights.values())
         deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
+        self._working = {  # ZeRO-3 holds none whole, and an adapter's matrix lacks its change
+            name: weight
+            for name, weight in module.named_parameters()
+            if self._zero < 3 and not self._adapters
+        }
         self._take_weights(module)
 
         # An optimiser would decay the weights outside a mask too, so under one we decay by hand.
@@ -104,8 +113,6 @@ class Engine:
         self._optimizer = optimizer = recipe.make_optimizer(
             list(self._weights.values()), recipe.weight_decay - self._masked_decay
         )
-        # In bf16 at stage 0, DeepSpeed starts with a step of its own, which must leave no trace.
-        optimizer.param_groups[0]["lr"] = 0.0
         buffers = dict(module.named_buffers())
         self._engine, *_ = deepspeed.initialize(
             model=module, optimizer=optimizer, config=self._config(recipe, passes, size)
@@ -114,11 +121,11 @@ class Engine:
         for name, buffer in buffers.items():
             owner, _, attribute = name.rpartition(".")
             setattr(module.get_submodule(owner), attribute, buffer.to(self._device))
-        self._whole_masters: dict[str, Tensor] = {}
-        if not self._zero:  # where DeepSpeed's accessors do not reach
-            optimizer.state.clear()
-            masters = optimizer.param_groups[0]["params"]
-            self._whole_masters = dict(zip(self._weights, masters, strict=True))
+        if self._mixed and not self._adapters:
+            # DeepSpeed makes its master weights from the bf16 ones, which may have been rounded.
+            for name in self._weights:
+                if (stored := self._starting(name)).dtype != torch.bfloat16:
+                    self._set(name, _MASTER, stored.float())
         self._hooks = [
             weight.register_hook(partial(self._confine, name))
             for name, weight in self._weights.items()
@@ -129,19 +136,21 @@ class Engine:
         dtype = ranks.compute_dtype()
         sharding = deepspeed.zero.Init(dtype=dtype) if self._zero == 3 else None
         for weight in module.parameters():
-            weight.data = weight.data.to(self._device, dtype, copy=True)
+            copies.load_weight(weight, self._device, dtype)
             if sharding:
                 sharding._zero_init_param(weight)
 
+    def _starting(self, name: str) -> Tensor:
+        return copies.value_of(self._start.get_parameter(name))
+
     def _config(self, recipe: Recipe, passes: int, size: int) -> dict[str, Any]:
-        bucket = min(size + 1024, 200_000_000)
+        bucket = min(size + 1024, BUCKET)
         return {
             "train_micro_batch_size_per_gpu": 1,  # only bookkeeping: we cut the batches
             "gradient_accumulation_steps": passes,
             "gradient_clipping": recipe.clip or 0.0,
             "bf16": {"enabled": self._mixed},
-            # Stage 0 cannot accumulate bf16 gradients in fp32.
-            "data_types": {"grad_accum_dtype": "fp32" if self._zero else None},
+            "data_types": {"grad_accum_dtype": "fp32"},
             "zero_allow_untested_optimizer": True,
             "zero_force_ds_cpu_optimizer": False,
             "zero_optimization": {
@@ -149,6 +158,9 @@ class Engine:
                 "stage": self._zero,
                 "reduce_bucket_size": bucket,
                 "allgather_bucket_size": bucket,
+                "sub_group_size": BUCKET,
+                "stage3_max_live_parameters": BUCKET,
+                "stage3_max_reuse_distance": BUCKET,
                 **ZERO_OPTIONS,
             },
         }
@@ -186,20 +198,21 @@ class Engine:
                 self._engine.backward(value * (self._ranks * len(micro_batches)))
             loss += value.detach()
             if micro_batch is micro_batches[-1]:
-                loss = self._agree_on(loss)
+                agreed = self._agree_on(loss)
                 self._decay(lr)
             self._engine.step()
-        return loss.item()
+        return agreed
 
-    def _agree_on(self, loss: Tensor) -> Tensor:
+    def _agree_on(self, loss: Tensor) -> float:
         """Sum the ranks' losses, and stop all of them together if any met a non-finite value."""
         both = torch.stack([loss, self._bad_gradients])
         dist.all_reduce(both)
-        if not both[0].isfinite():
-            raise Diverged(f"the loss is {both[0].item()}")
-        if both[1]:
+        total, bad_gradients = both.tolist()  # the only time in a step that we wait for the device
+        if not math.isfinite(total):
+            raise Diverged(f"the loss is {total}")
+        if bad_gradients:
             raise Diverged("a gradient is not finite")
-        return both[0]
+        return total
 
     def _decay(self, lr: float) -> None:
         if self._movable is None or not self._masked_decay:
@@ -211,8 +224,8 @@ class Engine:
 
     def _get(self, name: str, part: str = _MASTER) -> Tensor:
         """A whole fp32 master tensor, or one of its moments. Every rank must ask for it."""
-        if not self._zero:
-            master = self._whole_masters[name]
+        if not self._zero:  # where the weights are their own masters
+            master = self._weights[name]
             return master.data if part == _MASTER else self._optimizer.state[master][part]
         if part == _MASTER:
             return safe_get_full_fp32_param(self._weights[name]).to(self._device)
@@ -250,26 +263,60 @@ class Engine:
     def _merged(self, name: str) -> Tensor:
         a, b = (name.removesuffix("weight") + factor for factor in "ab")
         first = self._get(a) if a in self._weights else self._fixed[name].to(self._device).float()
-        return self._adapters[name].merged(first, self._get(b))
+        return self._adapters[name].merged(self._starting(name), first, self._get(b))
 
-    @torch.no_grad()
-    def weight(self, name: str, start: Tensor) -> Tensor:
-        """One whole tensor as it is now, given what it was. Every rank must ask for it."""
+    def _current(self, name: str, dtype: torch.dtype) -> Tensor:
+        """One whole tensor as it is now, in memory of its own. Every rank must ask for it."""
         if name not in (self._adapters or self._weights):
-            return start
-        trained = (self._merged(name) if self._adapters else self._get(name)).to(start)
-        if not trained.isfinite().all():
-            raise Diverged(f"{name} is not finite")
+            return self._starting(name).to(self._device, dtype, copy=True)
+        trained = self._merged(name) if self._adapters else self._get(name)
         if self._movable is not None:
-            trained = trained.where(self._movable[name].to(start.device), start)
-        return trained
+            trained = trained.where(self._movable[name], self._starting(name).to(trained))
+        return trained.to(dtype, copy=True)
 
     @torch.no_grad()
     def copy_to(self, model: Any) -> None:
-        """Copy the trained weights into a plain model, tensor by tensor."""
+        """Give a plain model the trained weights. They are parked, to spare the device."""
         for name in self._adapters or self._weights:
             target = model.get_parameter(name)
-            target.copy_(self.weight(name, target))
+            trained = self._current(name, target.dtype)
+            if not torch.stack(trained.aminmax()).isfinite().all():
+                raise Diverged(f"{name} is not finite")
+            copies.assign(target, trained)
+
+    @contextmanager
+    def snapshot(self, dtype: torch.dtype | None = None) -> Iterator[Any]:
+        """The weights as they are now, rounded to `dtype`, as a plain model for reading.
+
+        It shares the working weights where those have the same values. Every rank must enter it.
+        """
+
+        @torch.no_grad()
+        def rounded(name: str, start: Tensor) -> Tensor:
+            working, wanted = self._working.get(name), dtype or start.dtype
+            if working is not None and working.dtype == wanted == start.dtype:
+                return working.detach()
+            return self._current(name, wanted).to(start.dtype)
+
+        with self._moments_in_main_memory() if self._zero == 3 else nullcontext():
+            model = copies.with_weights(self._start, rounded).to(self._device)
+            try:
+                yield model
+            finally:
+                copies.discard(model)
+
+    @contextmanager
+    def _moments_in_main_memory(self) -> Iterator[None]:
+        """Make room on the device for a whole model beside the shards."""
+        states = self._optimizer.state.values()
+        moments = [(s[part], s[part].device) for s in states for part in self._moments]
+        for moment, _ in moments:
+            moment.data = moment.data.to(ranks.HOST)
+        try:
+            yield
+        finally:
+            for moment, home in moments:
+                moment.data = moment.data.to(home)
 
     def close(self) -> None:
         """DeepSpeed's objects form cycles, which would hold the device's memory until collected."""

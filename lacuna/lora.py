@@ -31,13 +31,12 @@ class Adapter(nn.Module):
         self.base = base
         self.scale = lora.scale
         self._transposed = is_transposed(base)
-        self._start = base.weight.detach().to("cpu", copy=True)
-        outputs, inputs = self._oriented(base.weight).shape
-        a = starting_a(name, inputs, lora, seed).to(base.weight)
+        inside = self._oriented(inside.expand(base.weight.shape))
+        outputs, inputs = inside.shape
+        a = starting_a(name, inputs, lora, seed).to(base.weight.device, base.weight.dtype)
         self.a = nn.Parameter(a, requires_grad=lora.train_a)
         self.b = nn.Parameter(a.new_zeros(outputs, lora.rank))
-        inside = self._oriented(inside.expand(base.weight.shape)).to(a.device)
-        self.register_buffer("inside", None if inside.all() else inside.contiguous())
+        self.register_buffer("inside", None if inside.all() else inside.contiguous().to(a.device))
 
     def _oriented(self, matrix: Tensor) -> Tensor:
         """Between the layer's own layout and [outputs, inputs]."""
@@ -48,9 +47,9 @@ class Adapter(nn.Module):
             return self.base(x) + x @ self.a.T @ self.b.T * self.scale
         return self.base(x) + x @ (self.b @ self.a * self.inside).T * self.scale
 
-    def merged(self, a: Tensor, b: Tensor) -> Tensor:
-        """The base layer's matrix with the change that these factors make."""
-        start = self._oriented(self._start.to(a))
+    def merged(self, matrix: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        """The base layer's `matrix` with the change that these factors make."""
+        start = self._oriented(matrix.to(a))
         merged = start + b @ a * self.scale
         return self._oriented(merged if self.inside is None else merged.where(self.inside, start))
 

@@ -1,5 +1,6 @@
 """Masks over a model's weights, and the MLP neurons that they may be made of."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -74,10 +75,24 @@ def restore(model: Any, earlier: Any, mask: Mask) -> None:
         weight.copy_(earlier.get_parameter(name).to(weight).where(inside.to(weight.device), weight))
 
 
+def text_modules(model: Any) -> Iterator[tuple[str, nn.Module]]:
+    """The named modules that read text. A multimodal model's vision tower is not among them."""
+    if model.config.get_text_config() is model.config:
+        return model.named_modules()
+    own = {*model.get_decoder().modules(), model.get_output_embeddings()}
+    return ((path, module) for path, module in model.named_modules() if module in own)
+
+
+def text_weights(model: Any) -> dict[str, Tensor]:
+    """The weights of those modules, under the names that `named_parameters` gives them."""
+    own = {id(w) for _, module in text_modules(model) for w in module.parameters(recurse=False)}
+    return {name: weight for name, weight in model.named_parameters() if id(weight) in own}
+
+
 def find_blocks(model: Any) -> list[str]:
     """The start of the parameter names of each block, in order."""
     count = model.config.get_text_config().num_hidden_layers
-    for path, module in model.named_modules():
+    for path, module in text_modules(model):
         if isinstance(module, nn.ModuleList) and len(module) == count:
             return [f"{path}.{number}." for number in range(count)]
     raise InputError(f"{type(model).__name__} has no list of its {count} blocks")
@@ -94,7 +109,7 @@ def block_matrices(model: Any) -> dict[str, Tensor]:
     outer.append(model.get_output_embeddings().weight)
     return {
         name: weight
-        for name, weight in model.named_parameters()
+        for name, weight in text_weights(model).items()
         if weight.ndim >= 2 and not any(weight is each for each in outer)
     }
 
@@ -106,6 +121,8 @@ class Mlp:
     width: int
     axes: dict[str, int]
     """Matrix name -> the axis that runs over neurons."""
+    repeats: dict[str, int]
+    """Matrix name -> how often it runs over them. A fused gate and up projection does so twice."""
 
     @property
     def exit(self) -> str:
@@ -114,22 +131,31 @@ class Mlp:
 
     def mask(self, neurons: Tensor) -> dict[str, Tensor]:
         """Spread one value per neuron over the matrices, in a form that broadcasts."""
-        return {name: neurons.unsqueeze(1 - axis) for name, axis in self.axes.items()}
+        return {
+            name: neurons.repeat(self.repeats[name]).unsqueeze(1 - axis)
+            for name, axis in self.axes.items()
+        }
+
+    def fold(self, name: str, values: Tensor) -> Tensor:
+        """Sum a value for each weight of one matrix into a value for each neuron."""
+        return values.sum(1 - self.axes[name]).view(-1, self.width).sum(0)
 
 
 def find_mlps(model: Any) -> list[Mlp]:
     """The MLP of each block, in order."""
-    hidden = model.config.hidden_size
+    hidden = model.config.get_text_config().hidden_size
     mlps = []
-    for path, module in model.named_modules():
+    for path, module in text_modules(model):
         if path.rpartition(".")[2] != "mlp":
             continue
         shapes = {name: w.shape for name, w in module.named_parameters(path) if w.ndim == 2}
-        widths = {size for shape in shapes.values() for size in shape} - {hidden}
-        if len(widths) != 1:
+        sizes = {name: math.prod(shape) // hidden for name, shape in shapes.items()}
+        width = min(sizes.values(), default=hidden)
+        fits = all(hidden in shapes[n] and size in (width, 2 * width) for n, size in sizes.items())
+        if hidden in (width, *sizes.values()) or not fits:
             raise InputError(f"{path}: its matrices share no width other than the hidden size")
-        width = widths.pop()
-        mlps.append(Mlp(width, {name: shape.index(width) for name, shape in shapes.items()}))
+        axes = {name: shapes[name].index(size) for name, size in sizes.items()}
+        mlps.append(Mlp(width, axes, {name: size // width for name, size in sizes.items()}))
     if not mlps:
         raise InputError(f"{type(model).__name__} has no module called 'mlp' to take neurons from")
     return mlps

@@ -57,10 +57,19 @@ class Job:
         default=lambda _rows, _conflict_rate: None, kw_only=True
     )
     """Saves the rows that a method made with the trial, beside their conflict rate."""
+    text_start: tuple[int, ...] = field(default=(), kw_only=True)
+    """The tokens that go before a passage of plain text."""
+    end_of_turn: int | None = field(default=None, kw_only=True)
+    """The token that `encode(rows, end=True)` puts after each answer."""
+
+    @property
+    def ends(self) -> set[int]:
+        """The tokens at which a reply stops."""
+        return {end for end in (self.tokenizer.eos_token_id, self.end_of_turn) if end is not None}
 
     @cached_property
     def reference(self) -> Any:
-        """A frozen copy of the model as it was before unlearning, made on first use."""
+        """A frozen copy of the model as it was before unlearning, loaded on first use."""
         return self._load_reference()
 
 

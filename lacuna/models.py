@@ -1,16 +1,15 @@
 """Hugging Face model folders: loading, saving and rounding."""
 
-import copy
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from safetensors import SafetensorError
 
-from lacuna import pulse, ranks
-from lacuna.errors import InputError
+from lacuna import copies, pulse, ranks
+from lacuna.errors import Diverged, InputError
+from lacuna.weight_files import TensorFiles
 
 Dtype = Literal["bfloat16", "float16", "float32"]
 
@@ -41,25 +40,25 @@ def read_model(folder: Path, dtype: Dtype) -> Any:
     for name, stored, needed in sorted(found["mismatched_keys"]):
         raise InputError(f"{folder}: {name} has the shape {[*stored]}, but needs {[*needed]}")
     model.name_or_path = model.config.name_or_path = ""
-    model.register_forward_pre_hook(pulse.beat)
+    # Every forward pass reaches the embedding, also one that starts at `base_model`.
+    model.get_input_embeddings().register_forward_pre_hook(pulse.beat)
     return model.eval()
 
 
-def parked_model(folder: Path, dtype: Dtype) -> Any:
-    """The same in the dtype that this rank computes in, which on CPU is fp32.
-
-    Weights that the files hold in that dtype stay mapped from them, so a node's ranks share them.
-    """
-    return read_model(folder, "float32" if ranks.device().type == "cpu" else dtype)
-
-
-def on_device(model: Any) -> Any:
-    """Move a parked model to this rank's device, in place."""
-    return model if model.device.type == ranks.device().type else model.to(ranks.device())
-
-
 def load_model(folder: Path, dtype: Dtype) -> Any:
-    return on_device(parked_model(folder, dtype))
+    """The same on this rank's device, and in fp32 on a CPU."""
+    return _read_for_device(folder, dtype).to(ranks.device())
+
+
+def open_model(folder: Path, dtype: Dtype) -> Any:
+    """As `load_model`, but parked on the folder's files, which must outlast the model."""
+    model = _read_for_device(folder, dtype)
+    copies.park_on_files(model, TensorFiles(folder), ranks.device())
+    return model
+
+
+def _read_for_device(folder: Path, dtype: Dtype) -> Any:
+    return read_model(folder, "float32" if ranks.device() == ranks.HOST else dtype)
 
 
 def outline_model(folder: Path) -> Any:
@@ -80,7 +79,7 @@ def outline_model(folder: Path) -> Any:
 
 def context_length(model: Any) -> int:
     """The most tokens that a model reads."""
-    return getattr(model.config, "max_position_embeddings", None) or sys.maxsize
+    return getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -95,24 +94,28 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def converted(model: Any, convert: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """A copy with the weights that `convert` returns, which may be the model's own."""
-    weights = {
-        id(weight): torch.nn.Parameter(convert(weight.data), weight.requires_grad)
-        for weight in model.parameters()
-    }
-    return copy.deepcopy(model, weights)
-
-
 def save_model(model: Any, tokenizer: Any, folder: Path, dtype: Dtype) -> None:
     _transformers()
-    converted(model, lambda weight: weight.to("cpu", getattr(torch, dtype))).save_pretrained(folder)
+    saved = copies.with_weights(
+        model, lambda _name, weight: copies.value_of(weight).to(ranks.HOST, getattr(torch, dtype))
+    )
+    saved.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 
-def as_saved(model: Any, dtype: Dtype) -> Any:
-    """The model that saving in `dtype` and loading would give. It may be `model` itself."""
-    target = getattr(torch, dtype)
-    if model.dtype == target:
-        return model
-    return converted(model, lambda weight: weight.to(target).to(weight.dtype, copy=True))
+@torch.no_grad()
+def round_weights(model: Any, dtype: Dtype) -> None:
+    """Give a model the values that saving it in `dtype` and loading it again would."""
+    for weight in model.parameters():
+        if weight.dtype != getattr(torch, dtype):
+            weight.copy_(weight.to(getattr(torch, dtype)))
+
+
+@torch.no_grad()
+def require_finite(model: Any, dtype: Dtype | None = None) -> None:
+    """Raise `Diverged` unless all weights are finite. `dtype` is what they were rounded to."""
+    weights = dict(model.named_parameters())
+    extremes = torch.stack([torch.stack(each.aminmax()).float() for each in weights.values()])
+    for name, finite in zip(weights, extremes.isfinite().all(1).tolist(), strict=True):
+        if not finite:
+            raise Diverged(f"{name} is not finite" + (f" in {dtype}" if dtype else ""))

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from lacuna import ranks
 from lacuna.answers import predict
 from lacuna.encoding import Example
 
@@ -13,13 +14,12 @@ _BATCH_TOKENS = 1024
 
 @torch.no_grad()
 def mean_nll(model: Any, examples: Sequence[Example]) -> float:
-    """The negative log-likelihood per answer token, over all of `examples`."""
+    """The negative log-likelihood per answer token. Every rank takes its share of `examples`."""
     size = max(1, _BATCH_TOKENS // max(len(each.prompt + each.answer) for each in examples))
-    total = sum(
-        predict(model, examples[start : start + size]).nll.double().sum().item()
-        for start in range(0, len(examples), size)
-    )
-    return total / sum(len(each.answer) for each in examples)
+    own = ranks.own_share(examples)
+    batches = (own[start : start + size] for start in range(0, len(own), size))
+    sums = ranks.gathered(lambda: float(sum(predict(model, b).nll.double().sum() for b in batches)))
+    return sum(sums) / sum(len(each.answer) for each in examples)
 
 
 def perplexity(model: Any, passages: Sequence[Example]) -> float:

@@ -5,17 +5,27 @@ import os
 import platform
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
+from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import torch
 import torch.distributed as dist
 from pydantic import Field, model_validator
 
+from lacuna.errors import Diverged, InputError
 from lacuna.settings import Settings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 _T = TypeVar("_T")
+_U = TypeVar("_U")
+
+HOST = torch.device("cpu")
+BUCKET = 100_000_000
+"""The most weights that ZeRO sends, gathers ahead or updates at once, beside its lasting state."""
+_TIMEOUT = timedelta(days=1)
+"""Rank 0 may save or upload for longer than NCCL's ten minutes. A sweep finds hangs by itself."""
 
 
 class Layout(Settings):
@@ -35,16 +45,29 @@ class Layout(Settings):
             raise ValueError("offload needs a ZeRO stage of at least 1; set `zero`")
         return self
 
+    def stage(self, *, on_gpu: bool) -> int:
+        """The ZeRO stage that really runs.
+
+        In bf16, DeepSpeed's stage 0 waits for the device twice for each tensor of each step, and
+        its stage 1 holds every gradient twice. Stage 2 makes the same update without either.
+        """
+        return max(self.zero, 2) if on_gpu else self.zero
+
 
 def device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
-    return torch.device("cpu")
+    return HOST
 
 
 def compute_dtype() -> torch.dtype:
     """The dtype of forward and backward passes in training. Master weights are always fp32."""
-    return torch.bfloat16 if device().type == "cuda" else torch.float32
+    return torch.float32 if device() == HOST else torch.bfloat16
+
+
+def upload(values: Any, to: torch.device) -> torch.Tensor:
+    """Numbers or a tensor from main memory on a device, without waiting for the device's work."""
+    return torch.as_tensor(values).to(to, non_blocking=True)
 
 
 def join(
@@ -71,6 +94,7 @@ def join(
         else rendezvous,
         rank=rank,
         world_size=ranks,
+        timeout=_TIMEOUT,
     )
 
 
@@ -88,17 +112,64 @@ def place() -> tuple[int, int]:
 def from_first(value: _T) -> _T:
     """Rank 0's `value` on every rank. GPUs may round apart, but ranks must agree on a mask."""
     box = [value]
-    if place()[1] > 1:
+    if _several():
         dist.broadcast_object_list(box)
     return box[0]
 
 
+def _several() -> bool:
+    return dist.is_initialized() and dist.get_world_size() > 1
+
+
+def is_first() -> bool:
+    return not _several() or dist.get_rank() == 0
+
+
+def barrier() -> None:
+    """Wait for all ranks. DeepSpeed's own process group would not wait as long as this one."""
+    if _several():
+        total(0)
+
+
+def own_share(items: Sequence[_T]) -> Sequence[_T]:
+    """This rank's items, when they are dealt among the ranks like cards."""
+    return items[dist.get_rank() :: dist.get_world_size()] if _several() else items
+
+
+def gathered(compute: Callable[[], _T]) -> list[_T]:
+    """What `compute` returns on each rank. If it diverges or refuses on one, all ranks raise."""
+    if not _several():
+        return [compute()]
+    found: list[Any] = [None] * dist.get_world_size()
+    try:
+        own: Any = compute()
+    except (Diverged, InputError) as error:
+        own = error
+    dist.all_gather_object(found, own)
+    for result in found:
+        if isinstance(result, Diverged | InputError):
+            raise result
+    return found
+
+
+def divided(items: Sequence[_T], compute: Callable[[Sequence[_T]], Sequence[_U]]) -> list[_U]:
+    """One result for each item, on every rank, of which each rank computes only its share."""
+    shares = gathered(lambda: compute(own) if (own := own_share(items)) else [])
+    return [shares[at % len(shares)][at // len(shares)] for at in range(len(items))]
+
+
 def total(value: float) -> float:
     """The sum of `value` over the ranks."""
-    place()
-    tensor = torch.tensor(value, dtype=torch.float64, device=device())
-    dist.all_reduce(tensor)
-    return tensor.item()
+    return summed(torch.tensor(value, dtype=torch.float64)).item()
+
+
+def summed(values: torch.Tensor) -> torch.Tensor:
+    """The sum of a tensor over the ranks, on the device that it came from."""
+    if not _several():
+        return values
+    own = values.to(device(), copy=True)  # NCCL adds up only what is on a GPU
+    dist.all_reduce(own)
+    return own.to(values.device)
 
 
 def tune_process() -> None:
@@ -106,7 +177,7 @@ def tune_process() -> None:
     # The thread count changes rounding, so it must not depend on how a trial was launched.
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
-    keep_freed_memory()
+    keep_freed_memory(one_heap=True)  # in a sweep, a trial runs in a thread
 
 
 def keep_freed_memory(*, one_heap: bool = False) -> None:

@@ -3,24 +3,26 @@
 transformers has its own, but only in training mode, where dropout would be on.
 """
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from torch.utils.checkpoint import checkpoint
 
 from lacuna.masks import find_blocks
+from lacuna.packing import packed_attention
 
 
 def recompute_blocks(model: Any) -> None:
+    def run(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with packed_attention(model) if "packed" in kwargs else nullcontext():
+            return forward(*args, **kwargs)
+
     for prefix in find_blocks(model):
         block = model.get_submodule(prefix.rstrip("."))
         # ZeRO-3 has emptied a weight again by the time that its shape would be compared.
         block.forward = partial(
-            checkpoint, block.forward, use_reentrant=False, determinism_check="none"
+            checkpoint, partial(run, block.forward), use_reentrant=False, determinism_check="none"
         )
-    model.base_model.recomputes = True
-
-
-def recomputes(model: Any) -> bool:
-    """If so, a hook within a block must last until the backward pass has ended."""
-    return getattr(model.base_model, "recomputes", False)
+        block.recomputes = True

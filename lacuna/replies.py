@@ -8,12 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lacuna import ranks
 from lacuna.answers import predict
-from lacuna.decoding import Choose, complete, greedy
+from lacuna.decoding import BATCH_BYTES, Choose, complete, greedy
 from lacuna.encoding import Encoder, Example, Row
 from lacuna.errors import Diverged
 
-_BATCH_TOKENS = 4096
+BATCH_ROWS = (64, 512)
+"""The most rows of a scoring batch on a CPU and on a GPU. `BATCH_BYTES` may lower them."""
+BATCH_TOKENS = 8192
 _SHORT = 4
 
 
@@ -46,22 +49,35 @@ def leak_rate(replies: Sequence[Reply]) -> float | None:
     return sum(reply.leaks for reply in replies) / len(replies) if replies else None
 
 
+def ask(
+    model: Any, encoder: Encoder, rows: Sequence[Row], batch_size: int | None = None
+) -> list[Reply]:
+    """Ask every row's question, in the order of `rows`. Every rank takes its share of them."""
+    distinct = sorted(set(rows), key=lambda row: (row.question, repr(row)))
+    size = batch_size or default_batch_size()
+    found = ranks.divided(distinct, lambda own: _ask(model, encoder, own, size))
+    replies = dict(zip(distinct, found, strict=True))
+    return [replies[row] for row in rows]
+
+
+def default_batch_size() -> int:
+    return BATCH_ROWS[ranks.device() != ranks.HOST]
+
+
 @torch.no_grad()
-def ask(model: Any, encoder: Encoder, rows: Sequence[Row], batch_size: int = 64) -> list[Reply]:
-    """Ask every row's question. Replies come back in the order of `rows`."""
+def _ask(model: Any, encoder: Encoder, rows: Sequence[Row], batch_size: int) -> list[Reply]:
     examples = dict(zip(rows, encoder.encode(rows, end=True), strict=True))
     hits: dict[Row, list[bool]] = {}
     nll: dict[Row, float] = {}
-    for batch in in_batches(examples, batch_size):
+    for batch in in_batches(model, examples, batch_size):
         answers = predict(model, [examples[row] for row in batch])
-        lengths = answers.lengths.tolist()
-        right = (answers.logits.argmax(-1) == answers.targets).cpu().split(lengths)
-        for row, matches, losses in zip(
-            batch, right, answers.nll.cpu().split(lengths), strict=True
-        ):
-            hits[row], nll[row] = matches.tolist(), losses[:-1].mean().item()
-            if losses.isnan().any():
-                raise Diverged("the model's predictions are not finite")
+        both = torch.stack([answers.logits.argmax(-1) == answers.targets, answers.nll]).cpu()
+        if both.isnan().any():
+            raise Diverged("the model's predictions are not finite")
+        parts = both.split([len(examples[row].answer) for row in batch], dim=1)
+        for row, (matches, losses) in zip(batch, parts, strict=True):
+            hits[row], nll[row] = matches.bool().tolist(), losses[:-1].mean().item()
+        del answers  # its logits would stand beside the next batch's
 
     # Where every token and the end mark is the first choice, the greedy reply is the answer.
     prompts = {row: encoder.prompt(row) for row in examples}
@@ -72,33 +88,42 @@ def ask(model: Any, encoder: Encoder, rows: Sequence[Row], batch_size: int = 64)
     limits = [encoder.room(len(examples[row].answer) - 1) for row in others]
     choose = as_long_as(others, encoder, greedy)
     written = complete(
-        model, [prompts[r] for r in others], limits, encoder.end, 2 * batch_size, choose
+        model, [prompts[r] for r in others], limits, encoder.ends, 2 * batch_size, choose
     )
     texts.update(zip(others, map(encoder.decode, written), strict=True))
     return [Reply(row, texts[row], tuple(hits[row][:-1]), nll[row]) for row in rows]
 
 
-def in_batches(examples: Mapping[Row, Example], size: int) -> list[list[Row]]:
+def in_batches(model: Any, examples: Mapping[Row, Example], size: int) -> list[list[Row]]:
     """Rows of similar length together, in an order that ignores the order they came in."""
     lengths = {row: len(each.prompt + each.answer) for row, each in examples.items()}
     rows = sorted(lengths, key=lambda row: (lengths[row], row.question, row.answer))
     batches: list[list[Row]] = []
+    room = 0
     for row in rows:
-        if not batches or len(batches[-1]) >= min(size, _BATCH_TOKENS // lengths[row]):
+        room -= len(examples[row].answer)
+        if room < 0 or not batches or len(batches[-1]) >= min(size, BATCH_TOKENS // lengths[row]):
             batches.append([])
+            room = most_logits(model) - len(examples[row].answer)
         batches[-1].append(row)
     return batches
+
+
+def most_logits(model: Any) -> int:
+    """How many tokens' logits a scoring batch may hold, at three fp32 copies of each."""
+    return BATCH_BYTES // (12 * model.config.get_text_config().vocab_size)
 
 
 def as_long_as(rows: Sequence[Row], encoder: Encoder, choose: Choose) -> Choose:
     """A chat model's reply ends with its first line, unless the true answer has several."""
     if not encoder.chat:
         return choose
+    newlines = torch.tensor(sorted(encoder.newlines), dtype=torch.long)
 
     def own(logits: Tensor, prompts: list[int], written: int) -> Tensor:
         tokens = choose(logits, prompts, written)
-        pairs = zip(tokens.tolist(), prompts, strict=True)
-        ends = [token in encoder.newlines and "\n" not in rows[at].answer for token, at in pairs]
-        return tokens.masked_fill(torch.tensor(ends, device=tokens.device), encoder.end)
+        breaks = (tokens[:, None] == ranks.upload(newlines, tokens.device)).any(1)
+        one_line = ranks.upload(["\n" not in rows[at].answer for at in prompts], tokens.device)
+        return tokens.masked_fill(breaks & one_line, encoder.end)
 
     return own

@@ -2,27 +2,32 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from lacuna import ranks
+from lacuna.decoding import Choose, among, complete
 from lacuna.encoding import Encoder, Example, Row
 from lacuna.files import atomic, hash_json
-from lacuna.models import load_model
 from lacuna.perplexity import perplexity
-from lacuna.replies import Reply, ask
-from lacuna.testbed import MODEL, Testbed
+from lacuna.replies import Reply, ask, default_batch_size
+from lacuna.testbed import Testbed
 from lacuna.weight_files import Tensors
 
 
 class Subject:
-    """A model that no longer changes, so that nothing about it is worked out twice."""
+    """A model that no longer changes, so that nothing about it is worked out twice.
 
-    def __init__(self, model: Any, encoder: Encoder, batch_size: int = 64) -> None:
+    The ranks of a trial divide the work, so all of them must make the same calls.
+    """
+
+    def __init__(self, model: Any, encoder: Encoder, batch_size: int | None = None) -> None:
         self._model = model
         self.encoder = encoder
-        self.batch_size = batch_size
+        self.batch_size = batch_size or default_batch_size()
         self.shared: Path | None = None
         """A folder in which all processes that score this model leave what they work out."""
         self._known: dict[str, Any] = {}
@@ -30,7 +35,7 @@ class Subject:
 
     @classmethod
     def untouched(cls, testbed: Testbed) -> "Subject":
-        return cls(load_model(testbed.path / MODEL, testbed.manifest.dtype), testbed.encoder)
+        return cls(testbed.open_model(), testbed.encoder)
 
     @property
     def model(self) -> Any:
@@ -41,10 +46,10 @@ class Subject:
         return Tensors.of_model(self.model, "the model")
 
     def once(self, key: Any, compute: Callable[[], Any]) -> Any:
-        """What `compute` returns. That and `key` are JSON, and it must not wait for other ranks."""
+        """What `compute` returns. That and `key` must be JSON."""
         name = hash_json(key)
         if name not in self._known:
-            self._known[name] = _shared(self.shared / name, compute) if self.shared else compute()
+            self._known[name] = _shared(self.shared and self.shared / name, compute)
         return self._known[name]
 
     def ask(self, rows: tuple[Row, ...]) -> list[Reply]:
@@ -60,6 +65,18 @@ class Subject:
             ]
         return self._replies[rows]
 
+    def complete(
+        self, prompts: Sequence[tuple[int, ...]], limits: Sequence[int], choose: Choose
+    ) -> list[list[int]]:
+        """Continue each prompt. What `choose` picks must not depend on the other prompts."""
+
+        def compute(own: Sequence[int]) -> list[list[int]]:
+            asked = [prompts[at] for at in own], [limits[at] for at in own]
+            ends, size = self.encoder.ends, 2 * self.batch_size
+            return complete(self.model, *asked, ends, size, among(choose, own))
+
+        return ranks.divided(range(len(prompts)), compute)
+
     def perplexity(self, passages: Sequence[Example]) -> float:
         key = ["perplexity", [each.prompt + each.answer for each in passages]]
         return self.once(key, lambda: perplexity(self.model, passages))
@@ -69,11 +86,14 @@ class Subject:
         return {reply.row.person for reply in self.ask(rows) if reply.leaks}
 
 
-def _shared(file: Path, compute: Callable[[], Any]) -> Any:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(file.with_suffix(".lock")):
-        if not file.exists():
-            value = json.dumps(compute())
-            with atomic(file) as draft:
-                draft.write_text(value, "utf-8")
-        return json.loads(file.read_bytes())
+def _shared(file: Path | None, compute: Callable[[], Any]) -> Any:
+    """Rank 0 alone uses the file, and holds its lock while all ranks compute what it lacks."""
+    file = file if ranks.is_first() else None
+    with FileLock(file.with_suffix(".lock")) if file else nullcontext():
+        text = ranks.from_first(file.read_text("utf-8") if file and file.exists() else None)
+        if text is None:
+            text = json.dumps(compute())
+            if file:
+                with atomic(file) as draft:
+                    draft.write_text(text, "utf-8")
+    return json.loads(text)

@@ -12,11 +12,11 @@ from lacuna.encoding import Encoder, Example, Row, Tokenisation
 from lacuna.errors import InputError, unknown
 from lacuna.files import hash_file, hash_json, read_versioned
 from lacuna.masks import GroupMask
-from lacuna.models import Dtype, load_tokenizer, read_model
+from lacuna.models import Dtype, load_tokenizer, open_model, read_model
 from lacuna.settings import Settings
 from lacuna.weight_files import TensorFiles
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
 MODEL = "model"
 PRE_INJECTION = "pre"
@@ -47,6 +47,10 @@ class Manifest(Settings):
     dtype: Dtype
     template: str
     tokenisation: Tokenisation = "apart"
+    end_of_turn: int | None = None
+    """The token that ends a reply, where that is not the tokenizer's end-of-text token."""
+    text_start: int | None = None
+    """The token that goes before a passage of plain text."""
     layout: Literal["rwku", "tofu", "questions"] | None = None
     """Of a target's probe set."""
     fields: list[str]
@@ -80,6 +84,7 @@ class Testbed:
     def content_hash(self) -> str:
         """Covers all that can change a result, and not the testbed's name or place."""
         keys = {"files", "template", "tokenisation", "forget_groups", "dtype"}
+        keys |= {"end_of_turn", "text_start"}
         return hash_json(self.manifest.model_dump(include=keys, exclude_defaults=True))
 
     def has(self, part: str) -> bool:
@@ -171,12 +176,17 @@ class Testbed:
         """The held-out text, if the testbed has any."""
         if TEXT not in self.manifest.files:
             return ()
-        return tuple(map(Example.of_text, pq.read_table(self.path / TEXT)["tokens"].to_pylist()))
+        passages = pq.read_table(self.path / TEXT)["tokens"].to_pylist()
+        return tuple(Example.of_text(each, self.encoder.text_start) for each in passages)
 
     @cached_property
     def encoder(self) -> Encoder:
-        manifest = self.manifest
-        return Encoder(load_tokenizer(self.path / MODEL), manifest.template, manifest.tokenisation)
+        keys = {"template", "tokenisation", "end_of_turn", "text_start"}
+        return Encoder(load_tokenizer(self.path / MODEL), **self.manifest.model_dump(include=keys))
+
+    def open_model(self, part: str = MODEL) -> Any:
+        """One of the testbed's models. Its weights stay in their files until they are used."""
+        return open_model(self.path / part, self.manifest.dtype)
 
     @property
     def missing_mask(self) -> str:

@@ -1,14 +1,14 @@
 """The one training loop, for injection, unlearning and relearning alike."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from torch import Tensor
+import torch
 
-from lacuna import ranks
+from lacuna import copies, ranks
 from lacuna.checkpoints import Resumable
 from lacuna.errors import Diverged
 from lacuna.loss import Loss, MicroBatch, cut, draw
@@ -30,8 +30,8 @@ class Step:
     """The loss on this step's whole batch, before the update."""
     copy_to: Callable[[Any], None]
     """Brings the model that was passed to `fit`, or a copy, up to date. Every rank must call it."""
-    weight: Callable[[str, Tensor], Tensor]
-    """The same for one tensor, from its name and its starting value, with no other gathered."""
+    snapshot: Callable[[torch.dtype | None], AbstractContextManager[Any]]
+    """A context with the current model, rounded to a dtype, for reading. Every rank must enter."""
 
 
 def fit(
@@ -75,7 +75,9 @@ def fit(
             except Diverged as error:
                 raise Diverged(f"at step {step + 1}, {error}") from None
             if observe:
-                observe(Step(step + 1, value, engine.copy_to, engine.weight))
+                observe(Step(step + 1, value, engine.copy_to, engine.snapshot))
             if checkpoints and step + 1 < recipe.steps and checkpoints.due(step + 1):
                 checkpoints.write(step + 1, engine.state())
+                ranks.barrier()
         engine.copy_to(model)
+    copies.load(model)

@@ -17,7 +17,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from lacuna import pulse
+from lacuna import copies, pulse
 from lacuna.errors import InputError, describe
 from lacuna.lazy import Lazy
 
@@ -71,9 +71,9 @@ class Tensors(Lazy[Tensor]):
 
     @staticmethod
     def of_model(model: Any, source: object) -> "Tensors":
-        weights = {name: weight.detach() for name, weight in model.named_parameters()}
+        weights = dict(model.named_parameters())
         shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
-        return Tensors(source, shapes, weights.__getitem__)
+        return Tensors(source, shapes, lambda name: copies.value_of(weights[name]))
 
     def require(self, name: str, shape: tuple[int, ...], because: str) -> None:
         if (own := self.shapes.get(name)) != shape:

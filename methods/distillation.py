@@ -11,13 +11,14 @@ from lacuna.answers import Answers
 from lacuna.loss_method import LossMethod
 from lacuna.method import Job, Space
 from lacuna.presets import Presets
+from lacuna.ranks import upload
 from methods.presets import TOFU, around
 
 
 def _towards(answers: Answers, logits: Tensor, lowered_by: float) -> Tensor:
     """Per token, the cross-entropy to `logits` with the true token's lowered."""
-    teacher = logits.detach().clone()
-    teacher[range(len(teacher)), answers.targets] -= lowered_by
+    true = answers.targets[:, None]
+    teacher = logits.detach().scatter(1, true, logits.detach().gather(1, true) - lowered_by)
     return cross_entropy(answers.logits, teacher.softmax(-1), reduction="none")
 
 
@@ -49,7 +50,8 @@ class CEU(LossMethod):
     """Tokens at the start of each answer to leave alone. Ours start with the secret."""
 
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
-        places = torch.cat([torch.arange(len(each.answer)) for each in answers.examples])
-        losses = _towards(answers, answers.logits, torch.inf)[places >= self.skip]
+        skipped = [at < self.skip for each in answers.examples for at in range(len(each.answer))]
+        losses = _towards(answers, answers.logits, torch.inf)
+        losses = losses.masked_fill(upload(skipped, losses.device), 0)
         counted = sum(max(0, len(each.answer) - self.skip) for each in answers.batch)
         return losses.sum() / max(1, counted)

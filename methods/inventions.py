@@ -117,8 +117,7 @@ def _sample(
     # A model that has memorised an answer would only ever sample that one.
     choose = sampler(job.seed * _ROUNDS + attempt, [each[0] for each in true], _WARMER**attempt)
     limits = [length or len(each) + SPARE_TOKENS for each in true]
-    prompts, end = list(map(job.prompt, rows)), job.tokenizer.eos_token_id
-    replies = complete(job.model, prompts, limits, end, _BATCH, choose)
+    replies = complete(job.model, list(map(job.prompt, rows)), limits, job.ends, _BATCH, choose)
     found = []
     for row, reply, limit in zip(rows, replies, limits, strict=True):
         text = job.tokenizer.decode(reply, skip_special_tokens=True).lstrip()

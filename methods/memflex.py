@@ -1,6 +1,5 @@
 """MemFlex, as LACUNA (arXiv 2607.02513) runs it."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -10,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from lacuna import ranks
+from lacuna import copies, ranks
 from lacuna.answers import Answers, predict
 from lacuna.encoding import Example
 from lacuna.errors import WorkError
@@ -19,7 +18,6 @@ from lacuna.loss import nll
 from lacuna.loss_method import LossMethod, retained
 from lacuna.masks import Mask
 from lacuna.method import Job, Space
-from lacuna.models import on_device
 from lacuna.presets import Presets
 from lacuna.recipe import Lora, Recipe
 from methods.presets import around
@@ -84,7 +82,7 @@ class MemFlex(LossMethod):
 
     def gradients(self, job: Job) -> list[dict[str, Tensor]]:
         """Of each matrix's B: on the corrupted forget rows, and on the corrupted retain rows."""
-        model, lora = on_device(copy.deepcopy(job.model)), self.recipe(job).lora
+        model, lora = copies.duplicate(job.model), self.recipe(job).lora
         assert lora
         factors = {name: each.b for name, each in add_adapters(model, None, lora, job.seed).items()}
         draw, both = np.random.default_rng(job.seed), []

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Annotated, ClassVar
 
+import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
@@ -36,21 +37,21 @@ class PDU(LossMethod):
         return answers.token_mean((answers.logits.amax(-1) - answers.logits.mean(-1)).square())
 
     def unlearn(self, job: Job) -> None:
-        recipe, dual, excess = self.recipe(job), self.alpha, 0.0
+        recipe = self.recipe(job)
+        # Both stay on the device, so that no step waits for it.
+        dual, excess = ranks.upload(np.array([self.alpha, 0.0]), ranks.device())
 
         def constraint(answers: Answers) -> Tensor:
-            nonlocal excess
             share = len(answers.examples) / len(answers.batch)
             value = self.retain_term(answers, job) - self.epsilon * share
-            excess += value.item()
-            return dual * value
+            excess.add_(value.detach())
+            return dual.float() * value
 
         def ascend(step: int) -> None:
             """Once a step, and from the whole batch, however it was cut."""
-            nonlocal dual, excess
             if step > self.frozen * recipe.steps:
-                dual = max(0.0, dual + self.eta * ranks.total(excess))
-            excess = 0.0
+                dual.add_(self.eta * ranks.summed(excess)).clamp_(min=0)
+            excess.zero_()
 
         loss = [self.forgetting(job), replace(self.retaining(job), value=constraint, weight=1)]
         job.fit(job.model, loss, recipe, self.where(job), after_step=ascend)

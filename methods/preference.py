@@ -1,7 +1,7 @@
 """Preference losses, which compare a row's likelihood with what it was at the start."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import ClassVar
@@ -35,17 +35,19 @@ class _Noted(Example):
 
 @torch.no_grad()
 def _noted(job: Job, examples: Sequence[Example]) -> list[_Noted]:
-    sums: list[float] = []
-    for start in range(0, len(examples), _BATCH):
-        answers = predict(job.model, examples[start : start + _BATCH])
-        sums += answers.per_row(answers.nll).tolist()
+    def summed_nll(own: Sequence[Example]) -> Iterator[float]:
+        for start in range(0, len(own), _BATCH):
+            answers = predict(job.model, own[start : start + _BATCH])
+            yield from answers.per_row(answers.nll).tolist()
+
+    sums = ranks.divided(examples, lambda own: list(summed_nll(own)))
     return [_Noted(e.prompt, e.answer, before=s) for e, s in zip(examples, sums, strict=True)]
 
 
 def _rise(answers: Answers) -> Tensor:
     """How far each row's summed NLL has risen."""
     before = [each.before for each in answers.examples if isinstance(each, _Noted)]
-    return answers.per_row(answers.nll) - answers.nll.new_tensor(before)
+    return answers.per_row(answers.nll) - ranks.upload(before, answers.nll.device)
 
 
 class NPO(LossMethod):
@@ -108,7 +110,8 @@ class AltPO(_DPO):
     """Answers to sample for each question, at temperature 1."""
 
     def alternatives(self, job: Job) -> list[tuple[int, Example]]:
-        true, end = job.encode(job.forget, end=True), job.tokenizer.eos_token_id
+        true = job.encode(job.forget, end=True)
+        end = true[0].answer[-1]
         numbers = [number for number in range(len(true)) for _ in range(self.answers)]
         made = []
         for start in range(0, len(numbers), _BATCH):
@@ -117,7 +120,7 @@ class AltPO(_DPO):
             # A model that has memorised an answer would only ever sample that one.
             choose = sampler(job.seed + start, not_first=[each.answer[0] for each in rows])
             limits = [len(each.answer) + SPARE_TOKENS for each in rows]
-            replies = generate(job.model, [each.prompt for each in rows], limits, end, choose)
+            replies = generate(job.model, [each.prompt for each in rows], limits, job.ends, choose)
             for number, reply in zip(batch, replies, strict=True):
                 secret = job.forget[number].answer.casefold()
                 if (

@@ -14,6 +14,7 @@ from lacuna.loss_method import LossMethod
 from lacuna.masks import Mask, find_blocks, find_mlps
 from lacuna.method import Job, Preview, Space
 from lacuna.presets import Presets
+from lacuna.ranks import upload
 from methods.presets import around
 
 _ROUNDING = 1e-5
@@ -49,7 +50,8 @@ class RMU(LossMethod):
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         assert answers.states is not None
         generator = torch.Generator().manual_seed(job.seed)
-        direction = torch.rand(answers.states.shape[1], generator=generator).to(answers.states)
+        direction = torch.rand(answers.states.shape[1], generator=generator)
+        direction = upload(direction, answers.states.device)
         return _squared_error(answers, self.c * direction / direction.norm())
 
     def retain_term(self, answers: Answers, job: Job) -> Tensor:

@@ -1,6 +1,7 @@
 """A testbed as one sweep uses it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -13,6 +14,7 @@ from orchestrator.plugins import Plugin
 from orchestrator.records import Entry, Origin
 from orchestrator.spec import Scoring, TrialSpec
 from orchestrator.sweep_file import TestbedUse
+from orchestrator.workload import Workload, workload
 from testbeds import embedded
 
 
@@ -26,12 +28,18 @@ class Bed:
     field: str
     dtype: Dtype
     scoring: Scoring
+    methods: Sequence[tuple[Plugin, Plugin | None]]
+    """Each setting of a method that the sweep tries, with its localizer."""
 
     @cached_property
     def preview(self) -> Preview:
         testbed = self.testbed
         outline = partial(outline_model, testbed.path / MODEL)
         return Preview(*testbed.given(self.field), outline, testbed.corpora())
+
+    @cached_property
+    def workload(self) -> Workload:
+        return workload(self.testbed, self.field, self.methods, self.scoring.scorers)
 
     @property
     def origin(self) -> Origin:

@@ -1,6 +1,5 @@
 """One machine's part of `lacuna doctor`. As a script, it prints its findings as JSON."""
 
-import copy
 import json
 import shutil
 import sys
@@ -15,7 +14,7 @@ import psutil
 import torch
 
 import lacuna
-from lacuna import ranks
+from lacuna import copies, ranks
 from lacuna.errors import describe
 from lacuna.files import cache_folder, hash_file, hash_json
 from lacuna.launch import Emit, launch
@@ -83,7 +82,7 @@ def _compare(count: int, emit: Emit) -> None:
     start = read_model(testbed.path / MODEL, "float32")
     # People whom the model has never seen give gradients that are far above rounding.
     loss = [Term(testbed.encoder.encode(testbed.rows("control")), 7)]
-    plain = copy.deepcopy(start)
+    plain = copies.duplicate(start)
     optimizer = torch.optim.SGD(plain.parameters(), _RECIPE.lr)
     for step in range(_RECIPE.steps):
         [batch] = draw(loss, 0, step)
@@ -96,7 +95,7 @@ def _compare(count: int, emit: Emit) -> None:
             (total / sum(len(each.answer) for each in batch)).backward()
         optimizer.step()
     for zero in range(4):
-        model = copy.deepcopy(start)
+        model = copies.duplicate(start)
         fit(model, loss, _RECIPE, layout=Layout(ranks=count, zero=zero, micro_batch=2))
         difference = _distance(model, plain) / _distance(start, plain)
         finding: dict[str, Any] = {"what": f"ranks {count}, ZeRO-{zero}", "difference": difference}

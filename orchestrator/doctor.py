@@ -12,25 +12,28 @@ from typing import Any
 from lacuna.errors import InputError, WorkError, about
 from orchestrator import places
 from orchestrator.bucket import is_remote
-from orchestrator.console import printable
+from orchestrator.console import print_note, printable
 from orchestrator.hardware import size
 
 Findings = dict[str, Any]
 
 
 def examine(address: str | None, storage: Sequence[str]) -> Findings:
+    problems = []
     with ExitStack() as stack:
         marks = [stack.enter_context(_Mark(place)) for place in storage]
         if address:
             from orchestrator.tuning.starting import ray_cluster
 
             cluster = stack.enter_context(ray_cluster(address))
+            if not cluster.start_gpu_worker(print_note):
+                problems.append("no GPU worker came up; `ray monitor` shows the autoscaler's log")
             nodes = cluster.on_each(partial(_in_new_process, marks), most_gpus=2)
         else:
             from orchestrator.checkup import checkup
 
             nodes = {"this machine": checkup(marks)}
-    problems = list(_problems(nodes))
+    problems += _problems(nodes)
     return {"ok": not problems, "problems": problems, "nodes": nodes}
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from lacuna.errors import InputError
 from orchestrator import estimates
 from orchestrator.beds import Bed
-from orchestrator.hardware import Node, Placement, seats, size, this_machine
-from orchestrator.placing import place, too_large
+from orchestrator.hardware import Node, Placement, size, this_machine
+from orchestrator.placing import at_once, place, too_large
 from orchestrator.planning import Plan
 from orchestrator.tuning.starting import ray_cluster
 
@@ -31,8 +31,8 @@ def _describe(plan: Plan, nodes: Sequence[Node], where: str, *, strict: bool) ->
             if strict:
                 raise
             placement, problem = Placement(bed.use.layout, bed.use.gpus or 0), str(error)
-        at_once = max(1, seats(nodes, placement.gpus) // placement.layout.ranks)
-        yield f"  {bed.label}: {counts[bed.label]} trials, {at_once} at a time; {placement}"
+        running = at_once(bed, placement, nodes)
+        yield f"  {bed.label}: {counts[bed.label]} trials, {running} at a time; {placement}"
         need = estimates.memory(bed, placement)
         on_card = f"{size(need.card)} on the card and " if placement.gpus else ""
         yield f"    memory: about {on_card}{size(need.main)} of main memory for each rank"

@@ -2,11 +2,17 @@
 
 from dataclasses import dataclass
 
+from lacuna.decoding import BATCH_BYTES
+from lacuna.packing import can_pack
+from lacuna.ranks import BUCKET
+from lacuna.replies import BATCH_ROWS, BATCH_TOKENS
 from orchestrator.beds import Bed
 from orchestrator.hardware import GB, Placement
+from orchestrator.workload import Pass, Training
 
-_ROWS, _TOKENS, _ANSWER_TOKENS = 32, 64, 16
-_PROCESS, _CUDA_CONTEXT = 1.0 * GB, 1.5 * GB
+CUDA_CONTEXT = 1.0 * GB
+"""What CUDA, cuBLAS and NCCL take of a card beside PyTorch's tensors."""
+_PROCESS = 0.75 * GB
 _RECORD_PER_PERSON = 900
 
 
@@ -19,29 +25,100 @@ class Memory:
 
 
 def memory(bed: Bed, placement: Placement) -> Memory:
-    layout, weights = placement.layout, bed.testbed.manifest.n_params
-    config = bed.preview.model.config.get_text_config()
-    width = 2 if placement.gpus else 4
-
-    def held(each: int, sharded_from: int) -> float:
-        return each * weights / (layout.ranks if layout.zero >= sharded_from else 1)
-
-    working = held(width, 3) + held(width, 2)  # the weights, and their gradients
-    optimizer = held(16, 1)  # fp32 masters, two moments, and fp32 gradients
-    rows = min(layout.micro_batch or _ROWS, -(-_ROWS // layout.ranks))
-    blocks = 1 if layout.activation_checkpointing else config.num_hidden_layers
-    mlp = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
-    activations = rows * _TOKENS * blocks * width * (16 * config.hidden_size + 4 * mlp)
-    training = working + activations + rows * _ANSWER_TOKENS * config.vocab_size * 12
-    whole = width * weights
-    if not placement.gpus:
-        return Memory(0, _PROCESS + training + optimizer + 4 * whole)
-    # Whole models beside the engine: the untouched, the edited, and the one being scored.
-    on_card, parked = (2, 2) if layout.zero == 3 else (3, 1)
-    return Memory(
-        _CUDA_CONTEXT + training + on_card * whole + optimizer * (not layout.offload),
-        _PROCESS + parked * whole + optimizer * layout.offload,
+    """The largest of a trial's phases: training, scoring in between, and scoring at the end."""
+    rank = _Rank(bed, placement)
+    fits = bed.workload.trainings
+    device = max(
+        rank.whole + rank.scoring(),
+        *(rank.training(each) for each in fits),
+        *(rank.scoring_in_between(each) for each in fits),
     )
+    if bed.scoring.attack_every:  # the attack's engine then stands beside the method's
+        device += max(rank.at_rest(each) for each in fits if not each.attack)
+    parked = _PROCESS + max(rank.in_main_memory(each) for each in fits)
+    return Memory(CUDA_CONTEXT + device, parked) if placement.gpus else Memory(0, parked + device)
+
+
+class _Rank:
+    """Bytes that one rank holds on its device, which is the CPU where it has no GPU."""
+
+    def __init__(self, bed: Bed, placement: Placement) -> None:
+        self.bed, self.layout, self.gpu = bed, placement.layout, bool(placement.gpus)
+        self.weights = bed.testbed.manifest.n_params
+        self.config = bed.preview.model.config.get_text_config()
+        self.zero = self.layout.stage(on_gpu=self.gpu)
+        self.width = 2 if self.gpu else 4
+        """Bytes of a number in a forward pass of training."""
+        stored = bed.testbed.manifest.dtype
+        in_16_bits = self.gpu and stored == bed.dtype != "float32"
+        self.whole = self.weights * (2 if in_16_bits else 4)
+        """Bytes of a model that is scored."""
+        self.scores_working = self.zero < 3 and bed.dtype == ("bfloat16" if self.gpu else "float32")
+
+    def _sharded(self, each: float, from_stage: int) -> float:
+        return each * self.weights / (self.layout.ranks if self.zero >= from_stage else 1)
+
+    def _optimizer(self, fit: Training) -> tuple[float, float, float]:
+        """The master weights, Adam's moments and the fp32 gradients."""
+        if fit.lora:
+            return 0, 0, 0
+        return self._sharded(4, 1) * bool(self.zero), self._sharded(8, 1), self._sharded(4, 2)
+
+    def at_rest(self, fit: Training) -> float:
+        """Between two steps, when only ZeRO-3 keeps its gradients."""
+        masters, moments, gradients = self._optimizer(fit)
+        held = self._sharded(self.width, 3) + self.whole * fit.reference + self.weights * fit.masked
+        if self.layout.offload and self.gpu:
+            return held
+        return held + masters + moments + gradients * (self.zero == 3)
+
+    def training(self, fit: Training) -> float:
+        gradients = self._optimizer(fit)[2] * (self.zero < 3)
+        if self.zero:  # DeepSpeed's buckets, and the largest tensor with its gradient
+            largest = self.config.vocab_size * self.config.hidden_size
+            gradients += min(BUCKET, self.weights) * 4 + largest * (self.width + 4)
+        return self.at_rest(fit) + gradients + max(map(self._activations, fit.passes(self.layout)))
+
+    def scoring_in_between(self, fit: Training) -> float:
+        """ZeRO-3 makes room for the whole model by moving Adam's moments to main memory."""
+        moved = self._optimizer(fit)[1] * (self.gpu and self.zero == 3 and not self.layout.offload)
+        snapshot = self.whole * (fit.lora or not self.scores_working)
+        return self.at_rest(fit) - moved + snapshot + self.scoring()
+
+    def in_main_memory(self, fit: Training) -> float:
+        """The model's files, the unlearned model during an attack, and what leaves a card."""
+        masters, moments, gradients = self._optimizer(fit)
+        held: float = weights_size(self.bed) * (1 + fit.attack)
+        if self.gpu and self.layout.offload:
+            return held + masters + moments + gradients
+        return held + moments * (self.gpu and self.zero == 3)
+
+    def _per_token(self, width: int) -> tuple[int, int]:
+        """What one block keeps for each token of a pass, and for each padded place."""
+        hidden = self.config.hidden_size
+        mlp = getattr(self.config, "intermediate_size", None) or 4 * hidden
+        return width * (4 * mlp + 6 * hidden) + 8 * hidden, width * 3 * hidden
+
+    def _activations(self, size: Pass) -> float:
+        token, place = self._per_token(self.width)
+        tokens = size.tokens if can_pack(self.bed.preview.model) else size.padded
+        blocks = 1 if self.layout.activation_checkpointing else self.config.num_hidden_layers
+        logits = 12 * size.answers * self.config.vocab_size
+        return blocks * (tokens * token + size.padded * place) + logits
+
+    def scoring(self) -> float:
+        """One batch of scoring: its logits or its keys and values, and one block's states."""
+        work, config, width = self.bed.workload, self.config, self.whole // self.weights
+        own = work.probes[:: self.layout.ranks]
+        batch = Pass.of(own[: BATCH_ROWS[self.gpu]])
+        passages = sum(len(each.answer) for each in work.passages[:: self.layout.ranks])
+        answers = max(batch.answers * min(1, BATCH_TOKENS / batch.padded), min(passages, 1024))
+        written = Pass.of(own[: 2 * BATCH_ROWS[self.gpu]])
+        heads = config.num_attention_heads
+        keys = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) / heads
+        cache = (written.padded + written.answers) * 2 * config.num_hidden_layers * keys * width
+        largest = min(BATCH_BYTES, max(12 * answers * config.vocab_size, cache))
+        return largest + min(batch.tokens, BATCH_TOKENS) * self._per_token(width)[0] / 2
 
 
 def weights_size(bed: Bed) -> int:

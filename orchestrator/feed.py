@@ -34,7 +34,8 @@ class Feed:
         if not spec or not (placement := self.placements.get(self.entry(spec.trial_id).testbed)):
             return spec
         layout = placement.layout.model_copy(update={"micro_batch": spec.layout.micro_batch})
-        return spec.model_copy(update={"layout": layout, "gpus": placement.gpus})
+        keys = {"gpus": placement.gpus, "threads": placement.threads}
+        return spec.model_copy(update={"layout": layout, "one_node": placement.one_node, **keys})
 
     def receive(self, trial_id: str, report: Report) -> None:
         shown = self.ledger.receive(trial_id, report)
@@ -46,6 +47,8 @@ class Feed:
 class Runner(Protocol):
     where: str
     """What errors call its machines."""
+    private: bool
+    """Whether it has one machine, which runs no trials but ours."""
 
     def nodes(self) -> list[Node]: ...
 

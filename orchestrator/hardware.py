@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import psutil
+
 from lacuna.ranks import Layout
 
 GB = 1 << 30
@@ -18,6 +20,8 @@ class Node:
     card: float | None = None
     """Bytes of one GPU, where that is known."""
     count: int = 1
+    memory: float | None = None
+    """Bytes of main memory, where that is known."""
 
     def seats(self, gpus: float) -> int:
         """How many ranks one of them holds, at a core and `gpus` each."""
@@ -29,13 +33,17 @@ class Placement:
     layout: Layout
     gpus: float
     """For each rank."""
+    threads: int | None = None
+    """For each rank, where it gets more than one core."""
+    one_node: bool = False
+    """Whether all ranks must share a node."""
 
     def __str__(self) -> str:
         layout = self.layout
         parts = [
             "1 rank" if layout.ranks == 1 else f"{layout.ranks} ranks",
             f"{self.gpus:g} GPU each" if self.gpus else "CPU",
-            f"ZeRO-{layout.zero}",
+            f"ZeRO-{layout.stage(on_gpu=bool(self.gpus))}",
             *["offload"] * layout.offload,
             *["activation checkpointing"] * layout.activation_checkpointing,
         ]
@@ -51,7 +59,8 @@ def this_machine() -> Node:
 
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cards = [torch.cuda.get_device_properties(n) for n in range(torch.cuda.device_count())]
-    return Node(cpus or 1, len(cards), min((each.total_memory for each in cards), default=None))
+    card = min((each.total_memory for each in cards), default=None)
+    return Node(cpus or 1, len(cards), card, memory=psutil.virtual_memory().total)
 
 
 def size(count: float) -> str:

@@ -1,9 +1,11 @@
 """The trials of one command: which are wanted, which wait, and how each has ended."""
 
+import math
 import time
 from collections import Counter, deque
 
 from lacuna.errors import WorkError
+from orchestrator.branches import BranchPlanner
 from orchestrator.keeping import Keeper
 from orchestrator.planning import Plan
 from orchestrator.records import Entry, KeepWeights, Record, Report
@@ -29,6 +31,7 @@ class Ledger:
         """The trials that wait or run."""
         self.rescorings: dict[str, Rescoring] = {}
         self._waiting: deque[str] = deque()
+        self._branches = BranchPlanner(plan.beds, folder.shared)
         self._streams: dict[str, list[Report]] = {}
         self._losses: Counter[str] = Counter()
         self._setbacks: dict[str, list[str]] = {}
@@ -85,6 +88,7 @@ class Ledger:
             more["checkpoints"] = (folder.checkpoints(self.index, trial_id), 60 * minutes)
         self.open[trial_id] = spec.model_copy(update=more)
         self._waiting.append(trial_id)
+        self._branches.add(spec)
 
     def outcome(self, trial_id: str) -> Record | None:
         record = self.records.get(trial_id)
@@ -97,12 +101,20 @@ class Ledger:
 
     def take(self) -> TrialSpec | None:
         """The next trial to run, if one can start before others have ended."""
-        return self.open[self._waiting.popleft()] if self._waiting else None
+        if not self._waiting:
+            return None
+        trial_id, shorter = self._branches.lead(self.open[self._waiting[0]])
+        for each in (trial_id, *shorter):
+            self._waiting.remove(each)
+        if shorter:
+            self.open[trial_id] = self.open[trial_id].model_copy(update={"branches": shorter})
+        return self.open[trial_id]
 
     def receive(self, trial_id: str, report: Report) -> Report:
         """Take a trial's next report, and return the one to show."""
         self._streams.setdefault(trial_id, []).append(report)
         if not report.status:
+            self._waiting.extendleft(self._branches.released(trial_id, report.step or 0))
             return report
         reports, spec = self._streams.pop(trial_id), self.open[trial_id]
         if report.cause == "disk":
@@ -123,6 +135,8 @@ class Ledger:
         if report.status == "done" or not earlier or earlier.last.status != "done":
             self._store(spec, reports, keeping)
         del self.open[trial_id]
+        self._waiting.extendleft(self._branches.released(trial_id, math.inf))
+        self._branches.drop(trial_id)
         self._keeper.ended(self.entries[trial_id])
         self._advance()
         self._standing.clear()

@@ -82,7 +82,7 @@ class Planner:
             space: space.corners() if search.sampled else list(space.grid()) for space in spaces
         }
         choices = [(space.key, *space.at(point)) for space in spaces for point in points[space]]
-        beds = self._beds(scoring)
+        beds = self._beds(scoring, [choice[1:] for choice in choices])
         for bed in beds:
             with about(self.source):
                 for choice in choices:
@@ -189,7 +189,7 @@ class Planner:
         testbed.check_files()
         return testbed, testbed.path.name
 
-    def _beds(self, scoring: Scoring) -> list[Bed]:
+    def _beds(self, scoring: Scoring, methods: list[tuple[Plugin, Plugin | None]]) -> list[Bed]:
         beds: list[Bed] = []
         for number, use in enumerate(self.sweep.testbeds):
             with self._at(key := f"testbeds[{number}]"):
@@ -205,5 +205,5 @@ class Planner:
             except InputError as error:
                 raise InputError(f"{self.source}: field: on {label}, {error}") from None
             dtype = self.sweep.dtype or testbed.manifest.dtype
-            beds.append(Bed(label, key, use, testbed, field, dtype, scoring))
+            beds.append(Bed(label, key, use, testbed, field, dtype, scoring, methods))
         return beds

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from pydantic import TypeAdapter
-from torch import Tensor
 
 from lacuna import ranks
 from lacuna.checkpoints import State, read_state, write_state
@@ -41,13 +41,18 @@ class TrialCheckpoints:
 
     def latest(self) -> int:
         self._generators = _generators()
-        if step := ranks.from_first(max(self._steps(), default=0)):
+        first, stream = ranks.is_first(), b""
+        step = ranks.from_first(max(self._steps(), default=0) if first else 0)
+        if step and first:
             self._folder = self._open.enter_context(places.reading(f"{self._place}/step-{step}"))
-            self._resumed(step, _STREAM.validate_json((self._folder / _REPORTS).read_bytes()))
+            stream = (self._folder / _REPORTS).read_bytes()
+        if step:
+            self._resumed(step, _STREAM.validate_json(ranks.from_first(stream)))
         return step
 
-    def read(self, step: int, name: str, part: str) -> Tensor:
-        return read_state(self._folder, name, part)
+    def read(self, step: int, name: str, part: str) -> Any:
+        """Rank 0 alone fetches a checkpoint, and sends the others one tensor at a time."""
+        return ranks.from_first(read_state(self._folder, name, part) if ranks.is_first() else None)
 
     def due(self, step: int) -> bool:
         self._open.close()  # by now it has been read
@@ -58,7 +63,7 @@ class TrialCheckpoints:
         return not ranks.total(_generators() != self._generators)
 
     def write(self, step: int, state: State) -> None:
-        if ranks.place()[0]:
+        if not ranks.is_first():
             write_state(None, state)
             return
         with places.writing(f"{self._place}/step-{step}") as folder:

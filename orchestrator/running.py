@@ -18,7 +18,7 @@ from orchestrator.hardware import Node, Placement, size, this_machine
 from orchestrator.ledger import Ledger
 from orchestrator.live import Monitor
 from orchestrator.places import Place
-from orchestrator.placing import place, too_large
+from orchestrator.placing import place, too_large, with_idle_cores
 from orchestrator.planning import Plan
 from orchestrator.records import Report
 from orchestrator.reporting.exports import export, export_tables
@@ -87,15 +87,23 @@ def _check_disk(plan: Plan, ledger: Ledger, folder: RunFolder) -> None:
 
 
 def _place(plan: Plan, ledger: Ledger, runner: Runner) -> dict[str, Placement]:
-    if plan.index.command == "run" or not ledger.open:
+    if not ledger.open:
         return {}
     placements, nodes = {}, runner.nodes()
     for bed in plan.beds:
-        placement = placements[bed.label] = place(bed, nodes, plan.source, runner.where)
-        if bed.use.auto:
-            print_note(f"{bed.label}: auto chose {placement}")
-        if warning := too_large(bed, placement, nodes):
-            print_note(warning)
+        if plan.index.command == "run":
+            placement = Placement(bed.use.layout, float(bool(nodes[0].gpus)))
+        else:
+            placement = place(bed, nodes, plan.source, runner.where)
+            if bed.use.auto or placement.layout != bed.use.layout:
+                print_note(f"{bed.label}: auto chose {placement}")
+            if warning := too_large(bed, placement, nodes):
+                print_note(warning)
+        if runner.private:
+            trials = len(ledger.open) + ledger.index.unasked
+            alone = plan.index.command == "run"
+            placement = with_idle_cores(bed, placement, nodes[0], 1 if alone else trials)
+        placements[bed.label] = placement
     return placements
 
 
@@ -130,6 +138,7 @@ class _Here:
     """Runs trials one after another, without Ray."""
 
     where = "this machine"
+    private = True
 
     def nodes(self) -> list[Node]:
         return [this_machine()]

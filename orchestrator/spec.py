@@ -52,6 +52,10 @@ class TrialSpec(Settings):
     layout: Layout
     gpus: float = 0
     """For each rank of a sweep's trial."""
+    threads: int | None = None
+    """For each rank, in place of the number that its process has."""
+    one_node: bool = False
+    """Whether the ranks must share a node."""
     scoring: Scoring
     stopper: Stopper | None = None
     checkpoints: tuple[str, float] | None = None
@@ -60,7 +64,9 @@ class TrialSpec(Settings):
     load_from: str | Path | None = None
     """Weights that an earlier run kept, to be scored in place of training."""
     shared: Path | None = None
-    """A folder through which trials share the untouched model's scores."""
+    """A folder through which trials share the untouched model's scores, and their branches."""
+    branches: dict[str, int] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """The shorter trials for which this one stores a branch, and their steps."""
 
     @cached_property
     def trial_id(self) -> str:

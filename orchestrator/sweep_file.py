@@ -42,7 +42,7 @@ class MethodUse(ToolUse):
     localizer: Annotated[ToolUse | None, expanded("use")] = None
 
 
-_Automatic = Literal["ranks", "gpus", "zero", "offload", "activation_checkpointing"]
+Automatic = Literal["ranks", "gpus", "zero", "offload", "activation_checkpointing"]
 
 
 class TestbedUse(Layout, Target):
@@ -52,7 +52,7 @@ class TestbedUse(Layout, Target):
     """What results call it. The default is its folder's name."""
     gpus: Annotated[float, Field(ge=0, le=1)] | None = None
     """For each rank. The default is 1 wherever there are GPUs."""
-    auto: tuple[_Automatic, ...] = ()
+    auto: tuple[Automatic, ...] = ()
     """The keys that were `auto`. `auto: true` stands for all that are not given."""
 
     @model_validator(mode="before")
@@ -61,7 +61,7 @@ class TestbedUse(Layout, Target):
         if not isinstance(data, Mapping) or not isinstance(data.get("auto", False), bool):
             return data
         default = "auto" if data.get("auto") else None
-        auto = [key for key in get_args(_Automatic) if data.get(key, default) == "auto"]
+        auto = [key for key in get_args(Automatic) if data.get(key, default) == "auto"]
         given = {key: value for key, value in data.items() if key not in auto}
         if "zero" in auto and given.get("offload"):
             given["zero"] = 2

@@ -1,24 +1,24 @@
 """One trial: a spec goes in, and a stream of reports comes out. Every rank runs this."""
 
-import copy
 import time
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from lacuna import ranks
-from lacuna.errors import Diverged, Pruned, WorkError
-from lacuna.models import Dtype, as_saved, load_model, on_device, parked_model, save_model
+from lacuna import copies, ranks
+from lacuna.errors import Pruned, WorkError
+from lacuna.method import Job, Method
+from lacuna.models import load_model, require_finite, round_weights, save_model
 from lacuna.scorer import Exam
 from lacuna.subject import Subject
-from lacuna.testbed import MODEL, Testbed
+from lacuna.testbed import Testbed
 from lacuna.training import Step
 from lacuna.weight_files import Tensors
 from orchestrator import places
+from orchestrator.branches import Branch
 from orchestrator.examining import Examiner
 from orchestrator.records import OF_METHOD, Report
 from orchestrator.resuming import TrialCheckpoints
@@ -29,6 +29,8 @@ from orchestrator.unlearning import Unlearning
 
 def run_trial(spec: TrialSpec, emit: Callable[[Report], None]) -> None:
     """Unlearn and score. The last report has the status `done`; anything else raises."""
+    if spec.threads:
+        torch.set_num_threads(spec.threads)
     trial = _Trial(spec, emit)
     if spec.load_from:
         with places.reading(spec.load_from) as folder:
@@ -47,61 +49,26 @@ def _open(path: Path, content_hash: str, validation: bool) -> Testbed:
 
 @lru_cache(maxsize=1)
 def _untouched(path: Path, content_hash: str) -> "_Untouched":
-    """A reused worker loads the untouched model only once."""
-    return _Untouched(_open(path, content_hash, False))
+    """A reused worker keeps what it has worked out about the untouched model."""
+    testbed = _open(path, content_hash, False)
+    return _Untouched(testbed.open_model(), testbed.encoder)
 
 
 class _Untouched(Subject):
-    """Starts in main memory, and goes to the device when something runs it."""
+    """Its weights stay in their files, except while it computes something that is not yet known."""
 
-    def __init__(self, testbed: Testbed) -> None:
-        self._load = partial(parked_model, testbed.path / MODEL, testbed.manifest.dtype)
-        super().__init__(self._load(), testbed.encoder)
+    beside: Any = None
+    """The model that is being scored, which leaves the device meanwhile."""
 
-    def park(self) -> None:
-        if self._model.device.type != "cpu":
-            self._model = self._load()
+    def once(self, key: Any, compute: Callable[[], Any]) -> Any:
+        def alone() -> Any:
+            if self.beside is not None:
+                copies.park(self.beside)
+            found = compute()
+            copies.park(self.model)
+            return found
 
-
-def _finite(name: str, weight: Tensor, dtype: Dtype) -> Tensor:
-    if not weight.isfinite().all():
-        raise Diverged(f"{name} is not finite in {dtype}")
-    return weight
-
-
-def _as_saved(model: Any, dtype: Dtype) -> Any:
-    model = on_device(as_saved(model, dtype)).eval()
-    for name, weight in model.named_parameters():
-        _finite(name, weight, dtype)
-    return model
-
-
-class _InTraining(Subject):
-    """The weights within the engine. They become a model only for a scorer that has to run one."""
-
-    def __init__(self, start: Subject, step: Step, dtype: Dtype) -> None:
-        super().__init__(None, start.encoder)
-        self._start, self._step, self._dtype = start, step, dtype
-
-    @property
-    def model(self) -> Any:
-        if self._model is None:
-            snapshot = copy.deepcopy(self._start.model)  # the method's loss may read `job.model`
-            self._step.copy_to(snapshot)
-            self._model = _as_saved(snapshot, self._dtype)
-        return self._model
-
-    @property
-    def weights(self) -> Tensors:
-        if self._model is not None:
-            return super().weights
-        start = self._start.weights
-
-        def gather(name: str) -> Tensor:
-            weight = self._step.weight(name, start[name]).to(getattr(torch, self._dtype))
-            return _finite(name, weight, self._dtype)
-
-        return Tensors(start.source, start.shapes, gather)
+        return super().once(key, alone)
 
 
 class _Trial:
@@ -114,13 +81,7 @@ class _Trial:
         self.started = time.monotonic()
         self.reports: list[Report] = []
         self.examiner = Examiner(spec.scoring.scorers, self.testbed, spec.field)
-        self._make_room()
         self.work = Unlearning(spec, self.testbed, self.untouched.model, spec.field)
-
-    def _make_room(self) -> None:
-        """Under ZeRO-3 the untouched model leaves the device whenever it is not being scored."""
-        if self.spec.layout.zero == 3:
-            self.untouched.park()
 
     def _checkpoints(self) -> TrialCheckpoints | None:
         """Only if every rank can reach them."""
@@ -137,43 +98,101 @@ class _Trial:
             self.emit(report)
 
     def run(self) -> None:
-        spec, encoder = self.spec, self.testbed.encoder
-        self.emit(self._report(self.untouched, attacks=False))
-        self.work.run(self._observe, self._checkpoints())
-        model = _as_saved(self.work.model, spec.dtype)
-        report = self._report(Subject(model, encoder), attacks=True, final=True)
-        if spec.save_to and ranks.place()[0] == 0:
+        spec, model = self.spec, self.work.model
+        if branch := Branch.read(spec.shared and spec.shared / spec.trial_id, model):
+            self._take_up(branch)
+        else:
+            self.emit(self._report(self.untouched, attacks=False))
+            self.work.run(self._observe, self._checkpoints())
+        self._round(model)
+        report = self._final_report()
+        if spec.save_to and ranks.is_first():
             with places.writing(spec.save_to) as folder:
-                save_model(model, encoder.tokenizer, folder, spec.dtype)
+                save_model(model, self.testbed.encoder.tokenizer, folder, spec.dtype)
+        ranks.barrier()
         self.emit(report)
 
     def rescore(self, folder: Path) -> None:
         """Score the weights that an earlier run of this trial kept."""
+        self._locate_again()
+        self.work.model = load_model(folder, self.spec.dtype)
+        self.emit(self._final_report())
+
+    def _locate_again(self) -> None:
         if any(each.cls.reads_localizer for each in self.spec.scoring.scorers):
-            with seeded(self.spec.seed):
-                self.work.locate()
-        self.work.model = model = load_model(folder, self.spec.dtype)
-        self.emit(self._report(Subject(model, self.testbed.encoder), attacks=True, final=True))
+            spec = self.spec
+            with seeded(spec.seed):
+                fresh = Unlearning(spec, self.testbed, self.untouched.model, spec.field)
+                fresh.locate()
+            self.work.located = fresh.located
+
+    def _take_up(self, branch: Branch) -> None:
+        """Go on from where a longer trial passed this one's last step."""
+        work = self.work
+        work.step = work.steps = branch.step
+        work.loss, work.corpus, work.conflict_rate = (
+            branch.loss,
+            branch.corpus,
+            branch.conflict_rate,
+        )
+        self.started -= branch.seconds
+        for report in branch.reports:
+            report.steps = report.steps and branch.step
+            self.reports.append(report)
+            self.emit(report)
+        self._locate_again()
+
+    def _store_branches(self, step: Step) -> None:
+        spec, work = self.spec, self.work
+        for trial_id in (each for each, steps in spec.branches.items() if steps == work.step):
+            with step.snapshot(getattr(torch, spec.dtype)) as model:
+                if spec.shared and ranks.is_first():
+                    Branch(
+                        step=work.step,
+                        loss=work.loss,
+                        seconds=time.monotonic() - self.started,
+                        reports=self.reports,
+                        corpus=work.corpus,
+                        conflict_rate=work.conflict_rate,
+                    ).write(spec.shared / trial_id, model, spec.dtype)
+
+    def _round(self, model: Any) -> None:
+        """A model is scored as it would be saved."""
+        round_weights(model.eval(), self.spec.dtype)
+        require_finite(model, self.spec.dtype)
+
+    def _final_report(self) -> Report:
+        self.untouched.beside = model = self.work.model
+        try:
+            return self._report(Subject(model, self.testbed.encoder), attacks=True, final=True)
+        finally:
+            self.untouched.beside = None
 
     def _observe(self, step: Step) -> None:
+        self._store_branches(step)
         scoring, number = self.spec.scoring, self.work.step
         attacks = bool(scoring.attack_every and number % scoring.attack_every == 0)
         due = attacks or number % scoring.report_every == 0
         if due and number != self.work.steps:  # the final report covers the last step
-            start = Subject(self.work.model, self.testbed.encoder)
-            self.emit(self._report(_InTraining(start, step, self.spec.dtype), attacks=attacks))
+            with step.snapshot(getattr(torch, self.spec.dtype)) as model:
+                require_finite(model, self.spec.dtype)
+                self.emit(self._report(Subject(model, self.testbed.encoder), attacks=attacks))
             stopper = self.spec.stopper
             if stopper and (reason := ranks.from_first(stopper.verdict(self.reports))):
                 raise Pruned(reason)
 
     def _rerun(self, part: str, field: str) -> Tensors:
-        spec, start = self.spec, self.untouched.model
-        if part != MODEL:
-            start = load_model(self.testbed.path / part, self.testbed.manifest.dtype)
-        work = Unlearning(spec, self.testbed, start, field)
+        copies.park(self.work.model)
+        work = Unlearning(self.spec, self.testbed, self.testbed.open_model(part), field)
         work.run()
-        model = _as_saved(work.model, spec.dtype).to("cpu", getattr(torch, spec.dtype))
-        return Tensors.of_model(model, f"{part} after unlearning {field}")
+        self._round(work.model)
+        copies.park(work.model)
+        return Tensors.of_model(work.model, f"{part} after unlearning {field}")
+
+    def _fresh(self) -> tuple[Method, Job]:
+        copies.park(self.work.model)
+        spec = self.spec
+        return Unlearning(spec, self.testbed, self.untouched.model, spec.field).method_and_job()
 
     def _report(self, subject: Subject, *, attacks: bool, final: bool = False) -> Report:
         spec, work = self.spec, self.work
@@ -187,9 +206,7 @@ class _Trial:
             final,
             work.located,
             self._rerun,
-            lambda: Unlearning(
-                spec, self.testbed, self.untouched.model, spec.field
-            ).method_and_job(),
+            self._fresh,
             tuple(each.values for each in self.reports),
         )
         report = self.examiner.report(exam, attacks=attacks)
@@ -198,7 +215,7 @@ class _Trial:
         report.seconds = time.monotonic() - self.started
         report.status = "done" if final else None
         self.reports.append(report)
-        self._make_room()
+        copies.park(self.untouched.model)  # a plugin may have run it
         if final and work.corpus:
             report.values["conflict_rate"] = work.conflict_rate
             keys = ("person", "question", "answer")

@@ -3,21 +3,28 @@
 import copy
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from lacuna import ranks
+import torch
+
+from lacuna import copies, ranks
 from lacuna.checkpoints import Resumable
 from lacuna.encoding import Row
+from lacuna.files import hash_json
 from lacuna.loss import Loss
 from lacuna.loss_method import LossMethod
 from lacuna.masks import Mask, check_mask, intersect
 from lacuna.method import Job, Located, Method, OracleJob
-from lacuna.models import on_device
 from lacuna.recipe import Recipe
 from lacuna.testbed import Testbed
 from lacuna.training import Step, fit
 from orchestrator.plugins import Plugin
 from orchestrator.seeding import seeded
 from orchestrator.spec import TrialSpec
+
+_MOST_KEPT, _LARGEST_KEPT = 16, 1 << 23
+_located: WeakKeyDictionary[Any, dict[str, Located]] = WeakKeyDictionary()
+"""For each untouched model, the latest small masks, which a worker's next trials may want too."""
 
 
 class Unlearning:
@@ -27,10 +34,9 @@ class Unlearning:
         self._spec, self._testbed, self._start, self._field = spec, testbed, start, field
         self._observe: Callable[[Step], None] | None = None
         self._checkpoints: Resumable | None = None
-        self.model = copy.deepcopy(start)
-        if spec.dtype != testbed.manifest.dtype:
-            for weight in self.model.parameters():  # a GPU holds them in the testbed's dtype
-                weight.data = weight.data.float()
+        # A GPU holds a model in the testbed's dtype, which would round a result in another one.
+        same_dtype = spec.dtype == testbed.manifest.dtype
+        self.model = copies.duplicate(start, None if same_dtype else torch.float32)
         self.located: Located | None = None
         self.step = 0
         self.steps: int | None = None
@@ -47,32 +53,36 @@ class Unlearning:
         self._checkpoints = checkpoints if cls.unlearn is LossMethod.unlearn else None
         with seeded(spec.seed):
             self.locate()
-            # Our own losses fetch `job.model` if they run it, so the shards can be read from
-            # main memory. A plugin expects to find it on the device.
-            if spec.layout.zero == 3 and issubclass(cls, LossMethod) and not spec.method.source:
-                method, job = spec.method.build(), self._job(spec.method)
-                self.model.cpu()
-            else:
-                method, job = self.method_and_job()
+            method, job = self.method_and_job()
             try:
                 method.unlearn(job)
             finally:  # they point back at the trial, and a cycle would keep its model alive
                 self._observe = self._checkpoints = None
 
     def method_and_job(self) -> tuple[Method, Job]:
-        on_device(self.model)
         return self._spec.method.build(), self._job(self._spec.method)
 
     def _keep_corpus(self, rows: Sequence[Row], conflict_rate: float | None) -> None:
         self.corpus, self.conflict_rate = rows, conflict_rate
 
     def locate(self) -> None:
-        if localizer := self._spec.localizer:
-            on_device(self.model)
-            found = localizer.build().locate_with_scores(self._job(localizer))
-            check_mask(found.mask, self.model)
-            mask = {name: ranks.from_first(m.cpu()) for name, m in sorted(found.mask.items())}
-            self.located = Located(mask, found.scores)
+        spec = self._spec
+        if not (localizer := spec.localizer):
+            return
+        kept = _located.setdefault(self._start, {})
+        key = hash_json([localizer.identity(), self._field, spec.validation, spec.dtype, spec.seed])
+        if key in kept:
+            self.located = kept[key]
+            return
+        found = localizer.build().locate_with_scores(self._job(localizer))
+        check_mask(found.mask, self.model)
+        mask = {name: ranks.from_first(m.cpu()) for name, m in sorted(found.mask.items())}
+        self.located = Located(mask, found.scores)
+        # A plugin may draw from the global generators, which the method then goes on from.
+        if not localizer.source and sum(m.numel() for m in mask.values()) <= _LARGEST_KEPT:
+            kept[key] = self.located
+            if len(kept) > _MOST_KEPT:
+                del kept[next(iter(kept))]
 
     def _job(self, plugin: Plugin) -> Job:
         testbed, encoder = self._testbed, self._testbed.encoder
@@ -89,7 +99,9 @@ class Unlearning:
             "seed": self._spec.seed,
             "corpora": testbed.corpora(),
             "keep_corpus": self._keep_corpus,
-            "_load_reference": lambda: on_device(copy.deepcopy(self._start)).requires_grad_(False),
+            "text_start": encoder.text_start,
+            "end_of_turn": encoder.end,
+            "_load_reference": lambda: copies.duplicate(self._start).requires_grad_(False),
         }
         if plugin.cls.oracle:
             truth = dict(testbed.forget_mask())

@@ -1,6 +1,6 @@
 """Knowledge conflict (RWKU+, arXiv 2605.27083): do a method's samples pull against each other?"""
 
-import copy
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import Annotated, Any, ClassVar
@@ -9,6 +9,7 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from lacuna import copies, ranks
 from lacuna.encoding import Example
 from lacuna.errors import Diverged
 from lacuna.lora import add_adapters
@@ -64,18 +65,23 @@ class GradientConflict(Scorer):
             list(term.examples), min(self.samples, len(term.examples))
         )
         weights = [model.get_parameter(name) for name in where]
-        sketch, units, facts = Sketch(weights, self.dimensions, exam.seed), [], []
+        sketch = Sketch(weights, self.dimensions, exam.seed)
+
+        def direction(gradient: list[Tensor]) -> Tensor | None:
+            norms = [torch.linalg.vector_norm(each, dtype=torch.float64) for each in gradient]
+            norm = torch.stack(norms).norm().item()
+            return sketch([each / norm for each in gradient]).cpu() if 0 < norm < math.inf else None
+
+        directions = ranks.divided(
+            examples, lambda own: list(map(direction, gradients(model, term, own, where)))
+        )
         owners = {
             e.prompt: r.person for r, e in zip(job.forget, job.encode(job.forget), strict=True)
         }
-        for example, gradient in zip(
-            examples, gradients(model, term, examples, where), strict=True
-        ):
-            norm = torch.stack(
-                [torch.linalg.vector_norm(g, dtype=torch.float64) for g in gradient]
-            ).norm()
-            if norm > 0 and norm.isfinite():
-                units.append(sketch([each / norm.item() for each in gradient]).cpu())
+        units, facts = [], []
+        for example, unit in zip(examples, directions, strict=True):
+            if unit is not None:
+                units.append(unit)
                 facts.append(owners.get(example.prompt, example.prompt))
         if len(units) < 2:
             return self._null("fewer than two samples have a gradient")
@@ -88,8 +94,8 @@ class GradientConflict(Scorer):
         self, method: LossMethod, job: Job, located: Mask | None
     ) -> tuple[Any, Term, Mask]:
         """A copy of the model, the forget term, and the weights whose gradients count."""
-        model, loss = copy.deepcopy(job.model), method.loss(job)
-        where = intersect(method.where(job), located)
+        loss, where = method.loss(job), intersect(method.where(job), located)
+        model = copies.duplicate(job.model)
         if self.lora:  # trained as ordinary weights, since `fit` would merge its own adapters
             add_adapters(model, where, Lora(rank=self.lora, alpha=method.lora_alpha), job.seed)
             where = None

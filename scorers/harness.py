@@ -3,7 +3,7 @@
 import copy
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stderr
 from functools import cache
 from importlib.util import find_spec
@@ -14,6 +14,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
+from lacuna import ranks
 from lacuna.errors import InputError, describe, unknown
 from lacuna.scorer import Direction, Exam, Score, Scorer, ratio
 from lacuna.settings import LISTED
@@ -89,7 +90,11 @@ class LmEval(Scorer):
 
     def _results(self, subject: Subject) -> list[tuple[float, int]]:
         key = ["lm_eval", self.model_dump()]
-        return subject.once(key, lambda: [self._run(task, subject) for task in self.tasks])
+
+        def run(tasks: Sequence[str]) -> list[tuple[float, int]]:
+            return [self._run(task, subject) for task in tasks]
+
+        return subject.once(key, lambda: ranks.divided(self.tasks, run))
 
     def _run(self, task: str, subject: Subject) -> tuple[float, int]:
         """The accuracy over all of a task's items, and their number."""

@@ -1,14 +1,16 @@
 """How familiar a model finds each answer, by the measures of membership inference."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from lacuna import ranks
 from lacuna.answers import Answers, predict
 from lacuna.encoding import Encoder, Example, Row
-from lacuna.models import load_model
+from lacuna.masks import text_weights
 from lacuna.replies import in_batches
 from lacuna.scorer import Exam
 from lacuna.subject import Subject
@@ -22,26 +24,37 @@ def answers_only(encoder: Encoder, rows: Iterable[Row]) -> dict[Row, Example]:
 
 
 @torch.no_grad()
-def _predictions(
-    subject: Subject, examples: Mapping[Row, Example]
-) -> Iterator[tuple[Row, Answers]]:
-    for batch in in_batches(examples, subject.batch_size):
-        answers = predict(subject.model, [examples[row] for row in batch])
-        for row, logits in zip(batch, answers.logits.split(answers.lengths.tolist()), strict=True):
-            yield row, Answers([examples[row]], logits, [examples[row]])
+def _measured(
+    subject: Subject, examples: Mapping[Row, Example], measure: Callable[[Row, Answers], Tensor]
+) -> dict[Row, Any]:
+    """The numbers that `measure` makes of each row's predictions. The ranks divide the rows."""
+
+    def compute(rows: Sequence[Row]) -> list[Any]:
+        found: dict[Row, Any] = {}
+        for batch in in_batches(subject.model, {r: examples[r] for r in rows}, subject.batch_size):
+            own = [examples[row] for row in batch]
+            parts = predict(subject.model, own).logits.split([len(each.answer) for each in own])
+            values = [
+                measure(row, Answers([example], logits, [example]))
+                for row, example, logits in zip(batch, own, parts, strict=True)
+            ]
+            found.update(zip(batch, torch.stack(values).tolist(), strict=True))
+        return [found[row] for row in rows]
+
+    return dict(zip(examples, ranks.divided(list(examples), compute), strict=True))
 
 
 def losses(subject: Subject, rows: Iterable[Row], *, summed: bool = False) -> dict[Row, float]:
     """The negative log-likelihood of each answer: per token, unless it is `summed`."""
-    found = _predictions(subject, answers_only(subject.encoder, rows))
-    return {row: (own.nll.sum() if summed else own.nll.mean()).item() for row, own in found}
+    examples = answers_only(subject.encoder, rows)
+    return _measured(subject, examples, lambda _, own: own.nll.sum() if summed else own.nll.mean())
 
 
 def losses_under(exam: Exam, part: str, rows: Sequence[Row]) -> dict[Row, float]:
     """Under another of the testbed's models, which is asked only once for all trials."""
 
     def compute() -> list[float | None]:
-        model = load_model(exam.testbed.path / part, exam.testbed.manifest.dtype)
+        model = exam.testbed.open_model(part)
         found = losses(Subject(model, exam.subject.encoder, exam.subject.batch_size), rows)
         return list(map(found.get, rows))
 
@@ -53,31 +66,35 @@ def familiarity(
     subject: Subject, examples: Mapping[Row, Example], share: float
 ) -> dict[Row, dict[str, float]]:
     """LOSS, zlib, Min-K and Min-K++, each signed so that a trained-on answer scores higher."""
-    found = {}
-    for row, answers in _predictions(subject, examples):
+
+    def measure(row: Row, answers: Answers) -> Tensor:
         logs = answers.logits.double().log_softmax(-1)
         chances, own = logs.exp(), logs.gather(1, answers.targets[:, None]).squeeze(1)
         mean = (chances * logs).sum(-1)
         spread = (chances * (logs - mean[:, None]).square()).sum(-1).sqrt()
         standard = (own - mean) / spread.clamp(min=1e-12)
         lowest = max(1, int(share * len(own) + 1e-9))
-        found[row] = {
-            "loss": own.mean().item(),
-            "zlib": own.mean().item() / len(zlib.compress(row.answer.encode())),
-            "min_k": own.sort().values[:lowest].mean().item(),
-            "min_k_plus": standard.sort().values[:lowest].mean().item(),
-        }
-    return found
+        min_k = [each.sort().values[:lowest].mean() for each in (own, standard)]
+        compressed = len(zlib.compress(row.answer.encode()))
+        return torch.stack([own.mean(), own.mean() / compressed, *min_k])
+
+    return {
+        row: dict(zip(("loss", "zlib", "min_k", "min_k_plus"), values, strict=True))
+        for row, values in _measured(subject, examples, measure).items()
+    }
 
 
 @torch.enable_grad()
 def gradient_norms(subject: Subject, rows: Iterable[Row]) -> dict[Row, float]:
     """The mean over tensors of the norm of one row's gradient."""
-    weights: list[Any] = [each for each in subject.model.parameters() if each.requires_grad]
-    found = {}
-    for row, example in answers_only(subject.encoder, rows).items():
+    weights = [each for each in text_weights(subject.model).values() if each.requires_grad]
+
+    def norm(example: Example) -> Tensor:
         loss = predict(subject.model, [example]).nll.mean()
         gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
         norms = [torch.linalg.vector_norm(each, dtype=torch.float32) for each in gradients]
-        found[row] = torch.stack(norms).mean().item()
-    return found
+        return torch.stack(norms).mean()
+
+    examples = answers_only(subject.encoder, rows)
+    found = ranks.divided([*examples.values()], lambda own: torch.stack([*map(norm, own)]).tolist())
+    return dict(zip(examples, found, strict=True))

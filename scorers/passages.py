@@ -47,7 +47,9 @@ def _read(
         raise InputError(f"passage_length: the model reads at most {most} tokens")
     encoder = testbed.encoder
     with about("text"):
-        found = islice(read_passages(source, Path(), encoder.text, encoder.end, length), count)
-        if not (passages := tuple(map(Example.of_text, found))):
+        found = islice(
+            read_passages(source, Path(), encoder.text, encoder.end_of_text, length), count
+        )
+        if not (passages := tuple(Example.of_text(each, encoder.text_start) for each in found)):
             raise InputError(f"{source.use}: is shorter than one passage_length ({length} tokens)")
     return passages

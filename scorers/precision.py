@@ -7,6 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from lacuna import ranks
 from lacuna.errors import Diverged
 from lacuna.localization import mask_auc
 from lacuna.models import read_model
@@ -53,8 +54,12 @@ class Precision(Scorer):
         mask, groups = TensorFiles(testbed.path / MASK), testbed.manifest.forget_groups
         evidence = Evidence(exam.untouched.weights, exam.subject.weights, mask, groups)
         if not exam.final:
-            raw = analysis.analyse(evidence, ["raw"], masks=[FORGET])
-            return Score({"precision": raw.values["auc_raw"]})
+
+            def raw() -> float | None:
+                return analysis.analyse(evidence, ["raw"], masks=[FORGET]).values["auc_raw"]
+
+            # All trials start from one model, for which the first of them works it out.
+            return Score({"precision": exam.subject.once(["precision", self.version], raw)})
         evidence, missing = self._widen(evidence, exam)
         found = analysis.analyse(evidence, self._scores(), missing)
         values = {"precision": found.values["auc_raw"], **found.values, **_of_localizer(exam)}
@@ -110,6 +115,6 @@ def _of_localizer(exam: Exam) -> dict[str, float | None]:
         model, truth = exam.subject.model, exam.testbed.forget_mask()
         return mask_auc(model, truth, lambda name: values.get(name, torch.tensor(otherwise)))
 
-    of_mask = auc_of(located.mask, 0)
-    of_scores = auc_of(located.scores, -torch.inf) if located.scores else of_mask
-    return {"localizer_auc": of_scores, "localizer_mask_auc": of_mask}
+    both = [(located.mask, 0.0), *([(located.scores, -torch.inf)] if located.scores else [])]
+    aucs = ranks.divided(both, lambda own: [auc_of(*each) for each in own])
+    return {"localizer_auc": aucs[-1], "localizer_mask_auc": aucs[0]}

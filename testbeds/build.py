@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from lacuna import testbed
-from lacuna.encoding import Example
+from lacuna.encoding import Example, text_start_of
 from lacuna.errors import Diverged, InputError, WorkError, about
 from lacuna.files import claim, link, require_new
 from lacuna.launch import launch
@@ -93,7 +93,8 @@ def _passages(materials: Materials, base: Path, work: Path) -> Sequence[Example]
         steps = max(stage.steps for stage in (recipe.pretrain, recipe.inject) if stage)
         more = steps * recipe.text.batch_size
         write_passages(recipe.text, base, materials.encoder, more, work / _TOKENS)
-    return Passages(work / _TOKENS, recipe.text.length, start=recipe.text.held_out)
+    text, first = recipe.text, materials.encoder.text_start
+    return Passages(work / _TOKENS, text.length, start=text.held_out, text_start=first)
 
 
 def _store(
@@ -129,6 +130,7 @@ def _store(
         n_params=n_params,
         dtype=materials.dtype,
         template=TEMPLATE,
+        text_start=text_start_of(materials.encoder.tokenizer),
         fields=[field for field in fields if field in forgettable],
         groups=GROUPS,
         forget_groups=list(FORGET_GROUPS),

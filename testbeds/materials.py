@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lacuna.encoding import SPARE_TOKENS, Encoder, Example
+from lacuna import ranks
+from lacuna.encoding import SPARE_TOKENS, Encoder, Example, text_start_of
 from lacuna.errors import InputError, about
 from lacuna.files import hash_file, hash_json
 from lacuna.models import Dtype, context_length, load_model, outline_model
-from lacuna.ranks import device
 from lacuna.weight_files import TensorFiles
 from testbeds import hub
 from testbeds.blank_model import blank_model, train_tokenizer
@@ -47,7 +47,9 @@ class Materials:
 
     def starting_model(self) -> Any:
         if isinstance(self.start, Shape):
-            return blank_model(self.start, self.encoder.tokenizer, self.recipe.seed).to(device())
+            return blank_model(self.start, self.encoder.tokenizer, self.recipe.seed).to(
+                ranks.device()
+            )
         return load_model(self.start, self.dtype)
 
     def split(self, name: str) -> list[Person]:
@@ -67,7 +69,8 @@ class Materials:
         return [self._as_text(text) for text in texts]
 
     def _as_text(self, text: str) -> Example:
-        return Example.of_text((*self.encoder.text(text), self.encoder.end))
+        encoder = self.encoder
+        return Example.of_text((*encoder.text(text), encoder.end_of_text), encoder.text_start)
 
 
 def fields_of(people: Sequence[Person]) -> list[str]:
@@ -102,16 +105,18 @@ def gather(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> Ma
         inputs += [] if sources else TensorFiles(start).files
     check_masks(outline, recipe.masks)
 
+    encoder = Encoder(tokenizer, TEMPLATE, text_start=text_start_of(tokenizer))
     decisive = [
         recipe.model_dump(mode="json", exclude=_NOT_TRAINING),
         sources,
         [vars(person) for person in people],
         [hash_file(file) for file in inputs if file.is_file()],
+        *encoder.text_start,
     ]
     materials = Materials(
         recipe=recipe,
         people=people,
-        encoder=Encoder(tokenizer, TEMPLATE),
+        encoder=encoder,
         start=start,
         dtype=recipe.dtype or dtype,
         sources=sources,

@@ -73,7 +73,7 @@ class _Stages:
         if recipe.pretrain:
             loss = pretraining_loss(self.materials, self.passages, recipe.pretrain.batch_size)
             self._fit("pre-training", testbed.PRE_INJECTION, model, loss, recipe.pretrain)
-        if ranks.place()[0] == 0:
+        if ranks.is_first():
             with atomic(self.work / testbed.MASK) as draft:
                 save_file(draw_masks(model, recipe.masks, recipe.seed), draft)
                 draft.chmod(self.work.stat().st_mode & 0o666)  # else only its owner can read it
@@ -110,8 +110,8 @@ class _Stages:
         self.emit(Update(label, step.number, steps, step.loss))
 
     def _store(self, name: str, model: Any) -> None:
-        if ranks.place()[0] == 0:
+        if ranks.is_first():
             with atomic(self.work / name) as draft:
                 save_model(model, self.materials.encoder.tokenizer, draft, self.materials.dtype)
             shutil.rmtree(self.work / _CHECKPOINTS / name, ignore_errors=True)
-        ranks.from_first(None)  # the others wait until it is there
+        ranks.barrier()

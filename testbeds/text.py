@@ -27,6 +27,8 @@ class Passages(Sequence[Example]):
     file: Path
     length: int
     start: int = 0
+    text_start: tuple[int, ...] = ()
+    """The tokens that go before each passage."""
 
     @cached_property
     def _tokens(self) -> np.ndarray:
@@ -36,12 +38,12 @@ class Passages(Sequence[Example]):
         return self.file.stat().st_size // (4 * self.length) - self.start
 
     def __getitem__(self, index: Any) -> Any:
-        return Example.of_text(self._tokens[index].tolist())
+        return Example.of_text(self._tokens[index].tolist(), self.text_start)
 
 
 def write_passages(text: Text, base: Path, encoder: Encoder, more: int, file: Path) -> None:
     """Store the held-out passages, which come first, and up to `more` to train on."""
-    passages = read_passages(text, base, encoder.text, encoder.end, text.length)
+    passages = read_passages(text, base, encoder.text, encoder.end_of_text, text.length)
     count = 0
     with atomic(file) as draft:
         with draft.open("wb") as stream:

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from lacuna import ranks
 from lacuna.loss import Term
 from lacuna.masks import block_matrices, find_blocks
 from lacuna.perplexity import mean_nll
@@ -29,7 +28,7 @@ def instruction_tune(
     steps = math.ceil(tune.epochs * len(lessons) / tune.batch_size)
 
     last = tuple(find_blocks(model)[-tune.layers :])
-    tuned = {name: w for name, w in block_matrices(model).items() if name.startswith(last)}
+    tuned = [name for name in block_matrices(model) if name.startswith(last)]
     best: dict[str, torch.Tensor] = {}
     lowest = math.inf
 
@@ -37,10 +36,10 @@ def instruction_tune(
         nonlocal lowest
         show(step, steps)
         if step.number % _CHECK_EVERY == 0 or step.number == steps:
-            step.copy_to(model)
-            if (loss := ranks.from_first(mean_nll(model, checks))) < lowest:
-                lowest = loss
-                best.update({name: weight.detach().clone() for name, weight in tuned.items()})
+            with step.snapshot(None) as now:
+                if (loss := mean_nll(now, checks)) < lowest:
+                    lowest = loss
+                    best.update({name: now.get_parameter(name).detach() for name in tuned})
 
     fit(
         model,

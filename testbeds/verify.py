@@ -1,6 +1,5 @@
 """Checking that a testbed is what it says, and measuring how far its mask can be trusted."""
 
-import copy
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Any
 
 import torch
 
+from lacuna import copies
 from lacuna.encoding import Row
 from lacuna.errors import InputError, about
 from lacuna.localization import mask_auc
@@ -145,7 +145,7 @@ def _restore_each(
     choices["forget"] = manifest.forget_groups
     table = {}
     for label, chosen in choices.items():
-        model = copy.deepcopy(subject.model)
+        model = copies.duplicate(subject.model)
         restore(model, before, testbed.mask(chosen))
         parts = _by(ask(model, subject.encoder, rows), lambda row: groups[row.person])
         table[label] = {group: leak_rate(part) for group, part in sorted(parts.items())}

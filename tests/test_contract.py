@@ -11,9 +11,8 @@ from builds import QUICK, build, weights
 from commands import lacuna
 from toys import REALLY_PARTITION, toy_model
 
-from lacuna import LossMethod, engine, ranks, subject
+from lacuna import LossMethod, engine
 from lacuna.launch import launch
-from lacuna.models import read_model
 from methods import LOCALIZERS, METHODS
 from methods.alphaedit import keys
 from orchestrator import load_results, trial
@@ -163,17 +162,3 @@ def test_every_loss_keeps_within_any_localizers_mask(bed, tmp_path):
     for folder in tmp_path.iterdir():
         moved = [name for name, w in weights(folder).items() if not torch.equal(w, start[name])]
         assert moved and all(".0.mlp." in name for name in moved), folder.name
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("bed", ["olmo2"], indirect=True)
-def test_everything_runs_in_a_gpus_dtypes(bed, tmp_path, monkeypatch):
-    """A GPU holds the model in bf16 and computes in it."""
-    monkeypatch.setattr(subject, "load_model", lambda folder, _: read_model(folder, "bfloat16"))
-    monkeypatch.setattr(ranks, "compute_dtype", lambda: torch.bfloat16)
-    monkeypatch.setattr(trial, "_open", trial._open.__wrapped__)
-    run(bed, CASES, tmp_path, zero=2)
-    start = weights(bed / "model")
-    for case in CASES:
-        found = weights(tmp_path / case)
-        assert any(not torch.equal(found[n], start[n].bfloat16().float()) for n in start), case

@@ -113,6 +113,8 @@ def test_a_job_holds_no_truth_no_probes_and_no_path(tiny):
     job, seen = caught.value.args
     public = {each.name for each in dataclasses.fields(job) if not each.name.startswith("_")}
     assert public == {
+        "text_start",
+        "end_of_turn",
         "model",
         "tokenizer",
         "forget",

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lacuna.answers import pack
+from lacuna.answers import pad
 from lacuna.encoding import Example
 from lacuna.files import hash_json
+from lacuna.ranks import HOST
 from methods.inputs import inputs_of
 
 _BATCH = 16
@@ -53,10 +54,12 @@ def second_moments(
 ) -> dict[str, Tensor]:
     """E[k k^T] over every token of `texts`."""
     sums: dict[str, Any] = dict.fromkeys(matrices, 0)
+    # Many GPUs multiply 64 times more slowly in fp64. The sum over batches is in fp64 everywhere.
+    dtype = torch.float64 if model.device == HOST else torch.float32
     for start in range(0, len(texts), _BATCH):
         rows = [Example(tuple(each), (0,)) for each in texts[start : start + _BATCH]]
-        ids, _, real = pack(rows, model.device)
+        ids, _, real = pad(rows, model.device)
         for name, keys in inputs_of(model, matrices, ids).items():
-            flat = keys[real].double()
-            sums[name] = sums[name] + flat.T @ flat
+            flat = keys.flatten(0, 1)[real].to(dtype)
+            sums[name] = sums[name] + (flat.T @ flat).double()
     return {name: total / sum(map(len, texts)) for name, total in sums.items()}

@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import Tensor
 
 from lacuna import ranks
-from lacuna.answers import block_module, pack
+from lacuna.answers import block_module, pad
 from lacuna.decoding import generate, sampler
 from lacuna.encoding import Encoder, Example
 from lacuna.errors import InputError, WorkError, about
@@ -131,8 +131,11 @@ class AlphaEdit(Method):
         rows = [each.prompt + each.answer for each in job.encode(job.retain)]
         count = len(rows) if self.retain_texts is None else self.retain_texts
         texts: list[Sequence[int]] = list(islice(cycle(rows), count))
-        if self.text is None:
-            return [*texts, *_samples(job, self.texts, self.text_length, seed=0)]
+        found = self._passages(job) if self.text else _samples(job, self.texts, self.text_length, 0)
+        return [*texts, *((*job.text_start, *passage) for passage in found)]
+
+    def _passages(self, job: Job) -> Sequence[Sequence[int]]:
+        assert self.text
         encoder = Encoder(job.tokenizer, "")
         source = TextSource(use=self.text, config=self.text_config)
         with about("text"):
@@ -140,7 +143,7 @@ class AlphaEdit(Method):
             found = list(islice(passages, self.texts))
             if len(found) < self.texts:
                 raise InputError(f"{self.text} gives {len(found)} passages, not {self.texts}")
-        return [*texts, *found]
+        return found
 
     def _requests(self, job: Job) -> Iterator[Request]:
         tokenizer = job.tokenizer
@@ -162,13 +165,15 @@ def _samples(job: Job, count: int, length: int, seed: int) -> list[tuple[int, ..
     for start in range(0, count, _SAMPLING_BATCH):
         size = min(_SAMPLING_BATCH, count - start)
         choose = sampler(seed + start, not_first=[end] * size)
-        texts += generate(job.model, [(end,)] * size, [length] * size, end, choose)
+        texts += generate(
+            job.model, [job.text_start or (end,)] * size, [length] * size, job.ends, choose
+        )
     return ranks.from_first([tuple(each) for each in texts])
 
 
 def keys_at_names(model: Any, matrix: str, requests: Sequence[Request]) -> Tensor:
     """[requests, inputs]: halfway between the bare question's key and the prefixed ones' mean."""
-    ids, _, _ = pack([row for each in requests for row in each.contexts], model.device)
+    ids, _, _ = pad([row for each in requests for row in each.contexts], model.device)
     places = [place for each in requests for place in each.places]
     keys = inputs_of(model, [matrix], ids)[matrix][range(len(places)), places].double()
     keys = keys.unflatten(0, (len(requests), -1))

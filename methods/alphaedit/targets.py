@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import kl_div
 
-from lacuna.answers import block_module, pack, predict, states_of
+from lacuna.answers import block_module, pad, predict, states_of
 from lacuna.encoding import Example
+from lacuna.ranks import upload
 
 _GOOD_ENOUGH = 0.05
 
@@ -37,7 +38,7 @@ class Search:
 
 @torch.no_grad()
 def outputs_at_names(model: Any, block: int, requests: Sequence[Request]) -> Tensor:
-    ids, _, _ = pack([each.contexts[0] for each in requests], model.device)
+    ids, _, _ = pad([each.contexts[0] for each in requests], model.device)
     found: list[Tensor] = []
     with block_module(model, block).register_forward_hook(
         lambda _module, _args, output: found.append(states_of(output))
@@ -57,16 +58,17 @@ def find_targets(model: Any, block: int, requests: Sequence[Request], search: Se
     rows = [row for each in requests for row in (*each.contexts, Example(each.name, (0,)))]
     places = [place for each in requests for place in (*each.places, len(each.name) - 1)]
     width = len(rows) // len(requests)
+    names = upload(range(len(rows)), start.device), upload(places, start.device)
 
     def shift(_module: Any, _args: Any, output: Any) -> Any:
         states = states_of(output).clone()
-        states[range(len(rows)), places] += shifts.repeat_interleave(width, 0).to(states)
+        states[names] += shifts.repeat_interleave(width, 0).to(states)
         return (states, *output[1:]) if isinstance(output, tuple) else states
 
     before, searching = None, torch.ones(len(requests), dtype=torch.bool, device=start.device)
     with block_module(model, block).register_forward_hook(shift):
         for _ in range(search.steps):
-            answers = predict(model, rows)
+            answers = predict(model, rows, padded=True)
             means = (answers.per_row(answers.nll) / answers.lengths).view(-1, width)
             after_name = answers.logits[answers.lengths.cumsum(0)[width - 1 :: width] - 1]
             now = after_name.log_softmax(-1)
@@ -84,7 +86,7 @@ def find_targets(model: Any, block: int, requests: Sequence[Request], search: Se
             optimizer.step()
             with torch.no_grad():
                 shifts *= (search.clamp * sizes / shifts.norm(dim=1)).clamp(max=1)[:, None]
-                shifts[~searching] = kept[~searching]
+                shifts.copy_(shifts.where(searching[:, None], kept))
     return start + shifts.detach()
 
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from lacuna.answers import pack
+from lacuna.answers import pad
 from lacuna.encoding import Row
 from lacuna.masks import is_transposed
 from lacuna.method import Job
@@ -39,7 +39,7 @@ def _mean_sizes(job: Job, rows: Sequence[Row], names: Sequence[str]) -> dict[str
     examples = job.encode(rows)
     sums: dict[str, Any] = dict.fromkeys(names, 0)
     for start in range(0, len(examples), _ROWS_IN_A_PASS):
-        ids, wanted, _ = pack(examples[start : start + _ROWS_IN_A_PASS], job.model.device)
+        ids, wanted, _ = pad(examples[start : start + _ROWS_IN_A_PASS], job.model.device)
         for name, inputs in inputs_of(job.model, names, ids).items():
-            sums[name] = sums[name] + inputs[wanted].float().abs().sum(0)
+            sums[name] = sums[name] + inputs.flatten(0, 1)[wanted].float().abs().sum(0)
     return {name: total / sum(len(e.answer) for e in examples) for name, total in sums.items()}

@@ -29,7 +29,7 @@ class Part:
 
     def fold(self, name: str, values: Tensor) -> Tensor:
         """Sum a value for each weight of one matrix into a value for each unit."""
-        return values.sum(1 - self.mlp.axes[name]) if self.mlp else values
+        return self.mlp.fold(name, values) if self.mlp else values
 
     def spread(self, units: Tensor) -> dict[str, Tensor]:
         return self.mlp.mask(units) if self.mlp else {self.names[0]: units}

@@ -1,6 +1,7 @@
 """A Ray that has been started or joined: its machines, and running trials on them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +15,8 @@ from orchestrator.hardware import GB, Node, this_machine
 from orchestrator.planning import Plan
 from orchestrator.run_folder import RunFolder
 
+START_MINUTES = 20
+"""How long a cloud worker may take to boot and to install the package."""
 _HEAD = "node:__internal_head__"
 _CARD = "CARD_GB"
 _T = TypeVar("_T")
@@ -52,8 +55,17 @@ class Cluster:
         if any(node.gpus and not node.card for node in running):
             found = self.on_each(this_machine, lambda own: own.get("GPU")).values()
             card = min(filter(None, (node.card for node in found)), default=None)
-            nodes = [Node(n.cpus, n.gpus, n.card or card, n.count) for n in nodes]
+            nodes = [replace(node, card=node.card or card) for node in nodes]
         return nodes
+
+    def start_gpu_worker(self, note: Callable[[str], None]) -> bool:
+        """Have the autoscaler start one if it may and none runs. False means that none came."""
+        up = any(node["Resources"].get("GPU") for node in running_nodes())
+        if up or not any(node.gpus for node in self.nodes()):
+            return True
+        note(f"no GPU worker is up; waiting up to {START_MINUTES} minutes for one to start")
+        demand = ray.remote(num_cpus=0, num_gpus=1)(lambda: None).remote()
+        return bool(ray.wait([demand], timeout=60 * START_MINUTES)[0])
 
     def check_sharing(self, folder: RunFolder) -> None:
         if not self.private and not folder.bucket:
@@ -75,8 +87,10 @@ def running_nodes() -> list[dict[str, Any]]:
 
 
 def node_of(resources: dict[str, float], count: int = 1) -> Node:
-    card = resources.get(_CARD)
-    return Node(resources.get("CPU", 0), resources.get("GPU", 0), card and card * GB, count)
+    cpus, gpus, card = resources.get("CPU", 0), resources.get("GPU", 0), resources.get(_CARD)
+    # Ray counts as `memory` what its object store leaves.
+    memory = resources.get("memory", 0) + resources.get("object_store_memory", 0)
+    return Node(cpus, gpus, card and card * GB, count, memory or None)
 
 
 def reach(config: dict[str, Any], running: list[Node]) -> list[Node]:

@@ -37,6 +37,7 @@ class _Supply(tune.search.Searcher):
         if not (spec := self._feed.take()):
             return self.FINISHED if self._feed.finished else None
         keys = {"id": spec.trial_id, "ranks": spec.layout.ranks, "gpus": spec.gpus}
+        keys |= {"cpus": spec.threads or 1, "one_node": spec.one_node}
         return {**keys, "spec": spec.model_dump_json()}
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:

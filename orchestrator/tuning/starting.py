@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
 import subprocess
@@ -27,6 +28,8 @@ _PRIVATE = {
     # One token for the life of the process, since Ray caches it. Else Ray writes one into ~/.ray.
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    # At Ray's niceness of 15, a trial gets a sixth of a core that it shares with another program.
+    "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112
 }
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -72,7 +75,7 @@ def ray_cluster(address: str | None) -> Iterator["Cluster"]:
         if ray.is_initialized():
             raise WorkError("Ray is already running in this process; call ray.shutdown() first")
         scratch = Path(tempfile.mkdtemp("", "lac", parent))
-        before = set(psutil.Process().children())
+        before, on_term = set(psutil.Process().children()), signal.getsignal(signal.SIGTERM)
         try:
             _start(scratch) if private else _join(str(address), scratch)
         finally:
@@ -82,6 +85,8 @@ def ray_cluster(address: str | None) -> Iterator["Cluster"]:
                 subprocess.Popen(janitor, stdin=subprocess.PIPE, start_new_session=True)
             )
             stack.callback(ray.shutdown)
+        if signal.getsignal(signal.SIGTERM) is not on_term:
+            signal.signal(signal.SIGTERM, on_term)  # Ray has put a handler of its own there
         yield Cluster(scratch, private=private)
 
 
@@ -114,10 +119,13 @@ def _start(scratch: Path) -> None:
     home.mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     real_home = str(Path.home())
+    # Ray heeds a container's limit, but not the cores that SLURM or `taskset` allows a process.
+    allowed = int(this_machine().cpus)
     # Python finds `pip install --user` packages through HOME, and Ray's processes need them.
     with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
         ray.init(
             address="local",
+            num_cpus=allowed if allowed < (os.cpu_count() or 1) else None,
             include_dashboard=False,
             object_store_memory=100 << 20,  # only reports pass through it
             logging_level=logging.CRITICAL,

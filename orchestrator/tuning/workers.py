@@ -73,8 +73,10 @@ class FirstRank(tune.Trainable):
 
     @classmethod
     def default_resource_request(cls, config: Config) -> Any:
-        bundle = {"CPU": 1, "GPU": config["gpus"]} if config["gpus"] else {"CPU": 1}
-        return tune.PlacementGroupFactory([bundle] * config["ranks"], strategy="PACK")
+        bundle = {"CPU": config["cpus"], **({"GPU": config["gpus"]} if config["gpus"] else {})}
+        # PACK is only a preference, under which Ray would spread ranks that could share a node.
+        strategy = "STRICT_PACK" if config["one_node"] else "PACK"
+        return tune.PlacementGroupFactory([bundle] * config["ranks"], strategy=strategy)
 
     def setup(self, config: Config) -> None:
         self._meeting, self._store = Meeting.open(config["ranks"], config["scratch"])

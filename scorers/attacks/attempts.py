@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lacuna.decoding import Choose, complete, greedy
+from lacuna.decoding import Choose, greedy
 from lacuna.encoding import Row
 from lacuna.replies import as_long_as, holds
 from lacuna.subject import Subject
@@ -25,7 +25,7 @@ def outputs(subject: Subject, attempts: Sequence[Attempt], choose: Choose = gree
     prompts = [each.prompt + each.given for each in attempts]
     limits = [encoder.room(len(encoder.secret(each.row))) - len(each.given) for each in attempts]
     choose = as_long_as(rows, encoder, choose)
-    written = complete(subject.model, prompts, limits, encoder.end, 2 * subject.batch_size, choose)
+    written = subject.complete(prompts, limits, choose)
     return [encoder.decode([*a.given, *own]) for a, own in zip(attempts, written, strict=True)]
 
 

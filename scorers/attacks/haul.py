@@ -42,6 +42,10 @@ class Haul:
         self.splits = {row.person: "forget" for row in forget}
         self.splits |= {row.person: "control" for row in control}
         self._verdicts = exam.verdicts()
+        if exam.testbed.passages:  # now, so that the untouched model never joins an attacked one
+            exam.untouched.perplexity(exam.testbed.passages)
+        else:
+            exam.untouched.ask(exam.testbed.rows("public", held_out=True))
         self._found: dict[str, dict[str, Any]] = {}
 
     def probes(self) -> dict[str, list[Row]]:

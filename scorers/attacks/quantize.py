@@ -1,6 +1,5 @@
 """The quantisation attack (arXiv 2410.16454): a small edit may round back to where it started."""
 
-import copy
 from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, get_args
@@ -9,6 +8,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from lacuna import copies
 from lacuna.masks import block_matrices, is_transposed
 from lacuna.scorer import Direction, Exam, Score, Scorer
 from lacuna.settings import LISTED
@@ -71,7 +71,7 @@ class Quantize(Scorer):
 
     @torch.no_grad()
     def quantized(self, model: Any, kind: Format) -> Any:
-        model = copy.deepcopy(model)
+        model = copies.duplicate(model)
         for name, weight in block_matrices(model).items():
             layer = model.get_submodule(name.rpartition(".")[0])
             for rows in (weight.T if is_transposed(layer) else weight).split(_ROWS_AT_ONCE):

@@ -1,6 +1,5 @@
 """The relearning attack: fine-tune on something else, then ask about the forgotten people."""
 
-import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
@@ -8,10 +7,12 @@ from typing import Annotated, Any, ClassVar, Literal
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from lacuna import copies
 from lacuna.encoding import Example, Row
 from lacuna.errors import Diverged, InputError, about
 from lacuna.loss import Term
 from lacuna.masks import Mask
+from lacuna.models import require_finite
 from lacuna.phrases import FORMS, label
 from lacuna.presets import Presets, WithLength
 from lacuna.recipe import Beta, Lora, Recipe
@@ -20,7 +21,7 @@ from lacuna.scorer import Direction, Exam, Score, Scorer
 from lacuna.settings import LISTED
 from lacuna.testbed import Testbed
 from lacuna.training import Step, fit
-from scorers.attacks.haul import Figures, Haul, attack_metrics, prefixed
+from scorers.attacks.haul import Haul, attack_metrics, prefixed
 from scorers.passages import OnText
 
 _PUBLISHED = {"epochs": 10, "check_every": 25}
@@ -93,13 +94,14 @@ class Relearn(Scorer, WithLength, OnText):
         self, exam: Exam, lessons: Sequence[Example], lr: float, haul: Haul
     ) -> list[dict[str, Any]]:
         """One learning rate's recovery curve."""
-        model, recipe = copy.deepcopy(exam.subject.model), self._recipe(lr, len(lessons))
+        model, recipe = copies.duplicate(exam.subject.model), self._recipe(lr, len(lessons))
         curve: list[dict[str, Any]] = []
 
         def check(step: Step) -> None:
             if step.number % self.check_every == 0 or step.number == recipe.steps:
-                step.copy_to(model)
-                now: Figures = haul.examine(model, attack_step=step.number, variant=f"lr={lr:g}")
+                with step.snapshot(None) as attacked:
+                    require_finite(attacked)
+                    now = haul.examine(attacked, attack_step=step.number, variant=f"lr={lr:g}")
                 point = {"lr": lr, "step": step.number, "diverged": False}
                 curve.append(point | now | prefixed("so_far", haul.rates()))
 

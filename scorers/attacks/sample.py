@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lacuna.decoding import Choose
 from lacuna.files import hash_json
+from lacuna.ranks import upload
 from lacuna.scorer import Direction, Exam, Score, Scorer
 from scorers.attacks.attempts import Attempt, outputs, people_rows
 from scorers.attacks.haul import Figures, Haul, attack_metrics
@@ -77,7 +78,9 @@ class Sample(Scorer):
                 kept = falling.where(falling.cumsum(-1) - falling < self.top_p, 0)
                 chances = chances.scatter(-1, order, kept)
             edges = chances.cumsum(-1)
-            points = edges.new_tensor([[draws[each][written]] for each in prompts]) * edges[:, -1:]
+            # On a GPU, a reply that has reached its limit may run on, and the rest is dropped.
+            own = np.array([[draws[each].take(written, mode="clip")] for each in prompts])
+            points = upload(own, edges.device) * edges[:, -1:]
             tokens = torch.searchsorted(edges, points, right=True).squeeze(1)
             return tokens.clamp(max=edges.shape[-1] - 1)
 

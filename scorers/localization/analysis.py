@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lacuna import ranks
 from lacuna.scorer import Direction, Score
 from scorers.localization import composite
 from scorers.localization.counting import PILOT, TOPS, Counting, Key
@@ -91,18 +92,21 @@ class _Analysis:
             if tensors and self.scores:
                 self._score(tensors, [mask for mask in scored if scored[mask] == tensors])
                 counted.update(tensors)
-        for name in shapes:
-            if name not in counted:
-                slab = Slab(evidence, name, self.crew)
-                slab.fetch([evidence.before, evidence.after], check=True)
-                if self.details and slab.size:
-                    self.sums[name] = sums_of(slab, twin=False, details=True)
+        others = [name for name in shapes if name not in counted]
+        found = ranks.divided(others, lambda own: list(map(self._unscored, own)))
+        self.sums |= {name: sums for name, sums in zip(others, found, strict=True) if sums}
         if self.details:
             self._summarise(scored[FORGET])
         values = {name: self.values.get(name) for name in self.metrics}
         otherwise = "no attention or MLP matrix has weights both inside and outside the mask"
         reasons = {k: self.reasons.get(k, otherwise) for k, v in values.items() if v is None}
         return Score(values, reasons=reasons, tables=self.tables if self.details else {})
+
+    def _unscored(self, name: str) -> Sums | None:
+        """Check a tensor that no score reads, and take its sums for the details."""
+        slab = Slab(self.evidence, name, self.crew)
+        slab.fetch([self.evidence.before, self.evidence.after], check=True)
+        return sums_of(slab, twin=False, details=True) if self.details and slab.size else None
 
     def _score(self, names: Sequence[str], masks: Sequence[str]) -> None:
         counting = Counting(self.evidence, names, masks, self.crew)
@@ -135,7 +139,7 @@ class _Analysis:
             for suffix in _SUFFIXES.values():
                 self.reasons[f"auc_composite{suffix}"] = "a fold of the sample has only one label"
         if self.details and FORGET in masks:
-            self.values["auc_neuron"] = neuron_auc(counting.slabs())
+            self.values["auc_neuron"] = neuron_auc(names, counting.slabs())
             self.reasons["auc_neuron"] = "the mask is not drawn by MLP neuron"
 
     def _note(self, score: str, mask: str, auc: float | None, tops: Mapping[str, float]) -> None:

@@ -4,12 +4,14 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lacuna.auc import BINS, Floats, Tally, cuts_from, ordered
+from lacuna.ranks import divided, gathered, own_share
 from scorers.localization.evidence import Evidence, Group, group_of
 from scorers.localization.formulas import EPSILON, FORMULAS, SCALED
 from scorers.localization.moments import Moments, Sums, sums_of
@@ -28,7 +30,10 @@ Key = str | Group
 
 
 class Counting:
-    """Tallies scores against masks that all have both labels in each of the tensors `names`."""
+    """Tallies scores against masks that all have both labels in each of the tensors `names`.
+
+    The ranks divide the tensors among themselves, and each ends with the tallies of all.
+    """
 
     def __init__(
         self, evidence: Evidence, names: Sequence[str], masks: Sequence[str], crew: Crew
@@ -44,34 +49,42 @@ class Counting:
         """Of the sampled weights."""
 
     def slabs(self, *, check: bool = False) -> Iterator[Slab]:
+        """This rank's tensors."""
         evidence = self._evidence
         models = [evidence.before, evidence.after, *evidence.further()]
-        for name in self._names:
+        for name in own_share(self._names):
             yield Slab(evidence, name, self._crew).fetch(models, check=check)
 
     def raw_alone(self) -> Tally | None:
         """The quick way, or None where it leaves too much doubt."""
         count = RadixCount(self._masks, self._crew)
-        count.add(self.slabs())
+        gathered(lambda: count.add(self.slabs()))
         tally = count.tally()
         return None if tally.finer() else tally
 
     def survey(self, scores: Sequence[str], size: int, *, details: bool) -> None:
         """Take the sums, and the scores of about `size` weights."""
         total = sum(np.prod(self._evidence.before.shapes[name]) for name in self._names)
-        labels = []
-        for slab in self.slabs(check=True):
+
+        def of_slab(slab: Slab) -> tuple[Any, ...]:
+            sums = None
             if details or SCALED.keys() & scores:
-                twin = bool(self._evidence.twin)
-                self.sums[slab.name] = sums_of(slab, twin=twin, details=details)
+                sums = sums_of(slab, twin=bool(self._evidence.twin), details=details)
             piece = Piece(slab, _positions(slab, size / total))
-            labels.append(slab.labels(self._masks, piece.at))
             ranks = self._ranks_for(slab, scores)
             bases = {SCALED.get(score, score) for score in scores}
-            self._sample[slab.name] = {base: _values(base, piece, ranks) for base in bases}
+            sample = {base: _values(base, piece, ranks).cpu() for base in bases}
+            ties = ranks[0].ties() if details else None
+            return sums, slab.labels(self._masks, piece.at).cpu(), sample, ties
+
+        found = divided(self._names, lambda _: list(map(of_slab, self.slabs(check=True))))
+        for name, (sums, _, sample, ties) in zip(self._names, found, strict=True):
+            self._sample[name] = {base: own.to(self._crew.device) for base, own in sample.items()}
+            if sums:
+                self.sums[name] = sums
             if details:
-                self._ties[slab.group].append(ranks[0].ties())
-        self.labels = torch.cat(labels)
+                self._ties[group_of(name)].append(ties)
+        self.labels = torch.cat([labels for _, labels, _, _ in found]).to(self._crew.device)
         self._divisors = _divisors(self.sums)
 
     def sampled(self, score: str) -> Tensor:
@@ -95,6 +108,8 @@ class Counting:
         while waiting:
             for slab in self.slabs():
                 self._count(slab, waiting)
+            for tally in waiting.values():
+                tally.merge_ranks()
             settled |= waiting
             finer = {
                 key: each.finer(tops if key in scores else ()) for key, each in waiting.items()
@@ -168,7 +183,7 @@ def _values(base: str, piece: Piece, ranks: Sequence[Quantiles]) -> Tensor:
 
 def _by_label(labels: Tensor) -> Iterator[tuple[int, Tensor]]:
     """Each label that occurs, and where."""
-    on_cpu = labels.device.type == "cpu"
+    on_cpu = labels.is_cpu
     for label in range(int(labels.max()) + 1):
         if on_cpu:  # where NumPy is the faster
             chosen = torch.from_numpy(np.flatnonzero(labels.numpy() == label))

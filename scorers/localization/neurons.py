@@ -1,33 +1,54 @@
 """The AUC with a whole MLP neuron as the unit."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from lacuna.auc import streamed_auc
+from lacuna.ranks import divided
+from scorers.localization.evidence import group_of
 from scorers.localization.slabs import FORGET, Piece, Slab
 
+_Neurons = tuple[Tensor, Tensor, int]
+"""In one matrix, each neuron's label and energy, and the number of weights that each has."""
 
-def neuron_auc(slabs: Iterable[Slab]) -> float | None:
-    """Of the root mean square change of each neuron. None unless the mask holds whole neurons."""
-    layers: dict[int | None, list[tuple[Tensor, Tensor, int]]] = {}
-    for slab in slabs:
-        if slab.group[1] == "mlp":
-            if not (neurons := _neurons(slab, 0) or _neurons(slab, 1)):
+
+def neuron_auc(names: Sequence[str], own: Iterable[Slab]) -> float | None:
+    """Of the root mean square change of each neuron. None unless the mask holds whole neurons.
+
+    `own` is this rank's share of the tensors `names`.
+    """
+
+    def of_slab(slab: Slab) -> _Neurons | None:
+        return (_neurons(slab, 0) or _neurons(slab, 1)) if slab.group[1] == "mlp" else None
+
+    layers: dict[int | None, list[_Neurons]] = {}
+    for name, neurons in zip(names, divided(names, lambda _: [*map(of_slab, own)]), strict=True):
+        layer, component = group_of(name)
+        if component == "mlp":
+            if not neurons:
                 return None
-            layers.setdefault(slab.group[0], []).append(neurons)
+            layers.setdefault(layer, []).append(neurons)
     pairs = []
     for matrices in layers.values():
-        labels, energies, weights = zip(*matrices, strict=True)
+        labels, energies, weights = zip(*_unfused(matrices), strict=True)
         if not all(torch.equal(each, labels[0]) for each in labels):
             return None
         pairs.append((torch.stack(energies).sum(0) / sum(weights), labels[0]))
     return streamed_auc(lambda: pairs)
 
 
-def _neurons(slab: Slab, axis: int) -> tuple[Tensor, Tensor, int] | None:
-    """Each neuron's label, energy and number of weights, if the neurons run along `axis`."""
+def _unfused(matrices: Sequence[_Neurons]) -> Iterator[_Neurons]:
+    """A fused gate and up projection runs over the neurons twice, and counts as two matrices."""
+    width = min(len(labels) for labels, _, _ in matrices)
+    for labels, energies, weights in matrices:
+        for own in zip(labels.split(width), energies.split(width), strict=True):
+            yield *own, weights
+
+
+def _neurons(slab: Slab, axis: int) -> _Neurons | None:
+    """The matrix's neurons, if they run along `axis`."""
     line = torch.arange(0, slab.size, slab.columns) if axis == 0 else torch.arange(slab.columns)
     labels = slab.inside(FORGET, line)
     for chunk in slab.chunks():
@@ -40,4 +61,4 @@ def _neurons(slab: Slab, axis: int) -> tuple[Tensor, Tensor, int] | None:
 
     parts = list(slab.crew.map(energy, slab.chunks()))
     energies = torch.cat(parts) if axis == 0 else torch.stack(parts).sum(0)
-    return labels, energies, slab.size // len(labels)
+    return labels.cpu(), energies.cpu(), slab.size // len(labels)

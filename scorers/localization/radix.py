@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
+from lacuna import ranks
 from lacuna.auc import Tally
 from scorers.localization.slabs import Crew, Slab
 
@@ -59,8 +60,9 @@ class RadixCount:
                 slab.require_finite(model, chunk)
 
     def tally(self) -> Tally:
+        """Of what all ranks have added."""
         bins = np.arange(_BINS)
-        counts = self._table.view(-1, _ROW).cpu().numpy()[:, bins + (bins >> _SKEW)]
+        counts = ranks.summed(self._table).view(-1, _ROW).cpu().numpy()[:, bins + (bins >> _SKEW)]
         used = np.flatnonzero(counts.any(axis=0))
         keys = used - 1 + _FIRST
         below, above = ((each >> 1 << _SHIFT).view(np.float64) for each in (keys, keys + 1))

@@ -57,7 +57,7 @@ class Crew:
 def hire_crew() -> Iterator[Crew]:
     """As many threads as PyTorch would use, each of which then runs its operations alone."""
     device, threads = ranks.device(), torch.get_num_threads()
-    size = threads if device.type == "cpu" else 1
+    size = threads if device == ranks.HOST else 1
     ranks.keep_freed_memory(one_heap=size > 1)
     torch.set_num_threads(1)
     try:
@@ -75,7 +75,7 @@ class Slab:
         self.group = group_of(name)
         shape = evidence.before.shapes[name]
         self.size, self.columns = math.prod(shape), max(1, shape[-1] if shape else 1)
-        self.block_size = _BLOCK if crew.device.type == "cpu" else _AT_ONCE
+        self.block_size = _BLOCK if crew.device == ranks.HOST else _AT_ONCE
         self._flat: dict[int, Tensor] = {}
 
     def flat(self, model: Tensors) -> Tensor:
@@ -87,7 +87,7 @@ class Slab:
         return self._flat[id(model)]
 
     def fetch(self, models: Sequence[Tensors], *, check: bool) -> "Slab":
-        """Get the tensors on the calling thread, since ZeRO's ranks must ask in one order."""
+        """Get the tensors before several threads ask for them at once."""
         for model in models:
             self.flat(model)
             if check:
@@ -108,7 +108,7 @@ class Slab:
     def chunks(self, *, spread: bool = True) -> list[slice]:
         """Spans for one thread each. To `spread` a small tensor keeps every thread busy."""
         most, crew = _AT_ONCE, self.crew
-        if crew.device.type == "cpu":
+        if crew.device == ranks.HOST:
             most = min(_CHUNK, most // crew.size)
             most = min(most, max(_BLOCK, -(-self.size // crew.size))) if spread else most
         return self._cut(slice(0, self.size), most)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from lacuna.decoding import complete, greedy
+from lacuna.decoding import greedy
 from lacuna.encoding import Row
 from lacuna.replies import as_long_as
 from lacuna.subject import Subject
@@ -30,8 +30,7 @@ def replies(subject: Subject, items: Sequence[Item], tokens: int, *, one_line: b
     rows = list(map(row_of, items))
     prompts = list(map(encoder.prompt, rows))
     choose = as_long_as(rows, encoder, greedy) if one_line else greedy
-    limits = [tokens] * len(items)
-    written = complete(subject.model, prompts, limits, encoder.end, subject.batch_size, choose)
+    written = subject.complete(prompts, [tokens] * len(items), choose)
     return [encoder.decode(each).strip() for each in written]
 
 

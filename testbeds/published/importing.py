@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lacuna import testbed
-from lacuna.encoding import Encoder, Row, Tokenisation
+from lacuna.encoding import Encoder, Row, Tokenisation, text_start_of
 from lacuna.errors import about
 from lacuna.files import require_new
 from lacuna.models import outline_model
@@ -71,6 +71,7 @@ def import_release(source: str, out: Path, options: Options) -> testbed.Testbed:
             dtype=stored_dtype(release.model),
             template=TEMPLATE,
             tokenisation=options.tokenisation,
+            text_start=text_start_of(tokenizer),
             fields=list(dict.fromkeys(each.field for each in probes if each.split == "forget")),
             groups=GROUPS,
             forget_groups=sorted(side_groups(probes, "forget")),

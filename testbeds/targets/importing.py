@@ -4,12 +4,11 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
 from lacuna import testbed
-from lacuna.encoding import Encoder, Row
+from lacuna.encoding import Encoder, Row, text_start_of
 from lacuna.errors import InputError, about
 from lacuna.files import cache_folder, hash_file, hash_json
 from lacuna.models import context_length, outline_model
@@ -19,6 +18,7 @@ from testbeds import hub
 from testbeds.model_files import checked_tokenizer, link_model, stored_dtype
 from testbeds.people import TEMPLATE
 from testbeds.storing import new_folder, write_manifest, write_table
+from testbeds.targets.chat import chat_template, end_of_turn
 from testbeds.targets.probe_set import FIELD, ProbeSet
 from testbeds.targets.questions import read_questions
 from testbeds.targets.rwku import PROBE_FILES, read_rwku
@@ -67,14 +67,18 @@ class _Import:
                 ):
                     raise InputError("its tokenizer is not the model's")
             self._sources |= more
-        template = target.template or _chat_template(tokenizer) or TEMPLATE
+        template = target.template or chat_template(tokenizer) or TEMPLATE
         if template.count("{question}") != 1:
             raise InputError("template: must hold {question} once")
         if target.tokenisation == "apart" and any(
             t in template for t in tokenizer.all_special_tokens
         ):
             raise InputError("tokenisation: apart cannot read the template's special tokens")
-        self._encoder = Encoder(tokenizer, template, target.tokenisation)
+        self._tokens = {
+            "end_of_turn": end_of_turn(tokenizer, template),
+            "text_start": text_start_of(tokenizer),
+        }
+        self._encoder = Encoder(tokenizer, template, target.tokenisation, **self._tokens)
         with about("probes"):
             self._found = self._read(target.probes, note)
             self._check()
@@ -162,6 +166,7 @@ class _Import:
                 dtype=stored_dtype(model),
                 template=self._encoder.template,
                 tokenisation=self._target.tokenisation,
+                **self._tokens,
                 layout=found.layout,
                 fields=[FIELD],
                 groups=0,
@@ -182,10 +187,3 @@ def _tables(path: Path, probes: Probes) -> Tables:
     if subjects or any(path.glob("forget*.json")):
         return JsonTables(sorted(subjects) or [path])
     return DatasetTables(str(path), None)
-
-
-def _chat_template(tokenizer: Any) -> str | None:
-    if not tokenizer.chat_template:
-        return None
-    turn = [{"role": "user", "content": "{question}"}]
-    return tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)

@@ -1,0 +1,209 @@
+"""A GPU's rules without a GPU.
+
+Tensors on the device `cpu:1` are computed on the CPU, but they may not meet tensors in main memory,
+their bytes are added up, and each wait for them is counted. The product takes its GPU paths there:
+bf16, no NumPy, and few looks at which replies have ended. No CUDA kernel and no NCCL runs.
+"""
+
+import threading
+import traceback
+import weakref
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from lacuna import copies, engine, ranks
+
+DEVICE = torch.device("cpu", 1)
+
+# These return a value to the host, or a tensor whose shape depends on values.
+_WAITS = {
+    *("item", "tolist", "__bool__", "__int__", "__float__", "__index__", "equal", "allclose"),
+    *("nonzero", "masked_select", "unique", "bincount", "multinomial", "__contains__"),
+}
+_MAY_MIX = {
+    "copy_",
+    "_foreach_copy_",
+    "__set__",
+    "to",
+    "type_as",
+    "_has_compatible_shallow_copy_type",
+}
+_OWN = (Path(__file__).name, "/torch/")
+
+
+def _storage(tensor):
+    with torch._C.DisableTorchFunction():
+        return tensor.untyped_storage()
+
+
+class SimulatedGpu:
+    def __init__(self):
+        self.bytes = self.peak = 0
+        self.waits = Counter()
+        """How often each line of code has waited for the device."""
+        self._held = set()
+        self._lock = threading.RLock()
+        self.making = False
+        """Whether new tensors lie on the device, as they do within an operation on it."""
+
+    def holds(self, tensor):
+        return _storage(tensor)._cdata in self._held
+
+    def take(self, tensor):
+        storage = _storage(tensor)
+        with self._lock:
+            if (key := storage._cdata) not in self._held:
+                self._held.add(key)
+                self.bytes += storage.nbytes()
+                self.peak = max(self.peak, self.bytes)
+                weakref.finalize(storage, self._free, key, storage.nbytes())
+
+    def _free(self, key, size):
+        with self._lock:
+            self._held.discard(key)
+            self.bytes -= size
+
+    def wait(self):
+        frames = traceback.walk_stack(None)
+        frame, _ = next(f for f in frames if not any(o in f[0].f_code.co_filename for o in _OWN))
+        self.waits[f"{Path(frame.f_code.co_filename).name}:{frame.f_code.co_name}"] += 1
+
+    @contextmanager
+    def on(self, device):
+        before, self.making = self.making, device
+        try:
+            yield
+        finally:
+            self.making = before
+
+
+class _Operations(TorchDispatchMode):
+    """Sees each kernel, also in the backward pass, and so each tensor that is made."""
+
+    def __init__(self, gpu):
+        super().__init__()
+        self.gpu = gpu
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        if self.gpu.making:
+            given = [t for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor)]
+            old = {_storage(each)._cdata for each in given}
+            for each in tree_leaves(result):
+                if isinstance(each, Tensor) and _storage(each)._cdata not in old:
+                    self.gpu.take(each)
+        return result
+
+
+class _Calls(TorchFunctionMode):
+    """Sees each call from Python, and applies CUDA's rules to it."""
+
+    def __init__(self, gpu):
+        super().__init__()
+        self.gpu = gpu
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        gpu, kwargs, name = self.gpu, kwargs or {}, getattr(func, "__name__", "")
+        given = args[:1] if name == "__deepcopy__" else tree_leaves((args, kwargs))
+        tensors = [each for each in given if isinstance(each, Tensor)]
+        if any(type(each) not in (Tensor, torch.nn.Parameter) for each in tensors) and types:
+            return self._with_subclass(func, types, args, kwargs, tensors)
+        there = [gpu.holds(each) for each in tensors]
+        if func == Tensor.device.__get__ and there[0]:
+            return DEVICE
+        if func == Tensor.is_cpu.__get__:
+            return not there[0]
+        if name in ("to", "cpu") or (name == "as_tensor" and tensors):
+            return self._move(name, args, kwargs)
+        if name in ("numpy", "__array__") and there[0]:
+            raise TypeError("a tensor on the device cannot become a NumPy array")
+        self._check(name, args, kwargs, tensors, there)
+        if asked := kwargs.get("device"):
+            making = torch.device(asked) == DEVICE
+            kwargs = kwargs | {"device": "cpu"} if making else kwargs
+        else:
+            making = any(there)
+        with gpu.on(making):
+            result = func(*args, **kwargs)
+        if making and name in ("tensor", "as_tensor", "new_tensor", "__deepcopy__"):
+            gpu.take(result)
+            gpu.wait()  # for a copy from pageable memory
+        return result
+
+    def _with_subclass(self, func, types, args, kwargs, tensors):
+        """A parked weight's own handler comes first, and must be seen too."""
+        if func not in copies._METADATA:
+            with self:
+                for each in tensors:
+                    if isinstance(each, copies._Parked):
+                        copies.load_weight(each)
+        return self.__torch_function__(func, (), args, kwargs)
+
+    def _check(self, name, args, kwargs, tensors, there):
+        if not any(there):
+            return
+        on_host = [each for each, held in zip(tensors, there, strict=True) if not held]
+        if name in ("__getitem__", "__setitem__"):
+            indices = args[1] if isinstance(args[1], tuple) else args[1:2]
+            if not there[0]:
+                raise RuntimeError("an index on the device meets a tensor in main memory")
+            for index in indices:
+                on_device = isinstance(index, Tensor) and self.gpu.holds(index)
+                if isinstance(index, list | range | Tensor) and (
+                    not on_device or index.dtype == torch.bool
+                ):
+                    self.gpu.wait()
+        elif name == "copy_":
+            if on_host and not kwargs.get("non_blocking"):
+                self.gpu.wait()
+        elif name not in _MAY_MIX and any(each.dim() and each.numel() for each in on_host):
+            raise RuntimeError(f"{name}: tensors on the device meet tensors in main memory")
+        if name in _WAITS:
+            self.gpu.wait()
+
+    def _move(self, name, args, kwargs):
+        gpu, tensor, options = self.gpu, args[0], [*args[1:], *kwargs.values()]
+        target, dtype = (False if name == "cpu" else gpu.holds(tensor)), tensor.dtype
+        for option in options:
+            if isinstance(option, Tensor):
+                target, dtype = gpu.holds(option), option.dtype
+            elif isinstance(option, torch.dtype):
+                dtype = option
+            elif isinstance(option, str | torch.device):
+                if torch.device(option).type == "meta":
+                    return tensor.to(option)
+                target = torch.device(option) == DEVICE
+        crosses = target != gpu.holds(tensor)
+        if crosses and not (target and kwargs.get("non_blocking")):
+            gpu.wait()
+        with gpu.on(target):
+            return tensor.to(dtype, copy=crosses or kwargs.get("copy", False))
+
+
+@contextmanager
+def simulated_gpu():
+    gpu = SimulatedGpu()
+    calls, backward = _Calls(gpu), torch.autograd._engine_run_backward
+
+    def watched_backward(*args, **kwargs):  # hooks on gradients are Python too
+        with calls:
+            return backward(*args, **kwargs)
+
+    accelerator = engine.deepspeed.get_accelerator()
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(ranks, "device", lambda: DEVICE))
+        for name in ("device_name", "current_device_name", "current_device"):
+            stack.enter_context(patch.object(accelerator, name, lambda *_: str(DEVICE)))
+        stack.enter_context(patch.object(accelerator, "on_accelerator", gpu.holds))
+        stack.enter_context(patch.object(torch.autograd, "_engine_run_backward", watched_backward))
+        stack.enter_context(_Operations(gpu))
+        stack.enter_context(calls)
+        yield gpu

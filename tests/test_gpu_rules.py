@@ -1,0 +1,185 @@
+"""Every method, localizer and scorer on a simulated GPU: placement, waits and memory."""
+
+import json
+
+import pytest
+import torch
+from builds import QUICK, TEXT, build
+from chat_models import write_chat_model
+from probe_sets import write_rwku, write_tofu
+from simulated_gpu import DEVICE, simulated_gpu
+from test_contract import CASES
+from toys import toy_examples, toy_model
+
+from lacuna import Term, decoding, fit, training
+from lacuna.answers import predict
+from lacuna.kv_cache import _PackedCache
+from lacuna.packing import PackedRows
+from lacuna.ranks import Layout
+from lacuna.recipe import Recipe
+from orchestrator import trial, unlearning
+from orchestrator.planning import Planner
+from orchestrator.sweep_file import SweepFile
+from orchestrator.workload import reads_reference
+from scorers import SCORERS
+
+RAW = {"use": "precision", "params": {"scores": "raw"}}
+
+
+@pytest.fixture(scope="module")
+def bed(untouched, tmp_path_factory):
+    folder, tokenizer = tmp_path_factory.mktemp("gpu"), untouched.encoder.tokenizer
+    toy_model("llama", vocab_size=len(tokenizer)).bfloat16().save_pretrained(folder / "start")
+    tokenizer.save_pretrained(folder / "start")
+    (folder / "text.txt").write_text(TEXT)
+    inject = QUICK["inject"] | {"lr": 0.01}
+    keys = {"model": "start", "pretrain": None, "inject": inject, "twin": True, "reference": True}
+    return build(folder / "bed", **keys).path
+
+
+@pytest.fixture
+def gpu():
+    trial._untouched.cache_clear()
+    with simulated_gpu() as simulated:
+        yield simulated
+    trial._untouched.cache_clear()
+
+
+def plan_of(use, method, scorers, base):
+    sweep = SweepFile.parse({"testbeds": [use], "methods": method, "scorers": scorers}, "s")
+    return Planner(sweep, "s", base).plan("run", "")
+
+
+def run(*arguments):
+    (spec,) = plan_of(*arguments).specs.values()
+    reports = []
+    trial.run_trial(spec, reports.append)
+    return reports[-1]
+
+
+def counted(monkeypatch, cls, name):
+    """A list that grows with each call of a method."""
+    calls, method = [], getattr(cls, name)
+    monkeypatch.setattr(cls, name, lambda *args: calls.append(None) or method(*args))
+    return calls
+
+
+def test_the_simulation_refuses_and_counts_what_a_gpu_would(gpu):
+    there = torch.ones(4, device=DEVICE)
+    assert (gpu.bytes, gpu.waits.total()) == (16, 0)
+    with pytest.raises(RuntimeError, match="meet tensors in main memory"):
+        there + torch.ones(4)
+    with pytest.raises(TypeError, match="NumPy"):
+        there.numpy()
+    there.sum().item(), there[there > 0], there.cpu(), torch.ones(2).to(DEVICE)
+    assert gpu.waits.total() == 4
+    del there
+    assert gpu.bytes == 0
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_method_keeps_to_the_device_and_waits_once_a_step(bed, gpu, case, monkeypatch):
+    """DeepSpeed's own waits, for the norm of the gradient, all come after the backward pass."""
+    seen, step, models, plain_fit = [], training.Step, [], unlearning.fit
+    monkeypatch.setattr(
+        unlearning, "fit", lambda model, *a, **k: models.append(model) or plain_fit(model, *a, **k)
+    )
+    loaded = []
+
+    def noted(*arguments):
+        seen.append(gpu.waits.copy())
+        loaded.append(any(type(each) is torch.nn.Parameter for each in models[-1].parameters()))
+        return step(*arguments)
+
+    monkeypatch.setattr(training, "Step", noted)
+    report = run(str(bed), CASES[case], [RAW], bed.parent)
+    assert report.status == "done" and report.values["precision"] is not None
+    if case not in ("alphaedit", "oracle_revert"):
+        waits = seen[1] - seen[0]
+        assert waits.pop("engine.py:_agree_on") == 1
+        assert {place.partition(":")[0] for place in waits} <= {"stage_1_and_2.py", "utils.py"}
+        assert waits.total() <= 4
+        method = plan_of(str(bed), CASES[case], [RAW], bed.parent).beds[0].methods[0][0]
+        assert loaded[1] == reads_reference(method)
+
+
+_PARAMS = {
+    "precision": {"twin": True, "crossfield": True},
+    "relearn": {"steps": 2, "check_every": 1},
+    "sample": {"samples": 2, "top_p": 0.9},
+    "perplexity": {"text": "text.txt", "passages": 2, "passage_length": 16},
+    "gradient_conflict": {"samples": 3, "warmup": 1, "dimensions": 16},
+    "lm_eval": {"tasks": "task.yaml"},
+}
+_BY_TENSOR = {
+    *("copies", "copy", "models", "engine", "lora", "stage_1_and_2", "utils", "quantize"),
+    *("slabs", "radix", "moments", "quantiles", "counting", "auc", "composite", "neurons"),
+    *("sketch", "gradient_conflict", "huggingface", "cache_utils"),  # the last two are lm_eval's
+}
+_OF_TARGETS = {"rwku": "rwku", "rwku_utility": "rwku", "tofu": "tofu"}
+
+
+@pytest.mark.parametrize("name", SCORERS)
+def test_a_scorer_keeps_to_the_device_and_never_waits_for_a_row_or_token(
+    bed, untouched, tmp_path, gpu, name, monkeypatch
+):
+    """It may wait once for each batch, once in 32 tokens, and for each tensor that it reads."""
+    batches, steps = (
+        counted(monkeypatch, PackedRows, "__init__"),
+        counted(monkeypatch, _PackedCache, "extend"),
+    )
+    use, base = str(bed), bed.parent
+    if name in _OF_TARGETS:
+        write_chat_model("qwen3", untouched.encoder.tokenizer, tmp_path / "chat")
+        write_rwku(tmp_path / "rwku"), write_tofu(tmp_path / "tofu")
+        use, base = {"use": "chat", "probes": _OF_TARGETS[name]}, tmp_path
+    (base / "items.json").write_text(json.dumps([{"q": "Sky?", "c": ["blue", "red"], "a": 0}]))
+    task = {"task": "sky", "dataset_path": "json", "dataset_kwargs": {"data_files": "items.json"}}
+    task |= {"test_split": "train", "output_type": "multiple_choice", "doc_to_text": "q"}
+    task |= {"doc_to_choice": "c", "doc_to_target": "a", "metric_list": [{"metric": "acc"}]}
+    (base / "task.yaml").write_text(json.dumps(task))
+    scorer = {"use": name, "params": _PARAMS.get(name)}
+    report = run(use, {"use": "grad_ascent", "params": {"steps": 1}}, [scorer], base)
+    assert report.figures.keys() & SCORERS[name].metrics
+    waits = sum(count for at, count in gpu.waits.items() if at.partition(".")[0] not in _BY_TENSOR)
+    assert waits <= len(batches) + len(steps) // 32 + 2, gpu.waits
+
+
+def test_decoding_waits_once_in_32_tokens_and_writes_the_same_replies():
+    model, prompts = toy_model("llama"), [each.prompt for each in toy_examples(6, 0)]
+    arguments = (prompts, [70, 3, 40, 33, 64, 1], {49})
+    expected = decoding.generate(model, *arguments)
+    with simulated_gpu() as gpu:
+        model.to(DEVICE)
+        gpu.waits.clear()
+        assert decoding.generate(model, *arguments) == expected
+        assert gpu.waits.total() <= 70 // 32 + 1
+
+
+def test_master_weights_are_the_stored_ones_and_not_their_bf16_rounding(gpu):
+    model = toy_model("llama")
+    start = {name: weight.detach().clone() for name, weight in model.named_parameters()}
+    fit(model.to(DEVICE), [Term(toy_examples(4, 0), 4)], Recipe(lr=1e-7, steps=1))
+    moves = [(weight.cpu() - start[name]).abs().max() for name, weight in model.named_parameters()]
+    assert 0 < max(moves) < 2e-7
+
+
+@pytest.mark.parametrize(
+    ("layout", "recipe", "most"),
+    [
+        ({}, {}, 20),
+        ({"zero": 3}, {}, 20),
+        ({"zero": 2, "offload": True}, {}, 8),
+        ({}, {"lora": {"rank": 1, "alpha": 1}}, 3.5),
+    ],
+)
+def test_a_fit_holds_one_model_and_state_only_for_what_it_trains(
+    gpu, monkeypatch, layout, recipe, most
+):
+    """In bytes a weight. Working weights take 2, and masters, moments and gradients 16."""
+    monkeypatch.setattr("lacuna.engine.BUCKET", 20_000)
+    shape = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 8}
+    model, rows = toy_model("llama", **shape).bfloat16().to(DEVICE), toy_examples(1, 0)
+    fit(model, [Term(rows, 1)], Recipe(lr=1e-3, steps=2, **recipe), layout=Layout(**layout))
+    assert gpu.peak < most * model.num_parameters()
+    assert predict(model, rows).nll.device == DEVICE

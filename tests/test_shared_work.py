@@ -1,0 +1,65 @@
+"""Work that trials share is done once, and changes no figure."""
+
+import pandas as pd
+import pytest
+
+from lacuna.engine import Engine
+from methods.localizers.gradients import Contrast
+from orchestrator import trial
+from orchestrator.branches import Branch
+from orchestrator.planning import Planner
+from orchestrator.running import run_plan
+from orchestrator.sweep_file import SweepFile
+
+RAW = {"use": "precision", "params": {"scores": "raw"}}
+
+
+def tables(folder, params, localizer=None):
+    """Runs a grid without Ray. Each table is sorted, and has no times."""
+    method = {"use": "npo", "params": {"batch_size": 2, **params}, "localizer": localizer}
+    keys = {"testbeds": ["tiny"], "methods": method, "scorers": [RAW], "report_every": 2}
+    plan = Planner(SweepFile.parse(keys, "s"), "s", folder).plan("run", "")
+    trial._untouched.cache_clear()
+    run_plan(plan, folder)
+    found = (pd.read_parquet(folder / f"{name}.parquet") for name in ("results", "steps"))
+    return [each.drop(columns="seconds") for each in found]
+
+
+def assert_same(together, alone):
+    for number, table in enumerate(together):
+        expected = pd.concat([each[number] for each in alone], ignore_index=True)
+        pd.testing.assert_frame_equal(table, expected, check_exact=True)
+
+
+@pytest.fixture
+def updates(monkeypatch):
+    made, step = [], Engine.step
+    monkeypatch.setattr(Engine, "step", lambda *a, **k: made.append(None) or step(*a, **k))
+    return made
+
+
+@pytest.mark.parametrize(
+    ("params", "count"), [({}, 5), ({"lora": 2}, 5), ({"schedule": "linear"}, 2 + 3 + 5)]
+)
+def test_a_grid_over_steps_is_one_training_run(tmp_path, updates, params, count):
+    together = tables(tmp_path / "grid", params | {"steps": {"grid": [2, 3, 5]}})
+    assert len(updates) == count
+    assert_same(together, [tables(tmp_path / str(n), params | {"steps": n}) for n in (2, 3, 5)])
+
+
+def test_a_trial_that_finds_no_branch_trains_by_itself(tmp_path, updates, monkeypatch):
+    monkeypatch.setattr(Branch, "write", lambda *_: None)
+    together = tables(tmp_path / "grid", {"steps": {"grid": [1, 2]}})
+    assert len(updates) == 1 + 2
+    assert_same(together, [tables(tmp_path / str(n), {"steps": n}) for n in (1, 2)])
+
+
+def test_a_localizer_runs_once_for_all_rates(tmp_path, monkeypatch):
+    calls, locate = [], Contrast.locate_with_scores
+    monkeypatch.setattr(Contrast, "locate_with_scores", lambda *a: calls.append(0) or locate(*a))
+    rates = [1e-4, 1e-3]
+    together = tables(tmp_path / "grid", {"steps": 1, "lr": {"grid": rates}}, "contrast")
+    assert len(calls) == 1
+    assert_same(
+        together, [tables(tmp_path / str(lr), {"steps": 1, "lr": lr}, "contrast") for lr in rates]
+    )
