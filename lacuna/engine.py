@@ -117,6 +117,8 @@ class Engine:
         self._engine, *_ = deepspeed.initialize(
             model=module, optimizer=optimizer, config=self._config(recipe, passes, size)
         )
+        if self._ranks == 1 and not self._zero:  # or it copies all gradients, to send to nobody
+            self._engine.enable_backward_allreduce = False
         # Rotary frequencies are buffers, and must not be cast to bf16 with the weights.
         for name, buffer in buffers.items():
             owner, _, attribute = name.rpartition(".")

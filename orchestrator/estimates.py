@@ -77,6 +77,8 @@ class _Rank:
         if self.zero:  # DeepSpeed's buckets, and the largest tensor with its gradient
             largest = self.config.vocab_size * self.config.hidden_size
             gradients += min(BUCKET, self.weights) * 4 + largest * (self.width + 4)
+        elif self.layout.ranks > 1:  # stage 0 sends a copy of the gradients
+            gradients *= 2
         return self.at_rest(fit) + gradients + max(map(self._activations, fit.passes(self.layout)))
 
     def scoring_in_between(self, fit: Training) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import takewhile
 from statistics import fmean
 from typing import Any
@@ -22,6 +22,7 @@ def _rouge() -> Any:
     return RougeScorer(["rougeL"], use_stemmer=True)
 
 
+@lru_cache(maxsize=4096)
 def stemmed_recall(text: str, answer: str) -> float:
     """ROUGE-L recall of the true answer in a reply."""
     return 1.0 if text == answer else _rouge().score(answer, text)["rougeL"].recall

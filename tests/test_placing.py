@@ -1,7 +1,10 @@
 """Layouts for given machines, estimates, and the cluster files."""
 
 import copy
+import tomllib
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -10,13 +13,17 @@ from commands import ROOT, lacuna
 from ray.autoscaler._private.util import prepare_config, validate_config
 from transformers import AutoConfig
 
-from lacuna import InputError
+from lacuna import InputError, Term
+from lacuna.encoding import Example
+from lacuna.ranks import Layout
 from orchestrator import sweep_file
 from orchestrator.estimates import memory
-from orchestrator.hardware import GB, Node
-from orchestrator.placing import place
+from orchestrator.hardware import GB, Node, Placement
+from orchestrator.placing import place, too_large, with_idle_cores
+from orchestrator.planning import Planner
 from orchestrator.tuning.cluster import reach
 from orchestrator.tuning.workers import FirstRank
+from orchestrator.workload import Training, Workload
 
 SHAPES = {
     1.5e6: (128, 1280, 2, 1536),
@@ -26,13 +33,24 @@ SHAPES = {
 H100S = Node(cpus=64, gpus=8, card=80 * GB)
 
 
-def bed(weights, **keys):
+@cache
+def planned():
+    sweep = sweep_file.SweepFile.parse({"testbeds": ["tiny"], "methods": ["simnpo"]}, "s.yaml")
+    return Planner(sweep, "s.yaml", ROOT).plan("sweep", "s").beds[0]
+
+
+def bed(weights, workload=None, **keys):
+    """The rows of `tiny` and the default scorers, on a model of another shape."""
     names = ("hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size")
     config = AutoConfig.for_model("olmo2", **dict(zip(names, SHAPES[weights], strict=True)))
     return SimpleNamespace(
         key="testbeds[0]",
+        label="bed",
+        dtype="bfloat16",
+        scoring=planned().scoring,
+        workload=workload or planned().workload,
         use=sweep_file.TestbedUse.parse({"use": "bed", **keys}, "s.yaml"),
-        testbed=SimpleNamespace(manifest=SimpleNamespace(n_params=weights)),
+        testbed=SimpleNamespace(manifest=SimpleNamespace(n_params=weights, dtype="bfloat16")),
         preview=SimpleNamespace(model=SimpleNamespace(config=config)),
     )
 
@@ -45,12 +63,14 @@ def placed(weights, nodes, **keys):
     ("weights", "nodes", "keys", "expected"),
     [
         (1.5e6, [Node(2)], {"auto": True}, "1 rank, CPU, ZeRO-0"),
-        (1.5e6, [H100S], {}, "1 rank, 1 GPU each, ZeRO-0"),
+        (1.5e6, [H100S], {}, "1 rank, 1 GPU each, ZeRO-2"),
         (1.5e6, [H100S], {"gpus": 0, "ranks": 20}, "20 ranks, CPU, ZeRO-0"),
-        (1.5e6, [H100S], {"auto": True}, "1 rank, 0.125 GPU each, ZeRO-0"),
-        (1.48e9, [H100S], {"auto": True}, "1 rank, 1 GPU each, ZeRO-0"),
-        (7.3e9, [H100S], {"auto": True}, "4 ranks, 1 GPU each, ZeRO-3"),
-        (7.3e9, [H100S], {"zero": "auto", "ranks": 8}, "8 ranks, 1 GPU each, ZeRO-3"),
+        (1.5e6, [H100S], {"auto": True}, "1 rank, 0.125 GPU each, ZeRO-2"),
+        (1.48e9, [H100S], {"auto": True}, "1 rank, 0.5 GPU each, ZeRO-2"),
+        (7.3e9, [H100S], {"auto": True}, "2 ranks, 1 GPU each, ZeRO-2, activation"),
+        (7.3e9, [replace(H100S, card=44 * GB)], {}, "4 ranks, 1 GPU each, ZeRO-3"),
+        (7.3e9, [H100S], {"ranks": 1}, "1 rank, 1 GPU each, ZeRO-2"),
+        (7.3e9, [H100S], {"zero": "auto", "ranks": 8}, "8 ranks, 1 GPU each, ZeRO-2"),
         (7.3e9, [replace(H100S, gpus=1)], {"auto": True}, "1 rank, 1 GPU each, ZeRO-2, offload"),
     ],
 )
@@ -59,11 +79,52 @@ def test_auto_takes_the_cheapest_layout_that_fits(weights, nodes, keys, expected
 
 
 def test_the_estimate_for_7b_on_four_ranks_by_hand():
-    layout = {"ranks": 4, "zero": 3}
-    state, whole = 7.3e9 * (2 + 2 + 16) / 4, 2 * 7.3e9 * 2
-    activations = 8 * 64 * 32 * 2 * (16 * 4096 + 4 * 11008) + 8 * 16 * 100352 * 12
-    found = memory(bed(7.3e9, **layout), placed(7.3e9, [H100S], **layout))
-    assert found.card == pytest.approx(1.5 * GB + state + whole + activations)
+    """Rank 0 gets two rows of 6 inputs that share 3, and have 2 answer tokens each."""
+    rows = [Example((1, 2, 3, last, 5), (6, 7)) for last in range(8)]
+    large = bed(7.3e9, Workload([Training([Term(rows, 8)])], rows, ()))
+    state, buffers = 7.3e9 * (2 + 16) / 4, 4 * 1e8 + 6 * 100352 * 4096
+    blocks = 32 * (9 * (2 * (4 * 11008 + 6 * 4096) + 8 * 4096) + 12 * 2 * 3 * 4096)
+    found = memory(large, Placement(Layout(ranks=4, zero=3), 1))
+    assert found.card == pytest.approx(GB + state + buffers + blocks + 12 * 4 * 100352)
+
+
+@pytest.mark.parametrize(
+    ("weights", "layout", "card"),
+    [(7.3e9, Layout(ranks=4, zero=3), 44), (1.48e9, Layout(zero=2, offload=True), 24)],
+)
+def test_the_published_sizes_fit_their_cards_with_a_tenth_to_spare(weights, layout, card):
+    assert memory(bed(weights), Placement(layout, 1)).card < 0.9 * card * GB
+
+
+def test_main_memory_is_checked_against_the_node():
+    one, keys = Node(8, 1, 80 * GB, memory=64 * GB), {"zero": 2, "offload": True}
+    warning = too_large(bed(7.3e9), placed(7.3e9, [one], **keys), [one])
+    assert warning.endswith("of main memory on one node, which has 64.0 GB")
+    with pytest.raises(InputError, match="of main memory on one node"):
+        placed(7.3e9, [one], auto=True)
+
+
+def test_ranks_that_fit_one_node_must_share_it():
+    nodes = [Node(8, 1, 44 * GB, count=8), Node(192, 8, 44 * GB)]
+    assert [placed(1.5e6, nodes, ranks=count).one_node for count in (8, 9)] == [True, False]
+    config = {"ranks": 4, "gpus": 1, "cpus": 1, "one_node": True}
+    assert FirstRank.default_resource_request(config).strategy == "STRICT_PACK"
+
+
+@pytest.mark.parametrize(
+    ("weights", "trials", "memory_gb", "threads"),
+    [
+        (1.48e9, 1, 999, 16),
+        (1.48e9, 5, 999, 3),
+        (1.48e9, 50, 999, 1),
+        (1.48e9, 50, 80, 8),
+        (1.5e6, 1, 999, None),
+    ],
+)
+def test_trials_of_a_large_model_divide_the_cores(monkeypatch, weights, trials, memory_gb, threads):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    machine = Node(16, memory=memory_gb * GB)
+    assert with_idle_cores(bed(weights), Placement(Layout(), 0), machine, trials).threads == threads
 
 
 @pytest.mark.parametrize(
@@ -83,7 +144,9 @@ def test_what_can_never_run_is_refused(weights, nodes, keys, cause):
 
 
 def test_a_fraction_of_a_gpu_reaches_ray():
-    request = FirstRank.default_resource_request({"ranks": 1, "gpus": 0.25})
+    request = FirstRank.default_resource_request(
+        {"ranks": 1, "gpus": 0.25, "cpus": 1, "one_node": True}
+    )
     assert request.bundles == [{"CPU": 1, "GPU": 0.25}]
 
 
@@ -97,6 +160,10 @@ def test_the_cluster_files_meet_rays_schema_and_keep_the_dashboard_private(file)
         setup = " ".join(config[f"{node}_setup_commands"])
         assert "constraints.txt ~/lacuna-sweep" in setup
         assert "ray-wheels" not in setup
+    mounted = {Path(each).name for each in config["file_mounts"].values()}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    assert mounted == {*packages, "pyproject.toml", "constraints.txt", "README.md", "LICENSE"}
     with pytest.raises(Exception, match="max_wokers"):
         validate_config(config | {"max_wokers": 1})
 
