@@ -22,8 +22,8 @@ available_node_types:
     node_config:
       InstanceType: m6i.2xlarge
       ImageId: &image ami-CHANGE # your region's Deep Learning Base GPU AMI (Ubuntu 24.04)
-      # The shared storage is S3. This profile needs your bucket, and Ray's own EC2 and IAM rights.
-      IamInstanceProfile: {Name: lacuna-head} # CHANGE
+      # The shared storage is S3. The policies of the two profiles are in examples/aws/.
+      IamInstanceProfile: {Name: lacuna-head}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}
   # CARD_GB is the memory of one card. `auto` reads it while no worker is up.
@@ -34,7 +34,7 @@ available_node_types:
     node_config:
       InstanceType: g6e.2xlarge
       ImageId: *image
-      IamInstanceProfile: &worker {Name: lacuna-worker} # CHANGE: needs your bucket only
+      IamInstanceProfile: &worker {Name: lacuna-worker}
       BlockDeviceMappings: *disk
       # InstanceMarketOptions: {MarketType: spot} # a trial that loses its node runs again
   eight_gpus:
@@ -48,14 +48,24 @@ available_node_types:
       BlockDeviceMappings: *disk
       # InstanceMarketOptions: {MarketType: spot}
 
+# Ray hashes all that is mounted, so these are only what the package is installed from.
 file_mounts:
-  ~/lacuna-sweep: .
-rsync_exclude: ["**/.git", "**/.git/**"]
-rsync_filter: [.gitignore]
+  ~/lacuna-sweep/pyproject.toml: pyproject.toml
+  ~/lacuna-sweep/constraints.txt: constraints.txt
+  ~/lacuna-sweep/README.md: README.md
+  ~/lacuna-sweep/LICENSE: LICENSE
+  ~/lacuna-sweep/lacuna: lacuna
+  ~/lacuna-sweep/methods: methods
+  ~/lacuna-sweep/orchestrator: orchestrator
+  ~/lacuna-sweep/scorers: scorers
+  ~/lacuna-sweep/testbeds: testbeds
+rsync_exclude: ["**/__pycache__"]
 
 # All three are set, since Ray's defaults would install a nightly Ray and an unpinned boto3.
 setup_commands:
-  - sudo apt-get update -qq && sudo apt-get install -y -qq python3-venv
+  # On a fresh image the automatic updates hold apt's locks. Only `install` can wait for its own.
+  - for try in $(seq 60); do sudo apt-get update -qq && break; sleep 10; done
+  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y -qq python3-venv
   - python3 -m venv ~/venv
   - ~/venv/bin/pip install --quiet --constraint ~/lacuna-sweep/constraints.txt ~/lacuna-sweep
   - grep -q venv/bin ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc

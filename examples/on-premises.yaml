@@ -14,10 +14,18 @@ auth:
   # Ray copies this key to the head, so make one for the cluster alone.
   ssh_private_key: ~/.ssh/lacuna # CHANGE
 
+# Ray hashes all that is mounted, so these are only what the package is installed from.
 file_mounts:
-  ~/lacuna-sweep: .
-rsync_exclude: ["**/.git", "**/.git/**"]
-rsync_filter: [.gitignore]
+  ~/lacuna-sweep/pyproject.toml: pyproject.toml
+  ~/lacuna-sweep/constraints.txt: constraints.txt
+  ~/lacuna-sweep/README.md: README.md
+  ~/lacuna-sweep/LICENSE: LICENSE
+  ~/lacuna-sweep/lacuna: lacuna
+  ~/lacuna-sweep/methods: methods
+  ~/lacuna-sweep/orchestrator: orchestrator
+  ~/lacuna-sweep/scorers: scorers
+  ~/lacuna-sweep/testbeds: testbeds
+rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
   - python3 -m venv ~/venv

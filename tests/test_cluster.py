@@ -132,3 +132,15 @@ def test_ray_down_stops_the_head(net):
     net.laptop.run(f"cd {shlex.quote(str(ROOT))}; ray down -y {FILE}")
     wait_for(lambda: "raylet" not in net.head.run("ps -eo comm,stat | grep -v ' Z'"), "its end", 60)
     assert net.head.attempts_to_reach_out() == 0
+
+
+def test_the_doctor_asks_the_autoscaler_for_a_gpu_worker(net):
+    """The head has the AWS file and no autoscaler, so the test starts the worker that it wants."""
+    shutil.copy(ROOT / "cluster.yaml", net.laptop.home / "ray_bootstrap_config.yaml")
+    net.laptop.run("ray start --head --num-cpus=0 --include-dashboard=false --port=6390")
+    address = f"--address {ADDRESSES['laptop']}:6390"
+    doctor = subprocess.Popen(net.laptop.command(f"lacuna doctor {address} --json > /mnt/gpu"))
+    wait_for(lambda: "{'GPU': 1.0}" in net.laptop.run(f"ray status {address}", None), "the demand")
+    net.laptop.run(f"ray start {address} --num-cpus=1 --num-gpus=1")
+    assert doctor.wait(400) == 0
+    assert len(json.loads((net.shared / "gpu").read_text())["nodes"]) == 2
