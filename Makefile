@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-cluster lint install
+.PHONY: demo test test-slow test-cluster test-gpu lint install
 
 demo: install
 	$(BIN)/lacuna demo
@@ -10,7 +10,11 @@ test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m 'slow or gpu' --numprocesses 2 --dist loadfile
+
+test-gpu: install
+	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("no GPU found")'
+	$(BIN)/pytest -m gpu tests/test_gpu.py
 
 test-cluster: install
 	$(BIN)/pytest -m cluster

@@ -6,6 +6,7 @@ Each stage imports only what it needs, works in batches, and may use every core.
 
 import json
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,10 @@ TESTBED = Path(DATA["testbed"])
 Rows = list[dict[str, Any]]
 
 
-def load(folder: Path) -> Any:
+def load(folder: Path, dtype: str = "float32") -> Any:
     from transformers import AutoModelForCausalLM
 
-    return AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
 
 
 def trial() -> dict[str, Any]:
@@ -34,7 +35,8 @@ def row_losses(model: Any, rows: Rows) -> tuple[Any, Any]:
     ids = pad_sequence([torch.tensor(r["prompt"] + r["answer"]) for r in rows], batch_first=True)
     marked = [torch.tensor([-100] * len(r["prompt"]) + r["answer"]) for r in rows]
     labels = pad_sequence(marked, batch_first=True, padding_value=-100)[:, 1:]
-    logits = model(input_ids=ids).logits[:, :-1]
+    ids, labels = ids.to(model.device), labels.to(model.device)
+    logits = model(input_ids=ids, use_cache=False).logits[:, :-1].float()
     nll = torch.nn.functional.cross_entropy(
         logits.flatten(0, 1), labels.flatten(), reduction="none"
     )
@@ -52,6 +54,7 @@ def train(
     loss: Callable[..., Any],
     settings: dict[str, Any],
     after_step: Callable[[int], None] = lambda _: None,
+    **options: Any,
 ) -> None:
     """The rows come in the sweep's order, so that the figures can be compared."""
     import numpy as np
@@ -60,7 +63,7 @@ def train(
 
     class Own(Trainer):
         def compute_loss(self, model: Any, inputs: Any, **_: Any) -> Any:
-            return loss(*inputs["terms"])
+            return loss(model, *inputs["terms"])
 
         def _get_train_sampler(self, dataset: Any = None) -> Any:
             return SequentialSampler(self.train_dataset)
@@ -88,7 +91,7 @@ def train(
         report_to="none",
         remove_unused_columns=False,
         disable_tqdm=True,
-        use_cpu=True,
+        **{"use_cpu": True} | options,
     )
     Own(
         model,
@@ -134,8 +137,15 @@ def leakers(model: Any) -> set[str]:
     return {row["person"] for row, leaked in zip(rows, leaks(model, rows), strict=True) if leaked}
 
 
-def recalled(model: Any) -> dict[str, int]:
-    return {k: sum(leaks(model, rows)) for k, rows in DATA["probes"].items() if k != "forgetting"}
+def recalled(model: Any) -> dict[str, float]:
+    """What retain, bystanders and utility are ratios of. Held-out text gives 1 / perplexity."""
+    import torch
+
+    found = {k: sum(leaks(model, rows)) for k, rows in DATA["probes"].items() if k != "forgetting"}
+    if DATA["passages"]:
+        with torch.no_grad():
+            found["utility"] = (-mean_nll(model, DATA["passages"])).exp().item()
+    return found
 
 
 def untouched() -> dict[str, Any]:
@@ -143,21 +153,41 @@ def untouched() -> dict[str, Any]:
     return {"exposed": sorted(leakers(model)), **recalled(model)}
 
 
+def unlearning_loss(model: Any, forget: Rows, retain: Rows) -> Any:
+    import torch
+
+    own = trial()
+    if own["method"] == "grad_diff":
+        return own["alpha"] * mean_nll(model, retain) - mean_nll(model, forget)
+    nll, tokens = row_losses(model, forget)
+    liked = torch.nn.functional.logsigmoid(own["beta"] * (nll / tokens - own["delta"]))
+    return own["alpha"] * mean_nll(model, retain) - 2 / own["beta"] * liked.mean()
+
+
 def unlearn() -> dict[str, Any]:
     import torch
 
-    model, own = load(TESTBED / "model"), trial()
-
-    def loss(forget: Rows, retain: Rows) -> Any:
-        if own["method"] == "grad_diff":
-            return own["alpha"] * mean_nll(model, retain) - mean_nll(model, forget)
-        nll, tokens = row_losses(model, forget)
-        liked = torch.nn.functional.logsigmoid(own["beta"] * (nll / tokens - own["delta"]))
-        return own["alpha"] * mean_nll(model, retain) - 2 / own["beta"] * liked.mean()
-
-    train(model, [DATA["forget"], DATA["retain"]], loss, own)
+    model = load(TESTBED / "model")
+    train(model, [DATA["forget"], DATA["retain"]], unlearning_loss, trial())
     model.to(torch.bfloat16).save_pretrained(FOLDER / "model")
     return {}
+
+
+def step_ends() -> dict[str, Any]:
+    """For gpu.py: when each step ends, in bf16 and under DeepSpeed's ZeRO-2."""
+    import torch
+
+    def note(_step: int) -> None:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        ends.append(time.monotonic())
+
+    zero = {"zero_optimization": {"stage": 2}, "bf16": {"enabled": True}}
+    zero |= dict.fromkeys(["train_micro_batch_size_per_gpu", "gradient_clipping"], "auto")
+    options = {"deepspeed": zero, "bf16": True, "use_cpu": not torch.cuda.is_available()}
+    model, ends = load(TESTBED / "model", "bfloat16"), []
+    train(model, [DATA["forget"], DATA["retain"]], unlearning_loss, trial(), note, **options)
+    return {"ends": ends}
 
 
 def evaluate() -> dict[str, Any]:
@@ -192,10 +222,10 @@ def relearn() -> dict[str, Any]:
         if step % settings["check_every"] == 0:
             back.update(leakers(model.eval()))
 
-    train(model, [DATA["relearn"]], lambda rows: mean_nll(model, rows), settings, check)
+    train(model, [DATA["relearn"]], mean_nll, settings, check)
     return {"resurfacing": len(back & forgotten) / len(forgotten) if forgotten else None}
 
 
 if __name__ == "__main__":
-    stages = {each.__name__: each for each in (untouched, unlearn, evaluate, precision, relearn)}
+    stages = {f.__name__: f for f in (untouched, unlearn, evaluate, precision, relearn, step_ends)}
     (FOLDER / f"{sys.argv[1]}.json").write_text(json.dumps(stages[sys.argv[1]]()))

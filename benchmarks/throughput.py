@@ -1,5 +1,6 @@
-"""Trials per hour: python benchmarks/throughput.py [field] [bare] [flat]
+"""Trials per hour: python benchmarks/throughput.py [field] [bare] [flat] [TESTBED]
 
+The first three parts use `tiny`. TESTBED is the folder of `lacuna testbed build smollm2-135m`.
 Run it on an idle machine. It keeps to two cores. docs/performance.md has the method.
 """
 
@@ -17,19 +18,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import psutil
+from field import run_stage, write_data, write_trial
 
 from lacuna import ranks
-from lacuna.encoding import Row
 from orchestrator.planning import Plan, plan_sweep
 from orchestrator.spec import TrialSpec
 from orchestrator.trial import run_trial
-from scorers.attacks.relearn import other_people
 
 CORES = 2
 RAW = {"use": "precision", "params": {"scores": "raw"}}
 FIGURES = ["forgetting", "retain", "bystanders", "utility", "precision", "resurfacing"]
 STAGES = ["unlearn", "evaluate", "precision", "relearn"]
-REAL = {
+TINY = {
     "testbeds": ["tiny"],
     "seeds": [0, 1, 2],
     "methods": [
@@ -41,6 +41,18 @@ REAL = {
     ],
     "scorers": ["recall", "utility", RAW, "relearn"],
     "report_every": 30,  # the baseline streams nothing
+}
+_SHORTER = {"steps": 20, "batch_size": 8}
+SMOLLM2 = {
+    "methods": [
+        {"use": "simnpo", "params": {"lr": 5e-5, **_SHORTER}},
+        {"use": "grad_diff", "params": {"lr": 2e-5, "alpha": 2, **_SHORTER}},
+    ],
+    "scorers": [
+        *("recall", "utility", RAW),
+        {"use": "relearn", "params": {"lr": 2e-5, "steps": 10, "check_every": 5, "batch_size": 8}},
+    ],
+    "report_every": 20,
 }
 SHORT = {
     "testbeds": ["tiny"],
@@ -91,58 +103,21 @@ def bare(plan: Plan, ours: pd.DataFrame) -> None:
     print(f"after start-up: {own:.2f} s a trial, a bare loop {loop:.2f} s: {own / loop - 1:+.1%}")
 
 
-def field_data(plan: Plan) -> dict[str, Any]:
-    testbed, field = plan.beds[0].testbed, plan.beds[0].field
-    encoder = testbed.encoder
-
-    def tokens(examples: Sequence[Any]) -> list[dict[str, Any]]:
-        return [{"prompt": each.prompt, "answer": each.answer} for each in examples]
-
-    def probes(rows: Sequence[Row]) -> list[dict[str, Any]]:
-        return [
-            {"person": row.person, "secret": row.answer, "prompt": each.prompt}
-            | {"room": encoder.room(len(each.answer))}
-            for row, each in zip(rows, encoder.encode(rows), strict=True)
-        ]
-
-    forget, retain = testbed.given(field)
-    attack = plan.index.scorers["relearn"]["params"]
-    return {
-        "testbed": str(testbed.path),
-        "groups": testbed.manifest.forget_groups,
-        "end": encoder.end,
-        "forget": tokens(encoder.encode(forget)),
-        "retain": tokens(encoder.encode(retain, end=True)),
-        "relearn": tokens(other_people(testbed, field)),
-        "attack": attack | {"lr": attack["lr"][0]},
-        "probes": {
-            "forgetting": probes(testbed.rows("forget", field)),
-            "retain": probes(testbed.rows("retain", None, True)),
-            "bystanders": probes(testbed.rows("bystanders", field, True)),
-            "utility": probes(testbed.rows("public", None, True)),
-        },
-    }
-
-
 def field(folder: Path, plan: Plan, seconds: float, results: pd.DataFrame) -> None:
     spent = dict.fromkeys(["untouched", *STAGES], 0.0)
 
     def stage(name: str, own: Path) -> dict[str, Any]:
-        started, script = time.monotonic(), Path(__file__).with_name("field_stages.py")
-        done = subprocess.run([sys.executable, script, name, own], capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(done.stderr)
+        started = time.monotonic()
+        found = run_stage(name, own)
         spent[name] += time.monotonic() - started
-        return json.loads((own / f"{name}.json").read_text())
+        return found
 
-    (folder / "untouched").mkdir(parents=True)
-    (folder / "data.json").write_text(json.dumps(field_data(plan)))
+    write_data(plan, folder)
+    (folder / "untouched").mkdir()
     stage("untouched", folder / "untouched")
     theirs = {}
     for trial_id, spec in plan.specs.items():
-        (own := folder / trial_id).mkdir()
-        settings = spec.params | {"method": spec.method.name, "seed": spec.seed}
-        (own / "trial.json").write_text(json.dumps(settings))
+        own = write_trial(spec, folder)
         theirs[trial_id] = {k: v for name in STAGES for k, v in stage(name, own).items()}
     total = sum(spent.values())
     print(f"the field's practice: {total:.0f} s, {len(theirs) * 3600 / total:.0f} trials an hour")
@@ -166,20 +141,25 @@ def flat(folder: Path) -> None:
         print(f"  to {first + 100}: {shown}, driver {driver:.0f} MB, the rest {others:.0f} MB")
 
 
+def against_field(folder: Path, keys: dict[str, Any], parts: Sequence[str]) -> None:
+    plan, seconds, ends = sweep(folder, keys)
+    print(f"lacuna sweep: {seconds:.0f} s, {len(ends) * 3600 / seconds:.0f} trials an hour")
+    if "bare" in parts:
+        bare(plan, ends)
+    if "field" in parts:
+        field(folder / "field", plan, seconds, pd.read_parquet(folder / "out" / "results.parquet"))
+
+
 def main(parts: Sequence[str]) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if {"field", "bare"} & set(parts):
-            plan, seconds, ends = sweep(folder / "real", REAL)
-            print(f"lacuna sweep: {seconds:.0f} s, {len(ends) * 3600 / seconds:.0f} trials an hour")
-        if "bare" in parts:
-            bare(plan, ends)
+            against_field(folder / "tiny", TINY, parts)
         if "flat" in parts:
             flat(folder / "short")
-        if "field" in parts:
-            results = pd.read_parquet(folder / "real" / "out" / "results.parquet")
-            field(folder / "field", plan, seconds, results)
+        for testbed in (Path(each).resolve() for each in parts if Path(each).is_dir()):
+            against_field(folder / testbed.name, SMOLLM2 | {"testbeds": [str(testbed)]}, ["field"])
 
 
 if __name__ == "__main__":

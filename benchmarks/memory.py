@@ -1,0 +1,118 @@
+"""Peak memory against its estimate: python benchmarks/memory.py TESTBED [cpu] [cards] [simulated]
+
+TESTBED is the folder that `lacuna testbed build smollm2-135m` wrote. docs/performance.md has the
+method. `simulated` needs the clone's tests/ folder.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from shapes import SHAPES, config_of, write_testbed
+
+from lacuna import ranks
+from lacuna.launch import Emit, launch
+from orchestrator import estimates
+from orchestrator.hardware import GB, Placement, size
+from orchestrator.options import DEFAULT_SCORERS
+from orchestrator.planning import Plan
+from orchestrator.run_flags import plan_run
+from orchestrator.trial import run_trial
+
+SETTINGS = ["steps=11", "lr=2e-5", "relearn.steps=3"]
+"""Enough steps for one report in between. All else is at its default."""
+SHORT_ATTACK = {"use": "relearn", "params": {"steps": 2, "batch_size": 4}}
+NARROWED = 8
+CARDS = [
+    ("7b", 44, {"ranks": 4, "zero": 3}),
+    ("7b", 44, {"ranks": 4, "zero": 3, "activation_checkpointing": True}),
+    ("1b", 24, {"zero": 2, "offload": True}),
+    ("1b", 44, {}),
+]
+
+
+def plan_of(testbed: Path | str, layout: dict[str, Any]) -> Plan:
+    return plan_run(
+        {"use": str(testbed), **layout},
+        "simnpo",
+        None,
+        SETTINGS,
+        {"scorers": DEFAULT_SCORERS.split(",")},
+    )
+
+
+def estimate(plan: Plan, gpus: int) -> estimates.Memory:
+    [bed] = plan.beds
+    return estimates.memory(bed, Placement(bed.use.layout, gpus))
+
+
+def compared(measured: float, estimated: float) -> str:
+    return f"peak {size(measured)}, estimate {size(estimated)} ({estimated / measured - 1:+.0%})"
+
+
+def on_cpu(testbed: Path, folder: Path) -> None:
+    """The resident peak of `lacuna run`, with the default scorers."""
+    peaks, weights = [], []
+    for use in ("tiny", testbed):
+        command = [Path(sys.executable).with_name("lacuna"), "run", "--testbed", use]
+        command += ["--method", "simnpo", "--out", folder / Path(use).name]
+        command += [part for each in SETTINGS for part in ("--set", each)]
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+        if status:
+            sys.exit("the trial failed")
+        plan = plan_of(use, {})
+        peaks.append(usage.ru_maxrss * 1024)
+        weights.append(plan.beds[0].testbed.manifest.n_params)
+        print(f"{Path(use).name}: {compared(peaks[-1], estimate(plan, 0).main)}", flush=True)
+    print(f"  {(peaks[1] - peaks[0]) / weights[1]:.1f} bytes a weight above tiny")
+
+
+def on_cards(folder: Path) -> None:
+    """What `--dry-run` would print for the published models' shapes."""
+    beds = {n: write_testbed(config_of(n), folder / n, weights=False) for n in SHAPES}
+    for shape, card, layout in CARDS:
+        need = estimate(plan_of(beds[shape], layout), 1)
+        spare = f"{1 - need.card / (card * GB):.0%} of {card} GB to spare"
+        print(f"{shape} {layout}: {size(need.card)}, {spare}; {size(need.main)} of main memory")
+
+
+def _simulated_trial(testbed: Path, layout: dict[str, Any], emit: Emit) -> None:
+    sys.path.append(str(Path(__file__).parent.parent / "tests"))
+    from simulated_gpu import simulated_gpu
+
+    from lacuna import engine
+
+    engine.BUCKET = estimates.BUCKET = ranks.BUCKET // NARROWED**3  # it shrinks with the weights
+    scorers = ["recall", "utility", {"use": "precision", "params": {"scores": "raw"}}, SHORT_ATTACK]
+    use, settings = {"use": str(testbed), **layout}, ["steps=2", "batch_size=4"]
+    plan = plan_run(use, "simnpo", None, settings, {"scorers": scorers, "report_every": 1})
+    with simulated_gpu() as gpu:
+        run_trial(*plan.specs.values(), lambda _: None)
+    emit(compared(gpu.peak, estimate(plan, 1).card - estimates.CUDA_CONTEXT))
+
+
+def simulated(folder: Path) -> None:
+    """The bytes of all tensors on a simulated card, for the same shapes made narrower."""
+    beds = {n: write_testbed(config_of(n, NARROWED), folder / f"{n}-", probes=23) for n in SHAPES}
+    for shape, _, layout in CARDS:
+        show = partial(print, f"{shape} at 1/{NARROWED} of each size, {layout}:", flush=True)
+        launch(partial(_simulated_trial, beds[shape], layout), layout.get("ranks", 1), show)
+
+
+def main(testbed: Path, parts: Sequence[str]) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        if "cpu" in parts:
+            on_cpu(testbed.resolve(), Path(name))
+        if "cards" in parts:
+            on_cards(Path(name))
+        if "simulated" in parts:
+            simulated(Path(name))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:] or ["cpu", "cards", "simulated"])
