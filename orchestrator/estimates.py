@@ -88,7 +88,7 @@ class _Rank:
         return self.at_rest(fit) - moved + snapshot + self.scoring()
 
     def in_main_memory(self, fit: Training) -> float:
-        """The model's files, the unlearned model during an attack, and what leaves a card."""
+        """The unlearned model and the attacked one, which are parked, and what leaves a card."""
         masters, moments, gradients = self._optimizer(fit)
         held: float = weights_size(self.bed) * (1 + fit.attack)
         if self.gpu and self.layout.offload:

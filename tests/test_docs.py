@@ -10,8 +10,11 @@ import pytest
 import yaml
 from commands import ROOT, lacuna
 
+from lacuna.yaml_files import read_yaml
 from orchestrator import load_results
 from orchestrator.planning import plan_sweep
+from orchestrator.sweep_file import SweepFile
+from testbeds import find_recipe
 from testbeds.recipe import TestbedRecipe, read_recipe
 
 
@@ -91,6 +94,14 @@ def test_the_commands_that_need_no_download(tmp_path):
 def test_the_recipe_shows_the_defaults(tmp_path):
     (tmp_path / "mine.yaml").write_text(first_block("docs/building.md", "yaml"))
     assert read_recipe(tmp_path / "mine.yaml") == TestbedRecipe(name="mine")
+
+
+def test_the_smollm2_recipe_and_examples_are_valid():
+    """Running them needs the Hub."""
+    assert read_recipe(find_recipe("smollm2-135m")).people.bystanders == 6
+    for name, methods in (("smollm2-135m", 4), ("smollm2-360m", 1)):
+        sweep = SweepFile.parse(read_yaml(ROOT / "examples" / f"{name}.yaml"), name)
+        assert len(sweep.methods) == methods
 
 
 def test_the_plugin_is_the_example_that_the_tests_run():

@@ -31,6 +31,11 @@ def test_the_demo_runs_from_an_installed_package(tmp_path, source):
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     command = environment / "bin" / "lacuna"
     assert str(site) in lacuna("list", "--json", cwd=tmp_path, command=command).stdout
+    if source == "git":  # it must hold the same files as the wheel, from which the demo runs
+        run = ["run", "--testbed", "small", "--method", "simnpo", "--scorers", "recall"]
+        assert "done" in lacuna(*run, "--out", "one", cwd=tmp_path, command=command).stdout
+        assert (site / "orchestrator" / "demo.yaml").exists()
+        return
 
     lacuna("demo", cwd=tmp_path, command=command)
     results = pd.read_parquet(tmp_path / "runs" / "demo" / "results.parquet")
