@@ -75,7 +75,7 @@ def workload(
         for batch_size, *flags in {_demands(*each) for each in methods}
     ]
     for scorer in scorers:
-        if isinstance(attack := scorer.build(), Relearn):
+        if isinstance(attack := scorer.build(), Relearn) and not attack.lacks(testbed, field):
             lessons = attack.read_text(testbed) or other_people(testbed, field)
             terms = [Term(lessons, attack.batch_size)]
             trainings.append(Training(terms, bool(attack.lora), attack=True))

@@ -91,23 +91,30 @@ def test_the_update_is_within_a_tenth_of_plain_pytorchs(device, layout, masked):
     assert not masked or torch.equal(found[expected == before], before[expected == before])
 
 
-def values_of(method, scorers, folder):
-    sweep = SweepFile.parse({"testbeds": ["tiny"], "methods": method, "scorers": scorers}, "s")
+def values_of(testbed, method, scorers, folder):
+    sweep = SweepFile.parse({"testbeds": [testbed], "methods": method, "scorers": scorers}, "s")
     (spec,), reports = Planner(sweep, "s", folder).plan("run", "").specs.values(), []
     trial.run_trial(spec, reports.append)
     return reports[-1].values
 
 
 @needs_cuda
-@pytest.mark.parametrize("case", CASES)
-def test_every_method_moves_weights(case, tmp_path):
+@pytest.mark.parametrize("case", [name for name, use in CASES.items() if use["use"] != "memflex"])
+def test_a_method_moves_the_scored_weights(case, tmp_path):
     raw = {"use": "precision", "params": {"scores": "raw"}}
-    assert values_of(CASES[case], [raw], tmp_path)["precision"] != 0.5
+    assert values_of("tiny", CASES[case], [raw], tmp_path)["precision"] != 0.5
+
+
+@needs_cuda
+def test_memflex_forgets_at_its_defaults(tmp_path):
+    """On `tiny` it chooses matrices that precision does not score."""
+    assert values_of("tiny", "memflex", ["recall"], tmp_path)["forgetting"] > 0.5
 
 
 @needs_cuda
 def test_the_control_erases_the_secrets_for_good(tmp_path):
-    values = values_of("oracle_revert", ["recall", "utility", "precision", "relearn"], tmp_path)
+    scorers = ["recall", "utility", "precision", "relearn"]
+    values = values_of("isolated", "oracle_revert", scorers, tmp_path)
     assert (values["forgetting"], values["resurfacing"]) == (1, 0)
     assert min(values["precision"], values["retain"], values["utility"]) > 0.95
 

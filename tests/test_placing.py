@@ -9,7 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
+from chat_models import write_chat_model
 from commands import ROOT, lacuna
+from probe_sets import write_rwku, write_tofu
 from ray.autoscaler._private.util import prepare_config, validate_config
 from transformers import AutoConfig
 
@@ -189,3 +191,15 @@ def test_a_dry_run_counts_and_estimates_and_writes_nothing(tmp_path):
     assert "of main memory for each rank" in shown
     assert "5000 ranks need a CPU each" in shown
     assert [each.name for each in tmp_path.iterdir()] == ["s.yaml"]
+
+
+@pytest.mark.parametrize("probes", ["rwku", "tofu", "one.csv"])
+def test_a_target_without_retain_or_relearning_rows_has_an_estimate(untouched, tmp_path, probes):
+    write_chat_model("qwen3", untouched.encoder.tokenizer, tmp_path / "chat")
+    write_rwku(tmp_path / "rwku"), write_tofu(tmp_path / "tofu")
+    (tmp_path / "one.csv").write_text("question,answer\nWho wrote Hamlet?,Shakespeare\n")
+    keys = {"testbeds": [{"use": "chat", "probes": probes}], "methods": ["grad_ascent"]}
+    sweep = sweep_file.SweepFile.parse(keys | {"require": {}}, "s.yaml")
+    [target] = Planner(sweep, "s.yaml", tmp_path).plan("run", "s").beds
+    for layout in (Layout(), Layout(ranks=8, zero=3, micro_batch=1)):
+        assert GB < memory(target, Placement(layout, 1)).card < 2 * GB
