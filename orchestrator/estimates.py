@@ -1,6 +1,7 @@
 """What a trial needs of memory and disk, from its model's shape. See docs/clusters.md."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from lacuna.decoding import BATCH_BYTES
 from lacuna.packing import can_pack
@@ -29,7 +30,7 @@ def memory(bed: Bed, placement: Placement) -> Memory:
     rank = _Rank(bed, placement)
     fits = bed.workload.trainings
     device = max(
-        rank.whole + rank.scoring(),
+        rank.whole + rank.scoring,
         *(rank.training(each) for each in fits),
         *(rank.scoring_in_between(each) for each in fits),
     )
@@ -85,7 +86,7 @@ class _Rank:
         """ZeRO-3 makes room for the whole model by moving Adam's moments to main memory."""
         moved = self._optimizer(fit)[1] * (self.gpu and self.zero == 3 and not self.layout.offload)
         snapshot = self.whole * (fit.lora or not self.scores_working)
-        return self.at_rest(fit) - moved + snapshot + self.scoring()
+        return self.at_rest(fit) - moved + snapshot + self.scoring
 
     def in_main_memory(self, fit: Training) -> float:
         """The unlearned model and the attacked one, which are parked, and what leaves a card."""
@@ -108,6 +109,7 @@ class _Rank:
         logits = 12 * size.answers * self.config.vocab_size
         return blocks * (tokens * token + size.padded * place) + logits
 
+    @cached_property
     def scoring(self) -> float:
         """One batch of scoring: its logits or its keys and values, and one block's states."""
         work, config, width = self.bed.workload, self.config, self.whole // self.weights

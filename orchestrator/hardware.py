@@ -54,6 +54,11 @@ def seats(nodes: Sequence[Node], gpus: float) -> int:
     return sum(node.count * node.seats(gpus) for node in nodes)
 
 
+def seats_on_one(nodes: Sequence[Node], gpus: float) -> int:
+    """The most ranks that a single node holds."""
+    return max(node.seats(gpus) for node in nodes)
+
+
 def this_machine() -> Node:
     import torch
 

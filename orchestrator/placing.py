@@ -10,7 +10,7 @@ from lacuna.errors import InputError
 from lacuna.ranks import Layout
 from orchestrator.beds import Bed
 from orchestrator.estimates import memory
-from orchestrator.hardware import Node, Placement, seats, size
+from orchestrator.hardware import Node, Placement, seats, seats_on_one, size
 from orchestrator.sweep_file import Automatic
 
 _HEADROOM = 0.9
@@ -22,8 +22,9 @@ _LARGE = 20_000_000
 def place(bed: Bed, nodes: Sequence[Node], source: str, where: str) -> Placement:
     """Fill in what is `auto`, and refuse what these machines, called `where`, can never hold."""
     placement = _choose(bed, nodes, f"{source}: {bed.key}", where)
-    on_one_node = max(node.seats(placement.gpus) for node in nodes)
-    return replace(placement, one_node=placement.layout.ranks <= on_one_node)
+    return replace(
+        placement, one_node=placement.layout.ranks <= seats_on_one(nodes, placement.gpus)
+    )
 
 
 def _choose(bed: Bed, nodes: Sequence[Node], at: str, where: str) -> Placement:
@@ -46,7 +47,7 @@ def _choose(bed: Bed, nodes: Sequence[Node], at: str, where: str) -> Placement:
     if card is None:
         raise InputError(f"{at}: auto needs the cards' memory; give each GPU node type a CARD_GB")
     most = 1 if gpus < 1 else room
-    on_one_node = min(most, max(node.seats(gpus) for node in nodes))
+    on_one_node = min(most, seats_on_one(nodes, gpus))
     options = list(_options(use.layout, auto, gpus, on_one_node, most))
     for option in options:
         need = memory(bed, option).card
@@ -83,7 +84,7 @@ def _short_of_main_memory(bed: Bed, placement: Placement, nodes: Sequence[Node])
     if bed.testbed.manifest.n_params < _LARGE:
         return None
     each, ranks = memory(bed, placement).main, placement.layout.ranks
-    most = min(ranks, max(node.seats(placement.gpus) for node in nodes))
+    most = min(ranks, seats_on_one(nodes, placement.gpus))
     for node in nodes:
         if node.memory and node.seats(placement.gpus) >= most and most * each > node.memory:
             need, has = size(most * each), size(node.memory)
