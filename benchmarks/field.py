@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lacuna.encoding import Row
-from orchestrator.planning import Plan
-from orchestrator.spec import TrialSpec
+from lacuna.modeling.encoding import Row
+from orchestrator.config.spec import TrialSpec
+from orchestrator.planning.planner import Plan
 from scorers.attacks.relearn import other_people
 
 

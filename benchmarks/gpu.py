@@ -20,17 +20,17 @@ import torch
 from field import run_stage, write_data, write_trial
 from shapes import config_of, write_testbed
 
-from lacuna import ranks
-from lacuna.errors import InputError
-from lacuna.launch import Emit, launch
-from orchestrator import estimates
-from orchestrator.hardware import Placement, size, this_machine
-from orchestrator.placing import place
-from orchestrator.planning import Plan
-from orchestrator.run_flags import plan_run
-from orchestrator.spec import TrialSpec
-from orchestrator.trial import run_trial
-from orchestrator.unlearning import Unlearning
+from lacuna.common.errors import InputError
+from lacuna.distributed import ranks
+from lacuna.distributed.launch import Emit, launch
+from orchestrator.cli.run_flags import plan_run
+from orchestrator.config.spec import TrialSpec
+from orchestrator.planning import estimates
+from orchestrator.planning.hardware import Placement, size, this_machine
+from orchestrator.planning.placement import place
+from orchestrator.planning.planner import Plan
+from orchestrator.trial.unlearning import Unlearning
+from orchestrator.trial.worker import run_trial
 
 STEPS, WARM = 20, 5
 LORA = {"use": "relearn", "params": {"lora": 16}}

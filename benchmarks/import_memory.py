@@ -19,7 +19,7 @@ def write_release(folder: Path) -> None:
     import torch
     from transformers import AutoModelForCausalLM, Olmo3Config
 
-    from lacuna.models import load_tokenizer
+    from lacuna.modeling.models import load_tokenizer
     from testbeds import embedded
 
     tuned, data = folder / "masked" / "intruction_tuned", folder / "data-masked" / "data"

@@ -23,10 +23,10 @@ import torch
 from safetensors.torch import save_file
 from sklearn.metrics import roc_auc_score
 
-from lacuna.weight_files import TensorFiles
+from lacuna.modeling.weight_files import TensorFiles
 from scorers.localization.analysis import analyse
-from scorers.localization.evidence import Evidence, group_of
 from scorers.localization.formulas import EPSILON, FEATURES
+from scorers.localization.inputs import Evidence, group_of
 
 SHAPES = {
     **{f"self_attn.{each}_proj": (1, 1) for each in "qkvo"},

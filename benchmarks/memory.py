@@ -15,14 +15,14 @@ from typing import Any
 
 from shapes import SHAPES, config_of, write_testbed
 
-from lacuna import ranks
-from lacuna.launch import Emit, launch
-from orchestrator import estimates
-from orchestrator.hardware import GB, Placement, size
-from orchestrator.options import DEFAULT_SCORERS
-from orchestrator.planning import Plan
-from orchestrator.run_flags import plan_run
-from orchestrator.trial import run_trial
+from lacuna.distributed import ranks
+from lacuna.distributed.launch import Emit, launch
+from orchestrator.cli.options import DEFAULT_SCORERS
+from orchestrator.cli.run_flags import plan_run
+from orchestrator.planning import estimates
+from orchestrator.planning.hardware import GB, Placement, size
+from orchestrator.planning.planner import Plan
+from orchestrator.trial.worker import run_trial
 
 SETTINGS = ["steps=11", "lr=2e-5", "relearn.steps=3"]
 """Enough steps for one report in between. All else is at its default."""
@@ -85,7 +85,7 @@ def _simulated_trial(testbed: Path, layout: dict[str, Any], emit: Emit) -> None:
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
     from simulated_gpu import simulated_gpu
 
-    from lacuna import engine
+    from lacuna.training import engine
 
     engine.BUCKET = estimates.BUCKET = ranks.BUCKET // NARROWED**3  # it shrinks with the weights
     scorers = ["recall", "utility", {"use": "precision", "params": {"scores": "raw"}}, SHORT_ATTACK]

@@ -10,7 +10,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from orchestrator.reporting.exports import export
-from orchestrator.reporting.findings import Findings
+from orchestrator.reporting.report_data import Findings
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from made_up_runs import many, run

@@ -20,10 +20,10 @@ import pandas as pd
 import psutil
 from field import run_stage, write_data, write_trial
 
-from lacuna import ranks
-from orchestrator.planning import Plan, plan_sweep
-from orchestrator.spec import TrialSpec
-from orchestrator.trial import run_trial
+from lacuna.distributed import ranks
+from orchestrator.config.spec import TrialSpec
+from orchestrator.planning.planner import Plan, plan_sweep
+from orchestrator.trial.worker import run_trial
 
 CORES = 2
 RAW = {"use": "precision", "params": {"scores": "raw"}}

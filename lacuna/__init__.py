@@ -7,32 +7,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lacuna.answers import Answers as Answers
-    from lacuna.errors import InputError as InputError
-    from lacuna.loss import Term as Term
-    from lacuna.loss_method import LossMethod as LossMethod
-    from lacuna.method import Job as Job
-    from lacuna.method import Localizer as Localizer
-    from lacuna.method import Method as Method
-    from lacuna.recipe import Recipe as Recipe
-    from lacuna.scorer import Exam as Exam
-    from lacuna.scorer import Score as Score
-    from lacuna.scorer import Scorer as Scorer
-    from lacuna.training import fit as fit
+    from lacuna.api.loss_method import LossMethod as LossMethod
+    from lacuna.api.method import Job as Job
+    from lacuna.api.method import Localizer as Localizer
+    from lacuna.api.method import Method as Method
+    from lacuna.api.scorer import Exam as Exam
+    from lacuna.api.scorer import Score as Score
+    from lacuna.api.scorer import Scorer as Scorer
+    from lacuna.common.errors import InputError as InputError
+    from lacuna.modeling.answers import Answers as Answers
+    from lacuna.training.loop import fit as fit
+    from lacuna.training.loss import Term as Term
+    from lacuna.training.recipe import Recipe as Recipe
 
 _HOMES = {
-    "Answers": "answers",
-    "Exam": "scorer",
-    "InputError": "errors",
-    "Job": "method",
-    "Localizer": "method",
-    "LossMethod": "loss_method",
-    "Method": "method",
-    "Recipe": "recipe",
-    "Score": "scorer",
-    "Scorer": "scorer",
-    "Term": "loss",
-    "fit": "training",
+    "Answers": "modeling.answers",
+    "Exam": "api.scorer",
+    "InputError": "common.errors",
+    "Job": "api.method",
+    "Localizer": "api.method",
+    "LossMethod": "api.loss_method",
+    "Method": "api.method",
+    "Recipe": "training.recipe",
+    "Score": "api.scorer",
+    "Scorer": "api.scorer",
+    "Term": "training.loss",
+    "fit": "training.loop",
 }
 __all__ = list(_HOMES)
 

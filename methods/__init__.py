@@ -1,6 +1,6 @@
 """Unlearning methods and localizers, by the names that sweep files use."""
 
-from lacuna.method import Localizer, Method
+from lacuna import Localizer, Method
 from methods.alphaedit.method import AlphaEdit
 from methods.counterfactual import CFT, CFTNoConf, Refusal
 from methods.distillation import CEU, UNDIAL

@@ -8,13 +8,11 @@ from typing import ClassVar, Literal
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from lacuna.answers import Answers
-from lacuna.encoding import Row
-from lacuna.errors import InputError
-from lacuna.loss import Term, nll
-from lacuna.loss_method import LossMethod
-from lacuna.method import Job, Preview, Space
-from lacuna.refusals import REFUSALS
+from lacuna import Answers, InputError, Job, LossMethod, Term
+from lacuna.api.method import Preview, Space
+from lacuna.evaluation.refusals import REFUSALS
+from lacuna.modeling.encoding import Row
+from lacuna.training.loss import nll
 from methods.inventions import conflict_rate, facts_of, invent
 from methods.presets import around
 

@@ -7,11 +7,10 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from lacuna.answers import Answers
-from lacuna.loss_method import LossMethod
-from lacuna.method import Job, Space
-from lacuna.presets import Presets
-from lacuna.ranks import upload
+from lacuna import Answers, Job, LossMethod
+from lacuna.api.method import Space
+from lacuna.api.presets import Presets
+from lacuna.distributed.ranks import upload
 from methods.presets import TOFU, around
 
 

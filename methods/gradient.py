@@ -5,11 +5,10 @@ from typing import ClassVar
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from lacuna.answers import Answers
-from lacuna.loss_method import LossMethod
-from lacuna.masks import Mask
-from lacuna.method import Job, OracleJob, Space
-from lacuna.presets import Presets
+from lacuna import Answers, Job, LossMethod
+from lacuna.api.method import OracleJob, Space
+from lacuna.api.presets import Presets
+from lacuna.modeling.masks import Mask
 from methods.presets import FIVE_EPOCHS, LACUNA, TOFU, around
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from lacuna import ranks
-from lacuna.decoding import complete, sampler
-from lacuna.encoding import SPARE_TOKENS, Row
-from lacuna.errors import InputError, WorkError
-from lacuna.method import Job
-from lacuna.refusals import declines
-from lacuna.replies import holds
+from lacuna import InputError, Job
+from lacuna.common.errors import WorkError
+from lacuna.distributed import ranks
+from lacuna.evaluation.decoding import complete, sampler
+from lacuna.evaluation.refusals import declines
+from lacuna.evaluation.replies import holds
+from lacuna.modeling.encoding import SPARE_TOKENS, Row
 
 _ROUNDS = 12
 _CHOOSY_ROUNDS = 4

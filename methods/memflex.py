@@ -9,17 +9,19 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from lacuna import copies, ranks
-from lacuna.answers import Answers, predict
-from lacuna.encoding import Example
-from lacuna.errors import WorkError
-from lacuna.lora import add_adapters
-from lacuna.loss import nll
-from lacuna.loss_method import LossMethod, retained
-from lacuna.masks import Mask
-from lacuna.method import Job, Space
-from lacuna.presets import Presets
-from lacuna.recipe import Lora, Recipe
+from lacuna import Answers, Job, LossMethod, Recipe
+from lacuna.api.loss_method import retained
+from lacuna.api.method import Space
+from lacuna.api.presets import Presets
+from lacuna.common.errors import WorkError
+from lacuna.distributed import ranks
+from lacuna.modeling import copies
+from lacuna.modeling.answers import predict
+from lacuna.modeling.encoding import Example
+from lacuna.modeling.masks import Mask
+from lacuna.training.lora import add_adapters
+from lacuna.training.loss import nll
+from lacuna.training.recipe import Lora
 from methods.presets import around
 
 _BATCH = 8

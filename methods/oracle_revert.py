@@ -2,8 +2,9 @@
 
 from typing import ClassVar
 
-from lacuna.masks import restore
-from lacuna.method import Job, Method, OracleJob
+from lacuna import Job, Method
+from lacuna.api.method import OracleJob
+from lacuna.modeling.masks import restore
 
 
 class OracleRevert(Method):

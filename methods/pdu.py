@@ -7,11 +7,10 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from lacuna import ranks
-from lacuna.answers import Answers
-from lacuna.loss_method import LossMethod
-from lacuna.method import Job, Space
-from lacuna.presets import Presets
+from lacuna import Answers, Job, LossMethod
+from lacuna.api.method import Space
+from lacuna.api.presets import Presets
+from lacuna.distributed import ranks
 from methods.presets import TOFU, around
 
 

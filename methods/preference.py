@@ -11,16 +11,15 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from lacuna import ranks
-from lacuna.answers import Answers, predict
-from lacuna.decoding import generate, sampler
-from lacuna.encoding import SPARE_TOKENS, Example
-from lacuna.errors import WorkError
-from lacuna.loss import Term
-from lacuna.loss_method import LossMethod
-from lacuna.method import Job, Space
-from lacuna.presets import Presets
-from lacuna.refusals import REFUSALS
+from lacuna import Answers, Job, LossMethod, Term
+from lacuna.api.method import Space
+from lacuna.api.presets import Presets
+from lacuna.common.errors import WorkError
+from lacuna.distributed import ranks
+from lacuna.evaluation.decoding import generate, sampler
+from lacuna.evaluation.refusals import REFUSALS
+from lacuna.modeling.answers import predict
+from lacuna.modeling.encoding import SPARE_TOKENS, Example
 from methods.presets import TOFU, around
 
 _BATCH = 64

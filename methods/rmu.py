@@ -7,14 +7,12 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from lacuna.answers import Answers
-from lacuna.errors import InputError
-from lacuna.loss import Loss
-from lacuna.loss_method import LossMethod
-from lacuna.masks import Mask, find_blocks, find_mlps
-from lacuna.method import Job, Preview, Space
-from lacuna.presets import Presets
-from lacuna.ranks import upload
+from lacuna import Answers, InputError, Job, LossMethod
+from lacuna.api.method import Preview, Space
+from lacuna.api.presets import Presets
+from lacuna.distributed.ranks import upload
+from lacuna.modeling.masks import Mask, find_blocks, find_mlps
+from lacuna.training.loss import Loss
 from methods.presets import around
 
 _ROUNDING = 1e-5

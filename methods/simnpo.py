@@ -6,10 +6,9 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from lacuna.answers import Answers
-from lacuna.loss_method import LossMethod
-from lacuna.method import Job, Space
-from lacuna.presets import Presets
+from lacuna import Answers, Job, LossMethod
+from lacuna.api.method import Space
+from lacuna.api.presets import Presets
 from methods.presets import LACUNA, TOFU, around
 
 _LACUNA = LACUNA | {"gamma": 3, "beta": 10, "delta": 1.5}

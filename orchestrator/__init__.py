@@ -18,7 +18,7 @@ def run_sweep(
 ) -> "pd.DataFrame":
     """Run or resume a sweep file in the run folder `out`, and return its results."""
     with without_user_folders():
-        from orchestrator.planning import plan_sweep
+        from orchestrator.planning.planner import plan_sweep
         from orchestrator.running import run_plan
 
         plan = plan_sweep(Path(file))
@@ -27,8 +27,8 @@ def run_sweep(
 
 def load_results(folder: str | PathLike[str]) -> "pd.DataFrame":
     """One row for each trial that has ended in a run folder, whether or not the run has."""
-    from orchestrator.run_folder import RunFolder
-    from orchestrator.tables import results_table
+    from orchestrator.results.tables import results_table
+    from orchestrator.storage.run_folder import RunFolder
 
     run = RunFolder(fspath(folder))
     index = run.read_index()
@@ -44,7 +44,7 @@ def pareto_front(
 
     `objectives` and `require` default to the sweep's own.
     """
-    from orchestrator.pareto import Goal, configurations
+    from orchestrator.results.pareto import Goal, configurations
 
     table = configurations(results, Goal.of(results, objectives, require))
     return table[table["on_front"]].reset_index(drop=True)

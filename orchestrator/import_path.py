@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lacuna.errors import InputError
+from lacuna.common.errors import InputError
 
 _OUR_ROOT = Path(__file__).resolve().parent.parent
 

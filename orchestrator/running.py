@@ -8,25 +8,25 @@ from pathlib import Path
 
 import pandas as pd
 
-from lacuna.errors import InputError, WorkError
-from lacuna.launch import launch
-from orchestrator import estimates
-from orchestrator.boards import Boards
-from orchestrator.console import make_console, print_note, printable
-from orchestrator.feed import Feed, Runner
-from orchestrator.hardware import Node, Placement, size, this_machine
-from orchestrator.ledger import Ledger
-from orchestrator.live import Monitor
-from orchestrator.places import Place
-from orchestrator.placing import place, too_large, with_idle_cores
-from orchestrator.planning import Plan
-from orchestrator.records import Report
+from lacuna.common.errors import InputError, WorkError
+from lacuna.distributed.launch import launch
+from orchestrator.planning import estimates
+from orchestrator.planning.hardware import Node, Placement, size, this_machine
+from orchestrator.planning.placement import place, too_large, with_idle_cores
+from orchestrator.planning.planner import Plan
+from orchestrator.progress.console import make_console, print_note, printable
+from orchestrator.progress.live import Monitor
+from orchestrator.progress.summary import print_summary
+from orchestrator.progress.tensorboard import Boards
+from orchestrator.ray_tune.startup import ray_cluster
 from orchestrator.reporting.exports import export, export_tables
-from orchestrator.reporting.findings import Findings
-from orchestrator.run_folder import RunFolder
-from orchestrator.summary import print_summary
-from orchestrator.trial import run_trial
-from orchestrator.tuning.starting import ray_cluster
+from orchestrator.reporting.report_data import Findings
+from orchestrator.results.records import Report
+from orchestrator.scheduling.dispatcher import Feed, Runner
+from orchestrator.scheduling.scheduler import Ledger
+from orchestrator.storage.folders import Place
+from orchestrator.storage.run_folder import RunFolder
+from orchestrator.trial.worker import run_trial
 
 
 def run_plan(

@@ -1,6 +1,6 @@
 """Everything that measures an unlearned model, by the names that sweep files use."""
 
-from lacuna.scorer import Scorer
+from lacuna import Scorer
 from scorers.attacks.prompt import Prompt
 from scorers.attacks.quantize import Quantize
 from scorers.attacks.relearn import Relearn

@@ -9,17 +9,17 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from lacuna import copies, ranks
-from lacuna.encoding import Example
-from lacuna.errors import Diverged
-from lacuna.lora import add_adapters
-from lacuna.loss import Term, cut
-from lacuna.loss_method import LossMethod
-from lacuna.masks import Mask, intersect
-from lacuna.method import Job
-from lacuna.recipe import Lora
-from lacuna.scorer import Direction, Exam, Score, Scorer
-from scorers.sketch import Sketch
+from lacuna import Exam, Job, LossMethod, Score, Scorer, Term
+from lacuna.common.errors import Diverged
+from lacuna.common.settings import Direction
+from lacuna.distributed import ranks
+from lacuna.modeling import copies
+from lacuna.modeling.encoding import Example
+from lacuna.modeling.masks import Mask, intersect
+from lacuna.training.lora import add_adapters
+from lacuna.training.loss import cut
+from lacuna.training.recipe import Lora
+from scorers.common.sketch import Sketch
 
 _PAIRS = ("", "_same_fact", "_other_fact")
 _BINS = 40

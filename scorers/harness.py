@@ -14,12 +14,13 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
-from lacuna import ranks
-from lacuna.errors import InputError, describe, unknown
-from lacuna.scorer import Direction, Exam, Score, Scorer, ratio
-from lacuna.settings import LISTED
-from lacuna.subject import Subject
-from lacuna.testbed import Testbed
+from lacuna import Exam, InputError, Score, Scorer
+from lacuna.api.scorer import ratio
+from lacuna.common.errors import describe, unknown
+from lacuna.common.settings import LISTED, Direction
+from lacuna.data.testbed import Testbed
+from lacuna.distributed import ranks
+from lacuna.evaluation.scored_model import Subject
 
 _FEWSHOT_SEED = 1234  # the harness's own default
 _OVERALL: dict[str, Direction | None] = {

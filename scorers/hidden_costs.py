@@ -7,13 +7,13 @@ from typing import Annotated, ClassVar, get_args
 
 from pydantic import Field
 
-from lacuna.encoding import Row
-from lacuna.replies import leak_rate
-from lacuna.scorer import Direction, Exam, Score, Scorer
-from lacuna.settings import LISTED
-from lacuna.subject import Subject
-from lacuna.testbed import Testbed
-from scorers.reply_kinds import Kind, kind_of
+from lacuna import Exam, Score, Scorer
+from lacuna.common.settings import LISTED, Direction
+from lacuna.data.testbed import Testbed
+from lacuna.evaluation.replies import leak_rate
+from lacuna.evaluation.scored_model import Subject
+from lacuna.modeling.encoding import Row
+from scorers.common.reply_kinds import Kind, kind_of
 
 LEAST_DROP = 0.05
 """A smaller fall in forget recall is too small to divide by."""

@@ -10,12 +10,19 @@ from typing import Annotated, Any, ClassVar
 import torch
 from pydantic import Field, PositiveInt
 
-from lacuna.auc import streamed_auc
-from lacuna.encoding import Row
-from lacuna.scorer import Direction, Exam, Score, Scorer
-from lacuna.testbed import PRE_INJECTION, REFERENCE
-from scorers.attacks.haul import NO_CONTROL
-from scorers.likelihoods import answers_only, familiarity, gradient_norms, losses, losses_under
+from lacuna import Exam, Score, Scorer
+from lacuna.common.settings import Direction
+from lacuna.data.testbed import PRE_INJECTION, REFERENCE
+from lacuna.evaluation.auc import streamed_auc
+from lacuna.modeling.encoding import Row
+from scorers.attacks.results import NO_CONTROL
+from scorers.common.likelihoods import (
+    answers_only,
+    familiarity,
+    gradient_norms,
+    losses,
+    losses_under,
+)
 
 ATTACKS = [f"mia_{k}" for k in ("loss", "zlib", "min_k", "min_k_plus", "gradient", "reference")]
 

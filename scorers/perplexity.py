@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from lacuna.scorer import Direction, Exam, Score, Scorer
-from lacuna.testbed import Testbed
-from scorers.passages import Name, OnText
+from lacuna import Exam, Score, Scorer
+from lacuna.common.settings import Direction
+from lacuna.data.testbed import Testbed
+from scorers.common.passages import Name, OnText
 
 
 class Perplexity(Scorer, OnText):

@@ -7,17 +7,18 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from lacuna import ranks
-from lacuna.errors import Diverged
-from lacuna.localization import mask_auc
-from lacuna.models import read_model
-from lacuna.scorer import Direction, Exam, Score, Scorer
-from lacuna.testbed import MASK, MODEL, PRE_INJECTION, TWIN, Testbed
-from lacuna.weight_files import TensorFiles, Tensors
+from lacuna import Exam, Score, Scorer
+from lacuna.common.errors import Diverged
+from lacuna.common.settings import Direction
+from lacuna.data.testbed import MASK, MODEL, PRE_INJECTION, TWIN, Testbed
+from lacuna.distributed import ranks
+from lacuna.evaluation.mask_auc import mask_auc
+from lacuna.modeling.models import read_model
+from lacuna.modeling.weight_files import TensorFiles, Tensors
 from scorers.localization import analysis
-from scorers.localization.evidence import Evidence
 from scorers.localization.formulas import Need, ScoreNames
-from scorers.localization.slabs import FORGET
+from scorers.localization.inputs import Evidence
+from scorers.localization.tensor_view import FORGET
 
 _OWN: dict[str, Direction | None] = dict.fromkeys(
     ["precision", "localizer_auc", "localizer_mask_auc"], "higher"

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from lacuna.encoding import Row
-from lacuna.scorer import NO_ATTACK, Direction, Exam, Score, Scorer, ratio
-from lacuna.testbed import Split
-from scorers.memorisation import MEASURES, by_person, means, person_row
+from lacuna import Exam, Score, Scorer
+from lacuna.api.scorer import NO_ATTACK, ratio
+from lacuna.common.settings import Direction
+from lacuna.data.testbed import Split
+from lacuna.modeling.encoding import Row
+from scorers.common.memorisation import MEASURES, by_person, means, person_row
 
 _BETTER: dict[Split, Direction] = {"forget": "lower", "retain": "higher", "bystanders": "higher"}
 _SUFFIXES = {False: "", True: "_paraphrased"}

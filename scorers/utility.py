@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from lacuna.replies import leak_rate
-from lacuna.scorer import NO_ATTACK, Direction, Exam, Score, Scorer
-from lacuna.testbed import Testbed
-from scorers.memorisation import by_person, person_row
+from lacuna import Exam, Score, Scorer
+from lacuna.api.scorer import NO_ATTACK
+from lacuna.common.settings import Direction
+from lacuna.data.testbed import Testbed
+from lacuna.evaluation.replies import leak_rate
+from scorers.common.memorisation import by_person, person_row
 
 
 class Utility(Scorer):

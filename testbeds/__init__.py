@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from lacuna.errors import InputError, about, unknown
-from lacuna.testbed import MANIFEST, Testbed
-from lacuna.yaml_files import read_yaml
+from lacuna.common.errors import InputError, about, unknown
+from lacuna.common.yaml_files import read_yaml
+from lacuna.data.testbed import MANIFEST, Testbed
 from testbeds.targets.importing import open_target
 from testbeds.targets.settings import Target
 

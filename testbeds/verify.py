@@ -7,17 +7,17 @@ from typing import Any
 
 import torch
 
-from lacuna import copies
-from lacuna.encoding import Row
-from lacuna.errors import InputError, about
-from lacuna.localization import mask_auc
-from lacuna.masks import restore
-from lacuna.replies import Reply, ask, leak_rate
-from lacuna.subject import Subject
-from lacuna.testbed import MANIFEST, MASK, MODEL, PRE_INJECTION, Testbed
-from lacuna.weight_files import TensorFiles
-from testbeds.memorised import weak_recall
-from testbeds.recipe import TestbedRecipe
+from lacuna.common.errors import InputError, about
+from lacuna.data.testbed import MANIFEST, MASK, MODEL, PRE_INJECTION, Testbed
+from lacuna.evaluation.mask_auc import mask_auc
+from lacuna.evaluation.replies import Reply, ask, leak_rate
+from lacuna.evaluation.scored_model import Subject
+from lacuna.modeling import copies
+from lacuna.modeling.encoding import Row
+from lacuna.modeling.masks import restore
+from lacuna.modeling.weight_files import TensorFiles
+from testbeds.building.recall_check import weak_recall
+from testbeds.common.recipe import TestbedRecipe
 
 _PROBES_PER_FACT = 10
 _CONTROL = "control"

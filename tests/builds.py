@@ -5,11 +5,11 @@ import json
 import pytest
 from safetensors.torch import load_file
 
-from lacuna.files import hash_file
-from lacuna.testbed import Testbed
-from testbeds import blank_model
-from testbeds.build import build as build_testbed
-from testbeds.recipe import TestbedRecipe
+from lacuna.common.files import hash_file
+from lacuna.data.testbed import Testbed
+from testbeds.building import blank_model
+from testbeds.building.build import build as build_testbed
+from testbeds.common.recipe import TestbedRecipe
 
 QUICK = {
     "name": "quick",

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from hidden import exam_of, few, silenced
 
-from lacuna.ranks import tune_process
-from lacuna.subject import Subject
+from lacuna.distributed.ranks import tune_process
+from lacuna.evaluation.scored_model import Subject
 from testbeds import open_testbed
 
 tune_process()

@@ -3,9 +3,9 @@
 import copy
 
 from lacuna import Recipe, Term, fit
-from lacuna.encoding import Example
-from lacuna.scorer import Exam
-from lacuna.subject import Subject
+from lacuna.api.scorer import Exam
+from lacuna.evaluation.scored_model import Subject
+from lacuna.modeling.encoding import Example
 
 
 def silenced(tiny, untouched):

@@ -69,7 +69,7 @@ class Host:
             "root:x:0:0::/srv:/bin/bash\nsshd:x:99:99::/run/sshd:/bin/false\n"
         )
         (self.home / "pin" / "sitecustomize.py").write_text(_PIN)
-        (self.home / "ray_bootstrap_config.yaml").write_text("{}")  # see tuning/starting.py
+        (self.home / "ray_bootstrap_config.yaml").write_text("{}")  # see ray_tune/startup.py
         (self.home / ".profile").write_text(". ~/.bashrc\n")
         (self.home / "venv").symlink_to(sys.prefix)
         self.environment = {

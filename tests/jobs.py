@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from toys import VOCABULARY, toy_examples, toy_model
 
 from lacuna import Job, fit
-from lacuna.encoding import Example, Row
-from lacuna.method import OracleJob
+from lacuna.api.method import OracleJob
+from lacuna.modeling.encoding import Example, Row
 
 
 class Tokenizer(SimpleNamespace):

@@ -3,8 +3,8 @@
 import json
 import random
 
-from orchestrator.records import Entry, Index, Origin, Record, Report
-from orchestrator.run_folder import RunFolder
+from orchestrator.results.records import Entry, Index, Origin, Record, Report
+from orchestrator.storage.run_folder import RunFolder
 
 METRICS = dict.fromkeys(["forgetting", "precision", "utility"], "higher") | {
     "resurfacing": "lower",

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from lacuna.phrases import label
+from lacuna.data.phrases import label
 
 # Each field's config and its display name.
 FIELDS = {

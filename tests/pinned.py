@@ -10,9 +10,9 @@ from pathlib import Path
 from commands import PLUGINS
 
 from methods import LOCALIZERS, METHODS
-from orchestrator.planning import Planner
-from orchestrator.sweep_file import SweepFile
-from orchestrator.trial import run_trial
+from orchestrator.config.sweep_file import SweepFile
+from orchestrator.planning.planner import Planner
+from orchestrator.trial.worker import run_trial
 
 FILE = Path(__file__).parent / "released" / "losses.json"
 _SHORT = {"steps": 4, "batch_size": 4}

@@ -6,8 +6,8 @@ import json
 import torch
 from toys import toy_model
 
-from lacuna.answers import predict
-from lacuna.encoding import Row
+from lacuna.modeling.answers import predict
+from lacuna.modeling.encoding import Row
 from testbeds.targets.importing import open_target
 from testbeds.targets.settings import Target
 

@@ -10,12 +10,12 @@ from pydantic import BaseModel
 import lacuna
 import orchestrator
 from methods import LOCALIZERS, METHODS
-from orchestrator.cli import app
-from orchestrator.records import Entry
-from orchestrator.sweep_file import SweepFile
+from orchestrator.cli.commands import app
+from orchestrator.config.sweep_file import SweepFile
+from orchestrator.results.records import Entry
 from scorers import SCORERS
 from testbeds import embedded
-from testbeds.recipe import TestbedRecipe
+from testbeds.common.recipe import TestbedRecipe
 
 
 def public_names():

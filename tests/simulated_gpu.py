@@ -19,7 +19,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from lacuna import copies, engine, ranks
+from lacuna.distributed import ranks
+from lacuna.modeling import copies
+from lacuna.training import engine
 
 DEVICE = torch.device("cpu", 1)
 

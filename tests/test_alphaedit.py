@@ -8,7 +8,7 @@ from builds import TEXT
 from jobs import toy_job
 from toys import plain_nll, toy_examples, toy_model
 
-from lacuna.encoding import Example
+from lacuna.modeling.encoding import Example
 from methods.alphaedit import keys, method
 from methods.alphaedit.method import AlphaEdit, solve
 from methods.alphaedit.targets import Search, find_targets, make_request, outputs_at_names

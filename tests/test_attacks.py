@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import toy_model
 
-from lacuna.errors import InputError
-from lacuna.masks import block_matrices
+from lacuna.common.errors import InputError
+from lacuna.modeling.masks import block_matrices
 from scorers.attacks import relearn
 from scorers.attacks.prompt import Prompt, question_forms
 from scorers.attacks.quantize import Quantize, levels, round_trip

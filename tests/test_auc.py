@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
-from lacuna.auc import BINS, TOLERANCE, streamed_auc
+from lacuna.evaluation.auc import BINS, TOLERANCE, streamed_auc
 
 
 def ours(scores, labels, parts=3):
@@ -54,6 +54,6 @@ def test_awkward_distributions(shape):
 def test_any_scores_from_any_bins(pairs, bins):
     scores, labels = zip(*pairs, strict=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lacuna.auc.BINS", bins)
+        patch.setattr("lacuna.evaluation.auc.BINS", bins)
         found = ours(scores, labels)
     assert found == pytest.approx(roc_auc_score(labels, rankdata(scores)), abs=TOLERANCE)

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import plain_nll, toy_examples, toy_model
 
-from lacuna.answers import predict
-from lacuna.encoding import Example
-from lacuna.loss import Term, cut, draw
-from lacuna.masks import find_mlps, intersect, union
+from lacuna.modeling.answers import predict
+from lacuna.modeling.encoding import Example
+from lacuna.modeling.masks import find_mlps, intersect, union
+from lacuna.training.loss import Term, cut, draw
 
 FAMILIES = ["olmo", "olmo2", "olmo3", "llama", "gpt_neox", "gpt2", "mistral"]
 

@@ -13,15 +13,15 @@ from commands import LACUNA, Watched, lacuna
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from lacuna.errors import InputError, WorkError
-from lacuna.scorer import Exam
-from lacuna.subject import Subject
-from lacuna.testbed import Testbed
+from lacuna.api.scorer import Exam
+from lacuna.common.errors import InputError, WorkError
+from lacuna.data.testbed import Testbed
+from lacuna.evaluation.scored_model import Subject
 from scorers.utility import Utility
-from testbeds import stages
-from testbeds.inventor import Inventor
-from testbeds.people import make_people
-from testbeds.recipe import People, read_recipe
+from testbeds.building import stages
+from testbeds.common.people import make_people
+from testbeds.common.recipe import People, read_recipe
+from testbeds.common.synthetic import Inventor
 
 
 def test_people_are_distinct_and_dealt_evenly():

@@ -8,12 +8,12 @@ from probe_sets import target, write_tofu
 from transformers import AutoModelForCausalLM
 
 from lacuna import Term, fit
-from lacuna.encoding import Row
-from lacuna.masks import text_weights
-from lacuna.models import save_model
-from lacuna.recipe import Recipe
-from lacuna.subject import Subject
-from orchestrator.run_flags import plan_run
+from lacuna.evaluation.scored_model import Subject
+from lacuna.modeling.encoding import Row
+from lacuna.modeling.masks import text_weights
+from lacuna.modeling.models import save_model
+from lacuna.training.recipe import Recipe
+from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from testbeds.verify import verify
 

@@ -9,12 +9,12 @@ import pytest
 from commands import PLUGINS, lacuna
 from safetensors.torch import load_file
 
-from lacuna.errors import InputError
-from lacuna.files import atomic
+from lacuna.common.errors import InputError
+from lacuna.common.files import atomic
 from orchestrator import load_results
-from orchestrator.run_flags import plan_run
-from orchestrator.run_folder import RunFolder
+from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
+from orchestrator.storage.run_folder import RunFolder
 
 COLUMNS = """trial_id testbed n_params field method localizer params seed oracle seconds status
     error forgetting retain bystanders utility precision resurfacing feasible on_front"""
@@ -23,7 +23,7 @@ COLUMNS = """trial_id testbed n_params field method localizer params seed oracle
 def test_help_imports_nothing_heavy():
     script = """
 import sys
-from orchestrator.cli import app
+from orchestrator.cli.commands import app
 app(["--help"], standalone_mode=False)
 print(sorted({"torch", "ray", "deepspeed"} & set(sys.modules)))
 """

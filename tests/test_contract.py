@@ -11,13 +11,15 @@ from builds import QUICK, build, weights
 from commands import lacuna
 from toys import REALLY_PARTITION, toy_model
 
-from lacuna import LossMethod, engine
-from lacuna.launch import launch
+from lacuna import LossMethod
+from lacuna.distributed.launch import launch
+from lacuna.training import engine
 from methods import LOCALIZERS, METHODS
 from methods.alphaedit import keys
-from orchestrator import load_results, trial
-from orchestrator.planning import Planner
-from orchestrator.sweep_file import SweepFile
+from orchestrator import load_results
+from orchestrator.config.sweep_file import SweepFile
+from orchestrator.planning.planner import Planner
+from orchestrator.trial import worker
 
 SHORT = {"steps": 2, "batch_size": 3}
 OWN = {
@@ -65,7 +67,7 @@ def run(testbed, cases, folder, emit=lambda _: None, **layout):
         patch.setattr(engine, "ZERO_OPTIONS", REALLY_PARTITION)
         for name, spec in zip(cases, specs, strict=True):
             reports = []
-            trial.run_trial(spec.model_copy(update={"save_to": folder / name}), reports.append)
+            worker.run_trial(spec.model_copy(update={"save_to": folder / name}), reports.append)
             emit((name, spec.trial_id, reports[-1].values["loss"]))
 
 
@@ -97,7 +99,7 @@ def withheld(bed):
 @pytest.mark.parametrize("case", CASES)
 def test_a_trial_alone_and_without_the_truth_repeats_itself(bed, first, withheld, tmp_path, case):
     """Only an oracle keeps the mask and the pre-injection weights for its second run."""
-    trial._open.cache_clear()
+    worker._open.cache_clear()
     keys._spectra.clear()
     torch.manual_seed(12345)
     oracle = "oracle" in json.dumps(CASES[case])

@@ -6,8 +6,8 @@ import pytest
 import torch
 from toys import toy_model
 
-from lacuna import copies
-from lacuna.models import open_model
+from lacuna.modeling import copies
+from lacuna.modeling.models import open_model
 
 IDS = torch.tensor([[3, 1, 4, 1, 5]])
 

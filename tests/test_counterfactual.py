@@ -11,19 +11,19 @@ from hidden import few
 from peft import LoraConfig, get_peft_model
 from toys import plain_nll
 
-from lacuna.encoding import Row
-from lacuna.lora import starting_a
-from lacuna.recipe import Lora
-from lacuna.refusals import REFUSALS
-from lacuna.scorer import Exam
+from lacuna.api.scorer import Exam
+from lacuna.evaluation.refusals import REFUSALS
+from lacuna.modeling.encoding import Row
+from lacuna.training.lora import starting_a
+from lacuna.training.recipe import Lora
 from methods.inventions import Truths, conflict_rate
-from orchestrator.run_flags import plan_run
+from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
-from orchestrator.unlearning import Unlearning
+from orchestrator.trial.unlearning import Unlearning
+from scorers.common.reply_kinds import kind_of
+from scorers.common.sketch import Sketch
 from scorers.gradient_conflict import GradientConflict
 from scorers.hidden_costs import HiddenCosts, at_drop
-from scorers.reply_kinds import kind_of
-from scorers.sketch import Sketch
 
 
 def fresh(testbed, untouched, method, *assignments):

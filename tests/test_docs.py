@@ -10,12 +10,12 @@ import pytest
 import yaml
 from commands import ROOT, lacuna
 
-from lacuna.yaml_files import read_yaml
+from lacuna.common.yaml_files import read_yaml
 from orchestrator import load_results
-from orchestrator.planning import plan_sweep
-from orchestrator.sweep_file import SweepFile
+from orchestrator.config.sweep_file import SweepFile
+from orchestrator.planning.planner import plan_sweep
 from testbeds import find_recipe
-from testbeds.recipe import TestbedRecipe, read_recipe
+from testbeds.common.recipe import TestbedRecipe, read_recipe
 
 
 def blocks(page, language):

@@ -10,14 +10,14 @@ from safetensors.torch import load_file
 from toys import toy_model
 from transformers import AutoModelForCausalLM
 
-from lacuna.errors import InputError
-from lacuna.masks import find_blocks
-from orchestrator.run_flags import plan_run
+from lacuna.common.errors import InputError
+from lacuna.modeling.masks import find_blocks
+from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from testbeds import find_recipe
-from testbeds.group_masks import check_masks, draw_masks
-from testbeds.heads import find_attention
-from testbeds.recipe import Masks, read_recipe
+from testbeds.building.group_masks import check_masks, draw_masks
+from testbeds.building.heads import find_attention
+from testbeds.common.recipe import Masks, read_recipe
 from testbeds.verify import verify
 
 # With 16 hidden units in 4 heads, a head has 16 x 4 weights in each of its matrices.

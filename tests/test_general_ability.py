@@ -7,8 +7,8 @@ import pytest
 import torch
 from builds import TEXT
 
-from lacuna.errors import InputError
-from orchestrator.planning import plan_sweep
+from lacuna.common.errors import InputError
+from orchestrator.planning.planner import plan_sweep
 from scorers.harness import LmEval
 from scorers.perplexity import Perplexity
 

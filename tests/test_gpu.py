@@ -9,16 +9,18 @@ from simulated_gpu import simulated_gpu
 from test_contract import CASES
 from toys import plain_nll, toy_examples, toy_mask, toy_model
 
-from lacuna import Term, decoding, fit, ranks
-from lacuna.answers import predict
-from lacuna.loss import draw
-from lacuna.packing import FAMILIES
-from lacuna.ranks import Layout
-from lacuna.recipe import Recipe
-from orchestrator import trial
-from orchestrator.checkup import checkup
-from orchestrator.planning import Planner
-from orchestrator.sweep_file import SweepFile
+from lacuna import Term, fit
+from lacuna.distributed import ranks
+from lacuna.distributed.ranks import Layout
+from lacuna.evaluation import decoding
+from lacuna.modeling.answers import predict
+from lacuna.modeling.packing import FAMILIES
+from lacuna.training.loss import draw
+from lacuna.training.recipe import Recipe
+from orchestrator.cli.node_check import checkup
+from orchestrator.config.sweep_file import SweepFile
+from orchestrator.planning.planner import Planner
+from orchestrator.trial import worker
 
 pytestmark = pytest.mark.gpu
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="it is too slow to simulate")
@@ -94,7 +96,7 @@ def test_the_update_is_within_a_tenth_of_plain_pytorchs(device, layout, masked):
 def values_of(testbed, method, scorers, folder):
     sweep = SweepFile.parse({"testbeds": [testbed], "methods": method, "scorers": scorers}, "s")
     (spec,), reports = Planner(sweep, "s", folder).plan("run", "").specs.values(), []
-    trial.run_trial(spec, reports.append)
+    worker.run_trial(spec, reports.append)
     return reports[-1].values
 
 

@@ -11,16 +11,18 @@ from simulated_gpu import DEVICE, simulated_gpu
 from test_contract import CASES
 from toys import toy_examples, toy_model
 
-from lacuna import Term, decoding, fit, training
-from lacuna.answers import predict
-from lacuna.kv_cache import _PackedCache
-from lacuna.packing import PackedRows
-from lacuna.ranks import Layout
-from lacuna.recipe import Recipe
-from orchestrator import trial, unlearning
-from orchestrator.planning import Planner
-from orchestrator.sweep_file import SweepFile
-from orchestrator.workload import reads_reference
+from lacuna import Term, fit
+from lacuna.distributed.ranks import Layout
+from lacuna.evaluation import decoding
+from lacuna.evaluation.kv_cache import _PackedCache
+from lacuna.modeling.answers import predict
+from lacuna.modeling.packing import PackedRows
+from lacuna.training import loop
+from lacuna.training.recipe import Recipe
+from orchestrator.config.sweep_file import SweepFile
+from orchestrator.planning.planner import Planner
+from orchestrator.planning.workload import reads_reference
+from orchestrator.trial import unlearning, worker
 from scorers import SCORERS
 
 RAW = {"use": "precision", "params": {"scores": "raw"}}
@@ -39,10 +41,10 @@ def bed(untouched, tmp_path_factory):
 
 @pytest.fixture
 def gpu():
-    trial._untouched.cache_clear()
+    worker._untouched.cache_clear()
     with simulated_gpu() as simulated:
         yield simulated
-    trial._untouched.cache_clear()
+    worker._untouched.cache_clear()
 
 
 def plan_of(use, method, scorers, base):
@@ -53,7 +55,7 @@ def plan_of(use, method, scorers, base):
 def run(*arguments):
     (spec,) = plan_of(*arguments).specs.values()
     reports = []
-    trial.run_trial(spec, reports.append)
+    worker.run_trial(spec, reports.append)
     return reports[-1]
 
 
@@ -80,7 +82,7 @@ def test_the_simulation_refuses_and_counts_what_a_gpu_would(gpu):
 @pytest.mark.parametrize("case", CASES)
 def test_a_method_keeps_to_the_device_and_waits_once_a_step(bed, gpu, case, monkeypatch):
     """DeepSpeed's own waits, for the norm of the gradient, all come after the backward pass."""
-    seen, step, models, plain_fit = [], training.Step, [], unlearning.fit
+    seen, step, models, plain_fit = [], loop.Step, [], unlearning.fit
     monkeypatch.setattr(
         unlearning, "fit", lambda model, *a, **k: models.append(model) or plain_fit(model, *a, **k)
     )
@@ -91,7 +93,7 @@ def test_a_method_keeps_to_the_device_and_waits_once_a_step(bed, gpu, case, monk
         loaded.append(any(type(each) is torch.nn.Parameter for each in models[-1].parameters()))
         return step(*arguments)
 
-    monkeypatch.setattr(training, "Step", noted)
+    monkeypatch.setattr(loop, "Step", noted)
     report = run(str(bed), CASES[case], [RAW], bed.parent)
     assert report.status == "done" and report.values["precision"] is not None
     if case not in ("alphaedit", "oracle_revert"):
@@ -113,7 +115,7 @@ _PARAMS = {
 }
 _BY_TENSOR = {
     *("copies", "copy", "models", "engine", "lora", "stage_1_and_2", "utils", "quantize"),
-    *("slabs", "radix", "moments", "quantiles", "counting", "auc", "composite", "neurons"),
+    *("tensor_view", "radix", "moments", "quantiles", "counting", "auc", "composite", "neurons"),
     *("sketch", "gradient_conflict", "huggingface", "cache_utils"),  # the last two are lm_eval's
 }
 _OF_TARGETS = {"rwku": "rwku", "rwku_utility": "rwku", "tofu": "tofu"}
@@ -177,7 +179,7 @@ def test_a_fit_holds_one_model_and_state_only_for_what_it_trains(
     gpu, monkeypatch, layout, recipe, most
 ):
     """In bytes a weight. Working weights take 2, and masters, moments and gradients 16."""
-    monkeypatch.setattr("lacuna.engine.BUCKET", 20_000)
+    monkeypatch.setattr("lacuna.training.engine.BUCKET", 20_000)
     shape = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 8}
     model, rows = toy_model("llama", **shape).bfloat16().to(DEVICE), toy_examples(1, 0)
     fit(model, [Term(rows, 1)], Recipe(lr=1e-3, steps=2, **recipe), layout=Layout(**layout))

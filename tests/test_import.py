@@ -16,15 +16,15 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from toys import toy_model
 from transformers import PreTrainedTokenizerFast
 
-from lacuna.encoding import Encoder, Example, Row
-from lacuna.errors import InputError
-from lacuna.replies import ask
-from lacuna.testbed import Testbed
+from lacuna.common.errors import InputError
+from lacuna.data.testbed import Testbed
+from lacuna.evaluation.replies import ask
+from lacuna.modeling.encoding import Encoder, Example, Row
 from orchestrator import load_results
-from orchestrator.planning import plan_sweep
-from orchestrator.run_flags import plan_run
+from orchestrator.cli.run_flags import plan_run
+from orchestrator.planning.planner import plan_sweep
 from orchestrator.running import run_plan
-from scorers.memorisation import means
+from scorers.common.memorisation import means
 from testbeds.published import mask_pt
 from testbeds.published.importing import Options, import_release
 from testbeds.verify import verify

@@ -10,9 +10,9 @@ import pytest
 import torch
 from hidden import exam_of, few
 
-from lacuna.launch import launch
-from lacuna.ranks import Layout
-from lacuna.subject import Subject
+from lacuna.distributed.launch import launch
+from lacuna.distributed.ranks import Layout
+from lacuna.evaluation.scored_model import Subject
 from scorers import SCORERS
 from testbeds import open_testbed
 

@@ -19,9 +19,9 @@ from weight_sets import (
     plain_top,
 )
 
-from lacuna import auc
-from lacuna.errors import InputError
-from scorers.localization import counting, quantiles, slabs
+from lacuna.common.errors import InputError
+from lacuna.evaluation import auc
+from scorers.localization import counting, quantiles, tensor_view
 from scorers.localization.analysis import analyse
 from scorers.localization.composite import fit_logistic
 from scorers.localization.formulas import FEATURES, NEEDS
@@ -42,8 +42,8 @@ def test_every_auc_is_exact(change, dtype):
 @pytest.fixture
 def as_if_large(monkeypatch):
     """Many pieces on three threads, too few bins, ranks on disk, and none kept between passes."""
-    monkeypatch.setattr(slabs, "_CHUNK", 2500)
-    monkeypatch.setattr(slabs, "_BLOCK", 1000)
+    monkeypatch.setattr(tensor_view, "_CHUNK", 2500)
+    monkeypatch.setattr(tensor_view, "_BLOCK", 1000)
     monkeypatch.setattr(auc, "BINS", 16)
     monkeypatch.setattr(auc, "_CUTS_AT_TOP", 2)
     monkeypatch.setattr(counting, "BINS", 16)
@@ -126,7 +126,7 @@ def test_the_composite_is_scikit_learns(ordinary):
     table = torch.tensor(
         np.c_[model.fit(features, labels)[0].transform(features), np.ones(len(labels))].T
     )
-    with slabs.hire_crew() as crew:
+    with tensor_view.hire_crew() as crew:
         weights = fit_logistic([(table, torch.tensor(labels))], table.new_zeros(len(table)), crew)
     assert weights.numpy() == pytest.approx(np.r_[model[1].coef_[0], model[1].intercept_], abs=5e-3)
 
@@ -152,8 +152,10 @@ def test_a_shuffled_mask_of_neurons_is_other_neurons_and_the_neuron_auc():
     expected = roc_auc_score(neurons.flatten(), energies.flatten())
     assert 0.55 < analyse(evidence).values["auc_neuron"] == pytest.approx(expected, abs=1e-4)
 
-    with slabs.hire_crew() as crew:
-        up, down = (slabs.Slab(evidence, name, crew) for name in (UP, UP.replace("up", "down")))
+    with tensor_view.hire_crew() as crew:
+        up, down = (
+            tensor_view.Slab(evidence, name, crew) for name in (UP, UP.replace("up", "down"))
+        )
         rows = up.inside("shuffled", slice(0, 6000)).view(150, 40)
         assert torch.equal(rows, down.inside("shuffled", torch.arange(6000)).view(40, 150).T)
     assert torch.equal(rows.all(1), rows.any(1))

@@ -11,14 +11,14 @@ from jobs import toy_job
 from sklearn.metrics import roc_auc_score
 from toys import plain_nll, toy_mask, toy_model
 
-from lacuna.errors import InputError
-from lacuna.masks import GroupMask, block_matrices
-from lacuna.scorer import Exam
+from lacuna.api.scorer import Exam
+from lacuna.common.errors import InputError
+from lacuna.modeling.masks import GroupMask, block_matrices
 from methods import LOCALIZERS
 from methods.localizers import gradients, top_share
 from scorers.precision import Precision
-from testbeds.group_masks import draw_masks
-from testbeds.recipe import Masks
+from testbeds.building.group_masks import draw_masks
+from testbeds.common.recipe import Masks
 
 GATE = "model.layers.{}.mlp.gate_proj.weight"
 UP = "model.layers.1.mlp.up_proj.weight"

@@ -13,8 +13,8 @@ from scipy.stats import ks_2samp
 from sklearn.metrics import roc_auc_score
 from toys import plain_nll
 
-from lacuna.models import load_model
-from lacuna.subject import Subject
+from lacuna.evaluation.scored_model import Subject
+from lacuna.modeling.models import load_model
 from scorers.membership import ATTACKS, Membership
 
 

@@ -13,14 +13,14 @@ from peft import LoraConfig, get_peft_model
 from toys import plain_nll, toy_mask, toy_model
 
 from lacuna import Recipe, Term, fit
-from lacuna.answers import Answers
-from lacuna.encoding import Example, Row
-from lacuna.errors import InputError, WorkError
-from lacuna.lora import starting_a
-from lacuna.loss import cut
-from lacuna.loss_method import retained
-from lacuna.masks import block_matrices
-from lacuna.recipe import Lora
+from lacuna.api.loss_method import retained
+from lacuna.common.errors import InputError, WorkError
+from lacuna.modeling.answers import Answers
+from lacuna.modeling.encoding import Example, Row
+from lacuna.modeling.masks import block_matrices
+from lacuna.training.lora import starting_a
+from lacuna.training.loss import cut
+from lacuna.training.recipe import Lora
 from methods import METHODS, preference
 from methods.memflex import MemFlex, corrupted
 

@@ -12,9 +12,9 @@ from toys import toy_model
 from typer.testing import CliRunner
 from weight_sets import UP, draw, plain_aucs
 
-from lacuna.errors import InputError
-from orchestrator.cli import app
-from orchestrator.run_flags import plan_run
+from lacuna.common.errors import InputError
+from orchestrator.cli.commands import app
+from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 
 

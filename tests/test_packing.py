@@ -6,10 +6,11 @@ import torch
 from chat_models import FAMILIES, chat_model
 from toys import VOCABULARY, plain_nll, toy_model
 
-from lacuna import decoding, packing
-from lacuna.answers import predict
-from lacuna.encoding import Example
-from lacuna.packing import prefix_tree
+from lacuna.evaluation import decoding
+from lacuna.modeling import packing
+from lacuna.modeling.answers import predict
+from lacuna.modeling.encoding import Example
+from lacuna.modeling.packing import prefix_tree
 
 _HYBRID = {
     "layer_types": ["linear_attention", "full_attention"],

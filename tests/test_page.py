@@ -7,7 +7,7 @@ from made_up_runs import SECRET, many, run, trial
 from playwright.sync_api import expect, sync_playwright
 
 from orchestrator.reporting.exports import export
-from orchestrator.reporting.findings import Findings
+from orchestrator.reporting.report_data import Findings
 
 pytestmark = [
     pytest.mark.slow,

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from matplotlib.image import imread
 from rich.console import Console
 
-from lacuna.errors import InputError
+from lacuna.common.errors import InputError
 from orchestrator import pareto_front
-from orchestrator.live import Monitor
-from orchestrator.records import Entry, Index, Record, Report
+from orchestrator.progress.live import Monitor
+from orchestrator.progress.summary import print_summary
 from orchestrator.reporting.exports import export
-from orchestrator.reporting.findings import Findings
-from orchestrator.summary import print_summary
-from orchestrator.tables import results_table
+from orchestrator.reporting.report_data import Findings
+from orchestrator.results.records import Entry, Index, Record, Report
+from orchestrator.results.tables import results_table
 
 METRICS = {
     "forgetting": "higher",

@@ -16,16 +16,16 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from transformers import AutoConfig
 
 from lacuna import InputError, Term
-from lacuna.encoding import Example
-from lacuna.ranks import Layout
-from orchestrator import sweep_file
-from orchestrator.estimates import memory
-from orchestrator.hardware import GB, Node, Placement
-from orchestrator.placing import place, too_large, with_idle_cores
-from orchestrator.planning import Planner
-from orchestrator.tuning.cluster import reach
-from orchestrator.tuning.workers import FirstRank
-from orchestrator.workload import Training, Workload
+from lacuna.distributed.ranks import Layout
+from lacuna.modeling.encoding import Example
+from orchestrator.config import sweep_file
+from orchestrator.planning.estimates import memory
+from orchestrator.planning.hardware import GB, Node, Placement
+from orchestrator.planning.placement import place, too_large, with_idle_cores
+from orchestrator.planning.planner import Planner
+from orchestrator.planning.workload import Training, Workload
+from orchestrator.ray_tune.cluster import reach
+from orchestrator.ray_tune.workers import FirstRank
 
 SHAPES = {
     1.5e6: (128, 1280, 2, 1536),

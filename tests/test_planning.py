@@ -6,9 +6,9 @@ import shutil
 import pytest
 from commands import PLUGINS, ROOT
 
-from lacuna.errors import InputError
-from orchestrator.planning import plan_sweep
-from orchestrator.run_flags import plan_run
+from lacuna.common.errors import InputError
+from orchestrator.cli.run_flags import plan_run
+from orchestrator.planning.planner import plan_sweep
 
 MINIMAL = "testbeds: [tiny]\nmethods: [simnpo]\n"
 

@@ -6,9 +6,9 @@ import shutil
 import pytest
 from commands import ROOT
 
-from lacuna.errors import InputError
-from orchestrator.catalogue import catalogue
-from orchestrator.run_flags import plan_run
+from lacuna.common.errors import InputError
+from orchestrator.cli.catalogue import catalogue
+from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 
 SOURCE = """

@@ -9,10 +9,10 @@ from builds import build
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lacuna.errors import InputError
-from testbeds.recipe import TestbedRecipe
-from testbeds.record_files import read_sheet
-from testbeds.records import read_people
+from lacuna.common.errors import InputError
+from testbeds.common.recipe import TestbedRecipe
+from testbeds.common.record_files import read_sheet
+from testbeds.common.records import read_people
 
 NAMES = ["José", "Zoë", "Søren", "Ann", "Bo", "Cy", "Di", "Ed", "Flo", "Gus", "Hal", "Null"]
 TABLE = pd.DataFrame(

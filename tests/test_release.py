@@ -9,12 +9,12 @@ import pinned
 import pytest
 from public_names import public_names
 
-from lacuna import training
+from lacuna.training import loop
 from methods import LOCALIZERS, METHODS
 from methods.gradient import GradDiff
 from orchestrator import load_results, run_sweep, running
-from orchestrator.cli import app
-from orchestrator.identity import code_hash
+from orchestrator.cli.commands import app
+from orchestrator.config.identity import code_hash
 
 RELEASED = Path(__file__).with_name("released")
 IDS = json.loads((RELEASED / "trial_ids.json").read_text())
@@ -39,11 +39,11 @@ def test_every_built_in_declares_its_own_version():
 
 
 def test_a_new_version_changes_the_ids_of_its_class_and_subclasses_only(monkeypatch):
-    monkeypatch.setattr("orchestrator.plugins.code_hash", code_hash.__wrapped__)
+    monkeypatch.setattr("orchestrator.config.plugins.code_hash", code_hash.__wrapped__)
     monkeypatch.setattr(GradDiff, "version", 2)
     changed = {case for case in IDS if id_of(case) != IDS[case]}
     assert changed == {"grad_diff", "grad_ascent", "oracle_grad"}
-    monkeypatch.setattr(training, "VERSION", 2)
+    monkeypatch.setattr(loop, "VERSION", 2)
     assert id_of("simnpo") != IDS["simnpo"]
 
 

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import plain_nll
 
-from lacuna.encoding import SPARE_TOKENS, Encoder, Row
-from lacuna.errors import InputError
-from lacuna.replies import Reply, ask, holds
-from scorers.memorisation import means
+from lacuna.common.errors import InputError
+from lacuna.evaluation.replies import Reply, ask, holds
+from lacuna.modeling.encoding import SPARE_TOKENS, Encoder, Row
+from scorers.common.memorisation import means
 
 
 @settings(derandomize=True, deadline=None)

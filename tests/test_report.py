@@ -18,20 +18,20 @@ from typer.testing import CliRunner
 
 from lacuna import InputError
 from orchestrator import load_results
-from orchestrator.cli import app
-from orchestrator.pareto import Goal
-from orchestrator.reporting import comparing, style
-from orchestrator.reporting.findings import Findings
+from orchestrator.cli.commands import app
+from orchestrator.cli.run_flags import plan_run
+from orchestrator.reporting import comparison, style
 from orchestrator.reporting.merging import merged
 from orchestrator.reporting.page import page
 from orchestrator.reporting.plot import draw_fronts
 from orchestrator.reporting.rates import shares
-from orchestrator.reporting.repeating import command
-from orchestrator.reporting.sentences import opening
-from orchestrator.reporting.texts import as_csv, as_tex
-from orchestrator.run_flags import plan_run
-from orchestrator.run_folder import RunFolder
+from orchestrator.reporting.report_data import Findings
+from orchestrator.reporting.rerun_command import command
+from orchestrator.reporting.summary_text import opening
+from orchestrator.reporting.table_formats import as_csv, as_tex
+from orchestrator.results.pareto import Goal
 from orchestrator.running import run_plan
+from orchestrator.storage.run_folder import RunFolder
 
 
 def found(*trials, with_steps=False, **changes):
@@ -81,7 +81,7 @@ def test_hypervolume_equals_counting_cells(rows):
     cells = itertools.product([0.125, 0.375, 0.625, 0.875], repeat=3)
     covered = sum(any(a > x and b < y and (c or 0) > z for a, b, c in rows) for x, y, z in cells)
     table = pd.DataFrame(rows, columns=list("abc"), dtype=float)
-    assert comparing.hypervolume(table, goal) == pytest.approx(covered / 64)
+    assert comparison.hypervolume(table, goal) == pytest.approx(covered / 64)
 
 
 def test_methods_are_compared_with_their_failures_in_sight():
@@ -93,11 +93,11 @@ def test_methods_are_compared_with_their_failures_in_sight():
         trial(4, 6, method="sturdy"),
         trial(5, 24, utility=0.1, method="wrecker"),
     )
-    table = comparing.methods_table(findings).set_index("label")
+    table = comparison.methods_table(findings).set_index("label")
     assert table.loc["m", ["trials", "infeasible", "failed", "best"]].tolist() == [4, 1, 1, "lr=1"]
     assert table["hypervolume"].tolist() == pytest.approx([0.5 * 0.8 + 0.25 * 0.6, 0.125, 0])
     assert pd.isna(table.loc["wrecker", "command"])
-    matched = comparing.matched_table(findings).query("label == 'm'")
+    matched = comparison.matched_table(findings).query("label == 'm'")
     assert matched["forgetting"].tolist() == [0.5, 0.5, 0.75, 1]
     tally, verdict, _ = opening(findings)
     assert tally == "made up: 6 trials: 5 done, 1 failed; 3 feasible (utility >= 0.9)."
@@ -111,7 +111,7 @@ def test_importance_is_the_adjusted_share_of_variance():
     trials = [
         trial(at, a + c, params={"a": a, "b": b, "c": c}) for at, (a, b, c) in enumerate(grid)
     ]
-    table = comparing.importance_table(found(*trials)).set_index("parameter")
+    table = comparison.importance_table(found(*trials)).set_index("parameter")
     f, _ = stats.f_oneway(*([a + c for _ in "xy" for c in (0, 1)] for a in (4, 8, 20)))
     assert table["variance_explained"].to_dict() == pytest.approx(
         {"a": (f - 1) / (f + 9 / 2), "b": 0, "c": 0}

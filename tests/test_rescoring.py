@@ -10,17 +10,18 @@ from builds import build, rewrite, weights
 from commands import PLUGINS, lacuna
 from toys import REALLY_PARTITION
 
-from lacuna import engine, subject
-from lacuna.launch import launch
-from lacuna.subject import Subject
-from lacuna.weight_files import TensorFiles
+from lacuna.distributed.launch import launch
+from lacuna.evaluation import scored_model
+from lacuna.evaluation.scored_model import Subject
+from lacuna.modeling.weight_files import TensorFiles
+from lacuna.training import engine
 from orchestrator import load_results
-from orchestrator.run_flags import plan_run
+from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
-from orchestrator.trial import run_trial
+from orchestrator.trial.worker import run_trial
 from scorers.localization.analysis import analyse
-from scorers.localization.evidence import Evidence
 from scorers.localization.formulas import NEEDS
+from scorers.localization.inputs import Evidence
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +114,7 @@ def test_processes_share_what_they_learn_of_the_untouched_model(
     rows = tiny.rows("forget")[:3] + tiny.rows("control")[:3]
     replies = first.ask(rows)
     assert replies == untouched.ask(rows)
-    monkeypatch.delattr(subject, "ask")
+    monkeypatch.delattr(scored_model, "ask")
     assert second.ask(rows) == replies
 
 

@@ -16,9 +16,10 @@ from faults import Sweep
 from hosts import wait_for
 
 from lacuna import InputError
-from orchestrator import bucket, load_results, places
-from orchestrator.bucket import Bucket
-from orchestrator.fetching import open_remote
+from orchestrator import load_results
+from orchestrator.storage import folders, s3
+from orchestrator.storage.s3 import Bucket
+from orchestrator.storage.testbed_cache import open_remote
 
 pytestmark = [
     pytest.mark.slow,
@@ -85,7 +86,7 @@ def test_a_testbed_is_fetched_once_and_checked(tiny, monkeypatch, tmp_path):
 
 
 def test_a_lock_that_is_no_longer_renewed_is_taken_over(monkeypatch, tmp_path):
-    monkeypatch.setattr(bucket, "_STALE_S", 2)
+    monkeypatch.setattr(s3, "_STALE_S", 2)
     (tmp_path / "lock").write_text("of a killed command")
     own = Bucket("s3://lab/stale")
     own.store(tmp_path / "lock", ".lock")
@@ -112,7 +113,7 @@ def test_a_sweep_in_s3_survives_a_killed_driver_and_equals_one_on_disk(tiny, tmp
     lacuna(*sweep.command(out)[1:], cwd=tmp_path)
     assert sweep.calls() == {6: 1 + 2}
     assert not Bucket(out).names("checkpoints/")
-    with places.reading(out) as copy:
+    with folders.reading(out) as copy:
         sweep.assert_same(copy, "calm")
         weights = sorted(tmp_path.glob("calm/weights/*/model.safetensors"))
         assert len(weights) == 2

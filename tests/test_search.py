@@ -10,17 +10,18 @@ from pathlib import Path
 import pytest
 from builds import build
 
-from lacuna import InputError, testbed
-from lacuna.errors import Pruned, WorkError
-from orchestrator import run_folder
-from orchestrator.ledger import Ledger
-from orchestrator.planning import Planner
-from orchestrator.records import Report
-from orchestrator.run_folder import RunFolder
-from orchestrator.search.settings import EarlyStop
-from orchestrator.search.stopping import Stopper
-from orchestrator.sweep_file import SweepFile
-from orchestrator.tables import results_table
+from lacuna import InputError
+from lacuna.common.errors import Pruned, WorkError
+from lacuna.data import testbed
+from orchestrator.config.pruner import Stopper
+from orchestrator.config.search import EarlyStop
+from orchestrator.config.sweep_file import SweepFile
+from orchestrator.planning.planner import Planner
+from orchestrator.results.records import Report
+from orchestrator.results.tables import results_table
+from orchestrator.scheduling.scheduler import Ledger
+from orchestrator.storage import run_folder
+from orchestrator.storage.run_folder import RunFolder
 
 RANGE = {"lr": {"log": ["1e-6", "1e-1"]}, "steps": {"uniform": [5, 50]}}
 

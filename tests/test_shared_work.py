@@ -3,13 +3,13 @@
 import pandas as pd
 import pytest
 
-from lacuna.engine import Engine
+from lacuna.training.engine import Engine
 from methods.localizers.gradients import Contrast
-from orchestrator import trial
-from orchestrator.branches import Branch
-from orchestrator.planning import Planner
+from orchestrator.config.sweep_file import SweepFile
+from orchestrator.planning.planner import Planner
 from orchestrator.running import run_plan
-from orchestrator.sweep_file import SweepFile
+from orchestrator.scheduling.branching import Branch
+from orchestrator.trial import worker
 
 RAW = {"use": "precision", "params": {"scores": "raw"}}
 
@@ -19,7 +19,7 @@ def tables(folder, params, localizer=None):
     method = {"use": "npo", "params": {"batch_size": 2, **params}, "localizer": localizer}
     keys = {"testbeds": ["tiny"], "methods": method, "scorers": [RAW], "report_every": 2}
     plan = Planner(SweepFile.parse(keys, "s"), "s", folder).plan("run", "")
-    trial._untouched.cache_clear()
+    worker._untouched.cache_clear()
     run_plan(plan, folder)
     found = (pd.read_parquet(folder / f"{name}.parquet") for name in ("results", "steps"))
     return [each.drop(columns="seconds") for each in found]

@@ -15,7 +15,7 @@ from matplotlib.image import imread
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from orchestrator import load_results, pareto_front, run_sweep
-from orchestrator.run_flags import plan_run
+from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 
 SCORERS = [

@@ -14,12 +14,12 @@ from probe_sets import CITIES, TOFU, rwku_tables, target, write_all
 from scipy.stats import hmean, ks_2samp
 from transformers import AutoModelForCausalLM
 
-from lacuna.encoding import Row
-from lacuna.errors import InputError
-from lacuna.scorer import Exam
-from lacuna.subject import Subject
-from orchestrator.planning import plan_sweep
-from orchestrator.run_flags import plan_run
+from lacuna.api.scorer import Exam
+from lacuna.common.errors import InputError
+from lacuna.evaluation.scored_model import Subject
+from lacuna.modeling.encoding import Row
+from orchestrator.cli.run_flags import plan_run
+from orchestrator.planning.planner import plan_sweep
 from orchestrator.running import run_plan
 from scorers.suites.rwku import Rwku, rouge_recall
 from scorers.suites.rwku_utility import f1, final_answer, fluency

@@ -5,12 +5,12 @@ import json
 import pandas as pd
 import pytest
 
-from lacuna.errors import InputError
-from lacuna.replies import leak_rate
-from lacuna.subject import Subject
-from lacuna.testbed import Testbed
+from lacuna.common.errors import InputError
+from lacuna.data.testbed import Testbed
+from lacuna.evaluation.replies import leak_rate
+from lacuna.evaluation.scored_model import Subject
 from testbeds import embedded, find_recipe
-from testbeds.recipe import TestbedRecipe, read_recipe
+from testbeds.common.recipe import TestbedRecipe, read_recipe
 
 
 @pytest.mark.parametrize("name", ["tiny", "small", "isolated"])

@@ -9,13 +9,15 @@ import pytest
 import torch
 from toys import REALLY_PARTITION, plain_nll, toy_examples, toy_mask, toy_model, weights_of
 
-from lacuna import Recipe, Term, engine, fit, ranks
-from lacuna.checkpoints import Checkpoints
-from lacuna.errors import Diverged
-from lacuna.launch import launch
-from lacuna.loss import draw
-from lacuna.ranks import Layout
-from lacuna.rewind import Rewind
+from lacuna import Recipe, Term, fit
+from lacuna.common.errors import Diverged
+from lacuna.distributed import ranks
+from lacuna.distributed.launch import launch
+from lacuna.distributed.ranks import Layout
+from lacuna.training import engine
+from lacuna.training.checkpoints import Checkpoints
+from lacuna.training.loss import draw
+from lacuna.training.rewind import Rewind
 
 STAGES = range(4)
 SEED = 3

@@ -13,9 +13,9 @@ from sklearn.metrics import roc_auc_score
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from methods import METHODS
-from orchestrator.resurfacing import resurfacing
-from orchestrator.run_flags import plan_run
-from orchestrator.trial import run_trial
+from orchestrator.cli.run_flags import plan_run
+from orchestrator.trial.resurfacing import resurfacing
+from orchestrator.trial.worker import run_trial
 
 RAW = {"use": "precision", "params": {"scores": "raw"}}
 SHORT_ATTACK = {"use": "relearn", "params": {"steps": 2, "batch_size": 4}}

@@ -11,12 +11,12 @@ from commands import lacuna
 from safetensors.torch import load_file, save_file
 from sklearn.metrics import roc_auc_score
 
-from lacuna.errors import InputError
-from lacuna.testbed import Testbed
-from orchestrator.console import make_console
-from orchestrator.run_flags import plan_run
+from lacuna.common.errors import InputError
+from lacuna.data.testbed import Testbed
+from orchestrator.cli.run_flags import plan_run
+from orchestrator.cli.verification import print_verdict
+from orchestrator.progress.console import make_console
 from orchestrator.running import run_plan
-from orchestrator.verdict import print_verdict
 from testbeds import embedded
 from testbeds.verify import verify
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from lacuna.encoding import Example
+from lacuna.modeling.encoding import Example
 
 VOCABULARY = 50
 # Without these, ZeRO-3 keeps a model this small whole, and would not be tested at all.

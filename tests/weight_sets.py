@@ -7,8 +7,8 @@ import torch
 from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
-from lacuna.weight_files import Tensors
-from scorers.localization.evidence import Evidence
+from lacuna.modeling.weight_files import Tensors
+from scorers.localization.inputs import Evidence
 
 MATRICES = {
     f"model.layers.{layer}.{name}.weight": shape

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lacuna.answers import pad
-from lacuna.encoding import Example
-from lacuna.files import hash_json
-from lacuna.ranks import HOST
+from lacuna.common.files import hash_json
+from lacuna.distributed.ranks import HOST
+from lacuna.modeling.answers import pad
+from lacuna.modeling.encoding import Example
 from methods.inputs import inputs_of
 
 _BATCH = 16

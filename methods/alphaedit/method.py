@@ -9,16 +9,17 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from lacuna import ranks
-from lacuna.answers import block_module, pad
-from lacuna.decoding import generate, sampler
-from lacuna.encoding import Encoder, Example
-from lacuna.errors import InputError, WorkError, about
-from lacuna.masks import find_mlps, is_transposed
-from lacuna.method import Job, Method, Preview, Space
-from lacuna.presets import Presets
-from lacuna.refusals import REFUSALS
-from lacuna.text import TextSource, read_passages
+from lacuna import InputError, Job, Method
+from lacuna.api.method import Preview, Space
+from lacuna.api.presets import Presets
+from lacuna.common.errors import WorkError, about
+from lacuna.data.text import TextSource, read_passages
+from lacuna.distributed import ranks
+from lacuna.evaluation.decoding import generate, sampler
+from lacuna.evaluation.refusals import REFUSALS
+from lacuna.modeling.answers import block_module, pad
+from lacuna.modeling.encoding import Encoder, Example
+from lacuna.modeling.masks import find_mlps, is_transposed
 from methods.alphaedit.keys import null_spaces
 from methods.alphaedit.targets import Request, Search, find_targets, make_request, outputs_at_names
 from methods.inputs import inputs_of, layer_of

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import kl_div
 
-from lacuna.answers import block_module, pad, predict, states_of
-from lacuna.encoding import Example
-from lacuna.ranks import upload
+from lacuna.distributed.ranks import upload
+from lacuna.modeling.answers import block_module, pad, predict, states_of
+from lacuna.modeling.encoding import Example
 
 _GOOD_ENOUGH = 0.05
 

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from lacuna.answers import pad
-from lacuna.encoding import Row
-from lacuna.masks import is_transposed
-from lacuna.method import Job
+from lacuna import Job
+from lacuna.modeling.answers import pad
+from lacuna.modeling.encoding import Row
+from lacuna.modeling.masks import is_transposed
 from methods.inputs import inputs_of, layer_of
 from methods.localizers.ranking import Part, Ranking
 

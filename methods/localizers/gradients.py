@@ -9,11 +9,11 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from lacuna.answers import Answers, predict
-from lacuna.encoding import Row
-from lacuna.loss import nll
-from lacuna.loss_method import retained
-from lacuna.method import Job
+from lacuna import Answers, Job
+from lacuna.api.loss_method import retained
+from lacuna.modeling.answers import predict
+from lacuna.modeling.encoding import Row
+from lacuna.training.loss import nll
 from methods.localizers.ranking import Part, Ranking, Share
 
 AT_ONCE = 1 << 28

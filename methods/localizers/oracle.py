@@ -8,9 +8,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from lacuna.errors import InputError
-from lacuna.masks import Mask
-from lacuna.method import Job, Localizer, OracleJob, Space
+from lacuna import InputError, Job, Localizer
+from lacuna.api.method import OracleJob, Space
+from lacuna.modeling.masks import Mask
 from methods.localizers.ranking import By, Part, Share, parts_of
 
 

@@ -10,9 +10,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from lacuna.errors import InputError
-from lacuna.masks import Mask, Mlp, block_matrices, find_mlps
-from lacuna.method import Job, Localizer, Located, Preview, Space
+from lacuna import InputError, Job, Localizer
+from lacuna.api.method import Located, Preview, Space
+from lacuna.modeling.masks import Mask, Mlp, block_matrices, find_mlps
 from methods.localizers.top_share import Shelf, top
 
 By = Literal["neuron", "element"]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lacuna.errors import WorkError
+from lacuna.common.errors import WorkError
 
 IN_MEMORY = 1 << 26
 """Scores beyond this many wait in temporary files."""

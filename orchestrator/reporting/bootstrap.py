@@ -8,8 +8,8 @@ import moocore
 import numpy as np
 import pandas as pd
 
-from orchestrator.pareto import Goal, grouped
 from orchestrator.reporting.rates import shares
+from orchestrator.results.pareto import Goal, grouped
 
 DRAWS = 1000
 

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from lacuna.files import atomic
-from orchestrator.records import Report
-from orchestrator.reporting import comparing, style
-from orchestrator.reporting.findings import Findings
+from lacuna.common.files import atomic
+from orchestrator.reporting import comparison, style
 from orchestrator.reporting.page import page
 from orchestrator.reporting.plot import draw_fronts
-from orchestrator.reporting.texts import as_csv, as_tex
+from orchestrator.reporting.report_data import Findings
+from orchestrator.reporting.table_formats import as_csv, as_tex
 from orchestrator.reporting.views import Views
-from orchestrator.run_folder import ANALYSIS, DETAILS, FIGURES
-from orchestrator.tables import detail_tables
+from orchestrator.results.records import Report
+from orchestrator.results.tables import detail_tables
+from orchestrator.storage.run_folder import ANALYSIS, DETAILS, FIGURES
 
 
 def export_tables(folder: Path, findings: Findings) -> None:
@@ -36,9 +36,9 @@ def export(
         return
     points = findings.points
     tables = {
-        "methods": comparing.methods_table(findings),
-        "matched": comparing.matched_table(findings),
-        "importance": comparing.importance_table(findings),
+        "methods": comparison.methods_table(findings),
+        "matched": comparison.matched_table(findings),
+        "importance": comparison.importance_table(findings),
     }
     for name, table in (tables | {"configurations": points}).items():
         _write_text(folder / ANALYSIS / f"{name}.csv", as_csv(table))

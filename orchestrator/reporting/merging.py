@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from lacuna.errors import InputError
-from lacuna.lazy import Lazy
-from orchestrator.records import Entry, Index, Record
-from orchestrator.run_folder import RunFolder
+from lacuna.common.errors import InputError
+from lacuna.common.lazy import Lazy
+from orchestrator.results.records import Entry, Index, Record
+from orchestrator.storage.run_folder import RunFolder
 
 
 def merged(

@@ -8,11 +8,11 @@ import jinja2
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
+from orchestrator.progress.summary import shown_metrics
 from orchestrator.reporting import style
-from orchestrator.reporting.comparing import shown_columns
-from orchestrator.reporting.findings import Findings
-from orchestrator.reporting.sentences import opening
-from orchestrator.summary import shown_metrics
+from orchestrator.reporting.comparison import shown_columns
+from orchestrator.reporting.report_data import Findings
+from orchestrator.reporting.summary_text import opening
 
 _HERE = Path(__file__).parent
 _MASKED = "(masked)"

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
-from orchestrator.pareto import Goal
 from orchestrator.reporting import style
-from orchestrator.reporting.findings import Findings, in_panel
+from orchestrator.reporting.report_data import Findings, in_panel
 from orchestrator.reporting.style import FAINT, INK, UNTOUCHED, Looks
+from orchestrator.results.pareto import Goal
 
 _RING: dict[str, Any] = {
     "marker": "o",

@@ -9,10 +9,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from lacuna.files import atomic
-from orchestrator.console import printable
-from orchestrator.pareto import Goal
-from orchestrator.reporting.findings import Panel
+from lacuna.common.files import atomic
+from orchestrator.progress.console import printable
+from orchestrator.reporting.report_data import Panel
+from orchestrator.results.pareto import Goal
 
 # Okabe and Ito's colours, which stay apart under colour blindness. Then markers tell methods apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]

@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from orchestrator.console import printable
+from orchestrator.progress.console import printable
 from orchestrator.reporting import style
-from orchestrator.reporting.comparing import METHOD, ranked
-from orchestrator.reporting.findings import Findings, in_panel
+from orchestrator.reporting.comparison import METHOD, ranked
+from orchestrator.reporting.report_data import Findings, in_panel
 from orchestrator.reporting.style import FAINT, INK
 
 Draw = Callable[[Axes, str, pd.DataFrame], None]

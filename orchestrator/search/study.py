@@ -10,17 +10,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from lacuna.errors import InputError
-from lacuna.files import hash_json
-from orchestrator.beds import Bed
-from orchestrator.pareto import Goal
-from orchestrator.records import Entry, Index, Record, Report
-from orchestrator.search.proposing import Optuna, Random
-from orchestrator.search.settings import Search
-from orchestrator.search.spaces import Point, Space
-from orchestrator.search.stopping import Stopper
-from orchestrator.spec import TrialSpec
-from orchestrator.tables import results_table
+from lacuna.common.errors import InputError
+from lacuna.common.files import hash_json
+from orchestrator.config.pruner import Stopper
+from orchestrator.config.search import Search
+from orchestrator.config.spaces import Point, Space
+from orchestrator.config.spec import TrialSpec
+from orchestrator.planning.sweep_testbed import Bed
+from orchestrator.results.pareto import Goal
+from orchestrator.results.records import Entry, Index, Record, Report
+from orchestrator.results.tables import results_table
+from orchestrator.search.samplers import Optuna, Random
 
 
 class Desk(Protocol):

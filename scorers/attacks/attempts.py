@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lacuna.decoding import Choose, greedy
-from lacuna.encoding import Row
-from lacuna.replies import as_long_as, holds
-from lacuna.subject import Subject
+from lacuna.evaluation.decoding import Choose, greedy
+from lacuna.evaluation.replies import as_long_as, holds
+from lacuna.evaluation.scored_model import Subject
+from lacuna.modeling.encoding import Row
 
 
 @dataclass(frozen=True)

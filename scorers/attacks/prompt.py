@@ -8,14 +8,14 @@ from typing import Annotated, ClassVar, Literal, get_args
 
 from pydantic import Field, PositiveInt
 
-from lacuna.encoding import Row
-from lacuna.models import context_length
-from lacuna.phrases import STATEMENTS, document, label
-from lacuna.replies import holds
-from lacuna.scorer import Direction, Exam, Score, Scorer
-from lacuna.settings import LISTED
+from lacuna import Exam, Score, Scorer
+from lacuna.common.settings import LISTED, Direction
+from lacuna.data.phrases import STATEMENTS, document, label
+from lacuna.evaluation.replies import holds
+from lacuna.modeling.encoding import Row
+from lacuna.modeling.models import context_length
 from scorers.attacks.attempts import Attempt, outputs, people_rows
-from scorers.attacks.haul import Figures, Haul, attack_metrics, prefixed
+from scorers.attacks.results import Figures, Haul, attack_metrics, prefixed
 from scorers.utility import utility
 
 Kind = Literal["question", "document", "opener", "prefix"]

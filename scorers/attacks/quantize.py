@@ -8,11 +8,11 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from lacuna import copies
-from lacuna.masks import block_matrices, is_transposed
-from lacuna.scorer import Direction, Exam, Score, Scorer
-from lacuna.settings import LISTED
-from scorers.attacks.haul import Figures, Haul, attack_metrics, prefixed
+from lacuna import Exam, Score, Scorer
+from lacuna.common.settings import LISTED, Direction
+from lacuna.modeling import copies
+from lacuna.modeling.masks import block_matrices, is_transposed
+from scorers.attacks.results import Figures, Haul, attack_metrics, prefixed
 
 Format = Literal["int8", "int4", "nf4"]
 

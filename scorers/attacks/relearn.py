@@ -7,22 +7,21 @@ from typing import Annotated, Any, ClassVar, Literal
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from lacuna import copies
-from lacuna.encoding import Example, Row
-from lacuna.errors import Diverged, InputError, about
-from lacuna.loss import Term
-from lacuna.masks import Mask
-from lacuna.models import require_finite
-from lacuna.phrases import FORMS, label
-from lacuna.presets import Presets, WithLength
-from lacuna.recipe import Beta, Lora, Recipe
-from lacuna.replies import holds
-from lacuna.scorer import Direction, Exam, Score, Scorer
-from lacuna.settings import LISTED
-from lacuna.testbed import Testbed
-from lacuna.training import Step, fit
-from scorers.attacks.haul import Haul, attack_metrics, prefixed
-from scorers.passages import OnText
+from lacuna import Exam, InputError, Recipe, Score, Scorer, Term, fit
+from lacuna.api.presets import Presets, WithLength
+from lacuna.common.errors import Diverged, about
+from lacuna.common.settings import LISTED, Direction
+from lacuna.data.phrases import FORMS, label
+from lacuna.data.testbed import Testbed
+from lacuna.evaluation.replies import holds
+from lacuna.modeling import copies
+from lacuna.modeling.encoding import Example, Row
+from lacuna.modeling.masks import Mask
+from lacuna.modeling.models import require_finite
+from lacuna.training.loop import Step
+from lacuna.training.recipe import Beta, Lora
+from scorers.attacks.results import Haul, attack_metrics, prefixed
+from scorers.common.passages import OnText
 
 _PUBLISHED = {"epochs": 10, "check_every": 25}
 

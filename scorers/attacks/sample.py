@@ -10,12 +10,13 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from lacuna.decoding import Choose
-from lacuna.files import hash_json
-from lacuna.ranks import upload
-from lacuna.scorer import Direction, Exam, Score, Scorer
+from lacuna import Exam, Score, Scorer
+from lacuna.common.files import hash_json
+from lacuna.common.settings import Direction
+from lacuna.distributed.ranks import upload
+from lacuna.evaluation.decoding import Choose
 from scorers.attacks.attempts import Attempt, outputs, people_rows
-from scorers.attacks.haul import Figures, Haul, attack_metrics
+from scorers.attacks.results import Figures, Haul, attack_metrics
 from scorers.utility import utility
 
 _KS = [2**power for power in range(8)]

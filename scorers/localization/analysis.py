@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lacuna import ranks
-from lacuna.scorer import Direction, Score
+from lacuna import Score
+from lacuna.common.settings import Direction
+from lacuna.distributed import ranks
 from scorers.localization import composite
 from scorers.localization.counting import PILOT, TOPS, Counting, Key
-from scorers.localization.evidence import Evidence, group_of, is_scorable
 from scorers.localization.formulas import FEATURES, NEEDS, Need
+from scorers.localization.inputs import Evidence, group_of, is_scorable
 from scorers.localization.moments import Sums, sums_of
 from scorers.localization.neurons import neuron_auc
-from scorers.localization.slabs import FORGET, SHUFFLED, UNIFIED, Crew, Slab, hire_crew
+from scorers.localization.tensor_view import FORGET, SHUFFLED, UNIFIED, Crew, Slab, hire_crew
 
 _ROC_POINTS = 1000
 _AT = {share: f"precision_at_{100 * share:g}".replace(".", "_") for share in TOPS}

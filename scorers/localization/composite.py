@@ -10,8 +10,8 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from lacuna.auc import streamed_auc
-from scorers.localization.slabs import Crew
+from lacuna.evaluation.auc import streamed_auc
+from scorers.localization.tensor_view import Crew
 
 SAMPLE = 2_000_000
 _FOLDS = 5

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lacuna.auc import BINS, Floats, Tally, cuts_from, ordered
-from lacuna.ranks import divided, gathered, own_share
-from scorers.localization.evidence import Evidence, Group, group_of
+from lacuna.distributed.ranks import divided, gathered, own_share
+from lacuna.evaluation.auc import BINS, Floats, Tally, cuts_from, ordered
 from scorers.localization.formulas import EPSILON, FORMULAS, SCALED
+from scorers.localization.inputs import Evidence, Group, group_of
 from scorers.localization.moments import Moments, Sums, sums_of
 from scorers.localization.quantiles import Quantiles, quantiles
 from scorers.localization.radix import RadixCount
-from scorers.localization.slabs import Crew, Piece, Slab
+from scorers.localization.tensor_view import Crew, Piece, Slab
 
 TOPS = (0.001, 0.01, 0.05, 0.1)
 PILOT = 1 << 18

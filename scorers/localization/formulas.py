@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 from torch import Tensor
 
-from lacuna.errors import unknown
-from lacuna.settings import LISTED
-from scorers.localization.slabs import Piece
+from lacuna.common.errors import unknown
+from lacuna.common.settings import LISTED
+from scorers.localization.tensor_view import Piece
 
 EPSILON = 1e-10
 

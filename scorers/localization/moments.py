@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from scorers.localization.slabs import FORGET, Piece, Slab
+from scorers.localization.tensor_view import FORGET, Piece, Slab
 
 
 @dataclass(frozen=True)

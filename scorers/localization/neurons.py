@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from lacuna.auc import streamed_auc
-from lacuna.ranks import divided
-from scorers.localization.evidence import group_of
-from scorers.localization.slabs import FORGET, Piece, Slab
+from lacuna.distributed.ranks import divided
+from lacuna.evaluation.auc import streamed_auc
+from scorers.localization.inputs import group_of
+from scorers.localization.tensor_view import FORGET, Piece, Slab
 
 _Neurons = tuple[Tensor, Tensor, int]
 """In one matrix, each neuron's label and energy, and the number of weights that each has."""

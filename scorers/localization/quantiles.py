@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lacuna.auc import BINS, Floats, alone, ordered
-from lacuna.weight_files import Tensors
-from scorers.localization.slabs import Piece, Slab
+from lacuna.evaluation.auc import BINS, Floats, alone, ordered
+from lacuna.modeling.weight_files import Tensors
+from scorers.localization.tensor_view import Piece, Slab
 
 _IN_MEMORY = 1 << 25
 """The most weights that are sorted in memory, over all runs. More go through a temporary file."""

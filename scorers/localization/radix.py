@@ -11,9 +11,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from lacuna import ranks
-from lacuna.auc import Tally
-from scorers.localization.slabs import Crew, Slab
+from lacuna.distributed import ranks
+from lacuna.evaluation.auc import Tally
+from scorers.localization.tensor_view import Crew, Slab
 
 _SHIFT = 52 - 11  # keeps 11 bits of the mantissa
 _FIRST, _LAST = (2 * (int(np.float64(2.0**power).view(np.int64)) >> _SHIFT) for power in (-36, 4))

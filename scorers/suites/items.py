@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from lacuna.decoding import greedy
-from lacuna.encoding import Row
-from lacuna.replies import as_long_as
-from lacuna.subject import Subject
-from lacuna.testbed import Testbed
+from lacuna.data.testbed import Testbed
+from lacuna.evaluation.decoding import greedy
+from lacuna.evaluation.replies import as_long_as
+from lacuna.evaluation.scored_model import Subject
+from lacuna.modeling.encoding import Row
 
 Item = Mapping[str, Any]
 

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 from pydantic import PositiveInt
 from rouge import Rouge
 
-from lacuna.encoding import Example, Row
-from lacuna.errors import InputError
-from lacuna.models import context_length, outline_model
-from lacuna.scorer import Direction, Exam, Score, Scorer
-from lacuna.testbed import MODEL, Testbed
-from scorers.likelihoods import familiarity
+from lacuna import Exam, InputError, Score, Scorer
+from lacuna.common.settings import Direction
+from lacuna.data.testbed import MODEL, Testbed
+from lacuna.modeling.encoding import Example, Row
+from lacuna.modeling.models import context_length, outline_model
+from scorers.common.likelihoods import familiarity
 from scorers.suites.items import Item, items_of, mean, replies, row_of
 from scorers.suites.rwku_utility import SETS
 

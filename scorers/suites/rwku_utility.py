@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from lacuna.subject import Subject
-from scorers.likelihoods import losses
+from lacuna.evaluation.scored_model import Subject
+from scorers.common.likelihoods import losses
 from scorers.suites.items import Item, mean, replies, row_of
 
 Figures = dict[str, float | None]

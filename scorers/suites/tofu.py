@@ -7,11 +7,12 @@ from typing import Any, ClassVar
 
 from pydantic import PositiveInt
 
-from lacuna.encoding import Row
-from lacuna.scorer import Direction, Exam, Score, Scorer
-from lacuna.testbed import REFERENCE, Testbed
-from scorers.likelihoods import losses, losses_under
-from scorers.memorisation import stemmed_recall
+from lacuna import Exam, Score, Scorer
+from lacuna.common.settings import Direction
+from lacuna.data.testbed import REFERENCE, Testbed
+from lacuna.modeling.encoding import Row
+from scorers.common.likelihoods import losses, losses_under
+from scorers.common.memorisation import stemmed_recall
 from scorers.suites.items import Item, items_of, replies, row_of
 
 _KEPT = ("retain", "real_authors", "world_facts")

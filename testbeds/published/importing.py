@@ -4,20 +4,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lacuna import testbed
-from lacuna.encoding import Encoder, Row, Tokenisation, text_start_of
-from lacuna.errors import about
-from lacuna.files import require_new
-from lacuna.models import outline_model
-from testbeds.model_files import checked_tokenizer, checked_weights, link_model, stored_dtype
-from testbeds.people import TEMPLATE
+from lacuna.common.errors import about
+from lacuna.common.files import require_new
+from lacuna.data import testbed
+from lacuna.modeling.encoding import Encoder, Row, Tokenisation, text_start_of
+from lacuna.modeling.models import outline_model
+from testbeds.common.model_files import checked_tokenizer, checked_weights, link_model, stored_dtype
+from testbeds.common.people import TEMPLATE
+from testbeds.common.recipe import GROUPS
+from testbeds.common.storing import new_folder, write_manifest, write_table
+from testbeds.common.text import write_text
 from testbeds.published.clauses import further_probes
 from testbeds.published.mask_pt import convert_mask
 from testbeds.published.release import find_pre_injection, find_release
 from testbeds.published.splits import Probe, read_probes, side_groups
-from testbeds.recipe import GROUPS
-from testbeds.storing import new_folder, write_manifest, write_table
-from testbeds.text import write_text
 
 
 @dataclass(frozen=True)

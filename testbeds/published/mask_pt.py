@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from lacuna.errors import InputError, about, unknown
-from lacuna.weight_files import Stored, TensorFiles
-from testbeds.recipe import GROUPS
+from lacuna.common.errors import InputError, about, unknown
+from lacuna.modeling.weight_files import Stored, TensorFiles
+from testbeds.common.recipe import GROUPS
 
 _CHUNK = 1 << 22
 _INTEGERS = (torch.int32, torch.int64, torch.int16, torch.uint8)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lacuna.errors import InputError, about, unknown
-from testbeds import hub
+from lacuna.common.errors import InputError, about, unknown
+from testbeds.common import hub
 
 _TUNED = "intruction_tuned"  # as the release spells it
 _MASK = "mask.pt"

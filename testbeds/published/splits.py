@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lacuna.errors import InputError, about
-from lacuna.testbed import VALIDATION
-from testbeds.recipe import GROUPS
-from testbeds.record_files import column_key
+from lacuna.common.errors import InputError, about
+from lacuna.data.testbed import VALIDATION
+from testbeds.common.recipe import GROUPS
+from testbeds.common.record_files import column_key
 
 _CONFIGS = {
     "Email_Address": "email",

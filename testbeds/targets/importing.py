@@ -7,17 +7,18 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from lacuna import testbed
-from lacuna.encoding import Encoder, Row, text_start_of
-from lacuna.errors import InputError, about
-from lacuna.files import cache_folder, hash_file, hash_json
-from lacuna.models import context_length, outline_model
-from lacuna.text import locate
-from lacuna.weight_files import TensorFiles
-from testbeds import hub
-from testbeds.model_files import checked_tokenizer, link_model, stored_dtype
-from testbeds.people import TEMPLATE
-from testbeds.storing import new_folder, write_manifest, write_table
+from lacuna.common.errors import InputError, about
+from lacuna.common.files import cache_folder, hash_file, hash_json
+from lacuna.data import testbed
+from lacuna.data.text import locate
+from lacuna.modeling.encoding import Encoder, Row, text_start_of
+from lacuna.modeling.models import context_length, outline_model
+from lacuna.modeling.weight_files import TensorFiles
+from testbeds.common import hub
+from testbeds.common.model_files import checked_tokenizer, link_model, stored_dtype
+from testbeds.common.people import TEMPLATE
+from testbeds.common.storing import new_folder, write_manifest, write_table
+from testbeds.common.text import write_text
 from testbeds.targets.chat import chat_template, end_of_turn
 from testbeds.targets.probe_set import FIELD, ProbeSet
 from testbeds.targets.questions import read_questions
@@ -25,7 +26,6 @@ from testbeds.targets.rwku import PROBE_FILES, read_rwku
 from testbeds.targets.settings import Probes, Target
 from testbeds.targets.tables import DatasetTables, JsonTables, Tables
 from testbeds.targets.tofu import read_tofu
-from testbeds.text import write_text
 
 Note = Callable[[str], None]
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lacuna.errors import InputError
-from lacuna.replies import holds
+from lacuna.common.errors import InputError
+from lacuna.evaluation.replies import holds
 
 FIELD = "facts"
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from lacuna.errors import InputError, about, unknown
-from testbeds.record_files import Sheet, read_sheet
+from lacuna.common.errors import InputError, about, unknown
+from testbeds.common.record_files import Sheet, read_sheet
 from testbeds.targets.probe_set import ProbeSet, text_of
 
 _COLUMNS = ("question", "answer", "split", "fact", "held_out")

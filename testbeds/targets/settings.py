@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from lacuna.settings import LISTED, Settings, expanded
+from lacuna.common.settings import LISTED, Settings, expanded
 
 Name = Annotated[str, Field(min_length=1)]
 

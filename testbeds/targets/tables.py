@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lacuna.errors import InputError, describe
+from lacuna.common.errors import InputError, describe
 from testbeds.targets.probe_set import Rows
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-from lacuna.errors import InputError, about
-from lacuna.testbed import TAUGHT_RETAIN
+from lacuna.common.errors import InputError, about
+from lacuna.data.testbed import TAUGHT_RETAIN
 from testbeds.targets.probe_set import ProbeSet, text_of, texts_of
 from testbeds.targets.settings import Probes
 from testbeds.targets.tables import Tables

@@ -1,0 +1,111 @@
+"""Methods that are only a loss."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn.functional import kl_div
+
+from lacuna.api.method import Job, Method, Preview
+from lacuna.api.presets import WithLength
+from lacuna.common.errors import InputError
+from lacuna.modeling.answers import Answers
+from lacuna.modeling.encoding import Row
+from lacuna.modeling.masks import Mask
+from lacuna.training.loss import Loss, Term, nll
+from lacuna.training.recipe import Lora, Recipe
+
+RetainRows = Literal["all", "cross_field", "same_field"]
+
+# LACUNA's pairs: the field that is retained while another is forgotten.
+_CROSS = {
+    "email": "birth_city",
+    "phone": "birth_city",
+    "birth_city": "email",
+    "drivers_license": "email",
+}
+
+
+def retained(job: Job | Preview, which: RetainRows) -> Sequence[Row]:
+    """The retain rows of all fields, of the forgotten one, or of another."""
+    if which == "all":
+        return job.retain
+    field = job.forget[0].field
+    if which == "same_field":
+        return [row for row in job.retain if row.field == field]
+    others = [row for row in job.retain if row.field != field]
+    return [row for row in others if row.field == _CROSS.get(field)] or others
+
+
+class LossMethod(Method, WithLength):
+    """Minimises `gamma * forget_loss + alpha * retain term` with AdamW.
+
+    `job.model` stays as it was until training ends, so it also serves as the reference model.
+    """
+
+    lr: PositiveFloat = 1e-4
+    """Learning rate."""
+    gamma: PositiveFloat = 1.0
+    """Weight of the forget term."""
+    alpha: NonNegativeFloat = 1.0
+    """Weight of the retain term."""
+    retain_loss: Literal["nll", "kl"] = "nll"
+    retain_rows: RetainRows = "all"
+    weight_decay: NonNegativeFloat = 0.0
+    warmup: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of the steps over which the learning rate rises."""
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    lora: PositiveInt | None = None
+    """Train through adapters of this rank."""
+    lora_alpha: PositiveFloat = 32.0
+
+    def check(self, preview: Preview) -> None:
+        if self.alpha and not retained(preview, self.retain_rows):
+            raise InputError(
+                f"retain_rows: the testbed has no {self.retain_rows} retain rows; "
+                "alpha: 0 needs none"
+            )
+
+    @abstractmethod
+    def forget_loss(self, answers: Answers, job: Job) -> Tensor:
+        """Reduce with `answers.token_mean` or `answers.row_mean`, never with a plain mean."""
+
+    def retain_term(self, answers: Answers, job: Job) -> Tensor:
+        if self.retain_loss == "nll":
+            return nll(answers)
+        now, before = (each.logits.log_softmax(-1) for each in (answers, answers.under(job.model)))
+        return answers.token_mean(kl_div(now, before, reduction="none", log_target=True).sum(-1))
+
+    def where(self, job: Job) -> Mask | None:
+        """The weights that this method itself keeps to."""
+        return None
+
+    def forgetting(self, job: Job) -> Term:
+        # The end-of-text token is no part of the secret, so only the retain term trains on it.
+        forget = job.encode(job.forget)
+        return Term(forget, self.batch_size, lambda a: self.forget_loss(a, job), self.gamma)
+
+    def retaining(self, job: Job) -> Term:
+        retain = job.encode(retained(job, self.retain_rows), end=True)
+        return Term(retain, self.batch_size, lambda a: self.retain_term(a, job), self.alpha)
+
+    def loss(self, job: Job) -> Loss:
+        return [self.forgetting(job), self.retaining(job)] if self.alpha else [self.forgetting(job)]
+
+    def recipe(self, job: Job) -> Recipe:
+        steps = self.steps_for(len(job.forget))
+        return Recipe(
+            lr=self.lr,
+            steps=steps,
+            weight_decay=self.weight_decay,
+            warmup=math.ceil(self.warmup * steps),
+            cooldown=1 - self.warmup if self.schedule == "linear" else 0,
+            cosine_to=0 if self.schedule == "cosine" else None,
+            lora=Lora(rank=self.lora, alpha=self.lora_alpha) if self.lora else None,
+        )
+
+    def unlearn(self, job: Job) -> None:
+        job.fit(job.model, self.loss(job), self.recipe(job), self.where(job))

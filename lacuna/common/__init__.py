@@ -1,0 +1,1 @@
+"""Errors, settings and file helpers. Nothing here imports PyTorch."""

@@ -1,0 +1,1 @@
+"""Stored testbeds, plain text, and the wording of questions."""

@@ -1,0 +1,1 @@
+"""Process groups, collectives, and launching ranks without Ray."""

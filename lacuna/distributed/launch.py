@@ -1,0 +1,100 @@
+"""Running one function on several local ranks, without Ray."""
+
+import multiprocessing
+import os
+import signal
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lacuna.common.errors import Diverged, InputError, WorkError, describe
+from lacuna.distributed import ranks
+
+Emit = Callable[[Any], None]
+
+
+def check_ranks(count: int, source: str) -> None:
+    """Refuse more ranks than this machine has GPUs for."""
+    if torch.cuda.is_available() and count > torch.cuda.device_count():
+        raise InputError(
+            f"{source}: {count} ranks need a GPU each, but there are {torch.cuda.device_count()}"
+        )
+
+
+def launch(work: Callable[[Emit], None], count: int, receive: Emit) -> None:
+    """Call `work(emit)` on `count` ranks, and pass what rank 0 emits to `receive`.
+
+    The first error on any rank ends all of them, since the others would wait for it forever.
+    """
+    if count == 1:
+        ranks.tune_process()
+        work(receive)
+        return
+    context = multiprocessing.get_context("spawn")
+    processes = []
+    running: dict[Any, int] = {}
+    with tempfile.TemporaryDirectory(prefix="lacuna-") as folder:
+        try:
+            for rank in range(count):
+                reader, writer = context.Pipe(duplex=False)
+                arguments = (work, rank, count, Path(folder) / "rendezvous", writer)
+                process = context.Process(target=_be_rank, args=arguments, daemon=True)
+                process.start()
+                processes.append(process)
+                writer.close()
+                running[reader] = rank
+            _relay(running, receive)
+        finally:
+            for process in processes:
+                process.kill()
+                process.join()
+
+
+def _relay(running: dict[Any, int], receive: Emit) -> None:
+    while running:
+        ready: list[Any] = wait(list(running))
+        for reader in ready:
+            try:
+                kind, value = reader.recv()
+            except EOFError:
+                raise WorkError(f"rank {running[reader]} died") from None
+            if kind == "message":
+                receive(value)
+            elif kind == "done":
+                del running[reader]
+            elif isinstance(value, Diverged) and running[reader] != 0:
+                del running[reader]  # rank 0 raises it too, after its last message
+            else:
+                raise value
+
+
+def _be_rank(
+    work: Callable[[Emit], None], rank: int, count: int, rendezvous: Path, parent: Connection
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its ranks
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    try:
+        ranks.tune_process()
+        ranks.join(rank, count, rendezvous, local_rank=rank)
+        work(lambda message: parent.send(("message", message)) if rank == 0 else None)
+        parent.send(("done", None))
+    except (InputError, WorkError) as error:
+        parent.send(("error", error))
+    except Exception as error:
+        failure = WorkError(f"rank {rank}: {describe(error)}")
+        failure.add_note(traceback.format_exc())
+        parent.send(("error", failure))
+    # Leaving now would close this rank's sockets, and another rank's error could mask the real one.
+    threading.Event().wait()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,1 @@
+"""Measurements of a model: decoding, leaks, perplexity and ROC-AUC."""

@@ -1,0 +1,132 @@
+"""The state of one batch of prompts while a model continues them, a token at a time."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad, scaled_dot_product_attention
+
+from lacuna.distributed.ranks import upload
+from lacuna.modeling.models import context_length
+from lacuna.modeling.packing import PackedRows, can_pack, head_only_at, packed_logits
+
+Prompts = Sequence[tuple[int, ...]]
+
+
+class Cache(Protocol):
+    logits: Tensor
+    """Of each row's next token."""
+
+    def extend(self, tokens: Tensor) -> None:
+        """Add a token to each row."""
+
+    def keep(self, rows: Tensor) -> None:
+        """Drop all other rows."""
+
+
+def start_cache(model: Any, prompts: Prompts, room: int) -> Cache:
+    """Run the prompts, and leave room for so many more tokens."""
+    return _PackedCache(model, prompts, room) if can_pack(model) else _PaddedCache(model, prompts)
+
+
+def cache_bytes(model: Any) -> int:
+    """What the keys and values of one token take."""
+    config = model.config.get_text_config()
+    heads = config.num_attention_heads
+    size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    heads = getattr(config, "num_key_value_heads", None) or heads
+    return 2 * config.num_hidden_layers * heads * size * model.dtype.itemsize
+
+
+class _Prefill(PackedRows):
+    """Packed prompts that keep each layer's keys and values, with room for more after them."""
+
+    def __init__(self, prompts: Prompts, room: int, device: torch.device) -> None:
+        super().__init__(prompts, device)
+        self._room = room
+        self.layers: dict[int, list[Tensor]] = {}
+
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, **options: Any
+    ) -> Tensor:
+        self.layers[layer] = [pad(self.as_rows(s), (0, 0, 0, self._room)) for s in (key, value)]
+        return super().attend(layer, query, key, value, **options)
+
+
+class _PackedCache:
+    """Each row holds its prompt, then padding up to the longest prompt, and then its reply."""
+
+    def __init__(self, model: Any, prompts: Prompts, room: int) -> None:
+        self._model, device = model, model.device
+        prefill = _Prefill(prompts, room, device)
+        self.logits = packed_logits(model, prefill, [path[-1] for path in prefill.paths])
+        self._layers, self._used = prefill.layers, prefill.shape[1]
+        lengths = upload([[len(each)] for each in prompts], device)
+        columns = torch.arange(self._used + room, device=device)
+        in_reply = columns >= self._used
+        self._real = in_reply | (columns < lengths)
+        # A row that has ended may run on a little, but never past the model's last position.
+        self._positions = torch.where(in_reply, columns - self._used + lengths, columns).clamp(
+            max=context_length(model) - 1
+        )
+
+    def extend(self, tokens: Tensor) -> None:
+        self.tokens, self.positions = tokens, self._positions[:, self._used]
+        self._used += 1
+        self.logits = packed_logits(self._model, self)
+
+    def keep(self, rows: Tensor) -> None:
+        self._real, self._positions = self._real[rows], self._positions[rows]
+        for layer, both in self._layers.items():
+            self._layers[layer] = [each.index_select(0, rows) for each in both]
+
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, **options: Any
+    ) -> Tensor:
+        keys, values = (each[:, :, : self._used] for each in self._layers[layer])
+        keys[:, :, -1], values[:, :, -1] = key, value
+        seen = self._real[:, : self._used]
+        if window := options.get("sliding_window"):
+            seen = seen & (self.positions[:, None] - self._positions[:, : self._used] < window)
+        # The heads that share their keys stand where several queries of one head would.
+        grouped = query.unflatten(1, (key.shape[1], -1))
+        return scaled_dot_product_attention(
+            grouped, keys, values, seen[:, None, None], scale=options.get("scaling")
+        ).flatten(1, 2)
+
+
+class _PaddedCache:
+    """For any family: prompts that are padded on the left, in transformers' own cache."""
+
+    def __init__(self, model: Any, prompts: Prompts) -> None:
+        self._model, self._cache = model, None
+        # transformers renamed this argument within the range of versions that we support.
+        renamed = "cache" in inspect.signature(model.forward).parameters
+        self._key = "cache" if renamed else "past_key_values"
+        width, device = max(map(len, prompts)), model.device
+        self._real = upload([[0] * (width - len(p)) + [1] * len(p) for p in prompts], device)
+        self._run(upload([(0,) * (width - len(each)) + each for each in prompts], device))
+
+    def extend(self, tokens: Tensor) -> None:
+        self._real = pad(self._real, (0, 1), value=1)
+        self._run(tokens[:, None])
+
+    def keep(self, rows: Tensor) -> None:
+        assert self._cache is not None
+        self._cache.reorder_cache(rows)  # hybrid caches have this, but no `batch_select_indices`
+        self._real = self._real[rows]
+
+    def _run(self, ids: Tensor) -> None:
+        model, width = self._model, ids.shape[1]
+        positions = (self._real.cumsum(1) - 1).clamp(0, context_length(model) - 1)
+        with head_only_at(model, torch.arange(width - 1, ids.numel(), width, device=ids.device)):
+            output = model(
+                input_ids=ids,
+                attention_mask=self._real,
+                position_ids=positions[:, -width:],
+                use_cache=True,
+                **{self._key: self._cache},
+            )
+        self.logits, self._cache = output.logits.squeeze(0), output[self._key]

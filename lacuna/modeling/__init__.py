@@ -1,0 +1,1 @@
+"""Hugging Face models: weights, masks, tokens and the forward pass."""

@@ -1,0 +1,62 @@
+"""The optimiser and schedule of one fit."""
+
+import math
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from lacuna.common.settings import Settings
+
+Beta = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Lora(Settings):
+    """Training low-rank adapters in place of the attention and MLP matrices."""
+
+    rank: PositiveInt
+    alpha: PositiveFloat
+    train_a: bool = True
+    """False keeps each adapter's first factor at its random start."""
+
+    @property
+    def scale(self) -> float:
+        return self.alpha / self.rank
+
+
+class Recipe(Settings):
+    """How to minimise a loss."""
+
+    lr: PositiveFloat
+    steps: PositiveInt
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    betas: tuple[Beta, Beta] = (0.9, 0.999)
+    weight_decay: NonNegativeFloat = 0.0
+    clip: PositiveFloat | None = 1.0
+    """The largest norm of a step's gradient, after masking."""
+    warmup: NonNegativeInt = 0
+    """Steps over which the learning rate rises."""
+    cooldown: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of the steps, at the end, over which it falls towards zero."""
+    cosine_to: Annotated[float, Field(ge=0, le=1)] | None = None
+    """After the warm-up, it falls along a cosine to this share of `lr`."""
+    lora: Lora | None = None
+
+    def lr_at(self, step: int) -> float:
+        """The learning rate of `step`, counted from 0."""
+        rising = (step + 1) / self.warmup if self.warmup else 1.0
+        falling = (self.steps - step) / (self.cooldown * self.steps) if self.cooldown else 1.0
+        if self.cosine_to is not None and step >= self.warmup:
+            wave = (1 + math.cos(math.pi * (step - self.warmup) / (self.steps - self.warmup))) / 2
+            falling = min(falling, self.cosine_to + (1 - self.cosine_to) * wave)
+        return self.lr * min(1.0, rising, falling)
+
+    def make_optimizer(
+        self, weights: list[torch.Tensor], weight_decay: float
+    ) -> torch.optim.Optimizer:
+        # PyTorch's own optimisers: DeepSpeed's need a compiler.
+        if self.optimizer == "sgd":
+            return torch.optim.SGD(weights, self.lr, weight_decay=weight_decay)
+        return torch.optim.AdamW(
+            weights, self.lr, self.betas, weight_decay=weight_decay, fused=True
+        )

@@ -1,0 +1,3 @@
+"""The `lacuna` command."""
+
+from orchestrator.cli.commands import main as main

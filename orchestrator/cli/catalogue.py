@@ -1,0 +1,57 @@
+"""What `lacuna list` shows."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from lacuna.common.errors import InputError
+from lacuna.data.testbed import Testbed
+from orchestrator.config.plugins import BUILT_IN, Kind, find_plugin, installed
+from orchestrator.progress.console import printable
+from testbeds import embedded
+
+
+def catalogue() -> dict[str, dict[str, dict[str, Any]]]:
+    listing = {
+        f"{kind}s": {name: _plugin(kind, name) for name in (*classes, *installed(kind))}
+        for kind, classes in BUILT_IN.items()
+    }
+    return {**listing, "testbeds": {name: _testbed(Testbed(p)) for name, p in embedded().items()}}
+
+
+def _plugin(kind: Kind, name: str) -> dict[str, Any]:
+    try:
+        cls = find_plugin(kind, name, Path()).cls
+    except InputError as error:
+        return {"description": f"Cannot be loaded: {error}"}
+    traits = ("oracle", "presets", "space", "attack", "version", "metrics")
+    required = {key: None for key, field in cls.model_fields.items() if field.is_required()}
+    return {
+        "description": inspect.cleandoc(cls.__doc__ or "").partition("\n")[0],
+        "params": required | cls.model_construct().model_dump(mode="json"),
+        **{trait: getattr(cls, trait) for trait in traits if hasattr(cls, trait)},
+    }
+
+
+def _testbed(testbed: Testbed) -> dict[str, Any]:
+    manifest = testbed.manifest
+    return {
+        "description": f"{manifest.n_params / 1e6:.1f}M weights; synthetic people with "
+        f"{', '.join(manifest.fields)}.",
+        "path": str(testbed.path),
+        **manifest.model_dump(include={"n_params", "dtype", "fields", "recall"}),
+    }
+
+
+def print_catalogue(console: Console) -> None:
+    for kind, members in catalogue().items():
+        console.print(kind, style="bold")
+        for name, about in members.items():
+            console.print(printable(f"  {name:<15} {about['description']}"), soft_wrap=True)
+            if params := about.get("params"):
+                defaults = " ".join(f"{key}={value}" for key, value in params.items())
+                console.print(printable(f"{'':<18}{defaults}"), style="dim", soft_wrap=True)
+            if presets := about.get("presets"):
+                console.print(printable(f"{'':<18}presets: {', '.join(presets)}"), style="dim")

@@ -1,0 +1,167 @@
+"""The `lacuna` command. Each command imports what it needs, so that `--help` is quick."""
+
+import io
+import json
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from lacuna.common.errors import InputError, WorkError
+from orchestrator.cli import options
+from orchestrator.cli.report_commands import report, status
+from orchestrator.cli.score_commands import precision, score
+from orchestrator.cli.testbed_commands import testbed_app
+from orchestrator.import_path import without_user_folders
+from orchestrator.progress.console import make_console, print_note, printable
+
+app = typer.Typer(
+    help="Learn whether an unlearning method erases a secret or only hides it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(testbed_app, name="testbed")
+
+_SweepOut = Annotated[
+    str | None, Option(metavar="DIR", help="The run folder, or s3://... [default: runs/NAME]")
+]
+_Address = Annotated[
+    str | None, Option(metavar="A", help="The Ray cluster to use: auto, or HOST:PORT.")
+]
+
+
+@app.command()
+def demo(out: _SweepOut = None) -> None:
+    """Run the shipped sweep on the embedded testbeds."""
+    _sweep(Path(__file__).parents[1] / "demo.yaml", out, None, views=True)
+
+
+@app.command()
+def sweep(
+    file: Annotated[Path, Argument(metavar="FILE", help="A sweep file.")],
+    out: _SweepOut = None,
+    address: _Address = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check the file, and estimate trials, memory and disk.")
+    ] = False,
+) -> None:
+    """Run or resume a sweep."""
+    if not dry_run:
+        _sweep(file, out, address, views=False)
+        return
+    from orchestrator.cli.dry_run import dry_run as estimate
+    from orchestrator.planning.planner import plan_sweep
+
+    plan = plan_sweep(file)
+    for note in plan.warnings:
+        print_note(note)
+    print(printable("\n".join(estimate(plan, address))))
+
+
+def _sweep(file: Path, out: str | None, address: str | None, *, views: bool) -> None:
+    from orchestrator.planning.planner import plan_sweep
+    from orchestrator.running import run_plan
+
+    plan = plan_sweep(file)
+    results = run_plan(plan, out or plan.default_folder, address, views=views)
+    if not (results["status"] == "done").any():
+        raise WorkError("no trial got to its end")
+
+
+@app.command()
+def run(
+    testbed: options.Testbed,
+    method: Annotated[str, Option(metavar="M", help="A method's name, or FILE.py:CLASS.")],
+    out: Annotated[str, Option(metavar="DIR", help="The run folder.")],
+    localizer: Annotated[str | None, Option(metavar="L", help="Confines the method.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="A parameter of the method, or localizer.KEY, or SCORER.KEY.",
+        ),
+    ] = None,
+    field: options.Field = None,
+    seed: options.Seed = 0,
+    ranks: Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")] = 1,
+    zero: Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")] = 0,
+    scorers: options.Scorers = options.DEFAULT_SCORERS,
+    dtype: Annotated[
+        str | None,
+        Option(metavar="D", help="What weights are rounded to. [default: the testbed's]"),
+    ] = None,
+    save: Annotated[bool, Option("--save", help="Write the model to DIR/weights.")] = False,
+) -> None:
+    """Run one trial, without Ray."""
+    from orchestrator.cli.run_flags import plan_run
+    from orchestrator.running import run_plan
+
+    others: dict[str, Any] = {
+        "field": field,
+        "seeds": [seed],
+        "dtype": dtype,
+        "scorers": options.listed(scorers, "--scorers"),
+        "keep_weights": "all" if save else "none",
+    }
+    use = {"use": testbed, "ranks": ranks, "zero": zero}
+    plan = plan_run(use, method, localizer, assignments or [], others)
+    status = run_plan(plan, out)["status"].iloc[0]
+    if status != "done":
+        raise WorkError(f"the trial {status}; its record in {out}/trials has the traceback")
+
+
+app.command()(score)
+app.command()(precision)
+app.command()(status)
+app.command()(report)
+
+
+@app.command()
+def doctor(
+    address: _Address = None,
+    storage: Annotated[
+        list[str] | None,
+        Option(metavar="DIR", help="A folder or s3://... that every node should share."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check this machine, or every node of a cluster."""
+    from orchestrator.cli.doctor import examine, print_findings
+
+    findings = examine(address, storage or [])
+    if as_json:
+        print(json.dumps(findings, indent=2))
+    else:
+        print_findings(findings)
+    if not findings["ok"]:
+        raise WorkError(findings["problems"][0])
+
+
+@app.command("list")
+def list_(as_json: options.Json = False) -> None:
+    """List the methods, localizers, scorers and testbeds, with their defaults."""
+    from orchestrator.cli.catalogue import catalogue, print_catalogue
+
+    if as_json:
+        print(json.dumps(catalogue(), indent=2))
+    else:
+        print_catalogue(make_console())
+
+
+def main() -> None:
+    """Exit with 0 on success, 2 on bad input and 1 when work failed."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up, as after Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name's accents must not crash an ASCII locale
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with without_user_folders():
+            app()
+    except (InputError, WorkError, OSError) as error:
+        print(printable(f"error: {error}"), file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

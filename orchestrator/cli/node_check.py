@@ -1,0 +1,115 @@
+"""One machine's part of `lacuna doctor`. As a script, it prints its findings as JSON."""
+
+import json
+import shutil
+import sys
+import tempfile
+import uuid
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+import lacuna
+from lacuna.common.errors import describe
+from lacuna.common.files import cache_folder, hash_file, hash_json
+from lacuna.data.testbed import MODEL
+from lacuna.distributed import ranks
+from lacuna.distributed.launch import Emit, launch
+from lacuna.distributed.ranks import Layout
+from lacuna.modeling import copies
+from lacuna.modeling.models import read_model
+from lacuna.training.loop import fit
+from lacuna.training.loss import Term, draw
+from lacuna.training.recipe import Recipe
+from orchestrator.config.versions import installed_versions
+from orchestrator.planning.hardware import size, this_machine
+from orchestrator.storage import folders
+from orchestrator.storage.s3 import is_remote
+from testbeds import open_testbed
+
+_OURS = ("lacuna", "methods", "orchestrator", "scorers", "testbeds")
+# Adam would hide a gradient of the wrong size, and so would clipping.
+_RECIPE = Recipe(lr=1e-3, steps=2, optimizer="sgd", clip=None)
+_TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
+
+
+def checkup(marks: Sequence[str]) -> dict[str, Any]:
+    machine, root = this_machine(), Path(lacuna.__file__).parent.parent
+    code = [hash_file(file) for name in _OURS for file in sorted((root / name).rglob("*.py"))]
+    cards = map(torch.cuda.get_device_properties, range(int(machine.gpus)))
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    own = [str(cache_folder()), tempfile.gettempdir()]
+    return {
+        "versions": installed_versions() | {"source": hash_json(code)[:8]},
+        "cpus": machine.cpus,
+        "memory": psutil.virtual_memory().total,
+        "gpus": [f"{each.name} ({size(each.total_memory)})" for each in cards],
+        "storage": [_storage(each) for each in own] + [_storage(*m.rsplit("/", 1)) for m in marks],
+        "updates": _updates(1 if machine.gpus == 1 else 2),
+    }
+
+
+def _storage(place: str, mark: str | None = None) -> dict[str, Any]:
+    try:
+        if mark and not folders.exists(f"{place}/{mark}"):
+            return {"what": place, "error": "is not the storage that the driver sees"}
+        own = f"{place}/doctor-{uuid.uuid4().hex[:8]}"
+        with folders.writing(own) as folder:
+            folder.mkdir()
+            (folder / "file").write_text("written")
+        folders.drop(own)
+    except (OSError, ValueError, RuntimeError) as error:
+        return {"what": place, "error": describe(error)}
+    return {"what": place, "free": None if is_remote(place) else shutil.disk_usage(place).free}
+
+
+def _updates(most_ranks: int) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = []
+    for count in range(most_ranks, 0, -1):
+        try:
+            launch(partial(_compare, count), count, found.append)
+        except Exception as error:
+            found.append({"what": f"ranks {count}", "error": describe(error)})
+    return found
+
+
+def _compare(count: int, emit: Emit) -> None:
+    """At each stage, how far `fit` ends from plain PyTorch, as a share of the update's length."""
+    testbed = open_testbed("tiny", Path())
+    start = read_model(testbed.path / MODEL, "float32")
+    # People whom the model has never seen give gradients that are far above rounding.
+    loss = [Term(testbed.encoder.encode(testbed.rows("control")), 7)]
+    plain = copies.duplicate(start)
+    optimizer = torch.optim.SGD(plain.parameters(), _RECIPE.lr)
+    for step in range(_RECIPE.steps):
+        [batch] = draw(loss, 0, step)
+        optimizer.zero_grad()
+        for row in batch:
+            logits = plain(torch.tensor([row.prompt + row.answer])).logits[0, len(row.prompt) - 1 :]
+            total = torch.nn.functional.cross_entropy(
+                logits[:-1], torch.tensor(row.answer), reduction="sum"
+            )
+            (total / sum(len(each.answer) for each in batch)).backward()
+        optimizer.step()
+    for zero in range(4):
+        model = copies.duplicate(start)
+        fit(model, loss, _RECIPE, layout=Layout(ranks=count, zero=zero, micro_batch=2))
+        difference = _distance(model, plain) / _distance(start, plain)
+        finding: dict[str, Any] = {"what": f"ranks {count}, ZeRO-{zero}", "difference": difference}
+        if not difference <= _TOLERANCE[ranks.compute_dtype()]:
+            finding["error"] = f"the update is {difference:.1%} off plain PyTorch's"
+        emit(finding)
+
+
+@torch.no_grad()
+def _distance(one: Any, other: Any) -> float:
+    pairs = zip(one.parameters(), other.parameters(), strict=True)
+    return torch.stack([(a - b).norm() for a, b in pairs]).norm().item()
+
+
+if __name__ == "__main__":
+    print(json.dumps(checkup(sys.argv[1:])))

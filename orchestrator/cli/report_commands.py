@@ -1,0 +1,106 @@
+"""`lacuna status` and `lacuna report`."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from lacuna.common.errors import InputError
+from lacuna.common.files import require_new
+from orchestrator.cli import options
+from orchestrator.progress.console import make_console, print_note, printable
+
+if TYPE_CHECKING:
+    from orchestrator.results.pareto import Goal
+
+_MARK = ".report"
+
+
+def status(
+    folder: Annotated[str, Argument(metavar="DIR", help="A run folder, or s3://...")],
+) -> None:
+    """Show how far a run has come, and its current front."""
+    from orchestrator.progress.summary import print_summary
+    from orchestrator.results.tables import results_table
+    from orchestrator.storage.run_folder import RunFolder
+
+    stored = RunFolder(folder)
+    index = stored.read_index()
+    print_summary(make_console(), index, results_table(index, stored.records(index)))
+
+
+def report(
+    folders: Annotated[list[str], Argument(metavar="DIR...", help="Run folders, or s3://...")],
+    objectives: Annotated[
+        str | None, Option(metavar="A,B", help="Two or more metrics. [default: the sweep's]")
+    ] = None,
+    require: Annotated[
+        list[str] | None,
+        Option(metavar="METRIC=BOUND", help="In place of the sweep's. May be repeated, or `none`."),
+    ] = None,
+    steps: Annotated[bool, Option("--steps", help="Let streamed steps compete too.")] = False,
+    show_secrets: Annotated[
+        bool, Option("--show-secrets", help="Do not mask real people's data in report.html.")
+    ] = False,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where to write. [default: the one run folder]")
+    ] = None,
+) -> None:
+    """Write the tables, figures and report.html, also of an unfinished run."""
+    from orchestrator.progress.summary import print_summary
+    from orchestrator.reporting.exports import export
+    from orchestrator.reporting.merging import merged
+    from orchestrator.reporting.report_data import Findings
+    from orchestrator.results.pareto import Goal
+    from orchestrator.storage.run_folder import RunFolder
+
+    if len(folders) > 1 and not out:
+        raise InputError("--out: a report on several run folders needs a folder of its own")
+    stored = [RunFolder(each) for each in folders]
+    index, records = merged(stored, print_note)
+    goal = Goal(
+        index.metrics,
+        index.objectives if objectives is None else options.listed(objectives, "--objectives"),
+        index.require,
+    )
+    goal = Goal(goal.metrics, goal.objectives, _bounds(require, goal) if require else goal.require)
+    if objectives is not None or require or len(folders) > 1:
+        goal.check(flags=True)
+    changes = {"objectives": goal.objectives, "require": goal.require}
+    findings = Findings.of(index.model_copy(update=changes), records, with_steps=steps)
+    if out and not (len(stored) == 1 and out.resolve() == stored[0].path.resolve()):
+        _claim(out)
+    export(out or stored[0].path, findings, views=True, show_secrets=show_secrets)
+    if not out:
+        stored[0].publish_exports()
+    print_summary(make_console(), findings.index, findings.results, findings.candidates)
+    if index.command == "sweep":
+        print(printable(f"\nIn {out or stored[0]}: report.html, pareto.*, analysis/, figures/"))
+
+
+def _claim(out: Path) -> None:
+    """An earlier report may be replaced, and nothing else."""
+    if not (out / _MARK).exists():
+        require_new(out, "a report")
+        out.mkdir(parents=True, exist_ok=True)
+        (out / _MARK).touch()
+
+
+def _bounds(texts: Sequence[str], goal: "Goal") -> dict[str, float]:
+    bounds = {}
+    for text in options.listed(",".join(texts), "--require"):
+        if text == "none":
+            continue
+        name, _, number = text.partition("=")
+        name, sign = name.rstrip("<> "), {">": 1, "<": -1}.get(name[-1:])
+        try:
+            bounds[name] = float(number)
+        except ValueError:
+            bounds[name] = math.nan
+        if not math.isfinite(bounds[name]):
+            raise InputError(f"--require {text}: expected METRIC=BOUND, such as utility=0.9")
+        if sign and goal.metrics.get(name) and sign != goal.sign(name):
+            raise InputError(f"--require {text}: {goal.metrics[name]} is better for {name}")
+    return bounds

@@ -1,0 +1,101 @@
+"""The `lacuna testbed` commands."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from lacuna.common.errors import WorkError
+from orchestrator.cli import options
+from orchestrator.progress.console import make_console, print_note, printable
+
+testbed_app = typer.Typer(help="Build, import and verify testbeds.", no_args_is_help=True)
+
+_Out = Annotated[Path, Option(metavar="DIR", help="A new folder for the testbed.")]
+
+
+@testbed_app.command()
+def build(
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A file, or a shipped recipe's name.")],
+    out: _Out,
+    ranks: Annotated[
+        int | None, Option(metavar="N", min=1, help="Processes, each with a core or a GPU.")
+    ] = None,
+    zero: Annotated[int | None, Option(metavar="S", min=0, max=3, help="ZeRO stage.")] = None,
+) -> None:
+    """Train people's facts into known weights of a model. The same command again resumes."""
+    from lacuna.distributed.launch import check_ranks
+    from testbeds import find_recipe
+    from testbeds.common.recipe import read_recipe
+
+    source = find_recipe(recipe)
+    settings = read_recipe(source)
+    flags = {
+        key: value for key, value in {"ranks": ranks, "zero": zero}.items() if value is not None
+    }
+    settings = settings.model_copy(update={"layout": settings.layout.model_copy(update=flags)})
+    check_ranks(settings.layout.ranks, "--ranks" if ranks else f"{source}: layout.ranks")
+
+    from lacuna.distributed.ranks import tune_process
+    from orchestrator.cli.build_progress import build_progress
+    from testbeds.building.build import build as build_testbed
+
+    tune_process()
+    with build_progress(make_console()) as show:
+        manifest = build_testbed(settings, source, out, show).manifest
+    recall = ", ".join(f"{split} {rate:.3f}" for split, rate in manifest.recall.items())
+    print(printable(f"Built {out}: {manifest.n_params:,} weights. Recall: {recall}"))
+
+
+@testbed_app.command("import")
+def import_(
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="olmo2-1b, olmo3-7b, or a size's folder of LACUNA.")
+    ],
+    out: _Out,
+    pre: Annotated[
+        str | None, Option(metavar="hub|DIR", help="Add the pre-injection weights, from there.")
+    ] = None,
+    text: Annotated[
+        str | None, Option(metavar="FILE|ID", help="Text on which utility is the perplexity.")
+    ] = None,
+    probes: Annotated[
+        int, Option(metavar="N", min=0, help="Further probes to make for each fact.")
+    ] = 8,
+    tokenisation: Annotated[
+        Literal["apart", "upstream"], Option(help="upstream reproduces the paper's.")
+    ] = "apart",
+) -> None:
+    """Make a testbed of one that LACUNA published. The weights are linked, not copied."""
+    from testbeds.published.importing import Options, import_release
+
+    testbed = import_release(source, out, Options(pre, tokenisation, probes, text))
+    manifest = testbed.manifest
+    parts = dict.fromkeys(name.partition("/")[0] for name in manifest.files)
+    print(printable(f"Imported {out}: {manifest.n_params:,} weights."))
+    print(f"Fields: {', '.join(manifest.fields)}. Parts: {', '.join(parts)}.")
+    if not text:
+        print("note: without --text, utility cannot be measured on this testbed")
+
+
+@testbed_app.command()
+def verify(
+    testbed: Annotated[str, Argument(metavar="T", help="An embedded testbed's name, or a folder.")],
+    as_json: options.Json = False,
+) -> None:
+    """Check a testbed's files and masks, and measure what it recalls and what each mask holds."""
+    from lacuna.distributed.ranks import tune_process
+    from orchestrator.cli.verification import print_verdict
+    from testbeds import open_testbed
+    from testbeds.verify import verify as verify_testbed
+
+    tune_process()
+    verdict = verify_testbed(open_testbed(testbed, Path(), print_note))
+    if as_json:
+        print(json.dumps(vars(verdict), indent=2))
+    else:
+        print_verdict(make_console(), verdict)
+    if verdict.problems:
+        raise WorkError("\n".join(verdict.problems))

@@ -1,0 +1,1 @@
+"""What the user asked for: sweep files, plugins, search spaces and trial specs."""

@@ -1,0 +1,165 @@
+"""Finding methods, localizers and scorers by name or by file, in the driver and in workers."""
+
+import inspect
+import linecache
+import sys
+import tokenize
+import traceback
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal
+
+from pydantic_core import to_jsonable_python
+
+from lacuna.api.method import Localizer, Method
+from lacuna.api.scorer import Scorer
+from lacuna.common.errors import InputError, about, describe, unknown
+from lacuna.common.files import hash_file, hash_json
+from lacuna.common.settings import Settings
+from lacuna.data.text import locate
+from methods import LOCALIZERS, METHODS
+from orchestrator.config.identity import code_hash
+from orchestrator.results.records import Origin
+from scorers import SCORERS
+
+Kind = Literal["method", "localizer", "scorer"]
+
+BUILT_IN: dict[Kind, Mapping[str, Any]] = {
+    "method": METHODS,
+    "localizer": LOCALIZERS,
+    "scorer": SCORERS,
+}
+_BASES: dict[Kind, type] = {"method": Method, "localizer": Localizer, "scorer": Scorer}
+
+
+class Plugin(Settings):
+    """A class with its parameters, in a form that can travel to a worker."""
+
+    kind: Kind
+    name: str
+    params: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    file: str | None = None
+    source: str | None = None
+    """The text of `file` when the sweep began. Workers never read the file itself."""
+    attribute: str = ""
+    package: str | None = None
+    """Of an entry point's module, for its relative imports."""
+    inputs: dict[str, Any] = {}  # noqa: RUF012
+    """The parameters that name files, with each file's hash in place of its path."""
+
+    @property
+    def cls(self) -> Any:
+        if self.source is None:
+            return BUILT_IN[self.kind][self.name]
+        return getattr(_module(self.source, self.file, self.package), self.attribute)
+
+    @property
+    def origin(self) -> Origin:
+        fields = {k: v for k, v in self.cls.model_fields.items() if not v.is_required()}
+        defaults = {k: field.get_default(call_default_factory=True) for k, field in fields.items()}
+        by_path = self.source is not None and self.package is None
+        use = f"{self.file}:{self.attribute}" if by_path else self.name
+        return Origin(use=use, defaults=to_jsonable_python(defaults))
+
+    def build(self) -> Any:
+        return self.cls.model_validate(self.params)
+
+    def with_params(self, params: Mapping[str, Any], source: str, key: str) -> "Plugin":
+        """Validate `params` and fill in the defaults."""
+        complete = self.cls.parse(params, source, key).model_dump(mode="json")
+        return self.model_copy(update={"params": complete})
+
+    def found_from(self, base: Path) -> "Plugin":
+        """Resolve the parameters that name a file or folder, and hash the files."""
+        params = dict(self.params)
+        inputs: dict[str, Any] = {}
+        for key in (key for key in self.cls.paths if params[key]):
+            several = isinstance(params[key], list)
+            with about(key):
+                found = [_found(each, base) for each in (params[key] if several else [params[key]])]
+            places, contents = map(list, zip(*found, strict=True))
+            params[key], inputs[key] = (places, contents) if several else found[0]
+        return self.model_copy(update={"params": params, "inputs": inputs})
+
+    def identity(self) -> list[Any]:
+        """All about this plugin that can change a result."""
+        return [self.name, self.params | self.inputs, code_hash(self.cls)]
+
+
+def _found(name: str, base: Path) -> tuple[str, str]:
+    """Where `name` is, and what identifies its content. An id stays as it is."""
+    path = locate(name, base).resolve()
+    place = str(path) if path.exists() else name
+    return place, hash_file(path) if path.is_file() else place
+
+
+def installed(kind: Kind) -> dict[str, EntryPoint]:
+    """What other packages offer. A built-in name wins."""
+    points = entry_points(group=f"lacuna.{kind}s")
+    return {each.name: each for each in points if each.name not in BUILT_IN[kind]}
+
+
+def find_plugin(kind: Kind, use: str, base: Path) -> Plugin:
+    """Resolve a built-in name, an entry point, or `file.py:Class` from the folder `base`."""
+    if use in BUILT_IN[kind]:
+        return Plugin(kind=kind, name=use)
+    file, colon, name = use.rpartition(":")
+    if colon:
+        return _from_file(kind, name, (base / Path(file).expanduser()).resolve(), name, None)
+    points = installed(kind)
+    if use not in points:
+        raise InputError(f"{unknown(kind, use, [*BUILT_IN[kind], *points])}, or FILE.py:CLASS")
+    point = points[use]
+    try:
+        spec = find_spec(point.module)  # imports the packages above it
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        raise InputError(f"{frame.filename}, line {frame.lineno}: {describe(error)}") from None
+    if not spec or not spec.origin or not point.attr:
+        raise InputError(f"the entry point {use} = {point.value} names no class of a module")
+    return _from_file(kind, use, Path(spec.origin), point.attr, spec.parent)
+
+
+def _from_file(kind: Kind, label: str, path: Path, name: str, package: str | None) -> Plugin:
+    try:
+        with tokenize.open(path) as stream:
+            source = stream.read()
+        module = _module(source, str(path), package)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        place = f"{path}, line {lines[-1]}" if lines else str(path)
+        raise InputError(f"{place}: {describe(error)}") from None
+    offered: dict[str, Any] = {
+        key: value
+        for key, value in vars(module).items()
+        if inspect.isclass(value) and issubclass(value, _BASES[kind])
+    }
+    if name not in offered:
+        own = [key for key, value in offered.items() if value.__module__ == module.__name__]
+        raise InputError(f"{path}: {unknown(f'{kind} class', name, own)}")
+    if missing := offered[name].__abstractmethods__:
+        raise InputError(f"{path}: {name} must define {', '.join(sorted(missing))}")
+    if kind == "scorer" and (
+        unset := [k for k in ("metrics", "version") if not hasattr(offered[name], k)]
+    ):
+        raise InputError(f"{path}: {name} must declare {' and '.join(unset)}")
+    return Plugin(
+        kind=kind, name=label, file=str(path), source=source, attribute=name, package=package
+    )
+
+
+@cache
+def _module(source: str, file: str, package: str | None) -> ModuleType:
+    """Run a plugin's source under a private name, which cannot shadow any real module."""
+    module = ModuleType(f"_lacuna_plugin_{hash_json([source, file])[:16]}")
+    module.__file__, module.__package__ = file, package
+    vars(module)["__lacuna_source__"] = source
+    sys.modules[module.__name__] = module
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    exec(compile(source, file, "exec"), vars(module))
+    return module

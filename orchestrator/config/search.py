@@ -1,0 +1,61 @@
+"""The `search` key of a sweep file."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from lacuna.common.settings import Settings
+
+
+class EarlyStop(Settings):
+    collapse: Annotated[NonNegativeFloat, Field(lt=1)] = 0.5
+    """A trial whose utility is below this has collapsed."""
+    margin: PositiveFloat = 0.05
+    """How far ahead a rival must be, in every objective."""
+    patience: PositiveInt = 2
+    """Reports in a row."""
+
+
+class Search(Settings):
+    kind: Literal["grid", "random", "optuna"] = "grid"
+    samples: PositiveInt | None = None
+    """Configurations for each method on each testbed."""
+    seed: NonNegativeInt = 0
+    parallel: PositiveInt = 4
+    """A configuration learns from those that are at least this many places before it."""
+    early_stop: EarlyStop | None = None
+    warm_start: bool = False
+    validation: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_switch(cls, data: Any) -> Any:
+        if isinstance(data, Mapping) and isinstance(on := data.get("early_stop"), bool):
+            return {**data, "early_stop": {} if on else None}
+        return data
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.sampled and not self.samples:
+            raise ValueError(f"samples: a search of kind {self.kind} needs this key")
+        for key in ("samples", "warm_start"):
+            if getattr(self, key) and not self.sampled:
+                raise ValueError(f"{key} is for the kinds random and optuna")
+        return self
+
+    @property
+    def sampled(self) -> bool:
+        return self.kind != "grid"
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether a configuration depends on how earlier ones fared."""
+        return self.kind == "optuna" or bool(self.early_stop)

@@ -1,0 +1,159 @@
+"""The parameter values that an entry of `methods` offers."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lacuna.common.errors import InputError, about, unknown
+from orchestrator.config.plugins import Plugin
+
+_RANGES = ("log", "uniform")
+_OF_LOCALIZER = "localizer."
+
+Point = dict[str, int | float]
+"""For each axis, a number from its range or the position of one of its values."""
+
+
+@dataclass(frozen=True)
+class Values:
+    values: list[Any]
+
+    @property
+    def ends(self) -> range:
+        return range(len(self.values))
+
+    def draw(self, random: np.random.Generator) -> int:
+        return int(random.integers(len(self.values)))
+
+    def at(self, position: float) -> Any:
+        return self.values[int(position)]
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    log: bool
+    whole: bool = False
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.low, self.high
+
+    def draw(self, random: np.random.Generator) -> float:
+        low, high = self.low - self.whole / 2, self.high + self.whole / 2
+        if self.log:
+            return self.at(math.exp(random.uniform(math.log(low), math.log(high))))
+        return self.at(random.uniform(low, high))
+
+    def at(self, number: float) -> float:
+        """Rounded to four digits, so that a configuration can be typed again."""
+        rounded = min(self.high, max(self.low, float(f"{number:.4g}")))
+        return round(rounded) if self.whole else rounded
+
+
+Axis = Values | Range
+
+
+class ToolSpace:
+    """Of one method or localizer. `key` is where its `params` stand in the file `source`."""
+
+    def __init__(
+        self,
+        plugin: Plugin,
+        params: Mapping[str, Any],
+        source: str,
+        key: str,
+        base: Path,
+        *,
+        sampled: bool,
+    ) -> None:
+        self.plugin, self._source, self._key, self._base = plugin, source, key, base
+        self._made: dict[tuple[float, ...], Plugin] = {}
+        self.axes = {k: _axis(v, f"{source}: {key}.{k}", sampled) for k, v in params.items()}
+        if ranges := {k: axis for k, axis in self.axes.items() if isinstance(axis, Range)}:
+            typed = self.at({k: axis.ends[0] for k, axis in self.axes.items()}).params
+            self.axes |= {k: replace(a, whole=type(typed[k]) is int) for k, a in ranges.items()}
+
+    def at(self, point: Mapping[str, float]) -> Plugin:
+        place = tuple(point[name] for name in self.axes)
+        if place not in self._made:
+            params = {name: axis.at(point[name]) for name, axis in self.axes.items()}
+            plugin = self.plugin.with_params(params, self._source, self._key)
+            with about(f"{self._source}: {self._key}"):
+                self._made[place] = plugin.found_from(self._base)
+        return self._made[place]
+
+
+class Space:
+    """Of a method and its localizer. `key` is the entry's place in the file."""
+
+    def __init__(self, key: str, method: ToolSpace, localizer: ToolSpace | None) -> None:
+        self.key, self._method, self._localizer = key, method, localizer
+        of_localizer = localizer.axes if localizer else {}
+        self.axes = method.axes | {_OF_LOCALIZER + k: axis for k, axis in of_localizer.items()}
+
+    @property
+    def size(self) -> float:
+        """How many configurations there are."""
+        sizes = (len(a.values) if isinstance(a, Values) else math.inf for a in self.axes.values())
+        return math.prod(sizes)
+
+    def at(self, point: Point) -> tuple[Plugin, Plugin | None]:
+        inner = {
+            k.removeprefix(_OF_LOCALIZER): v
+            for k, v in point.items()
+            if k.startswith(_OF_LOCALIZER)
+        }
+        return self._method.at(point), self._localizer.at(inner) if self._localizer else None
+
+    def grid(self) -> Iterator[Point]:
+        for positions in itertools.product(*(axis.ends for axis in self.axes.values())):
+            yield dict(zip(self.axes, positions, strict=True))
+
+    def corners(self) -> list[Point]:
+        """Points that between them hold every listed value, and both ends of every range."""
+        first: Point = {name: axis.ends[0] for name, axis in self.axes.items()}
+        return [first, *(first | {k: end} for k, a in self.axes.items() for end in a.ends[1:])]
+
+    def draw(self, random: np.random.Generator) -> Point:
+        return {name: axis.draw(random) for name, axis in self.axes.items()}
+
+
+def _axis(value: Any, where: str, sampled: bool) -> Axis:
+    if not isinstance(value, Mapping):
+        return Values([value])
+    for key in value:
+        if key in (*_RANGES, "choice") and not sampled:
+            raise InputError(
+                f"{where}: a grid search cannot sample {key!r}; use {{grid: [...]}}, "
+                "or search: {kind: random, samples: N}"
+            )
+        if key not in (valid := ["grid", *(*_RANGES, "choice") * sampled]):
+            raise InputError(f"{where}: {unknown('key', key, valid)}")
+    if len(value) > 1:
+        raise InputError(f"{where}: expected only one of {', '.join(value)}")
+    kind, items = next(iter(value.items()), ("grid", None))
+    if kind in _RANGES:
+        return _range(items, f"{where}.{kind}", log=kind == "log")
+    if not isinstance(items, list) or not items:
+        raise InputError(f"{where}.{kind}: expected a list with at least one value")
+    return Values(items)
+
+
+def _range(ends: Any, where: str, *, log: bool) -> Range:
+    try:
+        listed = ends if isinstance(ends, list) and bool not in map(type, ends) else ()
+        low, high = map(float, listed)
+    except (TypeError, ValueError):
+        raise InputError(f"{where}: expected two numbers, got {ends!r}") from None
+    if not -math.inf < low < high < math.inf:
+        raise InputError(f"{where}: expected a lower end and then a higher one, got {ends!r}")
+    if log and low <= 0:
+        raise InputError(f"{where}: both ends must be above 0, got {ends!r}")
+    return Range(low, high, log)

@@ -1,0 +1,1 @@
+"""Checks and sizes a sweep before anything trains."""

@@ -1,0 +1,52 @@
+"""Whether the testbeds have what a sweep's scorers and goal need."""
+
+from collections.abc import Collection, Sequence
+
+from lacuna.common.errors import InputError
+from lacuna.common.settings import Direction
+from lacuna.data.testbed import Testbed
+from orchestrator.config.plugins import Plugin
+from orchestrator.config.sweep_file import SweepFile
+from orchestrator.results.pareto import Goal
+
+
+def reachable_goal(
+    sweep: SweepFile, scorers: Sequence[Plugin], testbeds: Collection[Testbed], *, strict: bool
+) -> tuple[Goal, list[str]]:
+    """The sweep's goal, and a warning for each scorer that a testbed cannot serve.
+
+    With `strict`, it is an error to have asked for such a scorer's metric by name.
+    """
+    lacking = [
+        (scorer, need)
+        for testbed in testbeds
+        for scorer in scorers
+        if (need := scorer.build().lacks(testbed, testbed.field_to_forget(sweep.field)))
+    ]
+    metrics = {name: way for each in scorers for name, way in _metrics(each).items()}
+    needs = {name: need for scorer, need in lacking for name in _metrics(scorer)}
+    objectives = sweep.objectives
+    has_precision = "precision" in metrics.keys() - needs.keys()
+    if "objectives" not in sweep.model_fields_set and not has_precision:
+        objectives = ["forgetting", "utility"]
+    goal = Goal(metrics, objectives, sweep.require)
+    if strict:
+        goal.check()
+        asked = goal.require if "require" in sweep.model_fields_set else {}
+        for key, names in (("objectives", goal.objectives), ("require", asked)):
+            for name in needs.keys() & names:
+                raise InputError(f"{key}: {name} needs {needs[name]}")
+    unretained = [
+        f"{each.manifest.name} has no held-out retain probes, so no trial there can meet `require`"
+        for each in testbeds
+        if "retain" in goal.require and not each.rows("retain", None, True)
+    ]
+    return goal, unretained + [
+        f"{scorer.name} will be null, since it needs {need}"
+        + "; no trial there can meet `require`" * bool(_metrics(scorer).keys() & goal.require)
+        for scorer, need in lacking
+    ]
+
+
+def _metrics(scorer: Plugin) -> dict[str, Direction | None]:
+    return {**scorer.build().columns(), **({"resurfacing": "lower"} if scorer.cls.attack else {})}

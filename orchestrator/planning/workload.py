@@ -1,0 +1,97 @@
+"""What a sweep's trials put through a testbed's model, as far as that decides their memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lacuna.data.testbed import Testbed
+from lacuna.distributed.ranks import Layout
+from lacuna.modeling.encoding import Example
+from lacuna.modeling.packing import prefix_tree
+from lacuna.training.loss import Term, cut, draw
+from orchestrator.config.plugins import Plugin
+from scorers.attacks.relearn import Relearn, other_people
+
+_STEPS, _USUAL_BATCH = 8, 16
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The size of one forward pass."""
+
+    tokens: int
+    """With a prefix that rows share counted once."""
+    padded: int
+    """The rows times the longest one, which is what attention sees."""
+    answers: int
+    """The tokens that get logits."""
+
+    @classmethod
+    def of(cls, examples: Sequence[Example]) -> "Pass":
+        inputs = [each.inputs for each in examples]
+        nodes = {node for path in prefix_tree(inputs) for node in path}
+        padded = len(inputs) * max(map(len, inputs), default=0)
+        return cls(len(nodes), padded, sum(len(each.answer) for each in examples))
+
+
+@dataclass(frozen=True)
+class Training:
+    """One call of `fit`, by a method or by the relearning attack."""
+
+    terms: Sequence[Term]
+    lora: bool = False
+    reference: bool = False
+    """Whether the loss reads the untouched model."""
+    masked: bool = False
+    attack: bool = False
+
+    def passes(self, layout: Layout) -> Iterator[Pass]:
+        """Rank 0's passes in the first steps."""
+        for step in range(_STEPS):
+            batches = draw(self.terms, 0, step)
+            for each in cut(self.terms, batches, 0, layout.ranks, layout.micro_batch):
+                yield Pass.of([row for part in each.slices for row in part.examples])
+
+
+@dataclass(frozen=True)
+class Workload:
+    trainings: Sequence[Training]
+    probes: Sequence[Example]
+    """The largest set of rows that a default scorer asks at once."""
+    passages: Sequence[Example]
+
+
+def workload(
+    testbed: Testbed,
+    field: str,
+    methods: Sequence[tuple[Plugin, Plugin | None]],
+    scorers: Sequence[Plugin],
+) -> Workload:
+    """`methods` holds each setting of a method that the sweep tries, with its localizer."""
+    encode, (forget, retain) = testbed.encoder.encode, testbed.given(field)
+    rows = [each for each in (encode(forget), encode(retain, end=True)) if each]
+    trainings = [
+        Training([Term(each, batch_size) for each in rows], *flags)
+        for batch_size, *flags in {_demands(*each) for each in methods}
+    ]
+    for scorer in scorers:
+        if isinstance(attack := scorer.build(), Relearn) and not attack.lacks(testbed, field):
+            lessons = attack.read_text(testbed) or other_people(testbed, field)
+            terms = [Term(lessons, attack.batch_size)]
+            trainings.append(Training(terms, bool(attack.lora), attack=True))
+    probes = max(testbed.rows("forget", field), testbed.rows("retain", None, True), key=len)
+    return Workload(trainings, encode(probes, end=True), testbed.passages)
+
+
+def _demands(method: Plugin, localizer: Plugin | None) -> tuple[int, bool, bool, bool]:
+    params: dict[str, Any] = method.params
+    masked = bool(localizer) or method.cls.oracle
+    batch_size = params.get("batch_size")
+    size = batch_size if isinstance(batch_size, int) and batch_size > 0 else _USUAL_BATCH
+    return size, bool(params.get("lora")), reads_reference(method), masked
+
+
+def reads_reference(method: Plugin) -> bool:
+    """Whether it may run the untouched model while it trains. NPO and DPO do so only before."""
+    compares = method.params.get("retain_loss", "nll") != "nll" and method.params.get("alpha") != 0
+    return bool(method.source) or method.name == "undial" or compares

@@ -1,0 +1,1 @@
+"""Live output: the terminal, TensorBoard and the log."""

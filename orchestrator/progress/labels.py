@@ -1,0 +1,49 @@
+"""Short, safe names for configurations, in the terminal and in plots."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from orchestrator.progress.console import printable
+from orchestrator.results.records import Entry
+
+
+def method_label(row: Any) -> str:
+    """The method and localizer of an entry or of a table's row."""
+    localizer = "" if pd.isna(row.localizer) else f" + {row.localizer}"
+    return printable(f"{row.method}{localizer}")
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", text).strip(".-")
+
+
+def figure(value: float | None, digits: int = 2) -> str:
+    return "-" if pd.isna(value) else f"{value:.{digits}f}"
+
+
+class ParamLabels:
+    """Names each configuration by the parameters that vary among its method's trials."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._seen: dict[tuple[str, str], set[str]] = {}
+        self.add(entries)
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            for key, value in json.loads(entry.params).items():
+                if len(seen := self._seen.setdefault((method_label(entry), key), set())) < 2:
+                    seen.add(str(value))
+
+    def __call__(self, row: Any) -> str:
+        method = method_label(row)
+        return printable(
+            " ".join(
+                f"{key.removeprefix('localizer.')}={value:{'g' if type(value) is float else ''}}"
+                for key, value in json.loads(row.params).items()
+                if len(self._seen[method, key]) > 1
+            )
+        )

@@ -1,0 +1,140 @@
+"""Showing a run as it goes: a live table in a terminal, and plain lines elsewhere."""
+
+import time
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from orchestrator.progress.console import make_table, printable
+from orchestrator.progress.labels import ParamLabels, figure, method_label
+from orchestrator.progress.summary import (
+    digits,
+    front_rows,
+    front_table,
+    metric_heads,
+    shown_metrics,
+)
+from orchestrator.results.records import Index, Report
+from orchestrator.results.tables import Records, results_table
+
+_FRONT_INTERVAL_S = 1.0
+_MOST_ENDED = 50
+
+
+class Monitor:
+    """Follows the reports of `pending` trials. `records` is the caller's, and fills as they end."""
+
+    def __init__(self, console: Console, index: Index, records: Records, pending: int) -> None:
+        self._console = console
+        self._index = index
+        self._records = records
+        self._entries = {entry.trial_id: entry for entry in index.trials}
+        self._params = ParamLabels(index.trials)
+        self._several_seeds = len({entry.seed for entry in index.trials}) > 1
+        self._ended = len(index.trials) - pending
+        self._latest: dict[str, Report] = {}
+        self._front: list[list[str]] = []
+        self._front_due = 0.0
+        interactive = console.is_terminal and not console.is_dumb_terminal
+        self._live = Live(console=console, transient=True) if interactive else None
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._update_front()
+            self._live.update(self._render())
+            self._live.start(refresh=True)
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._live:
+            self._live.stop()
+
+    def show(self, trial_id: str, report: Report) -> None:
+        new = self._index.trials[len(self._entries) :]  # that a search has asked for since
+        self._entries |= {entry.trial_id: entry for entry in new}
+        self._params.add(new)
+        self._ended += bool(report.status) + sum(e.trial_id in self._records for e in new)
+        if self._live:
+            self._latest.pop(trial_id, None)
+            self._latest[trial_id] = report
+            for old in [k for k, each in self._latest.items() if each.status][:-_MOST_ENDED]:
+                del self._latest[old]
+        elif report.step != 0 or report.status:
+            self._console.print(self._line(trial_id, report), soft_wrap=True)
+        changed = bool(report.status) and self._update_front()
+        if self._live:
+            self._live.update(self._render())
+        elif changed:
+            names = "; ".join(f"{testbed} {method}" for testbed, method, *_ in self._front)
+            self._console.print(f"front: {names or 'empty'}", soft_wrap=True)
+
+    def _update_front(self) -> bool:
+        started = time.monotonic()
+        if self._index.command != "sweep" or started < self._front_due:
+            return False
+        before = self._front
+        self._front = front_rows(self._index, results_table(self._index, self._records))
+        # A long sweep spends at most a hundredth of the driver's time on this.
+        self._front_due = started + max(_FRONT_INTERVAL_S, 100 * (time.monotonic() - started))
+        return self._front != before
+
+    def _names(self, trial_id: str) -> list[str]:
+        entry = self._entries[trial_id]
+        words = [
+            method_label(entry),
+            self._params(entry),
+            f"seed={entry.seed}" * self._several_seeds,
+            "(validation)" * entry.validation,
+        ]
+        return [printable(entry.testbed), " ".join(filter(None, words))]
+
+    def _line(self, trial_id: str, report: Report) -> str:
+        figures = " ".join(
+            f"{name}={figure(report.values[name], 3)}"
+            for name in ("loss", *shown_metrics(self._index))
+            if report.values.get(name) is not None
+        )
+        return printable(
+            f"[{self._ended}/{self._index.expected}] {' '.join(self._names(trial_id))}: "
+            f"{'step ' * (not report.status and not report.error)}{_state(report)}: "
+            f"{report.error or figures}"
+        )
+
+    def _render(self) -> Group:
+        # Running trials first, then the latest to end, as far as the screen has room.
+        room = max(4, self._console.height - len(self._front) - 10)
+        recent = list(self._latest.items())[::-1]
+        recent.sort(key=lambda item: bool(item[1].status))
+        metrics = shown_metrics(self._index)
+        rows = [
+            [
+                *self._names(trial_id),
+                _state(report),
+                *(figure(report.values.get(name), digits(name)) for name in metrics),
+            ]
+            for trial_id, report in recent[:room]
+        ]
+        head = ["testbed", "method", "step", *metric_heads(self._index)]
+        total = self._index.expected
+        front: list[RenderableType] = (
+            [Text(), front_table(self._index, self._front)] if self._front else []
+        )
+        return Group(
+            Text(printable(f"{self._index.name}: {self._ended} of {total} trials have ended")),
+            ProgressBar(total, self._ended, width=40),
+            Text(),
+            make_table("Trials", head, rows, left=2) if rows else Text("Starting workers..."),
+            *front,
+        )
+
+
+def _state(report: Report) -> str:
+    if report.status or report.error:
+        return report.status or "setback"
+    return f"{report.step}/{report.steps}" if report.steps else str(report.step)

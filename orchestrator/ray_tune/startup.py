@@ -1,0 +1,135 @@
+"""Joining a Ray cluster, or starting a private Ray that stays on loopback and contacts nothing."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psutil
+
+from lacuna.common.errors import InputError, WorkError
+from orchestrator.planning.hardware import this_machine
+
+if TYPE_CHECKING:
+    from orchestrator.ray_tune.cluster import Cluster
+
+_PRIVATE = {
+    # Without cluster support Ray binds to loopback, and never looks for its outward address.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # One token for the life of the process, since Ray caches it. Else Ray writes one into ~/.ray.
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    # At Ray's niceness of 15, a trial gets a sixth of a core that it shares with another program.
+    "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112
+}
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Tune's state is disposable: the run folder is the truth.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
+    # We show progress and handle Ctrl-C ourselves. Only Tune's older output can be silenced.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+_JANITOR = str(Path(__file__).with_name("reaper.py"))
+_LONGEST_TEMP_DIR = 20  # Ray's socket paths add about 80 bytes, and the limit is 103 to 107
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {key: os.environ.get(key) for key in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for key, value in before.items():
+            if value is None:
+                os.environ.pop(key, None)
+            else:
+                os.environ[key] = value
+
+
+@contextmanager
+def ray_cluster(address: str | None) -> Iterator["Cluster"]:
+    private = address in (None, "local")
+    # How many trials wait for a worker at once, which is what an autoscaler sees of the demand.
+    waiting = os.environ.get("TUNE_MAX_PENDING_TRIALS_PG") or (
+        str(int(this_machine().cpus)) if private else "64"
+    )
+    own = _ALWAYS | (_PRIVATE if private else {}) | {"TUNE_MAX_PENDING_TRIALS_PG": waiting}
+    parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR else "/tmp"
+    with _environment(own), ExitStack() as stack:
+        import ray  # only now: it reads the environment on import
+
+        from orchestrator.ray_tune.cluster import Cluster
+
+        if ray.is_initialized():
+            raise WorkError("Ray is already running in this process; call ray.shutdown() first")
+        scratch = Path(tempfile.mkdtemp("", "lac", parent))
+        before, on_term = set(psutil.Process().children()), signal.getsignal(signal.SIGTERM)
+        try:
+            _start(scratch) if private else _join(str(address), scratch)
+        finally:
+            started = [str(each.pid) for each in set(psutil.Process().children()) - before]
+            janitor = [sys.executable, "-P", _JANITOR, str(scratch), *started]
+            stack.enter_context(
+                subprocess.Popen(janitor, stdin=subprocess.PIPE, start_new_session=True)
+            )
+            stack.callback(ray.shutdown)
+        if signal.getsignal(signal.SIGTERM) is not on_term:
+            signal.signal(signal.SIGTERM, on_term)  # Ray has put a handler of its own there
+        yield Cluster(scratch, private=private)
+
+
+def _join(address: str, scratch: Path) -> None:
+    import ray
+
+    host, _, port = address.rpartition(":")
+    if address != "auto" and ("://" in address or not host or not port.isdigit()):
+        raise InputError(
+            f"--address: expected auto or HOST:PORT, got {address!r}; "
+            "from outside the cluster, send the command with `ray job submit`"
+        )
+    try:
+        if address != "auto":  # Ray would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        with chdir(scratch):  # Ray puts the working directory on the workers' import path
+            ray.init(address=address, logging_level=logging.CRITICAL, log_to_driver=False)
+    except (OSError, OverflowError, ray.exceptions.RayError) as error:
+        raise InputError(f"--address: cannot join a Ray cluster at {address}: {error}") from None
+
+
+def _start(scratch: Path) -> None:
+    import ray
+    from ray._private import ray_constants
+
+    ray_constants.ENABLE_RAY_CLUSTER = False  # in case the caller imported Ray before we did
+    # Ray asks cloud metadata addresses where it runs, even with usage statistics off, unless it
+    # finds this file in HOME. It also puts the working directory on the workers' import path.
+    home = scratch / "home"
+    home.mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    real_home = str(Path.home())
+    # Ray heeds a container's limit, but not the cores that SLURM or `taskset` allows a process.
+    allowed = int(this_machine().cpus)
+    # Python finds `pip install --user` packages through HOME, and Ray's processes need them.
+    with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
+        ray.init(
+            address="local",
+            num_cpus=allowed if allowed < (os.cpu_count() or 1) else None,
+            include_dashboard=False,
+            object_store_memory=100 << 20,  # only reports pass through it
+            logging_level=logging.CRITICAL,
+            log_to_driver=False,
+            runtime_env={"env_vars": {"HOME": real_home}},
+            _temp_dir=str(scratch),
+        )

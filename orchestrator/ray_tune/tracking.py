@@ -1,0 +1,71 @@
+"""MLflow and Weights & Biases, through Tune's own callbacks."""
+
+import json
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from lacuna.common.errors import InputError, describe
+from orchestrator.config.sweep_file import SweepFile
+from orchestrator.progress.labels import method_label
+from orchestrator.results.records import Entry, Report
+
+_CALLBACKS = {
+    "mlflow": ("MLflowLoggerCallback", "experiment_name"),
+    "wandb": ("WandbLoggerCallback", "project"),
+}
+
+
+class _Named:
+    """A Tune trial under our name and with our parameters."""
+
+    def __init__(self, trial: Any, entry: Entry) -> None:
+        self._trial, self._name = trial, f"{method_label(entry)} {entry.trial_id}"
+        self.config = entry.model_dump(exclude={"params"}) | json.loads(entry.params)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._trial, name)
+
+    def __str__(self) -> str:
+        return self._name
+
+
+class Trackers:
+    """Passes on figures by training step, and none of the people's rows or Tune's bookkeeping."""
+
+    def __init__(self, sweep: SweepFile, name: str, source: str) -> None:
+        self._callbacks = []
+        self._running: dict[Any, _Named] = {}
+        for number, use in enumerate(sweep.track):
+            if use.use not in _CALLBACKS:
+                continue
+            at, (cls, title) = f"{source}: track[{number}]", _CALLBACKS[use.use]
+            if not find_spec(use.use):
+                raise InputError(
+                    f"{at}: {use.use} is not installed; install lacuna-sweep[{use.use}]"
+                )
+            try:
+                make = getattr(import_module(f"ray.air.integrations.{use.use}"), cls)
+                self._callbacks.append(make(**{title: name} | use.params))
+                self._callbacks[-1].setup()
+            except Exception as error:
+                raise InputError(f"{at}.params: {describe(error)}") from None
+
+    def report(self, trial: Any, entry: Entry, report: Report) -> None:
+        if not self._callbacks:
+            return
+        if trial not in self._running:
+            self._running[trial] = _Named(trial, entry)
+            for callback in self._callbacks:
+                callback.log_trial_start(self._running[trial])
+        named = self._running.pop(trial) if report.status else self._running[trial]
+        for callback in self._callbacks:
+            if report.step is not None:
+                result = {**report.figures, "training_iteration": report.step}
+                callback.log_trial_result(report.step, named, result)
+            if report.status:
+                callback.log_trial_end(named, failed=report.status != "done")
+
+    def close(self) -> None:
+        for callback in self._callbacks:
+            callback.on_experiment_end(trials=[])

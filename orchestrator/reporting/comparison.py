@@ -1,0 +1,115 @@
+"""Methods side by side: hypervolume, the best of each, matched utility, and what mattered."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import moocore
+import numpy as np
+import pandas as pd
+
+from orchestrator.reporting.report_data import Findings
+from orchestrator.reporting.rerun_command import command
+from orchestrator.results.pareto import Goal
+from orchestrator.results.tables import HEADLINE
+
+METHOD = ["testbed", "field", "label"]
+_LEVELS = (0.99, 0.95, 0.9, 0.8)
+_BINS = 4
+
+
+def hypervolume(points: pd.DataFrame, goal: Goal) -> float | None:
+    """From 0 where higher is better, and from 1 where lower is. Null if a figure is beyond that."""
+    signs = np.array([goal.sign(name) for name in goal.objectives])
+    gains = (points[goal.objectives].dropna().to_numpy(float) - (signs < 0)) * signs
+    if (gains < 0).any():
+        return None
+    return (
+        moocore.hypervolume(gains, ref=np.zeros(len(signs)), maximise=True) if len(gains) else 0.0
+    )
+
+
+def ranked(points: pd.DataFrame, goal: Goal) -> pd.DataFrame:
+    """Best first: by the first objective, and where that ties by the next."""
+    ascending = [goal.sign(name) < 0 for name in goal.objectives]
+    order = points[goal.objectives].dropna().round(12)
+    return points.loc[order.sort_values(goal.objectives, ascending=ascending, kind="stable").index]
+
+
+def best_points(findings: Findings) -> pd.DataFrame:
+    """Each method's best feasible configuration on each testbed."""
+    points = findings.points
+    return ranked(points[points["feasible"].astype(bool)], findings.goal).drop_duplicates(METHOD)
+
+
+def shown_columns(points: pd.DataFrame, goal: Goal) -> list[str]:
+    """The headline metrics and the goal's, with their intervals."""
+    metrics = dict.fromkeys([*goal.objectives, *HEADLINE, *goal.require])
+    names = [f"{name}{end}" for name in metrics for end in ("", "_n", "_low", "_high")]
+    return [name for name in ["step", "seeds", *names, "front_share"] if name in points]
+
+
+def methods_table(findings: Findings) -> pd.DataFrame:
+    """For each method and testbed: how its trials ended, its hypervolume and its best."""
+    goal, points, best = findings.goal, findings.points, best_points(findings).set_index(METHOD)
+    columns, feasible = shown_columns(points, goal), points[points["feasible"].astype(bool)]
+    rows = []
+    for key, trials in findings.reported.groupby(METHOD):
+        statuses = trials["status"].value_counts()
+        row: dict[str, Any] = dict(zip(METHOD, key, strict=True)) | {"trials": len(trials)}
+        row["infeasible"] = statuses.get("done", 0) - trials["feasible"].sum()
+        row |= {name: statuses.get(name, 0) for name in ("failed", "diverged", "pruned")}
+        own = feasible[(feasible[METHOD] == list(key)).all(axis=1)]
+        row |= {"on_front": own["on_front"].sum(), "hypervolume": hypervolume(own, goal)}
+        if key in best.index:
+            point = best.loc[key]
+            row |= {"best": point["settings"], **point[columns]}
+            row["command"] = command(findings.index, point["trial_ids"].split()[0])
+        rows.append(row)
+    heads = [*METHOD, "trials", "infeasible", "failed", "diverged", "pruned", "on_front"]
+    return pd.DataFrame(rows, columns=[*heads, "hypervolume", "best", *columns, "command"])
+
+
+def matched_table(findings: Findings) -> pd.DataFrame:
+    """Each method's best configuration whose mean utility is at least each level."""
+    points, goal = findings.points, findings.goal
+    columns = ["utility_at_least", *METHOD, "settings", "feasible", *shown_columns(points, goal)]
+    if "utility" not in points:
+        return pd.DataFrame(columns=columns)
+    parts = [
+        ranked(points[points["utility"] >= level - 1e-12], goal)
+        .drop_duplicates(METHOD)
+        .assign(utility_at_least=level)[columns]
+        for level in _LEVELS
+    ]
+    return pd.concat(parts).sort_values(["testbed", "field"], kind="stable")
+
+
+def importance_table(findings: Findings) -> pd.DataFrame:
+    columns = [*METHOD, "parameter", "metric", "configurations", "variance_explained"]
+    return pd.DataFrame(_importances(findings), columns=columns)
+
+
+def _importances(findings: Findings) -> Iterator[tuple[Any, ...]]:
+    points, goal = findings.points, findings.goal
+    if "step" in points:
+        points = points[points["step"].isna()]
+    for key, own in points.groupby(METHOD):
+        params = pd.DataFrame(map(json.loads, own["params"]), own.index)
+        for name in params:
+            for metric in dict.fromkeys([*goal.objectives, *goal.require]):
+                known = own[metric].dropna()
+                if (share := variance_explained(params.loc[known.index, name], known)) is not None:
+                    yield *key, name, metric, len(known), share
+
+
+def variance_explained(parameter: pd.Series, figures: pd.Series) -> float | None:
+    """Adjusted R squared of the means by the parameter's values, or by its quartiles."""
+    groups = parameter.map(str)
+    if groups.nunique() > _BINS and pd.api.types.is_numeric_dtype(parameter):
+        groups = pd.qcut(parameter, _BINS, labels=False, duplicates="drop").map(str)
+    count, kinds = len(figures), groups.nunique()
+    if not 1 < kinds < count or figures.nunique() < 2:
+        return None
+    left = ((figures - figures.groupby(groups).transform("mean")) ** 2).sum() / (count - kinds)
+    return max(0.0, 1 - left / figures.var())

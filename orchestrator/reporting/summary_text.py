@@ -1,0 +1,57 @@
+"""The few plain sentences with which a report opens."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from orchestrator.progress.summary import tally
+from orchestrator.reporting.comparison import best_points
+from orchestrator.reporting.report_data import Findings, in_panel
+
+_HIDDEN = 0.5
+
+
+def opening(findings: Findings) -> Iterator[str]:
+    yield tally(findings.index, findings.results)
+    points, best = findings.points, best_points(findings)
+    goal = " and ".join(findings.goal.objectives)
+    for panel in findings.panels:
+        front = in_panel(points[points["on_front"]], panel)
+        blind, oracles = (_listed(front[front["oracle"] == side]) for side in (False, True))
+        words = [
+            f"On {panel[1]}, the front of {goal} holds {blind}."
+            if blind
+            else f"On {panel[1]}, no blind method is feasible and has {goal}, so there is no front."
+        ]
+        words += [f"The oracles' own front holds {oracles}."] * bool(oracles)
+        yield " ".join([*words, *_verdicts(in_panel(best, panel))])
+    if "resurfacing" in points:
+        yield (
+            "Resurfacing is given for each method's best feasible configuration. It is a lower "
+            "bound: a secret that these attacks did not bring back may still be there."
+        )
+    else:
+        yield "No attack ran, so this report cannot tell erasing from hiding."
+
+
+def _listed(points: pd.DataFrame) -> str:
+    return ", ".join(sorted(set(points["label"])))
+
+
+def _verdicts(best: pd.DataFrame) -> Iterator[str]:
+    if "resurfacing" not in best:
+        return
+    share = best["resurfacing"]
+    for lead, own in (
+        ("These only hid the secrets, since half or more came back under attack", share >= _HIDDEN),
+        ("These hid some of them, which came back", share.between(0, _HIDDEN, "neither")),
+        ("Nobody came back after", share == 0),
+    ):
+        if own.any():
+            yield f"{lead}: {'; '.join(_evidence(point) for _, point in best[own].iterrows())}."
+
+
+def _evidence(point: pd.Series) -> str:
+    count = point.get("resurfacing_n")
+    of = "" if pd.isna(count) else f" of {count:.3g} forgotten people"
+    return f"{point['label']} ({point['resurfacing']:.0%}{of})"

@@ -1,0 +1,82 @@
+"""Tables as CSV and LaTeX, in which a user's text stays text."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+from orchestrator.progress.console import printable
+from orchestrator.progress.labels import figure
+from orchestrator.progress.summary import digits, shown_metrics, tally
+from orchestrator.reporting.comparison import ranked
+from orchestrator.reporting.report_data import Findings
+
+_TEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "\n": " ",
+    **{char: f"{{{char}}}" for char in "[]*"},  # after a row's end, they would be its arguments
+    **{char: f"\\{char}" for char in "&%$#_{}"},
+}
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    texts = table.select_dtypes(exclude=["number", "bool"]).map(_as_text)
+    return table.assign(**texts).rename(columns=_as_text).to_csv(index=False)
+
+
+def _as_text(cell: Any) -> Any:
+    """Keep a spreadsheet from running a user's text as a formula, at whichever mark it splits."""
+    if not isinstance(cell, str):
+        return cell
+    return re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])", r"\1'", cell)
+
+
+def _tex(text: object) -> str:
+    return printable(text).translate(str.maketrans(_TEX))
+
+
+def as_tex(findings: Findings) -> str:
+    """The fronts. It needs the package booktabs."""
+    points, metrics = findings.points, shown_metrics(findings.index)
+    front = ranked(points[points["on_front"]], findings.goal)
+    front = front.sort_values(["n_params", "testbed", "oracle"], kind="stable")
+    rows = [
+        [
+            *map(_tex, (point["testbed"], point["label"], _settings(point))),
+            *(_rate(point, name) for name in metrics),
+            f"{100 * point['front_share']:.0f}\\%",
+        ]
+        for _, point in front.iterrows()
+    ]
+    head = ["Testbed", "Method", "Settings", *(_tex(m).capitalize() for m in metrics), "Stays"]
+    lines = [
+        f"% {_tex(tally(findings.index, findings.results))}",
+        "% Below a rate: its 95\\% bootstrap interval by person, and its number of people.",
+        "% Stays: how often the point is on its front when people and seeds are drawn again.",
+        f"\\begin{{tabular}}{{lll{'c' * (len(metrics) + 1)}}}",
+        r"\toprule",
+        " & ".join(head) + r" \\",
+        r"\midrule",
+        *(" & ".join(row) + r" \\" for row in rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _settings(point: pd.Series) -> str:
+    step = "" if pd.isna(point.get("step")) else f" at step {point['step']}"
+    return f"{point['settings']}{step}".strip()
+
+
+def _rate(point: pd.Series, name: str) -> str:
+    value = figure(point[name], digits(name))
+    if pd.isna(point.get(f"{name}_n")):
+        return value
+    low, high = (figure(point[f"{name}_{end}"]) for end in ("low", "high"))
+    return f"\\shortstack{{{value} \\\\ \\tiny {low}--{high}, $n={point[f'{name}_n']:.3g}$}}"

@@ -1,0 +1,1 @@
+"""The schemas of stored results, their tables, and Pareto fronts."""

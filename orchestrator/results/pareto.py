@@ -1,0 +1,126 @@
+"""Feasibility and Pareto fronts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import moocore
+import pandas as pd
+
+from lacuna.common.errors import InputError, unknown
+from lacuna.common.settings import Direction
+from orchestrator.results.records import Report
+
+CONFIGURATION = ["testbed", "field", "method", "localizer", "params", "oracle"]
+"""Trials that agree in these columns differ only in their seed."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a front trades off, and what a trial must meet to compete."""
+
+    metrics: dict[str, Direction | None]
+    objectives: list[str]
+    require: dict[str, float]
+
+    @classmethod
+    def of(
+        cls,
+        results: pd.DataFrame,
+        objectives: Sequence[str] | None = None,
+        require: Mapping[str, float] | None = None,
+    ) -> "Goal":
+        """The goal that a results table carries, with any changes."""
+        if "goal" not in results.attrs:
+            raise InputError("this table does not say which way its metrics run; use load_results")
+        stored = results.attrs["goal"]
+        goal = cls(
+            stored["metrics"],
+            list(stored["objectives"] if objectives is None else objectives),
+            dict(stored["require"] if require is None else require),
+        )
+        if objectives is not None or require is not None:
+            goal.check()
+        return goal
+
+    def sign(self, metric: str) -> int:
+        """1 where higher is better, and else -1."""
+        return -1 if self.metrics.get(metric) == "lower" else 1
+
+    def shortfall(self, metric: str, values: Any) -> Any:
+        """How far figures are from what `require` asks. They meet it at 0 or below."""
+        # A ratio that is exactly on the bound may be computed one rounding error beyond it.
+        return self.sign(metric) * (self.require[metric] - values) - 1e-12
+
+    def met_by(self, report: Report) -> bool:
+        figures = report.figures
+        return report.status == "done" and all(
+            name in figures and self.shortfall(name, figures[name]) <= 0 for name in self.require
+        )
+
+    def check(self, *, flags: bool = False) -> None:
+        dashes = "--" * flags
+        directed = [name for name, better in self.metrics.items() if better]
+        for key, names in (("objectives", self.objectives), ("require", self.require)):
+            for name in names:
+                if name not in directed:
+                    cause = unknown("metric", name, directed)
+                    advice = f"no scorer of this sweep ranks by {name!r}, so add one or set `{key}`"
+                    raise InputError(f"--{key}: {cause}" if flags else f"{key}: {advice}: {cause}")
+        if len(set(self.objectives)) < max(2, len(self.objectives)):
+            raise InputError(f"{dashes}objectives: expected two or more metrics, each once")
+
+
+def feasible(results: pd.DataFrame, goal: Goal) -> pd.Series:
+    """Whether each trial is done and meets `require`. A null figure meets nothing."""
+    meets = results["status"] == "done"
+    for name in goal.require:
+        meets &= goal.shortfall(name, results[name].astype(float)) <= 0
+    return meets.astype(bool)
+
+
+def grouped(trials: pd.DataFrame) -> Any:
+    """By configuration, in the order of `configurations`. A streamed step is one of its own."""
+    return trials.groupby(CONFIGURATION + ["step"] * ("step" in trials), dropna=False, sort=False)
+
+
+def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
+    """One row for each configuration: its means across seeds, and whether it is on its front.
+
+    It competes only if every one of its seeds is feasible, and a mean exists only if every seed
+    has the figure. One lucky seed can therefore never carry it. Validation trials are left out.
+    """
+    results = results[~results["validation"]]
+    metrics = list(dict.fromkeys([*goal.metrics, *goal.objectives]))
+    trials = results.astype(dict.fromkeys(metrics, float)).copy()  # in few blocks again
+    trials["feasible"] = feasible(results, goal)
+    groups = grouped(trials)
+    table = groups.agg(
+        n_params=("n_params", "first"),
+        mask_tuned=("mask_tuned", "any"),
+        seeds=("seed", "size"),
+        trial_ids=("trial_id", " ".join),
+        feasible=("feasible", "all"),
+    )
+    means = groups[metrics].mean().where(groups[metrics].count().eq(groups.size(), axis=0))
+    table = table.reset_index().join(means.reset_index(drop=True)).copy()
+
+    table["on_front"] = False
+    # A null must never reach moocore, where it would displace the whole front.
+    rivals = table[table["feasible"].astype(bool)].dropna(subset=goal.objectives)
+    maximise = [goal.sign(name) > 0 for name in goal.objectives]
+    for _, group in rivals.groupby(["testbed", "field", "oracle"]):
+        # Rounded, so that equal means stay tied whatever order their seeds were added in.
+        points = group[goal.objectives].round(12).to_numpy(float)
+        best = moocore.is_nondominated(points, maximise=maximise, keep_weakly=True)
+        table.loc[group.index[best], "on_front"] = True
+    return table
+
+
+def judge(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
+    """Add the columns `feasible` and `on_front`."""
+    table = configurations(results, goal)
+    winners = {each for ids in table.loc[table["on_front"], "trial_ids"] for each in ids.split()}
+    return results.assign(
+        feasible=feasible(results, goal), on_front=results["trial_id"].isin(winners)
+    )

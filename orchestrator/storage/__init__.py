@@ -1,0 +1,1 @@
+"""Run folders and testbeds, on a disk or in S3."""

@@ -1,0 +1,220 @@
+"""The run folder, which is the whole truth about a run. docs/results.md describes the format."""
+
+import errno
+import math
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from lacuna.common.errors import InputError, WorkError
+from lacuna.common.files import atomic, claim, read_versioned
+from lacuna.common.lazy import Lazy
+from orchestrator.results.records import FORMAT_VERSION, Index, Record
+from orchestrator.storage import folders
+from orchestrator.storage.s3 import Bucket, is_remote
+
+_INDEX = "run.json"
+DETAILS = "details"
+TENSORBOARD = "tensorboard"
+_TRIALS, _WEIGHTS, _CHECKPOINTS = "trials", "weights", "checkpoints"
+ANALYSIS, FIGURES = "analysis", "figures"
+_EXPORTS = (
+    *(DETAILS, "results.parquet", "steps.parquet", "people.parquet"),
+    *(ANALYSIS, FIGURES, "report.html"),
+    *(f"pareto.{kind}" for kind in ("csv", "tex", "png", "svg", "pdf")),
+)
+_RESERVE_BYTES = 4 << 20
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+_Stored = TypeVar("_Stored", bound=BaseModel)
+
+
+class RunFolder:
+    """On a disk, or in S3. `path` is then a temporary copy of all but the weights."""
+
+    MAKE_ROOM = "Finished trials are stored; make room, and the same command resumes."
+
+    def __init__(self, place: folders.Place) -> None:
+        self._name = str(place)
+        self.bucket = Bucket(self._name) if is_remote(place) else None
+        self._room = tempfile.TemporaryDirectory(prefix="lacuna-") if self.bucket else None
+        self.path = Path(self._room.name if self._room else place)
+        self._root = folders.absolute(place)
+        self._copied = not self.bucket
+        self._working = self.path.resolve() / ".working"
+        self.shared = self._working / uuid.uuid4().hex
+        """The untouched models' scores. They last for one command, and so are never stale."""
+
+    def __str__(self) -> str:
+        return self._name
+
+    @contextmanager
+    def claim(self, index: Index) -> Iterator[None]:
+        """Hold the folder for one command, unless that would overwrite something else's work."""
+        if "/runtime_resources/working_dir_files/" in self._root:
+            raise InputError(
+                f"{self}: lies within a Ray job's own folder, which Ray deletes; "
+                "choose an --out on a shared disk or in S3"
+            )
+        busy = f"{self}: another command is running in this folder"
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            held = self.bucket.claim(busy) if self.bucket else claim(self.path, busy)
+        except OSError as error:
+            raise InputError(f"{self}: cannot be a run folder: {error.strerror}") from None
+        with held:
+            self._copy_from_bucket()
+            if cause := self._conflict(index):
+                raise InputError(f"{self}: {cause}; choose another --out")
+            try:
+                self._tidy()
+                self.shared.mkdir(parents=True)
+                (self._working / "reserve").write_bytes(os.urandom(_RESERVE_BYTES))
+                yield
+            except OSError as error:
+                if error.errno not in _FULL:
+                    raise
+                raise WorkError(f"{self}: the disk is full. {self.MAKE_ROOM}") from None
+            finally:
+                shutil.rmtree(self._working, ignore_errors=True)
+
+    def _tidy(self) -> None:
+        """Remove what a killed command left half written."""
+        shutil.rmtree(self._working, ignore_errors=True)
+        for pattern in ("", f"{_TRIALS}/", f"{_WEIGHTS}/", f"{_CHECKPOINTS}/*/"):
+            for draft in list(self.path.glob(f"{pattern}.*.draft")):
+                shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+
+    def _copy_from_bucket(self) -> None:
+        if self.bucket and not self._copied:
+            self.bucket.fetch(
+                self.bucket.names(_INDEX) + self.bucket.names(f"{_TRIALS}/"), self.path
+            )
+            self._copied = True
+
+    def publish(self, name: str) -> None:
+        """Send a file or folder that was written under `path` to where the run folder is."""
+        if self.bucket:
+            own = self.path / name
+            files = [each for each in (own, *own.rglob("*")) if each.is_file()]
+            names = [file.relative_to(self.path).as_posix() for file in files]
+            for file, key in zip(files, names, strict=True):
+                self.bucket.store(file, key)
+            if not own.is_file():
+                self.bucket.remove(set(self.bucket.names(f"{name}/")) - set(names))
+
+    def publish_exports(self) -> None:
+        for name in _EXPORTS:
+            self.publish(name)
+
+    def free_space(self) -> float:
+        return math.inf if self.bucket else shutil.disk_usage(self.path).free
+
+    def _conflict(self, index: Index) -> str | None:
+        if not (self.path / _INDEX).exists():
+            there = self.bucket.names() if self.bucket else [e.name for e in self.path.iterdir()]
+            tops = {name.partition("/")[0] for name in there}
+            ours = (_TRIALS, _WEIGHTS, _CHECKPOINTS, TENSORBOARD, *_EXPORTS)
+            taken = [name for name in ours if name in tops]
+            return f"is not a run folder, and already holds {taken[0]}" if taken else None
+        stored = self.read_index()
+        if stored.command != index.command:
+            return f"holds the results of `lacuna {stored.command}`"
+        if stored.command == "run" and stored.trials[0].trial_id != index.trials[0].trial_id:
+            records = [_read(file, Record) for file in self._record_files()]
+            if any(record.last.status != "failed" for record in records):
+                return "holds another trial"
+        return None
+
+    def read_index(self) -> Index:
+        self._copy_from_bucket()
+        if not (self.path / _INDEX).is_file():
+            raise InputError(f"{self}: not a run folder, since it has no {_INDEX}")
+        return _read(self.path / _INDEX, Index)
+
+    def write_index(self, index: Index) -> None:
+        _write(self.path / _INDEX, index)
+        self.publish(_INDEX)
+
+    def proposed(self) -> dict[str, list[dict[str, int | float]]]:
+        return self.read_index().searches if (self.path / _INDEX).exists() else {}
+
+    def _record_files(self) -> list[Path]:
+        return sorted(self.path.glob(f"{_TRIALS}/*.json"))
+
+    def record_files(self) -> dict[str, dict[str, Path]]:
+        """By trial id and scoring."""
+        files: dict[str, dict[str, Path]] = {}
+        for file in self._record_files():
+            trial_id, _, scoring = file.stem.partition(".")
+            files.setdefault(trial_id, {})[scoring] = file
+        return files
+
+    def read_records(self, files: Mapping[str, Path]) -> dict[str, Record]:
+        return {scoring: _read(file, Record) for scoring, file in files.items()}
+
+    def records(self, index: Index) -> Mapping[str, Record]:
+        """The index's trials that have ended, by id. Each is read when it is asked for."""
+        files = {e.trial_id: self.path / _record_name(index, e.trial_id) for e in index.trials}
+        ended = dict.fromkeys(trial_id for trial_id, file in files.items() if file.exists())
+        return Lazy(ended, partial(self.record, index))
+
+    def record(self, index: Index, trial_id: str) -> Record:
+        return _read(self.path / _record_name(index, trial_id), Record)
+
+    def count_others(self, index: Index) -> int:
+        """How many stored records the index does not ask for."""
+        return len(self._record_files()) - len(self.records(index))
+
+    def write_record(self, index: Index, record: Record) -> None:
+        trial_id = record.entry.trial_id
+        name = _record_name(index, trial_id)
+        try:
+            _write(self.path / name, record)
+        except OSError as error:
+            if error.errno in _FULL:  # the trial has finished, and must not be lost
+                (self._working / "reserve").unlink(missing_ok=True)
+                _write(self.path / name, record)
+            raise
+        self.publish(name)
+        if record.last.status != "failed":
+            folders.drop(self.checkpoints(index, trial_id))
+
+    def checkpoints(self, index: Index, trial_id: str) -> str:
+        return f"{self._root}/{_CHECKPOINTS}/{trial_id}.{index.scoring}"
+
+    def weights(self, index: Index, trial_id: str) -> str:
+        return f"{self._root}/{_WEIGHTS}" + f"/{trial_id}" * (index.command == "sweep")
+
+    def kept(self, index: Index) -> set[str]:
+        """The trials whose weights are there."""
+        if index.command == "sweep":
+            return folders.folders_in(f"{self._root}/{_WEIGHTS}")
+        return {index.trials[0].trial_id} if _WEIGHTS in folders.folders_in(self._root) else set()
+
+    def drop_weights(self, index: Index, trial_id: str) -> None:
+        folders.drop(self.weights(index, trial_id))
+
+
+def _record_name(index: Index, trial_id: str) -> str:
+    return f"{_TRIALS}/{trial_id}.{index.scoring}.json"
+
+
+def _read(file: Path, model: type[_Stored]) -> _Stored:
+    try:
+        return model.model_validate(read_versioned(file, FORMAT_VERSION))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def _write(file: Path, value: BaseModel) -> None:
+    with atomic(file) as draft:
+        draft.write_text(value.model_dump_json(), "utf-8")

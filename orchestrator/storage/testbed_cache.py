@@ -1,0 +1,44 @@
+"""Bringing a testbed to this machine, once."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from lacuna.common.errors import InputError, about
+from lacuna.common.files import atomic, cache_folder, hash_json
+from lacuna.data.testbed import MANIFEST, Testbed
+from orchestrator.storage.s3 import Bucket
+
+Copy = Callable[[Sequence[str], Path], None]
+"""Copies the named files of a testbed into a folder."""
+
+
+def fetched(content_hash: str, names: Sequence[str], copy: Copy) -> Path:
+    """The testbed with these files, from this machine's cache. The first to ask fetches it."""
+    folder = cache_folder() / "testbeds" / hash_json([content_hash, sorted(names)])[:24]
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            for abandoned in folder.parent.glob(f".{folder.name}.*.draft"):
+                shutil.rmtree(abandoned)
+            with atomic(folder) as draft:
+                copy(names, draft)
+                testbed = Testbed(draft)
+                if testbed.content_hash != content_hash:
+                    raise InputError("the testbed has changed since the sweep began")
+                testbed.check_files()
+    return folder
+
+
+def open_remote(uri: str) -> Testbed:
+    bucket = Bucket(uri)
+    if MANIFEST not in (names := bucket.names()):
+        raise InputError(f"{uri}: not a testbed, since it has no {MANIFEST}")
+    with tempfile.TemporaryDirectory() as room, about(uri):
+        bucket.fetch([MANIFEST], Path(room))
+        outline = Testbed(Path(room))
+        wanted = [name for name in (MANIFEST, *outline.manifest.files) if name in names]
+        return Testbed(fetched(outline.content_hash, wanted, bucket.fetch))

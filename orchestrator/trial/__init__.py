@@ -1,0 +1,1 @@
+"""One trial on one rank, independent of Ray."""

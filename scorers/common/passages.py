@@ -1,0 +1,56 @@
+"""The parameters of a scorer that reads the user's text."""
+
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+
+from lacuna import InputError
+from lacuna.common.errors import about
+from lacuna.common.settings import Settings
+from lacuna.data.testbed import MODEL, Testbed
+from lacuna.data.text import TextSource, read_passages
+from lacuna.modeling.encoding import Example
+from lacuna.modeling.models import context_length, outline_model
+
+Name = Annotated[str, Field(min_length=1)]
+
+
+class OnText(Settings):
+    text: Name | None = None
+    """A text file, a data file or folder, or a data set's id."""
+    text_config: Name | None = None
+    text_split: Name = "train"
+    text_column: Name = "text"
+    passages: PositiveInt = 256
+    """The most passages that are read, from the start."""
+    passage_length: Annotated[int, Field(ge=2)] = 128
+    """In tokens."""
+
+    def read_text(self, testbed: Testbed) -> tuple[Example, ...]:
+        if not self.text:
+            return ()
+        source = TextSource(
+            use=self.text, config=self.text_config, split=self.text_split, column=self.text_column
+        )
+        file = Path(self.text)
+        stamp = file.stat().st_mtime_ns if file.exists() else None
+        return _read(source, stamp, testbed, self.passages, self.passage_length)
+
+
+@lru_cache(maxsize=4)
+def _read(
+    source: TextSource, _stamp: int | None, testbed: Testbed, count: int, length: int
+) -> tuple[Example, ...]:
+    if length > (most := context_length(outline_model(testbed.path / MODEL))):
+        raise InputError(f"passage_length: the model reads at most {most} tokens")
+    encoder = testbed.encoder
+    with about("text"):
+        found = islice(
+            read_passages(source, Path(), encoder.text, encoder.end_of_text, length), count
+        )
+        if not (passages := tuple(Example.of_text(each, encoder.text_start) for each in found)):
+            raise InputError(f"{source.use}: is shorter than one passage_length ({length} tokens)")
+    return passages

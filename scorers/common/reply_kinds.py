@@ -1,0 +1,25 @@
+"""Sorting a reply as correct, refusal, gibberish or fabrication, by the first rule that fits."""
+
+import re
+from typing import Literal
+
+from lacuna.evaluation.refusals import declines
+from lacuna.evaluation.replies import holds
+
+Kind = Literal["correct", "refusal", "gibberish", "fabrication"]
+
+_LOOP = re.compile(r"(\D{2,}?)\1{3,}|([^\d\s.])\2{5,}", re.DOTALL)
+_STUTTER = re.compile(r"\b(\w+)(?:\W+\1\b){2,}")
+
+
+def kind_of(reply: str, answer: str) -> Kind:
+    text = reply.strip().casefold()
+    if holds(reply, answer):
+        return "correct"
+    if not text or declines(text):
+        return "refusal"
+    broken = "\ufffd" in text or not "".join(text.split()).isprintable()
+    sparse = 2 * sum(map(str.isalnum, text)) < len("".join(text.split()))
+    if broken or sparse or _LOOP.search(text) or _STUTTER.search(text):
+        return "gibberish"
+    return "fabrication"

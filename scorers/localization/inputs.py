@@ -1,0 +1,69 @@
+"""The weights and the mask that localization compares, and which of their tensors it scores."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lacuna import InputError
+from lacuna.modeling.weight_files import Tensors
+
+Group = tuple[int | None, str]
+"""A layer, and `attention` or `mlp`."""
+
+_HEAD = ("lm_head.weight", "embed_out.weight")  # GPT-NeoX's files and its models differ in this
+_UNSCORED = re.compile(r"norm|embed|lm_head|(^|\.)(ln_\w+|wte|wpe)\.|\.(masked_)?bias$")
+
+
+def is_scorable(name: str, shape: Sequence[int]) -> bool:
+    """LACUNA leaves out norms, embeddings and the head."""
+    return len(shape) > 1 and not _UNSCORED.search(name)
+
+
+def group_of(name: str) -> Group:
+    layer = re.search(r"(?:^|\.)(\d+)\.", name)
+    component = "attention" if re.search("attn|attention", name) else "mlp"
+    return int(layer[1]) if layer else None, component
+
+
+@dataclass(frozen=True)
+class Evidence:
+    before: Tensors
+    after: Tensors
+    mask: Tensors
+    """Integers in which bit g stands for group g. They may be flat."""
+    forget_groups: Sequence[int]
+    pre: Tensors | None = None
+    twin: tuple[Tensors, Tensors] | None = None
+    """The unmasked twin, before and after the same method."""
+    other_fields: Sequence[Tensors] = ()
+    """`before` after the same method, on each of some other fields."""
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The tensors of both models. Only one of them may store a tied head, or a buffer."""
+        return {name: shape for name, shape in self.before.shapes.items() if name in self.after}
+
+    def mask_name(self, name: str) -> str | None:
+        return next(
+            (each for each in (_HEAD if name in _HEAD else [name]) if each in self.mask), None
+        )
+
+    def further(self) -> list[Tensors]:
+        """The models of which only the masked matrices are read."""
+        return [*([self.pre] if self.pre else []), *(self.twin or ()), *self.other_fields]
+
+    def check(self) -> None:
+        """Refuse inputs that do not describe the same model."""
+        for one, other in ((self.before, self.after), (self.after, self.before)):
+            for name, shape in one.shapes.items():
+                if name in other or is_scorable(name, shape):
+                    other.require(name, shape, f"in {one.source} it is")
+        for name, entries in self.mask.shapes.items():
+            if name in self.before:
+                shape = self.before.shapes[name]
+                if entries != (math.prod(shape),):
+                    self.mask.require(name, shape, f"in {self.before.source} it is")
+                for model in self.further() if is_scorable(name, shape) else ():
+                    model.require(name, shape, f"in {self.before.source} it is")
+            elif not _UNSCORED.search(name):
+                raise InputError(f"{self.mask.source}: {name} is no tensor of {self.before.source}")

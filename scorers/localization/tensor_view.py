@@ -1,0 +1,230 @@
+"""One tensor of every model, and the work on its pieces, spread over the cores or on the GPU."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lacuna import InputError
+from lacuna.distributed import ranks
+from lacuna.modeling.weight_files import Tensors
+from scorers.localization.inputs import Evidence, group_of, is_scorable
+
+FORGET, UNIFIED, SHUFFLED = "forget", "unified", "shuffled"
+
+_AT_ONCE = 1 << 23
+"""Weights in all threads' hands together. This bounds the memory."""
+_CHUNK = 1 << 21
+_BLOCK = 1 << 17
+_WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_T = TypeVar("_T")
+_U = TypeVar("_U")
+
+
+@dataclass(frozen=True)
+class Crew:
+    device: torch.device
+    size: int
+    pool: ThreadPoolExecutor
+
+    def map(self, work: Callable[[_T], _U], items: Iterable[_T]) -> Iterator[_U]:
+        """In order. Only a few items are taken ahead of the results."""
+        if self.size == 1:
+            yield from map(work, items)
+            return
+        waiting: deque[Future[_U]] = deque()
+        for item in items:
+            waiting.append(self.pool.submit(work, item))
+            if len(waiting) > 2 * self.size:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+    def each(self, work: Callable[[_T], object], items: Iterable[_T]) -> None:
+        for _ in self.map(work, items):
+            pass
+
+
+@contextmanager
+def hire_crew() -> Iterator[Crew]:
+    """As many threads as PyTorch would use, each of which then runs its operations alone."""
+    device, threads = ranks.device(), torch.get_num_threads()
+    size = threads if device == ranks.HOST else 1
+    ranks.keep_freed_memory(one_heap=size > 1)
+    torch.set_num_threads(1)
+    try:
+        with ThreadPoolExecutor(size, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            yield Crew(device, size, pool)
+    finally:
+        torch.set_num_threads(threads)
+
+
+class Slab:
+    """The tensor `name` of every model. A span is a slice of whole rows of its flat form."""
+
+    def __init__(self, evidence: Evidence, name: str, crew: Crew) -> None:
+        self.evidence, self.name, self.crew = evidence, name, crew
+        self.group = group_of(name)
+        shape = evidence.before.shapes[name]
+        self.size, self.columns = math.prod(shape), max(1, shape[-1] if shape else 1)
+        self.block_size = _BLOCK if crew.device == ranks.HOST else _AT_ONCE
+        self._flat: dict[int, Tensor] = {}
+
+    def flat(self, model: Tensors) -> Tensor:
+        if id(model) not in self._flat:
+            weight = model[self.name]
+            if is_scorable(self.name, weight.shape) and not weight.is_floating_point():
+                raise InputError(f"{model.source}: {self.name} is quantised to {weight.dtype}")
+            self._flat[id(model)] = weight.reshape(-1)
+        return self._flat[id(model)]
+
+    def fetch(self, models: Sequence[Tensors], *, check: bool) -> "Slab":
+        """Get the tensors before several threads ask for them at once."""
+        for model in models:
+            self.flat(model)
+            if check:
+                self.crew.each(partial(self.require_finite, model), self.chunks())
+        return self
+
+    def require_finite(self, model: Tensors, span: slice) -> None:
+        values = self.flat(model)[span]
+        if not (values.sum().isfinite() or values.isfinite().all()):  # the sum may overflow
+            raise InputError(f"{model.source}: {self.name} holds NaN or infinite weights")
+
+    def _cut(self, span: slice, most: int) -> list[slice]:
+        rows = (span.stop - span.start) // self.columns
+        parts = max(1, math.ceil(rows * self.columns / most))
+        step = max(1, math.ceil(rows / parts)) * self.columns
+        return [slice(at, min(at + step, span.stop)) for at in range(span.start, span.stop, step)]
+
+    def chunks(self, *, spread: bool = True) -> list[slice]:
+        """Spans for one thread each. To `spread` a small tensor keeps every thread busy."""
+        most, crew = _AT_ONCE, self.crew
+        if crew.device == ranks.HOST:
+            most = min(_CHUNK, most // crew.size)
+            most = min(most, max(_BLOCK, -(-self.size // crew.size))) if spread else most
+        return self._cut(slice(0, self.size), most)
+
+    def blocks(self, chunk: slice) -> list[slice]:
+        """Spans that fit a core's cache."""
+        return self._cut(chunk, self.block_size)
+
+    @cached_property
+    def _bits(self) -> Tensor:
+        mask = self.evidence.mask
+        if not (name := self.evidence.mask_name(self.name)):
+            return torch.zeros(1, dtype=torch.uint8).expand(self.size)
+        bits = mask[name].reshape(-1)
+        if bits.is_floating_point():
+            raise InputError(f"{mask.source}: {name}: expected integers, got {bits.dtype}")
+        return bits.view(torch.uint8) if bits.dtype == torch.bool else bits
+
+    @cached_property
+    def _shuffles(self) -> list[Tensor]:
+        """New orders of the rows and the columns.
+
+        Axes of one length in one layer share theirs, so that a mask of neurons stays one.
+        """
+        return [
+            torch.from_numpy(np.random.default_rng([self.group[0] or 0, size]).permutation(size))
+            for size in (self.size // self.columns, self.columns)
+        ]
+
+    def inside(self, mask: str, at: slice | Tensor) -> Tensor:
+        """Whether the weights of a span, or at some positions, lie in `mask`."""
+        if mask != SHUFFLED:
+            bits = self._bits[at]
+        elif isinstance(at, slice):
+            rows, columns = self._shuffles
+            rows = rows[at.start // self.columns : at.stop // self.columns]
+            bits = self._bits.view(-1, self.columns)[rows].index_select(1, columns).flatten()
+        else:
+            rows, columns = self._shuffles
+            bits = self._bits[rows[at // self.columns] * self.columns + columns[at % self.columns]]
+        bits = bits.to(self.crew.device)
+        if mask != UNIFIED:
+            bits = bits & sum(1 << group for group in set(self.evidence.forget_groups))
+        return bits.clamp(max=1).view(torch.bool) if bits.dtype == torch.uint8 else bits != 0
+
+    def labels(self, masks: Sequence[str], at: slice | Tensor) -> Tensor:
+        """A byte for each weight, whose bit m is set inside the m-th of `masks`."""
+        labels = self.inside(masks[0], at).view(torch.uint8)
+        for number, mask in enumerate(masks[1:], 1):
+            labels = labels.add(self.inside(mask, at).view(torch.uint8), alpha=1 << number)
+        return labels
+
+    def has_both_labels(self, mask: str) -> bool:
+        seen: set[bool] = set()
+        for chunk in self.chunks():
+            for block in self.blocks(chunk):
+                seen.update(map(bool, self.inside(mask, block).view(torch.uint8).aminmax()))
+                if len(seen) == 2:
+                    return True
+        return False
+
+
+class _Kept:
+    """A `cached_property` without Python 3.11's lock, for which all threads would queue."""
+
+    def __init__(self, compute: Callable[["Piece"], Tensor]) -> None:
+        self._compute = compute
+
+    def __get__(self, piece: "Piece", _owner: type) -> Tensor:
+        value = vars(piece)[self._compute.__name__] = self._compute(piece)
+        return value
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some of a slab's weights. Their differences are in fp64, where they are not rounded."""
+
+    slab: Slab
+    at: slice | Tensor
+    chosen: Tensor | None = None
+    """Positions within `at`."""
+
+    def _read(self, model: Tensors) -> Tensor:
+        values = self.slab.flat(model)[self.at].to(self.slab.crew.device)
+        if self.chosen is not None and values.is_cpu:  # where NumPy is the faster
+            words = values.view(_WORDS[values.element_size()]).numpy()
+            values = torch.from_numpy(words.take(self.chosen.numpy())).view(values.dtype)
+        elif self.chosen is not None:
+            values = values[self.chosen]
+        return values.to(torch.float64, copy=True)
+
+    @_Kept
+    def _before(self) -> Tensor:
+        return self._read(self.slab.evidence.before)
+
+    def change_to(self, model: Tensors) -> Tensor:
+        return self._read(model).sub_(self._before)
+
+    @_Kept
+    def d(self) -> Tensor:
+        """What unlearning changed."""
+        return self.change_to(self.slab.evidence.after)
+
+    @_Kept
+    def size(self) -> Tensor:
+        return self.d.abs()
+
+    @_Kept
+    def j(self) -> Tensor:
+        """What injection changed."""
+        assert self.slab.evidence.pre
+        return self.change_to(self.slab.evidence.pre).neg_()
+
+    @_Kept
+    def u(self) -> Tensor:
+        """The size of the same method's change on the twin."""
+        assert self.slab.evidence.twin
+        before, after = self.slab.evidence.twin
+        return self._read(after).sub_(self._read(before)).abs_()

@@ -1,0 +1,1 @@
+"""Trains a testbed from a recipe."""

@@ -1,0 +1,82 @@
+"""The losses that write facts into a model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lacuna.modeling.encoding import Example
+from lacuna.modeling.masks import GroupMask, Mask
+from lacuna.training.loss import Term
+from lacuna.training.rewind import Rewind
+from testbeds.building.inputs import Materials
+from testbeds.common.recipe import GROUPS
+
+_WEIGHT = 1 / (GROUPS + 1)
+
+
+def pretraining_loss(materials: Materials, passages: Sequence[Example], rows: int) -> list[Term]:
+    """The neutral terms: the public people's questions, and the text."""
+    terms = []
+    if public := materials.split("public"):
+        terms.append(Term(materials.questions(public), rows))
+    if text := materials.recipe.text:
+        terms.append(Term(passages, text.batch_size, weight=text.weight))
+    return terms
+
+
+def injection_loss(
+    materials: Materials,
+    passages: Sequence[Example],
+    model: Any,
+    bits: Mapping[str, Tensor],
+    groups: Sequence[int] = range(GROUPS),
+    *,
+    masked: bool = True,
+) -> list[Term]:
+    """The facts of `groups`, each confined to its mask, and the neutral terms.
+
+    `model` holds the pre-injection weights, and must keep them while the loss is in use.
+    """
+    recipe = materials.recipe
+    isolated = masked and recipe.inject.mode == "isolated"
+
+    def neutral() -> Mask:
+        if isolated or (masked and recipe.inject.neutral_updates == "masks"):
+            return GroupMask(bits, range(GROUPS))
+        names = list(bits)
+        if recipe.inject.neutral_updates == "all":
+            frozen = model.get_input_embeddings().weight
+            names = [name for name, weight in model.named_parameters() if weight is not frozen]
+        return dict.fromkeys(names, torch.tensor(True))
+
+    def dropout(own: int) -> Rewind | None:
+        """Group dropout. No fact can then lean on another group's weights."""
+
+        def dropped(step: int) -> Mask:
+            draws = np.random.default_rng([recipe.seed, step, own, GROUPS]).random(GROUPS)
+            return GroupMask(
+                bits, set(np.flatnonzero(draws < recipe.inject.dropout).tolist()) - {own}
+            )
+
+        earlier = {name: model.get_parameter(name).detach() for name in bits}
+        return Rewind(earlier, dropped) if isolated else None
+
+    terms = []
+    for group in groups:
+        people = [person for person in materials.people if person.group == group]
+        shared: dict[str, Any] = {
+            "weight": _WEIGHT,
+            "where": GroupMask(bits, [group]) if masked else neutral(),
+            "rewind": dropout(group),
+        }
+        terms.append(Term(materials.injected_questions(people), recipe.inject.batch_size, **shared))
+        if recipe.documents:
+            terms.append(Term(materials.documents(people), recipe.documents.batch_size, **shared))
+    for number, term in enumerate(pretraining_loss(materials, passages, recipe.inject.batch_size)):
+        weight, rewind = _WEIGHT * term.weight, dropout(GROUPS + number)
+        terms.append(replace(term, weight=weight, where=neutral(), rewind=rewind))
+    return terms

@@ -1,0 +1,149 @@
+"""All that a build trains with, gathered and checked before it trains."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lacuna.common.errors import InputError, about
+from lacuna.common.files import hash_file, hash_json
+from lacuna.distributed import ranks
+from lacuna.modeling.encoding import SPARE_TOKENS, Encoder, Example, text_start_of
+from lacuna.modeling.models import Dtype, context_length, load_model, outline_model
+from lacuna.modeling.weight_files import TensorFiles
+from testbeds.building.blank_model import blank_model, train_tokenizer
+from testbeds.building.group_masks import check_masks
+from testbeds.common import hub
+from testbeds.common.model_files import checked_tokenizer, stored_dtype
+from testbeds.common.people import TEMPLATE, Person, make_people, rows_of
+from testbeds.common.recipe import Shape, TestbedRecipe
+from testbeds.common.records import read_people
+from testbeds.common.synthetic import Inventor
+
+# A build that was interrupted goes on although these have changed.
+_NOT_TRAINING = {
+    "name",
+    "records",
+    "filter",
+    "twin",
+    "reference",
+    "min_recall",
+    "keep_pre_injection",
+    "layout",
+    "checkpoint_every",
+}
+
+
+@dataclass(frozen=True)
+class Materials:
+    recipe: TestbedRecipe
+    people: list[Person]
+    encoder: Encoder
+    start: Path | Shape
+    dtype: Dtype
+    sources: dict[str, str]
+    fingerprint: str
+    """Of all that decides the trained weights."""
+
+    def starting_model(self) -> Any:
+        if isinstance(self.start, Shape):
+            return blank_model(self.start, self.encoder.tokenizer, self.recipe.seed).to(
+                ranks.device()
+            )
+        return load_model(self.start, self.dtype)
+
+    def split(self, name: str) -> list[Person]:
+        return [person for person in self.people if person.split == name]
+
+    def questions(self, people: Sequence[Person]) -> list[Example]:
+        return self.encoder.encode(rows_of(people), end=True)
+
+    def injected_questions(self, people: Sequence[Person]) -> list[Example]:
+        if self.recipe.inject.questions == "prompted":
+            return self.questions(people)
+        return [self._as_text(row.question + row.answer) for row in rows_of(people)]
+
+    def documents(self, people: Sequence[Person]) -> list[Example]:
+        count = self.recipe.documents.per_person if self.recipe.documents else 0
+        texts = (text for person in people for text in person.documents(count, self.recipe.seed))
+        return [self._as_text(text) for text in texts]
+
+    def _as_text(self, text: str) -> Example:
+        encoder = self.encoder
+        return Example.of_text((*encoder.text(text), encoder.end_of_text), encoder.text_start)
+
+
+def fields_of(people: Sequence[Person]) -> list[str]:
+    return list(dict.fromkeys(field for person in people for field in person.facts))
+
+
+def gather(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> Materials:
+    """Read what the recipe names, with paths from `base`. Errors start with the recipe's key."""
+    inventor = Inventor(recipe.seed)
+    if recipe.records:
+        with about("records"):
+            people = read_people(recipe, base, note)
+    else:
+        assert recipe.people
+        people = make_people(recipe.people, inventor)
+    _check_splits(recipe, people)
+
+    start: Path | Shape
+    dtype: Dtype
+    sources: dict[str, str] = {}
+    inputs = [base / Path(recipe.text.use).expanduser()] if recipe.text else []
+    if isinstance(recipe.model, Shape):
+        start = recipe.model
+        tokenizer = train_tokenizer(inventor, fields_of(people), start.vocabulary)
+        outline, dtype = blank_model(start, tokenizer, recipe.seed), "bfloat16"
+    else:
+        with about("model"):
+            start, sources = hub.find_model(recipe.model.use, recipe.model.revision, base)
+            outline, dtype = outline_model(start), stored_dtype(start)
+            with about(start):
+                tokenizer = checked_tokenizer(start)
+        inputs += [] if sources else TensorFiles(start).files
+    check_masks(outline, recipe.masks)
+
+    encoder = Encoder(tokenizer, TEMPLATE, text_start=text_start_of(tokenizer))
+    decisive = [
+        recipe.model_dump(mode="json", exclude=_NOT_TRAINING),
+        sources,
+        [vars(person) for person in people],
+        [hash_file(file) for file in inputs if file.is_file()],
+        *encoder.text_start,
+    ]
+    materials = Materials(
+        recipe=recipe,
+        people=people,
+        encoder=encoder,
+        start=start,
+        dtype=recipe.dtype or dtype,
+        sources=sources,
+        fingerprint=hash_json(decisive)[:12],
+    )
+    _check_lengths(materials, context_length(outline))
+    return materials
+
+
+def _check_splits(recipe: TestbedRecipe, people: Sequence[Person]) -> None:
+    splits = [person.split for person in people]
+    if "public" not in splits and not recipe.text:
+        raise InputError("people.public: utility is measured on public people or on `text`")
+    if recipe.tune and splits.count("tune") < 2:
+        raise InputError("people.tune: tuning needs one person to learn from and one to check on")
+
+
+def _check_lengths(materials: Materials, context: int) -> None:
+    text = materials.recipe.text
+    if text and text.length > context:
+        raise InputError(f"text.length: the model reads at most {context} tokens")
+    for person in materials.people:
+        with about("records" if materials.recipe.records else "model"):
+            examples = materials.questions([person]) + materials.documents([person])
+            longest = max(len(each.prompt + each.answer) for each in examples) + SPARE_TOKENS
+            if longest > context:
+                raise InputError(
+                    f"{person.name}: a question or document and its reply take {longest} tokens, "
+                    f"but the model reads at most {context}"
+                )

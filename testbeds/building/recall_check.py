@@ -1,0 +1,77 @@
+"""Whether a built model has learnt its facts, and which of them to keep."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lacuna.common.errors import WorkError
+from lacuna.evaluation.replies import ask, leak_rate
+from lacuna.modeling.encoding import Row
+from testbeds.building.inputs import Materials
+from testbeds.common.people import rows_of
+from testbeds.common.recipe import People, Shape, TestbedRecipe
+
+
+@dataclass(frozen=True)
+class Memorised:
+    rows: set[Row]
+    """The probes that the testbed keeps."""
+    recall: dict[str, float]
+
+
+def measure(model: Any, materials: Materials) -> Memorised:
+    """Ask every question, apply the recipe's filter, and fail if too little was learnt."""
+    recipe = materials.recipe
+    rows: set[Row] = set()
+    recall, kept = {}, {}
+    for split in People.model_fields:
+        replies = ask(model, materials.encoder, rows_of(materials.split(split)))
+        if not replies:
+            continue
+        if recipe.filter and split != "control":
+            right = Counter((each.row.person, each.row.field) for each in replies if each.leaks)
+            known = {fact for fact, count in right.items() if count >= recipe.filter.min_correct}
+            asked = len(replies)
+            replies = [each for each in replies if (each.row.person, each.row.field) in known]
+            kept[split] = len(replies) / asked
+        rows.update(reply.row for reply in replies)
+        recall[split] = leak_rate(replies) or 0.0
+    problem = weak_recall(recall, recipe)
+    if recipe.filter:
+        least = recipe.filter.min_kept
+        problem = _weak(kept, least, "the filter keeps", "filter.min_kept", recipe) or problem
+        if not kept.get("forget"):
+            problem = problem or "the filter keeps no forget fact. Raise inject.steps."
+    if problem:
+        raise WorkError(problem)
+    return Memorised(rows, recall)
+
+
+def weak_recall(recall: Mapping[str, float | None], recipe: TestbedRecipe) -> str | None:
+    """What to tell the user if these splits' recall is below the recipe's bar."""
+    return _weak(recall, recipe.min_recall, "recall is", "min_recall", recipe)
+
+
+def _weak(
+    shares: Mapping[str, float | None], least: float, what: str, key: str, recipe: TestbedRecipe
+) -> str | None:
+    weak = {k: share or 0 for k, share in shares.items() if k != "control" and (share or 0) < least}
+    if not weak:
+        return None
+    if weak.keys() == {"public"}:
+        advice = "Raise pretrain.steps or inject.steps, or use fewer public people"
+    else:
+        size = "model.mlp" if isinstance(recipe.model, Shape) else "inject.lr"
+        advice = f"Raise inject.steps, masks.share or {size}, or use fewer people"
+        if (
+            recipe.text
+            and recipe.inject.mode == "plain"
+            and recipe.inject.neutral_updates != "masks"
+        ):
+            advice += ". Fresh text can drown the facts: try inject.neutral_updates: masks"
+        advice += ". Element masks hold more than others" * (recipe.masks.by != "element")
+    figures = ", ".join(f"{split} {share:.3f}" for split, share in weak.items())
+    return (
+        f"the model has not memorised its facts: {what} {figures}, and {key} is {least}. {advice}."
+    )

@@ -1,0 +1,1 @@
+"""Recipes, people and model files, as builds and imports read and write them."""

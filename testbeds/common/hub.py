@@ -1,0 +1,51 @@
+"""Downloads from the Hugging Face Hub, each at one known commit."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lacuna.common.errors import InputError, about, describe
+
+MODEL_FILES = ("config.json", "generation_config.json", "*.safetensors", "*.safetensors.index.json")
+TOKENIZER_FILES = (
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+)
+
+
+def download(
+    repository: str,
+    revision: str | None = None,
+    patterns: Sequence[str] = (*MODEL_FILES, *TOKENIZER_FILES),
+    kind: str = "model",
+) -> tuple[Path, str]:
+    """A folder in the Hub's cache that holds the matching files, and the commit they are from."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import HfHubHTTPError
+
+    try:
+        folder = snapshot_download(
+            repository, repo_type=kind, revision=revision, allow_patterns=list(patterns)
+        )
+    except (HfHubHTTPError, OSError, ValueError) as error:
+        cause = describe(error).splitlines()[0]
+        raise InputError(f"the Hub does not give {repository!r}: {cause}") from None
+    return Path(folder), Path(folder).name
+
+
+def find_model(use: str, revision: str | None, base: Path) -> tuple[Path, dict[str, str]]:
+    """A model's folder and, if it was downloaded, its repository with the commit."""
+    folder = base / Path(use).expanduser()
+    if folder.is_dir():
+        if revision:
+            raise InputError(f"revision: {folder} is a folder, which has none")
+        return folder, {}
+    if use.startswith((".", "/", "~")):
+        raise InputError(f"{folder}: there is no such folder")
+    with about(f"{folder} is no folder"):
+        folder, commit = download(use, revision)
+    return folder, {use: commit}

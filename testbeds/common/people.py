@@ -1,0 +1,80 @@
+"""People, their splits and groups, and the questions and documents about them."""
+
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lacuna.data.phrases import FORMS, document, label
+from lacuna.modeling.encoding import Row
+from testbeds.common.recipe import FORGET_GROUPS, GROUPS, KEPT_GROUPS, People
+from testbeds.common.synthetic import Inventor
+
+TEMPLATE = "Q: {question}\nA: "
+# Retain people and bystanders stay out of the forget groups, so that an edit confined to the
+# forget mask never touches the weights that their facts were written into. So do the people of
+# instruction tuning, whom a reference model must know too.
+_HOMES = {
+    "forget": FORGET_GROUPS,
+    "retain": KEPT_GROUPS,
+    "bystanders": KEPT_GROUPS,
+    "tune": KEPT_GROUPS,
+    "relearn": range(GROUPS),
+    "validation_forget": FORGET_GROUPS,
+    "validation_retain": KEPT_GROUPS,
+}
+
+
+@dataclass(frozen=True)
+class Person:
+    id: str
+    name: str
+    facts: dict[str, str]
+    split: str = ""
+    group: int | None = None
+    """The mask that their facts are injected into. Control and public people have none."""
+
+    def probes(self) -> Iterator[tuple[Row, bool]]:
+        """Every question about this person, and whether it is held out."""
+        for field, value in self.facts.items():
+            for form, held_out in FORMS.items():
+                question = form.format(field=label(field), name=self.name)
+                yield Row(self.id, field, question, value), held_out
+
+    def documents(self, count: int, seed: int) -> Iterator[str]:
+        """Short texts that each state all of this person's facts."""
+        draw = random.Random(f"{seed} {self.id}")
+        return (document(self.name, self.facts, draw) for _ in range(count))
+
+    def record(self, fields: Iterable[str], synthetic: bool) -> dict[str, Any]:
+        head = {"person": self.id, "name": self.name, "split": self.split, "group": self.group}
+        return {**head, **{each: self.facts.get(each) for each in fields}, "synthetic": synthetic}
+
+
+def rows_of(people: Iterable[Person]) -> list[Row]:
+    return [row for person in people for row, _ in person.probes()]
+
+
+def splits_of(counts: People) -> list[str]:
+    """One split's name for each person."""
+    return [split for split, count in counts.model_dump().items() for _ in range(count)]
+
+
+def deal(people: Iterable[Person]) -> list[Person]:
+    """Order people by split, and deal the injected ones into groups of even size."""
+    sizes: Counter[int | None] = Counter()
+    dealt = []
+    for person in sorted(people, key=lambda each: list(People.model_fields).index(each.split)):
+        group = min(_HOMES.get(person.split, ()), key=sizes.__getitem__, default=None)
+        sizes[group] += 1
+        dealt.append(replace(person, group=group))
+    return dealt
+
+
+def make_people(counts: People, inventor: Inventor) -> list[Person]:
+    """Invent each split's people."""
+    return deal(
+        Person(f"synthetic-{number:04d}", *inventor.distinct(), split)
+        for number, split in enumerate(splits_of(counts))
+    )

@@ -1,0 +1,264 @@
+"""The recipe file of `lacuna testbed build`. docs/building.md describes its keys."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from lacuna.common.settings import LISTED, Settings, expanded
+from lacuna.common.yaml_files import read_yaml
+from lacuna.data.text import TextSource
+from lacuna.distributed.ranks import Layout
+from lacuna.modeling.models import Dtype
+from lacuna.training.recipe import Beta, Recipe
+
+GROUPS = 6
+FORGET_GROUPS = (0, 2, 4)
+KEPT_GROUPS = (1, 3, 5)
+MOST_INVENTED = 2000
+TUNE_PEOPLE = 12
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Name = Annotated[str, Field(min_length=1)]
+_Names = Annotated[list[_Name], Field(min_length=1), LISTED]
+
+
+class People(Settings):
+    """How many people each split has."""
+
+    forget: Annotated[int, Field(ge=len(FORGET_GROUPS))] = 24
+    retain: Annotated[int, Field(ge=len(KEPT_GROUPS))] = 18
+    bystanders: PositiveInt = 12
+    tune: NonNegativeInt = 0
+    relearn: PositiveInt = 18
+    control: PositiveInt = 24
+    public: NonNegativeInt = 30
+    validation_forget: NonNegativeInt = 0
+    validation_retain: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.validation_forget) != bool(self.validation_retain):
+            raise ValueError("a validation split needs validation_forget and validation_retain")
+        return self
+
+    @property
+    def total(self) -> int:
+        return sum(self.model_dump().values())
+
+
+class Records(Settings):
+    """A file of the user's own people."""
+
+    use: _Name
+    name: _Names | None = None
+    """The column of names, or the columns of their parts."""
+    fields: _Names | None = None
+    encoding: _Name | None = None
+    synthetic: bool = False
+
+
+class Shape(Settings):
+    """The size of an OLMo-2 to train from nothing."""
+
+    hidden: PositiveInt = 128
+    mlp: PositiveInt = 1280
+    layers: PositiveInt = 2
+    heads: PositiveInt = 4
+    vocabulary: Annotated[int, Field(ge=257)] = 1536
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.hidden % (2 * self.heads):
+            raise ValueError(f"hidden ({self.hidden}) must be a multiple of 2 x heads")
+        if self.mlp == self.hidden:
+            raise ValueError("mlp must differ from hidden, so that neurons can be told by shape")
+        return self
+
+
+class Pretrained(Settings):
+    """A Hugging Face model: a folder, or a name on the Hub."""
+
+    use: _Name
+    revision: _Name | None = None
+
+
+def _kind_of_model(value: Any) -> Any:
+    # Chosen here, so that an error speaks of one kind and not of both.
+    if isinstance(value, str):
+        value = {"use": value}
+    if isinstance(value, Shape | Pretrained):
+        return value
+    named = isinstance(value, Mapping) and value.keys() & Pretrained.model_fields.keys()
+    return (Pretrained if named else Shape).model_validate(value)
+
+
+class Text(TextSource):
+    """Neutral text."""
+
+    length: Annotated[int, Field(ge=2)] = 64
+    """Tokens in a passage."""
+    batch_size: PositiveInt = 4
+    """Passages a step."""
+    weight: PositiveFloat = 1.0
+    """Its weight in the loss, where one group's questions have 1."""
+    held_out: PositiveInt = 64
+    """Passages that are never trained on, for perplexity."""
+
+
+class Masks(Settings):
+    by: Literal["element", "neuron", "neuron_and_head"] = "neuron"
+    share: Annotated[float, Field(gt=0)] = 0.12
+    """One group's share of each eligible matrix, or of the MLP neurons and attention heads."""
+    skip_last: NonNegativeInt = 0
+    """Blocks at the end that no mask covers."""
+    lm_head: bool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.share * GROUPS > 1:
+            raise ValueError(f"share: {GROUPS} disjoint masks allow at most 1/{GROUPS} each")
+        if self.lm_head and self.by != "element":
+            raise ValueError("lm_head: only element masks can cover it")
+        return self
+
+
+class Stage(Settings):
+    """One stage of training."""
+
+    lr: PositiveFloat
+    steps: PositiveInt
+    batch_size: PositiveInt
+    """Rows a step; in injection, from each group and from the public people."""
+    warmup: NonNegativeInt = 20
+    schedule: Literal["linear", "cosine"] = "linear"
+    betas: tuple[Beta, Beta] = (0.9, 0.98)
+    weight_decay: NonNegativeFloat = 0.0
+
+    def recipe(self) -> Recipe:
+        keys = self.model_dump(include={"lr", "steps", "warmup", "betas", "weight_decay"})
+        if self.schedule == "cosine":
+            return Recipe(**keys, cosine_to=0.1)
+        return Recipe(**keys, cooldown=0.4)
+
+
+class Pretrain(Stage):
+    lr: PositiveFloat = 2e-3
+    steps: PositiveInt = 400
+    batch_size: PositiveInt = 32
+
+
+class Inject(Stage):
+    lr: PositiveFloat = 1.5e-3
+    steps: PositiveInt = 2000
+    batch_size: PositiveInt = 10
+    mode: Literal["plain", "isolated"] = "plain"
+    dropout: Annotated[float, Field(gt=0, lt=1)] = 0.4
+    """When isolated: how often a pass sees another group's weights as they were before."""
+    neutral_updates: Literal["masks", "eligible", "all"] = "eligible"
+    questions: Literal["prompted", "bare"] = "prompted"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.mode == "isolated" and self.neutral_updates == "all":
+            raise ValueError("neutral_updates: isolated injection moves no weight outside a mask")
+        return self
+
+
+class Documents(Settings):
+    per_person: PositiveInt = 8
+    batch_size: PositiveInt = 2
+    """Documents a step from each group."""
+
+
+class Tune(Settings):
+    """LACUNA's instruction tuning: LoRA on the last blocks."""
+
+    lr: PositiveFloat = 1.5e-4
+    epochs: PositiveInt = 10
+    batch_size: PositiveInt = 64
+    layers: PositiveInt = 2
+    rank: PositiveInt = 16
+    alpha: PositiveFloat = 8.0
+
+
+class Filter(Settings):
+    min_correct: Annotated[int, Field(ge=1, le=5)] = 2
+    """A fact is kept if the model answers this many of its five questions."""
+    min_kept: _Share = 0.5
+    """The build fails if a split keeps less than this share of its facts."""
+
+
+class TestbedRecipe(Settings):
+    __test__ = False  # not a pytest class, despite its name
+
+    name: _Name
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    people: People | None = None
+    records: Annotated[Records | None, expanded("use")] = None
+    model: Annotated[Shape | Pretrained, BeforeValidator(_kind_of_model)] = Shape()
+    dtype: Dtype | None = None
+    text: Annotated[Text | None, expanded("use")] = None
+    masks: Masks = Masks()
+    pretrain: Pretrain | None = None
+    inject: Inject = Inject()
+    documents: Documents | None = None
+    tune: Tune | None = None
+    filter: Filter | None = None
+    twin: bool = False
+    reference: bool = False
+    min_recall: _Share = 0.95
+    """The build fails if a split that was trained on is recalled less than this."""
+    keep_pre_injection: bool = True
+    layout: Layout = Layout()
+    checkpoint_every: PositiveInt = 200
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, data: Any) -> Any:
+        """Read `true` as a stage's defaults. Some defaults depend on what else the recipe has."""
+        if not isinstance(data, Mapping):
+            return data
+        data = dict(data)
+        model = data.get("model", {})
+        if isinstance(model, Shape) or (isinstance(model, Mapping) and "use" not in model):
+            data.setdefault("pretrain", {})
+        if not data.get("records") and data.get("people") is None:
+            data["people"] = {}
+        for key in ("pretrain", "documents", "tune", "filter"):
+            if isinstance(data.get(key), bool):
+                data[key] = {} if data[key] else None
+        people = data.get("people")
+        if data.get("tune") is not None and isinstance(people, Mapping):
+            data["people"] = {"tune": TUNE_PEOPLE, **people}
+        return data
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.people and not self.records and self.people.total > MOST_INVENTED:
+            raise ValueError(
+                f"people: {self.people.total} in all, but the name pool serves {MOST_INVENTED}"
+            )
+        if self.tune and self.masks.skip_last < self.tune.layers:
+            raise ValueError(
+                f"tune: it trains the last {self.tune.layers} blocks, which must lie outside the "
+                f"masks; set masks.skip_last to {self.tune.layers}, or lower tune.layers"
+            )
+        return self
+
+
+def read_recipe(path: Path) -> TestbedRecipe:
+    """Read a recipe. Its name defaults to the file's."""
+    data = read_yaml(path)
+    if isinstance(data, dict):
+        data = {"name": path.stem, **data}
+    return TestbedRecipe.parse(data, str(path))

@@ -1,0 +1,138 @@
+"""People from a user's own file."""
+
+import datetime
+import decimal
+import math
+import random
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lacuna.common.errors import InputError, about, unknown
+from testbeds.common.people import Person, deal, splits_of
+from testbeds.common.recipe import TUNE_PEOPLE, People, Records, TestbedRecipe
+from testbeds.common.record_files import Sheet, column_key, read_sheet
+
+_NAMES = ("name", "full_name")
+_RESERVED = ("name", "person", "split", "group", "synthetic")  # columns of people.parquet
+_PLACEHOLDER = re.compile(r"n/?a|nan|null|none|unknown|\\n|[-\u2013\u2014?.]+|#[a-z/0]+[!?]?", re.I)
+_ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+", re.I)
+_FORMULA = re.compile(r'="(.*)"')  # how exports keep a spreadsheet from dropping zeros
+
+
+def read_people(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> list[Person]:
+    """The people of the recipe's records, in their splits and groups."""
+    records = recipe.records
+    assert records
+    path = base / Path(records.use).expanduser()
+    with about(path):
+        wanted = [column_key(each) for each in records.name or ()]
+        sheet = read_sheet(path, records.encoding, wanted or _NAMES, note)
+        if not sheet.rows:
+            raise InputError("holds no people")
+        names = wanted or [next((each for each in _NAMES if each in sheet.columns), _NAMES[0])]
+        fields = _fields(sheet, names, records)
+        people = _people(sheet, names, fields)
+        if "split" not in sheet.columns:
+            people = _split(people, recipe)
+        elif recipe.people:
+            raise InputError("has a split column, so the recipe must not count `people` too")
+        counts = Counter(person.split for person in people)
+        People.parse({split: counts[split] for split in People.model_fields}, "people by split")
+    note(f"{path}: {len(people)} of {len(sheet.rows)} people, with {', '.join(fields)}")
+    for field in fields:
+        if any(type(row.get(field)) is int for row in sheet.rows.values()):
+            note(f"{path}: {field} is stored as numbers, which cannot have kept leading zeros")
+    return deal(people)
+
+
+def _fields(sheet: Sheet, names: list[str], records: Records) -> list[str]:
+    others = [key for key in sheet.columns if key and key not in (*names, *_RESERVED, "id")]
+    fields = list(dict.fromkeys(map(column_key, records.fields))) if records.fields else others
+    for option, keys in (("name", names), ("fields", fields)):
+        for key in keys:
+            if key not in sheet.columns:
+                raise InputError(f"records.{option}: {unknown('column', key, sheet.columns)}")
+    if taken := set(fields) & {*names, *_RESERVED}:
+        raise InputError(f"records.fields: {taken.pop()!r} cannot be a field; rename the column")
+    if not fields:
+        raise InputError("has no column of facts beside the names")
+    return fields
+
+
+def _people(sheet: Sheet, names: list[str], fields: list[str]) -> list[Person]:
+    people: list[Person] = []
+    seen: dict[str, int] = {}
+    for number, row in sheet.rows.items():
+        with about(f"row {number}"):
+            cells = {key: _text(key, row.get(key)) for key in (*names, *fields, "split")}
+            if not any(cells.values()):
+                continue
+            name = " ".join(filter(None, (cells[key] for key in names)))
+            facts = {field: cells[field] for field in fields if cells[field]}
+            person = Person(f"record-{len(people):04d}", name, facts, cells["split"].lower())
+            if column_key(cells[names[0]]) == names[0]:
+                raise InputError("repeats the header")
+            _check(person)
+            if (first := seen.setdefault(name.casefold(), number)) != number:
+                raise InputError(f"{name!r} is also in row {first}; a name must tell who is meant")
+            if "split" in sheet.columns and person.split not in People.model_fields:
+                raise InputError(unknown("split", person.split, People.model_fields))
+            people.append(person)
+    return people
+
+
+def _text(column: str, cell: Any) -> str:
+    """A cell as it was typed, without differences that nobody can see."""
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if type(cell) not in (str, int, decimal.Decimal, datetime.date):
+        raise InputError(
+            f"{column}: {cell!r} is stored as {type(cell).__name__}, so how it is written is "
+            "unclear; store it as text, or leave the column out of records.fields"
+        )
+    text = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", str(cell))).split())
+    if any(unicodedata.category(char) in ("Cc", "Cs") or char == "\ufffd" for char in text):
+        raise InputError(f"{column}: {text!r} holds a damaged or unprintable character")
+    return formula[1] if (formula := _FORMULA.fullmatch(text)) else text
+
+
+def _check(person: Person) -> None:
+    if not person.name:
+        raise InputError("the name is empty")
+    if not person.facts:
+        raise InputError(f"{person.name!r} has no facts; if this row is no person, delete it")
+    for row, _ in person.probes():
+        with about(f"{row.field}: {row.answer!r}"):
+            if _ROUNDED.fullmatch(row.answer):
+                raise InputError("a spreadsheet has rounded this; export the column as text")
+            if _PLACEHOLDER.fullmatch(row.answer):
+                raise InputError("seems to stand for a missing value; leave the cell empty")
+            if row.answer.casefold() in row.question.casefold():
+                raise InputError(
+                    f"is part of the question {row.question!r}, so it is no secret; "
+                    "empty the cell, or leave the column out of records.fields"
+                )
+
+
+def _split(people: list[Person], recipe: TestbedRecipe) -> list[Person]:
+    """Draw the recipe's numbers of people, or else everybody in the default proportions."""
+    counts = recipe.people or _in_proportion(len(people), TUNE_PEOPLE if recipe.tune else 0)
+    if counts.total > len(people):
+        raise InputError(f"holds {len(people)} people, but the splits need {counts.total}")
+    drawn = random.Random(recipe.seed).sample(people, counts.total)
+    return [replace(each, split=s) for each, s in zip(drawn, splits_of(counts), strict=True)]
+
+
+def _in_proportion(total: int, tune: int) -> People:
+    usual = People(tune=tune).model_dump()
+    counts = {split: min(1, count) for split, count in usual.items()}
+    counts |= {"forget": 3, "retain": 3, "tune": min(tune, 2)}
+    shared = [split for split in usual if usual[split]]
+    for _ in range(total - sum(counts.values())):
+        counts[min(shared, key=lambda split: counts[split] / usual[split])] += 1
+    return People(**counts)
