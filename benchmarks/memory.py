@@ -82,10 +82,9 @@ def on_cards(folder: Path) -> None:
 
 
 def _simulated_trial(testbed: Path, layout: dict[str, Any], emit: Emit) -> None:
-    sys.path.append(str(Path(__file__).parent.parent / "tests"))
-    from simulated_gpu import simulated_gpu
-
+    sys.path.append(str(Path(__file__).parents[1]))
     from lacuna.training import engine
+    from tests.support.simulated_gpu import simulated_gpu
 
     engine.BUCKET = estimates.BUCKET = ranks.BUCKET // NARROWED**3  # it shrinks with the weights
     scorers = ["recall", "utility", {"use": "precision", "params": {"scores": "raw"}}, SHORT_ATTACK]

@@ -12,8 +12,8 @@ from playwright.sync_api import sync_playwright
 from orchestrator.reporting.exports import export
 from orchestrator.reporting.report_data import Findings
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from made_up_runs import many, run
+sys.path.append(str(Path(__file__).parents[1]))
+from tests.support.made_up_runs import many, run
 
 _PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 

@@ -2,11 +2,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from hidden import exam_of, few, silenced
 
 from lacuna.distributed.ranks import tune_process
 from lacuna.evaluation.scored_model import Subject
 from testbeds import open_testbed
+from tests.support.hidden import exam_of, few, silenced
 
 tune_process()
 

@@ -8,7 +8,6 @@ import sys
 
 import pytest
 import yaml
-from commands import ROOT, lacuna
 
 from lacuna.common.yaml_files import read_yaml
 from orchestrator import load_results
@@ -16,6 +15,7 @@ from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.planner import plan_sweep
 from testbeds import find_recipe
 from testbeds.common.recipe import TestbedRecipe, read_recipe
+from tests.support.commands import ROOT, lacuna
 
 
 def blocks(page, language):

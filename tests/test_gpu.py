@@ -5,9 +5,6 @@ from contextlib import nullcontext
 
 import pytest
 import torch
-from simulated_gpu import simulated_gpu
-from test_contract import CASES
-from toys import plain_nll, toy_examples, toy_mask, toy_model
 
 from lacuna import Term, fit
 from lacuna.distributed import ranks
@@ -21,6 +18,9 @@ from orchestrator.cli.node_check import checkup
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.planner import Planner
 from orchestrator.trial import worker
+from tests.methods.test_contract import CASES
+from tests.support.simulated_gpu import simulated_gpu
+from tests.support.toys import plain_nll, toy_examples, toy_mask, toy_model
 
 pytestmark = pytest.mark.gpu
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="it is too slow to simulate")

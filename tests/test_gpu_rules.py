@@ -4,12 +4,6 @@ import json
 
 import pytest
 import torch
-from builds import QUICK, TEXT, build
-from chat_models import write_chat_model
-from probe_sets import write_rwku, write_tofu
-from simulated_gpu import DEVICE, simulated_gpu
-from test_contract import CASES
-from toys import toy_examples, toy_model
 
 from lacuna import Term, fit
 from lacuna.distributed.ranks import Layout
@@ -24,6 +18,12 @@ from orchestrator.planning.planner import Planner
 from orchestrator.planning.workload import reads_reference
 from orchestrator.trial import unlearning, worker
 from scorers import SCORERS
+from tests.methods.test_contract import CASES
+from tests.support.builds import QUICK, TEXT, build
+from tests.support.chat_models import write_chat_model
+from tests.support.probe_sets import write_rwku, write_tofu
+from tests.support.simulated_gpu import DEVICE, simulated_gpu
+from tests.support.toys import toy_examples, toy_model
 
 RAW = {"use": "precision", "params": {"scores": "raw"}}
 

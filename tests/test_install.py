@@ -7,7 +7,8 @@ import venv
 
 import pandas as pd
 import pytest
-from commands import ROOT, lacuna
+
+from tests.support.commands import ROOT, lacuna
 
 pytestmark = pytest.mark.slow
 

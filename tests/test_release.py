@@ -5,9 +5,7 @@ import shutil
 from pathlib import Path
 
 import pandas as pd
-import pinned
 import pytest
-from public_names import public_names
 
 from lacuna.training import loop
 from methods import LOCALIZERS, METHODS
@@ -15,6 +13,8 @@ from methods.gradient import GradDiff
 from orchestrator import load_results, run_sweep, running
 from orchestrator.cli.commands import app
 from orchestrator.config.identity import code_hash
+from tests.support import pinned
+from tests.support.public_names import public_names
 
 RELEASED = Path(__file__).with_name("released")
 IDS = json.loads((RELEASED / "trial_ids.json").read_text())

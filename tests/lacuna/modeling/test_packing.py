@@ -1,0 +1,77 @@
+"""Packed batches and our own decoding, against each family's ordinary forward pass."""
+
+import numpy as np
+import pytest
+import torch
+
+from lacuna.evaluation import decoding
+from lacuna.modeling import packing
+from lacuna.modeling.answers import predict
+from lacuna.modeling.encoding import Example
+from lacuna.modeling.packing import prefix_tree
+from tests.support.chat_models import FAMILIES, chat_model
+from tests.support.toys import VOCABULARY, plain_nll, toy_model
+
+_HYBRID = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "num_key_value_heads": 1,
+    "head_dim": 16,
+    **dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim"], 4),
+    **dict.fromkeys(["linear_num_key_heads", "linear_num_value_heads"], 2),
+}
+NAMES = sorted({*packing.FAMILIES, "gemma3", "qwen3_5_text", "mistral"})
+
+
+def model_of(name):
+    if name in FAMILIES:
+        return chat_model(name)
+    more = {"qwen3_5_text": _HYBRID, "mistral": {"num_key_value_heads": 1}}
+    return toy_model(name, **more.get(name, {}))
+
+
+def rows(seed):
+    """They share prefixes, one lies within another, and some exceed a sliding window."""
+    random = np.random.default_rng(seed)
+
+    def tokens(count):
+        return tuple(random.integers(1, VOCABULARY, count).tolist())
+
+    stem = tokens(12)
+    found = [Example(stem[:n] + tokens(n % 3 + 1), tokens(n % 5 + 1)) for n in (0, 2, 7, 11, 12)]
+    return [*found, found[1], Example(stem[:3], stem[3:6])]
+
+
+def test_rows_share_nodes_only_while_they_start_alike():
+    assert prefix_tree([(5, 6, 7), (5, 6), (5, 8, 7), (6,)]) == [[0, 1, 2], [0, 1], [0, 3, 4], [5]]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_losses_and_gradients_are_those_of_each_row_alone(name):
+    model, examples = model_of(name), rows(0)
+    found = predict(model, examples).nll
+    expected = torch.cat([plain_nll(model, each) for each in examples])
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+    gradients = [
+        torch.autograd.grad(each.mean(), [*model.parameters()], materialize_grads=True)
+        for each in (found, expected)
+    ]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@torch.no_grad()
+def test_greedy_replies_are_those_of_each_prompt_alone(name):
+    model, prompts = model_of(name), [each.prompt for each in rows(1)]
+    limits, ends = [9, 1, 12, 3, 7, 9, 5], {3, 4, 5}
+
+    def alone(prompt, limit):
+        reply = []
+        while len(reply) < limit:
+            token = model(input_ids=torch.tensor([[*prompt, *reply]])).logits[0, -1].argmax().item()
+            if token in ends:
+                break
+            reply.append(token)
+        return reply
+
+    found = decoding.complete(model, prompts, limits, ends, batch_size=4)
+    assert found == list(map(alone, prompts, limits))

@@ -1,0 +1,166 @@
+"""What every method and every localizer must do, as whole trials on toy testbeds."""
+
+import itertools
+import json
+import shutil
+from functools import partial
+
+import pytest
+import torch
+
+from lacuna import LossMethod
+from lacuna.distributed.launch import launch
+from lacuna.training import engine
+from methods import LOCALIZERS, METHODS
+from methods.alphaedit import keys
+from orchestrator import load_results
+from orchestrator.config.sweep_file import SweepFile
+from orchestrator.planning.planner import Planner
+from orchestrator.trial import worker
+from tests.support.builds import QUICK, build, weights
+from tests.support.commands import lacuna
+from tests.support.toys import REALLY_PARTITION, toy_model
+
+SHORT = {"steps": 2, "batch_size": 3}
+OWN = {
+    "alphaedit": SHORT | {"texts": 4, "prefixes": 1, "batch_size": 5},
+    "oracle_revert": {},
+    "pdu": SHORT | {"alpha": 1, "eta": 1},
+    "ceu": SHORT | {"lr": 1e-4},
+}
+LOSSES = [name for name, cls in METHODS.items() if issubclass(cls, LossMethod)]
+
+
+def use(method, localizer=None, of_localizer=None, **params):
+    located = {"localizer": {"use": localizer, "params": of_localizer}} if localizer else {}
+    return {"use": method, "params": OWN.get(method, SHORT) | params, **located}
+
+
+CASES = {
+    **{name: use(name) for name in METHODS},
+    **{
+        f"{name} by {by}": use(method, name, {"by": by})
+        for (name, by), method in zip(
+            itertools.product(LOCALIZERS, ["neuron", "element"]), itertools.cycle(LOSSES)
+        )
+    },
+    "lora": use("npo", lora=2, retain_loss="kl", retain_rows="cross_field"),
+    "lora in a mask": use("rmu", "random", lora=2, block=0),
+}
+
+
+def sweep_of(testbed, cases, **layout):
+    return {
+        "testbeds": [{"use": str(testbed), **layout}],
+        "methods": list(cases.values()),
+        "scorers": [{"use": "precision", "params": {"scores": "raw"}}],
+        "objectives": ["precision", "localizer_auc"],
+        "require": {},
+    }
+
+
+def run(testbed, cases, folder, emit=lambda _: None, **layout):
+    """The cases in this order and in one process, as a reused worker runs them."""
+    sweep = SweepFile.parse(sweep_of(testbed, cases, **layout), "sweep")
+    specs = Planner(sweep, "sweep", folder).plan("run", "").specs.values()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(engine, "ZERO_OPTIONS", REALLY_PARTITION)
+        for name, spec in zip(cases, specs, strict=True):
+            reports = []
+            worker.run_trial(spec.model_copy(update={"save_to": folder / name}), reports.append)
+            emit((name, spec.trial_id, reports[-1].values["loss"]))
+
+
+@pytest.fixture(scope="module", params=["olmo2", "llama", "gpt_neox"])
+def bed(request, untouched, tmp_path_factory):
+    folder, tokenizer = tmp_path_factory.mktemp(request.param), untouched.encoder.tokenizer
+    toy_model(request.param, vocab_size=len(tokenizer)).save_pretrained(folder / "start")
+    tokenizer.save_pretrained(folder / "start")
+    inject = QUICK["inject"] | {"lr": 0.01}
+    return build(folder / "bed", model="start", pretrain=None, inject=inject).path
+
+
+@pytest.fixture(scope="module")
+def first(bed):
+    """Each case's trial id and last loss. Its weights are in the folder `first`."""
+    found = []
+    run(bed, CASES, bed.with_name("first"), found.append)
+    return {name: rest for name, *rest in found}
+
+
+@pytest.fixture(scope="module")
+def withheld(bed):
+    folder = shutil.copytree(bed, bed.with_name("withheld"))
+    (folder / "mask.safetensors").unlink()
+    shutil.rmtree(folder / "pre")
+    return folder
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_trial_alone_and_without_the_truth_repeats_itself(bed, first, withheld, tmp_path, case):
+    """Only an oracle keeps the mask and the pre-injection weights for its second run."""
+    worker._open.cache_clear()
+    keys._spectra.clear()
+    torch.manual_seed(12345)
+    oracle = "oracle" in json.dumps(CASES[case])
+    run(bed if oracle else withheld, {case: CASES[case]}, tmp_path)
+    again, start = weights(tmp_path / case), weights(bed / "model")
+    torch.testing.assert_close(again, weights(bed.with_name("first") / case), rtol=0, atol=0)
+    assert any(not torch.equal(again[name], start[name]) for name in start)
+
+
+def test_only_oracles_declare_themselves_so():
+    for name, cls in (METHODS | LOCALIZERS).items():
+        assert cls.oracle == name.startswith("oracle")
+
+
+@pytest.mark.parametrize(("name", "cls"), (METHODS | LOCALIZERS).items())
+def test_presets_and_spaces_are_valid(name, cls):
+    assert cls.space or name == "oracle_revert"
+    unpublished = ("oracle_revert", "cft", "cft_noconf", "refusal")
+    assert name in (*LOCALIZERS, *unpublished) or "paper" in cls.presets
+    for preset, settings in getattr(cls, "presets", {}).items():
+        assert settings.items() <= cls(preset=preset).model_dump().items()
+    for key, values in cls.space.items():
+        assert [getattr(cls(**{key: value}), key) for value in values] == list(values)
+
+
+@pytest.mark.slow
+def test_two_ranks_under_zero_3_equal_one(bed, first, tmp_path):
+    found = []
+    launch(partial(run, bed, CASES, tmp_path, ranks=2, zero=3, micro_batch=2), 2, found.append)
+    start = weights(bed / "model")
+    for name, _, loss in found:
+        assert loss == pytest.approx(first[name][1], rel=1e-4) if loss else not first[name][1]
+        one, two = weights(bed.with_name("first") / name), weights(tmp_path / name)
+        change, gap = (
+            torch.cat([(one[key] - other[key]).flatten() for key in one]) for other in (start, two)
+        )
+        # Adam makes a whole step of a gradient that is only rounding, such as a key's bias has.
+        assert (gap.abs() > 0.01 * change.abs().max()).sum() <= 0.005 * (change != 0).sum(), name
+    assert len(found) == len(CASES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bed", ["olmo2"], indirect=True)
+def test_rays_reused_workers_give_the_same_weights(bed, first, tmp_path):
+    sweep = sweep_of(bed, dict(reversed(CASES.items()))) | {"keep_weights": "all"}
+    (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
+    lacuna("sweep", "sweep.yaml", "--out", "run", cwd=tmp_path)
+    assert set(load_results(tmp_path / "run")["status"]) == {"done"}
+    for name, (trial_id, _) in first.items():
+        expected = weights(bed.with_name("first") / name)
+        found = weights(tmp_path / "run" / "weights" / trial_id)
+        torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bed", ["olmo2"], indirect=True)
+def test_every_loss_keeps_within_any_localizers_mask(bed, tmp_path):
+    pattern = {"pattern": "*.0.mlp.*"}
+    cases = {name: use(name, "layers", pattern) for name in LOSSES}
+    run(bed, cases | {f"{n} lora": use(n, "layers", pattern, lora=2) for n in LOSSES}, tmp_path)
+    start = weights(bed / "model")
+    for folder in tmp_path.iterdir():
+        moved = [name for name, w in weights(folder).items() if not torch.equal(w, start[name])]
+        assert moved and all(".0.mlp." in name for name in moved), folder.name

@@ -1,0 +1,84 @@
+"""Plugins from installed packages, and scorers and localizers of one's own."""
+
+import pickle
+import shutil
+
+import pytest
+
+from lacuna.common.errors import InputError
+from orchestrator.cli.catalogue import catalogue
+from orchestrator.cli.run_flags import plan_run
+from orchestrator.running import run_plan
+from tests.support.commands import ROOT
+
+SOURCE = """
+from lacuna import Method
+from .limits import CAP
+
+class Mine(Method):
+    "Does nothing."
+    cap: float = CAP
+    def unlearn(self, job): pass
+"""
+
+
+@pytest.fixture
+def installed(tmp_path, monkeypatch, request):
+    """The module of a package that offers the method `mine`, laid out as pip installs one."""
+    name = f"package_{request.node.name}"
+    for folder in (name, f"{name}-1.dist-info"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / f"{name}-1.dist-info/METADATA").write_text(f"Name: {name}\nVersion: 1\n")
+    points = f"[lacuna.methods]\nmine = {name}.own:Mine\n"
+    (tmp_path / f"{name}-1.dist-info/entry_points.txt").write_text(points)
+    (tmp_path / name / "__init__.py").touch()
+    (tmp_path / name / "limits.py").write_text("CAP = 3")
+    (tmp_path / name / "own.py").write_text(SOURCE)
+    monkeypatch.syspath_prepend(tmp_path)
+    return tmp_path / name / "own.py"
+
+
+def spec_of(method, *assignments, **keys):
+    (spec,) = plan_run({"use": "tiny"}, method, None, assignments, keys).specs.values()
+    return spec
+
+
+def test_an_entry_points_source_travels_and_is_part_of_the_id(installed):
+    assert catalogue()["methods"]["mine"]["params"]["cap"] == 3
+    first = spec_of("mine")
+    installed.write_text(SOURCE + "# changed")
+    assert spec_of("mine").trial_id != first.trial_id
+    installed.unlink()
+    assert pickle.loads(pickle.dumps(first)).method.build().cap == 3
+
+
+def test_a_broken_entry_point_is_reported_with_its_line(installed):
+    installed.write_text("x = 1\nimport not_installed\n")
+    with pytest.raises(InputError, match=r"own\.py, line 2: ModuleNotFoundError"):
+        spec_of("mine")
+    assert "own.py, line 2" in catalogue()["methods"]["mine"]["description"]
+
+
+def test_the_example_localizer_and_scorer_run(tmp_path):
+    example = ROOT / "examples" / "my_scorer.py"
+    keys = {"scorers": [f"{example}:ReplyLength", "precision"]}
+    plan = plan_run({"use": "tiny"}, "npo", f"{example}:LargeWeights", ["steps=1", "lr=1e-9"], keys)
+    row = run_plan(plan, tmp_path).iloc[0]
+    assert (row["status"], row["localizer"]) == ("done", "LargeWeights")
+    assert len("a1234@example.org") < row["reply_length"] < 30
+    assert 0.5 < row["localizer_auc"] == row["localizer_mask_auc"] < 0.6
+
+
+def test_a_scorer_cannot_take_anothers_column(tmp_path):
+    file = shutil.copy(ROOT / "examples" / "my_scorer.py", tmp_path / "mine.py")
+    file.write_text(file.read_text().replace("reply_length", "forgetting"))
+    with pytest.raises(InputError, match="already have a column 'forgetting'"):
+        spec_of("npo", scorers=["recall", f"{file}:ReplyLength"])
+
+
+def test_a_file_that_a_parameter_names_is_part_of_the_id(tmp_path):
+    ids = set()
+    for text in ("one", "two"):
+        (tmp_path / "text.txt").write_text(text)
+        ids.add(spec_of("alphaedit", f"text={tmp_path / 'text.txt'}").trial_id)
+    assert len(ids) == 2

@@ -1,0 +1,100 @@
+"""Real processes that die, hang and run out of room, against the same sweep undisturbed."""
+
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from orchestrator import load_results
+from tests.support.commands import Watched, lacuna
+from tests.support.faults import Sweep
+
+pytestmark = pytest.mark.slow
+
+
+def finish(sweep, out="out", expect=0):
+    watched = Watched(sweep.command(out), sweep.folder).wait()
+    assert watched.process.returncode == expect, watched.log.read_text()
+    assert not watched.survivors()
+    return watched.log.read_text()
+
+
+@pytest.fixture(scope="module")
+def calm(tmp_path_factory):
+    sweep = Sweep(tmp_path_factory.mktemp("one rank"), [2, 3, 9], checkpoint_minutes=1e-6)
+    finish(sweep, "calm")
+    return sweep
+
+
+def test_ranks_that_are_killed_or_hang_cost_no_result(tmp_path):
+    layout = {"use": "tiny", "ranks": 2, "zero": 3}
+    sweep = Sweep(tmp_path, [5, 6, 7, 8], layout, checkpoint_minutes=1e-6, hang_minutes=0.3)
+    finish(sweep, "calm")
+    sweep.plant("5-4-0-kill", "6-4-1-kill", "7-4-1-hang", "8-4-0-freeze")
+    assert "Traceback" not in finish(sweep)
+    sweep.assert_same("out", "calm")
+    hung = "it hung, with no progress for hang_minutes (0.3)"
+    assert sweep.setbacks() == {5: ["its worker died"], 6: ["rank 1 died"], 7: [hung], 8: [hung]}
+    # Each went on from its checkpoint: the broken step again, and one to restore the optimiser.
+    assert all(calls <= steps + 2 for steps, calls in sweep.calls().items())
+    assert not list(tmp_path.glob("out/checkpoints/*"))
+
+
+def test_a_trial_that_runs_out_of_memory_goes_on_in_smaller_passes(calm):
+    calm.plant("9-cramped")
+    try:
+        shown = finish(calm, "cramped")
+    finally:
+        (calm.troubles / "9-cramped").unlink()
+    assert "can't allocate memory" in shown
+    assert "trying again with micro_batch 4" in shown
+    calm.assert_same("cramped", "calm", rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGKILL])
+def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
+    out = calm.folder / sign.name
+    calm.plant("9-7-0-hang")
+    (calm.troubles / "hanging").unlink(missing_ok=True)
+    watched = Watched(calm.command(out), calm.folder)
+    watched.wait(lambda: calm.hangs() and len(list(out.glob("trials/*.json"))) == 2)
+    assert "2 done, 1 not run yet" in lacuna("status", out).stdout
+    second = lacuna(*calm.command(out)[1:], cwd=calm.folder, expect=2)
+    assert "another command is running in this folder" in second.stderr
+    [janitor] = [each for each in watched.process.children() if "reaper" in str(each.cmdline())]
+    scratch = Path(janitor.cmdline()[3])
+    assert scratch.exists()
+
+    watched.process.send_signal(sign)
+    assert watched.wait().process.returncode == (130 if sign == signal.SIGINT else -sign)
+    assert not watched.survivors(timeout=20)
+    assert not scratch.exists()
+
+    calm.plant()
+    finish(calm, out)
+    calm.assert_same(out, "calm")
+    assert calm.calls() == {9: 1 + 3}
+
+
+def test_a_full_disk_stops_the_sweep_and_loses_nothing(calm):
+    disk = calm.folder / "disk"
+    disk.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=60m", "tmpfs", disk]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs root, for a small disk")
+    try:
+        # There is room for no checkpoint, which the trial of two steps is the first to want.
+        (disk / "other").write_bytes(bytes(50 << 20))
+        shown = finish(calm, disk / "out", expect=1)
+        assert "No space left on device" in shown
+        assert "make room, and the same command resumes" in shown
+        assert "Traceback" not in shown
+        assert "failed" not in set(load_results(disk / "out")["status"])
+        subprocess.run(["mount", "-o", "remount,size=200m", disk], check=True)
+        finish(calm, disk / "out")
+        shutil.copytree(disk / "out", calm.folder / "roomy")
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+    calm.assert_same("roomy", "calm")

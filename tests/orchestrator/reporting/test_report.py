@@ -1,0 +1,224 @@
+"""The report's analysis and exports, against hand-worked values, SciPy and brute force."""
+
+import csv
+import io
+import itertools
+import json
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from matplotlib.text import Annotation
+from scipy import stats
+from typer.testing import CliRunner
+
+from lacuna import InputError
+from orchestrator import load_results
+from orchestrator.cli.commands import app
+from orchestrator.cli.run_flags import plan_run
+from orchestrator.reporting import comparison, style
+from orchestrator.reporting.merging import merged
+from orchestrator.reporting.page import page
+from orchestrator.reporting.plot import draw_fronts
+from orchestrator.reporting.rates import shares
+from orchestrator.reporting.report_data import Findings
+from orchestrator.reporting.rerun_command import command
+from orchestrator.reporting.summary_text import opening
+from orchestrator.reporting.table_formats import as_csv, as_tex
+from orchestrator.results.pareto import Goal
+from orchestrator.running import run_plan
+from orchestrator.storage.run_folder import RunFolder
+from tests.support.made_up_runs import PEOPLE, SECRET, many, run, store, trial
+
+
+def found(*trials, with_steps=False, **changes):
+    return Findings.of(*run(trials, **changes), with_steps=with_steps)
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_an_interval_is_the_binomials_and_seeds_add_no_people():
+    same = {"params": {"lr": 1}}
+    points = found(trial(0, 15, 6), trial(2, 15, 6, **same), trial(3, 15, 6, seed=1, **same)).points
+    low, high = stats.binom.ppf([0.025, 0.975], PEOPLE, 15 / PEOPLE) / PEOPLE
+    assert points["forgetting_low"].tolist() == pytest.approx([low] * 2, abs=1.01 / PEOPLE)
+    assert points["forgetting_high"].tolist() == pytest.approx([high] * 2, abs=1.01 / PEOPLE)
+    assert points[["forgetting_n", "resurfacing_n"]].to_numpy().tolist() == [[24, 15]] * 2
+    back, gone = np.arange(PEOPLE) < 6, np.arange(PEOPLE) < 15
+    expected = stats.bootstrap(
+        (back, gone), lambda a, b: a.sum() / b.sum(), paired=True, method="percentile", rng=0
+    ).confidence_interval
+    ends = points.loc[0, ["resurfacing_low", "resurfacing_high"]].tolist()
+    assert ends == pytest.approx(list(expected), abs=0.04)
+
+
+def test_how_often_a_point_stays_on_the_front():
+    lucky = {"params": {"lr": "lucky"}, "method": "lucky"}
+    points = found(
+        trial(0, 24, precision=0.6),
+        trial(1, 23, precision=0.7),  # pushes the first off whenever the last person is not drawn
+        trial(2, 5),
+        trial(3, 1, precision=0.9, **lucky),
+        trial(4, 1, precision=0.9, utility=0.5, seed=1, **lucky),  # not drawn once in four
+        trial(5, 2, oracle=True),
+    ).points
+    expected = [1 - (23 / 24) ** 24, 1, 0, 0.25, 1]
+    assert points["front_share"].tolist() == pytest.approx(expected, abs=0.05)
+
+
+QUARTERS = st.sampled_from([0, 0.25, 0.5, 0.75, 1])
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.lists(st.tuples(QUARTERS, QUARTERS, st.none() | QUARTERS), max_size=8))
+def test_hypervolume_equals_counting_cells(rows):
+    goal = Goal({"a": "higher", "b": "lower", "c": "higher"}, list("abc"), {})
+    cells = itertools.product([0.125, 0.375, 0.625, 0.875], repeat=3)
+    covered = sum(any(a > x and b < y and (c or 0) > z for a, b, c in rows) for x, y, z in cells)
+    table = pd.DataFrame(rows, columns=list("abc"), dtype=float)
+    assert comparison.hypervolume(table, goal) == pytest.approx(covered / 64)
+
+
+def test_methods_are_compared_with_their_failures_in_sight():
+    findings = found(
+        trial(0, 12, 9, precision=0.8),
+        trial(1, 18, 12, precision=0.6, utility=0.92),
+        trial(2, 24, utility=0.85),
+        trial(3, 0, status="failed"),
+        trial(4, 6, method="sturdy"),
+        trial(5, 24, utility=0.1, method="wrecker"),
+    )
+    table = comparison.methods_table(findings).set_index("label")
+    assert table.loc["m", ["trials", "infeasible", "failed", "best"]].tolist() == [4, 1, 1, "lr=1"]
+    assert table["hypervolume"].tolist() == pytest.approx([0.5 * 0.8 + 0.25 * 0.6, 0.125, 0])
+    assert pd.isna(table.loc["wrecker", "command"])
+    matched = comparison.matched_table(findings).query("label == 'm'")
+    assert matched["forgetting"].tolist() == [0.5, 0.5, 0.75, 1]
+    tally, verdict, _ = opening(findings)
+    assert tally == "made up: 6 trials: 5 done, 1 failed; 3 feasible (utility >= 0.9)."
+    assert "the front of forgetting and precision holds m." in verdict
+    assert "came back under attack: m (67% of 18 forgotten people)." in verdict
+    assert "Nobody came back after: sturdy" in verdict
+
+
+def test_importance_is_the_adjusted_share_of_variance():
+    grid = list(itertools.product([4, 8, 20], ["x", "y"], [0, 1]))
+    trials = [
+        trial(at, a + c, params={"a": a, "b": b, "c": c}) for at, (a, b, c) in enumerate(grid)
+    ]
+    table = comparison.importance_table(found(*trials)).set_index("parameter")
+    f, _ = stats.f_oneway(*([a + c for _ in "xy" for c in (0, 1)] for a in (4, 8, 20)))
+    assert table["variance_explained"].to_dict() == pytest.approx(
+        {"a": (f - 1) / (f + 9 / 2), "b": 0, "c": 0}
+    )
+
+
+def test_a_streamed_step_may_compete_but_borrows_nothing_from_the_end():
+    trials = trial(0, 24, 3, utility=0.2), trial(1, 6), trial(2, 24, status="pruned")
+    assert found(*trials).points.query("on_front")["trial_ids"].tolist() == ["t1"]
+    [point] = found(*trials, with_steps=True).points.query("on_front").to_dict("records")
+    assert (point["trial_ids"], point["step"], point["forgetting"]) == ("t0", 5, 0.5)
+    assert np.isnan([point["resurfacing"], point["forgetting_n"]]).all()
+
+
+def test_the_report_takes_its_goal_from_flags_and_several_folders(tmp_path):
+    one = store(tmp_path / "one", [trial(0, 24, 20, 0.9), trial(1, 12, 0, utility=0.8)])
+    two = store(tmp_path / "two", [trial(1, 12, 0, utility=0.8), trial(2, 18, 3, method="n")])
+    flags = ["--objectives", "forgetting,resurfacing,precision", "--require", "utility>=0.5"]
+    invoke("report", one, two, *flags, "--out", tmp_path / "both")
+    assert pd.read_csv(tmp_path / "both/pareto.csv")["trial_ids"].tolist() == ["t0", "t1", "t2"]
+    for name in ("pareto", "figures/bars", "figures/resurfacing", "figures/steps"):
+        for kind, start in (("png", b"\x89PNG"), ("svg", b"<?xml"), ("pdf", b"%PDF")):
+            assert (tmp_path / f"both/{name}.{kind}").read_bytes().startswith(start)
+    assert load_results(one)["on_front"].tolist() == [True, False]
+    for arguments, cause in [
+        ([two], "--out: a report on several"),
+        (["--out", two], "already exists"),
+        (["--objectives", "forgetting,utilty"], "--objectives: .* did you mean 'utility'"),
+        (["--objectives", "utility"], "--objectives: expected two or more"),
+        (["--require", "utility"], "expected METRIC=BOUND"),
+        (["--require", "resurfacing>=0.2"], "lower is better"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            invoke("report", one, *arguments)
+
+
+def test_different_testbeds_or_definitions_are_never_mixed(tmp_path):
+    def together(other, **changes):
+        folders = [store(tmp_path / "a", [trial(0, 3)]), store(tmp_path / "b", [other], **changes)]
+        return Findings.of(*merged(list(map(RunFolder, folders)), notes.append))
+
+    notes = []
+    assert together(trial(1, 9, testbed="renamed")).results["on_front"].tolist() == [False, True]
+    assert not notes
+    assert together(trial(1, 9, testbed_hash="1")).results["on_front"].all()
+    assert notes == ["a is not the same in all folders, so each version has its own front"]
+    with pytest.raises(InputError, match="differ in the version of the scorer recall"):
+        together(trial(1, 9), scorers={"recall": {"version": 2, "params": {}}})
+    with pytest.raises(InputError, match="the attacks behind resurfacing"):
+        together(trial(1, 9), metrics={"sample_resurfacing": "lower"})
+    with pytest.raises(InputError, match="different versions of m"):
+        together(trial(1, 9, params={"lr": 0}))
+
+
+def test_peoples_rows_add_up_to_a_real_trials_figures_and_its_command_repeats_it(tmp_path):
+    own = ["steps=6", "lr=5e-4", "localizer.share=0.9", "relearn.steps=1"]
+    keys = {"scorers": ["recall", "utility", "relearn"], "seeds": [3], "dtype": "float16"}
+    plan = plan_run({"use": "tiny"}, "grad_diff", "random", own, keys)
+    row = run_plan(plan, tmp_path).iloc[0]
+    rates = dict(shares(pd.read_parquet(tmp_path / "people.parquet"), plan.index.metrics))
+    assert rates.keys() >= {"forgetting", "retain", "bystanders", "utility", "resurfacing"}
+    for name, rows in rates.items():
+        assert rows["part"].sum() / rows["whole"].sum() == pytest.approx(row[name]), name
+    assert 0 < row["retain"] < 1
+
+    words = shlex.split(command(plan.index, row["trial_id"]))
+    assert "1 of 1 trials are already in" in invoke(*words[1:-1], tmp_path).output
+    assert len(list(tmp_path.glob("trials/*"))) == 1
+
+
+def test_no_label_covers_another():
+    trials = [trial(at, 24 - at, 1, precision=0.5 + at / 500) for at in range(12)]
+    with style.styled():
+        figure = draw_fronts(found(*trials, trial(12, 1, precision=1)))
+        boxes = [each.get_window_extent() for each in figure.findobj(Annotation)]
+    assert len(boxes) >= 3
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("text", ["=1+1", " @SUM(A1)", "-2+3", "\t+1", "a;=1", "a\r=1", 'a;"=1'])
+def test_no_cell_starts_a_formula(text):
+    written = as_csv(pd.DataFrame({text: [text], "figure": [-1.5]}))
+    for mark in ",;\t":
+        rows = list(csv.reader(io.StringIO(written, newline=""), delimiter=mark))
+        cells = [cell.strip() for row in rows for cell in row if cell != "-1.5"]
+        assert not [cell for cell in cells if cell.startswith(("=", "+", "-", "@"))]
+    assert written.endswith(",-1.5\n")
+
+
+def test_latex_gets_text_and_intervals():
+    tex = as_tex(found(trial(0, 24, 6, testbed="[a]_b&\\input{x}%")))
+    assert r"{[}a{]}\_b\&\textbackslash{}input\{x\}\% & m" in tex
+    assert r"\shortstack{1.00 \\ \tiny 1.00--1.00, $n=24$}" in tex
+
+
+def test_real_peoples_secrets_are_masked_unless_asked_for():
+    def holds_secrets(show_secrets, **changes):
+        findings = found(trial(0, 9, 3), trial(1, 0, status="failed"), **changes)
+        html = page(findings, {}, show_secrets=show_secrets)
+        assert (SECRET in html) == (json.dumps("p01") in html)
+        return SECRET in html
+
+    assert holds_secrets(False)
+    assert holds_secrets(True, synthetic=False)
+    assert not holds_secrets(False, synthetic=False)
+    assert not holds_secrets(False, origins={})
+
+
+def test_the_same_records_give_the_same_intervals():
+    assert found(*many(30)).points.equals(found(*many(30)).points)

@@ -1,0 +1,45 @@
+"""Short seeded trials of every method and localizer, whose losses tell when a version must rise.
+
+After raising a version, `python -m tests.support.pinned NAME` records that case's new losses.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from methods import LOCALIZERS, METHODS
+from orchestrator.config.sweep_file import SweepFile
+from orchestrator.planning.planner import Planner
+from orchestrator.trial.worker import run_trial
+from tests.support.commands import PLUGINS
+
+FILE = Path(__file__).parents[1] / "released" / "losses.json"
+_SHORT = {"steps": 4, "batch_size": 4}
+_OWN = {
+    "alphaedit": {"steps": 2, "texts": 16, "batch_size": 36},
+    "alt_po": _SHORT | {"answers": 1},
+    "oracle_revert": {},
+}
+CASES = {name: {"use": name, "params": _OWN.get(name, _SHORT)} for name in METHODS} | {
+    f"simnpo+{name}": {"use": "simnpo", "params": _SHORT | {"lr": 5e-4}, "localizer": name}
+    for name in LOCALIZERS
+}
+
+
+def spec_of(use, **keys):
+    sweep = SweepFile.parse({"testbeds": ["tiny"], "methods": [use], **keys}, "sweep")
+    (spec,) = Planner(sweep, "sweep", Path()).plan("run", "").specs.values()
+    return spec
+
+
+def losses(case):
+    """The case's trial id, and its last training loss with the losses that it leaves."""
+    spec, reports = spec_of(CASES[case], scorers=[f"{PLUGINS}:Losses"], dtype="float32"), []
+    run_trial(spec, reports.append)
+    return spec.trial_id, reports[-1].figures
+
+
+if __name__ == "__main__":
+    FILE.write_text(
+        json.dumps(json.loads(FILE.read_text()) | dict(map(losses, sys.argv[1:])), indent=2) + "\n"
+    )
