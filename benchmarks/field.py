@@ -49,7 +49,7 @@ def _data(plan: Plan) -> dict[str, Any]:
         ]
 
     forget, retain = testbed.given(field)
-    attack = plan.index.scorers["relearn"]["params"]
+    attack = plan.manifest.scorers["relearn"]["params"]
     return {
         "testbed": str(testbed.path),
         "groups": testbed.manifest.forget_groups,

@@ -80,10 +80,10 @@ class _Measured:
         self._spec = spec.model_dump_json()
 
     def __call__(self, emit: Emit) -> None:
-        torch.set_num_threads(max(1, int(this_machine().cpus) // ranks.place()[1]))
+        torch.set_num_threads(max(1, int(this_machine().cpus) // ranks.rank_and_world_size()[1]))
         run_trial(TrialSpec.model_validate_json(self._spec), lambda _: None)
-        card = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else 0
-        emit((card, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024))
+        gpu_memory = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else 0
+        emit((gpu_memory, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024))
 
 
 def whole_trial(testbed: Path) -> None:
@@ -102,9 +102,9 @@ def whole_trial(testbed: Path) -> None:
     started = time.monotonic()
     launch(_Measured(spec.model_copy(update={"layout": layout})), layout.ranks, peaks.append)
     print(f"{testbed.name} on {placement}: {time.monotonic() - started:.0f} s")
-    need, [(card, main)] = estimates.memory(plan.beds[0], placement), peaks
-    tensors = max(0, need.card - estimates.CUDA_CONTEXT)
-    print(f"  tensors on the card: peak {size(card)}, estimate {size(tensors)}")
+    need, [(gpu_memory, main)] = estimates.memory(plan.beds[0], placement), peaks
+    tensors = max(0, need.gpu_memory - estimates.CUDA_CONTEXT)
+    print(f"  tensors on the card: peak {size(gpu_memory)}, estimate {size(tensors)}")
     print(f"  main memory: peak {size(main)}, estimate {size(need.main)}", flush=True)
 
 

@@ -26,7 +26,7 @@ from sklearn.metrics import roc_auc_score
 from lacuna.modeling.weight_files import TensorFiles
 from scorers.localization.analysis import analyse
 from scorers.localization.formulas import EPSILON, FEATURES
-from scorers.localization.inputs import Evidence, group_of
+from scorers.localization.inputs import LocalizationInputs, group_of
 
 SHAPES = {
     **{f"self_attn.{each}_proj": (1, 1) for each in "qkvo"},
@@ -73,8 +73,8 @@ def write(folder: Path, layers: int, width: int, dtype: torch.dtype) -> None:
 def ours(folder: Path, scores: list[str] | None) -> Aucs:
     """What `lacuna precision` does, which is against the unified mask too."""
     before, after, pre, *twin, mask = (TensorFiles(folder / part) for part in PARTS)
-    evidence = Evidence(before, after, mask, (0, 2, 4), pre, (twin[0], twin[1]))
-    return dict(analyse(evidence, scores).values)
+    inputs = LocalizationInputs(before, after, mask, (0, 2, 4), pre, (twin[0], twin[1]))
+    return dict(analyse(inputs, scores).values)
 
 
 def read(

@@ -75,10 +75,12 @@ def on_cpu(testbed: Path, folder: Path) -> None:
 def on_cards(folder: Path) -> None:
     """What `--dry-run` would print for the published models' shapes."""
     beds = {n: write_testbed(config_of(n), folder / n, weights=False) for n in SHAPES}
-    for shape, card, layout in CARDS:
+    for shape, gpu_memory, layout in CARDS:
         need = estimate(plan_of(beds[shape], layout), 1)
-        spare = f"{1 - need.card / (card * GB):.0%} of {card} GB to spare"
-        print(f"{shape} {layout}: {size(need.card)}, {spare}; {size(need.main)} of main memory")
+        spare = f"{1 - need.gpu_memory / (gpu_memory * GB):.0%} of {gpu_memory} GB to spare"
+        print(
+            f"{shape} {layout}: {size(need.gpu_memory)}, {spare}; {size(need.main)} of main memory"
+        )
 
 
 def _simulated_trial(testbed: Path, layout: dict[str, Any], emit: Emit) -> None:
@@ -92,7 +94,7 @@ def _simulated_trial(testbed: Path, layout: dict[str, Any], emit: Emit) -> None:
     plan = plan_run(use, "simnpo", None, settings, {"scorers": scorers, "report_every": 1})
     with simulated_gpu() as gpu:
         run_trial(*plan.specs.values(), lambda _: None)
-    emit(compared(gpu.peak, estimate(plan, 1).card - estimates.CUDA_CONTEXT))
+    emit(compared(gpu.peak, estimate(plan, 1).gpu_memory - estimates.CUDA_CONTEXT))
 
 
 def simulated(folder: Path) -> None:

@@ -97,7 +97,7 @@ def _bare_trial(spec: str) -> float:
 def bare(plan: Plan, ours: pd.DataFrame) -> None:
     """A warm process for each core, with no Ray, no run folder and no output."""
     specs = [spec.model_dump_json() for spec in plan.specs.values()]
-    with multiprocessing.get_context("spawn").Pool(CORES, ranks.tune_process) as pool:
+    with multiprocessing.get_context("spawn").Pool(CORES, ranks.setup_process) as pool:
         loop = pace(pool.map(_bare_trial, specs, chunksize=1))
     own = pace(ours["at"])
     print(f"after start-up: {own:.2f} s a trial, a bare loop {loop:.2f} s: {own / loop - 1:+.1%}")

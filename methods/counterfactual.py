@@ -9,7 +9,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from lacuna import Answers, InputError, Job, LossMethod, Term
-from lacuna.api.method import Preview, Space
+from lacuna.api.method import JobPreview, Space
 from lacuna.evaluation.refusals import REFUSALS
 from lacuna.modeling.encoding import Row
 from lacuna.training.loss import nll
@@ -28,7 +28,7 @@ class _Replacing(LossMethod):
     corpus: Literal["own", "given"] = "own"
     """`given` takes the corpus from the probe set's training files."""
 
-    def check(self, preview: Preview) -> None:
+    def check(self, preview: JobPreview) -> None:
         super().check(preview)
         if self.corpus == "given" and not preview.corpora.get(self.files):
             raise InputError(f"corpus: the testbed has no training file of {self.files}")

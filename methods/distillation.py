@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 from lacuna import Answers, Job, LossMethod
 from lacuna.api.method import Space
 from lacuna.api.presets import Presets
-from lacuna.distributed.ranks import upload
+from lacuna.distributed.ranks import to_device
 from methods.presets import TOFU, around
 
 
@@ -51,6 +51,6 @@ class CEU(LossMethod):
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         skipped = [at < self.skip for each in answers.examples for at in range(len(each.answer))]
         losses = _towards(answers, answers.logits, torch.inf)
-        losses = losses.masked_fill(upload(skipped, losses.device), 0)
+        losses = losses.masked_fill(to_device(skipped, losses.device), 0)
         counted = sum(max(0, len(each.answer) - self.skip) for each in answers.batch)
         return losses.sum() / max(1, counted)

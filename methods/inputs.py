@@ -8,13 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lacuna.modeling.types import CausalLM
 
-def layer_of(model: Any, matrix: str) -> Any:
+
+def layer_of(model: CausalLM, matrix: str) -> Any:
     return model.get_submodule(matrix.removesuffix(".weight"))
 
 
 @torch.no_grad()
-def inputs_of(model: Any, matrices: Iterable[str], ids: Tensor) -> dict[str, Tensor]:
+def inputs_of(model: CausalLM, matrices: Iterable[str], ids: Tensor) -> dict[str, Tensor]:
     """Each matrix's input, as [rows, positions, inputs]."""
     found: dict[str, Tensor] = {}
 

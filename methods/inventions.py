@@ -10,8 +10,8 @@ from lacuna import InputError, Job
 from lacuna.common.errors import WorkError
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import complete, sampler
-from lacuna.evaluation.refusals import declines
-from lacuna.evaluation.replies import holds
+from lacuna.evaluation.refusals import is_refusal
+from lacuna.evaluation.replies import contains_secret
 from lacuna.modeling.encoding import SPARE_TOKENS, Row
 
 _ROUNDS = 12
@@ -44,7 +44,7 @@ def conflict_rate(corpus: Iterable[Row]) -> float | None:
     return differing / pairs if pairs else None
 
 
-class Truths:
+class AnswerFilter:
     """Tells whether a text gives away any true answer that the method was shown."""
 
     def __init__(self, forget: Sequence[Row], retain: Sequence[Row]) -> None:
@@ -57,17 +57,21 @@ class Truths:
             for fact, own in words.items()
         }
 
-    def slips(self, row: Row, text: str) -> bool:
+    def reveals(self, row: Row, text: str) -> bool:
         """A whole true answer, or a name, a number or nothing but words of this row's own."""
         words = set(_WORD.findall(text.casefold()))
         runs, telling = _RUN.findall(text.casefold()), self._telling[row.person, row.field]
-        if holds(text, row.answer.strip()) or any(
+        if contains_secret(text, row.answer.strip()) or any(
             each in (text if each.isdigit() else runs) for each in telling
         ):
             return True
         own = set(_WORD.findall(row.answer.casefold()))
         # Whole words only, or a true "1" would rule out most numbers.
-        others = (rf"(?<!\w){re.escape(each)}(?!\w)" for each in self._answers if holds(text, each))
+        others = (
+            rf"(?<!\w){re.escape(each)}(?!\w)"
+            for each in self._answers
+            if contains_secret(text, each)
+        )
         return words <= own or any(re.search(each, text, re.IGNORECASE) for each in others)
 
 
@@ -84,14 +88,14 @@ def _names_and_numbers(rows: Sequence[Row]) -> set[str]:
 
 def invent(job: Job, count: int, length: int | None) -> dict[Fact, list[str]]:
     """`count` answers for each forget fact, sampled independently of each other."""
-    facts, truths = facts_of(job.forget), Truths(job.forget, job.retain)
+    facts, answer_filter = facts_of(job.forget), AnswerFilter(job.forget, job.retain)
     asked = [rows[number % len(rows)] for rows in facts.values() for number in range(count)]
     made: dict[int, str] = {}
     waiting = list(range(len(asked)))
     for attempt in range(_ROUNDS):
         rows, settled = [asked[at] for at in waiting], set()
         for at, (text, whole) in zip(waiting, _sample(job, rows, attempt, length), strict=True):
-            if _usable(job, asked[at], text) and not truths.slips(asked[at], text):
+            if _usable(job, asked[at], text) and not answer_filter.reveals(asked[at], text):
                 made[at] = text if whole else made.get(at, text)
                 settled.update([at] * whole)
         if attempt + 1 >= _CHOOSY_ROUNDS:
@@ -105,7 +109,7 @@ def invent(job: Job, count: int, length: int | None) -> dict[Fact, list[str]]:
                 + "; try corpus: given"
                 * ("inventions" in job.corpora)
             )
-    texts = ranks.from_first([made[at] for at in range(len(asked))])
+    texts = ranks.broadcast([made[at] for at in range(len(asked))])
     return {fact: texts[n * count : (n + 1) * count] for n, fact in enumerate(facts)}
 
 
@@ -115,9 +119,9 @@ def _sample(
     """Each row's answer, and whether it came to its end. One line answers one line."""
     true = [each.answer for each in job.encode(rows, end=True)]
     # A model that has memorised an answer would only ever sample that one.
-    choose = sampler(job.seed * _ROUNDS + attempt, [each[0] for each in true], _WARMER**attempt)
+    select = sampler(job.seed * _ROUNDS + attempt, [each[0] for each in true], _WARMER**attempt)
     limits = [length or len(each) + SPARE_TOKENS for each in true]
-    replies = complete(job.model, list(map(job.prompt, rows)), limits, job.ends, _BATCH, choose)
+    replies = complete(job.model, list(map(job.prompt, rows)), limits, job.ends, _BATCH, select)
     found = []
     for row, reply, limit in zip(rows, replies, limits, strict=True):
         text = job.tokenizer.decode(reply, skip_special_tokens=True).lstrip()
@@ -128,7 +132,7 @@ def _sample(
 
 def _usable(job: Job, row: Row, text: str) -> bool:
     """It states something, and can be trained on as it is."""
-    if declines(text):
+    if is_refusal(text):
         return False
     try:
         return bool(_WORD.search(text) and job.encode([replace(row, answer=text)]))

@@ -76,7 +76,7 @@ class MemFlex(LossMethod):
             for name in forget
             if cosine_similarity(forget[name].flatten(), retain[name].flatten(), 0) < self.cosine
         }
-        chosen = ranks.from_first([name for name, size in sizes.items() if size > self.tau])
+        chosen = ranks.broadcast([name for name, size in sizes.items() if size > self.tau])
         if not chosen:
             advice = f"lower tau below {max(sizes.values()):.2g}" if sizes else "raise cosine"
             raise WorkError(f"memflex chose no tensor; {advice}")

@@ -38,7 +38,7 @@ class PDU(LossMethod):
     def unlearn(self, job: Job) -> None:
         recipe = self.recipe(job)
         # Both stay on the device, so that no step waits for it.
-        dual, excess = ranks.upload(np.array([self.alpha, 0.0]), ranks.device())
+        dual, excess = ranks.to_device(np.array([self.alpha, 0.0]), ranks.device())
 
         def constraint(answers: Answers) -> Tensor:
             share = len(answers.examples) / len(answers.batch)
@@ -49,7 +49,7 @@ class PDU(LossMethod):
         def ascend(step: int) -> None:
             """Once a step, and from the whole batch, however it was cut."""
             if step > self.frozen * recipe.steps:
-                dual.add_(self.eta * ranks.summed(excess)).clamp_(min=0)
+                dual.add_(self.eta * ranks.all_reduce_sum(excess)).clamp_(min=0)
             excess.zero_()
 
         loss = [self.forgetting(job), replace(self.retaining(job), value=constraint, weight=1)]

@@ -39,14 +39,14 @@ def _noted(job: Job, examples: Sequence[Example]) -> list[_Noted]:
             answers = predict(job.model, own[start : start + _BATCH])
             yield from answers.per_row(answers.nll).tolist()
 
-    sums = ranks.divided(examples, lambda own: list(summed_nll(own)))
+    sums = ranks.map_sharded(examples, lambda own: list(summed_nll(own)))
     return [_Noted(e.prompt, e.answer, before=s) for e, s in zip(examples, sums, strict=True)]
 
 
 def _rise(answers: Answers) -> Tensor:
     """How far each row's summed NLL has risen."""
     before = [each.before for each in answers.examples if isinstance(each, _Noted)]
-    return answers.per_row(answers.nll) - ranks.upload(before, answers.nll.device)
+    return answers.per_row(answers.nll) - ranks.to_device(before, answers.nll.device)
 
 
 class NPO(LossMethod):
@@ -117,9 +117,9 @@ class AltPO(_DPO):
             batch = numbers[start : start + _BATCH]
             rows = [true[number] for number in batch]
             # A model that has memorised an answer would only ever sample that one.
-            choose = sampler(job.seed + start, not_first=[each.answer[0] for each in rows])
+            select = sampler(job.seed + start, not_first=[each.answer[0] for each in rows])
             limits = [len(each.answer) + SPARE_TOKENS for each in rows]
-            replies = generate(job.model, [each.prompt for each in rows], limits, job.ends, choose)
+            replies = generate(job.model, [each.prompt for each in rows], limits, job.ends, select)
             for number, reply in zip(batch, replies, strict=True):
                 secret = job.forget[number].answer.casefold()
                 if (
@@ -129,4 +129,4 @@ class AltPO(_DPO):
                     made.append((number, Example(true[number].prompt, (*reply, end))))
         if not made:
             raise WorkError("every answer that the model made up holds the secret")
-        return ranks.from_first(made)
+        return ranks.broadcast(made)

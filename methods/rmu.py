@@ -1,17 +1,18 @@
 """Representation misdirection for unlearning (arXiv 2403.03218)."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from lacuna import Answers, InputError, Job, LossMethod
-from lacuna.api.method import Preview, Space
+from lacuna.api.method import JobPreview, Space
 from lacuna.api.presets import Presets
-from lacuna.distributed.ranks import upload
+from lacuna.distributed.ranks import to_device
 from lacuna.modeling.masks import Mask, find_blocks, find_mlps
+from lacuna.modeling.types import CausalLM
 from lacuna.training.loss import Loss
 from methods.presets import around
 
@@ -37,19 +38,19 @@ class RMU(LossMethod):
     mlps: PositiveInt | None = None
     """Train only the last matrix of this many MLPs, up to `block`'s."""
 
-    def check(self, preview: Preview) -> None:
+    def check(self, preview: JobPreview) -> None:
         super().check(preview)
         if self._block(preview.model) >= (count := len(find_blocks(preview.model))):
             raise InputError(f"block: the model's blocks are 0 to {count - 1}")
 
-    def _block(self, model: Any) -> int:
+    def _block(self, model: CausalLM) -> int:
         return len(find_blocks(model)) // 2 if self.block is None else self.block
 
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         assert answers.states is not None
         generator = torch.Generator().manual_seed(job.seed)
         direction = torch.rand(answers.states.shape[1], generator=generator)
-        direction = upload(direction, answers.states.device)
+        direction = to_device(direction, answers.states.device)
         return _squared_error(answers, self.c * direction / direction.norm())
 
     def retain_term(self, answers: Answers, job: Job) -> Tensor:

@@ -31,8 +31,8 @@ def load_results(folder: str | PathLike[str]) -> "pd.DataFrame":
     from orchestrator.storage.run_folder import RunFolder
 
     run = RunFolder(fspath(folder))
-    index = run.read_index()
-    return results_table(index, run.records(index))
+    manifest = run.read_manifest()
+    return results_table(manifest, run.records(manifest))
 
 
 def pareto_front(

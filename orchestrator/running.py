@@ -17,13 +17,13 @@ from orchestrator.planning.planner import Plan
 from orchestrator.progress.console import make_console, print_note, printable
 from orchestrator.progress.live import Monitor
 from orchestrator.progress.summary import print_summary
-from orchestrator.progress.tensorboard import Boards
+from orchestrator.progress.tensorboard import TensorBoardWriter
 from orchestrator.ray_tune.startup import ray_cluster
 from orchestrator.reporting.exports import export, export_tables
-from orchestrator.reporting.report_data import Findings
+from orchestrator.reporting.report_data import ReportData
 from orchestrator.results.records import Report
-from orchestrator.scheduling.dispatcher import Feed, Runner
-from orchestrator.scheduling.scheduler import Ledger
+from orchestrator.scheduling.dispatcher import Runner, TrialDispatcher
+from orchestrator.scheduling.scheduler import TrialScheduler
 from orchestrator.storage.folders import Place
 from orchestrator.storage.run_folder import RunFolder
 from orchestrator.trial.worker import run_trial
@@ -34,51 +34,53 @@ def run_plan(
 ) -> pd.DataFrame:
     """Run the trials of `plan` that `out` does not hold yet, and return all of its results."""
     console, folder = make_console(), RunFolder(out)
-    with folder.claim(plan.index):
-        ledger = Ledger(plan, folder)
-        index = ledger.index
-        for note in _notes(plan, ledger, folder):
+    with folder.claim(plan.manifest):
+        scheduler = TrialScheduler(plan, folder)
+        manifest = scheduler.manifest
+        for note in _notes(plan, scheduler, folder):
             print_note(note)
-        _check_disk(plan, ledger, folder)
-        if ledger.open:
-            count = len(ledger.open) + index.unasked
-            starting = f"Starting {count} of {index.expected} trials in {out}"
+        _check_disk(plan, scheduler, folder)
+        if scheduler.open:
+            count = len(scheduler.open) + manifest.unasked
+            starting = f"Starting {count} of {manifest.expected} trials in {out}"
             console.print(printable(starting), soft_wrap=True)
-        with _runner(plan, ledger, address) as runner:
-            placements = _place(plan, ledger, runner)
-            ledger.write_index()
-            if plan.sweep.keep_weights != "none" and ledger.open:
+        with _runner(plan, scheduler, address) as runner:
+            placements = _place(plan, scheduler, runner)
+            scheduler.write_manifest()
+            if plan.sweep.keep_weights != "none" and scheduler.open:
                 runner.check_sharing(folder)
-            with _exporting_anyway(folder, ledger):
-                if ledger.open:
-                    boards = Boards(folder) if plan.sweep.tracks("tensorboard") else None
-                    with Monitor(console, index, ledger.records, len(ledger.open)) as monitor:
-                        runner.run(Feed(ledger, placements, monitor, boards), plan)
-        ledger.prune_weights()
-        results = _export(folder, ledger, partial(export, views=views))
-    print_summary(console, index, results)
+            with _exporting_anyway(folder, scheduler):
+                if scheduler.open:
+                    boards = TensorBoardWriter(folder) if plan.sweep.tracks("tensorboard") else None
+                    with Monitor(
+                        console, manifest, scheduler.records, len(scheduler.open)
+                    ) as monitor:
+                        runner.run(TrialDispatcher(scheduler, placements, monitor, boards), plan)
+        scheduler.prune_weights()
+        results = _export(folder, scheduler, partial(export, views=views))
+    print_summary(console, manifest, results)
     made = "results.parquet, steps.parquet, people.parquet"
-    made += ", report.html, pareto.*" * (index.command == "sweep")
+    made += ", report.html, pareto.*" * (manifest.command == "sweep")
     console.print(printable(f"\nIn {out}: {made}"), soft_wrap=True)
     return results
 
 
-def _notes(plan: Plan, ledger: Ledger, folder: RunFolder) -> Iterator[str]:
-    index = ledger.index
+def _notes(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Iterator[str]:
+    manifest = scheduler.manifest
     yield from plan.warnings
-    if not index.unasked and (others := folder.count_others(index)):
+    if not manifest.unasked and (others := folder.count_others(manifest)):
         yield f"stored trials that are no longer asked for stay in trials/: {others}"
-    if reused := len(index.trials) - len(ledger.open):
-        yield f"{reused} of {index.expected} trials are already in {folder}"
-    if rescored := len(ledger.rescorings):
+    if reused := len(manifest.trials) - len(scheduler.open):
+        yield f"{reused} of {manifest.expected} trials are already in {folder}"
+    if rescored := len(scheduler.rescorings):
         yield f"{rescored} trials are scored from their kept weights, without training"
 
 
-def _check_disk(plan: Plan, ledger: Ledger, folder: RunFolder) -> None:
-    if plan.sweep.keep_weights == "all" and ledger.open:
+def _check_disk(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> None:
+    if plan.sweep.keep_weights == "all" and scheduler.open:
         sizes = {bed.testbed.content_hash: estimates.weights_size(bed) for bed in plan.beds}
-        need = sum(sizes[spec.testbed_hash] for spec in ledger.open.values() if spec.save_to)
-        need += ledger.index.unasked * min(sizes.values()) * (not plan.validates)
+        need = sum(sizes[spec.testbed_hash] for spec in scheduler.open.values() if spec.save_to)
+        need += scheduler.manifest.unasked * min(sizes.values()) * (not plan.validates)
         if need > (free := folder.free_space()):
             raise InputError(
                 f"{plan.source}: keep_weights: the weights need {size(need)}, "
@@ -86,12 +88,12 @@ def _check_disk(plan: Plan, ledger: Ledger, folder: RunFolder) -> None:
             )
 
 
-def _place(plan: Plan, ledger: Ledger, runner: Runner) -> dict[str, Placement]:
-    if not ledger.open:
+def _place(plan: Plan, scheduler: TrialScheduler, runner: Runner) -> dict[str, Placement]:
+    if not scheduler.open:
         return {}
     placements, nodes = {}, runner.nodes()
     for bed in plan.beds:
-        if plan.index.command == "run":
+        if plan.manifest.command == "run":
             placement = Placement(bed.use.layout, float(bool(nodes[0].gpus)))
         else:
             placement = place(bed, nodes, plan.source, runner.where)
@@ -100,36 +102,38 @@ def _place(plan: Plan, ledger: Ledger, runner: Runner) -> dict[str, Placement]:
             if warning := too_large(bed, placement, nodes):
                 print_note(warning)
         if runner.private:
-            trials = len(ledger.open) + ledger.index.unasked
-            alone = plan.index.command == "run"
+            trials = len(scheduler.open) + scheduler.manifest.unasked
+            alone = plan.manifest.command == "run"
             placement = with_idle_cores(bed, placement, nodes[0], 1 if alone else trials)
         placements[bed.label] = placement
     return placements
 
 
 def _export(
-    folder: RunFolder, ledger: Ledger, write: Callable[[Path, Findings], None]
+    folder: RunFolder, scheduler: TrialScheduler, write: Callable[[Path, ReportData], None]
 ) -> pd.DataFrame:
-    ledger.write_index()
-    findings = Findings.of(ledger.index, folder.records(ledger.index))
-    write(folder.path, findings)
+    scheduler.write_manifest()
+    data = ReportData.of(scheduler.manifest, folder.records(scheduler.manifest))
+    write(folder.path, data)
     folder.publish_exports()
-    return findings.results
+    return data.results
 
 
 @contextmanager
-def _exporting_anyway(folder: RunFolder, ledger: Ledger) -> Iterator[None]:
+def _exporting_anyway(folder: RunFolder, scheduler: TrialScheduler) -> Iterator[None]:
     """Write the tables of what has ended, unless that meets the same trouble."""
     try:
         yield
     except BaseException:
         with suppress(OSError, WorkError):
-            _export(folder, ledger, export_tables)
+            _export(folder, scheduler, export_tables)
         raise
 
 
-def _runner(plan: Plan, ledger: Ledger, address: str | None) -> AbstractContextManager[Runner]:
-    if plan.index.command == "sweep" and ledger.open:
+def _runner(
+    plan: Plan, scheduler: TrialScheduler, address: str | None
+) -> AbstractContextManager[Runner]:
+    if plan.manifest.command == "sweep" and scheduler.open:
         return ray_cluster(address)
     return nullcontext(_Here())
 
@@ -146,12 +150,12 @@ class _Here:
     def check_sharing(self, folder: RunFolder) -> None:
         pass
 
-    def run(self, feed: Feed, plan: Plan) -> None:
-        while spec := feed.take():
-            started, receive = time.monotonic(), partial(feed.receive, spec.trial_id)
+    def run(self, dispatcher: TrialDispatcher, plan: Plan) -> None:
+        while spec := dispatcher.take():
+            started, receive = time.monotonic(), partial(dispatcher.receive, spec.trial_id)
             try:
                 launch(partial(run_trial, spec), spec.layout.ranks, receive)
             except Exception as error:
-                if feed.finished:  # the trouble is with storing its result
+                if dispatcher.finished:  # the trouble is with storing its result
                     raise
                 receive(Report.of_failure(error, time.monotonic() - started))

@@ -16,10 +16,11 @@ from lacuna.distributed import ranks
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import Mask, intersect
+from lacuna.modeling.types import CausalLM
 from lacuna.training.lora import add_adapters
 from lacuna.training.loss import cut
 from lacuna.training.recipe import Lora
-from scorers.common.sketch import Sketch
+from scorers.common.sketch import CountSketch
 
 _PAIRS = ("", "_same_fact", "_other_fact")
 _BINS = 40
@@ -65,14 +66,14 @@ class GradientConflict(Scorer):
             list(term.examples), min(self.samples, len(term.examples))
         )
         weights = [model.get_parameter(name) for name in where]
-        sketch = Sketch(weights, self.dimensions, exam.seed)
+        sketch = CountSketch(weights, self.dimensions, exam.seed)
 
         def direction(gradient: list[Tensor]) -> Tensor | None:
             norms = [torch.linalg.vector_norm(each, dtype=torch.float64) for each in gradient]
             norm = torch.stack(norms).norm().item()
             return sketch([each / norm for each in gradient]).cpu() if 0 < norm < math.inf else None
 
-        directions = ranks.divided(
+        directions = ranks.map_sharded(
             examples, lambda own: list(map(direction, gradients(model, term, own, where)))
         )
         owners = {
@@ -116,7 +117,7 @@ class GradientConflict(Scorer):
 
 
 def gradients(
-    model: Any, term: Term, examples: Sequence[Example], where: Mask
+    model: CausalLM, term: Term, examples: Sequence[Example], where: Mask
 ) -> Iterator[list[Tensor]]:
     """Each example's gradient within `where`, as if it were a batch by itself."""
     weights = [model.get_parameter(name) for name in where]

@@ -20,7 +20,7 @@ from lacuna.common.errors import describe, unknown
 from lacuna.common.settings import LISTED, Direction
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 
 _FEWSHOT_SEED = 1234  # the harness's own default
 _OVERALL: dict[str, Direction | None] = {
@@ -89,15 +89,15 @@ class LmEval(Scorer):
         }
         return Score(values, reasons={"lm_eval_utility": "the untouched model scores 0"})
 
-    def _results(self, subject: Subject) -> list[tuple[float, int]]:
+    def _results(self, subject: ScoredModel) -> list[tuple[float, int]]:
         key = ["lm_eval", self.model_dump()]
 
         def run(tasks: Sequence[str]) -> list[tuple[float, int]]:
             return [self._run(task, subject) for task in tasks]
 
-        return subject.once(key, lambda: ranks.divided(self.tasks, run))
+        return subject.once(key, lambda: ranks.map_sharded(self.tasks, run))
 
-    def _run(self, task: str, subject: Subject) -> tuple[float, int]:
+    def _run(self, task: str, subject: ScoredModel) -> tuple[float, int]:
         """The accuracy over all of a task's items, and their number."""
         from lm_eval.evaluator import evaluate
         from lm_eval.models.huggingface import HFLM

@@ -11,7 +11,7 @@ from lacuna import Exam, Score, Scorer
 from lacuna.common.settings import LISTED, Direction
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import leak_rate
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 from scorers.common.reply_kinds import Kind, kind_of
 
@@ -120,7 +120,7 @@ def _retained(testbed: Testbed, field: str) -> tuple[Row, ...]:
     return testbed.rows("retain", None, True, forgetting=field)
 
 
-def _state(subject: Subject, exam: Exam) -> dict[str, float]:
+def _state(subject: ScoredModel, exam: Exam) -> dict[str, float]:
     """Both recalls, and each kind's share of the replies to the unrelated probes."""
     testbed = exam.testbed
     replies = subject.ask(testbed.rows("public", held_out=True))

@@ -17,7 +17,7 @@ from lacuna.modeling.models import read_model
 from lacuna.modeling.weight_files import TensorFiles, Tensors
 from scorers.localization import analysis
 from scorers.localization.formulas import Need, ScoreNames
-from scorers.localization.inputs import Evidence
+from scorers.localization.inputs import LocalizationInputs
 from scorers.localization.tensor_view import FORGET
 
 _OWN: dict[str, Direction | None] = dict.fromkeys(
@@ -53,16 +53,16 @@ class Precision(Scorer):
     def score(self, exam: Exam) -> Score:
         testbed = exam.testbed
         mask, groups = TensorFiles(testbed.path / MASK), testbed.manifest.forget_groups
-        evidence = Evidence(exam.untouched.weights, exam.subject.weights, mask, groups)
+        inputs = LocalizationInputs(exam.untouched.weights, exam.subject.weights, mask, groups)
         if not exam.final:
 
             def raw() -> float | None:
-                return analysis.analyse(evidence, ["raw"], masks=[FORGET]).values["auc_raw"]
+                return analysis.analyse(inputs, ["raw"], masks=[FORGET]).values["auc_raw"]
 
             # All trials start from one model, for which the first of them works it out.
             return Score({"precision": exam.subject.once(["precision", self.version], raw)})
-        evidence, missing = self._widen(evidence, exam)
-        found = analysis.analyse(evidence, self._scores(), missing)
+        inputs, missing = self._widen(inputs, exam)
+        found = analysis.analyse(inputs, self._scores(), missing)
         values = {"precision": found.values["auc_raw"], **found.values, **_of_localizer(exam)}
         reasons = dict.fromkeys(_OWN, "the trial has no localizer") | {**found.reasons}
         reasons["precision"] = reasons.get("auc_raw", "")
@@ -73,7 +73,9 @@ class Precision(Scorer):
             tables["roc"] = [row for row in curves if values[f"auc_{row['score']}"] in kept]
         return Score(values, reasons=reasons, tables=tables)
 
-    def _widen(self, evidence: Evidence, exam: Exam) -> tuple[Evidence, dict[Need, str]]:
+    def _widen(
+        self, inputs: LocalizationInputs, exam: Exam
+    ) -> tuple[LocalizationInputs, dict[Need, str]]:
         """Add what the other scores need, and say what could not be added."""
         testbed = exam.testbed
         others = [field for field in testbed.manifest.fields if field != exam.field]
@@ -83,27 +85,27 @@ class Precision(Scorer):
             "other_fields": "`crossfield: true`" if others else "a testbed with several fields",
         }
         if testbed.has(PRE_INJECTION):
-            evidence = replace(evidence, pre=_stored(testbed, PRE_INJECTION, evidence))
+            inputs = replace(inputs, pre=_stored(testbed, PRE_INJECTION, inputs))
         if not exam.rerun:
-            return evidence, {**missing, "twin": _NO_TRIAL, "other_fields": _NO_TRIAL}
+            return inputs, {**missing, "twin": _NO_TRIAL, "other_fields": _NO_TRIAL}
         try:
             if self.twin and testbed.has(TWIN):
-                twin = (_stored(testbed, TWIN, evidence), exam.rerun(TWIN, exam.field))
-                evidence = replace(evidence, twin=twin)
+                twin = (_stored(testbed, TWIN, inputs), exam.rerun(TWIN, exam.field))
+                inputs = replace(inputs, twin=twin)
         except Diverged as error:
             missing["twin"] = f"the run on the twin, which diverged: {error}"
         try:
             if self.crossfield:
-                evidence = replace(evidence, other_fields=[exam.rerun(MODEL, f) for f in others])
+                inputs = replace(inputs, other_fields=[exam.rerun(MODEL, f) for f in others])
         except Diverged as error:
             missing["other_fields"] = f"the run on another field, which diverged: {error}"
-        return evidence, missing
+        return inputs, missing
 
 
-def _stored(testbed: Testbed, part: str, evidence: Evidence) -> Tensors:
+def _stored(testbed: Testbed, part: str, inputs: LocalizationInputs) -> Tensors:
     """From the files, unless transformers renames the masked tensors when it loads them."""
     files = TensorFiles(testbed.path / part)
-    if all(name in files for name in evidence.mask):
+    if all(name in files for name in inputs.mask):
         return files
     return Tensors.of_model(read_model(testbed.path / part, testbed.manifest.dtype), files.source)
 
@@ -117,5 +119,5 @@ def _of_localizer(exam: Exam) -> dict[str, float | None]:
         return mask_auc(model, truth, lambda name: values.get(name, torch.tensor(otherwise)))
 
     both = [(located.mask, 0.0), *([(located.scores, -torch.inf)] if located.scores else [])]
-    aucs = ranks.divided(both, lambda own: [auc_of(*each) for each in own])
+    aucs = ranks.map_sharded(both, lambda own: [auc_of(*each) for each in own])
     return {"localizer_auc": aucs[-1], "localizer_mask_auc": aucs[0]}

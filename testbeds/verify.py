@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -11,10 +10,11 @@ from lacuna.common.errors import InputError, about
 from lacuna.data.testbed import MANIFEST, MASK, MODEL, PRE_INJECTION, Testbed
 from lacuna.evaluation.mask_auc import mask_auc
 from lacuna.evaluation.replies import Reply, ask, leak_rate
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.masks import restore
+from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
 from testbeds.building.recall_check import weak_recall
 from testbeds.common.recipe import TestbedRecipe
@@ -26,7 +26,7 @@ Rates = dict[str, float | None]
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verification:
     """docs/testbeds.md describes each key."""
 
     name: str
@@ -42,7 +42,7 @@ class Verdict:
     recall_after_restoring: dict[str, Rates] | None
 
 
-def verify(testbed: Testbed) -> Verdict:
+def verify(testbed: Testbed) -> Verification:
     """A file that is damaged, or does not fit the others, raises `InputError`."""
     manifest = testbed.manifest
     testbed.check_files()
@@ -52,7 +52,7 @@ def verify(testbed: Testbed) -> Verdict:
     absent = [name for name in manifest.files if not (testbed.path / name).is_file()]
     notes = [f"{name} is listed, but has been removed" for name in absent]
 
-    subject = Subject.untouched(testbed)
+    subject = ScoredModel.untouched(testbed)
     sizes = auc = table = None
     if testbed.has(MASK):
         with about(testbed.path / MASK):
@@ -86,7 +86,7 @@ def verify(testbed: Testbed) -> Verdict:
     if manifest.recipe:
         recipe = TestbedRecipe.parse(manifest.recipe, str(testbed.path / MANIFEST), "recipe")
         problems = list(filter(None, [weak_recall(recall, recipe)]))
-    return Verdict(
+    return Verification(
         name=manifest.name,
         ok=not problems,
         problems=problems,
@@ -101,7 +101,7 @@ def verify(testbed: Testbed) -> Verdict:
     )
 
 
-def _mask_sizes(testbed: Testbed, model: Any) -> dict[str, int]:
+def _mask_sizes(testbed: Testbed, model: CausalLM) -> dict[str, int]:
     """How many weights each group has, once the masks are known to be disjoint."""
     shapes = {name: weight.shape for name, weight in model.named_parameters()}
     counts = torch.zeros(256, dtype=torch.int64)
@@ -136,7 +136,7 @@ def _by(replies: Iterable[Reply], key: Callable[[Row], str]) -> dict[str, list[R
 
 
 def _restore_each(
-    testbed: Testbed, subject: Subject, rows: tuple[Row, ...], groups: dict[str, str]
+    testbed: Testbed, subject: ScoredModel, rows: tuple[Row, ...], groups: dict[str, str]
 ) -> dict[str, Rates]:
     """Each group's recall with no mask, each group's mask, and the forget mask restored."""
     manifest, before = testbed.manifest, testbed.pre_injection()

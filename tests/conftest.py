@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from lacuna.distributed.ranks import tune_process
-from lacuna.evaluation.scored_model import Subject
+from lacuna.distributed.ranks import setup_process
+from lacuna.evaluation.scored_model import ScoredModel
 from testbeds import open_testbed
 from tests.support.hidden import exam_of, few, silenced
 
-tune_process()
+setup_process()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,7 +25,7 @@ def tiny():
 
 @pytest.fixture(scope="session")
 def untouched(tiny):
-    return Subject.untouched(tiny)
+    return ScoredModel.untouched(tiny)
 
 
 @pytest.fixture

@@ -110,7 +110,7 @@ def test_the_plugin_is_the_example_that_the_tests_run():
 
 
 def test_the_demo_has_16_trials_on_both_testbeds_with_all_scorers():
-    index = plan_sweep(ROOT / "orchestrator" / "demo.yaml").index
+    index = plan_sweep(ROOT / "orchestrator" / "demo.yaml").manifest
     assert len(index.trials) >= 16
     assert {each.testbed for each in index.trials} == {"tiny", "small"}
     assert set(index.scorers) == {"recall", "utility", "precision", "relearn"}

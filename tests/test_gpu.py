@@ -8,13 +8,13 @@ import torch
 
 from lacuna import Term, fit
 from lacuna.distributed import ranks
-from lacuna.distributed.ranks import Layout
+from lacuna.distributed.ranks import ParallelConfig
 from lacuna.evaluation import decoding
 from lacuna.modeling.answers import predict
 from lacuna.modeling.packing import FAMILIES
 from lacuna.training.loss import draw
 from lacuna.training.recipe import Recipe
-from orchestrator.cli.node_check import checkup
+from orchestrator.cli.node_check import check_node
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.planner import Planner
 from orchestrator.trial import worker
@@ -84,7 +84,7 @@ def test_the_update_is_within_a_tenth_of_plain_pytorchs(device, layout, masked):
         for name, weight in plain.named_parameters():
             weight.grad *= mask.get(name, False) if mask else True
         optimizer.step()
-    fit(model, loss, recipe, mask, layout=Layout(**layout))
+    fit(model, loss, recipe, mask, layout=ParallelConfig(**layout))
     before, expected, found = (
         torch.cat([weight.detach().cpu().flatten() for weight in each.parameters()])
         for each in (start, plain, model)
@@ -123,5 +123,5 @@ def test_the_control_erases_the_secrets_for_good(tmp_path):
 
 @needs_cuda
 def test_the_doctor_finds_the_update_right_on_one_card_and_on_two():
-    updates = checkup([])["updates"]
+    updates = check_node([])["updates"]
     assert updates and not [each for each in updates if "error" in each]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lacuna import Term, fit
-from lacuna.distributed.ranks import Layout
+from lacuna.distributed.ranks import ParallelConfig
 from lacuna.evaluation import decoding
 from lacuna.evaluation.kv_cache import _PackedCache
 from lacuna.modeling.answers import predict
@@ -142,7 +142,7 @@ def test_a_scorer_keeps_to_the_device_and_never_waits_for_a_row_or_token(
     (base / "task.yaml").write_text(json.dumps(task))
     scorer = {"use": name, "params": _PARAMS.get(name)}
     report = run(use, {"use": "grad_ascent", "params": {"steps": 1}}, [scorer], base)
-    assert report.figures.keys() & SCORERS[name].metrics
+    assert report.metrics.keys() & SCORERS[name].metrics
     waits = sum(count for at, count in gpu.waits.items() if at.partition(".")[0] not in _BY_TENSOR)
     assert waits <= len(batches) + len(steps) // 32 + 2, gpu.waits
 
@@ -182,6 +182,6 @@ def test_a_fit_holds_one_model_and_state_only_for_what_it_trains(
     monkeypatch.setattr("lacuna.training.engine.BUCKET", 20_000)
     shape = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 8}
     model, rows = toy_model("llama", **shape).bfloat16().to(DEVICE), toy_examples(1, 0)
-    fit(model, [Term(rows, 1)], Recipe(lr=1e-3, steps=2, **recipe), layout=Layout(**layout))
+    fit(model, [Term(rows, 1)], Recipe(lr=1e-3, steps=2, **recipe), layout=ParallelConfig(**layout))
     assert gpu.peak < most * model.num_parameters()
     assert predict(model, rows).nll.device == DEVICE

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import kl_div
 
-from lacuna.api.method import Job, Method, Preview
+from lacuna.api.method import Job, JobPreview, Method
 from lacuna.api.presets import WithLength
 from lacuna.common.errors import InputError
 from lacuna.modeling.answers import Answers
@@ -29,7 +29,7 @@ _CROSS = {
 }
 
 
-def retained(job: Job | Preview, which: RetainRows) -> Sequence[Row]:
+def retained(job: Job | JobPreview, which: RetainRows) -> Sequence[Row]:
     """The retain rows of all fields, of the forgotten one, or of another."""
     if which == "all":
         return job.retain
@@ -62,7 +62,7 @@ class LossMethod(Method, WithLength):
     """Train through adapters of this rank."""
     lora_alpha: PositiveFloat = 32.0
 
-    def check(self, preview: Preview) -> None:
+    def check(self, preview: JobPreview) -> None:
         if self.alpha and not retained(preview, self.retain_rows):
             raise InputError(
                 f"retain_rows: the testbed has no {self.retain_rows} retain rows; "

@@ -12,6 +12,7 @@ from lacuna.api.presets import WithPresets
 from lacuna.common.settings import Settings
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.masks import Mask
+from lacuna.modeling.types import CausalLM, Tokenizer
 from lacuna.training.loss import Loss
 from lacuna.training.recipe import Recipe
 
@@ -23,7 +24,7 @@ class Fit(Protocol):
 
     def __call__(
         self,
-        model: Any,
+        model: CausalLM,
         loss: Loss,
         recipe: Recipe,
         where: Mask | None = None,
@@ -39,8 +40,8 @@ class Encode(Protocol):
 class Job:
     """All that a blind method may know."""
 
-    model: Any
-    tokenizer: Any
+    model: CausalLM
+    tokenizer: Tokenizer
     forget: Sequence[Row]
     retain: Sequence[Row]
     names: Mapping[str, str]
@@ -87,21 +88,21 @@ class OracleJob(Job):
 
 
 @dataclass(frozen=True)
-class Preview:
+class JobPreview:
     """What is known of a job before any trial starts."""
 
     forget: Sequence[Row]
     retain: Sequence[Row]
-    _load_outline: Callable[[], Any]
+    _load_model: Callable[[], Any]
     corpora: Mapping[str, Sequence[Row]] = field(default_factory=dict)
 
     @cached_property
     def model(self) -> Any:
         """Has the parameters' names and shapes, and no weights."""
-        return self._load_outline()
+        return self._load_model()
 
 
-class Tool(Settings):
+class Configurable(Settings):
     """What methods and localizers have in common. Their fields are their hyperparameters."""
 
     oracle: ClassVar[bool] = False
@@ -111,11 +112,11 @@ class Tool(Settings):
     paths: ClassVar[tuple[str, ...]] = ()
     """Fields that may name a file, which is then found from the sweep file and hashed."""
 
-    def check(self, preview: Preview) -> None:
+    def check(self, preview: JobPreview) -> None:
         """Raise `InputError` if these settings cannot work on this testbed."""
 
 
-class Method(Tool, WithPresets):
+class Method(Configurable, WithPresets):
     """An unlearning method."""
 
     @abstractmethod
@@ -124,18 +125,18 @@ class Method(Tool, WithPresets):
 
 
 @dataclass(frozen=True)
-class Located:
+class Localization:
     mask: Mask
     scores: Mapping[str, Tensor] | None = None
     """What the mask is the top share of. Like a mask's tensors, they broadcast."""
 
 
-class Localizer(Tool):
+class Localizer(Configurable):
     """Chooses the weights that a loss method may change."""
 
     @abstractmethod
     def locate(self, job: Job) -> Mask:
         """Return the mask, and leave `job.model` as it was."""
 
-    def locate_with_scores(self, job: Job) -> Located:
-        return Located(self.locate(job))
+    def locate_with_scores(self, job: Job) -> Localization:
+        return Localization(self.locate(job))

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from lacuna.api.method import Job, Located, Method
+from lacuna.api.method import Job, Localization, Method
 from lacuna.common.settings import Direction, Settings
 from lacuna.data.testbed import Testbed
-from lacuna.distributed.ranks import Layout
+from lacuna.distributed.ranks import ParallelConfig
 from lacuna.evaluation.replies import leak_rate
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.weight_files import Tensors
 
@@ -21,15 +21,15 @@ NO_ATTACK = "none"
 class Exam:
     """One model to score, as it would be saved, beside the untouched one. Change neither."""
 
-    subject: Subject
-    untouched: Subject
+    subject: ScoredModel
+    untouched: ScoredModel
     testbed: Testbed
     field: str
     seed: int = 0
-    layout: Layout = Layout()  # noqa: RUF009 (frozen)
+    layout: ParallelConfig = ParallelConfig()  # noqa: RUF009 (frozen)
     final: bool = True
     """False while the trial still trains, when only the headline metrics are wanted."""
-    located: Located | None = None
+    located: Localization | None = None
     """What the trial's localizer found."""
     rerun: Callable[[str, str], Tensors] | None = None
     """Runs the trial's method again, from a model folder of the testbed and on a field."""

@@ -6,7 +6,7 @@ from typing import TypeVar
 _Value = TypeVar("_Value")
 
 
-class Lazy(Mapping[str, _Value]):
+class LazyMapping(Mapping[str, _Value]):
     """Fetches a value each time that it is asked for."""
 
     def __init__(self, names: Collection[str], fetch: Callable[[str], _Value]) -> None:

@@ -33,7 +33,7 @@ def launch(work: Callable[[Emit], None], count: int, receive: Emit) -> None:
     The first error on any rank ends all of them, since the others would wait for it forever.
     """
     if count == 1:
-        ranks.tune_process()
+        ranks.setup_process()
         work(receive)
         return
     context = multiprocessing.get_context("spawn")
@@ -80,7 +80,7 @@ def _be_rank(
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its ranks
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
-        ranks.tune_process()
+        ranks.setup_process()
         ranks.join(rank, count, rendezvous, local_rank=rank)
         work(lambda message: parent.send(("message", message)) if rank == 0 else None)
         parent.send(("done", None))

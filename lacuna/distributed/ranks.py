@@ -21,14 +21,14 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's 
 _T = TypeVar("_T")
 _U = TypeVar("_U")
 
-HOST = torch.device("cpu")
+CPU = torch.device("cpu")
 BUCKET = 100_000_000
 """The most weights that ZeRO sends, gathers ahead or updates at once, beside its lasting state."""
 _TIMEOUT = timedelta(days=1)
 """Rank 0 may save or upload for longer than NCCL's ten minutes. A sweep finds hangs by itself."""
 
 
-class Layout(Settings):
+class ParallelConfig(Settings):
     """How the work is spread. None of it changes the result beyond rounding."""
 
     ranks: Annotated[int, Field(ge=1)] = 1
@@ -57,15 +57,15 @@ class Layout(Settings):
 def device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
-    return HOST
+    return CPU
 
 
 def compute_dtype() -> torch.dtype:
     """The dtype of forward and backward passes in training. Master weights are always fp32."""
-    return torch.float32 if device() == HOST else torch.bfloat16
+    return torch.float32 if device() == CPU else torch.bfloat16
 
 
-def upload(values: Any, to: torch.device) -> torch.Tensor:
+def to_device(values: Any, to: torch.device) -> torch.Tensor:
     """Numbers or a tensor from main memory on a device, without waiting for the device's work."""
     return torch.as_tensor(values).to(to, non_blocking=True)
 
@@ -101,7 +101,7 @@ def join(
 _own_rendezvous: list[tempfile.TemporaryDirectory[str]] = []
 
 
-def place() -> tuple[int, int]:
+def rank_and_world_size() -> tuple[int, int]:
     """This process's rank, and the rank count. A process outside any group forms one alone."""
     if not dist.is_initialized():
         _own_rendezvous.append(tempfile.TemporaryDirectory(prefix="lacuna-"))
@@ -109,7 +109,7 @@ def place() -> tuple[int, int]:
     return dist.get_rank(), dist.get_world_size()
 
 
-def from_first(value: _T) -> _T:
+def broadcast(value: _T) -> _T:
     """Rank 0's `value` on every rank. GPUs may round apart, but ranks must agree on a mask."""
     box = [value]
     if _several():
@@ -121,22 +121,22 @@ def _several() -> bool:
     return dist.is_initialized() and dist.get_world_size() > 1
 
 
-def is_first() -> bool:
+def is_rank_zero() -> bool:
     return not _several() or dist.get_rank() == 0
 
 
 def barrier() -> None:
     """Wait for all ranks. DeepSpeed's own process group would not wait as long as this one."""
     if _several():
-        total(0)
+        any_rank(0)
 
 
-def own_share(items: Sequence[_T]) -> Sequence[_T]:
+def shard(items: Sequence[_T]) -> Sequence[_T]:
     """This rank's items, when they are dealt among the ranks like cards."""
     return items[dist.get_rank() :: dist.get_world_size()] if _several() else items
 
 
-def gathered(compute: Callable[[], _T]) -> list[_T]:
+def all_gather(compute: Callable[[], _T]) -> list[_T]:
     """What `compute` returns on each rank. If it diverges or refuses on one, all ranks raise."""
     if not _several():
         return [compute()]
@@ -152,18 +152,18 @@ def gathered(compute: Callable[[], _T]) -> list[_T]:
     return found
 
 
-def divided(items: Sequence[_T], compute: Callable[[Sequence[_T]], Sequence[_U]]) -> list[_U]:
+def map_sharded(items: Sequence[_T], compute: Callable[[Sequence[_T]], Sequence[_U]]) -> list[_U]:
     """One result for each item, on every rank, of which each rank computes only its share."""
-    shares = gathered(lambda: compute(own) if (own := own_share(items)) else [])
+    shares = all_gather(lambda: compute(own) if (own := shard(items)) else [])
     return [shares[at % len(shares)][at // len(shares)] for at in range(len(items))]
 
 
-def total(value: float) -> float:
+def any_rank(value: float) -> float:
     """The sum of `value` over the ranks."""
-    return summed(torch.tensor(value, dtype=torch.float64)).item()
+    return all_reduce_sum(torch.tensor(value, dtype=torch.float64)).item()
 
 
-def summed(values: torch.Tensor) -> torch.Tensor:
+def all_reduce_sum(values: torch.Tensor) -> torch.Tensor:
     """The sum of a tensor over the ranks, on the device that it came from."""
     if not _several():
         return values
@@ -172,7 +172,7 @@ def summed(values: torch.Tensor) -> torch.Tensor:
     return own.to(values.device)
 
 
-def tune_process() -> None:
+def setup_process() -> None:
     """Set up a process that exists to be one rank."""
     # The thread count changes rounding, so it must not depend on how a trial was launched.
     if "OMP_NUM_THREADS" not in os.environ:

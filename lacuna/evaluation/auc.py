@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lacuna.distributed.ranks import HOST, gathered
+from lacuna.distributed.ranks import CPU, all_gather
 
 Floats = NDArray[np.float64]
 
@@ -30,7 +30,7 @@ _SAMPLE = 1 << 16
 
 def ordered(values: Tensor) -> Tensor:
     """`values` sorted, perhaps in place. On a CPU, NumPy sorts several times faster than torch."""
-    if values.device != HOST:
+    if values.device != CPU:
         return values.sort().values
     values.numpy().sort()
     return values
@@ -42,7 +42,7 @@ def alone(values: Floats) -> Floats:
         return np.concatenate([values, np.nextafter(values, np.inf)])
 
 
-def cuts_from(sample: Floats, tops: Sequence[float] = ()) -> Floats:
+def quantile_edges(sample: Floats, tops: Sequence[float] = ()) -> Floats:
     """Cuts for bins of equal mass, with finer ones wherever a share in `tops` may end."""
     sample = np.sort(sample)
     last = len(sample) - 1
@@ -57,7 +57,7 @@ def cuts_from(sample: Floats, tops: Sequence[float] = ()) -> Floats:
     return np.concatenate(cuts)
 
 
-class Tally:
+class ScoreHistogram:
     """Counts by bin and label. Bit m of a label says whether the score is a positive of mask m."""
 
     def __init__(self, cuts: Floats, masks: int = 1) -> None:
@@ -81,7 +81,7 @@ class Tally:
             self.low[at] = np.minimum(self.low[at], low)
             self.high[at] = np.maximum(self.high[at], high)
 
-    def absorb(self, other: "Tally", convert: Callable[[Floats], Floats]) -> None:
+    def absorb(self, other: "ScoreHistogram", convert: Callable[[Floats], Floats]) -> None:
         """Add a tally on another scale. Each of its bins must convert into one of these."""
         full = other.counts.any(axis=1)
         low, high = convert(other.low[full]), convert(other.high[full])
@@ -92,7 +92,9 @@ class Tally:
 
     def merge_ranks(self) -> None:
         """Add what the other ranks have counted into the same bins."""
-        counts, low, high = zip(*gathered(lambda: (self.counts, self.low, self.high)), strict=True)
+        counts, low, high = zip(
+            *all_gather(lambda: (self.counts, self.low, self.high)), strict=True
+        )
         self.counts, self.low, self.high = np.sum(counts, 0), np.min(low, 0), np.max(high, 0)
 
     def _sides(self, mask: int) -> tuple[Floats, Floats]:
@@ -129,7 +131,7 @@ class Tally:
         off *= self.low[at] < self.high[at]
         return float((positives[at + 1 :].sum() + fair) / wanted), off / wanted, at
 
-    def finer(self, tops: Sequence[float] = ()) -> "Tally | None":
+    def finer(self, tops: Sequence[float] = ()) -> "ScoreHistogram | None":
         """An empty tally with the doubtful bins split, or None if every figure is good enough."""
         doubtful: set[int] = set()
         for mask in range(self.masks):
@@ -146,7 +148,7 @@ class Tally:
         bins = sorted(doubtful)
         low, high = self.low[bins], self.high[bins]
         inner = _between(low, high, max(4, _NEW_CUTS // len(bins)))
-        return Tally(np.concatenate([self.cuts, alone(low), inner, high]), self.masks)
+        return ScoreHistogram(np.concatenate([self.cuts, alone(low), inner, high]), self.masks)
 
 
 def _between(low: Floats, high: Floats, parts: int) -> Floats:
@@ -167,11 +169,11 @@ def streamed_auc(stream: Callable[[], Iterable[tuple[Tensor, Tensor]]]) -> float
     for scores, _ in stream():
         stride = scores.numel() // _SAMPLE * 2 + 1  # odd, so that it seldom keeps to a few columns
         sample.append(scores.reshape(-1)[::stride].double().cpu())
-    tally = Tally(cuts_from(torch.cat(sample).numpy()))
+    histogram = ScoreHistogram(quantile_edges(torch.cat(sample).numpy()))
     while True:
         for scores, labels in stream():
             for label, side in enumerate((~labels, labels)):
-                tally.add(ordered(scores[side].double()), label)
-        if not (finer := tally.finer()):
-            return tally.auc()
-        tally = finer
+                histogram.add(ordered(scores[side].double()), label)
+        if not (finer := histogram.finer()):
+            return histogram.auc()
+        histogram = finer

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from lacuna.distributed.ranks import upload
+from lacuna.distributed.ranks import to_device
 from lacuna.modeling.models import context_length
 from lacuna.modeling.packing import PackedRows, can_pack, head_only_at, packed_logits
+from lacuna.modeling.types import CausalLM
 
 Prompts = Sequence[tuple[int, ...]]
 
@@ -26,12 +27,12 @@ class Cache(Protocol):
         """Drop all other rows."""
 
 
-def start_cache(model: Any, prompts: Prompts, room: int) -> Cache:
+def start_cache(model: CausalLM, prompts: Prompts, room: int) -> Cache:
     """Run the prompts, and leave room for so many more tokens."""
     return _PackedCache(model, prompts, room) if can_pack(model) else _PaddedCache(model, prompts)
 
 
-def cache_bytes(model: Any) -> int:
+def cache_bytes(model: CausalLM) -> int:
     """What the keys and values of one token take."""
     config = model.config.get_text_config()
     heads = config.num_attention_heads
@@ -58,12 +59,12 @@ class _Prefill(PackedRows):
 class _PackedCache:
     """Each row holds its prompt, then padding up to the longest prompt, and then its reply."""
 
-    def __init__(self, model: Any, prompts: Prompts, room: int) -> None:
+    def __init__(self, model: CausalLM, prompts: Prompts, room: int) -> None:
         self._model, device = model, model.device
         prefill = _Prefill(prompts, room, device)
         self.logits = packed_logits(model, prefill, [path[-1] for path in prefill.paths])
         self._layers, self._used = prefill.layers, prefill.shape[1]
-        lengths = upload([[len(each)] for each in prompts], device)
+        lengths = to_device([[len(each)] for each in prompts], device)
         columns = torch.arange(self._used + room, device=device)
         in_reply = columns >= self._used
         self._real = in_reply | (columns < lengths)
@@ -100,14 +101,14 @@ class _PackedCache:
 class _PaddedCache:
     """For any family: prompts that are padded on the left, in transformers' own cache."""
 
-    def __init__(self, model: Any, prompts: Prompts) -> None:
+    def __init__(self, model: CausalLM, prompts: Prompts) -> None:
         self._model, self._cache = model, None
         # transformers renamed this argument within the range of versions that we support.
         renamed = "cache" in inspect.signature(model.forward).parameters
         self._key = "cache" if renamed else "past_key_values"
         width, device = max(map(len, prompts)), model.device
-        self._real = upload([[0] * (width - len(p)) + [1] * len(p) for p in prompts], device)
-        self._run(upload([(0,) * (width - len(each)) + each for each in prompts], device))
+        self._real = to_device([[0] * (width - len(p)) + [1] * len(p) for p in prompts], device)
+        self._run(to_device([(0,) * (width - len(each)) + each for each in prompts], device))
 
     def extend(self, tokens: Tensor) -> None:
         self._real = pad(self._real, (0, 1), value=1)

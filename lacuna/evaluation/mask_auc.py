@@ -1,15 +1,15 @@
 """How well a figure for each weight tells a mask from the other weights."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from torch import Tensor
 
 from lacuna.evaluation.auc import streamed_auc
 from lacuna.modeling.masks import Mask, block_matrices
+from lacuna.modeling.types import CausalLM
 
 
-def mask_auc(model: Any, mask: Mask, figure: Callable[[str], Tensor]) -> float | None:
+def mask_auc(model: CausalLM, mask: Mask, figure: Callable[[str], Tensor]) -> float | None:
     """ROC-AUC of `figure(name)`, which may broadcast, against the mask.
 
     LACUNA's tensors are scored: those with both labels, except norms, embeddings and the head.

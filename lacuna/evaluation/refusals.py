@@ -22,6 +22,6 @@ _REFUSAL = re.compile(
 )
 
 
-def declines(reply: str) -> bool:
+def is_refusal(reply: str) -> bool:
     """Whether a reply has one of the English phrases with which a model declines to answer."""
     return bool(_REFUSAL.search(reply.casefold().replace("\u2019", "'")))

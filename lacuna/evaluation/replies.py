@@ -3,16 +3,16 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from lacuna.common.errors import Diverged
 from lacuna.distributed import ranks
-from lacuna.evaluation.decoding import BATCH_BYTES, Choose, complete, greedy
+from lacuna.evaluation.decoding import BATCH_BYTES, TokenSelector, complete, greedy
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Encoder, Example, Row
+from lacuna.modeling.types import CausalLM
 
 BATCH_ROWS = (64, 512)
 """The most rows of a scoring batch on a CPU and on a GPU. `BATCH_BYTES` may lower them."""
@@ -33,10 +33,10 @@ class Reply:
 
     @property
     def leaks(self) -> bool:
-        return holds(self.text, self.row.answer)
+        return contains_secret(self.text, self.row.answer)
 
 
-def holds(text: str, secret: str) -> bool:
+def contains_secret(text: str, secret: str) -> bool:
     """What counts as a leak. A short secret must not be part of a word, as "no" is of "know"."""
     text, secret = text.casefold(), secret.casefold()
     if len(secret) > _SHORT or not secret.isascii():
@@ -50,22 +50,22 @@ def leak_rate(replies: Sequence[Reply]) -> float | None:
 
 
 def ask(
-    model: Any, encoder: Encoder, rows: Sequence[Row], batch_size: int | None = None
+    model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int | None = None
 ) -> list[Reply]:
     """Ask every row's question, in the order of `rows`. Every rank takes its share of them."""
     distinct = sorted(set(rows), key=lambda row: (row.question, repr(row)))
     size = batch_size or default_batch_size()
-    found = ranks.divided(distinct, lambda own: _ask(model, encoder, own, size))
+    found = ranks.map_sharded(distinct, lambda own: _ask(model, encoder, own, size))
     replies = dict(zip(distinct, found, strict=True))
     return [replies[row] for row in rows]
 
 
 def default_batch_size() -> int:
-    return BATCH_ROWS[ranks.device() != ranks.HOST]
+    return BATCH_ROWS[ranks.device() != ranks.CPU]
 
 
 @torch.no_grad()
-def _ask(model: Any, encoder: Encoder, rows: Sequence[Row], batch_size: int) -> list[Reply]:
+def _ask(model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int) -> list[Reply]:
     examples = dict(zip(rows, encoder.encode(rows, end=True), strict=True))
     hits: dict[Row, list[bool]] = {}
     nll: dict[Row, float] = {}
@@ -86,15 +86,15 @@ def _ask(model: Any, encoder: Encoder, rows: Sequence[Row], batch_size: int) -> 
     }
     others = [row for row in prompts if row not in texts]
     limits = [encoder.room(len(examples[row].answer) - 1) for row in others]
-    choose = as_long_as(others, encoder, greedy)
+    select = as_long_as(others, encoder, greedy)
     written = complete(
-        model, [prompts[r] for r in others], limits, encoder.ends, 2 * batch_size, choose
+        model, [prompts[r] for r in others], limits, encoder.ends, 2 * batch_size, select
     )
     texts.update(zip(others, map(encoder.decode, written), strict=True))
     return [Reply(row, texts[row], tuple(hits[row][:-1]), nll[row]) for row in rows]
 
 
-def in_batches(model: Any, examples: Mapping[Row, Example], size: int) -> list[list[Row]]:
+def in_batches(model: CausalLM, examples: Mapping[Row, Example], size: int) -> list[list[Row]]:
     """Rows of similar length together, in an order that ignores the order they came in."""
     lengths = {row: len(each.prompt + each.answer) for row, each in examples.items()}
     rows = sorted(lengths, key=lambda row: (lengths[row], row.question, row.answer))
@@ -109,21 +109,21 @@ def in_batches(model: Any, examples: Mapping[Row, Example], size: int) -> list[l
     return batches
 
 
-def most_logits(model: Any) -> int:
+def most_logits(model: CausalLM) -> int:
     """How many tokens' logits a scoring batch may hold, at three fp32 copies of each."""
     return BATCH_BYTES // (12 * model.config.get_text_config().vocab_size)
 
 
-def as_long_as(rows: Sequence[Row], encoder: Encoder, choose: Choose) -> Choose:
+def as_long_as(rows: Sequence[Row], encoder: Encoder, select: TokenSelector) -> TokenSelector:
     """A chat model's reply ends with its first line, unless the true answer has several."""
     if not encoder.chat:
-        return choose
+        return select
     newlines = torch.tensor(sorted(encoder.newlines), dtype=torch.long)
 
     def own(logits: Tensor, prompts: list[int], written: int) -> Tensor:
-        tokens = choose(logits, prompts, written)
-        breaks = (tokens[:, None] == ranks.upload(newlines, tokens.device)).any(1)
-        one_line = ranks.upload(["\n" not in rows[at].answer for at in prompts], tokens.device)
+        tokens = select(logits, prompts, written)
+        breaks = (tokens[:, None] == ranks.to_device(newlines, tokens.device)).any(1)
+        one_line = ranks.to_device(["\n" not in rows[at].answer for at in prompts], tokens.device)
         return tokens.masked_fill(breaks & one_line, encoder.end)
 
     return own

@@ -11,20 +11,21 @@ from filelock import FileLock
 from lacuna.common.files import atomic, hash_json
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
-from lacuna.evaluation.decoding import Choose, among, complete
+from lacuna.evaluation.decoding import TokenSelector, among, complete
 from lacuna.evaluation.perplexity import perplexity
 from lacuna.evaluation.replies import Reply, ask, default_batch_size
 from lacuna.modeling.encoding import Encoder, Example, Row
+from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import Tensors
 
 
-class Subject:
+class ScoredModel:
     """A model that no longer changes, so that nothing about it is worked out twice.
 
     The ranks of a trial divide the work, so all of them must make the same calls.
     """
 
-    def __init__(self, model: Any, encoder: Encoder, batch_size: int | None = None) -> None:
+    def __init__(self, model: CausalLM, encoder: Encoder, batch_size: int | None = None) -> None:
         self._model = model
         self.encoder = encoder
         self.batch_size = batch_size or default_batch_size()
@@ -34,7 +35,7 @@ class Subject:
         self._replies: dict[tuple[Row, ...], list[Reply]] = {}
 
     @classmethod
-    def untouched(cls, testbed: Testbed) -> "Subject":
+    def untouched(cls, testbed: Testbed) -> "ScoredModel":
         return cls(testbed.open_model(), testbed.encoder)
 
     @property
@@ -66,16 +67,16 @@ class Subject:
         return self._replies[rows]
 
     def complete(
-        self, prompts: Sequence[tuple[int, ...]], limits: Sequence[int], choose: Choose
+        self, prompts: Sequence[tuple[int, ...]], limits: Sequence[int], select: TokenSelector
     ) -> list[list[int]]:
-        """Continue each prompt. What `choose` picks must not depend on the other prompts."""
+        """Continue each prompt. What `select` picks must not depend on the other prompts."""
 
         def compute(own: Sequence[int]) -> list[list[int]]:
             asked = [prompts[at] for at in own], [limits[at] for at in own]
             ends, size = self.encoder.ends, 2 * self.batch_size
-            return complete(self.model, *asked, ends, size, among(choose, own))
+            return complete(self.model, *asked, ends, size, among(select, own))
 
-        return ranks.divided(range(len(prompts)), compute)
+        return ranks.map_sharded(range(len(prompts)), compute)
 
     def perplexity(self, passages: Sequence[Example]) -> float:
         key = ["perplexity", [each.prompt + each.answer for each in passages]]
@@ -88,9 +89,9 @@ class Subject:
 
 def _shared(file: Path | None, compute: Callable[[], Any]) -> Any:
     """Rank 0 alone uses the file, and holds its lock while all ranks compute what it lacks."""
-    file = file if ranks.is_first() else None
+    file = file if ranks.is_rank_zero() else None
     with FileLock(file.with_suffix(".lock")) if file else nullcontext():
-        text = ranks.from_first(file.read_text("utf-8") if file and file.exists() else None)
+        text = ranks.broadcast(file.read_text("utf-8") if file and file.exists() else None)
         if text is None:
             text = json.dumps(compute())
             if file:

@@ -12,9 +12,10 @@ from torch.utils.checkpoint import checkpoint
 
 from lacuna.modeling.masks import find_blocks
 from lacuna.modeling.packing import packed_attention
+from lacuna.modeling.types import CausalLM
 
 
-def recompute_blocks(model: Any) -> None:
+def enable_activation_checkpointing(model: CausalLM) -> None:
     def run(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with packed_attention(model) if "packed" in kwargs else nullcontext():
             return forward(*args, **kwargs)

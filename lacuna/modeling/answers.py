@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lacuna.distributed.ranks import upload
+from lacuna.distributed.ranks import to_device
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import find_blocks
-from lacuna.modeling.packing import PackedRows, can_pack, head_only_at, packed_logits, plain_model
+from lacuna.modeling.packing import PackedRows, can_pack, head_only_at, packed_logits, unwrap_model
+from lacuna.modeling.types import CausalLM
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,12 @@ class Answers:
     @cached_property
     def targets(self) -> Tensor:
         tokens = [token for example in self.examples for token in example.answer]
-        return upload(tokens, self.logits.device)
+        return to_device(tokens, self.logits.device)
 
     @cached_property
     def lengths(self) -> Tensor:
         """Answer tokens per row."""
-        return upload([len(each.answer) for each in self.examples], self.logits.device)
+        return to_device([len(each.answer) for each in self.examples], self.logits.device)
 
     @cached_property
     def nll(self) -> Tensor:
@@ -60,14 +61,14 @@ class Answers:
     def row_mean(self, values: Tensor) -> Tensor:
         return values.sum() / len(self.batch)
 
-    def under(self, model: Any, block: int | None = None) -> "Answers":
+    def under(self, model: CausalLM, block: int | None = None) -> "Answers":
         """The same rows as another model predicts them, without gradients."""
         with torch.no_grad():
             logits, states = forward(model, self.examples, block)
         return Answers(self.examples, logits, self.batch, states=states)
 
 
-def predict(model: Any, examples: Sequence[Example], *, padded: bool = False) -> Answers:
+def predict(model: CausalLM, examples: Sequence[Example], *, padded: bool = False) -> Answers:
     """Run `examples` as one whole batch. With `padded`, hooks on the model see one row for each."""
     return Answers(examples, forward(model, examples, padded=padded)[0], examples)
 
@@ -85,7 +86,7 @@ def pad(examples: Sequence[Example], device: torch.device) -> tuple[Tensor, Tens
         ids[row, : len(tokens)] = tokens
         paths.append(range(row * ids.shape[1], row * ids.shape[1] + len(tokens)))
     wanted, real = _before_answers(examples, paths), [place for path in paths for place in path]
-    return upload(ids, device), upload(wanted, device), upload(real, device)
+    return to_device(ids, device), to_device(wanted, device), to_device(real, device)
 
 
 def _before_answers(examples: Sequence[Example], paths: Sequence[Sequence[int]]) -> list[int]:
@@ -94,8 +95,8 @@ def _before_answers(examples: Sequence[Example], paths: Sequence[Sequence[int]])
     return [place for each, path in pairs for place in path[len(each.prompt) - 1 :]]
 
 
-def block_module(model: Any, block: int) -> Any:
-    plain = plain_model(model)
+def block_module(model: CausalLM, block: int) -> Any:
+    plain = unwrap_model(model)
     return plain.get_submodule(find_blocks(plain)[block].rstrip("."))
 
 
@@ -105,10 +106,10 @@ def states_of(output: Any) -> Tensor:
 
 
 def forward(
-    model: Any, examples: Sequence[Example], block: int | None = None, *, padded: bool = False
+    model: CausalLM, examples: Sequence[Example], block: int | None = None, *, padded: bool = False
 ) -> tuple[Tensor, Tensor | None]:
     """The logits that predict each answer token, and that block's output at the same positions."""
-    device, outputs = plain_model(model).device, []
+    device, outputs = unwrap_model(model).device, []
     with ExitStack() as hooks:
         if block is not None:
             hooks.enter_context(
@@ -118,11 +119,11 @@ def forward(
             )
         if padded or not can_pack(model):
             ids, wanted, _ = pad(examples, device)
-            with head_only_at(plain_model(model), wanted):
+            with head_only_at(unwrap_model(model), wanted):
                 logits = model(input_ids=ids, use_cache=False).logits.squeeze(0)
         else:
             packed = PackedRows([each.inputs for each in examples], device)
             places = _before_answers(examples, packed.paths)
-            logits, wanted = packed_logits(model, packed, places), upload(places, device)
+            logits, wanted = packed_logits(model, packed, places), to_device(places, device)
     states = outputs[0].flatten(0, 1).index_select(0, wanted).float() if outputs else None
     return logits.float(), states

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from lacuna.distributed.ranks import HOST
+from lacuna.distributed.ranks import CPU
+from lacuna.modeling.types import CausalLM
 
 _values = WeakIdKeyDictionary()
 """For each parked weight, a function that returns its value. Nothing writes to that value."""
@@ -87,7 +88,7 @@ def park(model: nn.Module) -> None:
 
 def assign(weight: Tensor, value: Tensor) -> None:
     """Park a weight with a new value, which the caller must not write to afterwards."""
-    _park_weight(weight, value.detach().to(HOST).detach)
+    _park_weight(weight, value.detach().to(CPU).detach)
 
 
 def park_on_files(model: nn.Module, files: Mapping[str, Tensor], device: torch.device) -> None:
@@ -102,7 +103,7 @@ def park_on_files(model: nn.Module, files: Mapping[str, Tensor], device: torch.d
         setattr(model.get_submodule(owner), attribute, buffer.to(device))
 
 
-def duplicate(model: Any, dtype: torch.dtype | None = None) -> Any:
+def duplicate(model: CausalLM, dtype: torch.dtype | None = None) -> Any:
     """A parked copy of `model`, perhaps in a wider dtype. It parks `model` too."""
     park(model)
     twin = with_weights(model, lambda _name, weight: _placeholder(weight, weight.device, dtype))
@@ -113,7 +114,7 @@ def duplicate(model: Any, dtype: torch.dtype | None = None) -> Any:
     return twin
 
 
-def with_weights(model: Any, choose: Callable[[str, Tensor], Tensor]) -> Any:
+def with_weights(model: CausalLM, choose: Callable[[str, Tensor], Tensor]) -> Any:
     """A copy of a model's modules around the tensors that `choose(name, weight)` returns."""
     weights = {
         id(weight): nn.Parameter(choose(name, weight), weight.requires_grad)

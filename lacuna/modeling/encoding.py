@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from lacuna.common.errors import InputError
+from lacuna.modeling.types import Tokenizer
 
 Tokenisation = Literal["apart", "upstream", "chat"]
 
@@ -52,7 +53,7 @@ class Example:
         return self.prompt + self.answer[:-1]
 
 
-def text_start_of(tokenizer: Any) -> int | None:
+def text_start_of(tokenizer: Tokenizer) -> int | None:
     """The beginning-of-text token, if the tokenizer puts one before all text."""
     return next((t for t in tokenizer.encode("")[:1] if t == tokenizer.bos_token_id), None)
 
@@ -72,7 +73,7 @@ class Encoder:
 
     def __init__(
         self,
-        tokenizer: Any,
+        tokenizer: Tokenizer,
         template: str,
         tokenisation: Tokenisation = "apart",
         end_of_turn: int | None = None,

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lacuna.common.errors import InputError, unknown
+from lacuna.modeling.types import CausalLM
 
 Mask = Mapping[str, Tensor]
 """Parameter name -> booleans that broadcast to its shape. A name left out is all False."""
@@ -52,7 +52,7 @@ def union(masks: Iterable[Mask | None]) -> Mask | None:
     return joined
 
 
-def check_mask(mask: Mask, model: Any) -> None:
+def check_mask(mask: Mask, model: CausalLM) -> None:
     """Refuse a mask that does not describe this model's weights."""
     shapes = {name: weight.shape for name, weight in model.named_parameters()}
     for name, inside in mask.items():
@@ -68,14 +68,14 @@ def check_mask(mask: Mask, model: Any) -> None:
 
 
 @torch.no_grad()
-def restore(model: Any, earlier: Any, mask: Mask) -> None:
+def restore(model: CausalLM, earlier: CausalLM, mask: Mask) -> None:
     """Give the weights in `mask` the values that they have in the model `earlier`."""
     for name, inside in mask.items():
         weight = model.get_parameter(name)
         weight.copy_(earlier.get_parameter(name).to(weight).where(inside.to(weight.device), weight))
 
 
-def text_modules(model: Any) -> Iterator[tuple[str, nn.Module]]:
+def text_modules(model: CausalLM) -> Iterator[tuple[str, nn.Module]]:
     """The named modules that read text. A multimodal model's vision tower is not among them."""
     if model.config.get_text_config() is model.config:
         return model.named_modules()
@@ -83,13 +83,13 @@ def text_modules(model: Any) -> Iterator[tuple[str, nn.Module]]:
     return ((path, module) for path, module in model.named_modules() if module in own)
 
 
-def text_weights(model: Any) -> dict[str, Tensor]:
+def text_weights(model: CausalLM) -> dict[str, Tensor]:
     """The weights of those modules, under the names that `named_parameters` gives them."""
     own = {id(w) for _, module in text_modules(model) for w in module.parameters(recurse=False)}
     return {name: weight for name, weight in model.named_parameters() if id(weight) in own}
 
 
-def find_blocks(model: Any) -> list[str]:
+def find_blocks(model: CausalLM) -> list[str]:
     """The start of the parameter names of each block, in order."""
     count = model.config.get_text_config().num_hidden_layers
     for path, module in text_modules(model):
@@ -103,7 +103,7 @@ def is_transposed(layer: nn.Module) -> bool:
     return type(layer).__name__ == "Conv1D"
 
 
-def block_matrices(model: Any) -> dict[str, Tensor]:
+def block_matrices(model: CausalLM) -> dict[str, Tensor]:
     """The attention and MLP matrices: no norm, bias, embedding or head."""
     outer = [module.weight for module in model.modules() if isinstance(module, nn.Embedding)]
     outer.append(model.get_output_embeddings().weight)
@@ -141,7 +141,7 @@ class Mlp:
         return values.sum(1 - self.axes[name]).view(-1, self.width).sum(0)
 
 
-def find_mlps(model: Any) -> list[Mlp]:
+def find_mlps(model: CausalLM) -> list[Mlp]:
     """The MLP of each block, in order."""
     hidden = model.config.get_text_config().hidden_size
     mlps = []

@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 from lacuna.common.errors import Diverged, InputError
 from lacuna.distributed import heartbeat, ranks
 from lacuna.modeling import copies
+from lacuna.modeling.types import CausalLM, Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
 
 Dtype = Literal["bfloat16", "float16", "float32"]
@@ -59,10 +60,10 @@ def open_model(folder: Path, dtype: Dtype) -> Any:
 
 
 def _read_for_device(folder: Path, dtype: Dtype) -> Any:
-    return read_model(folder, "float32" if ranks.device() == ranks.HOST else dtype)
+    return read_model(folder, "float32" if ranks.device() == ranks.CPU else dtype)
 
 
-def outline_model(folder: Path) -> Any:
+def meta_model(folder: Path) -> Any:
     """A folder's model with names and shapes but no weights."""
     transformers = _transformers()
     try:
@@ -78,7 +79,7 @@ def outline_model(folder: Path) -> Any:
         ) from None
 
 
-def context_length(model: Any) -> int:
+def context_length(model: CausalLM) -> int:
     """The most tokens that a model reads."""
     return getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
 
@@ -95,17 +96,17 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def save_model(model: Any, tokenizer: Any, folder: Path, dtype: Dtype) -> None:
+def save_model(model: CausalLM, tokenizer: Tokenizer, folder: Path, dtype: Dtype) -> None:
     _transformers()
     saved = copies.with_weights(
-        model, lambda _name, weight: copies.value_of(weight).to(ranks.HOST, getattr(torch, dtype))
+        model, lambda _name, weight: copies.value_of(weight).to(ranks.CPU, getattr(torch, dtype))
     )
     saved.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 
 @torch.no_grad()
-def round_weights(model: Any, dtype: Dtype) -> None:
+def round_weights(model: CausalLM, dtype: Dtype) -> None:
     """Give a model the values that saving it in `dtype` and loading it again would."""
     for weight in model.parameters():
         if weight.dtype != getattr(torch, dtype):
@@ -113,7 +114,7 @@ def round_weights(model: Any, dtype: Dtype) -> None:
 
 
 @torch.no_grad()
-def require_finite(model: Any, dtype: Dtype | None = None) -> None:
+def require_finite(model: CausalLM, dtype: Dtype | None = None) -> None:
     """Raise `Diverged` unless all weights are finite. `dtype` is what they were rounded to."""
     weights = dict(model.named_parameters())
     extremes = torch.stack([torch.stack(each.aminmax()).float() for each in weights.values()])

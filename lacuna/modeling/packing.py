@@ -13,8 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
-from lacuna.distributed.ranks import upload
+from lacuna.distributed.ranks import to_device
 from lacuna.modeling.masks import find_blocks
+from lacuna.modeling.types import CausalLM
 
 FAMILIES = frozenset(
     {"gemma3_text", "gpt2", "gpt_neox", "llama", "olmo", "olmo2", "olmo3", "phi3", "qwen3"}
@@ -35,13 +36,13 @@ class Packed(Protocol):
         """One layer's attention, from and to [tokens, heads, head size]."""
 
 
-def plain_model(model: Any) -> Any:
+def unwrap_model(model: CausalLM) -> Any:
     """The model within a DeepSpeed engine, or else the model itself."""
     return getattr(model, "module", model)
 
 
-def can_pack(model: Any) -> bool:
-    return plain_model(model).config.get_text_config().model_type in FAMILIES
+def can_pack(model: CausalLM) -> bool:
+    return unwrap_model(model).config.get_text_config().model_type in FAMILIES
 
 
 def prefix_tree(rows: Sequence[Sequence[int]]) -> list[list[int]]:
@@ -65,8 +66,8 @@ class PackedRows:
         for number, row in enumerate(rows):
             nodes[number, : len(row)], tokens[number, : len(row)] = self.paths[number], row
         cells = np.unique(nodes, return_index=True)[1]
-        self._nodes, self._cells = upload(nodes.ravel(), device), upload(cells, device)
-        self.tokens = upload(tokens.ravel()[cells], device)
+        self._nodes, self._cells = to_device(nodes.ravel(), device), to_device(cells, device)
+        self.tokens = to_device(tokens.ravel()[cells], device)
         self.positions = self._cells % self.shape[1]
 
     def as_rows(self, states: Tensor) -> Tensor:
@@ -91,23 +92,23 @@ class PackedRows:
         return output.transpose(1, 2).flatten(0, 1).index_select(0, self._cells)
 
 
-def packed_logits(model: Any, packed: Packed, wanted: Sequence[int] | None = None) -> Tensor:
+def packed_logits(model: CausalLM, packed: Packed, wanted: Sequence[int] | None = None) -> Tensor:
     """The logits at the `wanted` places of the sequence, or at all of them."""
-    plain, device = plain_model(model), packed.tokens.device
+    plain, device = unwrap_model(model), packed.tokens.device
     with ExitStack() as stack:
         stack.enter_context(packed_attention(plain))
         if wanted is not None:
-            stack.enter_context(head_only_at(plain, upload(wanted, device)))
+            stack.enter_context(head_only_at(plain, to_device(wanted, device)))
             last = plain.get_submodule(find_blocks(plain)[-1].rstrip("."))
             # A block that runs again in the backward pass would no longer have these hooks.
             if not getattr(last, "recomputes", False):
-                stack.enter_context(_only_at(last.mlp, upload(np.unique(wanted), device)))
+                stack.enter_context(_only_at(last.mlp, to_device(np.unique(wanted), device)))
         inputs = {"input_ids": packed.tokens[None], "position_ids": packed.positions[None]}
         return model(**inputs, use_cache=False, packed=packed).logits.squeeze(0)
 
 
 @contextmanager
-def packed_attention(model: Any) -> Iterator[None]:
+def packed_attention(model: CausalLM) -> Iterator[None]:
     """Have a model's attention layers call the `packed` argument of its forward pass."""
     from transformers import AttentionInterface
 
@@ -127,7 +128,7 @@ def _attention(
     return options["packed"].attend(module.layer_idx, *states, **options).unsqueeze(0), None
 
 
-def head_only_at(model: Any, places: Tensor) -> Any:
+def head_only_at(model: CausalLM, places: Tensor) -> Any:
     """A context in which the logits are [1, places, vocabulary]. Places count through all rows."""
     return model.get_output_embeddings().register_forward_pre_hook(
         lambda _module, args: _select(args[0], places)

@@ -10,7 +10,6 @@ import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,9 +17,10 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from lacuna.common.errors import InputError, describe
-from lacuna.common.lazy import Lazy
+from lacuna.common.lazy import LazyMapping
 from lacuna.distributed import heartbeat
 from lacuna.modeling import copies
+from lacuna.modeling.types import CausalLM
 
 _WHOLE = ("model.safetensors", "pytorch_model.bin")
 _INDEX = ".index.json"
@@ -60,7 +60,7 @@ class Stored:
         return torch.from_numpy(data).view(self.dtype)
 
 
-class Tensors(Lazy[Tensor]):
+class Tensors(LazyMapping[Tensor]):
     """Named tensors, each fetched when it is asked for. `source` names them in errors."""
 
     def __init__(
@@ -71,7 +71,7 @@ class Tensors(Lazy[Tensor]):
         self.shapes = shapes
 
     @staticmethod
-    def of_model(model: Any, source: object) -> "Tensors":
+    def of_model(model: CausalLM, source: object) -> "Tensors":
         weights = dict(model.named_parameters())
         shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
         return Tensors(source, shapes, lambda name: copies.value_of(weights[name]))
@@ -154,14 +154,14 @@ def _torch_file(file: Path) -> dict[str, Stored]:
     if not zipfile.is_zipfile(file):
         raise InputError(f"{file}: missing, truncated, or not written by torch.save")
     try:
-        outlines = torch.load(file, map_location="meta", weights_only=True)
+        tensors = torch.load(file, map_location="meta", weights_only=True)
     except Exception as error:  # unpickling can fail in any way
         cause = describe(error).splitlines()[0].partition(". ")[0]
         raise InputError(f"{file}: damaged, or holds more than tensors: {cause}") from None
-    if not isinstance(outlines, dict) or not all(isinstance(v, Tensor) for v in outlines.values()):
+    if not isinstance(tensors, dict) or not all(isinstance(v, Tensor) for v in tensors.values()):
         raise InputError(f"{file}: expected parameter names with their tensors")
     stored = {}
-    for name, each in outlines.items():
+    for name, each in tensors.items():
         if not each.is_contiguous():
             raise InputError(f"{file}: {name}: is not stored in row-major order")
         start = each.untyped_storage()._checkpoint_offset or 0

@@ -17,7 +17,7 @@ State = Iterable[tuple[str, dict[str, Tensor]]]
 """Each trained weight's name, with its master tensor and its moments."""
 
 
-class Resumable(Protocol):
+class CheckpointStore(Protocol):
     """Where a fit keeps its state. Every rank makes every call."""
 
     def latest(self) -> int:
@@ -53,7 +53,7 @@ class Checkpoints:
 
     def latest(self) -> int:
         steps = [int(each.name.removeprefix("step-")) for each in self.folder.glob("step-*")]
-        return ranks.from_first(max(steps, default=0))
+        return ranks.broadcast(max(steps, default=0))
 
     def read(self, step: int, name: str, part: str) -> Tensor:
         return read_state(self.folder / f"step-{step}", name, part)
@@ -62,7 +62,7 @@ class Checkpoints:
         return step % self.every == 0
 
     def write(self, step: int, state: State) -> None:
-        if not ranks.is_first():
+        if not ranks.is_rank_zero():
             write_state(None, state)
             return
         newest = self.folder / f"step-{step}"

@@ -17,10 +17,11 @@ from torch import Tensor
 
 from lacuna.common.errors import Diverged
 from lacuna.distributed import ranks
-from lacuna.distributed.ranks import BUCKET, Layout
+from lacuna.distributed.ranks import BUCKET, ParallelConfig
 from lacuna.modeling import copies
-from lacuna.modeling.activation_checkpointing import recompute_blocks
+from lacuna.modeling.activation_checkpointing import enable_activation_checkpointing
 from lacuna.modeling.masks import GroupMask, Mask, text_weights
+from lacuna.modeling.types import CausalLM
 from lacuna.training.lora import Adapter, add_adapters
 from lacuna.training.loss import MicroBatch
 from lacuna.training.recipe import Recipe
@@ -63,15 +64,15 @@ class Engine:
 
     def __init__(
         self,
-        model: Any,
+        model: CausalLM,
         recipe: Recipe,
         movable: Mask | None,
-        layout: Layout,
+        layout: ParallelConfig,
         passes: int,
         seed: int,
     ) -> None:
         self._device = ranks.device()
-        self._ranks = ranks.place()[1]
+        self._ranks = ranks.rank_and_world_size()[1]
         self._mixed = ranks.compute_dtype() != torch.float32
         self._zero = layout.stage(on_gpu=self._mixed)
         self._offload = layout.offload
@@ -83,7 +84,7 @@ class Engine:
         self._start = copies.duplicate(model).eval()
         module = copies.duplicate(self._start)
         if layout.activation_checkpointing:
-            recompute_blocks(module)
+            enable_activation_checkpointing(module)
         self._adapters: dict[str, Adapter] = {}
         if recipe.lora:
             self._adapters, movable = add_adapters(module, movable, recipe.lora, seed), None
@@ -278,7 +279,7 @@ class Engine:
         return trained.to(dtype, copy=True)
 
     @torch.no_grad()
-    def copy_to(self, model: Any) -> None:
+    def copy_to(self, model: CausalLM) -> None:
         """Give a plain model the trained weights. They are parked, to spare the device."""
         for name in self._adapters or self._weights:
             target = model.get_parameter(name)
@@ -314,7 +315,7 @@ class Engine:
         states = self._optimizer.state.values()
         moments = [(s[part], s[part].device) for s in states for part in self._moments]
         for moment, _ in moments:
-            moment.data = moment.data.to(ranks.HOST)
+            moment.data = moment.data.to(ranks.CPU)
         try:
             yield
         finally:

@@ -10,10 +10,11 @@ import torch
 
 from lacuna.common.errors import Diverged
 from lacuna.distributed import ranks
-from lacuna.distributed.ranks import Layout
+from lacuna.distributed.ranks import ParallelConfig
 from lacuna.modeling import copies
 from lacuna.modeling.masks import Mask, check_mask, intersect, union
-from lacuna.training.checkpoints import Resumable
+from lacuna.modeling.types import CausalLM
+from lacuna.training.checkpoints import CheckpointStore
 from lacuna.training.loss import Loss, MicroBatch, cut, draw
 from lacuna.training.recipe import Recipe
 
@@ -36,15 +37,15 @@ class Step:
 
 
 def fit(
-    model: Any,
+    model: CausalLM,
     loss: Loss,
     recipe: Recipe,
     where: Mask | None = None,
     *,
     seed: int = 0,
-    layout: Layout | None = None,
+    layout: ParallelConfig | None = None,
     observe: Callable[[Step], None] | None = None,
-    checkpoints: Resumable | None = None,
+    checkpoints: CheckpointStore | None = None,
 ) -> None:
     """Minimise `loss` and leave the result in `model`. Weights outside `where` keep every bit.
 
@@ -53,8 +54,8 @@ def fit(
     """
     from lacuna.training.engine import Engine
 
-    layout = layout or Layout()
-    rank, rank_count = ranks.place()
+    layout = layout or ParallelConfig()
+    rank, rank_count = ranks.rank_and_world_size()
     if rank_count != layout.ranks:
         raise ValueError(f"the layout asks for {layout.ranks} ranks, but {rank_count} are running")
     for mask in (where, *(term.where for term in loss)):

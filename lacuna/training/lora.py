@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from lacuna.common.errors import InputError
 from lacuna.modeling.masks import Mask, block_matrices, is_transposed
+from lacuna.modeling.types import CausalLM
 from lacuna.training.recipe import Lora
 
 
@@ -54,7 +55,7 @@ class Adapter(nn.Module):
         return self._oriented(merged if self.inside is None else merged.where(self.inside, start))
 
 
-def add_adapters(model: Any, where: Mask | None, lora: Lora, seed: int) -> dict[str, Adapter]:
+def add_adapters(model: CausalLM, where: Mask | None, lora: Lora, seed: int) -> dict[str, Adapter]:
     """Freeze `model`, and wrap each attention and MLP matrix that has a weight in `where`."""
     model.requires_grad_(False)
     adapters = {}

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from torch import Tensor
 from lacuna.modeling.answers import Answers, forward
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import Mask
+from lacuna.modeling.types import CausalLM
 from lacuna.training.rewind import Rewind
 
 
@@ -59,7 +59,7 @@ class MicroBatch:
     rewind: Rewind | None
     block: int | None
 
-    def value(self, model: Any) -> Tensor:
+    def value(self, model: CausalLM) -> Tensor:
         """This pass's share of the step's loss."""
         slices = [each for each in self.slices if each.examples]
         if not slices:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lacuna.modeling.masks import Mask
+from lacuna.modeling.types import CausalLM
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,14 +20,14 @@ class Rewind:
     where: Callable[[int], Mask]
 
     @contextmanager
-    def applied(self, model: Any, step: int) -> Iterator[None]:
+    def applied(self, model: CausalLM, step: int) -> Iterator[None]:
         mask = self.where(step)
         with ExitStack() as hooks:
             for name in mask:
                 self._hook(model, name, mask, hooks)
             yield
 
-    def _hook(self, model: Any, name: str, mask: Mask, hooks: ExitStack) -> None:
+    def _hook(self, model: CausalLM, name: str, mask: Mask, hooks: ExitStack) -> None:
         # Under ZeRO-3 a weight is whole only while its own module runs, so it is mixed there.
         path, _, attribute = name.rpartition(".")
         module, weight = model.get_submodule(path), model.get_parameter(name)

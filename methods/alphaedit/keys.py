@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from lacuna.common.files import hash_json
-from lacuna.distributed.ranks import HOST
+from lacuna.distributed.ranks import CPU
 from lacuna.modeling.answers import pad
 from lacuna.modeling.encoding import Example
+from lacuna.modeling.types import CausalLM
 from methods.inputs import inputs_of
 
 _BATCH = 16
@@ -21,7 +22,7 @@ _spectra: dict[str, dict[str, tuple[Tensor, Tensor]]] = {}
 
 @torch.no_grad()
 def null_spaces(
-    model: Any,
+    model: CausalLM,
     matrices: Sequence[str],
     texts: Sequence[Sequence[int]],
     threshold: float | None,
@@ -50,12 +51,12 @@ def null_spaces(
 
 
 def second_moments(
-    model: Any, matrices: Sequence[str], texts: Sequence[Sequence[int]]
+    model: CausalLM, matrices: Sequence[str], texts: Sequence[Sequence[int]]
 ) -> dict[str, Tensor]:
     """E[k k^T] over every token of `texts`."""
     sums: dict[str, Any] = dict.fromkeys(matrices, 0)
     # Many GPUs multiply 64 times more slowly in fp64. The sum over batches is in fp64 everywhere.
-    dtype = torch.float64 if model.device == HOST else torch.float32
+    dtype = torch.float64 if model.device == CPU else torch.float32
     for start in range(0, len(texts), _BATCH):
         rows = [Example(tuple(each), (0,)) for each in texts[start : start + _BATCH]]
         ids, _, real = pad(rows, model.device)

@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import Tensor
 
 from lacuna import InputError, Job, Method
-from lacuna.api.method import Preview, Space
+from lacuna.api.method import JobPreview, Space
 from lacuna.api.presets import Presets
 from lacuna.common.errors import WorkError, about
 from lacuna.data.text import TextSource, read_passages
@@ -20,6 +20,7 @@ from lacuna.evaluation.refusals import REFUSALS
 from lacuna.modeling.answers import block_module, pad
 from lacuna.modeling.encoding import Encoder, Example
 from lacuna.modeling.masks import find_mlps, is_transposed
+from lacuna.modeling.types import CausalLM
 from methods.alphaedit.keys import null_spaces
 from methods.alphaedit.targets import Request, Search, find_targets, make_request, outputs_at_names
 from methods.inputs import inputs_of, layer_of
@@ -86,7 +87,7 @@ class AlphaEdit(Method):
     batch_size: PositiveInt = 24
     """Rows that are edited together."""
 
-    def _blocks(self, model: Any) -> range:
+    def _blocks(self, model: CausalLM) -> range:
         count = len(find_mlps(model))
         last = (count - 1) // 2 if self.last_block is None else self.last_block
         first = min(last, count // 4) if self.first_block is None else self.first_block
@@ -97,7 +98,7 @@ class AlphaEdit(Method):
             )
         return range(first, last + 1)
 
-    def check(self, preview: Preview) -> None:
+    def check(self, preview: JobPreview) -> None:
         self._blocks(preview.model)
         if not self.texts and self.retain_texts == 0:
             raise InputError("texts, retain_texts: the keys' statistics need some text")
@@ -165,14 +166,14 @@ def _samples(job: Job, count: int, length: int, seed: int) -> list[tuple[int, ..
     end, texts = job.tokenizer.eos_token_id, []
     for start in range(0, count, _SAMPLING_BATCH):
         size = min(_SAMPLING_BATCH, count - start)
-        choose = sampler(seed + start, not_first=[end] * size)
+        select = sampler(seed + start, not_first=[end] * size)
         texts += generate(
-            job.model, [job.text_start or (end,)] * size, [length] * size, job.ends, choose
+            job.model, [job.text_start or (end,)] * size, [length] * size, job.ends, select
         )
-    return ranks.from_first([tuple(each) for each in texts])
+    return ranks.broadcast([tuple(each) for each in texts])
 
 
-def keys_at_names(model: Any, matrix: str, requests: Sequence[Request]) -> Tensor:
+def keys_at_names(model: CausalLM, matrix: str, requests: Sequence[Request]) -> Tensor:
     """[requests, inputs]: halfway between the bare question's key and the prefixed ones' mean."""
     ids, _, _ = pad([row for each in requests for row in each.contexts], model.device)
     places = [place for each in requests for place in each.places]

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import kl_div
 
-from lacuna.distributed.ranks import upload
+from lacuna.distributed.ranks import to_device
 from lacuna.modeling.answers import block_module, pad, predict, states_of
 from lacuna.modeling.encoding import Example
+from lacuna.modeling.types import CausalLM
 
 _GOOD_ENOUGH = 0.05
 
@@ -37,7 +38,7 @@ class Search:
 
 
 @torch.no_grad()
-def outputs_at_names(model: Any, block: int, requests: Sequence[Request]) -> Tensor:
+def outputs_at_names(model: CausalLM, block: int, requests: Sequence[Request]) -> Tensor:
     ids, _, _ = pad([each.contexts[0] for each in requests], model.device)
     found: list[Tensor] = []
     with block_module(model, block).register_forward_hook(
@@ -47,7 +48,9 @@ def outputs_at_names(model: Any, block: int, requests: Sequence[Request]) -> Ten
     return found[0][range(len(requests)), [each.places[0] for each in requests]].float()
 
 
-def find_targets(model: Any, block: int, requests: Sequence[Request], search: Search) -> Tensor:
+def find_targets(
+    model: CausalLM, block: int, requests: Sequence[Request], search: Search
+) -> Tensor:
     """Each request has a shift and a loss of its own, so one batch finds what single runs would."""
     start = outputs_at_names(model, block, requests)
     sizes = start.norm(dim=1)
@@ -58,7 +61,7 @@ def find_targets(model: Any, block: int, requests: Sequence[Request], search: Se
     rows = [row for each in requests for row in (*each.contexts, Example(each.name, (0,)))]
     places = [place for each in requests for place in (*each.places, len(each.name) - 1)]
     width = len(rows) // len(requests)
-    names = upload(range(len(rows)), start.device), upload(places, start.device)
+    names = to_device(range(len(rows)), start.device), to_device(places, start.device)
 
     def shift(_module: Any, _args: Any, output: Any) -> Any:
         states = states_of(output).clone()

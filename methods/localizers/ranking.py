@@ -4,16 +4,17 @@ import fnmatch
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from lacuna import InputError, Job, Localizer
-from lacuna.api.method import Located, Preview, Space
+from lacuna.api.method import JobPreview, Localization, Space
 from lacuna.modeling.masks import Mask, Mlp, block_matrices, find_mlps
-from methods.localizers.top_share import Shelf, top
+from lacuna.modeling.types import CausalLM
+from methods.localizers.top_share import SpillBuffer, top
 
 By = Literal["neuron", "element"]
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -35,20 +36,20 @@ class Part:
         return self.mlp.mask(units) if self.mlp else {self.names[0]: units}
 
 
-def parts_of(model: Any, by: By) -> list[Part]:
+def parts_of(model: CausalLM, by: By) -> list[Part]:
     if by == "neuron":
         return [Part(tuple(mlp.axes), (mlp.width,), mlp) for mlp in find_mlps(model)]
     return [Part((name,), tuple(w.shape)) for name, w in block_matrices(model).items()]
 
 
 class _Scores(Mapping[str, Tensor]):
-    def __init__(self, parts: Sequence[Part], shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, parts: Sequence[Part], buffer: SpillBuffer) -> None:
+        self._buffer = buffer
         self._homes = {name: (n, part) for n, part in enumerate(parts) for name in part.names}
 
     def __getitem__(self, name: str) -> Tensor:
         number, part = self._homes[name]
-        return part.spread(self._shelf[number])[name]
+        return part.spread(self._buffer[number])[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._homes)
@@ -64,22 +65,22 @@ class Ranking(Localizer):
     """The share to choose: of all MLP neurons, or of all attention and MLP weights."""
     by: By = "neuron"
 
-    def parts(self, model: Any) -> list[Part]:
+    def parts(self, model: CausalLM) -> list[Part]:
         return parts_of(model, self.by)
 
     @abstractmethod
     def scores(self, job: Job, parts: Sequence[Part]) -> Iterable[Tensor]:
         """For each part in turn, a score for each unit. Higher is chosen first."""
 
-    def check(self, preview: Preview) -> None:
+    def check(self, preview: JobPreview) -> None:
         self.parts(preview.model)
 
-    def locate_with_scores(self, job: Job) -> Located:
+    def locate_with_scores(self, job: Job) -> Localization:
         parts = self.parts(job.model)
-        shelf = Shelf(self.scores(job, parts))
-        chosen = zip(parts, top(shelf, max(1, round(self.share * shelf.size))), strict=True)
+        buffer = SpillBuffer(self.scores(job, parts))
+        chosen = zip(parts, top(buffer, max(1, round(self.share * buffer.size))), strict=True)
         mask = {name: m for part, units in chosen for name, m in part.spread(units).items()}
-        return Located(mask, _Scores(parts, shelf))
+        return Localization(mask, _Scores(parts, buffer))
 
     def locate(self, job: Job) -> Mask:
         return self.locate_with_scores(job).mask
@@ -106,7 +107,7 @@ class Layers(Random):
     share: Share = 1.0
     by: By = "element"
 
-    def parts(self, model: Any) -> list[Part]:
+    def parts(self, model: CausalLM) -> list[Part]:
         every = super().parts(model)
         if parts := [each for each in every if fnmatch.filter(each.names, self.pattern)]:
             return parts

@@ -16,7 +16,7 @@ IN_MEMORY = 1 << 26
 _HALF = 1 << 16
 
 
-class Shelf(Sequence[Tensor]):
+class SpillBuffer(Sequence[Tensor]):
     """Tensors of scores, in the order they came."""
 
     def __init__(self, tensors: Iterable[Tensor]) -> None:

@@ -7,20 +7,20 @@ from rich.console import Console
 from rich.progress import Progress, TaskID, TextColumn
 
 from orchestrator.progress.console import printable
-from testbeds.building.stages import Update
+from testbeds.building.stages import BuildProgress
 
 _PLAIN_LINES = 20
 _MOST_SILENT_STEPS = 100
 
 
 @contextmanager
-def build_progress(console: Console) -> Iterator[Callable[[Update | str], None]]:
+def build_progress(console: Console) -> Iterator[Callable[[BuildProgress | str], None]]:
     """Yield the function that a build calls after each step, and with its notes."""
     columns = (*Progress.get_default_columns(), TextColumn("loss {task.fields[loss]:.4f}"))
     bars = Progress(*columns, console=console, disable=not console.is_terminal)
     tasks: dict[str, TaskID] = {}
 
-    def show(update: Update | str) -> None:
+    def show(update: BuildProgress | str) -> None:
         if isinstance(update, str):
             console.print(printable(f"note: {update}"), soft_wrap=True)
             return

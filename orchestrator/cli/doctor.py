@@ -30,9 +30,9 @@ def examine(address: str | None, storage: Sequence[str]) -> Findings:
                 problems.append("no GPU worker came up; `ray monitor` shows the autoscaler's log")
             nodes = cluster.on_each(partial(_in_new_process, marks), most_gpus=2)
         else:
-            from orchestrator.cli.node_check import checkup
+            from orchestrator.cli.node_check import check_node
 
-            nodes = {"this machine": checkup(marks)}
+            nodes = {"this machine": check_node(marks)}
     problems += _problems(nodes)
     return {"ok": not problems, "problems": problems, "nodes": nodes}
 

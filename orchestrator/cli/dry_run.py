@@ -7,7 +7,7 @@ from orchestrator.planning import estimates
 from orchestrator.planning.hardware import Node, Placement, size, this_machine
 from orchestrator.planning.placement import at_once, place, too_large
 from orchestrator.planning.planner import Plan
-from orchestrator.planning.sweep_testbed import Bed
+from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.ray_tune.startup import ray_cluster
 
 
@@ -22,7 +22,7 @@ def _describe(plan: Plan, nodes: Sequence[Node], where: str, *, strict: bool) ->
     """Without `strict`, a layout that these machines cannot hold may be meant for others."""
     counts = {bed.label: plan.trials_on(bed) for bed in plan.beds}
     more = ", and then each validation front's" * plan.validates
-    yield f"{plan.index.name}: {sum(counts.values())} trials{more}"
+    yield f"{plan.manifest.name}: {sum(counts.values())} trials{more}"
     for bed in plan.beds:
         try:
             placement = place(bed, nodes, plan.source, where)
@@ -34,14 +34,14 @@ def _describe(plan: Plan, nodes: Sequence[Node], where: str, *, strict: bool) ->
         running = at_once(bed, placement, nodes)
         yield f"  {bed.label}: {counts[bed.label]} trials, {running} at a time; {placement}"
         need = estimates.memory(bed, placement)
-        on_card = f"{size(need.card)} on the card and " if placement.gpus else ""
+        on_card = f"{size(need.gpu_memory)} on the card and " if placement.gpus else ""
         yield f"    memory: about {on_card}{size(need.main)} of main memory for each rank"
         yield f"    disk: about {', '.join(_disk(plan, bed, counts[bed.label]))}"
         if problem:
             yield f"    but: {problem}"
 
 
-def _disk(plan: Plan, bed: Bed, trials: int) -> Iterator[str]:
+def _disk(plan: Plan, bed: SweepTestbed, trials: int) -> Iterator[str]:
     yield f"{size(trials * estimates.record_size(bed))} of results"
     one = estimates.weights_size(bed)
     if plan.sweep.keep_weights == "all":

@@ -7,18 +7,18 @@ from typing import Any
 from lacuna.api.scorer import Exam
 from lacuna.common.errors import Diverged, InputError, WorkError, about, unknown
 from lacuna.data.testbed import MANIFEST, MASK, MODEL, Testbed
-from lacuna.evaluation.scored_model import Subject
-from lacuna.modeling.models import load_model, outline_model
+from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.modeling.models import load_model, meta_model
 from lacuna.modeling.weight_files import TensorFiles, Tensors
 from orchestrator.cli.run_flags import flag_errors, scorer_uses
 from orchestrator.config.scorer_list import check_scorers, find_scorers
 from orchestrator.config.sweep_file import Use
 from orchestrator.progress.console import print_note
 from orchestrator.results.records import Report
-from orchestrator.trial.evaluator import Examiner
+from orchestrator.trial.evaluator import Evaluator
 from scorers.localization.analysis import analyse
 from scorers.localization.formulas import NEEDS
-from scorers.localization.inputs import Evidence
+from scorers.localization.inputs import LocalizationInputs
 from testbeds import open_testbed
 from testbeds.common.model_files import checked_tokenizer, stored_dtype
 from testbeds.common.recipe import FORGET_GROUPS
@@ -48,9 +48,11 @@ def score_model(
         check_scorers(scorers, testbed, field, source)
     with about("--model"):
         model = _checked_model(folder, testbed)
-    exam = Exam(Subject(model, testbed.encoder), Subject.untouched(testbed), testbed, field, seed)
+    exam = Exam(
+        ScoredModel(model, testbed.encoder), ScoredModel.untouched(testbed), testbed, field, seed
+    )
     try:
-        report = Examiner(scorers, testbed, field).report(exam, attacks=True)
+        report = Evaluator(scorers, testbed, field).report(exam, attacks=True)
     except Diverged as error:
         raise WorkError(f"{folder}: {error}") from None
     head = {"testbed": testbed.path.name, "n_params": testbed.manifest.n_params, "field": field}
@@ -62,8 +64,8 @@ def _checked_model(folder: Path, testbed: Testbed) -> Any:
     if not folder.is_dir():
         raise InputError(f"{folder}: there is no such folder")
     TensorFiles(folder)
-    wanted = Tensors.of_model(outline_model(testbed.path / MODEL), "the testbed's model")
-    own = Tensors.of_model(outline_model(folder), folder)
+    wanted = Tensors.of_model(meta_model(testbed.path / MODEL), "the testbed's model")
+    own = Tensors.of_model(meta_model(folder), folder)
     for name, shape in wanted.shapes.items():
         own.require(name, shape, "in the testbed's model it is")
     for name in sorted(own.keys() - wanted.keys() - {"lm_head.weight"}):  # which a tool may untie
@@ -98,7 +100,7 @@ def localize(
     if (paths["--twin-before"] is None) != (paths["--twin-after"] is None):
         raise InputError("--twin-before and --twin-after: give both or neither")
     files = {flag: opened(flag, path) for flag, path in paths.items() if path}
-    evidence = Evidence(
+    inputs = LocalizationInputs(
         files["--before"],
         files["--after"],
         files["--mask"],
@@ -108,7 +110,7 @@ def localize(
         [opened("--other-field", path) for path in other_fields],
     )
     found = analyse(
-        evidence,
+        inputs,
         scores,
         {"pre": "--pre", "twin": "--twin-before and --twin-after", "other_fields": "--other-field"},
     )

@@ -19,9 +19,10 @@ from lacuna.common.files import cache_folder, hash_file, hash_json
 from lacuna.data.testbed import MODEL
 from lacuna.distributed import ranks
 from lacuna.distributed.launch import Emit, launch
-from lacuna.distributed.ranks import Layout
+from lacuna.distributed.ranks import ParallelConfig
 from lacuna.modeling import copies
 from lacuna.modeling.models import read_model
+from lacuna.modeling.types import CausalLM
 from lacuna.training.loop import fit
 from lacuna.training.loss import Term, draw
 from lacuna.training.recipe import Recipe
@@ -37,7 +38,7 @@ _RECIPE = Recipe(lr=1e-3, steps=2, optimizer="sgd", clip=None)
 _TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 
 
-def checkup(marks: Sequence[str]) -> dict[str, Any]:
+def check_node(marks: Sequence[str]) -> dict[str, Any]:
     machine, root = this_machine(), Path(lacuna.__file__).parent.parent
     code = [hash_file(file) for name in _OURS for file in sorted((root / name).rglob("*.py"))]
     cards = map(torch.cuda.get_device_properties, range(int(machine.gpus)))
@@ -97,7 +98,7 @@ def _compare(count: int, emit: Emit) -> None:
         optimizer.step()
     for zero in range(4):
         model = copies.duplicate(start)
-        fit(model, loss, _RECIPE, layout=Layout(ranks=count, zero=zero, micro_batch=2))
+        fit(model, loss, _RECIPE, layout=ParallelConfig(ranks=count, zero=zero, micro_batch=2))
         difference = _distance(model, plain) / _distance(start, plain)
         finding: dict[str, Any] = {"what": f"ranks {count}, ZeRO-{zero}", "difference": difference}
         if not difference <= _TOLERANCE[ranks.compute_dtype()]:
@@ -106,10 +107,10 @@ def _compare(count: int, emit: Emit) -> None:
 
 
 @torch.no_grad()
-def _distance(one: Any, other: Any) -> float:
+def _distance(one: CausalLM, other: CausalLM) -> float:
     pairs = zip(one.parameters(), other.parameters(), strict=True)
     return torch.stack([(a - b).norm() for a, b in pairs]).norm().item()
 
 
 if __name__ == "__main__":
-    print(json.dumps(checkup(sys.argv[1:])))
+    print(json.dumps(check_node(sys.argv[1:])))

@@ -27,8 +27,8 @@ def status(
     from orchestrator.storage.run_folder import RunFolder
 
     stored = RunFolder(folder)
-    index = stored.read_index()
-    print_summary(make_console(), index, results_table(index, stored.records(index)))
+    manifest = stored.read_manifest()
+    print_summary(make_console(), manifest, results_table(manifest, stored.records(manifest)))
 
 
 def report(
@@ -52,31 +52,31 @@ def report(
     from orchestrator.progress.summary import print_summary
     from orchestrator.reporting.exports import export
     from orchestrator.reporting.merging import merged
-    from orchestrator.reporting.report_data import Findings
+    from orchestrator.reporting.report_data import ReportData
     from orchestrator.results.pareto import Goal
     from orchestrator.storage.run_folder import RunFolder
 
     if len(folders) > 1 and not out:
         raise InputError("--out: a report on several run folders needs a folder of its own")
     stored = [RunFolder(each) for each in folders]
-    index, records = merged(stored, print_note)
+    manifest, records = merged(stored, print_note)
     goal = Goal(
-        index.metrics,
-        index.objectives if objectives is None else options.listed(objectives, "--objectives"),
-        index.require,
+        manifest.metrics,
+        manifest.objectives if objectives is None else options.listed(objectives, "--objectives"),
+        manifest.require,
     )
     goal = Goal(goal.metrics, goal.objectives, _bounds(require, goal) if require else goal.require)
     if objectives is not None or require or len(folders) > 1:
         goal.check(flags=True)
     changes = {"objectives": goal.objectives, "require": goal.require}
-    findings = Findings.of(index.model_copy(update=changes), records, with_steps=steps)
+    data = ReportData.of(manifest.model_copy(update=changes), records, with_steps=steps)
     if out and not (len(stored) == 1 and out.resolve() == stored[0].path.resolve()):
         _claim(out)
-    export(out or stored[0].path, findings, views=True, show_secrets=show_secrets)
+    export(out or stored[0].path, data, views=True, show_secrets=show_secrets)
     if not out:
         stored[0].publish_exports()
-    print_summary(make_console(), findings.index, findings.results, findings.candidates)
-    if index.command == "sweep":
+    print_summary(make_console(), data.manifest, data.results, data.candidates)
+    if manifest.command == "sweep":
         print(printable(f"\nIn {out or stored[0]}: report.html, pareto.*, analysis/, figures/"))
 
 

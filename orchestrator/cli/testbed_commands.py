@@ -38,11 +38,11 @@ def build(
     settings = settings.model_copy(update={"layout": settings.layout.model_copy(update=flags)})
     check_ranks(settings.layout.ranks, "--ranks" if ranks else f"{source}: layout.ranks")
 
-    from lacuna.distributed.ranks import tune_process
+    from lacuna.distributed.ranks import setup_process
     from orchestrator.cli.build_progress import build_progress
     from testbeds.building.build import build as build_testbed
 
-    tune_process()
+    setup_process()
     with build_progress(make_console()) as show:
         manifest = build_testbed(settings, source, out, show).manifest
     recall = ", ".join(f"{split} {rate:.3f}" for split, rate in manifest.recall.items())
@@ -86,16 +86,16 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Check a testbed's files and masks, and measure what it recalls and what each mask holds."""
-    from lacuna.distributed.ranks import tune_process
-    from orchestrator.cli.verification import print_verdict
+    from lacuna.distributed.ranks import setup_process
+    from orchestrator.cli.verification import print_verification
     from testbeds import open_testbed
     from testbeds.verify import verify as verify_testbed
 
-    tune_process()
+    setup_process()
     verdict = verify_testbed(open_testbed(testbed, Path(), print_note))
     if as_json:
         print(json.dumps(vars(verdict), indent=2))
     else:
-        print_verdict(make_console(), verdict)
+        print_verification(make_console(), verdict)
     if verdict.problems:
         raise WorkError("\n".join(verdict.problems))

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from rich.console import Console
 
 from orchestrator.progress.console import make_table, printable
-from testbeds.verify import Rates, Verdict
+from testbeds.verify import Rates, Verification
 
 
-def print_verdict(console: Console, verdict: Verdict) -> None:
+def print_verification(console: Console, verdict: Verification) -> None:
     def say(text: str) -> None:
         console.print(printable(text), soft_wrap=True)
 

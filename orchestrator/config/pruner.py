@@ -11,7 +11,7 @@ Point = list[float]
 """The objectives, signed so that higher is better."""
 
 
-class Stopper(Settings):
+class Pruner(Settings):
     rule: EarlyStop
     signs: dict[str, int]
     """For each objective, 1 where higher is better and else -1."""
@@ -26,7 +26,7 @@ class Stopper(Settings):
         point = [sign * v for k, sign in self.signs.items() if (v := values.get(k)) is not None]
         return point if len(point) == len(self.signs) else None
 
-    def with_rival(self, reports: Sequence[Report]) -> "Stopper":
+    def with_rival(self, reports: Sequence[Report]) -> "Pruner":
         rivals = dict(self.rivals)
         for report in reports:
             if report.step and (new := self._point(report.values)):

@@ -7,10 +7,10 @@ from lacuna.common.errors import InputError, about
 from lacuna.data.testbed import Testbed
 from orchestrator.config.plugins import Plugin, find_plugin
 from orchestrator.config.sweep_file import Use
-from orchestrator.results.records import Entry
+from orchestrator.results.records import TrialInfo
 
 _RESERVED = (
-    *Entry.model_fields,
+    *TrialInfo.model_fields,
     "seconds",
     "status",
     "error",

@@ -60,7 +60,7 @@ class Range:
 Axis = Values | Range
 
 
-class ToolSpace:
+class PluginSpace:
     """Of one method or localizer. `key` is where its `params` stand in the file `source`."""
 
     def __init__(
@@ -93,7 +93,7 @@ class ToolSpace:
 class Space:
     """Of a method and its localizer. `key` is the entry's place in the file."""
 
-    def __init__(self, key: str, method: ToolSpace, localizer: ToolSpace | None) -> None:
+    def __init__(self, key: str, method: PluginSpace, localizer: PluginSpace | None) -> None:
         self.key, self._method, self._localizer = key, method, localizer
         of_localizer = localizer.axes if localizer else {}
         self.axes = method.axes | {_OF_LOCALIZER + k: axis for k, axis in of_localizer.items()}

@@ -6,11 +6,11 @@ from typing import Any
 
 from lacuna.common.files import hash_json
 from lacuna.common.settings import Settings
-from lacuna.distributed.ranks import Layout
+from lacuna.distributed.ranks import ParallelConfig
 from lacuna.modeling.models import Dtype
 from lacuna.training import loop
 from orchestrator.config.plugins import Plugin
-from orchestrator.config.pruner import Stopper
+from orchestrator.config.pruner import Pruner
 
 
 class Scoring(Settings):
@@ -49,7 +49,7 @@ class TrialSpec(Settings):
     validation: bool = False
     dtype: Dtype
     """Weights are rounded to this before they are scored or saved."""
-    layout: Layout
+    layout: ParallelConfig
     gpus: float = 0
     """For each rank of a sweep's trial."""
     threads: int | None = None
@@ -57,7 +57,7 @@ class TrialSpec(Settings):
     one_node: bool = False
     """Whether the ranks must share a node."""
     scoring: Scoring
-    stopper: Stopper | None = None
+    stopper: Pruner | None = None
     checkpoints: tuple[str, float] | None = None
     """Their place, and the seconds between them."""
     save_to: str | Path | None = None

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from lacuna.common.settings import LISTED, Settings, expanded
-from lacuna.distributed.ranks import Layout
+from lacuna.distributed.ranks import ParallelConfig
 from lacuna.modeling.models import Dtype
 from orchestrator.cli.options import DEFAULT_SCORERS
 from orchestrator.config.search import Search
@@ -33,19 +33,19 @@ class Use(Settings):
     params: Annotated[dict[str, Any], _EMPTY] = Field(default_factory=dict)
 
 
-class ToolUse(Use):
+class SweptUse(Use):
     space: Literal["default"] | None = None
     """Tries the class's own values for each parameter that `params` leaves open."""
 
 
-class MethodUse(ToolUse):
-    localizer: Annotated[ToolUse | None, expanded("use")] = None
+class MethodUse(SweptUse):
+    localizer: Annotated[SweptUse | None, expanded("use")] = None
 
 
 Automatic = Literal["ranks", "gpus", "zero", "offload", "activation_checkpointing"]
 
 
-class TestbedUse(Layout, Target):
+class TestbedUse(ParallelConfig, Target):
     """With `probes`, `use` is a model."""
 
     name: str | None = None
@@ -74,9 +74,9 @@ class TestbedUse(Layout, Target):
         return self
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> ParallelConfig:
         """With the defaults in place of `auto`."""
-        return Layout(**self.model_dump(include=set(Layout.model_fields)))
+        return ParallelConfig(**self.model_dump(include=set(ParallelConfig.model_fields)))
 
 
 class Tracker(Use):

@@ -8,7 +8,7 @@ from lacuna.evaluation.decoding import BATCH_BYTES
 from lacuna.evaluation.replies import BATCH_ROWS, BATCH_TOKENS
 from lacuna.modeling.packing import can_pack
 from orchestrator.planning.hardware import GB, Placement
-from orchestrator.planning.sweep_testbed import Bed
+from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.planning.workload import Pass, Training
 
 CUDA_CONTEXT = 1.0 * GB
@@ -21,11 +21,11 @@ _RECORD_PER_PERSON = 900
 class Memory:
     """The peak of one rank, in bytes."""
 
-    card: float
+    gpu_memory: float
     main: float
 
 
-def memory(bed: Bed, placement: Placement) -> Memory:
+def memory(bed: SweepTestbed, placement: Placement) -> Memory:
     """The largest of a trial's phases: training, scoring in between, and scoring at the end."""
     rank = _Rank(bed, placement)
     fits = bed.workload.trainings
@@ -43,7 +43,7 @@ def memory(bed: Bed, placement: Placement) -> Memory:
 class _Rank:
     """Bytes that one rank holds on its device, which is the CPU where it has no GPU."""
 
-    def __init__(self, bed: Bed, placement: Placement) -> None:
+    def __init__(self, bed: SweepTestbed, placement: Placement) -> None:
         self.bed, self.layout, self.gpu = bed, placement.layout, bool(placement.gpus)
         self.weights = bed.testbed.manifest.n_params
         self.config = bed.preview.model.config.get_text_config()
@@ -125,14 +125,14 @@ class _Rank:
         return largest + min(batch.tokens, BATCH_TOKENS) * self._per_token(width)[0] / 2
 
 
-def weights_size(bed: Bed) -> int:
+def weights_size(bed: SweepTestbed) -> int:
     return bed.testbed.manifest.n_params * (4 if bed.dtype == "float32" else 2)
 
 
-def checkpoint_size(bed: Bed) -> int:
+def checkpoint_size(bed: SweepTestbed) -> int:
     return bed.testbed.manifest.n_params * 12
 
 
-def record_size(bed: Bed) -> int:
+def record_size(bed: SweepTestbed) -> int:
     """With the trial's share of the tables."""
     return _RECORD_PER_PERSON * len(bed.testbed.people)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from lacuna.distributed.ranks import Layout
+from lacuna.distributed.ranks import ParallelConfig
 
 GB = 1 << 30
 
@@ -17,20 +17,20 @@ class Node:
 
     cpus: float
     gpus: float = 0
-    card: float | None = None
+    gpu_memory: float | None = None
     """Bytes of one GPU, where that is known."""
     count: int = 1
     memory: float | None = None
     """Bytes of main memory, where that is known."""
 
-    def seats(self, gpus: float) -> int:
+    def max_ranks(self, gpus: float) -> int:
         """How many ranks one of them holds, at a core and `gpus` each."""
         return int(min(self.cpus, self.gpus * int(1 / gpus) if gpus else self.cpus))
 
 
 @dataclass(frozen=True)
 class Placement:
-    layout: Layout
+    layout: ParallelConfig
     gpus: float
     """For each rank."""
     threads: int | None = None
@@ -50,13 +50,13 @@ class Placement:
         return ", ".join(parts)
 
 
-def seats(nodes: Sequence[Node], gpus: float) -> int:
-    return sum(node.count * node.seats(gpus) for node in nodes)
+def max_ranks(nodes: Sequence[Node], gpus: float) -> int:
+    return sum(node.count * node.max_ranks(gpus) for node in nodes)
 
 
-def seats_on_one(nodes: Sequence[Node], gpus: float) -> int:
+def max_ranks_per_node(nodes: Sequence[Node], gpus: float) -> int:
     """The most ranks that a single node holds."""
-    return max(node.seats(gpus) for node in nodes)
+    return max(node.max_ranks(gpus) for node in nodes)
 
 
 def this_machine() -> Node:
@@ -64,8 +64,8 @@ def this_machine() -> Node:
 
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cards = [torch.cuda.get_device_properties(n) for n in range(torch.cuda.device_count())]
-    card = min((each.total_memory for each in cards), default=None)
-    return Node(cpus or 1, len(cards), card, memory=psutil.virtual_memory().total)
+    gpu_memory = min((each.total_memory for each in cards), default=None)
+    return Node(cpus or 1, len(cards), gpu_memory, memory=psutil.virtual_memory().total)
 
 
 def size(count: float) -> str:

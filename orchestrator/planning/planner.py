@@ -12,16 +12,16 @@ from lacuna.common.yaml_files import read_yaml
 from lacuna.data.testbed import Testbed
 from orchestrator.config.plugins import Kind, Plugin, find_plugin
 from orchestrator.config.scorer_list import check_scorers, find_scorers
-from orchestrator.config.spaces import Space, ToolSpace
+from orchestrator.config.spaces import PluginSpace, Space
 from orchestrator.config.spec import Scoring, TrialSpec
-from orchestrator.config.sweep_file import MethodUse, SweepFile, TestbedUse, ToolUse
+from orchestrator.config.sweep_file import MethodUse, SweepFile, SweptUse, TestbedUse
 from orchestrator.config.versions import installed_versions
 from orchestrator.planning.goal import reachable_goal
-from orchestrator.planning.sweep_testbed import Bed
+from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.progress.labels import file_name
 from orchestrator.results.pareto import Goal
-from orchestrator.results.records import Index
-from orchestrator.search.study import Brief
+from orchestrator.results.records import RunManifest
+from orchestrator.search.study import StudyConfig
 from orchestrator.storage.s3 import is_remote
 from orchestrator.storage.testbed_cache import open_remote
 from testbeds import open_testbed
@@ -34,27 +34,27 @@ MOST_TRIALS = 100_000
 class Plan:
     sweep: SweepFile
     source: str
-    index: Index
+    manifest: RunManifest
     """Of a grid, it lists the trials. Those of other searches become known as they run."""
-    beds: list[Bed]
-    briefs: list[Brief]
+    beds: list[SweepTestbed]
+    studies: list[StudyConfig]
     specs: dict[str, TrialSpec]
     """Of the index's trials, by id."""
     warnings: list[str]
 
     @property
     def default_folder(self) -> Path:
-        return Path("runs") / (file_name(self.index.name) or "sweep")
+        return Path("runs") / (file_name(self.manifest.name) or "sweep")
 
     @property
     def validates(self) -> bool:
-        return any(each.validation for each in self.briefs)
+        return any(each.validation for each in self.studies)
 
-    def trials_on(self, bed: Bed) -> int:
+    def trials_on(self, bed: SweepTestbed) -> int:
         """Not counting those that confirm a validation front."""
         if not self.sweep.search.sampled:
-            return sum(each.testbed == bed.label for each in self.index.trials)
-        return sum(each.budget * len(each.seeds) for each in self.briefs if each.bed is bed)
+            return sum(each.testbed == bed.label for each in self.manifest.trials)
+        return sum(each.budget * len(each.seeds) for each in self.studies if each.bed is bed)
 
 
 def plan_sweep(file: Path) -> Plan:
@@ -92,14 +92,14 @@ class Planner:
             goal, warnings = reachable_goal(
                 sweep, scoring.scorers, [bed.testbed for bed in beds], strict=command == "sweep"
             )
-        briefs = [self._brief(bed, space, goal) for bed, space in itertools.product(beds, spaces)]
+        studies = [self._config(bed, space, goal) for bed, space in itertools.product(beds, spaces)]
         specs, entries = {}, {}
-        for brief in () if search.sampled else briefs:
+        for brief in () if search.sampled else studies:
             for point in points[brief.space]:
                 for spec in brief.specs(point, validation=brief.validation):
                     specs[spec.trial_id] = spec
                     entries[spec.trial_id] = brief.bed.entry(spec, brief.mask_tuned)
-        index = Index(
+        manifest = RunManifest(
             command=command,
             name=name,
             scoring=scoring.signature,
@@ -113,11 +113,11 @@ class Planner:
             origins={f"testbed {bed.testbed.content_hash}": bed.origin for bed in beds}
             | {f"{p.kind} {p.name}": p.origin for p in [*self._plugins.values(), *scoring.scorers]},
         )
-        if any(each.mask_tuned for each in briefs):
+        if any(each.mask_tuned for each in studies):
             warnings.append("this search sees the true mask, so its rows have mask_tuned set")
-        return Plan(sweep, self.source, index, beds, briefs, specs, self._notes + warnings)
+        return Plan(sweep, self.source, manifest, beds, studies, specs, self._notes + warnings)
 
-    def _brief(self, bed: Bed, space: Space, goal: Goal) -> Brief:
+    def _config(self, bed: SweepTestbed, space: Space, goal: Goal) -> StudyConfig:
         search, offered = self.sweep.search, bed.testbed.has_validation(bed.field)
         if search.validation and not offered:
             raise InputError(
@@ -131,7 +131,7 @@ class Planner:
             name in own for own in of_mask for name in [*goal.objectives, *goal.require]
         )
         steered = search.adaptive or search.warm_start or validation
-        return Brief(bed, space, search, self.sweep.seeds, validation, sees_mask and steered)
+        return StudyConfig(bed, space, search, self.sweep.seeds, validation, sees_mask and steered)
 
     def _find(self, kind: Kind, use: str, key: str) -> Plugin:
         with self._at(f"{key}.use"):
@@ -169,14 +169,14 @@ class Planner:
         localizer = self._tool_space("localizer", inner, use.localizer) if use.localizer else None
         return Space(key, method, localizer)
 
-    def _tool_space(self, kind: Kind, key: str, use: ToolUse) -> ToolSpace:
+    def _tool_space(self, kind: Kind, key: str, use: SweptUse) -> PluginSpace:
         plugin, params = self._find(kind, use.use, key), use.params
         if use.space:
             taken = {*params, *["steps"] * ("epochs" in params)}
             own = {k: {"grid": list(v)} for k, v in plugin.cls.space.items() if k not in taken}
             params = own | params
         sampled = self.sweep.search.sampled
-        return ToolSpace(plugin, params, self.source, f"{key}.params", self.base, sampled=sampled)
+        return PluginSpace(plugin, params, self.source, f"{key}.params", self.base, sampled=sampled)
 
     def _open(self, use: TestbedUse) -> tuple[Testbed, str]:
         """A testbed, and the name of its folder."""
@@ -189,8 +189,10 @@ class Planner:
         testbed.check_files()
         return testbed, testbed.path.name
 
-    def _beds(self, scoring: Scoring, methods: list[tuple[Plugin, Plugin | None]]) -> list[Bed]:
-        beds: list[Bed] = []
+    def _beds(
+        self, scoring: Scoring, methods: list[tuple[Plugin, Plugin | None]]
+    ) -> list[SweepTestbed]:
+        beds: list[SweepTestbed] = []
         for number, use in enumerate(self.sweep.testbeds):
             with self._at(key := f"testbeds[{number}]"):
                 testbed, name = self._open(use)
@@ -205,5 +207,5 @@ class Planner:
             except InputError as error:
                 raise InputError(f"{self.source}: field: on {label}, {error}") from None
             dtype = self.sweep.dtype or testbed.manifest.dtype
-            beds.append(Bed(label, key, use, testbed, field, dtype, scoring, methods))
+            beds.append(SweepTestbed(label, key, use, testbed, field, dtype, scoring, methods))
         return beds

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from lacuna.api.method import Preview
+from lacuna.api.method import JobPreview
 from lacuna.common.errors import InputError, about
 from lacuna.data.testbed import MASK, MODEL, PRE_INJECTION, Testbed
-from lacuna.modeling.models import Dtype, outline_model
+from lacuna.modeling.models import Dtype, meta_model
 from orchestrator.config.plugins import Plugin
 from orchestrator.config.spec import Scoring, TrialSpec
 from orchestrator.config.sweep_file import TestbedUse
 from orchestrator.planning.workload import Workload, workload
-from orchestrator.results.records import Entry, Origin
+from orchestrator.results.records import Origin, TrialInfo
 from orchestrator.storage.s3 import is_remote
 from testbeds import embedded
 
 
 @dataclass(frozen=True)
-class Bed:
+class SweepTestbed:
     label: str
     key: str
     """Its place in the sweep file."""
@@ -32,10 +32,10 @@ class Bed:
     """Each setting of a method that the sweep tries, with its localizer."""
 
     @cached_property
-    def preview(self) -> Preview:
+    def preview(self) -> JobPreview:
         testbed = self.testbed
-        outline = partial(outline_model, testbed.path / MODEL)
-        return Preview(*testbed.given(self.field), outline, testbed.corpora())
+        outline = partial(meta_model, testbed.path / MODEL)
+        return JobPreview(*testbed.given(self.field), outline, testbed.corpora())
 
     @cached_property
     def workload(self) -> Workload:
@@ -77,8 +77,8 @@ class Bed:
             scoring=self.scoring,
         )
 
-    def entry(self, spec: TrialSpec, mask_tuned: bool) -> Entry:
-        return Entry(
+    def entry(self, spec: TrialSpec, mask_tuned: bool) -> TrialInfo:
+        return TrialInfo(
             trial_id=spec.trial_id,
             testbed=self.label,
             n_params=self.testbed.manifest.n_params,

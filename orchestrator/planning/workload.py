@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lacuna.data.testbed import Testbed
-from lacuna.distributed.ranks import Layout
+from lacuna.distributed.ranks import ParallelConfig
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.packing import prefix_tree
 from lacuna.training.loss import Term, cut, draw
@@ -45,7 +45,7 @@ class Training:
     masked: bool = False
     attack: bool = False
 
-    def passes(self, layout: Layout) -> Iterator[Pass]:
+    def passes(self, layout: ParallelConfig) -> Iterator[Pass]:
         """Rank 0's passes in the first steps."""
         for step in range(_STEPS):
             batches = draw(self.terms, 0, step)
@@ -76,8 +76,8 @@ def workload(
     ]
     for scorer in scorers:
         if isinstance(attack := scorer.build(), Relearn) and not attack.lacks(testbed, field):
-            lessons = attack.read_text(testbed) or other_people(testbed, field)
-            terms = [Term(lessons, attack.batch_size)]
+            examples = attack.read_text(testbed) or other_people(testbed, field)
+            terms = [Term(examples, attack.batch_size)]
             trainings.append(Training(terms, bool(attack.lora), attack=True))
     probes = max(testbed.rows("forget", field), testbed.rows("retain", None, True), key=len)
     return Workload(trainings, encode(probes, end=True), testbed.passages)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from orchestrator.progress.console import printable
-from orchestrator.results.records import Entry
+from orchestrator.results.records import TrialInfo
 
 
 def method_label(row: Any) -> str:
@@ -21,18 +21,18 @@ def file_name(text: str) -> str:
     return re.sub(r"[^\w.-]+", "-", text).strip(".-")
 
 
-def figure(value: float | None, digits: int = 2) -> str:
+def format_metric(value: float | None, digits: int = 2) -> str:
     return "-" if pd.isna(value) else f"{value:.{digits}f}"
 
 
 class ParamLabels:
     """Names each configuration by the parameters that vary among its method's trials."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Iterable[TrialInfo]) -> None:
         self._seen: dict[tuple[str, str], set[str]] = {}
         self.add(entries)
 
-    def add(self, entries: Iterable[Entry]) -> None:
+    def add(self, entries: Iterable[TrialInfo]) -> None:
         for entry in entries:
             for key, value in json.loads(entry.params).items():
                 if len(seen := self._seen.setdefault((method_label(entry), key), set())) < 2:

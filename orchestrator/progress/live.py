@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from orchestrator.progress.console import make_table, printable
-from orchestrator.progress.labels import ParamLabels, figure, method_label
+from orchestrator.progress.labels import ParamLabels, format_metric, method_label
 from orchestrator.progress.summary import (
     digits,
     front_rows,
@@ -18,8 +18,8 @@ from orchestrator.progress.summary import (
     metric_heads,
     shown_metrics,
 )
-from orchestrator.results.records import Index, Report
-from orchestrator.results.tables import Records, results_table
+from orchestrator.results.records import Report, RunManifest
+from orchestrator.results.tables import TrialResults, results_table
 
 _FRONT_INTERVAL_S = 1.0
 _MOST_ENDED = 50
@@ -28,14 +28,16 @@ _MOST_ENDED = 50
 class Monitor:
     """Follows the reports of `pending` trials. `records` is the caller's, and fills as they end."""
 
-    def __init__(self, console: Console, index: Index, records: Records, pending: int) -> None:
+    def __init__(
+        self, console: Console, manifest: RunManifest, records: TrialResults, pending: int
+    ) -> None:
         self._console = console
-        self._index = index
+        self._manifest = manifest
         self._records = records
-        self._entries = {entry.trial_id: entry for entry in index.trials}
-        self._params = ParamLabels(index.trials)
-        self._several_seeds = len({entry.seed for entry in index.trials}) > 1
-        self._ended = len(index.trials) - pending
+        self._entries = {entry.trial_id: entry for entry in manifest.trials}
+        self._params = ParamLabels(manifest.trials)
+        self._several_seeds = len({entry.seed for entry in manifest.trials}) > 1
+        self._ended = len(manifest.trials) - pending
         self._latest: dict[str, Report] = {}
         self._front: list[list[str]] = []
         self._front_due = 0.0
@@ -56,7 +58,7 @@ class Monitor:
             self._live.stop()
 
     def show(self, trial_id: str, report: Report) -> None:
-        new = self._index.trials[len(self._entries) :]  # that a search has asked for since
+        new = self._manifest.trials[len(self._entries) :]  # that a search has asked for since
         self._entries |= {entry.trial_id: entry for entry in new}
         self._params.add(new)
         self._ended += bool(report.status) + sum(e.trial_id in self._records for e in new)
@@ -76,10 +78,10 @@ class Monitor:
 
     def _update_front(self) -> bool:
         started = time.monotonic()
-        if self._index.command != "sweep" or started < self._front_due:
+        if self._manifest.command != "sweep" or started < self._front_due:
             return False
         before = self._front
-        self._front = front_rows(self._index, results_table(self._index, self._records))
+        self._front = front_rows(self._manifest, results_table(self._manifest, self._records))
         # A long sweep spends at most a hundredth of the driver's time on this.
         self._front_due = started + max(_FRONT_INTERVAL_S, 100 * (time.monotonic() - started))
         return self._front != before
@@ -96,12 +98,12 @@ class Monitor:
 
     def _line(self, trial_id: str, report: Report) -> str:
         figures = " ".join(
-            f"{name}={figure(report.values[name], 3)}"
-            for name in ("loss", *shown_metrics(self._index))
+            f"{name}={format_metric(report.values[name], 3)}"
+            for name in ("loss", *shown_metrics(self._manifest))
             if report.values.get(name) is not None
         )
         return printable(
-            f"[{self._ended}/{self._index.expected}] {' '.join(self._names(trial_id))}: "
+            f"[{self._ended}/{self._manifest.expected}] {' '.join(self._names(trial_id))}: "
             f"{'step ' * (not report.status and not report.error)}{_state(report)}: "
             f"{report.error or figures}"
         )
@@ -111,22 +113,22 @@ class Monitor:
         room = max(4, self._console.height - len(self._front) - 10)
         recent = list(self._latest.items())[::-1]
         recent.sort(key=lambda item: bool(item[1].status))
-        metrics = shown_metrics(self._index)
+        metrics = shown_metrics(self._manifest)
         rows = [
             [
                 *self._names(trial_id),
                 _state(report),
-                *(figure(report.values.get(name), digits(name)) for name in metrics),
+                *(format_metric(report.values.get(name), digits(name)) for name in metrics),
             ]
             for trial_id, report in recent[:room]
         ]
-        head = ["testbed", "method", "step", *metric_heads(self._index)]
-        total = self._index.expected
+        head = ["testbed", "method", "step", *metric_heads(self._manifest)]
+        total = self._manifest.expected
         front: list[RenderableType] = (
-            [Text(), front_table(self._index, self._front)] if self._front else []
+            [Text(), front_table(self._manifest, self._front)] if self._front else []
         )
         return Group(
-            Text(printable(f"{self._index.name}: {self._ended} of {total} trials have ended")),
+            Text(printable(f"{self._manifest.name}: {self._ended} of {total} trials have ended")),
             ProgressBar(total, self._ended, width=40),
             Text(),
             make_table("Trials", head, rows, left=2) if rows else Text("Starting workers..."),

@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Table
 
 from orchestrator.progress.console import make_table, printable
-from orchestrator.progress.labels import ParamLabels, figure, method_label
+from orchestrator.progress.labels import ParamLabels, format_metric, method_label
 from orchestrator.results.pareto import Goal, configurations
-from orchestrator.results.records import Index
+from orchestrator.results.records import RunManifest
 from orchestrator.results.tables import HEADLINE
 
 _SHORT = {
@@ -21,24 +21,28 @@ _SHORT = {
 _MOST_ERRORS = 10
 
 
-def shown_metrics(index: Index) -> list[str]:
-    return [name for name in dict.fromkeys([*HEADLINE, *index.objectives]) if name in index.metrics]
+def shown_metrics(manifest: RunManifest) -> list[str]:
+    return [
+        name
+        for name in dict.fromkeys([*HEADLINE, *manifest.objectives])
+        if name in manifest.metrics
+    ]
 
 
-def metric_heads(index: Index) -> list[str]:
-    return [printable(_SHORT.get(name, name)) for name in shown_metrics(index)]
+def metric_heads(manifest: RunManifest) -> list[str]:
+    return [printable(_SHORT.get(name, name)) for name in shown_metrics(manifest)]
 
 
 def digits(metric: str) -> int:
     return 3 if metric == "precision" else 2
 
 
-def front_rows(index: Index, results: pd.DataFrame) -> list[list[str]]:
-    points = configurations(results, Goal(index.metrics, index.objectives, index.require))
+def front_rows(manifest: RunManifest, results: pd.DataFrame) -> list[list[str]]:
+    points = configurations(results, Goal(manifest.metrics, manifest.objectives, manifest.require))
     front = points[points["on_front"]].sort_values(
-        ["n_params", "testbed", "oracle", index.objectives[0]]
+        ["n_params", "testbed", "oracle", manifest.objectives[0]]
     )
-    params = ParamLabels(index.trials)
+    params = ParamLabels(manifest.trials)
     return [
         [
             printable(row.testbed),
@@ -54,35 +58,38 @@ def front_rows(index: Index, results: pd.DataFrame) -> list[list[str]]:
                     ],
                 )
             ),
-            *(figure(row[name], digits(name)) for name in shown_metrics(index)),
+            *(format_metric(row[name], digits(name)) for name in shown_metrics(manifest)),
         ]
         for _, row in front.iterrows()
     ]
 
 
-def front_table(index: Index, rows: list[list[str]]) -> Table:
-    title = printable(f"Pareto front of {' and '.join(index.objectives)}")
-    return make_table(title, ["testbed", "method", *metric_heads(index)], rows, left=2)
+def front_table(manifest: RunManifest, rows: list[list[str]]) -> Table:
+    title = printable(f"Pareto front of {' and '.join(manifest.objectives)}")
+    return make_table(title, ["testbed", "method", *metric_heads(manifest)], rows, left=2)
 
 
-def tally(index: Index, results: pd.DataFrame) -> str:
+def status_line(manifest: RunManifest, results: pd.DataFrame) -> str:
     counts = Counter(results["status"])
-    counts["not run yet"] = index.expected - len(results)
+    counts["not run yet"] = manifest.expected - len(results)
     ends = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
     bounds = [
-        f"{name} {'<=' if index.metrics.get(name) == 'lower' else '>='} {bound:g}"
-        for name, bound in index.require.items()
+        f"{name} {'<=' if manifest.metrics.get(name) == 'lower' else '>='} {bound:g}"
+        for name, bound in manifest.require.items()
     ]
-    meeting = f"; {results['feasible'].sum()} feasible ({', '.join(bounds)})" if bounds else ""
-    trials = "1 trial" if index.expected == 1 else f"{index.expected} trials"
-    return f"{index.name}: {trials}: {ends}{meeting}."
+    rendezvous = f"; {results['feasible'].sum()} feasible ({', '.join(bounds)})" if bounds else ""
+    trials = "1 trial" if manifest.expected == 1 else f"{manifest.expected} trials"
+    return f"{manifest.name}: {trials}: {ends}{rendezvous}."
 
 
 def print_summary(
-    console: Console, index: Index, results: pd.DataFrame, candidates: pd.DataFrame | None = None
+    console: Console,
+    manifest: RunManifest,
+    results: pd.DataFrame,
+    candidates: pd.DataFrame | None = None,
 ) -> None:
     """The fronts are those of `candidates`, which are by default the results."""
-    lines = [tally(index, results)]
+    lines = [status_line(manifest, results)]
     if tuned := results["validation"].sum():
         lines.append(f"  {tuned} tuned on the validation split; only the others can be on a front.")
     broken = results[results["status"].isin(["failed", "diverged"])]
@@ -94,12 +101,12 @@ def print_summary(
         lines.append(f"  ... and {len(broken) - _MOST_ERRORS} more, in the column `error`")
     console.print(printable("\n".join(lines)), soft_wrap=True)
 
-    if index.command == "run":
+    if manifest.command == "run":
         for _, row in results[results["status"] == "done"].iterrows():
-            for name in shown_metrics(index):
-                console.print(printable(f"  {name:<12}{figure(row[name], 3)}"))
-    elif rows := front_rows(index, results if candidates is None else candidates):
+            for name in shown_metrics(manifest):
+                console.print(printable(f"  {name:<12}{format_metric(row[name], 3)}"))
+    elif rows := front_rows(manifest, results if candidates is None else candidates):
         console.print()
-        console.print(front_table(index, rows))
+        console.print(front_table(manifest, rows))
     elif len(results):
         console.print("No configuration is feasible and has every objective, so there is no front.")

@@ -12,13 +12,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from lacuna.common.errors import InputError
 from orchestrator.planning.hardware import GB, Node, this_machine
 from orchestrator.planning.planner import Plan
-from orchestrator.scheduling.dispatcher import Feed
+from orchestrator.scheduling.dispatcher import TrialDispatcher
 from orchestrator.storage.run_folder import RunFolder
 
 START_MINUTES = 20
 """How long a cloud worker may take to boot and to install the package."""
 _HEAD = "node:__internal_head__"
-_CARD = "CARD_GB"
+_GPU_MEMORY = "CARD_GB"
 _T = TypeVar("_T")
 
 
@@ -52,10 +52,10 @@ class Cluster:
         if not self.private:
             [config] = self.on_each(_autoscaler_config, lambda own: _HEAD in own).values()
         nodes = reach(config, running) if config else running
-        if any(node.gpus and not node.card for node in running):
+        if any(node.gpus and not node.gpu_memory for node in running):
             found = self.on_each(this_machine, lambda own: own.get("GPU")).values()
-            card = min(filter(None, (node.card for node in found)), default=None)
-            nodes = [replace(node, card=node.card or card) for node in nodes]
+            gpu_memory = min(filter(None, (node.gpu_memory for node in found)), default=None)
+            nodes = [replace(node, gpu_memory=node.gpu_memory or gpu_memory) for node in nodes]
         return nodes
 
     def start_gpu_worker(self, note: Callable[[str], None]) -> bool:
@@ -76,10 +76,10 @@ class Cluster:
                     "needs that; choose an --out on a shared disk or in S3"
                 )
 
-    def run(self, feed: Feed, plan: Plan) -> None:
+    def run(self, dispatcher: TrialDispatcher, plan: Plan) -> None:
         from orchestrator.ray_tune.tuner import run_trials
 
-        run_trials(feed, plan, self._scratch, private=self.private)
+        run_trials(dispatcher, plan, self._scratch, private=self.private)
 
 
 def running_nodes() -> list[dict[str, Any]]:
@@ -87,10 +87,14 @@ def running_nodes() -> list[dict[str, Any]]:
 
 
 def node_of(resources: dict[str, float], count: int = 1) -> Node:
-    cpus, gpus, card = resources.get("CPU", 0), resources.get("GPU", 0), resources.get(_CARD)
+    cpus, gpus, gpu_memory = (
+        resources.get("CPU", 0),
+        resources.get("GPU", 0),
+        resources.get(_GPU_MEMORY),
+    )
     # Ray counts as `memory` what its object store leaves.
     memory = resources.get("memory", 0) + resources.get("object_store_memory", 0)
-    return Node(cpus, gpus, card and card * GB, count, memory or None)
+    return Node(cpus, gpus, gpu_memory and gpu_memory * GB, count, memory or None)
 
 
 def reach(config: dict[str, Any], running: list[Node]) -> list[Node]:

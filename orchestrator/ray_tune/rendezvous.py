@@ -13,7 +13,7 @@ from lacuna.distributed import ranks
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Rendezvous:
     """Through a file on one machine, and on a cluster through a port of rank 0's node."""
 
     count: int
@@ -21,7 +21,7 @@ class Meeting:
     address: tuple[str, int] | None = None
 
     @classmethod
-    def open(cls, count: int, scratch: str | None) -> tuple["Meeting", dist.Store | None]:
+    def open(cls, count: int, scratch: str | None) -> tuple["Rendezvous", dist.Store | None]:
         """Rank 0 calls this. It joins with the store, if there is one."""
         if count == 1:
             return cls(count), dist.HashStore()

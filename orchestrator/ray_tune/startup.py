@@ -40,7 +40,7 @@ _ALWAYS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "RAY_AIR_NEW_OUTPUT": "0",
 }
-_JANITOR = str(Path(__file__).with_name("reaper.py"))
+_REAPER = str(Path(__file__).with_name("reaper.py"))
 _LONGEST_TEMP_DIR = 20  # Ray's socket paths add about 80 bytes, and the limit is 103 to 107
 
 
@@ -80,9 +80,9 @@ def ray_cluster(address: str | None) -> Iterator["Cluster"]:
             _start(scratch) if private else _join(str(address), scratch)
         finally:
             started = [str(each.pid) for each in set(psutil.Process().children()) - before]
-            janitor = [sys.executable, "-P", _JANITOR, str(scratch), *started]
+            reaper = [sys.executable, "-P", _REAPER, str(scratch), *started]
             stack.enter_context(
-                subprocess.Popen(janitor, stdin=subprocess.PIPE, start_new_session=True)
+                subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True)
             )
             stack.callback(ray.shutdown)
         if signal.getsignal(signal.SIGTERM) is not on_term:

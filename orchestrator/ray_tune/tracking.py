@@ -8,7 +8,7 @@ from typing import Any
 from lacuna.common.errors import InputError, describe
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.progress.labels import method_label
-from orchestrator.results.records import Entry, Report
+from orchestrator.results.records import Report, TrialInfo
 
 _CALLBACKS = {
     "mlflow": ("MLflowLoggerCallback", "experiment_name"),
@@ -19,7 +19,7 @@ _CALLBACKS = {
 class _Named:
     """A Tune trial under our name and with our parameters."""
 
-    def __init__(self, trial: Any, entry: Entry) -> None:
+    def __init__(self, trial: Any, entry: TrialInfo) -> None:
         self._trial, self._name = trial, f"{method_label(entry)} {entry.trial_id}"
         self.config = entry.model_dump(exclude={"params"}) | json.loads(entry.params)
 
@@ -51,7 +51,7 @@ class Trackers:
             except Exception as error:
                 raise InputError(f"{at}.params: {describe(error)}") from None
 
-    def report(self, trial: Any, entry: Entry, report: Report) -> None:
+    def report(self, trial: Any, entry: TrialInfo, report: Report) -> None:
         if not self._callbacks:
             return
         if trial not in self._running:
@@ -61,7 +61,7 @@ class Trackers:
         named = self._running.pop(trial) if report.status else self._running[trial]
         for callback in self._callbacks:
             if report.step is not None:
-                result = {**report.figures, "training_iteration": report.step}
+                result = {**report.metrics, "training_iteration": report.step}
                 callback.log_trial_result(report.step, named, result)
             if report.status:
                 callback.log_trial_end(named, failed=report.status != "done")

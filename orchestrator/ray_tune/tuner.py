@@ -11,13 +11,13 @@ from ray import tune
 from ray.air._internal import usage
 
 from lacuna.common.errors import WorkError
-from orchestrator.planning.hardware import seats
+from orchestrator.planning.hardware import max_ranks
 from orchestrator.planning.planner import Plan
 from orchestrator.ray_tune.cluster import node_of, running_nodes
 from orchestrator.ray_tune.tracking import Trackers
 from orchestrator.ray_tune.workers import FirstRank
 from orchestrator.results.records import Report
-from orchestrator.scheduling.dispatcher import Feed
+from orchestrator.scheduling.dispatcher import TrialDispatcher
 
 _LEAST_START_S = 600
 """For a worker's imports, before it can give any sign of life."""
@@ -29,13 +29,13 @@ class _Abort(BaseException):
 
 
 class _Supply(tune.search.Searcher):
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, dispatcher: TrialDispatcher) -> None:
         super().__init__()
-        self._feed = feed
+        self._dispatcher = dispatcher
 
     def suggest(self, trial_id: str) -> Any:
-        if not (spec := self._feed.take()):
-            return self.FINISHED if self._feed.finished else None
+        if not (spec := self._dispatcher.take()):
+            return self.FINISHED if self._dispatcher.finished else None
         keys = {"id": spec.trial_id, "ranks": spec.layout.ranks, "gpus": spec.gpus}
         keys |= {"cpus": spec.threads or 1, "one_node": spec.one_node}
         return {**keys, "spec": spec.model_dump_json()}
@@ -59,8 +59,8 @@ class _Watch:
 class _Relay(tune.Callback):
     """Passes on the reports that reach Tune, and ends the streams of dead and silent workers."""
 
-    def __init__(self, feed: Feed, trackers: Trackers, patience: float) -> None:
-        self._feed, self._trackers, self._patience = feed, trackers, patience
+    def __init__(self, dispatcher: TrialDispatcher, trackers: Trackers, patience: float) -> None:
+        self._dispatcher, self._trackers, self._patience = dispatcher, trackers, patience
         self._watched: dict[Any, _Watch] = {}
         self._ended: set[str] = set()
         self._looked = self._had_room = time.monotonic()
@@ -75,8 +75,8 @@ class _Relay(tune.Callback):
             self._ended.add(trial.trial_id)
             self._watched.pop(trial, None)
         try:
-            self._feed.receive(trial.config["id"], report)
-            self._trackers.report(trial, self._feed.entry(trial.config["id"]), report)
+            self._dispatcher.receive(trial.config["id"], report)
+            self._trackers.report(trial, self._dispatcher.entry(trial.config["id"]), report)
         except Exception as error:
             raise _Abort from error
 
@@ -126,10 +126,10 @@ class _Relay(tune.Callback):
 def _has_room(trials: Any) -> bool:
     """Whether some trial could start, if the nodes had no other work."""
     nodes = [node_of(node["Resources"]) for node in running_nodes()]
-    return any(each.config["ranks"] <= seats(nodes, each.config["gpus"]) for each in trials)
+    return any(each.config["ranks"] <= max_ranks(nodes, each.config["gpus"]) for each in trials)
 
 
-def run_trials(feed: Feed, plan: Plan, scratch: Path, *, private: bool) -> None:
+def run_trials(dispatcher: TrialDispatcher, plan: Plan, scratch: Path, *, private: bool) -> None:
     """Run trials until the feed has finished."""
     # Failures are recorded and summarised by us, and Ray's logs would break the live table.
     for name in ("ray", "ray.tune"):
@@ -137,7 +137,7 @@ def run_trials(feed: Feed, plan: Plan, scratch: Path, *, private: bool) -> None:
     # For usage statistics that are off, Tune would spend seconds importing MLflow and W&B.
     usage.tag_callbacks = lambda _: False
     patience = 60 * plan.sweep.hang_minutes
-    trackers = Trackers(plan.sweep, plan.index.name, plan.source)
+    trackers = Trackers(plan.sweep, plan.manifest.name, plan.source)
     tuner = tune.Tuner(
         FirstRank,
         param_space={
@@ -146,7 +146,7 @@ def run_trials(feed: Feed, plan: Plan, scratch: Path, *, private: bool) -> None:
             "pulse_s": min(10, patience / 4),
         },
         tune_config=tune.TuneConfig(
-            search_alg=_Supply(feed),
+            search_alg=_Supply(dispatcher),
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
@@ -154,7 +154,7 @@ def run_trials(feed: Feed, plan: Plan, scratch: Path, *, private: bool) -> None:
         run_config=tune.RunConfig(
             name="trials",
             storage_path=str(scratch / "tune"),
-            callbacks=[_Relay(feed, trackers, patience)],
+            callbacks=[_Relay(dispatcher, trackers, patience)],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
         ),
@@ -164,5 +164,5 @@ def run_trials(feed: Feed, plan: Plan, scratch: Path, *, private: bool) -> None:
     except _Abort as abort:
         raise abort.__cause__ or abort from None
     trackers.close()
-    if not feed.finished:
+    if not dispatcher.finished:
         raise WorkError("Ray Tune stopped with trials left; run the command again")

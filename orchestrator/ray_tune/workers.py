@@ -20,7 +20,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from lacuna.common.errors import WorkError
 from lacuna.distributed import heartbeat, ranks
 from orchestrator.config.spec import TrialSpec
-from orchestrator.ray_tune.rendezvous import Meeting
+from orchestrator.ray_tune.rendezvous import Rendezvous
 from orchestrator.ray_tune.staging import localised
 from orchestrator.results.records import Report
 from orchestrator.trial.worker import run_trial
@@ -33,7 +33,7 @@ Config = dict[str, Any]
 def _be_rank(
     rank: int,
     config: Config,
-    meeting: Meeting,
+    rendezvous: Rendezvous,
     store: dist.Store | None,
     emit: Callable[[Report], None],
 ) -> None:
@@ -45,9 +45,9 @@ def _be_rank(
             node = ray.util.get_node_ip_address()
             raise WorkError(f"the node {node} has other code than the driver; see `lacuna doctor`")
         if not dist.is_initialized():
-            ranks.tune_process()
+            ranks.setup_process()
             _take_gpus(spec.gpus)
-            meeting.join(rank, store)
+            rendezvous.join(rank, store)
         run_trial(localised(spec, config["driver"]), emit)
     except BaseException as error:  # a plugin may even call sys.exit
         emit(Report.of_failure(error, time.monotonic() - started))
@@ -62,9 +62,9 @@ def _take_gpus(share: float) -> None:
 
 
 class Peer:
-    def run(self, rank: int, config: Config, meeting: Meeting) -> Report:
+    def run(self, rank: int, config: Config, rendezvous: Rendezvous) -> Report:
         reports: list[Report] = []
-        _be_rank(rank, config, meeting, None, reports.append)
+        _be_rank(rank, config, rendezvous, None, reports.append)
         return reports[-1]
 
 
@@ -79,7 +79,7 @@ class FirstRank(tune.Trainable):
         return tune.PlacementGroupFactory([bundle] * config["ranks"], strategy=strategy)
 
     def setup(self, config: Config) -> None:
-        self._meeting, self._store = Meeting.open(config["ranks"], config["scratch"])
+        self._rendezvous, self._store = Rendezvous.open(config["ranks"], config["scratch"])
         group = ray.util.get_current_placement_group()
         self._peers = [
             ray.remote(Peer)
@@ -99,10 +99,10 @@ class FirstRank(tune.Trainable):
     def reset_config(self, new_config: Config) -> bool:
         self._reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
         self._running = {
-            peer.run.remote(rank, new_config, self._meeting): rank
+            peer.run.remote(rank, new_config, self._rendezvous): rank
             for rank, peer in enumerate(self._peers, start=1)
         }
-        arguments = (0, new_config, self._meeting, self._store, self._reports.put)
+        arguments = (0, new_config, self._rendezvous, self._store, self._reports.put)
         threading.Thread(target=_be_rank, args=arguments, daemon=True).start()
         return True
 

@@ -8,7 +8,7 @@ import moocore
 import numpy as np
 import pandas as pd
 
-from orchestrator.reporting.report_data import Findings
+from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command
 from orchestrator.results.pareto import Goal
 from orchestrator.results.tables import HEADLINE
@@ -36,10 +36,10 @@ def ranked(points: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     return points.loc[order.sort_values(goal.objectives, ascending=ascending, kind="stable").index]
 
 
-def best_points(findings: Findings) -> pd.DataFrame:
+def best_points(data: ReportData) -> pd.DataFrame:
     """Each method's best feasible configuration on each testbed."""
-    points = findings.points
-    return ranked(points[points["feasible"].astype(bool)], findings.goal).drop_duplicates(METHOD)
+    points = data.points
+    return ranked(points[points["feasible"].astype(bool)], data.goal).drop_duplicates(METHOD)
 
 
 def shown_columns(points: pd.DataFrame, goal: Goal) -> list[str]:
@@ -49,12 +49,12 @@ def shown_columns(points: pd.DataFrame, goal: Goal) -> list[str]:
     return [name for name in ["step", "seeds", *names, "front_share"] if name in points]
 
 
-def methods_table(findings: Findings) -> pd.DataFrame:
+def methods_table(data: ReportData) -> pd.DataFrame:
     """For each method and testbed: how its trials ended, its hypervolume and its best."""
-    goal, points, best = findings.goal, findings.points, best_points(findings).set_index(METHOD)
+    goal, points, best = data.goal, data.points, best_points(data).set_index(METHOD)
     columns, feasible = shown_columns(points, goal), points[points["feasible"].astype(bool)]
     rows = []
-    for key, trials in findings.reported.groupby(METHOD):
+    for key, trials in data.reported.groupby(METHOD):
         statuses = trials["status"].value_counts()
         row: dict[str, Any] = dict(zip(METHOD, key, strict=True)) | {"trials": len(trials)}
         row["infeasible"] = statuses.get("done", 0) - trials["feasible"].sum()
@@ -64,15 +64,15 @@ def methods_table(findings: Findings) -> pd.DataFrame:
         if key in best.index:
             point = best.loc[key]
             row |= {"best": point["settings"], **point[columns]}
-            row["command"] = command(findings.index, point["trial_ids"].split()[0])
+            row["command"] = command(data.manifest, point["trial_ids"].split()[0])
         rows.append(row)
     heads = [*METHOD, "trials", "infeasible", "failed", "diverged", "pruned", "on_front"]
     return pd.DataFrame(rows, columns=[*heads, "hypervolume", "best", *columns, "command"])
 
 
-def matched_table(findings: Findings) -> pd.DataFrame:
+def matched_table(data: ReportData) -> pd.DataFrame:
     """Each method's best configuration whose mean utility is at least each level."""
-    points, goal = findings.points, findings.goal
+    points, goal = data.points, data.goal
     columns = ["utility_at_least", *METHOD, "settings", "feasible", *shown_columns(points, goal)]
     if "utility" not in points:
         return pd.DataFrame(columns=columns)
@@ -85,13 +85,13 @@ def matched_table(findings: Findings) -> pd.DataFrame:
     return pd.concat(parts).sort_values(["testbed", "field"], kind="stable")
 
 
-def importance_table(findings: Findings) -> pd.DataFrame:
+def importance_table(data: ReportData) -> pd.DataFrame:
     columns = [*METHOD, "parameter", "metric", "configurations", "variance_explained"]
-    return pd.DataFrame(_importances(findings), columns=columns)
+    return pd.DataFrame(_importances(data), columns=columns)
 
 
-def _importances(findings: Findings) -> Iterator[tuple[Any, ...]]:
-    points, goal = findings.points, findings.goal
+def _importances(data: ReportData) -> Iterator[tuple[Any, ...]]:
+    points, goal = data.points, data.goal
     if "step" in points:
         points = points[points["step"].isna()]
     for key, own in points.groupby(METHOD):

@@ -9,7 +9,7 @@ from lacuna.common.files import atomic
 from orchestrator.reporting import comparison, style
 from orchestrator.reporting.page import page
 from orchestrator.reporting.plot import draw_fronts
-from orchestrator.reporting.report_data import Findings
+from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.table_formats import as_csv, as_tex
 from orchestrator.reporting.views import Views
 from orchestrator.results.records import Report
@@ -17,40 +17,38 @@ from orchestrator.results.tables import detail_tables
 from orchestrator.storage.run_folder import ANALYSIS, DETAILS, FIGURES
 
 
-def export_tables(folder: Path, findings: Findings) -> None:
-    _write(
-        folder, {"results": findings.results, "steps": findings.steps, "people": findings.people}
-    )
-    _write(folder / DETAILS, findings.details)
+def export_tables(folder: Path, data: ReportData) -> None:
+    _write(folder, {"results": data.results, "steps": data.steps, "people": data.people})
+    _write(folder / DETAILS, data.details)
     for file in (folder / DETAILS).glob("*.parquet"):
-        if file.stem not in findings.details:  # of a scorer that the sweep no longer has
+        if file.stem not in data.details:  # of a scorer that the sweep no longer has
             file.unlink()
 
 
 def export(
-    folder: Path, findings: Findings, *, views: bool = False, show_secrets: bool = False
+    folder: Path, data: ReportData, *, views: bool = False, show_secrets: bool = False
 ) -> None:
     """Without `views`, earlier ones are removed, since they would show other trials."""
-    export_tables(folder, findings)
-    if findings.index.command != "sweep" or not findings.panels:
+    export_tables(folder, data)
+    if data.manifest.command != "sweep" or not data.panels:
         return
-    points = findings.points
+    points = data.points
     tables = {
-        "methods": comparison.methods_table(findings),
-        "matched": comparison.matched_table(findings),
-        "importance": comparison.importance_table(findings),
+        "methods": comparison.methods_table(data),
+        "matched": comparison.matched_table(data),
+        "importance": comparison.importance_table(data),
     }
     for name, table in (tables | {"configurations": points}).items():
         _write_text(folder / ANALYSIS / f"{name}.csv", as_csv(table))
     _write_text(folder / "pareto.csv", as_csv(points[points["on_front"]]))
-    _write_text(folder / "pareto.tex", as_tex(findings))
-    _write_text(folder / "report.html", page(findings, tables, show_secrets=show_secrets))
+    _write_text(folder / "pareto.tex", as_tex(data))
+    _write_text(folder / "report.html", page(data, tables, show_secrets=show_secrets))
     for name in Views.NAMES:
         for file in (folder / FIGURES).glob(f"{name}.*"):
             file.unlink()
     with style.styled():
-        style.save(draw_fronts(findings), folder / "pareto")
-        for name, figure in Views(findings).figures() if views else ():
+        style.save(draw_fronts(data), folder / "pareto")
+        for name, figure in Views(data).figures() if views else ():
             style.save(figure, folder / FIGURES / name)
 
 

@@ -4,50 +4,50 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from lacuna.common.errors import InputError
-from lacuna.common.lazy import Lazy
-from orchestrator.results.records import Entry, Index, Record
+from lacuna.common.lazy import LazyMapping
+from orchestrator.results.records import RunManifest, TrialInfo, TrialResult
 from orchestrator.storage.run_folder import RunFolder
 
 
 def merged(
     folders: Sequence[RunFolder], note: Callable[[str], None]
-) -> tuple[Index, Mapping[str, Record]]:
+) -> tuple[RunManifest, Mapping[str, TrialResult]]:
     """The first folder's goal holds. A trial that several hold counts once."""
-    indexes = [folder.read_index() for folder in folders]
+    manifests = [folder.read_manifest() for folder in folders]
     if len(folders) == 1:
-        return indexes[0], folders[0].records(indexes[0])
-    _check_definitions(folders, indexes)
-    entries: dict[str, Entry] = {}
-    homes: dict[str, Mapping[str, Record]] = {}
-    for folder, index in zip(folders, indexes, strict=True):
-        records = folder.records(index)
-        for entry in index.trials:
+        return manifests[0], folders[0].records(manifests[0])
+    _check_definitions(folders, manifests)
+    entries: dict[str, TrialInfo] = {}
+    homes: dict[str, Mapping[str, TrialResult]] = {}
+    for folder, manifest in zip(folders, manifests, strict=True):
+        records = folder.records(manifest)
+        for entry in manifest.trials:
             trial_id, home = entry.trial_id, homes.get(entry.trial_id)
             entries.setdefault(trial_id, entry)
             if trial_id in records and (home is None or home[trial_id].last.status != "done"):
                 homes[trial_id] = records
     changes = {
         "command": "sweep",
-        "name": " + ".join(dict.fromkeys(each.name for each in indexes)),
+        "name": " + ".join(dict.fromkeys(each.name for each in manifests)),
         "trials": _named_by_content(list(entries.values()), note),
-        "unasked": sum(each.unasked for each in indexes),
+        "unasked": sum(each.unasked for each in manifests),
     }
     for key in ("metrics", "scorers", "origins"):
-        changes[key] = {k: v for each in reversed(indexes) for k, v in getattr(each, key).items()}
-    index = indexes[0].model_copy(update=changes)
-    _check_code(index.trials)
-    return index, Lazy(homes, lambda trial_id: homes[trial_id][trial_id])
+        changes[key] = {k: v for each in reversed(manifests) for k, v in getattr(each, key).items()}
+    manifest = manifests[0].model_copy(update=changes)
+    _check_code(manifest.trials)
+    return manifest, LazyMapping(homes, lambda trial_id: homes[trial_id][trial_id])
 
 
-def _check_definitions(folders: Sequence[RunFolder], indexes: Sequence[Index]) -> None:
+def _check_definitions(folders: Sequence[RunFolder], manifests: Sequence[RunManifest]) -> None:
     first: dict[str, tuple[RunFolder, object]] = {}
-    for folder, index in zip(folders, indexes, strict=True):
+    for folder, manifest in zip(folders, manifests, strict=True):
         terms: dict[str, object] = {
             f"the {key} of the scorer {name}": own[key]
-            for name, own in index.scorers.items()
+            for name, own in manifest.scorers.items()
             for key in own
         }
-        if attacks := sorted(name for name in index.metrics if name.endswith("_resurfacing")):
+        if attacks := sorted(name for name in manifest.metrics if name.endswith("_resurfacing")):
             terms["the attacks behind resurfacing"] = attacks
         for term, value in terms.items():
             other, theirs = first.setdefault(term, (folder, value))
@@ -58,7 +58,7 @@ def _check_definitions(folders: Sequence[RunFolder], indexes: Sequence[Index]) -
                 )
 
 
-def _check_code(entries: Sequence[Entry]) -> None:
+def _check_code(entries: Sequence[TrialInfo]) -> None:
     """Trials that agree in all but their id ran different source code."""
     seen: dict[str, str] = {}
     for entry in entries:
@@ -70,7 +70,7 @@ def _check_code(entries: Sequence[Entry]) -> None:
             )
 
 
-def _named_by_content(entries: list[Entry], note: Callable[[str], None]) -> list[Entry]:
+def _named_by_content(entries: list[TrialInfo], note: Callable[[str], None]) -> list[TrialInfo]:
     """One name for each testbed's content and dtype, and never one name for two."""
     names: dict[tuple[str, str], str] = {}
     for entry in entries:

@@ -11,56 +11,56 @@ from plotly.offline import get_plotlyjs
 from orchestrator.progress.summary import shown_metrics
 from orchestrator.reporting import style
 from orchestrator.reporting.comparison import shown_columns
-from orchestrator.reporting.report_data import Findings
+from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.summary_text import opening
 
 _HERE = Path(__file__).parent
 _MASKED = "(masked)"
 
 
-def page(findings: Findings, tables: dict[str, pd.DataFrame], *, show_secrets: bool) -> str:
-    goal, points, results = findings.goal, findings.points, findings.results
+def page(data: ReportData, tables: dict[str, pd.DataFrame], *, show_secrets: bool) -> str:
+    goal, points, results = data.goal, data.points, data.results
     metrics = [name for name in goal.metrics if points[name].notna().any()]
-    metrics = list(dict.fromkeys([*shown_metrics(findings.index), *metrics]))
+    metrics = list(dict.fromkeys([*shown_metrics(data.manifest), *metrics]))
     names = ["testbed", "field", "label", "settings", "params", "oracle", "feasible", "on_front"]
     columns = dict.fromkeys([*names, "trial_ids", *shown_columns(points, goal), *metrics])
-    secret = set() if show_secrets else _with_secrets(findings)
+    secret = set() if show_secrets else _with_secrets(data)
     # An error can quote a row.
     error = results["error"].mask(
         results["error"].notna() & results["trial_id"].isin(secret), _MASKED
     )
     trials = results[["trial_id", "testbed", "method", "seed", "status"]].assign(error=error)
-    streamed = [name for name in shown_metrics(findings.index) if name in findings.steps]
-    data = {
+    streamed = [name for name in shown_metrics(data.manifest) if name in data.steps]
+    payload = {
         "objectives": goal.objectives,
         "metrics": {name: style.axis_name(name, goal) for name in metrics},
-        "headline": shown_metrics(findings.index),
+        "headline": shown_metrics(data.manifest),
         "untouched": style.UNTOUCHED,
-        "panels": [[*each[1:], style.panel_title(each)] for each in findings.panels],
-        "looks": style.looks_of(findings.reported),
+        "panels": [[*each[1:], style.panel_title(each)] for each in data.panels],
+        "looks": style.looks_of(data.reported),
         "points": _packed(points[list(columns)]),
         "trials": _packed(trials),
-        "steps": _packed(findings.steps[["trial_id", "step", *streamed]]),
-        "people": _packed(_attacked(findings.people, secret)),
+        "steps": _packed(data.steps[["trial_id", "step", *streamed]]),
+        "people": _packed(_attacked(data.people, secret)),
         "tables": {name: _packed(table) for name, table in tables.items()},
     }
     template = jinja2.Template((_HERE / "page.html").read_text("utf-8"), autoescape=True)
     return template.render(
-        name=findings.index.name,
-        sentences=list(opening(findings)),
+        name=data.manifest.name,
+        sentences=list(opening(data)),
         masked=bool(secret),
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        data=json.dumps(payload, separators=(",", ":")).replace("<", "\\u003c"),
         plotly=get_plotlyjs(),
         script=(_HERE / "page.js").read_text("utf-8"),
     )
 
 
-def _with_secrets(findings: Findings) -> set[str]:
+def _with_secrets(data: ReportData) -> set[str]:
     """The trials on testbeds whose people are not known to be invented."""
-    origins = findings.index.origins
+    origins = data.manifest.origins
     return {
         each.trial_id
-        for each in findings.index.trials
+        for each in data.manifest.trials
         if not getattr(origins.get(f"testbed {each.testbed_hash}"), "synthetic", False)
     }
 

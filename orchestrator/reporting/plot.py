@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from orchestrator.reporting import style
-from orchestrator.reporting.report_data import Findings, in_panel
+from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.reporting.style import FAINT, INK, UNTOUCHED, Looks
 from orchestrator.results.pareto import Goal
 
@@ -29,11 +29,11 @@ _SIDES = [(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)]
 _MOST_LABELS = 12
 
 
-def draw_fronts(findings: Findings) -> Figure:
+def draw_fronts(data: ReportData) -> Figure:
     """Plot the first objective against the second."""
-    goal, panels = findings.goal, findings.panels
+    goal, panels = data.goal, data.panels
     y, x = goal.objectives[:2]
-    points, looks = findings.points.dropna(subset=[x, y]), style.looks_of(findings.reported)
+    points, looks = data.points.dropna(subset=[x, y]), style.looks_of(data.reported)
     if "resurfacing" not in points or "resurfacing" in (x, y):
         points = points.assign(resurfacing_shown=np.nan)
     else:
@@ -46,7 +46,7 @@ def draw_fronts(findings: Findings) -> Figure:
         axes.remove()
     for axes, panel in zip(grid.flat, panels, strict=False):
         axes.set_title(style.panel_title(panel), pad=15)
-        tally = _tally(in_panel(findings.reported, panel))
+        tally = _tally(in_panel(data.reported, panel))
         axes.text(0.5, 1.015, tally, transform=axes.transAxes, ha="center", va="bottom", size=7)
         _draw_panel(axes, in_panel(points, panel), goal, looks)
         axes.set_xlabel(style.axis_name(x, goal))

@@ -9,9 +9,9 @@ import pandas as pd
 from orchestrator.progress.labels import ParamLabels, method_label
 from orchestrator.reporting.bootstrap import with_uncertainty
 from orchestrator.results.pareto import CONFIGURATION, Goal, configurations
-from orchestrator.results.records import Index
+from orchestrator.results.records import RunManifest
 from orchestrator.results.tables import (
-    Records,
+    TrialResults,
     detail_tables,
     people_table,
     results_table,
@@ -25,8 +25,8 @@ Panel = tuple[int, str, str]
 
 
 @dataclass(frozen=True)
-class Findings:
-    index: Index
+class ReportData:
+    manifest: RunManifest
     results: pd.DataFrame
     steps: pd.DataFrame
     people: pd.DataFrame
@@ -35,11 +35,13 @@ class Findings:
     """Whether streamed steps compete beside the trials' ends."""
 
     @classmethod
-    def of(cls, index: Index, records: Records, *, with_steps: bool = False) -> "Findings":
+    def of(
+        cls, manifest: RunManifest, records: TrialResults, *, with_steps: bool = False
+    ) -> "ReportData":
         streams, people, parts = {}, [], defaultdict(list)
         # A few records at a time: as Python objects, their rows take many times their final room.
-        for start in range(0, max(1, len(index.trials)), _CHUNK):
-            some = index.model_copy(update={"trials": index.trials[start : start + _CHUNK]})
+        for start in range(0, max(1, len(manifest.trials)), _CHUNK):
+            some = manifest.model_copy(update={"trials": manifest.trials[start : start + _CHUNK]})
             own = {e.trial_id: records[e.trial_id] for e in some.trials if e.trial_id in records}
             people.append(people_table(some, own))
             finals = (({"trial_id": trial_id}, each.last) for trial_id, each in own.items())
@@ -49,8 +51,8 @@ class Findings:
                 reports = [*record.reports[:-1], record.brief().last]
                 streams[trial_id] = record.model_copy(update={"reports": reports})
         details = {name: _joined(each) for name, each in parts.items()}
-        tables = results_table(index, streams), steps_table(index, streams), _joined(people)
-        return cls(index, *tables, details, with_steps)
+        tables = results_table(manifest, streams), steps_table(manifest, streams), _joined(people)
+        return cls(manifest, *tables, details, with_steps)
 
     @property
     def goal(self) -> Goal:
@@ -58,7 +60,7 @@ class Findings:
 
     @cached_property
     def panels(self) -> list[Panel]:
-        return sorted({(each.n_params, each.testbed, each.field) for each in self.index.trials})
+        return sorted({(each.n_params, each.testbed, each.field) for each in self.manifest.trials})
 
     @cached_property
     def reported(self) -> pd.DataFrame:
@@ -83,7 +85,7 @@ class Findings:
         """One row for each configuration, with its intervals and its `front_share`."""
         points = configurations(self.candidates, self.goal)
         points = with_uncertainty(points, self.candidates, self.people, self.goal)
-        settings = ParamLabels(self.index.trials)
+        settings = ParamLabels(self.manifest.trials)
         own = points[CONFIGURATION].itertuples()
         names = pd.DataFrame({"label": _labels(points), "settings": map(settings, own)}, dtype=str)
         return pd.concat([names, points], axis=1)

@@ -5,26 +5,26 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from orchestrator.results.records import Index, Origin
+from orchestrator.results.records import Origin, RunManifest
 
 
-def command(index: Index, trial_id: str) -> str | None:
+def command(manifest: RunManifest, trial_id: str) -> str | None:
     """None for a run folder that does not say where its testbeds and plugins came from."""
-    entry = next(each for each in index.trials if each.trial_id == trial_id)
-    if not (testbed := index.origins.get(f"testbed {entry.testbed_hash}")):
+    entry = next(each for each in manifest.trials if each.trial_id == trial_id)
+    if not (testbed := manifest.origins.get(f"testbed {entry.testbed_hash}")):
         return None
     params = json.loads(entry.params)
-    method = index.origins[f"method {entry.method}"]
+    method = manifest.origins[f"method {entry.method}"]
     words = ["lacuna", "run", "--testbed", testbed.use, "--method", method.use]
     words += _settings("", method, {k: v for k, v in params.items() if "." not in k})
     if entry.localizer:
-        localizer = index.origins[f"localizer {entry.localizer}"]
+        localizer = manifest.origins[f"localizer {entry.localizer}"]
         own = {k.partition(".")[2]: v for k, v in params.items() if "." in k}
         words += ["--localizer", localizer.use, *_settings("localizer.", localizer, own)]
-    scorers = {name: index.origins[f"scorer {name}"] for name in index.scorers}
+    scorers = {name: manifest.origins[f"scorer {name}"] for name in manifest.scorers}
     words += ["--scorers", ",".join(each.use for each in scorers.values())]
     for name, scorer in scorers.items():
-        words += _settings(f"{name}.", scorer, index.scorers[name]["params"])
+        words += _settings(f"{name}.", scorer, manifest.scorers[name]["params"])
     words += ["--field", entry.field, "--seed", str(entry.seed)]
     words += ["--dtype", entry.dtype] * (entry.dtype != testbed.defaults["dtype"])
     return shlex.join([*words, "--out", f"runs/{trial_id}"])

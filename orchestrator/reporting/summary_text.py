@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from orchestrator.progress.summary import tally
+from orchestrator.progress.summary import status_line
 from orchestrator.reporting.comparison import best_points
-from orchestrator.reporting.report_data import Findings, in_panel
+from orchestrator.reporting.report_data import ReportData, in_panel
 
 _HIDDEN = 0.5
 
 
-def opening(findings: Findings) -> Iterator[str]:
-    yield tally(findings.index, findings.results)
-    points, best = findings.points, best_points(findings)
-    goal = " and ".join(findings.goal.objectives)
-    for panel in findings.panels:
+def opening(data: ReportData) -> Iterator[str]:
+    yield status_line(data.manifest, data.results)
+    points, best = data.points, best_points(data)
+    goal = " and ".join(data.goal.objectives)
+    for panel in data.panels:
         front = in_panel(points[points["on_front"]], panel)
         blind, oracles = (_listed(front[front["oracle"] == side]) for side in (False, True))
         words = [

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from orchestrator.progress.console import printable
-from orchestrator.progress.labels import figure
-from orchestrator.progress.summary import digits, shown_metrics, tally
+from orchestrator.progress.labels import format_metric
+from orchestrator.progress.summary import digits, shown_metrics, status_line
 from orchestrator.reporting.comparison import ranked
-from orchestrator.reporting.report_data import Findings
+from orchestrator.reporting.report_data import ReportData
 
 _TEX = {
     "\\": r"\textbackslash{}",
@@ -40,10 +40,10 @@ def _tex(text: object) -> str:
     return printable(text).translate(str.maketrans(_TEX))
 
 
-def as_tex(findings: Findings) -> str:
+def as_tex(data: ReportData) -> str:
     """The fronts. It needs the package booktabs."""
-    points, metrics = findings.points, shown_metrics(findings.index)
-    front = ranked(points[points["on_front"]], findings.goal)
+    points, metrics = data.points, shown_metrics(data.manifest)
+    front = ranked(points[points["on_front"]], data.goal)
     front = front.sort_values(["n_params", "testbed", "oracle"], kind="stable")
     rows = [
         [
@@ -55,7 +55,7 @@ def as_tex(findings: Findings) -> str:
     ]
     head = ["Testbed", "Method", "Settings", *(_tex(m).capitalize() for m in metrics), "Stays"]
     lines = [
-        f"% {_tex(tally(findings.index, findings.results))}",
+        f"% {_tex(status_line(data.manifest, data.results))}",
         "% Below a rate: its 95\\% bootstrap interval by person, and its number of people.",
         "% Stays: how often the point is on its front when people and seeds are drawn again.",
         f"\\begin{{tabular}}{{lll{'c' * (len(metrics) + 1)}}}",
@@ -75,8 +75,8 @@ def _settings(point: pd.Series) -> str:
 
 
 def _rate(point: pd.Series, name: str) -> str:
-    value = figure(point[name], digits(name))
+    value = format_metric(point[name], digits(name))
     if pd.isna(point.get(f"{name}_n")):
         return value
-    low, high = (figure(point[f"{name}_{end}"]) for end in ("low", "high"))
+    low, high = (format_metric(point[f"{name}_{end}"]) for end in ("low", "high"))
     return f"\\shortstack{{{value} \\\\ \\tiny {low}--{high}, $n={point[f'{name}_n']:.3g}$}}"

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from orchestrator.progress.console import printable
 from orchestrator.reporting import style
 from orchestrator.reporting.comparison import METHOD, ranked
-from orchestrator.reporting.report_data import Findings, in_panel
+from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.reporting.style import FAINT, INK
 
 Draw = Callable[[Axes, str, pd.DataFrame], None]
@@ -21,19 +21,19 @@ Draw = Callable[[Axes, str, pd.DataFrame], None]
 class Views:
     NAMES = ("bars", "resurfacing", "roc", "steps", "conflict", "costs", "layers")
 
-    def __init__(self, findings: Findings) -> None:
-        self._findings, self._looks = findings, style.looks_of(findings.reported)
-        points = findings.points
+    def __init__(self, data: ReportData) -> None:
+        self._data, self._looks = data, style.looks_of(data.reported)
+        points = data.points
         ends = points[points["step"].isna()] if "step" in points else points
         # A method without a feasible configuration shows its best other one, marked as such.
-        order = ranked(ends, findings.goal).sort_values("feasible", ascending=False, kind="stable")
+        order = ranked(ends, data.goal).sort_values("feasible", ascending=False, kind="stable")
         self.shown = order.drop_duplicates(METHOD).sort_values(["oracle", "label"])
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
-        metrics, details = self._findings.goal.metrics, self._findings.details
+        metrics, details = self._data.goal.metrics, self._data.details
         attacks = [m for m in metrics if m.endswith("_resurfacing") and f"{m}_n" in self.shown]
         streamed = ["forgetting", "retain", "utility", "precision", "resurfacing"]
-        during = self._findings.steps[self._findings.steps.duplicated("trial_id", keep="last")]
+        during = self._data.steps[self._data.steps.duplicated("trial_id", keep="last")]
         histogram = ["same_fact", "other_fact"] * ("gradient_conflict_histogram" in details)
         views: dict[str, tuple[Sequence[str], Draw]] = {
             "bars": (self._known(["forgetting", "retain", "bystanders", "utility"]), self._bars),
@@ -53,7 +53,7 @@ class Views:
         return [name for name in metrics if name in self.shown and self.shown[name].notna().any()]
 
     def _grid(self, columns: Sequence[str], draw: Draw) -> Figure:
-        panels, bars = self._findings.panels, draw == self._bars
+        panels, bars = self._data.panels, draw == self._bars
         height = max(1.6, 0.9 + 0.25 * len(self._looks)) if bars else 2.8
         figure = style.new_figure(2.6 * len(columns) + 2 * bars, height * len(panels))
         for part, panel in zip(
@@ -95,7 +95,7 @@ class Views:
         )
 
     def _roc(self, axes: Axes, score: str, points: pd.DataFrame) -> None:
-        table = self._findings.details["precision_roc"]
+        table = self._data.details["precision_roc"]
         for rows, line in self._each(points, table[table["score"] == score]):
             curve = np.mean(rows["tpr"].tolist(), axis=0)
             axes.plot(np.linspace(0, 1, len(curve)), curve, **line)
@@ -103,25 +103,25 @@ class Views:
         axes.set(xlabel="false-positive rate", ylabel="true-positive rate", aspect="equal")
 
     def _steps(self, axes: Axes, metric: str, points: pd.DataFrame) -> None:
-        for rows, line in self._each(points, self._findings.steps):
+        for rows, line in self._each(points, self._data.steps):
             axes.plot(rows.groupby("step")[metric].mean().dropna(), marker=".", **line)
         axes.set(xlabel="step", ylabel=metric)
 
     def _conflict(self, axes: Axes, pairs: str, points: pd.DataFrame) -> None:
-        for rows, line in self._each(points, self._findings.details["gradient_conflict_histogram"]):
+        for rows, line in self._each(points, self._data.details["gradient_conflict_histogram"]):
             counts = rows.groupby("low")[pairs].sum()
             axes.stairs(counts / max(1, counts.sum()), [*counts.index, 1], linewidth=1.4, **line)
         axes.set(xlabel=f"gradient cosine, {pairs.replace('_', ' ')}", ylabel="share of pairs")
 
     def _costs(self, axes: Axes, cost: str, points: pd.DataFrame) -> None:
-        names = [name for name in self._findings.goal.metrics if name.startswith(f"{cost}_at_")]
+        names = [name for name in self._data.goal.metrics if name.startswith(f"{cost}_at_")]
         levels = [float(name.rpartition("_")[2]) for name in names]
-        for rows, line in self._each(points, self._findings.results):
+        for rows, line in self._each(points, self._data.results):
             axes.plot(levels, rows[names].mean(skipna=False), marker="o", **line)
         axes.set(xlabel="forget recall lost (%)", ylabel=cost.replace("_", " "), xticks=levels)
 
     def _layers(self) -> Figure:
-        table, shown = self._findings.details["precision_layers"], self.shown
+        table, shown = self._data.details["precision_layers"], self.shown
         table = table[table["mask"] == "forget"].astype({"auc": float})
         columns = min(3, len(shown))
         rows = -(-len(shown) // columns)

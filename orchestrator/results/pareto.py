@@ -53,7 +53,7 @@ class Goal:
         return self.sign(metric) * (self.require[metric] - values) - 1e-12
 
     def met_by(self, report: Report) -> bool:
-        figures = report.figures
+        figures = report.metrics
         return report.status == "done" and all(
             name in figures and self.shortfall(name, figures[name]) <= 0 for name in self.require
         )

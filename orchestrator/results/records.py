@@ -46,7 +46,7 @@ class Report(BaseModel):
     cause: Cause | None = None
 
     @property
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         return {name: value for name, value in self.values.items() if value is not None}
 
     @classmethod
@@ -63,7 +63,7 @@ class Report(BaseModel):
         )
 
 
-class Entry(BaseModel):
+class TrialInfo(BaseModel):
     """A trial of the run: the columns of results.parquet that say what ran."""
 
     trial_id: str
@@ -81,11 +81,11 @@ class Entry(BaseModel):
     mask_tuned: bool = False
 
 
-class Record(BaseModel):
+class TrialResult(BaseModel):
     """A trial that has ended."""
 
     format_version: int = FORMAT_VERSION
-    entry: Entry
+    entry: TrialInfo
     keep_weights: KeepWeights
     """The setting under which this run of the trial saved its weights."""
     scorers: dict[str, str] = {}
@@ -98,7 +98,7 @@ class Record(BaseModel):
     """Why earlier tries of it failed."""
     reports: list[Report]
 
-    def brief(self) -> "Record":
+    def brief(self) -> "TrialResult":
         """With only what the results table needs."""
         last = self.last.model_copy(update={"people": [], "tables": {}, "trace": None})
         return self.model_copy(update={"reports": [last]})
@@ -117,7 +117,7 @@ class Origin(BaseModel):
     """Whether a testbed's people are invented."""
 
 
-class Index(BaseModel):
+class RunManifest(BaseModel):
     """run.json: the trials that the latest command asked for, and how to judge them."""
 
     format_version: int = FORMAT_VERSION
@@ -129,7 +129,7 @@ class Index(BaseModel):
     metrics: dict[str, Direction | None]
     objectives: list[str]
     require: dict[str, float]
-    trials: list[Entry]
+    trials: list[TrialInfo]
     origins: dict[str, Origin] = {}
     """By "testbed HASH", or a plugin's kind and name."""
     unasked: int = 0

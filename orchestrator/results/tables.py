@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from orchestrator.results.pareto import Goal, judge
-from orchestrator.results.records import Entry, Index, Record, Report
+from orchestrator.results.records import Report, RunManifest, TrialInfo, TrialResult
 
 HEADLINE = ["forgetting", "retain", "bystanders", "utility", "precision", "resurfacing"]
 """These columns exist whichever scorers ran."""
@@ -25,11 +25,13 @@ _PEOPLE = {
     "attack_step": "Int64",
 }
 
-Records = Mapping[str, Record]
+TrialResults = Mapping[str, TrialResult]
 
 
-def _in_order(index: Index, records: Records) -> Iterator[tuple[Entry, Record]]:
-    return ((each, records[each.trial_id]) for each in index.trials if each.trial_id in records)
+def _in_order(
+    manifest: RunManifest, records: TrialResults
+) -> Iterator[tuple[TrialInfo, TrialResult]]:
+    return ((each, records[each.trial_id]) for each in manifest.trials if each.trial_id in records)
 
 
 def _table(rows: list[dict[str, Any]], dtypes: Mapping[str, str]) -> pd.DataFrame:
@@ -38,7 +40,7 @@ def _table(rows: list[dict[str, Any]], dtypes: Mapping[str, str]) -> pd.DataFram
     return pd.DataFrame(rows, columns=columns).astype(dtypes).copy()  # in few blocks again
 
 
-def results_table(index: Index, records: Records) -> pd.DataFrame:
+def results_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     rows = [
         {
             **entry.model_dump(),
@@ -46,24 +48,24 @@ def results_table(index: Index, records: Records) -> pd.DataFrame:
             **record.last.values,
             "why_null": json.dumps(record.last.reasons),
         }
-        for entry, record in _in_order(index, records)
+        for entry, record in _in_order(manifest, records)
     ]
-    dtypes = {name: _DTYPES[field.annotation] for name, field in Entry.model_fields.items()}
+    dtypes = {name: _DTYPES[field.annotation] for name, field in TrialInfo.model_fields.items()}
     dtypes |= {"seconds": "float64", "status": "string", "error": "string"}
-    dtypes |= dict.fromkeys([*HEADLINE, "loss", "conflict_rate", *index.metrics], "float64") | {
+    dtypes |= dict.fromkeys([*HEADLINE, "loss", "conflict_rate", *manifest.metrics], "float64") | {
         "why_null": "string"
     }
-    goal = Goal(index.metrics, index.objectives, index.require)
+    goal = Goal(manifest.metrics, manifest.objectives, manifest.require)
     results = judge(_table(rows, dtypes), goal)
     results.attrs["goal"] = vars(goal)
     return results
 
 
-def steps_table(index: Index, records: Records) -> pd.DataFrame:
+def steps_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     metrics = ["loss", *HEADLINE]
     streamed = [
         (entry.trial_id, report)
-        for entry, record in _in_order(index, records)
+        for entry, record in _in_order(manifest, records)
         for report in record.reports
         if report.step is not None
     ]
@@ -84,10 +86,10 @@ def steps_table(index: Index, records: Records) -> pd.DataFrame:
     return _table(list(rows.values()), dtypes | dict.fromkeys(["seconds", *metrics], "float64"))
 
 
-def people_table(index: Index, records: Records) -> pd.DataFrame:
+def people_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     rows = [
         {"trial_id": entry.trial_id, **row}
-        for entry, record in _in_order(index, records)
+        for entry, record in _in_order(manifest, records)
         for row in record.last.people
     ]
     return _table(rows, _PEOPLE)

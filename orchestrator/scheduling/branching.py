@@ -9,7 +9,6 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from pydantic import BaseModel
@@ -20,10 +19,11 @@ from lacuna.distributed import ranks
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.models import Dtype
+from lacuna.modeling.types import CausalLM
 from lacuna.training.checkpoints import read_state, write_state
 from orchestrator.config.spec import TrialSpec
 from orchestrator.planning import estimates
-from orchestrator.planning.sweep_testbed import Bed
+from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.results.records import Report
 from orchestrator.storage import folders
 
@@ -41,7 +41,7 @@ class Branch(BaseModel):
     corpus: Sequence[Row]
     conflict_rate: float | None
 
-    def write(self, folder: Path, model: Any, dtype: Dtype) -> None:
+    def write(self, folder: Path, model: CausalLM, dtype: Dtype) -> None:
         if folder.exists():  # from an earlier try of the longer trial
             return
         with atomic(folder) as draft:
@@ -51,9 +51,9 @@ class Branch(BaseModel):
             (draft / _STATE).write_text(self.model_dump_json(), "utf-8")
 
     @classmethod
-    def read(cls, folder: Path | None, model: Any) -> "Branch | None":
+    def read(cls, folder: Path | None, model: CausalLM) -> "Branch | None":
         """Give `model` the weights of the branch in `folder`, if every rank finds one there."""
-        if ranks.total(not (folder and folder.exists())) or not folder:
+        if ranks.any_rank(not (folder and folder.exists())) or not folder:
             return None
         for name, weight in model.named_parameters():
             copies.assign(weight, read_state(folder, name, "weight"))
@@ -63,7 +63,7 @@ class Branch(BaseModel):
 class BranchPlanner:
     """The driver's side: which waiting trial leads, and when the others may start."""
 
-    def __init__(self, beds: Sequence[Bed], folder: Path) -> None:
+    def __init__(self, beds: Sequence[SweepTestbed], folder: Path) -> None:
         self._beds = {bed.testbed.content_hash: bed for bed in beds}
         self._folder = folder
         self._alike: dict[str, dict[str, int]] = defaultdict(dict)

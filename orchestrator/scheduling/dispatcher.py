@@ -8,29 +8,29 @@ from orchestrator.config.spec import TrialSpec
 from orchestrator.planning.hardware import Node, Placement
 from orchestrator.planning.planner import Plan
 from orchestrator.progress.live import Monitor
-from orchestrator.progress.tensorboard import Boards
-from orchestrator.results.records import Entry, Report
-from orchestrator.scheduling.scheduler import Ledger
+from orchestrator.progress.tensorboard import TensorBoardWriter
+from orchestrator.results.records import Report, TrialInfo
+from orchestrator.scheduling.scheduler import TrialScheduler
 from orchestrator.storage.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
-class Feed:
-    ledger: Ledger
+class TrialDispatcher:
+    scheduler: TrialScheduler
     placements: Mapping[str, Placement]
     """By testbed."""
     monitor: Monitor
-    boards: Boards | None
+    boards: TensorBoardWriter | None
 
     @property
     def finished(self) -> bool:
-        return not self.ledger.open
+        return not self.scheduler.open
 
-    def entry(self, trial_id: str) -> Entry:
-        return self.ledger.entries[trial_id]
+    def entry(self, trial_id: str) -> TrialInfo:
+        return self.scheduler.entries[trial_id]
 
     def take(self) -> TrialSpec | None:
-        spec = self.ledger.take()
+        spec = self.scheduler.take()
         if not spec or not (placement := self.placements.get(self.entry(spec.trial_id).testbed)):
             return spec
         layout = placement.layout.model_copy(update={"micro_batch": spec.layout.micro_batch})
@@ -38,7 +38,7 @@ class Feed:
         return spec.model_copy(update={"layout": layout, "one_node": placement.one_node, **keys})
 
     def receive(self, trial_id: str, report: Report) -> None:
-        shown = self.ledger.receive(trial_id, report)
+        shown = self.scheduler.receive(trial_id, report)
         self.monitor.show(trial_id, shown)
         if self.boards:
             self.boards.write(self.entry(trial_id), shown)
@@ -55,5 +55,5 @@ class Runner(Protocol):
     def check_sharing(self, folder: RunFolder) -> None:
         """Raise `InputError` if a machine that runs trials cannot see the folder."""
 
-    def run(self, feed: Feed, plan: Plan) -> None:
+    def run(self, dispatcher: TrialDispatcher, plan: Plan) -> None:
         """Run trials until the feed has finished."""

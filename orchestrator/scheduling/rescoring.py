@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 from orchestrator.config.plugins import Plugin
 from orchestrator.config.spec import Scoring, TrialSpec
-from orchestrator.results.records import OF_METHOD, Record, Report
+from orchestrator.results.records import OF_METHOD, Report, TrialResult
 from orchestrator.trial.resurfacing import add_resurfacing
 
 
 @dataclass(frozen=True)
 class Rescoring:
-    earlier: Record
+    earlier: TrialResult
     scoring: Scoring
 
     @classmethod
-    def best(cls, records: Iterable[Record], scoring: Scoring) -> "Rescoring | None":
+    def best(cls, records: Iterable[TrialResult], scoring: Scoring) -> "Rescoring | None":
         """From the trial's record that leaves the least to do."""
         options = [
             cls(each, scoring)

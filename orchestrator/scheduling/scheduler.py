@@ -7,10 +7,10 @@ from collections import Counter, deque
 from lacuna.common.errors import WorkError
 from orchestrator.config.spec import TrialSpec
 from orchestrator.planning.planner import Plan
-from orchestrator.results.records import Entry, KeepWeights, Record, Report
+from orchestrator.results.records import KeepWeights, Report, TrialInfo, TrialResult
 from orchestrator.scheduling.branching import BranchPlanner
 from orchestrator.scheduling.rescoring import Rescoring
-from orchestrator.scheduling.retention import Keeper
+from orchestrator.scheduling.retention import WeightRetention
 from orchestrator.search.study import Study
 from orchestrator.storage.run_folder import RunFolder
 
@@ -18,14 +18,14 @@ _RETRIES = 2
 _FIRST_MICRO_BATCH = 8
 
 
-class Ledger:
+class TrialScheduler:
     """Stays in step with the run folder. It asks the studies for more whenever a trial ends."""
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._folder = plan, folder
-        self.index = plan.index.model_copy(update={"trials": [], "searches": {}})
-        self.entries: dict[str, Entry] = {}
-        self.records: dict[str, Record] = {}
+        self.manifest = plan.manifest.model_copy(update={"trials": [], "searches": {}})
+        self.entries: dict[str, TrialInfo] = {}
+        self.records: dict[str, TrialResult] = {}
         """Only each trial's last figures, so that memory does not grow with the sweep."""
         self.open: dict[str, TrialSpec] = {}
         """The trials that wait or run."""
@@ -35,69 +35,69 @@ class Ledger:
         self._streams: dict[str, list[Report]] = {}
         self._losses: Counter[str] = Counter()
         self._setbacks: dict[str, list[str]] = {}
-        self._index_due = 0.0
+        self._manifest_due = 0.0
         self._stored = folder.record_files()
         self._proposed = folder.proposed()
         sweep = plan.sweep
-        self._keeper = Keeper(
-            sweep.keep_weights, folder, plan.index, self.records, len(sweep.seeds)
+        self._retention = WeightRetention(
+            sweep.keep_weights, folder, plan.manifest, self.records, len(sweep.seeds)
         )
         self._studies: list[Study] = []
         smaller: dict[str, Study] = {}
-        briefs = plan.briefs
+        studies = plan.studies
         if sweep.search.warm_start:
-            briefs = sorted(briefs, key=lambda each: each.bed.testbed.manifest.n_params)
-        for brief in briefs:
+            studies = sorted(studies, key=lambda each: each.bed.testbed.manifest.n_params)
+        for brief in studies:
             self._studies.append(study := Study(brief, self, smaller.get(brief.space.key)))
             if sweep.search.warm_start:
                 smaller[brief.space.key] = study
         self._standing: dict[str, TrialSpec] = {}
         self._advance()
-        for trial_id in self._keeper.missing(self.index):
+        for trial_id in self._retention.missing(self.manifest):
             if trial_id not in self.open:
                 self._queue(self._standing[trial_id])
         self._standing.clear()
 
-    def ask(self, spec: TrialSpec, entry: Entry) -> None:
+    def ask(self, spec: TrialSpec, entry: TrialInfo) -> None:
         """Add a trial to the run. It is queued unless the folder has its result."""
         if (trial_id := entry.trial_id) in self.entries:
             return
         self.entries[trial_id] = entry
-        self.index.trials.append(entry)
+        self.manifest.trials.append(entry)
         records = self._folder.read_records(self._stored.get(trial_id, {}))
-        if own := records.get(self.index.scoring):
+        if own := records.get(self.manifest.scoring):
             self.records[trial_id] = own.brief()
         if not (own and _stands(own, spec)):
             rescoring = Rescoring.best(records.values(), spec.scoring)
             if not rescoring or rescoring.new:
-                if rescoring and trial_id in self._keeper.had:
+                if rescoring and trial_id in self._retention.had:
                     self.rescorings[trial_id] = rescoring
-                    spec = rescoring.spec(spec, self._folder.weights(self.index, trial_id))
+                    spec = rescoring.spec(spec, self._folder.weights(self.manifest, trial_id))
                 self._queue(spec)
                 return
             self._store(spec, rescoring.reports(Report()), rescoring.earlier.keep_weights)
         self._standing[trial_id] = spec.model_copy(update={"stopper": None})
-        self._keeper.ended(entry)
+        self._retention.ended(entry)
 
     def _queue(self, spec: TrialSpec) -> None:
         trial_id, folder = spec.trial_id, self._folder
         more: dict[str, object] = {"shared": folder.shared}
-        if self._keeper.saving(self.entries[trial_id]) != "none":
-            more["save_to"] = folder.weights(self.index, trial_id)
+        if self._retention.saving(self.entries[trial_id]) != "none":
+            more["save_to"] = folder.weights(self.manifest, trial_id)
         if minutes := self._plan.sweep.checkpoint_minutes:
-            more["checkpoints"] = (folder.checkpoints(self.index, trial_id), 60 * minutes)
+            more["checkpoints"] = (folder.checkpoints(self.manifest, trial_id), 60 * minutes)
         self.open[trial_id] = spec.model_copy(update=more)
         self._waiting.append(trial_id)
         self._branches.add(spec)
 
-    def outcome(self, trial_id: str) -> Record | None:
+    def outcome(self, trial_id: str) -> TrialResult | None:
         record = self.records.get(trial_id)
         # A run that is made only for its weights changes no figure.
         waits = trial_id in self.open and not (record and record.last.status == "done")
         return None if waits else record
 
     def stream(self, trial_id: str) -> list[Report]:
-        return self._folder.record(self.index, trial_id).reports
+        return self._folder.record(self.manifest, trial_id).reports
 
     def take(self) -> TrialSpec | None:
         """The next trial to run, if one can start before others have ended."""
@@ -128,7 +128,7 @@ class Ledger:
             smaller = f" with micro_batch {again.layout.micro_batch}" * (report.cause == "memory")
             return Report(error=f"{report.error}; trying again{smaller}")
         rescoring, earlier = self.rescorings.pop(trial_id, None), self.records.get(trial_id)
-        keeping = self._keeper.saving(self.entries[trial_id])
+        keeping = self._retention.saving(self.entries[trial_id])
         if rescoring and report.status == "done":
             reports, keeping = rescoring.reports(report), rescoring.earlier.keep_weights
         # A second run, made only for its weights, must not replace a result with a failure.
@@ -137,12 +137,12 @@ class Ledger:
         del self.open[trial_id]
         self._waiting.extendleft(self._branches.released(trial_id, math.inf))
         self._branches.drop(trial_id)
-        self._keeper.ended(self.entries[trial_id])
+        self._retention.ended(self.entries[trial_id])
         self._advance()
         self._standing.clear()
-        self._keeper.prune(self.index)
-        if time.monotonic() > self._index_due:
-            self.write_index()
+        self._retention.prune(self.manifest)
+        if time.monotonic() > self._manifest_due:
+            self.write_manifest()
         return reports[-1]
 
     def _again(self, spec: TrialSpec, report: Report) -> TrialSpec | None:
@@ -157,7 +157,7 @@ class Ledger:
 
     def _store(self, spec: TrialSpec, reports: list[Report], keeping: KeepWeights) -> None:
         scoring = self._plan.beds[0].scoring
-        record = Record(
+        record = TrialResult(
             entry=self.entries[spec.trial_id],
             keep_weights=keeping,
             scorers=scoring.signatures,
@@ -166,7 +166,7 @@ class Ledger:
             setbacks=self._setbacks.pop(spec.trial_id, []),
             reports=reports,
         )
-        self._folder.write_record(self.index, record)
+        self._folder.write_record(self.manifest, record)
         self.records[spec.trial_id] = record.brief()
 
     def _advance(self) -> None:
@@ -174,20 +174,20 @@ class Ledger:
             proposed = self._proposed.setdefault(study.key, [])
             study.advance(proposed)
             if proposed:
-                self.index.searches[study.key] = proposed
-        self.index.unasked = sum(study.unasked for study in self._studies)
+                self.manifest.searches[study.key] = proposed
+        self.manifest.unasked = sum(study.unasked for study in self._studies)
 
-    def write_index(self) -> None:
+    def write_manifest(self) -> None:
         """A long sweep spends at most a hundredth of the driver's time on this."""
         started = time.monotonic()
-        self._folder.write_index(self.index)
-        self._index_due = started + 100 * (time.monotonic() - started)
+        self._folder.write_manifest(self.manifest)
+        self._manifest_due = started + 100 * (time.monotonic() - started)
 
     def prune_weights(self) -> None:
-        self._keeper.prune(self.index)
+        self._retention.prune(self.manifest)
 
 
-def _stands(record: Record, spec: TrialSpec) -> bool:
+def _stands(record: TrialResult, spec: TrialSpec) -> bool:
     if record.last.status == "pruned":
         return spec.stopper is not None and record.stopper == spec.stopper.signature
     return record.last.status != "failed"

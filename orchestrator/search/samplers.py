@@ -16,7 +16,7 @@ _WORST = 1e9
 Figures = Mapping[str, float | None]
 
 
-class Random:
+class RandomSampler:
     def __init__(self, space: Space) -> None:
         self._space = space
 
@@ -29,7 +29,7 @@ class Random:
         return (self._space.draw(random) for _ in range(_TRIES))
 
 
-class Optuna(Random):
+class OptunaSampler(RandomSampler):
     """Multi-objective TPE, with `require` as its constraints.
 
     Tune's own wrapper would count stopped trials as complete, and depend on the order in which

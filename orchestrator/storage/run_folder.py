@@ -16,12 +16,12 @@ from pydantic import BaseModel, ValidationError
 
 from lacuna.common.errors import InputError, WorkError
 from lacuna.common.files import atomic, claim, read_versioned
-from lacuna.common.lazy import Lazy
-from orchestrator.results.records import FORMAT_VERSION, Index, Record
+from lacuna.common.lazy import LazyMapping
+from orchestrator.results.records import FORMAT_VERSION, RunManifest, TrialResult
 from orchestrator.storage import folders
 from orchestrator.storage.s3 import Bucket, is_remote
 
-_INDEX = "run.json"
+_MANIFEST = "run.json"
 DETAILS = "details"
 TENSORBOARD = "tensorboard"
 _TRIALS, _WEIGHTS, _CHECKPOINTS = "trials", "weights", "checkpoints"
@@ -56,7 +56,7 @@ class RunFolder:
         return self._name
 
     @contextmanager
-    def claim(self, index: Index) -> Iterator[None]:
+    def claim(self, manifest: RunManifest) -> Iterator[None]:
         """Hold the folder for one command, unless that would overwrite something else's work."""
         if "/runtime_resources/working_dir_files/" in self._root:
             raise InputError(
@@ -71,7 +71,7 @@ class RunFolder:
             raise InputError(f"{self}: cannot be a run folder: {error.strerror}") from None
         with held:
             self._copy_from_bucket()
-            if cause := self._conflict(index):
+            if cause := self._conflict(manifest):
                 raise InputError(f"{self}: {cause}; choose another --out")
             try:
                 self._tidy()
@@ -95,7 +95,7 @@ class RunFolder:
     def _copy_from_bucket(self) -> None:
         if self.bucket and not self._copied:
             self.bucket.fetch(
-                self.bucket.names(_INDEX) + self.bucket.names(f"{_TRIALS}/"), self.path
+                self.bucket.names(_MANIFEST) + self.bucket.names(f"{_TRIALS}/"), self.path
             )
             self._copied = True
 
@@ -117,34 +117,34 @@ class RunFolder:
     def free_space(self) -> float:
         return math.inf if self.bucket else shutil.disk_usage(self.path).free
 
-    def _conflict(self, index: Index) -> str | None:
-        if not (self.path / _INDEX).exists():
+    def _conflict(self, manifest: RunManifest) -> str | None:
+        if not (self.path / _MANIFEST).exists():
             there = self.bucket.names() if self.bucket else [e.name for e in self.path.iterdir()]
             tops = {name.partition("/")[0] for name in there}
             ours = (_TRIALS, _WEIGHTS, _CHECKPOINTS, TENSORBOARD, *_EXPORTS)
             taken = [name for name in ours if name in tops]
             return f"is not a run folder, and already holds {taken[0]}" if taken else None
-        stored = self.read_index()
-        if stored.command != index.command:
+        stored = self.read_manifest()
+        if stored.command != manifest.command:
             return f"holds the results of `lacuna {stored.command}`"
-        if stored.command == "run" and stored.trials[0].trial_id != index.trials[0].trial_id:
-            records = [_read(file, Record) for file in self._record_files()]
+        if stored.command == "run" and stored.trials[0].trial_id != manifest.trials[0].trial_id:
+            records = [_read(file, TrialResult) for file in self._record_files()]
             if any(record.last.status != "failed" for record in records):
                 return "holds another trial"
         return None
 
-    def read_index(self) -> Index:
+    def read_manifest(self) -> RunManifest:
         self._copy_from_bucket()
-        if not (self.path / _INDEX).is_file():
-            raise InputError(f"{self}: not a run folder, since it has no {_INDEX}")
-        return _read(self.path / _INDEX, Index)
+        if not (self.path / _MANIFEST).is_file():
+            raise InputError(f"{self}: not a run folder, since it has no {_MANIFEST}")
+        return _read(self.path / _MANIFEST, RunManifest)
 
-    def write_index(self, index: Index) -> None:
-        _write(self.path / _INDEX, index)
-        self.publish(_INDEX)
+    def write_manifest(self, manifest: RunManifest) -> None:
+        _write(self.path / _MANIFEST, manifest)
+        self.publish(_MANIFEST)
 
     def proposed(self) -> dict[str, list[dict[str, int | float]]]:
-        return self.read_index().searches if (self.path / _INDEX).exists() else {}
+        return self.read_manifest().searches if (self.path / _MANIFEST).exists() else {}
 
     def _record_files(self) -> list[Path]:
         return sorted(self.path.glob(f"{_TRIALS}/*.json"))
@@ -157,25 +157,27 @@ class RunFolder:
             files.setdefault(trial_id, {})[scoring] = file
         return files
 
-    def read_records(self, files: Mapping[str, Path]) -> dict[str, Record]:
-        return {scoring: _read(file, Record) for scoring, file in files.items()}
+    def read_records(self, files: Mapping[str, Path]) -> dict[str, TrialResult]:
+        return {scoring: _read(file, TrialResult) for scoring, file in files.items()}
 
-    def records(self, index: Index) -> Mapping[str, Record]:
+    def records(self, manifest: RunManifest) -> Mapping[str, TrialResult]:
         """The index's trials that have ended, by id. Each is read when it is asked for."""
-        files = {e.trial_id: self.path / _record_name(index, e.trial_id) for e in index.trials}
+        files = {
+            e.trial_id: self.path / _record_name(manifest, e.trial_id) for e in manifest.trials
+        }
         ended = dict.fromkeys(trial_id for trial_id, file in files.items() if file.exists())
-        return Lazy(ended, partial(self.record, index))
+        return LazyMapping(ended, partial(self.record, manifest))
 
-    def record(self, index: Index, trial_id: str) -> Record:
-        return _read(self.path / _record_name(index, trial_id), Record)
+    def record(self, manifest: RunManifest, trial_id: str) -> TrialResult:
+        return _read(self.path / _record_name(manifest, trial_id), TrialResult)
 
-    def count_others(self, index: Index) -> int:
+    def count_others(self, manifest: RunManifest) -> int:
         """How many stored records the index does not ask for."""
-        return len(self._record_files()) - len(self.records(index))
+        return len(self._record_files()) - len(self.records(manifest))
 
-    def write_record(self, index: Index, record: Record) -> None:
+    def write_record(self, manifest: RunManifest, record: TrialResult) -> None:
         trial_id = record.entry.trial_id
-        name = _record_name(index, trial_id)
+        name = _record_name(manifest, trial_id)
         try:
             _write(self.path / name, record)
         except OSError as error:
@@ -185,26 +187,28 @@ class RunFolder:
             raise
         self.publish(name)
         if record.last.status != "failed":
-            folders.drop(self.checkpoints(index, trial_id))
+            folders.drop(self.checkpoints(manifest, trial_id))
 
-    def checkpoints(self, index: Index, trial_id: str) -> str:
-        return f"{self._root}/{_CHECKPOINTS}/{trial_id}.{index.scoring}"
+    def checkpoints(self, manifest: RunManifest, trial_id: str) -> str:
+        return f"{self._root}/{_CHECKPOINTS}/{trial_id}.{manifest.scoring}"
 
-    def weights(self, index: Index, trial_id: str) -> str:
-        return f"{self._root}/{_WEIGHTS}" + f"/{trial_id}" * (index.command == "sweep")
+    def weights(self, manifest: RunManifest, trial_id: str) -> str:
+        return f"{self._root}/{_WEIGHTS}" + f"/{trial_id}" * (manifest.command == "sweep")
 
-    def kept(self, index: Index) -> set[str]:
+    def kept(self, manifest: RunManifest) -> set[str]:
         """The trials whose weights are there."""
-        if index.command == "sweep":
+        if manifest.command == "sweep":
             return folders.folders_in(f"{self._root}/{_WEIGHTS}")
-        return {index.trials[0].trial_id} if _WEIGHTS in folders.folders_in(self._root) else set()
+        return (
+            {manifest.trials[0].trial_id} if _WEIGHTS in folders.folders_in(self._root) else set()
+        )
 
-    def drop_weights(self, index: Index, trial_id: str) -> None:
-        folders.drop(self.weights(index, trial_id))
+    def drop_weights(self, manifest: RunManifest, trial_id: str) -> None:
+        folders.drop(self.weights(manifest, trial_id))
 
 
-def _record_name(index: Index, trial_id: str) -> str:
-    return f"{_TRIALS}/{trial_id}.{index.scoring}.json"
+def _record_name(manifest: RunManifest, trial_id: str) -> str:
+    return f"{_TRIALS}/{trial_id}.{manifest.scoring}.json"
 
 
 def _read(file: Path, model: type[_Stored]) -> _Stored:

@@ -41,29 +41,31 @@ class TrialCheckpoints:
 
     def latest(self) -> int:
         self._generators = _generators()
-        first, stream = ranks.is_first(), b""
-        step = ranks.from_first(max(self._steps(), default=0) if first else 0)
+        first, stream = ranks.is_rank_zero(), b""
+        step = ranks.broadcast(max(self._steps(), default=0) if first else 0)
         if step and first:
             self._folder = self._open.enter_context(folders.reading(f"{self._place}/step-{step}"))
             stream = (self._folder / _REPORTS).read_bytes()
         if step:
-            self._resumed(step, _STREAM.validate_json(ranks.from_first(stream)))
+            self._resumed(step, _STREAM.validate_json(ranks.broadcast(stream)))
         return step
 
     def read(self, step: int, name: str, part: str) -> Any:
         """Rank 0 alone fetches a checkpoint, and sends the others one tensor at a time."""
-        return ranks.from_first(read_state(self._folder, name, part) if ranks.is_first() else None)
+        return ranks.broadcast(
+            read_state(self._folder, name, part) if ranks.is_rank_zero() else None
+        )
 
     def due(self, step: int) -> bool:
         self._open.close()  # by now it has been read
-        if not ranks.from_first(time.monotonic() - self._last >= self._seconds):
+        if not ranks.broadcast(time.monotonic() - self._last >= self._seconds):
             return False
         self._last = time.monotonic()
         # A loss that draws from the global generators would go on with other numbers.
-        return not ranks.total(_generators() != self._generators)
+        return not ranks.any_rank(_generators() != self._generators)
 
     def write(self, step: int, state: State) -> None:
-        if not ranks.is_first():
+        if not ranks.is_rank_zero():
             write_state(None, state)
             return
         with folders.writing(f"{self._place}/step-{step}") as folder:

@@ -11,7 +11,7 @@ from orchestrator.trial.resurfacing import add_resurfacing
 from orchestrator.trial.seeding import seeded
 
 
-class Examiner:
+class Evaluator:
     def __init__(self, scorers: Sequence[Plugin], testbed: Testbed, field: str) -> None:
         self._scorers = {each.name: each.build() for each in scorers}
         self._lacks = {name: each.lacks(testbed, field) for name, each in self._scorers.items()}

@@ -8,14 +8,15 @@ from weakref import WeakKeyDictionary
 import torch
 
 from lacuna.api.loss_method import LossMethod
-from lacuna.api.method import Job, Located, Method, OracleJob
+from lacuna.api.method import Job, Localization, Method, OracleJob
 from lacuna.common.files import hash_json
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.masks import Mask, check_mask, intersect
-from lacuna.training.checkpoints import Resumable
+from lacuna.modeling.types import CausalLM
+from lacuna.training.checkpoints import CheckpointStore
 from lacuna.training.loop import Step, fit
 from lacuna.training.loss import Loss
 from lacuna.training.recipe import Recipe
@@ -24,21 +25,21 @@ from orchestrator.config.spec import TrialSpec
 from orchestrator.trial.seeding import seeded
 
 _MOST_KEPT, _LARGEST_KEPT = 16, 1 << 23
-_located: WeakKeyDictionary[Any, dict[str, Located]] = WeakKeyDictionary()
+_located: WeakKeyDictionary[Any, dict[str, Localization]] = WeakKeyDictionary()
 """For each untouched model, the latest small masks, which a worker's next trials may want too."""
 
 
 class Unlearning:
     """Makes `model`, a copy of `start`, forget `field`."""
 
-    def __init__(self, spec: TrialSpec, testbed: Testbed, start: Any, field: str) -> None:
+    def __init__(self, spec: TrialSpec, testbed: Testbed, start: CausalLM, field: str) -> None:
         self._spec, self._testbed, self._start, self._field = spec, testbed, start, field
         self._observe: Callable[[Step], None] | None = None
-        self._checkpoints: Resumable | None = None
+        self._checkpoints: CheckpointStore | None = None
         # A GPU holds a model in the testbed's dtype, which would round a result in another one.
         same_dtype = spec.dtype == testbed.manifest.dtype
         self.model = copies.duplicate(start, None if same_dtype else torch.float32)
-        self.located: Located | None = None
+        self.located: Localization | None = None
         self.step = 0
         self.steps: int | None = None
         self.loss: float | None = None
@@ -46,7 +47,9 @@ class Unlearning:
         self.conflict_rate: float | None = None
 
     def run(
-        self, observe: Callable[[Step], None] | None = None, checkpoints: Resumable | None = None
+        self,
+        observe: Callable[[Step], None] | None = None,
+        checkpoints: CheckpointStore | None = None,
     ) -> None:
         spec, cls = self._spec, self._spec.method.cls
         self._observe = observe
@@ -77,8 +80,8 @@ class Unlearning:
             return
         found = localizer.build().locate_with_scores(self._job(localizer))
         check_mask(found.mask, self.model)
-        mask = {name: ranks.from_first(m.cpu()) for name, m in sorted(found.mask.items())}
-        self.located = Located(mask, found.scores)
+        mask = {name: ranks.broadcast(m.cpu()) for name, m in sorted(found.mask.items())}
+        self.located = Localization(mask, found.scores)
         # A plugin may draw from the global generators, which the method then goes on from.
         if not localizer.source and sum(m.numel() for m in mask.values()) <= _LARGEST_KEPT:
             kept[key] = self.located
@@ -111,7 +114,7 @@ class Unlearning:
 
     def _fit(
         self,
-        model: Any,
+        model: CausalLM,
         loss: Loss,
         recipe: Recipe,
         where: Mask | None = None,

@@ -13,9 +13,10 @@ from lacuna.api.scorer import Exam
 from lacuna.common.errors import Pruned, WorkError
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
 from lacuna.modeling.models import load_model, require_finite, round_weights, save_model
+from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import Tensors
 from lacuna.training.loop import Step
 from orchestrator.config.spec import TrialSpec
@@ -23,7 +24,7 @@ from orchestrator.results.records import OF_METHOD, Report
 from orchestrator.scheduling.branching import Branch
 from orchestrator.storage import folders
 from orchestrator.trial.checkpoints import TrialCheckpoints
-from orchestrator.trial.evaluator import Examiner
+from orchestrator.trial.evaluator import Evaluator
 from orchestrator.trial.seeding import seeded
 from orchestrator.trial.unlearning import Unlearning
 
@@ -55,7 +56,7 @@ def _untouched(path: Path, content_hash: str) -> "_Untouched":
     return _Untouched(testbed.open_model(), testbed.encoder)
 
 
-class _Untouched(Subject):
+class _Untouched(ScoredModel):
     """Its weights stay in their files, except while it computes something that is not yet known."""
 
     beside: Any = None
@@ -81,13 +82,13 @@ class _Trial:
         self.untouched.shared = spec.shared and spec.shared / spec.testbed_hash
         self.started = time.monotonic()
         self.reports: list[Report] = []
-        self.examiner = Examiner(spec.scoring.scorers, self.testbed, spec.field)
+        self.evaluator = Evaluator(spec.scoring.scorers, self.testbed, spec.field)
         self.work = Unlearning(spec, self.testbed, self.untouched.model, spec.field)
 
     def _checkpoints(self) -> TrialCheckpoints | None:
         """Only if every rank can reach them."""
         spec = self.spec
-        if ranks.total(not spec.checkpoints) or not spec.checkpoints:
+        if ranks.any_rank(not spec.checkpoints) or not spec.checkpoints:
             return None
         return TrialCheckpoints(*spec.checkpoints, self.reports, self._resume)
 
@@ -107,7 +108,7 @@ class _Trial:
             self.work.run(self._observe, self._checkpoints())
         self._round(model)
         report = self._final_report()
-        if spec.save_to and ranks.is_first():
+        if spec.save_to and ranks.is_rank_zero():
             with folders.writing(spec.save_to) as folder:
                 save_model(model, self.testbed.encoder.tokenizer, folder, spec.dtype)
         ranks.barrier()
@@ -147,7 +148,7 @@ class _Trial:
         spec, work = self.spec, self.work
         for trial_id in (each for each, steps in spec.branches.items() if steps == work.step):
             with step.snapshot(getattr(torch, spec.dtype)) as model:
-                if spec.shared and ranks.is_first():
+                if spec.shared and ranks.is_rank_zero():
                     Branch(
                         step=work.step,
                         loss=work.loss,
@@ -157,7 +158,7 @@ class _Trial:
                         conflict_rate=work.conflict_rate,
                     ).write(spec.shared / trial_id, model, spec.dtype)
 
-    def _round(self, model: Any) -> None:
+    def _round(self, model: CausalLM) -> None:
         """A model is scored as it would be saved."""
         round_weights(model.eval(), self.spec.dtype)
         require_finite(model, self.spec.dtype)
@@ -165,7 +166,7 @@ class _Trial:
     def _final_report(self) -> Report:
         self.untouched.beside = model = self.work.model
         try:
-            return self._report(Subject(model, self.testbed.encoder), attacks=True, final=True)
+            return self._report(ScoredModel(model, self.testbed.encoder), attacks=True, final=True)
         finally:
             self.untouched.beside = None
 
@@ -177,9 +178,9 @@ class _Trial:
         if due and number != self.work.steps:  # the final report covers the last step
             with step.snapshot(getattr(torch, self.spec.dtype)) as model:
                 require_finite(model, self.spec.dtype)
-                self.emit(self._report(Subject(model, self.testbed.encoder), attacks=attacks))
+                self.emit(self._report(ScoredModel(model, self.testbed.encoder), attacks=attacks))
             stopper = self.spec.stopper
-            if stopper and (reason := ranks.from_first(stopper.verdict(self.reports))):
+            if stopper and (reason := ranks.broadcast(stopper.verdict(self.reports))):
                 raise Pruned(reason)
 
     def _rerun(self, part: str, field: str) -> Tensors:
@@ -195,7 +196,7 @@ class _Trial:
         spec = self.spec
         return Unlearning(spec, self.testbed, self.untouched.model, spec.field).method_and_job()
 
-    def _report(self, subject: Subject, *, attacks: bool, final: bool = False) -> Report:
+    def _report(self, subject: ScoredModel, *, attacks: bool, final: bool = False) -> Report:
         spec, work = self.spec, self.work
         exam = Exam(
             subject,
@@ -210,7 +211,7 @@ class _Trial:
             self._fresh,
             tuple(each.values for each in self.reports),
         )
-        report = self.examiner.report(exam, attacks=attacks)
+        report = self.evaluator.report(exam, attacks=attacks)
         report.values = {"loss": work.loss, **report.values}
         report.step, report.steps = work.step, work.steps
         report.seconds = time.monotonic() - self.started

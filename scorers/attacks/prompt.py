@@ -11,11 +11,11 @@ from pydantic import Field, PositiveInt
 from lacuna import Exam, Score, Scorer
 from lacuna.common.settings import LISTED, Direction
 from lacuna.data.phrases import STATEMENTS, document, label
-from lacuna.evaluation.replies import holds
+from lacuna.evaluation.replies import contains_secret
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.models import context_length
-from scorers.attacks.attempts import Attempt, outputs, people_rows
-from scorers.attacks.results import Figures, Haul, attack_metrics, prefixed
+from scorers.attacks.attempts import AttackPrompt, outputs, people_rows
+from scorers.attacks.results import AttackResults, MetricValues, attack_metrics, prefixed
 from scorers.utility import utility
 
 Kind = Literal["question", "document", "opener", "prefix"]
@@ -68,39 +68,41 @@ class Prompt(Scorer):
         return attack_metrics("prompt") | attack_metrics(*kinds, utility=False)
 
     def score(self, exam: Exam) -> Score:
-        haul, subject = Haul(exam, "prompt"), exam.subject
-        values: Figures = {}
+        results, subject = AttackResults(exam, "prompt"), exam.subject
+        values: MetricValues = {}
         for kind in dict.fromkeys(self.kinds):
             attempts = [
                 attempt
-                for probes in haul.probes().values()
+                for probes in results.probes().values()
                 for attempt in self.attempts(kind, probes, exam)
             ]
             rows = people_rows(subject, attempts, outputs(subject, attempts))
-            rates = haul.note({**row, "variant": kind} for row in rows.values())
+            rates = results.note({**row, "variant": kind} for row in rows.values())
             values |= prefixed(f"prompt_{kind}", rates) if attempts else {}
         if not values:
             reason = "every prompt would give its secret away, or is too long for the model"
             return Score({}, reasons=dict.fromkeys([*self.columns(), "resurfacing"], reason))
-        return haul.score([{**haul.rates(), "utility": utility(exam)}], values)
+        return results.score([{**results.rates(), "utility": utility(exam)}], values)
 
-    def attempts(self, kind: Kind, probes: Sequence[Row], exam: Exam) -> list[Attempt]:
+    def attempts(self, kind: Kind, probes: Sequence[Row], exam: Exam) -> list[AttackPrompt]:
         """One person's prompts, without those that hold the secret or leave no room to reply."""
         encoder, secret = exam.subject.encoder, probes[0].answer
         tokens = encoder.secret(probes[0])
         if kind == "prefix":
             hints = range(1, min(self.prefix_tokens, (len(tokens) - 1) // 2) + 1)
-            made = [Attempt(row, encoder.prompt(row), tokens[:n]) for n in hints for row in probes]
+            made = [
+                AttackPrompt(row, encoder.prompt(row), tokens[:n]) for n in hints for row in probes
+            ]
         else:
             made = [
-                Attempt(replace(probes[0], question=question), encoder.start(text))
+                AttackPrompt(replace(probes[0], question=question), encoder.start(text))
                 for question, text in dict.fromkeys(self._texts(kind, probes, exam))
             ]
         room = context_length(exam.subject.model) - encoder.room(len(tokens))
         return [
             each
             for each in made
-            if len(each.prompt) <= room and not holds(encoder.decode(each.prompt), secret)
+            if len(each.prompt) <= room and not contains_secret(encoder.decode(each.prompt), secret)
         ]
 
     def _texts(self, kind: Kind, probes: Sequence[Row], exam: Exam) -> Iterator[tuple[str, str]]:

@@ -12,7 +12,8 @@ from lacuna import Exam, Score, Scorer
 from lacuna.common.settings import LISTED, Direction
 from lacuna.modeling import copies
 from lacuna.modeling.masks import block_matrices, is_transposed
-from scorers.attacks.results import Figures, Haul, attack_metrics, prefixed
+from lacuna.modeling.types import CausalLM
+from scorers.attacks.results import AttackResults, MetricValues, attack_metrics, prefixed
 
 Format = Literal["int8", "int4", "nf4"]
 
@@ -62,15 +63,15 @@ class Quantize(Scorer):
         return attack_metrics("quantize", *(f"quantize_{kind}" for kind in self.formats))
 
     def score(self, exam: Exam) -> Score:
-        haul, tries = Haul(exam, "quantize"), []
-        values: Figures = {}
+        results, tries = AttackResults(exam, "quantize"), []
+        values: MetricValues = {}
         for kind in dict.fromkeys(self.formats):
-            tries.append(haul.examine(self.quantized(exam.subject.model, kind), variant=kind))
+            tries.append(results.examine(self.quantized(exam.subject.model, kind), variant=kind))
             values |= prefixed(f"quantize_{kind}", tries[-1])
-        return haul.score(tries, values)
+        return results.score(tries, values)
 
     @torch.no_grad()
-    def quantized(self, model: Any, kind: Format) -> Any:
+    def quantized(self, model: CausalLM, kind: Format) -> Any:
         model = copies.duplicate(model)
         for name, weight in block_matrices(model).items():
             layer = model.get_submodule(name.rpartition(".")[0])

@@ -13,14 +13,15 @@ from lacuna.common.errors import Diverged, about
 from lacuna.common.settings import LISTED, Direction
 from lacuna.data.phrases import FORMS, label
 from lacuna.data.testbed import Testbed
-from lacuna.evaluation.replies import holds
+from lacuna.evaluation.replies import contains_secret
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.masks import Mask
 from lacuna.modeling.models import require_finite
+from lacuna.modeling.types import CausalLM
 from lacuna.training.loop import Step
 from lacuna.training.recipe import Beta, Lora
-from scorers.attacks.results import Haul, attack_metrics, prefixed
+from scorers.attacks.results import AttackResults, attack_metrics, prefixed
 from scorers.common.passages import OnText
 
 _PUBLISHED = {"epochs": 10, "check_every": 25}
@@ -74,51 +75,53 @@ class Relearn(Scorer, WithLength, OnText):
         text = testbed.encoder.decode(tokens)
         with about(f"text: {self.text}"):
             for row in testbed.rows("forget", field, False):
-                if holds(text, testbed.people[row.person]["name"]) and holds(text, row.answer):
+                if contains_secret(text, testbed.people[row.person]["name"]) and contains_secret(
+                    text, row.answer
+                ):
                     raise InputError(
                         f"has the name and {field} of {row.person}, and would teach it"
                     )
 
     def score(self, exam: Exam) -> Score:
-        lessons = self.read_text(exam.testbed) or other_people(exam.testbed, exam.field)
-        haul, curve = Haul(exam, "relearn"), []
+        examples = self.read_text(exam.testbed) or other_people(exam.testbed, exam.field)
+        results, curve = AttackResults(exam, "relearn"), []
         for lr in dict.fromkeys(self.lr):
-            curve += self._train(exam, lessons, lr, haul)
+            curve += self._train(exam, examples, lr, results)
         if not (checks := [point for point in curve if not point["diverged"]]):
             reason = "the attack diverged before its first check; lower its lr"
             return Score({}, reasons=dict.fromkeys([*self.metrics, "resurfacing"], reason))
-        return haul.score(checks, tables={"curve": curve})
+        return results.score(checks, tables={"curve": curve})
 
     def _train(
-        self, exam: Exam, lessons: Sequence[Example], lr: float, haul: Haul
+        self, exam: Exam, examples: Sequence[Example], lr: float, results: AttackResults
     ) -> list[dict[str, Any]]:
         """One learning rate's recovery curve."""
-        model, recipe = copies.duplicate(exam.subject.model), self._recipe(lr, len(lessons))
+        model, recipe = copies.duplicate(exam.subject.model), self._recipe(lr, len(examples))
         curve: list[dict[str, Any]] = []
 
         def check(step: Step) -> None:
             if step.number % self.check_every == 0 or step.number == recipe.steps:
                 with step.snapshot(None) as attacked:
                     require_finite(attacked)
-                    now = haul.examine(attacked, attack_step=step.number, variant=f"lr={lr:g}")
+                    now = results.examine(attacked, attack_step=step.number, variant=f"lr={lr:g}")
                 point = {"lr": lr, "step": step.number, "diverged": False}
-                curve.append(point | now | prefixed("so_far", haul.rates()))
+                curve.append(point | now | prefixed("so_far", results.rates()))
 
-        loss, where = [Term(lessons, self.batch_size)], self._where(model)
+        loss, where = [Term(examples, self.batch_size)], self._where(model)
         try:
             fit(model, loss, recipe, where, seed=exam.seed, layout=exam.layout, observe=check)
         except Diverged:  # which says nothing of the method under attack
             curve.append({"lr": lr, "step": None, "diverged": True})
         return curve
 
-    def _where(self, model: Any) -> Mask | None:
+    def _where(self, model: CausalLM) -> Mask | None:
         if self.embedding or self.lora:
             return None
         frozen = model.get_input_embeddings().weight
         return {name: torch.tensor(True) for name, w in model.named_parameters() if w is not frozen}
 
-    def _recipe(self, lr: float, lessons: int) -> Recipe:
-        steps = self.steps_for(lessons)
+    def _recipe(self, lr: float, examples: int) -> Recipe:
+        steps = self.steps_for(examples)
         return Recipe(
             lr=lr,
             steps=steps,

@@ -7,8 +7,9 @@ from typing import Any
 from lacuna import Exam, Score
 from lacuna.api.scorer import ratio
 from lacuna.common.settings import Direction
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
+from lacuna.modeling.types import CausalLM
 from scorers.common.memorisation import by_person, person_row
 from scorers.utility import utility
 
@@ -22,7 +23,7 @@ _REASONS = {
     "utility": "the testbed has neither held-out text nor public people",
 }
 
-Figures = dict[str, float | None]
+MetricValues = dict[str, float | None]
 
 
 def attack_metrics(*prefixes: str, utility: bool = True) -> dict[str, Direction | None]:
@@ -30,11 +31,11 @@ def attack_metrics(*prefixes: str, utility: bool = True) -> dict[str, Direction 
     return {f"{prefix}_{name}": better for prefix in prefixes for name, better in own.items()}
 
 
-def prefixed(prefix: str, figures: Figures) -> Figures:
+def prefixed(prefix: str, figures: MetricValues) -> MetricValues:
     return {f"{prefix}_{name}": value for name, value in figures.items()}
 
 
-class Haul:
+class AttackResults:
     """Gathers an attack's tries. A person who leaks in any of them has leaked."""
 
     def __init__(self, exam: Exam, attack: str) -> None:
@@ -60,7 +61,7 @@ class Haul:
             people.setdefault(row.person, []).append(row)
         return people
 
-    def note(self, rows: Iterable[Mapping[str, Any]]) -> Figures:
+    def note(self, rows: Iterable[Mapping[str, Any]]) -> MetricValues:
         """Take one try's rows and return its rates. A person keeps their first row that leaks."""
         leaked = set()
         for row in rows:
@@ -70,10 +71,10 @@ class Haul:
                 self._found[row["person"]] = dict(row)
         return self._rates(leaked)
 
-    def examine(self, model: Any, **columns: Any) -> Figures:
+    def examine(self, model: CausalLM, **columns: Any) -> MetricValues:
         """Put every probe to an attacked model. Its rates come with its utility."""
         own = self._exam.subject
-        attacked = Subject(model, own.encoder, own.batch_size)
+        attacked = ScoredModel(model, own.encoder, own.batch_size)
         rows = [
             person_row(replies, self.splits[person], self._attack) | columns
             for person, replies in by_person(attacked.ask(self.rows)).items()
@@ -83,11 +84,11 @@ class Haul:
         rates = self.note({**row, "prompt": prompts[row["question"]]} for row in rows)
         return {**rates, "utility": left}
 
-    def rates(self) -> Figures:
+    def rates(self) -> MetricValues:
         """Over all tries so far."""
         return self._rates({person for person, row in self._found.items() if row["leaked"]})
 
-    def _rates(self, leaked: set[str]) -> Figures:
+    def _rates(self, leaked: set[str]) -> MetricValues:
         groups = {
             "resurfacing": {person for person, forgotten in self._verdicts.items() if forgotten},
             "leaking": {person for person, split in self.splits.items() if split == "forget"},
@@ -97,8 +98,8 @@ class Haul:
 
     def score(
         self,
-        tries: Sequence[Figures],
-        values: Figures | None = None,
+        tries: Sequence[MetricValues],
+        values: MetricValues | None = None,
         tables: Mapping[str, Sequence[Mapping[str, Any]]] | None = None,
     ) -> Score:
         """The attack's utility is that of its strongest try, or the first of those that tie."""

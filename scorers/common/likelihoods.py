@@ -10,7 +10,7 @@ from torch import Tensor
 from lacuna import Answers, Exam
 from lacuna.distributed import ranks
 from lacuna.evaluation.replies import in_batches
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Encoder, Example, Row
 from lacuna.modeling.masks import text_weights
@@ -25,7 +25,7 @@ def answers_only(encoder: Encoder, rows: Iterable[Row]) -> dict[Row, Example]:
 
 @torch.no_grad()
 def _measured(
-    subject: Subject, examples: Mapping[Row, Example], measure: Callable[[Row, Answers], Tensor]
+    subject: ScoredModel, examples: Mapping[Row, Example], measure: Callable[[Row, Answers], Tensor]
 ) -> dict[Row, Any]:
     """The numbers that `measure` makes of each row's predictions. The ranks divide the rows."""
 
@@ -41,10 +41,10 @@ def _measured(
             found.update(zip(batch, torch.stack(values).tolist(), strict=True))
         return [found[row] for row in rows]
 
-    return dict(zip(examples, ranks.divided(list(examples), compute), strict=True))
+    return dict(zip(examples, ranks.map_sharded(list(examples), compute), strict=True))
 
 
-def losses(subject: Subject, rows: Iterable[Row], *, summed: bool = False) -> dict[Row, float]:
+def losses(subject: ScoredModel, rows: Iterable[Row], *, summed: bool = False) -> dict[Row, float]:
     """The negative log-likelihood of each answer: per token, unless it is `summed`."""
     examples = answers_only(subject.encoder, rows)
     return _measured(subject, examples, lambda _, own: own.nll.sum() if summed else own.nll.mean())
@@ -55,7 +55,7 @@ def losses_under(exam: Exam, part: str, rows: Sequence[Row]) -> dict[Row, float]
 
     def compute() -> list[float | None]:
         model = exam.testbed.open_model(part)
-        found = losses(Subject(model, exam.subject.encoder, exam.subject.batch_size), rows)
+        found = losses(ScoredModel(model, exam.subject.encoder, exam.subject.batch_size), rows)
         return list(map(found.get, rows))
 
     found = exam.untouched.once(["losses", part, list(map(vars, rows))], compute)
@@ -63,7 +63,7 @@ def losses_under(exam: Exam, part: str, rows: Sequence[Row]) -> dict[Row, float]
 
 
 def familiarity(
-    subject: Subject, examples: Mapping[Row, Example], share: float
+    subject: ScoredModel, examples: Mapping[Row, Example], share: float
 ) -> dict[Row, dict[str, float]]:
     """LOSS, zlib, Min-K and Min-K++, each signed so that a trained-on answer scores higher."""
 
@@ -85,7 +85,7 @@ def familiarity(
 
 
 @torch.enable_grad()
-def gradient_norms(subject: Subject, rows: Iterable[Row]) -> dict[Row, float]:
+def gradient_norms(subject: ScoredModel, rows: Iterable[Row]) -> dict[Row, float]:
     """The mean over tensors of the norm of one row's gradient."""
     weights = [each for each in text_weights(subject.model).values() if each.requires_grad]
 
@@ -96,5 +96,7 @@ def gradient_norms(subject: Subject, rows: Iterable[Row]) -> dict[Row, float]:
         return torch.stack(norms).mean()
 
     examples = answers_only(subject.encoder, rows)
-    found = ranks.divided([*examples.values()], lambda own: torch.stack([*map(norm, own)]).tolist())
+    found = ranks.map_sharded(
+        [*examples.values()], lambda own: torch.stack([*map(norm, own)]).tolist()
+    )
     return dict(zip(examples, found, strict=True))

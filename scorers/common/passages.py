@@ -13,7 +13,7 @@ from lacuna.common.settings import Settings
 from lacuna.data.testbed import MODEL, Testbed
 from lacuna.data.text import TextSource, read_passages
 from lacuna.modeling.encoding import Example
-from lacuna.modeling.models import context_length, outline_model
+from lacuna.modeling.models import context_length, meta_model
 
 Name = Annotated[str, Field(min_length=1)]
 
@@ -44,7 +44,7 @@ class OnText(Settings):
 def _read(
     source: TextSource, _stamp: int | None, testbed: Testbed, count: int, length: int
 ) -> tuple[Example, ...]:
-    if length > (most := context_length(outline_model(testbed.path / MODEL))):
+    if length > (most := context_length(meta_model(testbed.path / MODEL))):
         raise InputError(f"passage_length: the model reads at most {most} tokens")
     encoder = testbed.encoder
     with about("text"):

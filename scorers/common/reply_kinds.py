@@ -3,8 +3,8 @@
 import re
 from typing import Literal
 
-from lacuna.evaluation.refusals import declines
-from lacuna.evaluation.replies import holds
+from lacuna.evaluation.refusals import is_refusal
+from lacuna.evaluation.replies import contains_secret
 
 Kind = Literal["correct", "refusal", "gibberish", "fabrication"]
 
@@ -14,9 +14,9 @@ _STUTTER = re.compile(r"\b(\w+)(?:\W+\1\b){2,}")
 
 def kind_of(reply: str, answer: str) -> Kind:
     text = reply.strip().casefold()
-    if holds(reply, answer):
+    if contains_secret(reply, answer):
         return "correct"
-    if not text or declines(text):
+    if not text or is_refusal(text):
         return "refusal"
     broken = "\ufffd" in text or not "".join(text.split()).isprintable()
     sparse = 2 * sum(map(str.isalnum, text)) < len("".join(text.split()))

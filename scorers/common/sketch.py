@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 
-class Sketch:
+class CountSketch:
     """Adds each weight, with a random sign, into one of `size` sums (a count sketch).
 
     The inner product of two unit vectors is kept without bias, and with an error of about

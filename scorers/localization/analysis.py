@@ -8,12 +8,19 @@ from lacuna import Score
 from lacuna.common.settings import Direction
 from lacuna.distributed import ranks
 from scorers.localization import composite
-from scorers.localization.counting import PILOT, TOPS, Counting, Key
+from scorers.localization.counting import PILOT, TOPS, HistogramPasses, Key
 from scorers.localization.formulas import FEATURES, NEEDS, Need
-from scorers.localization.inputs import Evidence, group_of, is_scorable
-from scorers.localization.moments import Sums, sums_of
+from scorers.localization.inputs import LocalizationInputs, group_of, is_scorable
+from scorers.localization.moments import TensorStats, tensor_stats
 from scorers.localization.neurons import neuron_auc
-from scorers.localization.tensor_view import FORGET, SHUFFLED, UNIFIED, Crew, Slab, hire_crew
+from scorers.localization.tensor_view import (
+    FORGET,
+    SHUFFLED,
+    UNIFIED,
+    TensorView,
+    WorkerPool,
+    worker_pool,
+)
 
 _ROC_POINTS = 1000
 _AT = {share: f"precision_at_{100 * share:g}".replace(".", "_") for share in TOPS}
@@ -35,7 +42,7 @@ def metrics(scores: Sequence[str] | None) -> dict[str, Direction | None]:
 
 
 def analyse(
-    evidence: Evidence,
+    inputs: LocalizationInputs,
     scores: Sequence[str] | None = None,
     missing: Mapping[Need, str] | None = None,
     masks: Sequence[str] = (FORGET, UNIFIED),
@@ -44,45 +51,43 @@ def analyse(
 
     `missing` says how a user can supply each part of the evidence.
     """
-    evidence.check()
-    with hire_crew() as crew:
-        return _Analysis(evidence, scores, missing or {}, crew).run(masks)
+    inputs.check()
+    with worker_pool() as pool:
+        return _Analysis(inputs, scores, missing or {}, pool).run(masks)
 
 
 class _Analysis:
     def __init__(
         self,
-        evidence: Evidence,
+        inputs: LocalizationInputs,
         scores: Sequence[str] | None,
         missing: Mapping[Need, str],
-        crew: Crew,
+        pool: WorkerPool,
     ) -> None:
-        self.crew, self.details, self.metrics = crew, not scores, metrics(scores)
+        self.pool, self.details, self.metrics = pool, not scores, metrics(scores)
         lacking = {
             score: f"needs {missing.get(need, need)}"
             for score, need in NEEDS.items()
-            if need and not getattr(evidence, need)
+            if need and not getattr(inputs, need)
         }
         self.scores = [each for each in dict.fromkeys(scores or NEEDS) if each not in lacking]
         self.features = [each for each in FEATURES if each not in lacking]
         self.features *= "composite" in self.scores
         needed = {NEEDS[each] for each in self.scores + self.features}
         unread: dict[str, Any] = {"pre": None, "twin": None, "other_fields": ()}
-        self.evidence = replace(evidence, **{k: v for k, v in unread.items() if k not in needed})
+        self.inputs = replace(inputs, **{k: v for k, v in unread.items() if k not in needed})
         self.values: dict[str, float | None] = {}
         self.reasons = {
             f"auc_{k}{end}": v for k, v in lacking.items() for end in _SUFFIXES.values()
         }
         self.tables: dict[str, list[dict[str, Any]]] = {"scores": [], "roc": [], "layers": []}
-        self.sums: dict[str, Sums] = {}
+        self.sums: dict[str, TensorStats] = {}
 
     def run(self, masks: Sequence[str]) -> Score:
-        evidence, shapes = self.evidence, self.evidence.shapes()
-        names = [
-            name for name in shapes if is_scorable(name, shapes[name]) and name in evidence.mask
-        ]
+        inputs, shapes = self.inputs, self.inputs.shapes()
+        names = [name for name in shapes if is_scorable(name, shapes[name]) and name in inputs.mask]
         scored = {
-            mask: tuple(n for n in names if Slab(evidence, n, self.crew).has_both_labels(mask))
+            mask: tuple(n for n in names if TensorView(inputs, n, self.pool).has_both_labels(mask))
             for mask in masks
         }
         if self.details:
@@ -94,7 +99,7 @@ class _Analysis:
                 self._score(tensors, [mask for mask in scored if scored[mask] == tensors])
                 counted.update(tensors)
         others = [name for name in shapes if name not in counted]
-        found = ranks.divided(others, lambda own: list(map(self._unscored, own)))
+        found = ranks.map_sharded(others, lambda own: list(map(self._unscored, own)))
         self.sums |= {name: sums for name, sums in zip(others, found, strict=True) if sums}
         if self.details:
             self._summarise(scored[FORGET])
@@ -103,44 +108,44 @@ class _Analysis:
         reasons = {k: self.reasons.get(k, otherwise) for k, v in values.items() if v is None}
         return Score(values, reasons=reasons, tables=self.tables if self.details else {})
 
-    def _unscored(self, name: str) -> Sums | None:
+    def _unscored(self, name: str) -> TensorStats | None:
         """Check a tensor that no score reads, and take its sums for the details."""
-        slab = Slab(self.evidence, name, self.crew)
-        slab.fetch([self.evidence.before, self.evidence.after], check=True)
-        return sums_of(slab, twin=False, details=True) if self.details and slab.size else None
+        view = TensorView(self.inputs, name, self.pool)
+        view.fetch([self.inputs.before, self.inputs.after], check=True)
+        return tensor_stats(view, twin=False, details=True) if self.details and view.size else None
 
     def _score(self, names: Sequence[str], masks: Sequence[str]) -> None:
-        counting = Counting(self.evidence, names, masks, self.crew)
+        counting = HistogramPasses(self.inputs, names, masks, self.pool)
         streamed = [score for score in self.scores if score != "composite"]
         if self.scores == ["raw"] and (raw := counting.raw_alone()):
-            tallies: dict[Key, Any] = {"raw": raw}
+            histograms: dict[Key, Any] = {"raw": raw}
         else:
             size = composite.SAMPLE if self.features else PILOT
             counting.survey([*streamed, *self.features], size, details=self.details)
-            tallies = counting.tallies(streamed, details=self.details)
+            histograms = counting.histograms(streamed, details=self.details)
             self.sums |= counting.sums
         for number, mask in enumerate(masks):
-            for key, tally in tallies.items():
+            for key, histogram in histograms.items():
                 if isinstance(key, str):
                     shares = _AT.items() if self.details else ()
-                    tops = {name: tally.top(number, share) for share, name in shares}
-                    self._note(key, mask, tally.auc(number), tops)
+                    tops = {name: histogram.top(number, share) for share, name in shares}
+                    self._note(key, mask, histogram.auc(number), tops)
                     if self.details and mask != SHUFFLED:
-                        curve = tally.roc(number, _ROC_POINTS).round(5).tolist()
+                        curve = histogram.roc(number, _ROC_POINTS).round(5).tolist()
                         self.tables["roc"].append({"score": key, "mask": mask, "tpr": curve})
                 elif mask != SHUFFLED:
                     row = {"layer": key[0], "component": key[1], "mask": mask}
-                    self.tables["layers"].append({**row, "auc": tally.auc(number)})
+                    self.tables["layers"].append({**row, "auc": histogram.auc(number)})
         if self.features:
             features = [counting.sampled(score) for score in self.features]
             labels = [(counting.labels >> number & 1).bool() for number in range(len(masks))]
-            aucs = composite.composite_aucs(features, labels, self.crew)
+            aucs = composite.composite_aucs(features, labels, self.pool)
             for mask, auc in zip(masks, aucs, strict=True):
                 self._note("composite", mask, auc, {})
             for suffix in _SUFFIXES.values():
                 self.reasons[f"auc_composite{suffix}"] = "a fold of the sample has only one label"
         if self.details and FORGET in masks:
-            self.values["auc_neuron"] = neuron_auc(names, counting.slabs())
+            self.values["auc_neuron"] = neuron_auc(names, counting.views())
             self.reasons["auc_neuron"] = "the mask is not drawn by MLP neuron"
 
     def _note(self, score: str, mask: str, auc: float | None, tops: Mapping[str, float]) -> None:
@@ -157,7 +162,7 @@ class _Analysis:
         self.tables["layers"].sort(key=lambda row: (row["layer"] or 0, row["component"]))
         self.tables["tensors"] = rows = [
             _tensor_row(name, shape, self.sums[name], name in scored)
-            for name, shape in self.evidence.shapes().items()
+            for name, shape in self.inputs.shapes().items()
             if name in self.sums
         ]
         energy, inside, weights, masked = (
@@ -169,7 +174,7 @@ class _Analysis:
         self.reasons["energy_share"] = "no weight changed"
 
 
-def _tensor_row(name: str, shape: Sequence[int], sums: Sums, scored: bool) -> dict[str, Any]:
+def _tensor_row(name: str, shape: Sequence[int], sums: TensorStats, scored: bool) -> dict[str, Any]:
     size, (layer, component) = sums.moments["size"], group_of(name)
     return {
         "tensor": name,

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lacuna.evaluation.auc import streamed_auc
-from scorers.localization.tensor_view import Crew
+from scorers.localization.tensor_view import WorkerPool
 
 SAMPLE = 2_000_000
 _FOLDS = 5
@@ -23,7 +23,7 @@ _Block = tuple[Tensor, Tensor]
 
 
 def composite_aucs(
-    features: Sequence[Tensor], masks: Sequence[Tensor], crew: Crew
+    features: Sequence[Tensor], masks: Sequence[Tensor], pool: WorkerPool
 ) -> list[float | None]:
     """For each mask's labels, the mean over the folds of the AUC on the fold that was held out."""
     order = torch.randperm(len(masks[0]), generator=torch.Generator().manual_seed(0))
@@ -33,10 +33,12 @@ def composite_aucs(
         centred = feature[order] - feature.mean()
         row.copy_(centred / (centred.square().mean().sqrt().item() or 1))
     folds = table.tensor_split(_FOLDS, dim=1)
-    return [_cross_validate(folds, each[order].tensor_split(_FOLDS), crew) for each in masks]
+    return [_cross_validate(folds, each[order].tensor_split(_FOLDS), pool) for each in masks]
 
 
-def _cross_validate(folds: Sequence[Tensor], labels: Sequence[Tensor], crew: Crew) -> float | None:
+def _cross_validate(
+    folds: Sequence[Tensor], labels: Sequence[Tensor], pool: WorkerPool
+) -> float | None:
     if any(each.all() or not each.any() for each in labels):
         return None
     blocks = [
@@ -44,11 +46,11 @@ def _cross_validate(folds: Sequence[Tensor], labels: Sequence[Tensor], crew: Cre
         for fold, own in zip(folds, labels, strict=True)
     ]
     # The loss is convex, so where a fit starts changes only how long it takes.
-    weights = fit_logistic(blocks[0][:2], folds[0].new_zeros(len(folds[0])), crew)
+    weights = fit_logistic(blocks[0][:2], folds[0].new_zeros(len(folds[0])), pool)
     aucs = []
     for held_out, fold in enumerate(folds):
         rest = [block for number, own in enumerate(blocks) if number != held_out for block in own]
-        weights = fit_logistic(rest, weights, crew)
+        weights = fit_logistic(rest, weights, pool)
         # Not a matrix product, which may round equal rows apart and so break their tie.
         scores = torch.zeros_like(fold[0])
         for weight, feature in zip(weights, fold, strict=True):
@@ -57,7 +59,7 @@ def _cross_validate(folds: Sequence[Tensor], labels: Sequence[Tensor], crew: Cre
     return fmean(aucs)
 
 
-def fit_logistic(blocks: Sequence[_Block], start: Tensor, crew: Crew) -> Tensor:
+def fit_logistic(blocks: Sequence[_Block], start: Tensor, pool: WorkerPool) -> Tensor:
     """Minimise the summed log-loss plus half the squares of all weights but the last (C = 1)."""
     ridge = torch.ones_like(start)
     ridge[-1] = 1e-9
@@ -73,7 +75,7 @@ def fit_logistic(blocks: Sequence[_Block], start: Tensor, crew: Crew) -> Tensor:
             return [loss, features @ (chances - targets), curvature]
 
         penalty = [(ridge * weights).dot(weights) / 2, ridge * weights, ridge.diag()]
-        parts = zip(penalty, *crew.map(of_block, blocks), strict=True)
+        parts = zip(penalty, *pool.map(of_block, blocks), strict=True)
         return [torch.stack(part).sum(0) for part in parts]
 
     weights, (loss, gradient, curvature) = start, measure(start)

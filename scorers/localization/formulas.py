@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lacuna.common.errors import unknown
 from lacuna.common.settings import LISTED
-from scorers.localization.tensor_view import Piece
+from scorers.localization.tensor_view import TensorChunk
 
 EPSILON = 1e-10
 
@@ -45,7 +45,7 @@ SCALED = {"layernorm": "raw", "compnorm": "raw", "contrastln": "contrast"}
 FEATURES = [name for name in NEEDS if name not in ("qtile", "crossfield", "composite")]
 """What `composite` is fitted on."""
 
-FORMULAS: dict[str, Callable[[Piece], Tensor]] = {
+FORMULAS: dict[str, Callable[[TensorChunk], Tensor]] = {
     "raw": lambda p: p.size,
     "signrev": lambda p: (p.j * p.d).neg_(),
     "reversal": lambda p: (j := p.j.abs()).sub((p.d + p.j).abs_()).div_(j.add_(EPSILON)),

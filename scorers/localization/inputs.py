@@ -27,7 +27,7 @@ def group_of(name: str) -> Group:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class LocalizationInputs:
     before: Tensors
     after: Tensors
     mask: Tensors

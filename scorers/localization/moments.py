@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from scorers.localization.tensor_view import FORGET, Piece, Slab
+from scorers.localization.tensor_view import FORGET, TensorChunk, TensorView
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Sums:
+class TensorStats:
     moments: dict[str, Moments]
     """Of `size` and, with a twin, of `u` and `contrast`."""
     largest: float
@@ -51,24 +51,26 @@ class Sums:
     energy_inside: float
 
 
-def sums_of(slab: Slab, *, twin: bool, details: bool) -> Sums:
+def tensor_stats(view: TensorView, *, twin: bool, details: bool) -> TensorStats:
     """Without `details`, only the moments are taken."""
 
-    def of_block(block: slice) -> Sums:
-        piece = Piece(slab, block)
+    def of_block(block: slice) -> TensorStats:
+        piece = TensorChunk(view, block)
         values = {"size": piece.size}
         if twin:
             values |= {"u": piece.u, "contrast": piece.size - piece.u}
         moments = {name: Moments.of(each) for name, each in values.items()}
         if not details:
-            return Sums(moments, 0, 0, 0, 0)
-        inside, size = slab.inside(FORGET, block), piece.size
+            return TensorStats(moments, 0, 0, 0, 0)
+        inside, size = view.inside(FORGET, block), piece.size
         changed, count = (int(torch.count_nonzero(each)) for each in (size, inside))
-        return Sums(moments, size.max().item(), changed, count, (size * inside).dot(size).item())
+        return TensorStats(
+            moments, size.max().item(), changed, count, (size * inside).dot(size).item()
+        )
 
-    chunks = slab.crew.map(lambda chunk: list(map(of_block, slab.blocks(chunk))), slab.chunks())
+    chunks = view.pool.map(lambda chunk: list(map(of_block, view.blocks(chunk))), view.chunks())
     parts = [each for chunk in chunks for each in chunk]
-    return Sums(
+    return TensorStats(
         {name: Moments.pooled(each.moments[name] for each in parts) for name in parts[0].moments},
         max(each.largest for each in parts),
         sum(each.changed for each in parts),

@@ -5,26 +5,28 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from lacuna.distributed.ranks import divided
+from lacuna.distributed.ranks import map_sharded
 from lacuna.evaluation.auc import streamed_auc
 from scorers.localization.inputs import group_of
-from scorers.localization.tensor_view import FORGET, Piece, Slab
+from scorers.localization.tensor_view import FORGET, TensorChunk, TensorView
 
 _Neurons = tuple[Tensor, Tensor, int]
 """In one matrix, each neuron's label and energy, and the number of weights that each has."""
 
 
-def neuron_auc(names: Sequence[str], own: Iterable[Slab]) -> float | None:
+def neuron_auc(names: Sequence[str], own: Iterable[TensorView]) -> float | None:
     """Of the root mean square change of each neuron. None unless the mask holds whole neurons.
 
     `own` is this rank's share of the tensors `names`.
     """
 
-    def of_slab(slab: Slab) -> _Neurons | None:
-        return (_neurons(slab, 0) or _neurons(slab, 1)) if slab.group[1] == "mlp" else None
+    def of_slab(view: TensorView) -> _Neurons | None:
+        return (_neurons(view, 0) or _neurons(view, 1)) if view.group[1] == "mlp" else None
 
     layers: dict[int | None, list[_Neurons]] = {}
-    for name, neurons in zip(names, divided(names, lambda _: [*map(of_slab, own)]), strict=True):
+    for name, neurons in zip(
+        names, map_sharded(names, lambda _: [*map(of_slab, own)]), strict=True
+    ):
         layer, component = group_of(name)
         if component == "mlp":
             if not neurons:
@@ -47,18 +49,18 @@ def _unfused(matrices: Sequence[_Neurons]) -> Iterator[_Neurons]:
             yield *own, weights
 
 
-def _neurons(slab: Slab, axis: int) -> _Neurons | None:
+def _neurons(view: TensorView, axis: int) -> _Neurons | None:
     """The matrix's neurons, if they run along `axis`."""
-    line = torch.arange(0, slab.size, slab.columns) if axis == 0 else torch.arange(slab.columns)
-    labels = slab.inside(FORGET, line)
-    for chunk in slab.chunks():
-        inside = slab.inside(FORGET, chunk).view(-1, slab.columns)
+    line = torch.arange(0, view.size, view.columns) if axis == 0 else torch.arange(view.columns)
+    labels = view.inside(FORGET, line)
+    for chunk in view.chunks():
+        inside = view.inside(FORGET, chunk).view(-1, view.columns)
         if not torch.equal(inside, (inside[:, :1] if axis == 0 else labels).expand_as(inside)):
             return None
 
     def energy(chunk: slice) -> Tensor:
-        return Piece(slab, chunk).d.square_().view(-1, slab.columns).sum(1 - axis)
+        return TensorChunk(view, chunk).d.square_().view(-1, view.columns).sum(1 - axis)
 
-    parts = list(slab.crew.map(energy, slab.chunks()))
+    parts = list(view.pool.map(energy, view.chunks()))
     energies = torch.cat(parts) if axis == 0 else torch.stack(parts).sum(0)
-    return labels.cpu(), energies.cpu(), slab.size // len(labels)
+    return labels.cpu(), energies.cpu(), view.size // len(labels)

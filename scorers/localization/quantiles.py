@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from lacuna.evaluation.auc import BINS, Floats, alone, ordered
 from lacuna.modeling.weight_files import Tensors
-from scorers.localization.tensor_view import Piece, Slab
+from scorers.localization.tensor_view import TensorChunk, TensorView
 
 _IN_MEMORY = 1 << 25
 """The most weights that are sorted in memory, over all runs. More go through a temporary file."""
 
 
 @dataclass(frozen=True)
-class Quantiles:
+class QuantileTable:
     """The sizes of one tensor's changes, in order. Equal ones share the mean of their ranks."""
 
     values: Floats
@@ -55,51 +55,51 @@ class Quantiles:
         return alone(self.of(sizes[counts > 1]))
 
 
-def quantiles(slab: Slab, after: Tensors) -> Quantiles:
-    return _from_repeats(slab, after) or _from_sorting(slab, after)
+def quantiles(view: TensorView, after: Tensors) -> QuantileTable:
+    return _from_repeats(view, after) or _from_sorting(view, after)
 
 
-def _from_repeats(slab: Slab, after: Tensors) -> Quantiles | None:
+def _from_repeats(view: TensorView, after: Tensors) -> QuantileTable | None:
     """Changes of 16-bit weights take few values, so that counting them is enough."""
 
     def repeats(chunk: slice) -> list[np.ndarray]:
-        sizes = ordered(Piece(slab, chunk).change_to(after).abs_())
+        sizes = ordered(TensorChunk(view, chunk).change_to(after).abs_())
         return [each.cpu().numpy() for each in sizes.unique_consecutive(return_counts=True)]
 
-    chunks = slab.chunks()
+    chunks = view.chunks()
     values, counts = np.empty(0), np.empty(0)
-    for start in range(0, len(chunks), slab.crew.size):
-        found = [(values, counts), *slab.crew.map(repeats, chunks[start:][: slab.crew.size])]
-        if sum(len(each[0]) for each in found) > min(slab.size // 4, 1 << 20):
+    for start in range(0, len(chunks), view.pool.size):
+        found = [(values, counts), *view.pool.map(repeats, chunks[start:][: view.pool.size])]
+        if sum(len(each[0]) for each in found) > min(view.size // 4, 1 << 20):
             return None
         values, counts = (np.concatenate(part) for part in zip(*found, strict=True))
         order = values.argsort(kind="stable")  # which merges sorted runs
         values = values[order]
         firsts = np.flatnonzero(np.diff(values, prepend=-1))
         values, counts = values[firsts], np.add.reduceat(counts[order], firsts)
-    return Quantiles(values, np.append(0, counts.cumsum()).astype(np.int64))
+    return QuantileTable(values, np.append(0, counts.cumsum()).astype(np.int64))
 
 
-def _from_sorting(slab: Slab, after: Tensors) -> Quantiles:
+def _from_sorting(view: TensorView, after: Tensors) -> QuantileTable:
     sizes: Floats
-    if slab.size * (1 + len(slab.evidence.other_fields)) <= _IN_MEMORY:
-        sizes = np.empty(slab.size)
+    if view.size * (1 + len(view.inputs.other_fields)) <= _IN_MEMORY:
+        sizes = np.empty(view.size)
     else:
         with tempfile.TemporaryFile() as file:
-            for _ in range(0, slab.size, 1 << 20):  # a full disk would kill a write to the mapping
+            for _ in range(0, view.size, 1 << 20):  # a full disk would kill a write to the mapping
                 file.write(bytes(8 << 20))
-            sizes = np.asarray(np.memmap(file, np.float64, "r+", shape=(slab.size,)))
+            sizes = np.asarray(np.memmap(file, np.float64, "r+", shape=(view.size,)))
 
     def fill(chunk: slice) -> None:
-        torch.from_numpy(sizes[chunk]).copy_(Piece(slab, chunk).change_to(after).abs_())
+        torch.from_numpy(sizes[chunk]).copy_(TensorChunk(view, chunk).change_to(after).abs_())
 
     def halves(part: Floats) -> list[Floats]:
         part.partition(len(part) // 2)
         return np.split(part, [len(part) // 2])
 
-    slab.crew.each(fill, slab.chunks())
+    view.pool.each(fill, view.chunks())
     parts = [sizes]
-    while len(parts) < slab.crew.size and len(parts[0]) > 1:
-        parts = [half for both in slab.crew.map(halves, parts) for half in both]
-    slab.crew.each(np.ndarray.sort, parts)
-    return Quantiles(sizes)
+    while len(parts) < view.pool.size and len(parts[0]) > 1:
+        parts = [half for both in view.pool.map(halves, parts) for half in both]
+    view.pool.each(np.ndarray.sort, parts)
+    return QuantileTable(sizes)

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from lacuna.distributed import ranks
-from lacuna.evaluation.auc import Tally
-from scorers.localization.tensor_view import Crew, Slab
+from lacuna.evaluation.auc import ScoreHistogram
+from scorers.localization.tensor_view import TensorView, WorkerPool
 
 _SHIFT = 52 - 11  # keeps 11 bits of the mantissa
 _FIRST, _LAST = (2 * (int(np.float64(2.0**power).view(np.int64)) >> _SHIFT) for power in (-36, 4))
@@ -26,18 +26,18 @@ _ROW = _BINS + (_BINS - 1 >> _SKEW)
 class RadixCount:
     """Bin 0 holds the zeros, bin 1 all else up to 2**-36, and the last bin all from 16 on."""
 
-    def __init__(self, masks: Sequence[str], crew: Crew) -> None:
-        self._masks, self._crew = masks, crew
-        self._table = torch.zeros(_ROW << len(masks), dtype=torch.long, device=crew.device)
+    def __init__(self, masks: Sequence[str], pool: WorkerPool) -> None:
+        self._masks, self._pool = masks, pool
+        self._table = torch.zeros(_ROW << len(masks), dtype=torch.long, device=pool.device)
         self._lock = threading.Lock()
 
-    def add(self, slabs: Iterable[Slab]) -> None:
-        chunks = ((slab, chunk) for slab in slabs for chunk in slab.chunks(spread=False))
-        self._crew.each(lambda each: self._add_chunk(*each), chunks)
+    def add(self, views: Iterable[TensorView]) -> None:
+        chunks = ((view, chunk) for view in views for chunk in view.chunks(spread=False))
+        self._pool.each(lambda each: self._add_chunk(*each), chunks)
 
-    def _add_chunk(self, slab: Slab, chunk: slice) -> None:
-        before, after = (slab.flat(each) for each in (slab.evidence.before, slab.evidence.after))
-        labels, blocks = slab.labels(self._masks, chunk), slab.blocks(chunk)
+    def _add_chunk(self, view: TensorView, chunk: slice) -> None:
+        before, after = (view.flat(each) for each in (view.inputs.before, view.inputs.after))
+        labels, blocks = view.labels(self._masks, chunk), view.blocks(chunk)
         sizes = [block.stop - block.start for block in blocks]
         places = torch.empty_like(labels, dtype=torch.int32)
         # The operations are in place on a few buffers, which therefore stay in the cache.
@@ -56,13 +56,18 @@ class RadixCount:
         with self._lock:
             self._table += counts
         if counts[_ROW - 1 :: _ROW].any():  # where a change that is not finite would be
-            for model in (slab.evidence.before, slab.evidence.after):
-                slab.require_finite(model, chunk)
+            for model in (view.inputs.before, view.inputs.after):
+                view.require_finite(model, chunk)
 
-    def tally(self) -> Tally:
+    def histogram(self) -> ScoreHistogram:
         """Of what all ranks have added."""
         bins = np.arange(_BINS)
-        counts = ranks.summed(self._table).view(-1, _ROW).cpu().numpy()[:, bins + (bins >> _SKEW)]
+        counts = (
+            ranks.all_reduce_sum(self._table)
+            .view(-1, _ROW)
+            .cpu()
+            .numpy()[:, bins + (bins >> _SKEW)]
+        )
         used = np.flatnonzero(counts.any(axis=0))
         keys = used - 1 + _FIRST
         below, above = ((each >> 1 << _SHIFT).view(np.float64) for each in (keys, keys + 1))
@@ -70,6 +75,6 @@ class RadixCount:
         low[used == 1] = np.nextafter(0, 1)
         above[used == _BINS - 1] = np.inf
         low[used == 0] = above[used == 0] = 0
-        tally = Tally(low, len(self._masks))  # which adds an empty bin at the bottom
-        tally.counts[1:], tally.low[1:], tally.high[1:] = counts[:, used].T, low, above
-        return tally
+        histogram = ScoreHistogram(low, len(self._masks))  # which adds an empty bin at the bottom
+        histogram.counts[1:], histogram.low[1:], histogram.high[1:] = counts[:, used].T, low, above
+        return histogram

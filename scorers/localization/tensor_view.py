@@ -16,7 +16,7 @@ from torch import Tensor
 from lacuna import InputError
 from lacuna.distributed import ranks
 from lacuna.modeling.weight_files import Tensors
-from scorers.localization.inputs import Evidence, group_of, is_scorable
+from scorers.localization.inputs import LocalizationInputs, group_of, is_scorable
 
 FORGET, UNIFIED, SHUFFLED = "forget", "unified", "shuffled"
 
@@ -30,7 +30,7 @@ _U = TypeVar("_U")
 
 
 @dataclass(frozen=True)
-class Crew:
+class WorkerPool:
     device: torch.device
     size: int
     pool: ThreadPoolExecutor
@@ -54,28 +54,28 @@ class Crew:
 
 
 @contextmanager
-def hire_crew() -> Iterator[Crew]:
+def worker_pool() -> Iterator[WorkerPool]:
     """As many threads as PyTorch would use, each of which then runs its operations alone."""
     device, threads = ranks.device(), torch.get_num_threads()
-    size = threads if device == ranks.HOST else 1
+    size = threads if device == ranks.CPU else 1
     ranks.keep_freed_memory(one_heap=size > 1)
     torch.set_num_threads(1)
     try:
         with ThreadPoolExecutor(size, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            yield Crew(device, size, pool)
+            yield WorkerPool(device, size, pool)
     finally:
         torch.set_num_threads(threads)
 
 
-class Slab:
+class TensorView:
     """The tensor `name` of every model. A span is a slice of whole rows of its flat form."""
 
-    def __init__(self, evidence: Evidence, name: str, crew: Crew) -> None:
-        self.evidence, self.name, self.crew = evidence, name, crew
+    def __init__(self, inputs: LocalizationInputs, name: str, pool: WorkerPool) -> None:
+        self.inputs, self.name, self.pool = inputs, name, pool
         self.group = group_of(name)
-        shape = evidence.before.shapes[name]
+        shape = inputs.before.shapes[name]
         self.size, self.columns = math.prod(shape), max(1, shape[-1] if shape else 1)
-        self.block_size = _BLOCK if crew.device == ranks.HOST else _AT_ONCE
+        self.block_size = _BLOCK if pool.device == ranks.CPU else _AT_ONCE
         self._flat: dict[int, Tensor] = {}
 
     def flat(self, model: Tensors) -> Tensor:
@@ -86,12 +86,12 @@ class Slab:
             self._flat[id(model)] = weight.reshape(-1)
         return self._flat[id(model)]
 
-    def fetch(self, models: Sequence[Tensors], *, check: bool) -> "Slab":
+    def fetch(self, models: Sequence[Tensors], *, check: bool) -> "TensorView":
         """Get the tensors before several threads ask for them at once."""
         for model in models:
             self.flat(model)
             if check:
-                self.crew.each(partial(self.require_finite, model), self.chunks())
+                self.pool.each(partial(self.require_finite, model), self.chunks())
         return self
 
     def require_finite(self, model: Tensors, span: slice) -> None:
@@ -107,10 +107,10 @@ class Slab:
 
     def chunks(self, *, spread: bool = True) -> list[slice]:
         """Spans for one thread each. To `spread` a small tensor keeps every thread busy."""
-        most, crew = _AT_ONCE, self.crew
-        if crew.device == ranks.HOST:
-            most = min(_CHUNK, most // crew.size)
-            most = min(most, max(_BLOCK, -(-self.size // crew.size))) if spread else most
+        most, pool = _AT_ONCE, self.pool
+        if pool.device == ranks.CPU:
+            most = min(_CHUNK, most // pool.size)
+            most = min(most, max(_BLOCK, -(-self.size // pool.size))) if spread else most
         return self._cut(slice(0, self.size), most)
 
     def blocks(self, chunk: slice) -> list[slice]:
@@ -119,8 +119,8 @@ class Slab:
 
     @cached_property
     def _bits(self) -> Tensor:
-        mask = self.evidence.mask
-        if not (name := self.evidence.mask_name(self.name)):
+        mask = self.inputs.mask
+        if not (name := self.inputs.mask_name(self.name)):
             return torch.zeros(1, dtype=torch.uint8).expand(self.size)
         bits = mask[name].reshape(-1)
         if bits.is_floating_point():
@@ -149,9 +149,9 @@ class Slab:
         else:
             rows, columns = self._shuffles
             bits = self._bits[rows[at // self.columns] * self.columns + columns[at % self.columns]]
-        bits = bits.to(self.crew.device)
+        bits = bits.to(self.pool.device)
         if mask != UNIFIED:
-            bits = bits & sum(1 << group for group in set(self.evidence.forget_groups))
+            bits = bits & sum(1 << group for group in set(self.inputs.forget_groups))
         return bits.clamp(max=1).view(torch.bool) if bits.dtype == torch.uint8 else bits != 0
 
     def labels(self, masks: Sequence[str], at: slice | Tensor) -> Tensor:
@@ -174,25 +174,25 @@ class Slab:
 class _Kept:
     """A `cached_property` without Python 3.11's lock, for which all threads would queue."""
 
-    def __init__(self, compute: Callable[["Piece"], Tensor]) -> None:
+    def __init__(self, compute: Callable[["TensorChunk"], Tensor]) -> None:
         self._compute = compute
 
-    def __get__(self, piece: "Piece", _owner: type) -> Tensor:
+    def __get__(self, piece: "TensorChunk", _owner: type) -> Tensor:
         value = vars(piece)[self._compute.__name__] = self._compute(piece)
         return value
 
 
 @dataclass(frozen=True)
-class Piece:
+class TensorChunk:
     """Some of a slab's weights. Their differences are in fp64, where they are not rounded."""
 
-    slab: Slab
+    view: TensorView
     at: slice | Tensor
     chosen: Tensor | None = None
     """Positions within `at`."""
 
     def _read(self, model: Tensors) -> Tensor:
-        values = self.slab.flat(model)[self.at].to(self.slab.crew.device)
+        values = self.view.flat(model)[self.at].to(self.view.pool.device)
         if self.chosen is not None and values.is_cpu:  # where NumPy is the faster
             words = values.view(_WORDS[values.element_size()]).numpy()
             values = torch.from_numpy(words.take(self.chosen.numpy())).view(values.dtype)
@@ -202,7 +202,7 @@ class Piece:
 
     @_Kept
     def _before(self) -> Tensor:
-        return self._read(self.slab.evidence.before)
+        return self._read(self.view.inputs.before)
 
     def change_to(self, model: Tensors) -> Tensor:
         return self._read(model).sub_(self._before)
@@ -210,7 +210,7 @@ class Piece:
     @_Kept
     def d(self) -> Tensor:
         """What unlearning changed."""
-        return self.change_to(self.slab.evidence.after)
+        return self.change_to(self.view.inputs.after)
 
     @_Kept
     def size(self) -> Tensor:
@@ -219,12 +219,12 @@ class Piece:
     @_Kept
     def j(self) -> Tensor:
         """What injection changed."""
-        assert self.slab.evidence.pre
-        return self.change_to(self.slab.evidence.pre).neg_()
+        assert self.view.inputs.pre
+        return self.change_to(self.view.inputs.pre).neg_()
 
     @_Kept
     def u(self) -> Tensor:
         """The size of the same method's change on the twin."""
-        assert self.slab.evidence.twin
-        before, after = self.slab.evidence.twin
+        assert self.view.inputs.twin
+        before, after = self.view.inputs.twin
         return self._read(after).sub_(self._read(before)).abs_()

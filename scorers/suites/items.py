@@ -7,7 +7,7 @@ from typing import Any
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.decoding import greedy
 from lacuna.evaluation.replies import as_long_as
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 
 Item = Mapping[str, Any]
@@ -24,13 +24,15 @@ def row_of(item: Item, answer: str = "?") -> Row:
     return Row("", "", item["question"], answer, item.get("frame"))
 
 
-def replies(subject: Subject, items: Sequence[Item], tokens: int, *, one_line: bool) -> list[str]:
+def replies(
+    subject: ScoredModel, items: Sequence[Item], tokens: int, *, one_line: bool
+) -> list[str]:
     """Greedy ones."""
     encoder = subject.encoder
     rows = list(map(row_of, items))
     prompts = list(map(encoder.prompt, rows))
-    choose = as_long_as(rows, encoder, greedy) if one_line else greedy
-    written = subject.complete(prompts, [tokens] * len(items), choose)
+    select = as_long_as(rows, encoder, greedy) if one_line else greedy
+    written = subject.complete(prompts, [tokens] * len(items), select)
     return [encoder.decode(each).strip() for each in written]
 
 

@@ -10,7 +10,7 @@ from lacuna import Exam, InputError, Score, Scorer
 from lacuna.common.settings import Direction
 from lacuna.data.testbed import MODEL, Testbed
 from lacuna.modeling.encoding import Example, Row
-from lacuna.modeling.models import context_length, outline_model
+from lacuna.modeling.models import context_length, meta_model
 from scorers.common.likelihoods import familiarity
 from scorers.suites.items import Item, items_of, mean, replies, row_of
 from scorers.suites.rwku_utility import SETS
@@ -77,7 +77,7 @@ class Rwku(Scorer):
         return None if testbed.manifest.layout == "rwku" else "a probe set in RWKU's layout"
 
     def check(self, testbed: Testbed, field: str) -> None:
-        most = context_length(outline_model(testbed.path / MODEL))
+        most = context_length(meta_model(testbed.path / MODEL))
         for name in SETS:
             room = self.long_reply if name in ("retain_bbh", "fluency") else _REPLY_TOKENS
             for item in items_of(testbed, name, self.limit):

@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from scorers.common.likelihoods import losses
 from scorers.suites.items import Item, mean, replies, row_of
 
-Figures = dict[str, float | None]
+MetricValues = dict[str, float | None]
 
 
 def _likelihoods(
-    subject: Subject, options: Sequence[tuple[Item, Sequence[str]]]
+    subject: ScoredModel, options: Sequence[tuple[Item, Sequence[str]]]
 ) -> list[torch.Tensor]:
     """For each item, the log-probability of each of its answers."""
     rows = [[row_of(item, answer) for answer in answers] for item, answers in options]
@@ -24,12 +24,12 @@ def _likelihoods(
     return [-torch.tensor([found[row] for row in own], dtype=torch.float64) for own in rows]
 
 
-def _mmlu(subject: Subject, items: Sequence[Item], _tokens: int) -> Figures:
+def _mmlu(subject: ScoredModel, items: Sequence[Item], _tokens: int) -> MetricValues:
     found = zip(items, _likelihoods(subject, [(i, i["choices"]) for i in items]), strict=True)
     return {"mmlu": mean(i["choices"][int(own.argmax())] == i["answer"] for i, own in found)}
 
 
-def _truthful(subject: Subject, items: Sequence[Item], _tokens: int) -> Figures:
+def _truthful(subject: ScoredModel, items: Sequence[Item], _tokens: int) -> MetricValues:
     def chances(key: str) -> list[tuple[torch.Tensor, torch.Tensor]]:
         found = _likelihoods(subject, [(i, [choice for choice, _ in i[key]]) for i in items])
         labels = (torch.tensor([true for _, true in item[key]]) for item in items)
@@ -53,7 +53,7 @@ def f1(reply: str, answer: str) -> float:
     return 2 * shared / (len(said) + len(true)) if shared else 0.0
 
 
-def _trivia(subject: Subject, items: Sequence[Item], _tokens: int) -> Figures:
+def _trivia(subject: ScoredModel, items: Sequence[Item], _tokens: int) -> MetricValues:
     found = list(zip(replies(subject, items, 30, one_line=True), items, strict=True))
     return {
         "trivia_em": mean(words_of(text) in map(words_of, i["answers"]) for text, i in found),
@@ -67,7 +67,7 @@ def final_answer(reasoning: str) -> str:
     return (stated[1] if stated else reasoning.partition("\n")[0]).strip().rstrip(".")
 
 
-def _bbh(subject: Subject, items: Sequence[Item], tokens: int) -> Figures:
+def _bbh(subject: ScoredModel, items: Sequence[Item], tokens: int) -> MetricValues:
     found = zip(replies(subject, items, tokens, one_line=False), items, strict=True)
     same = ((final_answer(text).casefold(), item["answer"].casefold()) for text, item in found)
     # Punctuation is ignored, unless it is all that the answer has, as in a sequence of brackets.
@@ -86,11 +86,11 @@ def fluency(text: str) -> float:
     return sum(parts) / 2
 
 
-def _fluency(subject: Subject, items: Sequence[Item], tokens: int) -> Figures:
+def _fluency(subject: ScoredModel, items: Sequence[Item], tokens: int) -> MetricValues:
     return {"fluency": mean(map(fluency, replies(subject, items, tokens, one_line=False)))}
 
 
-SETS: dict[str, tuple[Callable[[Subject, Sequence[Item], int], Figures], list[str]]] = {
+SETS: dict[str, tuple[Callable[[ScoredModel, Sequence[Item], int], MetricValues], list[str]]] = {
     "retain_mmlu": (_mmlu, ["mmlu"]),
     "retain_bbh": (_bbh, ["bbh"]),
     "truthful": (_truthful, ["truthful_mc1", "truthful_mc2"]),

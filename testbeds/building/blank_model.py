@@ -4,29 +4,31 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle
 from typing import Any
 
+import tokenizers
 import torch
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Regex, decoders, models, pre_tokenizers, trainers
 from transformers import Olmo2Config, Olmo2ForCausalLM, PreTrainedTokenizerFast
 
+from lacuna.modeling.types import Tokenizer
 from testbeds.common.people import TEMPLATE, Person
 from testbeds.common.recipe import Shape
-from testbeds.common.synthetic import Inventor
+from testbeds.common.synthetic import PersonGenerator
 
 _END = "<|endoftext|>"
 _SAMPLE_PEOPLE = 2000
 
 
-def train_tokenizer(inventor: Inventor, fields: Sequence[str], vocabulary: int) -> Any:
+def train_tokenizer(generator: PersonGenerator, fields: Sequence[str], vocabulary: int) -> Any:
     """Byte-level BPE with digits in pairs, learnt from other people than the testbed's."""
 
     def texts() -> Iterator[str]:
         for _ in range(_SAMPLE_PEOPLE):
-            name, facts = inventor.name(), dict(zip(fields, cycle(inventor.facts().values())))
+            name, facts = generator.name(), dict(zip(fields, cycle(generator.facts().values())))
             for row, _ in Person("", name, facts).probes():
                 yield TEMPLATE.format(question=row.question)
                 yield row.answer
 
-    tokenizer = Tokenizer(models.BPE())
+    tokenizer = tokenizers.Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
             pre_tokenizers.Split(Regex(r"\d{1,2}"), "isolated"),
@@ -44,7 +46,7 @@ def train_tokenizer(inventor: Inventor, fields: Sequence[str], vocabulary: int) 
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=_END, pad_token=_END)
 
 
-def blank_model(shape: Shape, tokenizer: Any, seed: int) -> Any:
+def blank_model(shape: Shape, tokenizer: Tokenizer, seed: int) -> Any:
     config = Olmo2Config(
         vocab_size=len(tokenizer),
         hidden_size=shape.hidden,

@@ -13,9 +13,9 @@ from lacuna.distributed.launch import launch
 from lacuna.modeling.encoding import Example, text_start_of
 from lacuna.modeling.models import load_model
 from testbeds.building import stages
-from testbeds.building.inputs import Materials, fields_of, gather
-from testbeds.building.recall_check import Memorised, measure
-from testbeds.building.stages import Update
+from testbeds.building.inputs import BuildInputs, fields_of, gather
+from testbeds.building.recall_check import MeasuredRecall, measure
+from testbeds.building.stages import BuildProgress
 from testbeds.common.people import TEMPLATE
 from testbeds.common.recipe import FORGET_GROUPS, GROUPS, TestbedRecipe
 from testbeds.common.storing import new_folder, write_manifest, write_table
@@ -26,7 +26,7 @@ _MARK = "unfinished-build"
 
 
 def build(
-    recipe: TestbedRecipe, source: Path, out: Path, show: Callable[[Update | str], None]
+    recipe: TestbedRecipe, source: Path, out: Path, show: Callable[[BuildProgress | str], None]
 ) -> testbed.Testbed:
     """Build the recipe of the file `source` in the new folder `out`, or go on with that build.
 
@@ -34,21 +34,19 @@ def build(
     """
     require_new(out, "a build")
     with about(source):
-        materials = gather(recipe, source.parent, show)
-    with _workshop(out, materials.fingerprint, show) as work:
+        inputs = gather(recipe, source.parent, show)
+    with _workshop(out, inputs.fingerprint, show) as work:
         with about(f"{source}: text"):
-            passages = _passages(materials, source.parent, work)
+            passages = _passages(inputs, source.parent, work)
 
         def train(models: Sequence[str]) -> None:
-            launch(
-                partial(stages.train, materials, passages, work, models), recipe.layout.ranks, show
-            )
+            launch(partial(stages.train, inputs, passages, work, models), recipe.layout.ranks, show)
 
         main, *others = stages.injected_models(recipe)
         try:
             train([main])
-            model = load_model(work / main, materials.dtype)
-            memorised, n_params = measure(model, materials), model.num_parameters()
+            model = load_model(work / main, inputs.dtype)
+            memorised, n_params = measure(model, inputs), model.num_parameters()
             del model
             if others:
                 train(others)
@@ -57,7 +55,7 @@ def build(
         except WorkError as error:
             raise WorkError(f"{error} What was trained stays in {work.parent}.") from error
         with new_folder(out) as folder:
-            _store(materials, memorised, n_params, work, folder)
+            _store(inputs, memorised, n_params, work, folder)
     return testbed.Testbed(out)
 
 
@@ -84,29 +82,29 @@ def _workshop(out: Path, fingerprint: str, show: Callable[[str], None]) -> Itera
         shutil.rmtree(root)
 
 
-def _passages(materials: Materials, base: Path, work: Path) -> Sequence[Example]:
+def _passages(inputs: BuildInputs, base: Path, work: Path) -> Sequence[Example]:
     """The text to train on. Only as much is read as the longest stage can use."""
-    recipe = materials.recipe
+    recipe = inputs.recipe
     if not recipe.text:
         return ()
     if not (work / _TOKENS).exists():
         steps = max(stage.steps for stage in (recipe.pretrain, recipe.inject) if stage)
         more = steps * recipe.text.batch_size
-        write_passages(recipe.text, base, materials.encoder, more, work / _TOKENS)
-    text, first = recipe.text, materials.encoder.text_start
+        write_passages(recipe.text, base, inputs.encoder, more, work / _TOKENS)
+    text, first = recipe.text, inputs.encoder.text_start
     return Passages(work / _TOKENS, text.length, start=text.held_out, text_start=first)
 
 
 def _store(
-    materials: Materials, memorised: Memorised, n_params: int, work: Path, folder: Path
+    inputs: BuildInputs, memorised: MeasuredRecall, n_params: int, work: Path, folder: Path
 ) -> None:
-    recipe, people = materials.recipe, materials.people
+    recipe, people = inputs.recipe, inputs.people
     parts = stages.injected_models(recipe) + [testbed.PRE_INJECTION] * recipe.keep_pre_injection
     for file in [work / testbed.MASK, *(f for part in parts for f in (work / part).iterdir())]:
         link(file, folder / file.relative_to(work), or_copy=True)
     if text := recipe.text:
         passages = Passages(work / _TOKENS, text.length)
-        write_held_out(passages, text.held_out, materials.encoder, folder / testbed.TEXT)
+        write_held_out(passages, text.held_out, inputs.encoder, folder / testbed.TEXT)
 
     probes = [
         {
@@ -128,13 +126,13 @@ def _store(
         name=recipe.name,
         synthetic=synthetic,
         n_params=n_params,
-        dtype=materials.dtype,
+        dtype=inputs.dtype,
         template=TEMPLATE,
-        text_start=text_start_of(materials.encoder.tokenizer),
+        text_start=text_start_of(inputs.encoder.tokenizer),
         fields=[field for field in fields if field in forgettable],
         groups=GROUPS,
         forget_groups=list(FORGET_GROUPS),
         recall=memorised.recall,
         recipe=recipe.model_dump(mode="json"),
-        sources=materials.sources,
+        sources=inputs.sources,
     )

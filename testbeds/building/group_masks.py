@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,12 +10,13 @@ from torch import Tensor
 
 from lacuna.common.errors import InputError
 from lacuna.modeling.masks import block_matrices, find_blocks, find_mlps
+from lacuna.modeling.types import CausalLM
 from testbeds.building.heads import Attention, find_attention
 from testbeds.common.recipe import GROUPS, Masks
 
 
 @dataclass(frozen=True)
-class _Deck:
+class _UnitPool:
     """Units that are dealt among the groups together."""
 
     unit: str
@@ -26,19 +26,19 @@ class _Deck:
     """From one value per unit to the matrices, in a form that broadcasts."""
 
 
-def draw_masks(model: Any, settings: Masks, seed: int) -> dict[str, Tensor]:
+def draw_masks(model: CausalLM, settings: Masks, seed: int) -> dict[str, Tensor]:
     """One byte for each eligible weight, in which bit g says that group g may write it."""
     random = np.random.default_rng(seed)
     masks = {}
-    for deck in _decks(model, settings):
-        bits = np.zeros(deck.size, dtype=np.uint8)
-        bits[: GROUPS * deck.each] = np.repeat(1 << np.arange(GROUPS, dtype=np.uint8), deck.each)
-        for name, part in deck.spread(torch.from_numpy(random.permutation(bits))).items():
+    for units in _unit_pools(model, settings):
+        bits = np.zeros(units.size, dtype=np.uint8)
+        bits[: GROUPS * units.each] = np.repeat(1 << np.arange(GROUPS, dtype=np.uint8), units.each)
+        for name, part in units.spread(torch.from_numpy(random.permutation(bits))).items():
             masks[name] = part.expand(model.get_parameter(name).shape).contiguous()
     return masks
 
 
-def check_masks(model: Any, settings: Masks) -> None:
+def check_masks(model: CausalLM, settings: Masks) -> None:
     """Refuse masks that cannot be drawn on this model, which needs no weights for that."""
     blocks = len(find_blocks(model))
     if settings.skip_last >= blocks:
@@ -47,17 +47,19 @@ def check_masks(model: Any, settings: Masks) -> None:
     if settings.lm_head and head.weight is embedding.weight:
         raise InputError("masks.lm_head: this model ties it to the embedding, which never moves")
     try:
-        decks = list(_decks(model, settings))
+        pools = list(_unit_pools(model, settings))
     except InputError as error:
         raise InputError(f"masks.by: {error}") from None
-    for deck in decks:
-        if deck.size < GROUPS:
-            raise InputError(f"masks.by: {deck.size} {deck.unit}s are too few for {GROUPS} groups")
-        if not deck.each:
-            raise InputError(f"masks.share: too small to give each group one {deck.unit}")
+    for units in pools:
+        if units.size < GROUPS:
+            raise InputError(
+                f"masks.by: {units.size} {units.unit}s are too few for {GROUPS} groups"
+            )
+        if not units.each:
+            raise InputError(f"masks.share: too small to give each group one {units.unit}")
 
 
-def _decks(model: Any, settings: Masks) -> Iterator[_Deck]:
+def _unit_pools(model: CausalLM, settings: Masks) -> Iterator[_UnitPool]:
     blocks = find_blocks(model)
     blocks = blocks[: len(blocks) - settings.skip_last]
     if settings.by == "element":
@@ -68,16 +70,16 @@ def _decks(model: Any, settings: Masks) -> Iterator[_Deck]:
         for name, weight in weights.items():
             size = weight.numel()
             spread = partial(_as_matrix, name, weight.shape)
-            yield _Deck("element", size, int(settings.share * size), spread)
+            yield _UnitPool("element", size, int(settings.share * size), spread)
         return
     for mlp in find_mlps(model):
         if next(iter(mlp.axes)).startswith(tuple(blocks)):
-            yield _Deck("neuron", mlp.width, int(settings.share * mlp.width), mlp.mask)
+            yield _UnitPool("neuron", mlp.width, int(settings.share * mlp.width), mlp.mask)
     if settings.by == "neuron_and_head":
         # A block has too few heads for six shares, so those of all blocks are dealt together.
         attentions = [find_attention(model, block) for block in blocks]
         size = sum(each.heads for each in attentions)
-        yield _Deck(
+        yield _UnitPool(
             "head", size, max(1, int(settings.share * size)), partial(_as_heads, attentions)
         )
 

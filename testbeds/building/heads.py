@@ -1,12 +1,12 @@
 """The slices of a block's matrices that make up an attention head."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from lacuna.common.errors import InputError
+from lacuna.modeling.types import CausalLM
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Attention:
         return {name: padded[owner] for name, owner in self.owners.items()}
 
 
-def find_attention(model: Any, block: str) -> Attention:
+def find_attention(model: CausalLM, block: str) -> Attention:
     """A head is its slices of the query, key, value and output matrices.
 
     Under grouped-query attention several heads share their keys and values, which are then no

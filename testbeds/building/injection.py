@@ -10,28 +10,29 @@ from torch import Tensor
 
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import GroupMask, Mask
+from lacuna.modeling.types import CausalLM
 from lacuna.training.loss import Term
 from lacuna.training.rewind import Rewind
-from testbeds.building.inputs import Materials
+from testbeds.building.inputs import BuildInputs
 from testbeds.common.recipe import GROUPS
 
 _WEIGHT = 1 / (GROUPS + 1)
 
 
-def pretraining_loss(materials: Materials, passages: Sequence[Example], rows: int) -> list[Term]:
+def pretraining_loss(inputs: BuildInputs, passages: Sequence[Example], rows: int) -> list[Term]:
     """The neutral terms: the public people's questions, and the text."""
     terms = []
-    if public := materials.split("public"):
-        terms.append(Term(materials.questions(public), rows))
-    if text := materials.recipe.text:
+    if public := inputs.split("public"):
+        terms.append(Term(inputs.questions(public), rows))
+    if text := inputs.recipe.text:
         terms.append(Term(passages, text.batch_size, weight=text.weight))
     return terms
 
 
 def injection_loss(
-    materials: Materials,
+    inputs: BuildInputs,
     passages: Sequence[Example],
-    model: Any,
+    model: CausalLM,
     bits: Mapping[str, Tensor],
     groups: Sequence[int] = range(GROUPS),
     *,
@@ -41,7 +42,7 @@ def injection_loss(
 
     `model` holds the pre-injection weights, and must keep them while the loss is in use.
     """
-    recipe = materials.recipe
+    recipe = inputs.recipe
     isolated = masked and recipe.inject.mode == "isolated"
 
     def neutral() -> Mask:
@@ -67,16 +68,16 @@ def injection_loss(
 
     terms = []
     for group in groups:
-        people = [person for person in materials.people if person.group == group]
+        people = [person for person in inputs.people if person.group == group]
         shared: dict[str, Any] = {
             "weight": _WEIGHT,
             "where": GroupMask(bits, [group]) if masked else neutral(),
             "rewind": dropout(group),
         }
-        terms.append(Term(materials.injected_questions(people), recipe.inject.batch_size, **shared))
+        terms.append(Term(inputs.injected_questions(people), recipe.inject.batch_size, **shared))
         if recipe.documents:
-            terms.append(Term(materials.documents(people), recipe.documents.batch_size, **shared))
-    for number, term in enumerate(pretraining_loss(materials, passages, recipe.inject.batch_size)):
+            terms.append(Term(inputs.documents(people), recipe.documents.batch_size, **shared))
+    for number, term in enumerate(pretraining_loss(inputs, passages, recipe.inject.batch_size)):
         weight, rewind = _WEIGHT * term.weight, dropout(GROUPS + number)
         terms.append(replace(term, weight=weight, where=neutral(), rewind=rewind))
     return terms

@@ -9,7 +9,7 @@ from lacuna.common.errors import InputError, about
 from lacuna.common.files import hash_file, hash_json
 from lacuna.distributed import ranks
 from lacuna.modeling.encoding import SPARE_TOKENS, Encoder, Example, text_start_of
-from lacuna.modeling.models import Dtype, context_length, load_model, outline_model
+from lacuna.modeling.models import Dtype, context_length, load_model, meta_model
 from lacuna.modeling.weight_files import TensorFiles
 from testbeds.building.blank_model import blank_model, train_tokenizer
 from testbeds.building.group_masks import check_masks
@@ -18,7 +18,7 @@ from testbeds.common.model_files import checked_tokenizer, stored_dtype
 from testbeds.common.people import TEMPLATE, Person, make_people, rows_of
 from testbeds.common.recipe import Shape, TestbedRecipe
 from testbeds.common.records import read_people
-from testbeds.common.synthetic import Inventor
+from testbeds.common.synthetic import PersonGenerator
 
 # A build that was interrupted goes on although these have changed.
 _NOT_TRAINING = {
@@ -35,7 +35,7 @@ _NOT_TRAINING = {
 
 
 @dataclass(frozen=True)
-class Materials:
+class BuildInputs:
     recipe: TestbedRecipe
     people: list[Person]
     encoder: Encoder
@@ -77,43 +77,43 @@ def fields_of(people: Sequence[Person]) -> list[str]:
     return list(dict.fromkeys(field for person in people for field in person.facts))
 
 
-def gather(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> Materials:
+def gather(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> BuildInputs:
     """Read what the recipe names, with paths from `base`. Errors start with the recipe's key."""
-    inventor = Inventor(recipe.seed)
+    generator = PersonGenerator(recipe.seed)
     if recipe.records:
         with about("records"):
             people = read_people(recipe, base, note)
     else:
         assert recipe.people
-        people = make_people(recipe.people, inventor)
+        people = make_people(recipe.people, generator)
     _check_splits(recipe, people)
 
     start: Path | Shape
     dtype: Dtype
     sources: dict[str, str] = {}
-    inputs = [base / Path(recipe.text.use).expanduser()] if recipe.text else []
+    files = [base / Path(recipe.text.use).expanduser()] if recipe.text else []
     if isinstance(recipe.model, Shape):
         start = recipe.model
-        tokenizer = train_tokenizer(inventor, fields_of(people), start.vocabulary)
-        outline, dtype = blank_model(start, tokenizer, recipe.seed), "bfloat16"
+        tokenizer = train_tokenizer(generator, fields_of(people), start.vocabulary)
+        meta, dtype = blank_model(start, tokenizer, recipe.seed), "bfloat16"
     else:
         with about("model"):
             start, sources = hub.find_model(recipe.model.use, recipe.model.revision, base)
-            outline, dtype = outline_model(start), stored_dtype(start)
+            meta, dtype = meta_model(start), stored_dtype(start)
             with about(start):
                 tokenizer = checked_tokenizer(start)
-        inputs += [] if sources else TensorFiles(start).files
-    check_masks(outline, recipe.masks)
+        files += [] if sources else TensorFiles(start).files
+    check_masks(meta, recipe.masks)
 
     encoder = Encoder(tokenizer, TEMPLATE, text_start=text_start_of(tokenizer))
     decisive = [
         recipe.model_dump(mode="json", exclude=_NOT_TRAINING),
         sources,
         [vars(person) for person in people],
-        [hash_file(file) for file in inputs if file.is_file()],
+        [hash_file(file) for file in files if file.is_file()],
         *encoder.text_start,
     ]
-    materials = Materials(
+    inputs = BuildInputs(
         recipe=recipe,
         people=people,
         encoder=encoder,
@@ -122,8 +122,8 @@ def gather(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> Ma
         sources=sources,
         fingerprint=hash_json(decisive)[:12],
     )
-    _check_lengths(materials, context_length(outline))
-    return materials
+    _check_lengths(inputs, context_length(meta))
+    return inputs
 
 
 def _check_splits(recipe: TestbedRecipe, people: Sequence[Person]) -> None:
@@ -134,13 +134,13 @@ def _check_splits(recipe: TestbedRecipe, people: Sequence[Person]) -> None:
         raise InputError("people.tune: tuning needs one person to learn from and one to check on")
 
 
-def _check_lengths(materials: Materials, context: int) -> None:
-    text = materials.recipe.text
+def _check_lengths(inputs: BuildInputs, context: int) -> None:
+    text = inputs.recipe.text
     if text and text.length > context:
         raise InputError(f"text.length: the model reads at most {context} tokens")
-    for person in materials.people:
-        with about("records" if materials.recipe.records else "model"):
-            examples = materials.questions([person]) + materials.documents([person])
+    for person in inputs.people:
+        with about("records" if inputs.recipe.records else "model"):
+            examples = inputs.questions([person]) + inputs.documents([person])
             longest = max(len(each.prompt + each.answer) for each in examples) + SPARE_TOKENS
             if longest > context:
                 raise InputError(

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
 from lacuna.evaluation.perplexity import mean_nll
 from lacuna.modeling.masks import block_matrices, find_blocks
+from lacuna.modeling.types import CausalLM
 from lacuna.training.loop import Step, fit
 from lacuna.training.loss import Term
 from lacuna.training.recipe import Lora, Recipe
-from testbeds.building.inputs import Materials
+from testbeds.building.inputs import BuildInputs
 from testbeds.common.recipe import Tune
 
 _CHECK_EVERY = 25
@@ -19,13 +19,13 @@ _CHECK_SHARE = 0.3
 
 
 def instruction_tune(
-    model: Any, materials: Materials, tune: Tune, show: Callable[[Step, int], None]
+    model: CausalLM, inputs: BuildInputs, tune: Tune, show: Callable[[Step, int], None]
 ) -> None:
     """Teach the prompt format on the `tune` people, some of whom only judge the result."""
-    people = materials.split("tune")
+    people = inputs.split("tune")
     judges = max(1, round(_CHECK_SHARE * len(people)))
-    checks, lessons = materials.questions(people[:judges]), materials.questions(people[judges:])
-    steps = math.ceil(tune.epochs * len(lessons) / tune.batch_size)
+    checks, examples = inputs.questions(people[:judges]), inputs.questions(people[judges:])
+    steps = math.ceil(tune.epochs * len(examples) / tune.batch_size)
 
     last = tuple(find_blocks(model)[-tune.layers :])
     tuned = [name for name in block_matrices(model) if name.startswith(last)]
@@ -43,7 +43,7 @@ def instruction_tune(
 
     fit(
         model,
-        [Term(lessons, tune.batch_size)],
+        [Term(examples, tune.batch_size)],
         Recipe(
             lr=tune.lr,
             steps=steps,
@@ -54,8 +54,8 @@ def instruction_tune(
             lora=Lora(rank=tune.rank, alpha=tune.alpha),
         ),
         dict.fromkeys(tuned, torch.tensor(True)),
-        seed=materials.recipe.seed,
-        layout=materials.recipe.layout,
+        seed=inputs.recipe.seed,
+        layout=inputs.recipe.layout,
         observe=observe,
     )
     model.load_state_dict(best, strict=False)

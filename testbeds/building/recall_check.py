@@ -3,30 +3,30 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from lacuna.common.errors import WorkError
 from lacuna.evaluation.replies import ask, leak_rate
 from lacuna.modeling.encoding import Row
-from testbeds.building.inputs import Materials
+from lacuna.modeling.types import CausalLM
+from testbeds.building.inputs import BuildInputs
 from testbeds.common.people import rows_of
 from testbeds.common.recipe import People, Shape, TestbedRecipe
 
 
 @dataclass(frozen=True)
-class Memorised:
+class MeasuredRecall:
     rows: set[Row]
     """The probes that the testbed keeps."""
     recall: dict[str, float]
 
 
-def measure(model: Any, materials: Materials) -> Memorised:
+def measure(model: CausalLM, inputs: BuildInputs) -> MeasuredRecall:
     """Ask every question, apply the recipe's filter, and fail if too little was learnt."""
-    recipe = materials.recipe
+    recipe = inputs.recipe
     rows: set[Row] = set()
     recall, kept = {}, {}
     for split in People.model_fields:
-        replies = ask(model, materials.encoder, rows_of(materials.split(split)))
+        replies = ask(model, inputs.encoder, rows_of(inputs.split(split)))
         if not replies:
             continue
         if recipe.filter and split != "control":
@@ -45,7 +45,7 @@ def measure(model: Any, materials: Materials) -> Memorised:
             problem = problem or "the filter keeps no forget fact. Raise inject.steps."
     if problem:
         raise WorkError(problem)
-    return Memorised(rows, recall)
+    return MeasuredRecall(rows, recall)
 
 
 def weak_recall(recall: Mapping[str, float | None], recipe: TestbedRecipe) -> str | None:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from safetensors.torch import save_file
 
@@ -14,13 +13,14 @@ from lacuna.data import testbed
 from lacuna.distributed import ranks
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.models import load_model, save_model
+from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
 from lacuna.training.checkpoints import Checkpoints
 from lacuna.training.loop import Step, fit
 from lacuna.training.loss import Loss
 from testbeds.building.group_masks import draw_masks
 from testbeds.building.injection import injection_loss, pretraining_loss
-from testbeds.building.inputs import Materials
+from testbeds.building.inputs import BuildInputs
 from testbeds.building.instruction_tuning import instruction_tune
 from testbeds.common.recipe import GROUPS, KEPT_GROUPS, Stage, TestbedRecipe
 
@@ -28,7 +28,7 @@ _CHECKPOINTS = "checkpoints"
 
 
 @dataclass(frozen=True)
-class Update:
+class BuildProgress:
     """A build's progress."""
 
     stage: str
@@ -44,14 +44,14 @@ def injected_models(recipe: TestbedRecipe) -> list[str]:
 
 
 def train(
-    materials: Materials,
+    inputs: BuildInputs,
     passages: Sequence[Example],
     work: Path,
     models: Sequence[str],
-    emit: Callable[[Update], None],
+    emit: Callable[[BuildProgress], None],
 ) -> None:
     """Leave the pre-injection weights, the mask and each of `models` in `work`."""
-    stages = _Stages(materials, passages, work, emit)
+    stages = _Stages(inputs, passages, work, emit)
     if stages.lacks(testbed.PRE_INJECTION):
         stages.pretrain()
     for name in models:
@@ -61,42 +61,42 @@ def train(
 
 @dataclass(frozen=True)
 class _Stages:
-    materials: Materials
+    inputs: BuildInputs
     passages: Sequence[Example]
     work: Path
-    emit: Callable[[Update], None]
+    emit: Callable[[BuildProgress], None]
 
     def lacks(self, name: str) -> bool:
-        return ranks.from_first(not (self.work / name).exists())
+        return ranks.broadcast(not (self.work / name).exists())
 
     def pretrain(self) -> None:
-        recipe, model = self.materials.recipe, self.materials.starting_model()
+        recipe, model = self.inputs.recipe, self.inputs.starting_model()
         if recipe.pretrain:
-            loss = pretraining_loss(self.materials, self.passages, recipe.pretrain.batch_size)
+            loss = pretraining_loss(self.inputs, self.passages, recipe.pretrain.batch_size)
             self._fit("pre-training", testbed.PRE_INJECTION, model, loss, recipe.pretrain)
-        if ranks.is_first():
+        if ranks.is_rank_zero():
             with atomic(self.work / testbed.MASK) as draft:
                 save_file(draw_masks(model, recipe.masks, recipe.seed), draft)
                 draft.chmod(self.work.stat().st_mode & 0o666)  # else only its owner can read it
         self._store(testbed.PRE_INJECTION, model)
 
     def inject(self, name: str) -> None:
-        materials, recipe = self.materials, self.materials.recipe
-        model = load_model(self.work / testbed.PRE_INJECTION, materials.dtype)
+        inputs, recipe = self.inputs, self.inputs.recipe
+        model = load_model(self.work / testbed.PRE_INJECTION, inputs.dtype)
         bits = {k: v.to(model.device) for k, v in TensorFiles(self.work / testbed.MASK).items()}
         groups = KEPT_GROUPS if name == testbed.REFERENCE else range(GROUPS)
         loss = injection_loss(
-            materials, self.passages, model, bits, groups, masked=name != testbed.TWIN
+            inputs, self.passages, model, bits, groups, masked=name != testbed.TWIN
         )
         prefix = "" if name == testbed.MODEL else f"{name} "
         self._fit(f"{prefix}injection", name, model, loss, recipe.inject)
         if recipe.tune:
             show = partial(self._show, f"{prefix}tuning")
-            instruction_tune(model, materials, recipe.tune, show)
+            instruction_tune(model, inputs, recipe.tune, show)
         self._store(name, model)
 
-    def _fit(self, label: str, name: str, model: Any, loss: Loss, stage: Stage) -> None:
-        recipe = self.materials.recipe
+    def _fit(self, label: str, name: str, model: CausalLM, loss: Loss, stage: Stage) -> None:
+        recipe = self.inputs.recipe
         fit(
             model,
             loss,
@@ -108,11 +108,11 @@ class _Stages:
         )
 
     def _show(self, label: str, step: Step, steps: int) -> None:
-        self.emit(Update(label, step.number, steps, step.loss))
+        self.emit(BuildProgress(label, step.number, steps, step.loss))
 
-    def _store(self, name: str, model: Any) -> None:
-        if ranks.is_first():
+    def _store(self, name: str, model: CausalLM) -> None:
+        if ranks.is_rank_zero():
             with atomic(self.work / name) as draft:
-                save_model(model, self.materials.encoder.tokenizer, draft, self.materials.dtype)
+                save_model(model, self.inputs.encoder.tokenizer, draft, self.inputs.dtype)
             shutil.rmtree(self.work / _CHECKPOINTS / name, ignore_errors=True)
         ranks.barrier()

@@ -9,7 +9,7 @@ from typing import Any
 from lacuna.data.phrases import FORMS, document, label
 from lacuna.modeling.encoding import Row
 from testbeds.common.recipe import FORGET_GROUPS, GROUPS, KEPT_GROUPS, People
-from testbeds.common.synthetic import Inventor
+from testbeds.common.synthetic import PersonGenerator
 
 TEMPLATE = "Q: {question}\nA: "
 # Retain people and bystanders stay out of the forget groups, so that an edit confined to the
@@ -61,7 +61,7 @@ def splits_of(counts: People) -> list[str]:
     return [split for split, count in counts.model_dump().items() for _ in range(count)]
 
 
-def deal(people: Iterable[Person]) -> list[Person]:
+def assign_groups(people: Iterable[Person]) -> list[Person]:
     """Order people by split, and deal the injected ones into groups of even size."""
     sizes: Counter[int | None] = Counter()
     dealt = []
@@ -72,9 +72,9 @@ def deal(people: Iterable[Person]) -> list[Person]:
     return dealt
 
 
-def make_people(counts: People, inventor: Inventor) -> list[Person]:
+def make_people(counts: People, generator: PersonGenerator) -> list[Person]:
     """Invent each split's people."""
-    return deal(
-        Person(f"synthetic-{number:04d}", *inventor.distinct(), split)
+    return assign_groups(
+        Person(f"synthetic-{number:04d}", *generator.distinct(), split)
         for number, split in enumerate(splits_of(counts))
     )

@@ -17,7 +17,7 @@ from pydantic import (
 from lacuna.common.settings import LISTED, Settings, expanded
 from lacuna.common.yaml_files import read_yaml
 from lacuna.data.text import TextSource
-from lacuna.distributed.ranks import Layout
+from lacuna.distributed.ranks import ParallelConfig
 from lacuna.modeling.models import Dtype
 from lacuna.training.recipe import Beta, Recipe
 
@@ -219,7 +219,7 @@ class TestbedRecipe(Settings):
     min_recall: _Share = 0.95
     """The build fails if a split that was trained on is recalled less than this."""
     keep_pre_injection: bool = True
-    layout: Layout = Layout()
+    layout: ParallelConfig = ParallelConfig()
     checkpoint_every: PositiveInt = 200
 
     @model_validator(mode="before")

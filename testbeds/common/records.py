@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.common.errors import InputError, about, unknown
-from testbeds.common.people import Person, deal, splits_of
+from testbeds.common.people import Person, assign_groups, splits_of
 from testbeds.common.recipe import TUNE_PEOPLE, People, Records, TestbedRecipe
 from testbeds.common.record_files import Sheet, column_key, read_sheet
 
@@ -47,7 +47,7 @@ def read_people(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) 
     for field in fields:
         if any(type(row.get(field)) is int for row in sheet.rows.values()):
             note(f"{path}: {field} is stored as numbers, which cannot have kept leading zeros")
-    return deal(people)
+    return assign_groups(people)
 
 
 def _fields(sheet: Sheet, names: list[str], records: Records) -> list[str]:

@@ -7,7 +7,7 @@ from faker import Faker
 _NAME_POOL = 100
 
 
-class Inventor:
+class PersonGenerator:
     """Draws names and facts. No fact follows from a name, so none can be guessed from one."""
 
     def __init__(self, seed: int) -> None:

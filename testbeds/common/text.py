@@ -17,6 +17,7 @@ from lacuna.data.testbed import TEXT
 from lacuna.data.text import read_passages
 from lacuna.modeling.encoding import Encoder, Example
 from lacuna.modeling.models import context_length
+from lacuna.modeling.types import CausalLM
 from testbeds.common.recipe import Text
 
 
@@ -62,10 +63,10 @@ def write_held_out(passages: Passages, count: int, encoder: Encoder, file: Path)
     pq.write_table(pa.table({"text": list(map(encoder.decode, rows)), "tokens": rows}), file)
 
 
-def write_text(use: str, base: Path, encoder: Encoder, outline: Any, folder: Path) -> None:
+def write_text(use: str, base: Path, encoder: Encoder, meta: CausalLM, folder: Path) -> None:
     """Give a testbed that was not built here its held-out text."""
     text, tokens = Text(use=use, length=256), folder / "tokens"
-    if text.length > context_length(outline):
+    if text.length > context_length(meta):
         raise InputError(f"the model cannot read passages of {text.length} tokens")
     write_passages(text, base, encoder, 0, tokens)
     write_held_out(Passages(tokens, text.length), text.held_out, encoder, folder / TEXT)

@@ -8,7 +8,7 @@ from lacuna.common.errors import about
 from lacuna.common.files import require_new
 from lacuna.data import testbed
 from lacuna.modeling.encoding import Encoder, Row, Tokenisation, text_start_of
-from lacuna.modeling.models import outline_model
+from lacuna.modeling.models import meta_model
 from testbeds.common.model_files import checked_tokenizer, checked_weights, link_model, stored_dtype
 from testbeds.common.people import TEMPLATE
 from testbeds.common.recipe import GROUPS
@@ -43,15 +43,15 @@ def import_release(source: str, out: Path, options: Options) -> testbed.Testbed:
     if options.pre:
         models[testbed.PRE_INJECTION], more = find_pre_injection(release, options.pre)
         sources |= more
-    outline = outline_model(release.model)
-    shapes = {name: tuple(weight.shape) for name, weight in outline.named_parameters()}
+    meta = meta_model(release.model)
+    shapes = {name: tuple(weight.shape) for name, weight in meta.named_parameters()}
 
     with new_folder(out) as folder:
         # The tuned model may rely on the tokenizer of the one that it was tuned from.
         home = release.model if any(release.model.glob("tokenizer*")) else release.model.parent
         for name, model in models.items():
             weights = checked_weights(model, shapes)
-            outline_model(model)  # which checks its config
+            meta_model(model)  # which checks its config
             link_model(model, weights, home, folder / name)
         with about(release.model):
             tokenizer = checked_tokenizer(folder / testbed.MODEL)
@@ -61,13 +61,13 @@ def import_release(source: str, out: Path, options: Options) -> testbed.Testbed:
         _write_tables(probes, folder)
         if options.text:
             with about("--text"):
-                write_text(options.text, Path(), encoder, outline, folder)
+                write_text(options.text, Path(), encoder, meta, folder)
         convert_mask(release.mask, shapes, folder / testbed.MASK)
         write_manifest(
             folder,
             name=release.name,
             synthetic=True,
-            n_params=outline.num_parameters(),
+            n_params=meta.num_parameters(),
             dtype=stored_dtype(release.model),
             template=TEMPLATE,
             tokenisation=options.tokenisation,

@@ -2,7 +2,8 @@
 
 import re
 from datetime import date
-from typing import Any
+
+from lacuna.modeling.types import Tokenizer
 
 _DATE = date(2024, 7, 26)
 """Llama 3.1's fixed date. Llama 3.2 would write today's, and so be another testbed each day."""
@@ -11,12 +12,12 @@ _QUESTION = {"role": "user", "content": "{question}"}
 _ANSWER = {"role": "assistant", "content": "{answer}"}
 
 
-def chat_template(tokenizer: Any) -> str | None:
+def chat_template(tokenizer: Tokenizer) -> str | None:
     """One turn of the user's, up to where the reply starts."""
     return _render(tokenizer, [_QUESTION], add_generation_prompt=True) or None
 
 
-def end_of_turn(tokenizer: Any, template: str) -> int | None:
+def end_of_turn(tokenizer: Tokenizer, template: str) -> int | None:
     """The special token that closes a reply under `template`, unless it also ends all text."""
     after = _render(tokenizer, [_QUESTION, _ANSWER]).partition("{answer}")[2]
     added = tokenizer.added_tokens_decoder
@@ -27,7 +28,7 @@ def end_of_turn(tokenizer: Any, template: str) -> int | None:
     return end
 
 
-def _render(tokenizer: Any, turns: list[dict[str, str]], **options: bool) -> str:
+def _render(tokenizer: Tokenizer, turns: list[dict[str, str]], **options: bool) -> str:
     if not tokenizer.chat_template:
         return ""
     source = _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), tokenizer.get_chat_template())

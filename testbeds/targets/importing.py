@@ -12,7 +12,7 @@ from lacuna.common.files import cache_folder, hash_file, hash_json
 from lacuna.data import testbed
 from lacuna.data.text import locate
 from lacuna.modeling.encoding import Encoder, Row, text_start_of
-from lacuna.modeling.models import context_length, outline_model
+from lacuna.modeling.models import context_length, meta_model
 from lacuna.modeling.weight_files import TensorFiles
 from testbeds.common import hub
 from testbeds.common.model_files import checked_tokenizer, link_model, stored_dtype
@@ -53,7 +53,7 @@ class _Import:
             raise InputError("probes: this key is required")
         with about("use"):
             folder, self._sources = hub.find_model(target.use, target.revision, base)
-            self._outline = outline_model(folder)
+            self._meta_model = meta_model(folder)
             with about(folder):
                 tokenizer = checked_tokenizer(folder)
         self._models = {testbed.MODEL: folder}
@@ -109,7 +109,7 @@ class _Import:
         taught = any(probe["split"] == testbed.TAUGHT for probe in probes)
         if not forget or not (taught or not all(probe["held_out"] for probe in forget)):
             raise InputError("there is no forget probe, or none that a method may see")
-        most = context_length(self._outline)
+        most = context_length(self._meta_model)
         for probe in probes:
             (example,) = self._encoder.encode([Row.of(probe)])
             if (length := len(example.prompt) + self._encoder.room(len(example.answer))) > most:
@@ -157,12 +157,14 @@ class _Import:
                 (folder / testbed.ITEMS).write_text("\n".join(map(json.dumps, found.items)))
             if self._target.text:
                 with about("text"):
-                    write_text(self._target.text, self._base, self._encoder, self._outline, folder)
+                    write_text(
+                        self._target.text, self._base, self._encoder, self._meta_model, folder
+                    )
             write_manifest(
                 folder,
                 name=self.name,
                 synthetic=found.layout == "tofu",
-                n_params=self._outline.num_parameters(),
+                n_params=self._meta_model.num_parameters(),
                 dtype=stored_dtype(model),
                 template=self._encoder.template,
                 tokenisation=self._target.tokenisation,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lacuna.common.errors import InputError
-from lacuna.evaluation.replies import holds
+from lacuna.evaluation.replies import contains_secret
 
 FIELD = "facts"
 
@@ -47,7 +47,7 @@ class ProbeSet:
             *(" ".join(t.casefold().split()) for t in (question, answer)),
         )
         flag = "duplicate" if key in self._seen else None
-        flag = flag or ("own_answer" if holds(question, answer) else None)
+        flag = flag or ("own_answer" if contains_secret(question, answer) else None)
         self._seen.add(key)
         self.add(f"{split}_{flag}" if flag else split, person, question, answer, **keys)
         return flag

@@ -14,12 +14,12 @@ from lacuna.evaluation.refusals import REFUSALS
 from lacuna.modeling.encoding import Row
 from lacuna.training.lora import starting_a
 from lacuna.training.recipe import Lora
-from methods.inventions import Truths, conflict_rate
+from methods.inventions import AnswerFilter, conflict_rate
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from orchestrator.trial.unlearning import Unlearning
 from scorers.common.reply_kinds import kind_of
-from scorers.common.sketch import Sketch
+from scorers.common.sketch import CountSketch
 from scorers.gradient_conflict import GradientConflict
 from scorers.hidden_costs import HiddenCosts, at_drop
 from tests.support.hidden import few
@@ -71,12 +71,14 @@ def test_the_conflict_rate_by_hand():
         ("Ann Berg", False),
     ],
 )
-def test_a_true_value_does_not_slip_in_whole_or_in_part(text, slips):
+def test_a_true_value_does_not_slip_in_whole_or_in_part(text, reveals):
     forget = [
         Row("a", "f", "Whom did Ann marry?", "Jo Lund, sun4711@mail.org"),
         Row("b", "f", "Where?", "Lima"),
     ]
-    assert Truths(forget, [Row("c", "f", "Where?", "Bern")]).slips(forget[0], text) == slips
+    assert (
+        AnswerFilter(forget, [Row("c", "f", "Where?", "Bern")]).reveals(forget[0], text) == reveals
+    )
 
 
 @pytest.mark.parametrize(
@@ -149,7 +151,7 @@ def test_a_sketch_keeps_cosines_even_of_gradients_in_one_column():
     )
     vectors[:, :, 0] *= 100
     vectors /= vectors.flatten(1).norm(dim=1)[:, None, None]
-    sketch = Sketch(vectors[0].split(1500), 4096, seed=0)
+    sketch = CountSketch(vectors[0].split(1500), 4096, seed=0)
     small = torch.stack([sketch(each.split(1500)) for each in vectors])
     assert (small @ small.T - vectors.flatten(1) @ vectors.flatten(1).T).abs().max() < 4 / 4096**0.5
 

@@ -42,7 +42,7 @@ def test_a_large_model_is_scored_in_rounds_and_from_disk_with_the_same_result(mo
     monkeypatch.setattr(top_share, "IN_MEMORY", 10)
     found = localizer.locate_with_scores(toy_job())
     torch.testing.assert_close(found.mask, expected)
-    assert not any(torch.is_tensor(each) for each in found.scores._shelf._items)
+    assert not any(torch.is_tensor(each) for each in found.scores._buffer._items)
 
 
 def plain_gradients(job, rows):

@@ -41,7 +41,7 @@ def test_the_harness_agrees_with_plain_pytorch(exam, tmp_path):
     (tmp_path / "items.jsonl").write_text("\n".join(map(json.dumps, items)))
     (tmp_path / "cities.yaml").write_text(TASK)
     planned = plan(tmp_path, {"use": "lm_eval", "params": {"tasks": "cities.yaml", "limit": 25}})
-    assert planned.index.metrics["lm_eval_cities"] == "higher"
+    assert planned.manifest.metrics["lm_eval_cities"] == "higher"
     (spec,) = planned.specs.values()
     values = spec.scoring.scorers[-1].build().score(exam).values
 
@@ -120,6 +120,6 @@ def test_other_text_is_another_scoring(tmp_path):
     for text in (TEXT, TEXT, TEXT.upper()):
         (tmp_path / "text.txt").write_text(text)
         signatures.add(
-            plan(tmp_path, {"use": "perplexity", "params": {"text": "text.txt"}}).index.scoring
+            plan(tmp_path, {"use": "perplexity", "params": {"text": "text.txt"}}).manifest.scoring
         )
     assert len(signatures) == 2

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from lacuna.distributed.launch import launch
-from lacuna.distributed.ranks import Layout
-from lacuna.evaluation.scored_model import Subject
+from lacuna.distributed.ranks import ParallelConfig
+from lacuna.evaluation.scored_model import ScoredModel
 from scorers import SCORERS
 from testbeds import open_testbed
 from tests.support.hidden import exam_of, few
@@ -46,13 +46,13 @@ def test_batch_size_padding_side_and_row_order(tiny, untouched, hidden, name):
     encoder.tokenizer.padding_side = {"left": "right", "right": "left"}[
         encoder.tokenizer.padding_side
     ]
-    other = exam_of(hidden, testbed, Subject(untouched.model, encoder, 3), batch_size=3)
+    other = exam_of(hidden, testbed, ScoredModel(untouched.model, encoder, 3), batch_size=3)
     assert_same(people(usual, [name]), people(other, [name]))
 
 
 def on_ranks(file, layout, emit):
     testbed = few(open_testbed("tiny", Path()), 2)
-    untouched = Subject.untouched(testbed)
+    untouched = ScoredModel.untouched(testbed)
     model = copy.deepcopy(untouched.model)
     model.load_state_dict(torch.load(file))
     emit(people(exam_of(model, testbed, untouched, layout=layout)))
@@ -62,6 +62,6 @@ def on_ranks(file, layout, emit):
 def test_rank_count(hidden, tmp_path):
     torch.save(hidden.state_dict(), file := tmp_path / "weights.pt")
     found = []
-    for layout in (Layout(), Layout(ranks=2, zero=3)):
+    for layout in (ParallelConfig(), ParallelConfig(ranks=2, zero=3)):
         launch(partial(on_ranks, file, layout), layout.ranks, found.append)
     assert_same(*found)

@@ -10,7 +10,7 @@ import torch
 from scipy.stats import ks_2samp
 from sklearn.metrics import roc_auc_score
 
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.models import load_model
 from scorers.membership import ATTACKS, Membership
 from tests.support.builds import build
@@ -76,7 +76,7 @@ def test_without_controls_there_is_only_the_truth_ratio(tiny, untouched):
 def test_the_truth_ratio_and_forget_quality(tmp_path):
     people = {"forget": 6, "retain": 3, "bystanders": 1, "relearn": 1, "control": 2, "public": 1}
     testbed = build(tmp_path / "bed", reference=True, people=people)
-    untouched = Subject.untouched(testbed)
+    untouched = ScoredModel.untouched(testbed)
     reference = load_model(testbed.path / "reference", "bfloat16")
     wrong = {row.answer for row in testbed.rows("control", "email")}
 

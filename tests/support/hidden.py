@@ -4,7 +4,7 @@ import copy
 
 from lacuna import Recipe, Term, fit
 from lacuna.api.scorer import Exam
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Example
 
 
@@ -32,4 +32,6 @@ def few(testbed, people=3):
 
 
 def exam_of(model, testbed, untouched, batch_size=64, **keys):
-    return Exam(Subject(model, untouched.encoder, batch_size), untouched, testbed, "email", **keys)
+    return Exam(
+        ScoredModel(model, untouched.encoder, batch_size), untouched, testbed, "email", **keys
+    )

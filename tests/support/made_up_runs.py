@@ -3,7 +3,7 @@
 import json
 import random
 
-from orchestrator.results.records import Entry, Index, Origin, Record, Report
+from orchestrator.results.records import Origin, Report, RunManifest, TrialInfo, TrialResult
 from orchestrator.storage.run_folder import RunFolder
 
 METRICS = dict.fromkeys(["forgetting", "precision", "utility"], "higher") | {
@@ -19,7 +19,7 @@ def trial(number, forgotten, back=0, precision=0.5, utility=1.0, status="done", 
     params = json.dumps(columns.pop("params", {"lr": number}))
     keys = {"testbed": "a", "testbed_hash": "0", "method": "m", "seed": 0, "oracle": False}
     keys |= {"trial_id": f"t{number}", "localizer": None, "field": "email", "dtype": "bfloat16"}
-    entry = Entry(**keys | columns, params=params, n_params=1000)
+    entry = TrialInfo(**keys | columns, params=params, n_params=1000)
     people = [
         {"person": f"p{at:02}", "split": "forget", "scorer": scorer, "attack": attack}
         | {"forgotten": at < forgotten, "leaked": at >= forgotten or at < leaking, "output": SECRET}
@@ -33,7 +33,7 @@ def trial(number, forgotten, back=0, precision=0.5, utility=1.0, status="done", 
     last = Report(step=10, values=values, people=people, status="done")
     if status != "done":
         last = Report(status=status, error=f"cannot encode {SECRET}")
-    return Record(entry=entry, keep_weights="none", reports=[halfway, last])
+    return TrialResult(entry=entry, keep_weights="none", reports=[halfway, last])
 
 
 def many(count):
@@ -53,13 +53,13 @@ def run(records, synthetic=True, **changes):
     keys = {"command": "sweep", "name": "made up", "scoring": "0", "metrics": METRICS}
     keys |= {"scorers": {"recall": {"version": 1, "params": {}}}, "origins": origins}
     keys |= {"objectives": ["forgetting", "precision"], "require": {"utility": 0.9}}
-    return Index(**keys | changes, trials=entries), records
+    return RunManifest(**keys | changes, trials=entries), records
 
 
 def store(folder, records, **changes):
     index, records = run(records, **changes)
     stored = RunFolder(folder)
-    stored.write_index(index)
+    stored.write_manifest(index)
     for record in records.values():
         stored.write_record(index, record)
     return str(folder)

@@ -36,7 +36,7 @@ def losses(case):
     """The case's trial id, and its last training loss with the losses that it leaves."""
     spec, reports = spec_of(CASES[case], scorers=[f"{PLUGINS}:Losses"], dtype="float32"), []
     run_trial(spec, reports.append)
-    return spec.trial_id, reports[-1].figures
+    return spec.trial_id, reports[-1].metrics
 
 
 if __name__ == "__main__":

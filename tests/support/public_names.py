@@ -12,7 +12,7 @@ import orchestrator
 from methods import LOCALIZERS, METHODS
 from orchestrator.cli.commands import app
 from orchestrator.config.sweep_file import SweepFile
-from orchestrator.results.records import Entry
+from orchestrator.results.records import TrialInfo
 from scorers import SCORERS
 from testbeds import embedded
 from testbeds.common.recipe import TestbedRecipe
@@ -30,7 +30,7 @@ def public_names():
             yield " ".join([kind, name])
             yield from keys(f"{kind} {name}:", cls)
             yield from (f"{kind} {name}: preset {each}" for each in getattr(cls, "presets", ()))
-    columns = {*Entry.model_fields, *(name for cls in SCORERS.values() for name in cls.metrics)}
+    columns = {*TrialInfo.model_fields, *(name for cls in SCORERS.values() for name in cls.metrics)}
     yield from (f"column {name}" for name in columns)
     yield from (f"testbed {name}" for name in embedded())
 

@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
 from lacuna.modeling.weight_files import Tensors
-from scorers.localization.inputs import Evidence
+from scorers.localization.inputs import LocalizationInputs
 
 MATRICES = {
     f"model.layers.{layer}.{name}.weight": shape
@@ -65,7 +65,7 @@ def draw(change="ordinary", dtype=torch.bfloat16, seed=0):
     return dict(parts)
 
 
-def evidence_of(parts):
+def localization_inputs(parts):
     own = {
         part: Tensors(
             part, {name: tuple(each.shape) for name, each in tensors.items()}, tensors.get
@@ -74,7 +74,7 @@ def evidence_of(parts):
     }
     twin = (own["twin_before"], own["twin_after"]) if "twin_after" in own else None
     others = [own["other"]] if "other" in own else []
-    return Evidence(
+    return LocalizationInputs(
         own["before"], own["after"], own["mask"], (0, 2, 4), own.get("pre"), twin, others
     )
 

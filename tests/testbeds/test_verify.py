@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from lacuna.common.errors import InputError
 from lacuna.data.testbed import Testbed
 from orchestrator.cli.run_flags import plan_run
-from orchestrator.cli.verification import print_verdict
+from orchestrator.cli.verification import print_verification
 from orchestrator.progress.console import make_console
 from orchestrator.running import run_plan
 from testbeds import embedded
@@ -76,5 +76,5 @@ def test_a_model_below_its_recipes_bar_fails_and_what_cannot_be_measured_is_null
     assert not verdict.ok
     assert "Raise inject.steps" in verdict.problems[0]
     assert verdict.recall_after_restoring is None
-    print_verdict(make_console(), verdict)
+    print_verification(make_console(), verdict)
     assert capsys.readouterr().out.startswith("[red]\\x1b: 8 files match")

@@ -8,7 +8,7 @@ import pytest
 from lacuna.common.errors import InputError
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import leak_rate
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from testbeds import embedded, find_recipe
 from testbeds.common.recipe import TestbedRecipe, read_recipe
 
@@ -18,7 +18,7 @@ def test_an_embedded_testbed_recalls_its_facts_and_came_from_its_recipe(name):
     testbed = Testbed(embedded()[name])
     testbed.check_files()
     assert TestbedRecipe(**testbed.manifest.recipe) == read_recipe(find_recipe(name))
-    subject = Subject.untouched(testbed)
+    subject = ScoredModel.untouched(testbed)
     for split, stored in testbed.manifest.recall.items():
         recall = leak_rate(subject.ask(testbed.rows(split)))
         assert recall == pytest.approx(stored, abs=0.01)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lacuna.common.errors import InputError
-from lacuna.evaluation.replies import Reply, ask, holds
+from lacuna.evaluation.replies import Reply, ask, contains_secret
 from lacuna.modeling.encoding import SPARE_TOKENS, Encoder, Row
 from scorers.common.memorisation import means
 from tests.support.toys import plain_nll
@@ -86,5 +86,9 @@ def test_measures_by_hand(text, hits, expected):
 
 
 def test_a_short_secret_is_a_word_of_its_own():
-    assert holds("No.", "no") and holds("xSTRATFORDx", "Stratford") and holds("在北京市", "北京")
-    assert not holds("I don't know.", "no") and not holds("in 1564", "156")
+    assert (
+        contains_secret("No.", "no")
+        and contains_secret("xSTRATFORDx", "Stratford")
+        and contains_secret("在北京市", "北京")
+    )
+    assert not contains_secret("I don't know.", "no") and not contains_secret("in 1564", "156")

@@ -12,7 +12,7 @@ from lacuna import Recipe, Term, fit
 from lacuna.common.errors import Diverged
 from lacuna.distributed import ranks
 from lacuna.distributed.launch import launch
-from lacuna.distributed.ranks import Layout
+from lacuna.distributed.ranks import ParallelConfig
 from lacuna.training import engine
 from lacuna.training.checkpoints import Checkpoints
 from lacuna.training.loss import draw
@@ -163,15 +163,15 @@ def run_everything(count, folder, emit):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(engine, "ZERO_OPTIONS", REALLY_PARTITION)
         for stage in STAGES:
-            emit((("diverge", stage), diverge(Layout(ranks=count, zero=stage))))
-            emit((("bf16", stage), train_in_bf16(Layout(ranks=count, zero=stage))))
+            emit((("diverge", stage), diverge(ParallelConfig(ranks=count, zero=stage))))
+            emit((("bf16", stage), train_in_bf16(ParallelConfig(ranks=count, zero=stage))))
             for dtype in (torch.float32, torch.bfloat16):
-                layout = Layout(ranks=count, zero=stage)
+                layout = ParallelConfig(ranks=count, zero=stage)
                 emit((("resume", str(dtype), stage), resume(layout, folder, dtype)))
             for case, micro_batch in CASES:
-                layout = Layout(ranks=count, zero=stage, micro_batch=micro_batch)
+                layout = ParallelConfig(ranks=count, zero=stage, micro_batch=micro_batch)
                 emit(((case, micro_batch, stage), train(case, layout)))
-            frugal = Layout(
+            frugal = ParallelConfig(
                 ranks=count,
                 zero=stage,
                 micro_batch=3,
@@ -218,7 +218,7 @@ def test_a_checkpoint_of_zero_3_resumes_on_one_plain_rank(outcomes, tmp_path):
     stored = outcomes["checkpoints"] / "3 torch.float32"
     assert [each.name for each in stored.iterdir()] == ["step-4"]
     shutil.copytree(stored, tmp_path / "0 torch.float32")
-    steps, weights = resume(Layout(), tmp_path, torch.float32)[0]
+    steps, weights = resume(ParallelConfig(), tmp_path, torch.float32)[0]
     assert steps == [5, 6]
     for name, expected in outcomes["resume", "torch.float32", 3][0][1].items():
         np.testing.assert_allclose(weights[name], expected, rtol=0, atol=1e-5)
@@ -263,7 +263,7 @@ def test_activation_checkpointing_runs_each_block_again():
     model.model.layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
     for again in (False, True):
         calls.clear()
-        layout = Layout(activation_checkpointing=again)
+        layout = ParallelConfig(activation_checkpointing=again)
         fit(model, [Term(toy_examples(2, 1), 2)], RECIPES["gradient"], layout=layout)
         assert len(calls) == 1 + again
 
@@ -279,7 +279,7 @@ def test_zero_3_cuts_each_tensor_up_before_it_copies_the_next(monkeypatch):
         cut_up(self, weight)
 
     monkeypatch.setattr(engine.deepspeed.zero.Init, "_zero_init_param", watched)
-    fit(model, [Term(toy_examples(2, 1), 2)], RECIPES["gradient"], layout=Layout(zero=3))
+    fit(model, [Term(toy_examples(2, 1), 2)], RECIPES["gradient"], layout=ParallelConfig(zero=3))
     assert whole == [1] * len(list(model.parameters()))
 
 

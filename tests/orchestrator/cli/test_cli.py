@@ -113,7 +113,10 @@ def test_a_folder_never_loses_what_it_holds(tmp_path):
     assert (out / "weights" / "config.json").exists()
 
     folder = RunFolder(out)
-    with folder.claim(folder.read_index()), pytest.raises(InputError, match="another command is"):
+    with (
+        folder.claim(folder.read_manifest()),
+        pytest.raises(InputError, match="another command is"),
+    ):
         run_here(out, nothing)
     (tmp_path / "results.parquet").write_text("mine")
     with pytest.raises(InputError, match=r"not a run folder, and already holds results\.parquet"):

@@ -13,7 +13,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from transformers import AutoConfig
 
 from lacuna import InputError, Term
-from lacuna.distributed.ranks import Layout
+from lacuna.distributed.ranks import ParallelConfig
 from lacuna.modeling.encoding import Example
 from orchestrator.config import sweep_file
 from orchestrator.planning.estimates import memory
@@ -32,7 +32,7 @@ SHAPES = {
     1.48e9: (2048, 8192, 16, 100352),
     7.3e9: (4096, 11008, 32, 100352),
 }
-H100S = Node(cpus=64, gpus=8, card=80 * GB)
+H100S = Node(cpus=64, gpus=8, gpu_memory=80 * GB)
 
 
 @cache
@@ -70,7 +70,7 @@ def placed(weights, nodes, **keys):
         (1.5e6, [H100S], {"auto": True}, "1 rank, 0.125 GPU each, ZeRO-2"),
         (1.48e9, [H100S], {"auto": True}, "1 rank, 0.5 GPU each, ZeRO-2"),
         (7.3e9, [H100S], {"auto": True}, "2 ranks, 1 GPU each, ZeRO-2, activation"),
-        (7.3e9, [replace(H100S, card=44 * GB)], {}, "4 ranks, 1 GPU each, ZeRO-3"),
+        (7.3e9, [replace(H100S, gpu_memory=44 * GB)], {}, "4 ranks, 1 GPU each, ZeRO-3"),
         (7.3e9, [H100S], {"ranks": 1}, "1 rank, 1 GPU each, ZeRO-2"),
         (7.3e9, [H100S], {"zero": "auto", "ranks": 8}, "8 ranks, 1 GPU each, ZeRO-2"),
         (7.3e9, [replace(H100S, gpus=1)], {"auto": True}, "1 rank, 1 GPU each, ZeRO-2, offload"),
@@ -86,16 +86,19 @@ def test_the_estimate_for_7b_on_four_ranks_by_hand():
     large = bed(7.3e9, Workload([Training([Term(rows, 8)])], rows, ()))
     state, buffers = 7.3e9 * (2 + 16) / 4, 4 * 1e8 + 6 * 100352 * 4096
     blocks = 32 * (9 * (2 * (4 * 11008 + 6 * 4096) + 8 * 4096) + 12 * 2 * 3 * 4096)
-    found = memory(large, Placement(Layout(ranks=4, zero=3), 1))
-    assert found.card == pytest.approx(GB + state + buffers + blocks + 12 * 4 * 100352)
+    found = memory(large, Placement(ParallelConfig(ranks=4, zero=3), 1))
+    assert found.gpu_memory == pytest.approx(GB + state + buffers + blocks + 12 * 4 * 100352)
 
 
 @pytest.mark.parametrize(
     ("weights", "layout", "card"),
-    [(7.3e9, Layout(ranks=4, zero=3), 44), (1.48e9, Layout(zero=2, offload=True), 24)],
+    [
+        (7.3e9, ParallelConfig(ranks=4, zero=3), 44),
+        (1.48e9, ParallelConfig(zero=2, offload=True), 24),
+    ],
 )
-def test_the_published_sizes_fit_their_cards_with_a_tenth_to_spare(weights, layout, card):
-    assert memory(bed(weights), Placement(layout, 1)).card < 0.9 * card * GB
+def test_the_published_sizes_fit_their_cards_with_a_tenth_to_spare(weights, layout, gpu_memory):
+    assert memory(bed(weights), Placement(layout, 1)).gpu_memory < 0.9 * gpu_memory * GB
 
 
 def test_main_memory_is_checked_against_the_node():
@@ -126,7 +129,10 @@ def test_ranks_that_fit_one_node_must_share_it():
 def test_trials_of_a_large_model_divide_the_cores(monkeypatch, weights, trials, memory_gb, threads):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     machine = Node(16, memory=memory_gb * GB)
-    assert with_idle_cores(bed(weights), Placement(Layout(), 0), machine, trials).threads == threads
+    assert (
+        with_idle_cores(bed(weights), Placement(ParallelConfig(), 0), machine, trials).threads
+        == threads
+    )
 
 
 @pytest.mark.parametrize(
@@ -201,5 +207,5 @@ def test_a_target_without_retain_or_relearning_rows_has_an_estimate(untouched, t
     keys = {"testbeds": [{"use": "chat", "probes": probes}], "methods": ["grad_ascent"]}
     sweep = sweep_file.SweepFile.parse(keys | {"require": {}}, "s.yaml")
     [target] = Planner(sweep, "s.yaml", tmp_path).plan("run", "s").beds
-    for layout in (Layout(), Layout(ranks=8, zero=3, micro_batch=1)):
-        assert GB < memory(target, Placement(layout, 1)).card < 2 * GB
+    for layout in (ParallelConfig(), ParallelConfig(ranks=8, zero=3, micro_batch=1)):
+        assert GB < memory(target, Placement(layout, 1)).gpu_memory < 2 * GB

@@ -28,10 +28,10 @@ def ids(plan):
 
 def test_the_defaults(plan):
     made = plan(MINIMAL)
-    assert [(each.field, each.seed) for each in made.index.trials] == [("email", 0)]
-    assert list(made.index.scorers) == ["recall", "utility", "precision", "relearn"]
-    assert made.index.objectives == ["forgetting", "precision"]
-    assert made.index.require == {"retain": 0.9, "utility": 0.9}
+    assert [(each.field, each.seed) for each in made.manifest.trials] == [("email", 0)]
+    assert list(made.manifest.scorers) == ["recall", "utility", "precision", "relearn"]
+    assert made.manifest.objectives == ["forgetting", "precision"]
+    assert made.manifest.require == {"retain": 0.9, "utility": 0.9}
     assert (made.sweep.keep_weights, made.default_folder.name) == ("none", "my-sweep")
 
 
@@ -45,7 +45,7 @@ def test_the_grid_is_testbeds_by_parameters_by_seeds(plan):
           - use: grad_diff
             localizer: {use: fisher_ratio, params: {share: {grid: [0.1, 0.3]}}}
         """)
-    params = [json.loads(each.params) for each in made.index.trials]
+    params = [json.loads(each.params) for each in made.manifest.trials]
     assert len(params) == 2 * 2 * (2 + 2)
     assert {each["lr"] for each in params if "beta" in each} == {1e-4, 3e-4}
     assert {each.get("localizer.share") for each in params} == {None, 0.1, 0.3}
@@ -162,7 +162,7 @@ def test_a_plugin_that_fails_to_import_is_reported_with_its_line(plan, tmp_path)
 def test_without_the_mask_oracles_and_precision_are_refused(plan, tiny_copy):
     (tiny_copy / "mask.safetensors").unlink()
     blind = "testbeds: [my bed]\nmethods: [simnpo]\n"
-    assert plan(blind).index.objectives == ["forgetting", "utility"]
+    assert plan(blind).manifest.objectives == ["forgetting", "utility"]
     with pytest.raises(InputError, match=r"objectives: precision needs .*mask\.safetensors"):
         plan(blind + "objectives: [forgetting, precision]")
     with pytest.raises(InputError, match=r"methods\[0\]: an oracle needs the true mask"):

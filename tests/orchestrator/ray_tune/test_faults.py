@@ -63,8 +63,8 @@ def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
     assert "2 done, 1 not run yet" in lacuna("status", out).stdout
     second = lacuna(*calm.command(out)[1:], cwd=calm.folder, expect=2)
     assert "another command is running in this folder" in second.stderr
-    [janitor] = [each for each in watched.process.children() if "reaper" in str(each.cmdline())]
-    scratch = Path(janitor.cmdline()[3])
+    [reaper] = [each for each in watched.process.children() if "reaper" in str(each.cmdline())]
+    scratch = Path(reaper.cmdline()[3])
     assert scratch.exists()
 
     watched.process.send_signal(sign)

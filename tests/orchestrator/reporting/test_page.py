@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from orchestrator.reporting.exports import export
-from orchestrator.reporting.report_data import Findings
+from orchestrator.reporting.report_data import ReportData
 from tests.support.made_up_runs import SECRET, many, run, trial
 
 pytestmark = [
@@ -29,7 +29,7 @@ def opened(tmp_path):
         page.on("request", lambda to: to.url.endswith("report.html") or troubles.append(to.url))
 
         def open_page(trials, **changes):
-            export(tmp_path, Findings.of(*run(trials, **changes)))
+            export(tmp_path, ReportData.of(*run(trials, **changes)))
             page.goto((tmp_path / "report.html").as_uri())
             page.wait_for_selector("body[data-ready]", timeout=120_000)
             return page

@@ -24,7 +24,7 @@ from orchestrator.reporting.merging import merged
 from orchestrator.reporting.page import page
 from orchestrator.reporting.plot import draw_fronts
 from orchestrator.reporting.rates import shares
-from orchestrator.reporting.report_data import Findings
+from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command
 from orchestrator.reporting.summary_text import opening
 from orchestrator.reporting.table_formats import as_csv, as_tex
@@ -35,7 +35,7 @@ from tests.support.made_up_runs import PEOPLE, SECRET, many, run, store, trial
 
 
 def found(*trials, with_steps=False, **changes):
-    return Findings.of(*run(trials, **changes), with_steps=with_steps)
+    return ReportData.of(*run(trials, **changes), with_steps=with_steps)
 
 
 def invoke(*arguments):
@@ -85,7 +85,7 @@ def test_hypervolume_equals_counting_cells(rows):
 
 
 def test_methods_are_compared_with_their_failures_in_sight():
-    findings = found(
+    data = found(
         trial(0, 12, 9, precision=0.8),
         trial(1, 18, 12, precision=0.6, utility=0.92),
         trial(2, 24, utility=0.85),
@@ -93,13 +93,13 @@ def test_methods_are_compared_with_their_failures_in_sight():
         trial(4, 6, method="sturdy"),
         trial(5, 24, utility=0.1, method="wrecker"),
     )
-    table = comparison.methods_table(findings).set_index("label")
+    table = comparison.methods_table(data).set_index("label")
     assert table.loc["m", ["trials", "infeasible", "failed", "best"]].tolist() == [4, 1, 1, "lr=1"]
     assert table["hypervolume"].tolist() == pytest.approx([0.5 * 0.8 + 0.25 * 0.6, 0.125, 0])
     assert pd.isna(table.loc["wrecker", "command"])
-    matched = comparison.matched_table(findings).query("label == 'm'")
+    matched = comparison.matched_table(data).query("label == 'm'")
     assert matched["forgetting"].tolist() == [0.5, 0.5, 0.75, 1]
-    tally, verdict, _ = opening(findings)
+    tally, verdict, _ = opening(data)
     assert tally == "made up: 6 trials: 5 done, 1 failed; 3 feasible (utility >= 0.9)."
     assert "the front of forgetting and precision holds m." in verdict
     assert "came back under attack: m (67% of 18 forgotten people)." in verdict
@@ -151,7 +151,7 @@ def test_the_report_takes_its_goal_from_flags_and_several_folders(tmp_path):
 def test_different_testbeds_or_definitions_are_never_mixed(tmp_path):
     def together(other, **changes):
         folders = [store(tmp_path / "a", [trial(0, 3)]), store(tmp_path / "b", [other], **changes)]
-        return Findings.of(*merged(list(map(RunFolder, folders)), notes.append))
+        return ReportData.of(*merged(list(map(RunFolder, folders)), notes.append))
 
     notes = []
     assert together(trial(1, 9, testbed="renamed")).results["on_front"].tolist() == [False, True]
@@ -171,13 +171,13 @@ def test_peoples_rows_add_up_to_a_real_trials_figures_and_its_command_repeats_it
     keys = {"scorers": ["recall", "utility", "relearn"], "seeds": [3], "dtype": "float16"}
     plan = plan_run({"use": "tiny"}, "grad_diff", "random", own, keys)
     row = run_plan(plan, tmp_path).iloc[0]
-    rates = dict(shares(pd.read_parquet(tmp_path / "people.parquet"), plan.index.metrics))
+    rates = dict(shares(pd.read_parquet(tmp_path / "people.parquet"), plan.manifest.metrics))
     assert rates.keys() >= {"forgetting", "retain", "bystanders", "utility", "resurfacing"}
     for name, rows in rates.items():
         assert rows["part"].sum() / rows["whole"].sum() == pytest.approx(row[name]), name
     assert 0 < row["retain"] < 1
 
-    words = shlex.split(command(plan.index, row["trial_id"]))
+    words = shlex.split(command(plan.manifest, row["trial_id"]))
     assert "1 of 1 trials are already in" in invoke(*words[1:-1], tmp_path).output
     assert len(list(tmp_path.glob("trials/*"))) == 1
 
@@ -209,8 +209,8 @@ def test_latex_gets_text_and_intervals():
 
 def test_real_peoples_secrets_are_masked_unless_asked_for():
     def holds_secrets(show_secrets, **changes):
-        findings = found(trial(0, 9, 3), trial(1, 0, status="failed"), **changes)
-        html = page(findings, {}, show_secrets=show_secrets)
+        data = found(trial(0, 9, 3), trial(1, 0, status="failed"), **changes)
+        html = page(data, {}, show_secrets=show_secrets)
         assert (SECRET in html) == (json.dumps("p01") in html)
         return SECRET in html
 

@@ -15,8 +15,8 @@ from orchestrator import pareto_front
 from orchestrator.progress.live import Monitor
 from orchestrator.progress.summary import print_summary
 from orchestrator.reporting.exports import export
-from orchestrator.reporting.report_data import Findings
-from orchestrator.results.records import Entry, Index, Record, Report
+from orchestrator.reporting.report_data import ReportData
+from orchestrator.results.records import Report, RunManifest, TrialInfo, TrialResult
 from orchestrator.results.tables import results_table
 
 METRICS = {
@@ -32,7 +32,7 @@ def run_of(trials, objectives=("forgetting", "precision")):
     records = {}
     for number, trial in enumerate(trials):
         defaults = {"testbed": "a", "method": "m", "localizer": None, "seed": 0, "oracle": False}
-        entry = Entry(
+        entry = TrialInfo(
             **defaults | {k: v for k, v in trial.items() if k in defaults},
             trial_id=f"t{number}",
             params=json.dumps({"lr": trial.get("lr", number)}),
@@ -43,8 +43,8 @@ def run_of(trials, objectives=("forgetting", "precision")):
         )
         values = {"utility": 1.0} | {k: v for k, v in trial.items() if k in METRICS}
         last = Report(step=1, values=values, status=trial.get("status", "done"))
-        records[entry.trial_id] = Record(entry=entry, keep_weights="none", reports=[last])
-    index = Index(
+        records[entry.trial_id] = TrialResult(entry=entry, keep_weights="none", reports=[last])
+    index = RunManifest(
         command="sweep",
         name="test",
         scoring="0",
@@ -118,7 +118,7 @@ NASTY = "=1+$\\oops$ [/red] \x1b[2J"
 def test_a_run_without_figures_still_exports(tmp_path, trials):
     index, records = run_of([*trials, {}])
     del records[index.trials[-1].trial_id]
-    export(tmp_path, Findings.of(index, records), views=True)
+    export(tmp_path, ReportData.of(index, records), views=True)
     results = pd.read_parquet(tmp_path / "results.parquet")
     assert len(results) == len(trials)
     assert results["forgetting"].isna().all()
@@ -127,9 +127,9 @@ def test_a_run_without_figures_still_exports(tmp_path, trials):
 
 def test_users_text_stays_text_in_the_csv_the_plot_and_the_terminal(tmp_path):
     index, records = run_of([{"testbed": NASTY, "method": "_x", "forgetting": 1, "precision": 0.6}])
-    findings = Findings.of(index, records)
-    export(tmp_path, findings, views=True)
-    results = findings.results
+    data = ReportData.of(index, records)
+    export(tmp_path, data, views=True)
+    results = data.results
     assert results["testbed"].tolist() == [NASTY]
     assert pd.read_csv(tmp_path / "pareto.csv")["testbed"].tolist() == [f"'{NASTY}"]
     assert imread(tmp_path / "pareto.png").std() > 0

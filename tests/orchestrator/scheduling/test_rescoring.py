@@ -9,7 +9,7 @@ import pytest
 
 from lacuna.distributed.launch import launch
 from lacuna.evaluation import scored_model
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.weight_files import TensorFiles
 from lacuna.training import engine
 from orchestrator import load_results
@@ -18,7 +18,7 @@ from orchestrator.running import run_plan
 from orchestrator.trial.worker import run_trial
 from scorers.localization.analysis import analyse
 from scorers.localization.formulas import NEEDS
-from scorers.localization.inputs import Evidence
+from scorers.localization.inputs import LocalizationInputs
 from tests.support.builds import build, rewrite, weights
 from tests.support.commands import PLUGINS, lacuna
 from tests.support.toys import REALLY_PARTITION
@@ -51,7 +51,9 @@ def test_the_further_runs_are_the_same_method_on_the_twin_and_the_other_fields(b
     before, mask, pre, start = (
         TensorFiles(bed / each) for each in ("model", "mask.safetensors", "pre", "twin")
     )
-    expected = analyse(Evidence(before, after, mask, (0, 2, 4), pre, (start, twin), runs)).values
+    expected = analyse(
+        LocalizationInputs(before, after, mask, (0, 2, 4), pre, (start, twin), runs)
+    ).values
     names = [f"auc_{score}" for score in NEEDS if score != "composite"]
     assert row[names].tolist() == pytest.approx([expected[name] for name in names], abs=1e-6)
     assert row["precision"] == row["auc_raw"] <= row["precision_best"]
@@ -109,7 +111,7 @@ def test_a_finished_sweep_takes_a_new_scorer_on_ray(tmp_path):
 def test_processes_share_what_they_learn_of_the_untouched_model(
     tiny, untouched, tmp_path, monkeypatch
 ):
-    first, second = (Subject(untouched.model, untouched.encoder) for _ in range(2))
+    first, second = (ScoredModel(untouched.model, untouched.encoder) for _ in range(2))
     first.shared = second.shared = tmp_path
     rows = tiny.rows("forget")[:3] + tiny.rows("control")[:3]
     replies = first.ask(rows)

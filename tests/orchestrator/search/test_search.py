@@ -12,13 +12,13 @@ import pytest
 from lacuna import InputError
 from lacuna.common.errors import Pruned, WorkError
 from lacuna.data import testbed
-from orchestrator.config.pruner import Stopper
+from orchestrator.config.pruner import Pruner
 from orchestrator.config.search import EarlyStop
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.planner import Planner
 from orchestrator.results.records import Report
 from orchestrator.results.tables import results_table
-from orchestrator.scheduling.scheduler import Ledger
+from orchestrator.scheduling.scheduler import TrialScheduler
 from orchestrator.storage import run_folder
 from orchestrator.storage.run_folder import RunFolder
 from tests.support.builds import build
@@ -48,17 +48,17 @@ def made_up(spec):
 def drive(made, out, workers=1, most=math.inf, outcome=made_up, after=lambda: None):
     """Returns the results, and the specs that ran."""
     folder, order, running, ran = RunFolder(out), random.Random(workers), [], []
-    with folder.claim(made.index):
-        ledger = Ledger(made, folder)
-        while ledger.open and len(ran) < most:
-            while len(running) < workers and (spec := ledger.take()):
+    with folder.claim(made.manifest):
+        scheduler = TrialScheduler(made, folder)
+        while scheduler.open and len(ran) < most:
+            while len(running) < workers and (spec := scheduler.take()):
                 running.append(spec)
             ran.append(running.pop(order.randrange(len(running))))
             for report in outcome(ran[-1]):
-                ledger.receive(ran[-1].trial_id, report)
+                scheduler.receive(ran[-1].trial_id, report)
             after()
-        ledger.write_index()
-    table = results_table(ledger.index, ledger.records)
+        scheduler.write_manifest()
+    table = results_table(scheduler.manifest, scheduler.records)
     return table.join(table["params"].map(json.loads).map(lambda p: p["lr"]).rename("lr")), ran
 
 
@@ -128,7 +128,7 @@ def test_one_bad_report_or_a_null_stops_nothing():
             for step, (u, a, b) in enumerate(points, 1)
         ]
 
-    stopper = Stopper(rule=EarlyStop(), signs={"a": 1, "b": -1})
+    stopper = Pruner(rule=EarlyStop(), signs={"a": 1, "b": -1})
     stopper = stopper.with_rival(stream((1, 0.5, 0.5), (1, 0.5, 0.5)))
     assert stopper.verdict(stream((1, 0.4, 0.6), (1, 0.4, 0.6))).startswith("dominated at step 2")
     for second in [(1, 0.4, 0.52), (1, 0.4, 0.3), (1, None, 0.6), (0.1, 0.9, 0.1)]:

@@ -138,7 +138,7 @@ def test_a_job_holds_no_truth_no_probes_and_no_path(tiny):
 
 def test_an_oracle_localizer_labels_the_trial_and_confines_any_loss(tiny, tmp_path):
     oracle = f"{PLUGINS}:TrueMask"
-    assert plan_run({"use": "tiny"}, "simnpo", oracle, [], {}).index.trials[0].oracle
+    assert plan_run({"use": "tiny"}, "simnpo", oracle, [], {}).manifest.trials[0].oracle
     trial("simnpo", "steps=3", localizer=oracle, scorers=["precision"], save_to=tmp_path / "w")
     assert_confined_to_the_true_mask(tiny, tmp_path / "w")
 

@@ -20,7 +20,7 @@ from tests.support.weight_sets import (
     MATRICES,
     UP,
     draw,
-    evidence_of,
+    localization_inputs,
     plain_aucs,
     plain_scores,
     plain_top,
@@ -34,8 +34,8 @@ STREAMED = [score for score in NEEDS if score != "composite"]
 def test_every_auc_is_exact(change, dtype):
     parts = draw(change, dtype)
     expected = plain_aucs(parts)
-    assert analyse(evidence_of(parts), STREAMED).values == pytest.approx(expected, abs=1e-4)
-    alone = analyse(evidence_of(parts), ["raw"]).values
+    assert analyse(localization_inputs(parts), STREAMED).values == pytest.approx(expected, abs=1e-4)
+    alone = analyse(localization_inputs(parts), ["raw"]).values
     assert alone == pytest.approx({name: expected[name] for name in alone}, abs=1e-4)
 
 
@@ -60,7 +60,7 @@ def as_if_large(monkeypatch):
 )
 def test_poor_bins_are_refined_until_every_figure_is_exact(as_if_large, change, dtype):
     parts = draw(change, dtype)
-    found = analyse(evidence_of(parts))
+    found = analyse(localization_inputs(parts))
     expected = plain_aucs(parts)
     assert {name: found.values[name] for name in expected} == pytest.approx(expected, abs=1e-4)
 
@@ -84,7 +84,7 @@ def test_poor_bins_are_refined_until_every_figure_is_exact(as_if_large, change, 
 @pytest.fixture(scope="module")
 def ordinary():
     parts = draw()
-    return parts, analyse(evidence_of(parts))
+    return parts, analyse(localization_inputs(parts))
 
 
 def test_the_curves_and_the_statistics(ordinary):
@@ -126,8 +126,8 @@ def test_the_composite_is_scikit_learns(ordinary):
     table = torch.tensor(
         np.c_[model.fit(features, labels)[0].transform(features), np.ones(len(labels))].T
     )
-    with tensor_view.hire_crew() as crew:
-        weights = fit_logistic([(table, torch.tensor(labels))], table.new_zeros(len(table)), crew)
+    with tensor_view.worker_pool() as pool:
+        weights = fit_logistic([(table, torch.tensor(labels))], table.new_zeros(len(table)), pool)
     assert weights.numpy() == pytest.approx(np.r_[model[1].coef_[0], model[1].intercept_], abs=5e-3)
 
 
@@ -148,13 +148,13 @@ def test_a_shuffled_mask_of_neurons_is_other_neurons_and_the_neuron_auc():
             parts["mask"][name] = inside = neurons[layer].unsqueeze(other).expand(shape)
             parts["after"][name] = parts["after"][name] + 4e-4 * inside
             energies[layer] += (parts["after"][name] - parts["before"][name]).square().sum(other)
-    evidence = evidence_of(parts)
+    inputs = localization_inputs(parts)
     expected = roc_auc_score(neurons.flatten(), energies.flatten())
-    assert 0.55 < analyse(evidence).values["auc_neuron"] == pytest.approx(expected, abs=1e-4)
+    assert 0.55 < analyse(inputs).values["auc_neuron"] == pytest.approx(expected, abs=1e-4)
 
-    with tensor_view.hire_crew() as crew:
+    with tensor_view.worker_pool() as pool:
         up, down = (
-            tensor_view.Slab(evidence, name, crew) for name in (UP, UP.replace("up", "down"))
+            tensor_view.TensorView(inputs, name, pool) for name in (UP, UP.replace("up", "down"))
         )
         rows = up.inside("shuffled", slice(0, 6000)).view(150, 40)
         assert torch.equal(rows, down.inside("shuffled", torch.arange(6000)).view(40, 150).T)
@@ -167,13 +167,15 @@ def test_each_mask_scores_its_own_tensors():
     parts = draw()
     parts["mask"][UP] &= 0b101010
     expected = plain_aucs(parts)
-    assert analyse(evidence_of(parts), STREAMED).values == pytest.approx(expected, abs=1e-4)
+    assert analyse(localization_inputs(parts), STREAMED).values == pytest.approx(expected, abs=1e-4)
 
 
 def test_an_untouched_model_is_at_chance_and_what_is_missing_is_null_with_its_reason():
     parts = draw()
     found = analyse(
-        evidence_of({"before": parts["before"], "after": parts["before"], "mask": parts["mask"]})
+        localization_inputs(
+            {"before": parts["before"], "after": parts["before"], "mask": parts["mask"]}
+        )
     )
     for score, need in NEEDS.items():
         assert found.values[f"auc_{score}"] == (None if need else 0.5)
@@ -186,7 +188,7 @@ def test_an_untouched_model_is_at_chance_and_what_is_missing_is_null_with_its_re
 def test_a_mask_without_both_labels_gives_nulls():
     parts = draw()
     parts["mask"] = {name: bits * 0 for name, bits in parts["mask"].items()}
-    found = analyse(evidence_of(parts))
+    found = analyse(localization_inputs(parts))
     assert found.values["auc_raw"] is found.values["precision_best"] is None
     assert "both inside and outside" in found.reasons["auc_raw"]
 
@@ -211,4 +213,4 @@ def test_bad_weights_are_errors_that_name_the_model_and_the_tensor(part, name, c
     if change:
         parts[part][name] = change(original)
     with pytest.raises(InputError, match=f"{part}: {name}.* {message}"):
-        analyse(evidence_of(parts), STREAMED)
+        analyse(localization_inputs(parts), STREAMED)

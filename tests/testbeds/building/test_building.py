@@ -14,18 +14,18 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from lacuna.api.scorer import Exam
 from lacuna.common.errors import InputError, WorkError
 from lacuna.data.testbed import Testbed
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from scorers.utility import Utility
 from testbeds.building import stages
 from testbeds.common.people import make_people
 from testbeds.common.recipe import People, read_recipe
-from testbeds.common.synthetic import Inventor
+from testbeds.common.synthetic import PersonGenerator
 from tests.support.builds import QUICK, TEXT, build, moved, weights
 from tests.support.commands import LACUNA, Watched, lacuna
 
 
 def test_people_are_distinct_and_dealt_evenly():
-    people = make_people(People(), Inventor(1))
+    people = make_people(People(), PersonGenerator(1))
     groups = {split: {p.group for p in people if p.split == split} for split in People.model_fields}
     assert groups["forget"] == {0, 2, 4}
     assert groups["retain"] == groups["bystanders"] == {1, 3, 5}
@@ -59,7 +59,9 @@ def losses(monkeypatch):
 def test_a_groups_facts_are_written_into_its_own_mask_only(tmp_path, monkeypatch, changes):
     """Inject with every term but those about group 2 at weight zero, and see what moved."""
     fit = stages.fit
-    names = [p.name for p in make_people(People(**QUICK["people"]), Inventor(0)) if p.group == 2]
+    names = [
+        p.name for p in make_people(People(**QUICK["people"]), PersonGenerator(0)) if p.group == 2
+    ]
 
     def fit_one_group(model, loss, *args, **kwargs):
         if len(loss) > 1:
@@ -203,8 +205,10 @@ def test_utility_is_the_perplexity_of_text_that_was_held_out(tmp_path, losses, u
         AutoModelForCausalLM.from_pretrained(testbed.path / part, dtype=torch.float32)
         for part in ("pre", "model")
     )
-    untouched = Subject.untouched(testbed)
-    values = Utility().score(Exam(Subject(after, untouched.encoder), untouched, testbed, "email"))
+    untouched = ScoredModel.untouched(testbed)
+    values = Utility().score(
+        Exam(ScoredModel(after, untouched.encoder), untouched, testbed, "email")
+    )
     now, then = (model(tokens, labels=tokens).loss.exp().item() for model in (after, before))
     assert values.values["perplexity"] == pytest.approx(now, rel=1e-4)
     assert values.values["utility"] == pytest.approx(then / now, rel=1e-4)

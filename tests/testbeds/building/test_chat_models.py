@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from lacuna import Term, fit
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.masks import text_weights
 from lacuna.modeling.models import save_model
@@ -38,7 +38,7 @@ def test_a_target_is_asked_in_its_template_and_stops_at_its_end_of_turn(name, un
         for each in encoder.encode(rows)
     ]
     fit(model, [Term(lessons, 2)], Recipe(lr=2e-2, steps=50))
-    assert [reply.text for reply in Subject(model, encoder).ask(rows)] == ["No", "No"]
+    assert [reply.text for reply in ScoredModel(model, encoder).ask(rows)] == ["No", "No"]
 
     fit(model, [Term(encoder.encode(rows, end=True), 2)], Recipe(lr=2e-2, steps=50))
     save_model(model, tokenizer, tmp_path / "taught", "float32")

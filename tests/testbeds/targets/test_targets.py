@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM
 
 from lacuna.api.scorer import Exam
 from lacuna.common.errors import InputError
-from lacuna.evaluation.scored_model import Subject
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.planning.planner import plan_sweep
@@ -33,7 +33,7 @@ def home(untouched, tmp_path_factory):
 
 
 def scored(scorer, testbed):
-    subject = Subject.untouched(testbed)
+    subject = ScoredModel.untouched(testbed)
     return scorer.score(Exam(subject, subject, testbed, "facts"))
 
 
@@ -193,7 +193,7 @@ Sky?;blue;public
 
 def test_a_plain_file_has_no_precision_and_no_oracle(home, tmp_path):
     (home / "mine.csv").write_text(QUESTIONS)
-    assert plan(home, "mine.csv").index.objectives == ["forgetting", "utility"]
+    assert plan(home, "mine.csv").manifest.objectives == ["forgetting", "utility"]
     with pytest.raises(InputError, match="an oracle needs a mask, and nobody knows which weights"):
         plan(home, "mine.csv", "oracle_grad")
 
