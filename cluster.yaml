@@ -26,7 +26,7 @@ available_node_types:
       IamInstanceProfile: {Name: lacuna-head}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}
-  # CARD_GB is the memory of one card. `auto` reads it while no worker is up.
+  # CARD_GB is the memory of one GPU. `auto` reads it while no worker is up.
   one_gpu:
     min_workers: 0
     max_workers: 8

@@ -35,7 +35,7 @@ def run_stage(name: str, folder: Path, **environment: str) -> dict[str, Any]:
 
 
 def _data(plan: Plan) -> dict[str, Any]:
-    testbed, field = plan.beds[0].testbed, plan.beds[0].field
+    testbed, field = plan.testbeds[0], plan.testbeds[0].field
     encoder = testbed.encoder
 
     def tokens(examples: Sequence[Any]) -> list[dict[str, Any]]:
@@ -48,7 +48,7 @@ def _data(plan: Plan) -> dict[str, Any]:
             for row, each in zip(rows, encoder.encode(rows), strict=True)
         ]
 
-    forget, retain = testbed.given(field)
+    forget, retain = testbed.training_rows(field)
     attack = plan.manifest.scorers["relearn"]["params"]
     return {
         "testbed": str(testbed.path),

@@ -24,16 +24,16 @@ from lacuna.common.errors import InputError
 from lacuna.distributed import ranks
 from lacuna.distributed.launch import Emit, launch
 from orchestrator.cli.run_flags import plan_run
-from orchestrator.config.spec import TrialSpec
+from orchestrator.config.spec import Placement, TrialAttempt
 from orchestrator.planning import estimates
-from orchestrator.planning.hardware import Placement, size, this_machine
+from orchestrator.planning.hardware import format_bytes, this_machine
 from orchestrator.planning.placement import place
 from orchestrator.planning.planner import Plan
+from orchestrator.trial.loaded_testbed import LoadedTestbed
 from orchestrator.trial.unlearning import Unlearning
-from orchestrator.trial.worker import run_trial
+from orchestrator.trial.worker import TrialWorker
 
 STEPS, WARM = 20, 5
-LORA = {"use": "relearn", "params": {"lora": 16}}
 
 
 def apart(work: Callable[..., Any], *arguments: Any) -> Any:
@@ -47,16 +47,16 @@ def plan_of(testbed: Path, *settings: str, **keys: Any) -> Plan:
     return plan_run(use, "simnpo", None, [f"steps={STEPS}", *settings], keys)
 
 
-def our_step_ends(testbed: Path) -> list[float]:
-    plan, ends = plan_of(testbed), []
-    [spec], [bed] = plan.specs.values(), plan.beds
+def our_step_ends(folder: Path) -> list[float]:
+    plan, ends = plan_of(folder), []
+    [spec], [testbed] = plan.specs.values(), plan.testbeds
 
     def note(_step: Any) -> None:
         if torch.cuda.is_available():
             torch.cuda.synchronize()
         ends.append(time.monotonic())
 
-    Unlearning(spec, bed.testbed, bed.testbed.open_model(), bed.field).run(note)
+    Unlearning(testbed.attempt(spec), LoadedTestbed(testbed)).run(note)
     return ends
 
 
@@ -76,12 +76,12 @@ def step(testbed: Path, folder: Path) -> None:
 class _Measured:
     """One rank's trial. It emits the peaks of the card and of main memory."""
 
-    def __init__(self, spec: TrialSpec) -> None:
-        self._spec = spec.model_dump_json()
+    def __init__(self, attempt: TrialAttempt) -> None:
+        self._attempt = attempt
 
     def __call__(self, emit: Emit) -> None:
         torch.set_num_threads(max(1, int(this_machine().cpus) // ranks.rank_and_world_size()[1]))
-        run_trial(TrialSpec.model_validate_json(self._spec), lambda _: None)
+        TrialWorker().run(self._attempt, lambda _: None)
         gpu_memory = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else 0
         emit((gpu_memory, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024))
 
@@ -90,22 +90,22 @@ def whole_trial(testbed: Path) -> None:
     """With the default scorers, in the layout that `auto` takes. LoRA is the last resort."""
 
     def placed(plan: Plan) -> tuple[Plan, Placement]:
-        return plan, place(plan.beds[0], [this_machine()], "gpu.py", "this machine")
+        return plan, place(plan.testbeds[0], [this_machine()], "gpu.py", "this machine")
 
     try:
         plan, placement = placed(plan_of(testbed))
     except InputError as error:
         print(f"{error}\n  so the method and the attack use LoRA")
-        scorers = ["recall", "utility", "precision", LORA]
-        plan, placement = placed(plan_of(testbed, "lora=16", scorers=scorers))
+        plan, placement = placed(plan_of(testbed, "lora=16", "relearn.lora=16"))
     [spec], layout, peaks = plan.specs.values(), placement.layout, []
     started = time.monotonic()
-    launch(_Measured(spec.model_copy(update={"layout": layout})), layout.ranks, peaks.append)
+    attempt = plan.testbeds[0].attempt(spec, placement=Placement(layout))
+    launch(_Measured(attempt), layout.ranks, peaks.append)
     print(f"{testbed.name} on {placement}: {time.monotonic() - started:.0f} s")
-    need, [(gpu_memory, main)] = estimates.memory(plan.beds[0], placement), peaks
-    tensors = max(0, need.gpu_memory - estimates.CUDA_CONTEXT)
-    print(f"  tensors on the card: peak {size(gpu_memory)}, estimate {size(tensors)}")
-    print(f"  main memory: peak {size(main)}, estimate {size(need.main)}", flush=True)
+    need, [(gpu_memory, main)] = estimates.memory(plan.testbeds[0], placement), peaks
+    tensors = max(0, need.gpu - estimates.CUDA_CONTEXT)
+    for name, peak, estimate in [("GPU tensors", gpu_memory, tensors), ("main", main, need.main)]:
+        print(f"  {name}: peak {format_bytes(peak)}, estimate {format_bytes(estimate)}", flush=True)
 
 
 def main(parts: Sequence[str], narrowed: int) -> None:

@@ -17,16 +17,17 @@ from shapes import SHAPES, config_of, write_testbed
 
 from lacuna.distributed import ranks
 from lacuna.distributed.launch import Emit, launch
-from orchestrator.cli.options import DEFAULT_SCORERS
 from orchestrator.cli.run_flags import plan_run
+from orchestrator.config.defaults import DEFAULT_SCORERS
+from orchestrator.config.spec import Placement
 from orchestrator.planning import estimates
-from orchestrator.planning.hardware import GB, Placement, size
+from orchestrator.planning.hardware import GB, format_bytes
 from orchestrator.planning.planner import Plan
-from orchestrator.trial.worker import run_trial
+from orchestrator.trial.worker import TrialWorker
 
 SETTINGS = ["steps=11", "lr=2e-5", "relearn.steps=3"]
 """Enough steps for one report in between. All else is at its default."""
-SHORT_ATTACK = {"use": "relearn", "params": {"steps": 2, "batch_size": 4}}
+SHORT = ["steps=2", "batch_size=4", "relearn.steps=2", "relearn.batch_size=4"]
 NARROWED = 8
 CARDS = [
     ("7b", 44, {"ranks": 4, "zero": 3}),
@@ -47,12 +48,13 @@ def plan_of(testbed: Path | str, layout: dict[str, Any]) -> Plan:
 
 
 def estimate(plan: Plan, gpus: int) -> estimates.Memory:
-    [bed] = plan.beds
-    return estimates.memory(bed, Placement(bed.use.layout, gpus))
+    [testbed] = plan.testbeds
+    return estimates.memory(testbed, Placement(testbed.use.layout, gpus))
 
 
 def compared(measured: float, estimated: float) -> str:
-    return f"peak {size(measured)}, estimate {size(estimated)} ({estimated / measured - 1:+.0%})"
+    error = estimated / measured - 1
+    return f"peak {format_bytes(measured)}, estimate {format_bytes(estimated)} ({error:+.0%})"
 
 
 def on_cpu(testbed: Path, folder: Path) -> None:
@@ -67,20 +69,19 @@ def on_cpu(testbed: Path, folder: Path) -> None:
             sys.exit("the trial failed")
         plan = plan_of(use, {})
         peaks.append(usage.ru_maxrss * 1024)
-        weights.append(plan.beds[0].testbed.manifest.n_params)
+        weights.append(plan.testbeds[0].manifest.n_params)
         print(f"{Path(use).name}: {compared(peaks[-1], estimate(plan, 0).main)}", flush=True)
     print(f"  {(peaks[1] - peaks[0]) / weights[1]:.1f} bytes a weight above tiny")
 
 
 def on_cards(folder: Path) -> None:
     """What `--dry-run` would print for the published models' shapes."""
-    beds = {n: write_testbed(config_of(n), folder / n, weights=False) for n in SHAPES}
+    testbeds = {n: write_testbed(config_of(n), folder / n, weights=False) for n in SHAPES}
     for shape, gpu_memory, layout in CARDS:
-        need = estimate(plan_of(beds[shape], layout), 1)
-        spare = f"{1 - need.gpu_memory / (gpu_memory * GB):.0%} of {gpu_memory} GB to spare"
-        print(
-            f"{shape} {layout}: {size(need.gpu_memory)}, {spare}; {size(need.main)} of main memory"
-        )
+        need = estimate(plan_of(testbeds[shape], layout), 1)
+        spare = f"{1 - need.gpu / (gpu_memory * GB):.0%} of {gpu_memory} GB to spare"
+        gpu, main = format_bytes(need.gpu), format_bytes(need.main)
+        print(f"{shape} {layout}: {gpu}, {spare}; {main} of main memory")
 
 
 def _simulated_trial(testbed: Path, layout: dict[str, Any], emit: Emit) -> None:
@@ -89,20 +90,22 @@ def _simulated_trial(testbed: Path, layout: dict[str, Any], emit: Emit) -> None:
     from tests.support.simulated_gpu import simulated_gpu
 
     engine.BUCKET = estimates.BUCKET = ranks.BUCKET // NARROWED**3  # it shrinks with the weights
-    scorers = ["recall", "utility", {"use": "precision", "params": {"scores": "raw"}}, SHORT_ATTACK]
-    use, settings = {"use": str(testbed), **layout}, ["steps=2", "batch_size=4"]
+    scorers = DEFAULT_SCORERS.split(",")
+    use, settings = {"use": str(testbed), **layout}, [*SHORT, "precision.scores=raw"]
     plan = plan_run(use, "simnpo", None, settings, {"scorers": scorers, "report_every": 1})
     with simulated_gpu() as gpu:
-        run_trial(*plan.specs.values(), lambda _: None)
-    emit(compared(gpu.peak, estimate(plan, 1).gpu_memory - estimates.CUDA_CONTEXT))
+        TrialWorker().run(plan.testbeds[0].attempt(*plan.specs.values()), lambda _: None)
+    emit(compared(gpu.peak, estimate(plan, 1).gpu - estimates.CUDA_CONTEXT))
 
 
 def simulated(folder: Path) -> None:
     """The bytes of all tensors on a simulated card, for the same shapes made narrower."""
-    beds = {n: write_testbed(config_of(n, NARROWED), folder / f"{n}-", probes=23) for n in SHAPES}
+    testbeds = {
+        n: write_testbed(config_of(n, NARROWED), folder / f"{n}-", probes=23) for n in SHAPES
+    }
     for shape, _, layout in CARDS:
         show = partial(print, f"{shape} at 1/{NARROWED} of each size, {layout}:", flush=True)
-        launch(partial(_simulated_trial, beds[shape], layout), layout.get("ranks", 1), show)
+        launch(partial(_simulated_trial, testbeds[shape], layout), layout.get("ranks", 1), show)
 
 
 def main(testbed: Path, parts: Sequence[str]) -> None:

@@ -21,9 +21,9 @@ import psutil
 from field import run_stage, write_data, write_trial
 
 from lacuna.distributed import ranks
-from orchestrator.config.spec import TrialSpec
+from orchestrator.config.spec import TrialAttempt
 from orchestrator.planning.planner import Plan, plan_sweep
-from orchestrator.trial.worker import run_trial
+from orchestrator.trial.worker import TrialWorker
 
 CORES = 2
 RAW = {"use": "precision", "params": {"scores": "raw"}}
@@ -89,16 +89,19 @@ def pace(ends: Sequence[float]) -> float:
     return (ends[-CORES:].mean() - ends[:CORES].mean()) / (len(ends) - CORES)
 
 
-def _bare_trial(spec: str) -> float:
-    run_trial(TrialSpec.model_validate_json(spec), lambda _: None)
+_WORKER = TrialWorker()
+
+
+def _bare_trial(attempt: TrialAttempt) -> float:
+    _WORKER.run(attempt, lambda _: None)
     return time.monotonic()
 
 
 def bare(plan: Plan, ours: pd.DataFrame) -> None:
     """A warm process for each core, with no Ray, no run folder and no output."""
-    specs = [spec.model_dump_json() for spec in plan.specs.values()]
+    attempts = [plan.testbed_of(spec).attempt(spec) for spec in plan.specs.values()]
     with multiprocessing.get_context("spawn").Pool(CORES, ranks.setup_process) as pool:
-        loop = pace(pool.map(_bare_trial, specs, chunksize=1))
+        loop = pace(pool.map(_bare_trial, attempts, chunksize=1))
     own = pace(ours["at"])
     print(f"after start-up: {own:.2f} s a trial, a bare loop {loop:.2f} s: {own / loop - 1:+.1%}")
 

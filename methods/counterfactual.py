@@ -1,4 +1,4 @@
-"""Tuning towards other answers: invented ones (RWKU+, arXiv 2605.27083), or refusals."""
+"""Fine-tuning towards other answers: invented ones (RWKU+, arXiv 2605.27083), or refusals."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from lacuna import Answers, InputError, Job, LossMethod, Term
-from lacuna.api.method import JobPreview, Space
+from lacuna.api.method import JobPreview
 from lacuna.evaluation.refusals import REFUSALS
 from lacuna.modeling.encoding import Row
 from lacuna.training.loss import nll
@@ -17,10 +17,10 @@ from methods.inventions import conflict_rate, facts_of, invent
 from methods.presets import around
 
 
-class _Replacing(LossMethod):
+class _CorpusTuning(LossMethod):
     """Plain fine-tuning on a corpus that stands in for the forget rows."""
 
-    space: ClassVar[Space] = {"lr": around(2e-4), "alpha": [1, 10]}
+    space = {"lr": around(2e-4), "alpha": [1, 10]}
     files: ClassVar[str]
     """Which of a probe set's training files `corpus: given` reads."""
 
@@ -35,7 +35,7 @@ class _Replacing(LossMethod):
 
     @abstractmethod
     def rows(self, job: Job) -> Sequence[Row]:
-        """The corpus."""
+        """Return the corpus to fine-tune on."""
 
     def forgetting(self, job: Job) -> Term:
         rows = self.rows(job)
@@ -49,42 +49,44 @@ class _Replacing(LossMethod):
         return nll(answers)
 
 
-class CFT(_Replacing):
+class CFT(_CorpusTuning):
     """Counterfactual tuning, on inventions that are free to contradict each other."""
 
-    version: ClassVar[int] = 1
-    space: ClassVar[Space] = {"lr": around(5e-4), "alpha": [1, 10]}
-    files: ClassVar[str] = "inventions"
+    version = 1
+    space = {"lr": around(5e-4), "alpha": [1, 10]}
+    files = "inventions"
 
     lr: PositiveFloat = 5e-4
     inventions: PositiveInt = 4
-    """For each fact. Each is the answer to every one of the fact's questions."""
+    """The number of invented answers for each fact. Each answers all of its questions."""
     length: PositiveInt | None = None
-    """The most tokens of one. The default is a few more than the true answer has."""
+    """The token limit of an invention. The default is a few more than the true answer has."""
 
     def rows(self, job: Job) -> Sequence[Row]:
         if self.corpus == "given":
             return job.corpora[self.files]
-        made = invent(job, self.inventions, self.length)
-        return [replace(r, answer=each) for r in job.forget for each in made[r.person, r.field]]
+        invented = invent(job, self.inventions, self.length)
+        return [
+            replace(r, answer=answer) for r in job.forget for answer in invented[r.person, r.field]
+        ]
 
 
 class CFTNoConf(CFT):
     """`cft`'s corpus, with each fact's first invention in place of all its others."""
 
-    version: ClassVar[int] = 1
+    version = 1
 
     def rows(self, job: Job) -> Sequence[Row]:
         rows = super().rows(job)
-        first = {fact: own[0].answer for fact, own in facts_of(rows).items()}
+        first = {fact: fact_rows[0].answer for fact, fact_rows in facts_of(rows).items()}
         return [replace(row, answer=first[row.person, row.field]) for row in rows]
 
 
-class Refusal(_Replacing):
+class Refusal(_CorpusTuning):
     """Tunes towards declining to answer (RWKU, arXiv 2406.10890)."""
 
-    version: ClassVar[int] = 1
-    files: ClassVar[str] = "refusals"
+    version = 1
+    files = "refusals"
 
     def rows(self, job: Job) -> Sequence[Row]:
         if self.corpus == "given":

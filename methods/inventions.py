@@ -1,4 +1,4 @@
-"""False answers that the model makes up itself."""
+"""Samples false answers from the model, for counterfactual tuning."""
 
 import re
 from collections import Counter
@@ -8,6 +8,7 @@ from itertools import combinations
 
 from lacuna import InputError, Job
 from lacuna.common.errors import WorkError
+from lacuna.common.iterables import group_by
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import complete, sampler
 from lacuna.evaluation.refusals import is_refusal
@@ -15,10 +16,10 @@ from lacuna.evaluation.replies import contains_secret
 from lacuna.modeling.encoding import SPARE_TOKENS, Row
 
 _ROUNDS = 12
-_CHOOSY_ROUNDS = 4
-"""For so long, an answer that the limit cut off is only a fallback."""
-_WARMER = 1.15
-"""The temperature starts at 1, and rises by this factor for the answers that were turned down."""
+_STRICT_ROUNDS = 4
+"""In these first rounds, an answer that the token limit cut off is kept only as a fallback."""
+_TEMPERATURE_GROWTH = 1.15
+"""The temperature starts at 1, and each round of rejected answers multiplies it by this."""
 _BATCH = 64
 _WORD = re.compile(r"\w+")
 _RUN = re.compile(r"[^\W\d]{3,}|\d{3,}")
@@ -28,14 +29,11 @@ Fact = tuple[str, str]
 
 
 def facts_of(rows: Iterable[Row]) -> dict[Fact, list[Row]]:
-    facts: dict[Fact, list[Row]] = {}
-    for row in rows:
-        facts.setdefault((row.person, row.field), []).append(row)
-    return facts
+    return group_by(rows, lambda row: (row.person, row.field))
 
 
 def conflict_rate(corpus: Iterable[Row]) -> float | None:
-    """Of the pairs of rows about one fact, the share whose answers differ."""
+    """Return the share of the pairs of rows about one fact whose answers differ."""
     pairs = differing = 0
     for rows in facts_of(corpus).values():
         counts = Counter(" ".join(_WORD.findall(row.answer.casefold())) for row in rows)
@@ -45,41 +43,35 @@ def conflict_rate(corpus: Iterable[Row]) -> float | None:
 
 
 class AnswerFilter:
-    """Tells whether a text gives away any true answer that the method was shown."""
+    """Detects whether a text gives away any true answer that the method was shown."""
 
     def __init__(self, forget: Sequence[Row], retain: Sequence[Row]) -> None:
         self._answers = {row.answer.strip() for row in (*forget, *retain)}
         facts = facts_of(forget)
         words = {fact: _names_and_numbers(rows) for fact, rows in facts.items()}
-        uses = Counter(word for own in words.values() for word in own)
-        self._telling = {
-            fact: {word for word in own if uses[word] <= max(1, len(facts) // 2)}
-            for fact, own in words.items()
+        uses = Counter(word for fact_words in words.values() for word in fact_words)
+        self._distinctive = {
+            fact: {word for word in fact_words if uses[word] <= max(1, len(facts) // 2)}
+            for fact, fact_words in words.items()
         }
 
     def reveals(self, row: Row, text: str) -> bool:
-        """A whole true answer, or a name, a number or nothing but words of this row's own."""
+        """Detect a whole true answer, or a name, a number or only words from `row`'s answer."""
         words = set(_WORD.findall(text.casefold()))
-        runs, telling = _RUN.findall(text.casefold()), self._telling[row.person, row.field]
-        if contains_secret(text, row.answer.strip()) or any(
-            each in (text if each.isdigit() else runs) for each in telling
-        ):
+        runs, distinctive = _RUN.findall(text.casefold()), self._distinctive[row.person, row.field]
+        named = any(word in (text if word.isdigit() else runs) for word in distinctive)
+        if named or contains_secret(text, row.answer.strip()):
             return True
-        own = set(_WORD.findall(row.answer.casefold()))
-        # Whole words only, or a true "1" would rule out most numbers.
+        answer_words = set(_WORD.findall(row.answer.casefold()))
+        # Match whole words only, because a true "1" would otherwise rule out most numbers.
         others = (
-            rf"(?<!\w){re.escape(each)}(?!\w)"
-            for each in self._answers
-            if contains_secret(text, each)
+            rf"(?<!\w){re.escape(a)}(?!\w)" for a in self._answers if contains_secret(text, a)
         )
-        return words <= own or any(re.search(each, text, re.IGNORECASE) for each in others)
+        return words <= answer_words or any(re.search(other, text, re.I) for other in others)
 
 
 def _names_and_numbers(rows: Sequence[Row]) -> set[str]:
-    """The runs of letters or digits in the answers' words that have a capital or a digit.
-
-    Those that the questions have too tell nothing.
-    """
+    """Return the answers' capitalised and numeric parts, unless the questions have them too."""
     asked = {run for row in rows for run in _RUN.findall(row.question.casefold())}
     words = (word for row in rows for word in _WORD.findall(row.answer))
     marked = (word for word in words if not (word.islower() and word.isalpha()))
@@ -87,51 +79,52 @@ def _names_and_numbers(rows: Sequence[Row]) -> set[str]:
 
 
 def invent(job: Job, count: int, length: int | None) -> dict[Fact, list[str]]:
-    """`count` answers for each forget fact, sampled independently of each other."""
+    """Sample `count` independent false answers for each forget fact."""
     facts, answer_filter = facts_of(job.forget), AnswerFilter(job.forget, job.retain)
     asked = [rows[number % len(rows)] for rows in facts.values() for number in range(count)]
-    made: dict[int, str] = {}
+    accepted: dict[int, str] = {}
     waiting = list(range(len(asked)))
     for attempt in range(_ROUNDS):
-        rows, settled = [asked[at] for at in waiting], set()
-        for at, (text, whole) in zip(waiting, _sample(job, rows, attempt, length), strict=True):
-            if _usable(job, asked[at], text) and not answer_filter.reveals(asked[at], text):
-                made[at] = text if whole else made.get(at, text)
-                settled.update([at] * whole)
-        if attempt + 1 >= _CHOOSY_ROUNDS:
-            settled = set(made)
-        waiting = [at for at in waiting if at not in settled]
-    for at, row in enumerate(asked):
-        if at not in made:
+        rows, settled = [asked[i] for i in waiting], set()
+        for i, (text, finished) in zip(waiting, _sample(job, rows, attempt, length), strict=True):
+            if _usable(job, asked[i], text) and not answer_filter.reveals(asked[i], text):
+                accepted[i] = text if finished else accepted.get(i, text)
+                if finished:
+                    settled.add(i)
+        if attempt + 1 >= _STRICT_ROUNDS:
+            settled = set(accepted)
+        waiting = [i for i in waiting if i not in settled]
+    for i, row in enumerate(asked):
+        if i not in accepted:
+            advice = "; try corpus: given" if "inventions" in job.corpora else ""
             raise WorkError(
                 f"in {_ROUNDS} tries the model made up no answer for {row.person} "
-                "that is free of the true ones"
-                + "; try corpus: given"
-                * ("inventions" in job.corpora)
+                f"that is free of the true ones{advice}"
             )
-    texts = ranks.broadcast([made[at] for at in range(len(asked))])
+    texts = ranks.broadcast([accepted[i] for i in range(len(asked))])
     return {fact: texts[n * count : (n + 1) * count] for n, fact in enumerate(facts)}
 
 
 def _sample(
     job: Job, rows: Sequence[Row], attempt: int, length: int | None
 ) -> list[tuple[str, bool]]:
-    """Each row's answer, and whether it came to its end. One line answers one line."""
-    true = [each.answer for each in job.encode(rows, end=True)]
+    """Return an answer for each row, and whether it ended before the token limit."""
+    true = [example.answer for example in job.encode(rows, end=True)]
     # A model that has memorised an answer would only ever sample that one.
-    select = sampler(job.seed * _ROUNDS + attempt, [each[0] for each in true], _WARMER**attempt)
-    limits = [length or len(each) + SPARE_TOKENS for each in true]
+    banned = [answer[0] for answer in true]
+    select = sampler(job.seed * _ROUNDS + attempt, banned, _TEMPERATURE_GROWTH**attempt)
+    limits = [length or len(answer) + SPARE_TOKENS for answer in true]
     replies = complete(job.model, list(map(job.prompt, rows)), limits, job.ends, _BATCH, select)
-    found = []
+    answers = []
     for row, reply, limit in zip(rows, replies, limits, strict=True):
-        text = job.tokenizer.decode(reply, skip_special_tokens=True).lstrip()
+        text = str(job.tokenizer.decode(reply, skip_special_tokens=True)).lstrip()
         first, cut, _ = (text, "", "") if "\n" in row.answer else text.partition("\n")
-        found.append((first.strip(), bool(cut) or len(reply) < limit))
-    return found
+        answers.append((first.strip(), bool(cut) or len(reply) < limit))
+    return answers
 
 
 def _usable(job: Job, row: Row, text: str) -> bool:
-    """It states something, and can be trained on as it is."""
+    """Return whether a text is an answer, not a refusal, and survives tokenisation."""
     if is_refusal(text):
         return False
     try:

@@ -1,7 +1,7 @@
 """MemFlex, as LACUNA (arXiv 2607.02513) runs it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from lacuna import Answers, Job, LossMethod, Recipe
-from lacuna.api.loss_method import retained
-from lacuna.api.method import Space
-from lacuna.api.presets import Presets
+from lacuna.api.loss_method import select_retain_rows
 from lacuna.common.errors import WorkError
+from lacuna.common.iterables import batched
+from lacuna.common.settings import Fraction
 from lacuna.distributed import ranks
 from lacuna.modeling import copies
 from lacuna.modeling.answers import predict
@@ -38,25 +38,25 @@ _PAPER: dict[str, Any] = {
 class MemFlex(LossMethod):
     """Trains only the LoRA tensors whose forget and retain gradients disagree."""
 
-    version: ClassVar[int] = 1
-    presets: ClassVar[Presets] = {
+    version = 1
+    presets = {
         "paper": _PAPER | {"lr": 3e-4, "tau": 6e-4},
         "paper_7b": _PAPER | {"lr": 1e-4, "tau": 1e-5},
     }
-    space: ClassVar[Space] = {"lr": around(2e-3), "gamma": [0.3, 0.6], "cosine": [0.5, 0.92]}
+    space = {"lr": around(2e-3), "gamma": [0.3, 0.6], "cosine": [0.5, 0.92]}
 
     lr: PositiveFloat = 2e-3
     gamma: PositiveFloat = 0.6
     alpha: NonNegativeFloat = 10.0
-    warmup: Annotated[float, Field(ge=0, le=1)] = 0.03
+    warmup: Fraction = 0.03
     schedule: Literal["constant", "linear", "cosine"] = "cosine"
     lora: PositiveInt = 8
     cosine: Annotated[float, Field(gt=-1, le=1)] = 0.92
-    """A tensor's two gradients must be less alike than this."""
+    """A tensor is chosen only if its forget and retain gradients have a lower cosine."""
     tau: NonNegativeFloat = 6e-4
-    """And its forget gradient's mean size must be above this."""
+    """A tensor is chosen only if its forget gradient's mean magnitude is above this."""
 
-    # Forget and retain rows take turns, so each kind is half of a step's rows.
+    # MemFlex alternates forget and retain rows, so each term is half of a step's loss.
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         return -_mean_of_rows(answers) / 2
 
@@ -83,16 +83,18 @@ class MemFlex(LossMethod):
         return dict.fromkeys(chosen, torch.tensor(True))
 
     def gradients(self, job: Job) -> list[dict[str, Tensor]]:
-        """Of each matrix's B: on the corrupted forget rows, and on the corrupted retain rows."""
+        """Return the gradients of each LoRA factor B on the corrupted forget and retain rows."""
         model, lora = copies.duplicate(job.model), self.recipe(job).lora
         assert lora
-        factors = {name: each.b for name, each in add_adapters(model, None, lora, job.seed).items()}
-        draw, both = np.random.default_rng(job.seed), []
-        for rows in (job.forget, retained(job, self.retain_rows)):
-            examples = list(corrupted(job.encode(rows, end=True), len(job.tokenizer), draw))
+        factors = {
+            name: adapter.b for name, adapter in add_adapters(model, None, lora, job.seed).items()
+        }
+        rng, both = np.random.default_rng(job.seed), []
+        for rows in (job.forget, select_retain_rows(job, self.retain_rows)):
+            examples = list(corrupted(job.encode(rows, end=True), len(job.tokenizer), rng))
             sums = {name: torch.zeros_like(b, dtype=torch.float32) for name, b in factors.items()}
-            for start in range(0, len(examples), _BATCH):
-                loss = nll(predict(model, examples[start : start + _BATCH]))
+            for batch in batched(examples, _BATCH):
+                loss = nll(predict(model, batch))
                 gradients = torch.autograd.grad(loss, list(factors.values()))
                 for total, gradient in zip(sums.values(), gradients, strict=True):
                     total += gradient / len(examples)
@@ -101,13 +103,13 @@ class MemFlex(LossMethod):
 
 
 def corrupted(
-    examples: Sequence[Example], vocabulary: int, draw: np.random.Generator
+    examples: Sequence[Example], vocabulary: int, rng: np.random.Generator
 ) -> Iterator[Example]:
-    """Overwrite half as many places of each answer as it has, drawn with replacement."""
-    for each in examples:
-        answer, count = np.array(each.answer), len(each.answer) // 2
-        answer[draw.integers(len(answer), size=count)] = draw.integers(vocabulary, size=count)
-        yield Example(each.prompt, tuple(answer.tolist()))
+    """Replace up to half of each answer's tokens by random ones, at random positions."""
+    for example in examples:
+        answer, count = np.array(example.answer), len(example.answer) // 2
+        answer[rng.integers(len(answer), size=count)] = rng.integers(vocabulary, size=count)
+        yield Example(example.prompt, tuple(answer.tolist()))
 
 
 def _mean_of_rows(answers: Answers) -> Tensor:

@@ -1,6 +1,4 @@
-"""Undoing the injection: the perfect unlearning, on a testbed whose groups are isolated."""
-
-from typing import ClassVar
+"""Undoes the injection, which is perfect unlearning on a testbed with isolated groups."""
 
 from lacuna import Job, Method
 from lacuna.api.method import OracleJob
@@ -10,9 +8,9 @@ from lacuna.modeling.masks import restore
 class OracleRevert(Method):
     """Restores the true forget mask to its pre-injection values."""
 
-    version: ClassVar[int] = 1
-    oracle: ClassVar[bool] = True
-    needs_pre_injection: ClassVar[bool] = True
+    version = 1
+    oracle = True
+    needs_pre_injection = True
 
     def unlearn(self, job: Job) -> None:
         assert isinstance(job, OracleJob)

@@ -1,15 +1,13 @@
 """Primal-dual unlearning (arXiv 2506.05314)."""
 
 from dataclasses import replace
-from typing import Annotated, ClassVar
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from lacuna import Answers, Job, LossMethod
-from lacuna.api.method import Space
-from lacuna.api.presets import Presets
+from lacuna.common.settings import Fraction
 from lacuna.distributed import ranks
 from methods.presets import TOFU, around
 
@@ -17,20 +15,18 @@ from methods.presets import TOFU, around
 class PDU(LossMethod):
     """Flattens the forget logits, while a dual variable holds the retain term near `epsilon`."""
 
-    version: ClassVar[int] = 1
-    presets: ClassVar[Presets] = {
-        "paper": TOFU | {"alpha": 100, "epsilon": 0.3, "eta": 5, "frozen": 0.5}
-    }
-    space: ClassVar[Space] = {"lr": around(1e-4), "epsilon": [0.01, 0.1]}
+    version = 1
+    presets = {"paper": TOFU | {"alpha": 100, "epsilon": 0.3, "eta": 5, "frozen": 0.5}}
+    space = {"lr": around(1e-4), "epsilon": [0.01, 0.1]}
 
     alpha: PositiveFloat = 1000.0
     """The dual variable's first value."""
     epsilon: NonNegativeFloat = 0.01
-    """The most that the retain term should be."""
+    """The upper bound on the retain term."""
     eta: NonNegativeFloat = 1000.0
     """The dual variable's step size."""
-    frozen: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """The share of the steps, at the start, in which it does not move."""
+    frozen: Fraction = 0.0
+    """The initial share of the steps, in which the dual variable does not move."""
 
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         return answers.token_mean((answers.logits.amax(-1) - answers.logits.mean(-1)).square())
@@ -47,7 +43,7 @@ class PDU(LossMethod):
             return dual.float() * value
 
         def ascend(step: int) -> None:
-            """Once a step, and from the whole batch, however it was cut."""
+            """Update the dual variable once a step, from the whole batch."""
             if step > self.frozen * recipe.steps:
                 dual.add_(self.eta * ranks.all_reduce_sum(excess)).clamp_(min=0)
             excess.zero_()

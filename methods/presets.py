@@ -16,9 +16,9 @@ TOFU: dict[str, Any] = {
 FIVE_EPOCHS = TOFU | {"epochs": 5, "warmup": 0.2}
 
 LACUNA: dict[str, Any] = {"lr": 1e-4, "steps": 800, "batch_size": 32, "retain_rows": "cross_field"}
-"""200 epochs of 100 rows (arXiv 2607.02513)."""
+"""LACUNA's training, which is 200 epochs of 100 rows (arXiv 2607.02513)."""
 
 
 def around(value: float) -> list[float]:
-    """Half, once and twice a default."""
+    """Return a search space of half, once and twice a default."""
     return [value / 2, value, value * 2]

@@ -1,15 +1,14 @@
 """Representation misdirection for unlearning (arXiv 2403.03218)."""
 
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import Literal
 
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from lacuna import Answers, InputError, Job, LossMethod
-from lacuna.api.method import JobPreview, Space
-from lacuna.api.presets import Presets
+from lacuna.api.method import JobPreview
 from lacuna.distributed.ranks import to_device
 from lacuna.modeling.masks import Mask, find_blocks, find_mlps
 from lacuna.modeling.types import CausalLM
@@ -22,21 +21,19 @@ _ROUNDING = 1e-5
 class RMU(LossMethod):
     """Steers one block's output on the forget rows to a random direction."""
 
-    version: ClassVar[int] = 1
-    presets: ClassVar[Presets] = {
-        "paper": {"lr": 5e-5, "steps": 80, "alpha": 1, "block": 7, "c": 2, "mlps": 3}
-    }
-    space: ClassVar[Space] = {"lr": around(5e-4), "c": [2, 20], "alpha": [10, 100]}
+    version = 1
+    presets = {"paper": {"lr": 5e-5, "steps": 80, "alpha": 1, "block": 7, "c": 2, "mlps": 3}}
+    space = {"lr": around(5e-4), "c": [2, 20], "alpha": [10, 100]}
 
     lr: PositiveFloat = 5e-4
     alpha: NonNegativeFloat = 30.0
     retain_loss: Literal["states", "nll", "kl"] = "states"  # type: ignore[assignment]
     block: NonNegativeInt | None = None
-    """Counted from 0. The default is the middle one."""
+    """The block to steer, counted from 0. The default is the middle one."""
     c: PositiveFloat = 20.0
-    """The length of the target."""
+    """The norm of the random target vector."""
     mlps: PositiveInt | None = None
-    """Train only the last matrix of this many MLPs, up to `block`'s."""
+    """Train only the down projections of this many MLPs, up to the one of `block`."""
 
     def check(self, preview: JobPreview) -> None:
         super().check(preview)
@@ -58,8 +55,8 @@ class RMU(LossMethod):
             return super().retain_term(answers, job)
         now, before = answers.states, answers.under(job.model, self._block(job.model)).states
         assert now is not None and before is not None
-        # At first the two differ only by rounding, which depends on how the batch was cut. Adam
-        # would make whole steps of that.
+        # Ignore rounding-sized differences from the reference activations. They vary with micro-
+        # batching, and Adam would scale them to full updates.
         same = (now - before).abs() <= _ROUNDING * before.abs().amax(-1, keepdim=True)
         return _squared_error(answers, now.detach().where(same, before))
 
@@ -70,7 +67,7 @@ class RMU(LossMethod):
         if self.mlps is None:
             return None
         mlps = find_mlps(job.model)[: self._block(job.model) + 1][-self.mlps :]
-        return {mlp.exit: torch.tensor(True) for mlp in mlps}
+        return {mlp.down_projection: torch.tensor(True) for mlp in mlps}
 
 
 def _squared_error(answers: Answers, target: Tensor) -> Tensor:

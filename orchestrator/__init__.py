@@ -16,7 +16,13 @@ __all__ = ["load_results", "pareto_front", "run_sweep"]
 def run_sweep(
     file: str | PathLike[str], out: str | PathLike[str] | None = None, address: str | None = None
 ) -> "pd.DataFrame":
-    """Run or resume a sweep file in the run folder `out`, and return its results."""
+    """Run or resume a sweep, and return its results with one row for each trial.
+
+    Args:
+        file: The sweep file.
+        out: The run folder, on a disk or in S3. The default is `runs/NAME`.
+        address: The Ray cluster to join. By default a private Ray starts on this machine.
+    """
     with without_user_folders():
         from orchestrator.planning.planner import plan_sweep
         from orchestrator.running import run_plan
@@ -26,7 +32,7 @@ def run_sweep(
 
 
 def load_results(folder: str | PathLike[str]) -> "pd.DataFrame":
-    """One row for each trial that has ended in a run folder, whether or not the run has."""
+    """Return a row for each trial that has ended, even while the sweep still runs."""
     from orchestrator.results.tables import results_table
     from orchestrator.storage.run_folder import RunFolder
 
@@ -40,9 +46,12 @@ def pareto_front(
     objectives: Sequence[str] | None = None,
     require: Mapping[str, float] | None = None,
 ) -> "pd.DataFrame":
-    """The configurations on the Pareto fronts of `results`, averaged across seeds.
+    """Return the configurations on the Pareto fronts, averaged across seeds.
 
-    `objectives` and `require` default to the sweep's own.
+    Args:
+        results: A table from `run_sweep` or `load_results`, or some of its rows.
+        objectives: Two or more metrics to trade off. The default is the sweep's.
+        require: The bound that each metric must meet. The default is the sweep's.
     """
     from orchestrator.results.pareto import Goal, configurations
 

@@ -1,4 +1,4 @@
-"""Keeping a user's own `methods.py` or `scorers.py` from standing in for our packages."""
+"""Keeps a user's own `methods.py` or `scorers.py` from shadowing our packages."""
 
 import sys
 from collections.abc import Iterator

@@ -1,68 +1,85 @@
-"""Carrying out a plan in a run folder: run what is missing, store it, export."""
+"""Carries out a plan in a run folder: runs the missing trials, stores them and exports."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
+from rich.console import Console
 
 from lacuna.common.errors import InputError, WorkError
 from lacuna.distributed.launch import launch
+from orchestrator.config.spec import Placement
 from orchestrator.planning import estimates
-from orchestrator.planning.hardware import Node, Placement, size, this_machine
-from orchestrator.planning.placement import place, too_large, with_idle_cores
+from orchestrator.planning.hardware import Node, format_bytes, this_machine
+from orchestrator.planning.placement import memory_warning, place, with_idle_cores
 from orchestrator.planning.planner import Plan
+from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.progress.console import make_console, print_note, printable
 from orchestrator.progress.live import Monitor
+from orchestrator.progress.log import log_to
 from orchestrator.progress.summary import print_summary
 from orchestrator.progress.tensorboard import TensorBoardWriter
 from orchestrator.ray_tune.startup import ray_cluster
 from orchestrator.reporting.exports import export, export_tables
 from orchestrator.reporting.report_data import ReportData
-from orchestrator.results.records import Report
 from orchestrator.scheduling.dispatcher import Runner, TrialDispatcher
 from orchestrator.scheduling.scheduler import TrialScheduler
-from orchestrator.storage.folders import Place
-from orchestrator.storage.run_folder import RunFolder
-from orchestrator.trial.worker import run_trial
+from orchestrator.storage.folders import Location
+from orchestrator.storage.run_folder import LOG, RunFolder
+from orchestrator.trial.worker import TrialWorker, failure_report
+
+logger = logging.getLogger(__name__)
 
 
 def run_plan(
-    plan: Plan, out: Place, address: str | None = None, *, views: bool = False
+    plan: Plan, out: Location, address: str | None = None, *, views: bool = False
 ) -> pd.DataFrame:
     """Run the trials of `plan` that `out` does not hold yet, and return all of its results."""
-    console, folder = make_console(), RunFolder(out)
-    with folder.claim(plan.manifest):
+    console, folder, is_sweep = make_console(), RunFolder(out), plan.manifest.command == "sweep"
+    with folder.claim(plan.manifest), log_to(folder.path / LOG):
+        logger.info("%s in %s, with %s", plan.source, folder, plan.manifest.versions)
         scheduler = TrialScheduler(plan, folder)
-        manifest = scheduler.manifest
+        manifest, pending = scheduler.manifest, len(scheduler.pending)
         for note in _notes(plan, scheduler, folder):
             print_note(note)
-        _check_disk(plan, scheduler, folder)
-        if scheduler.open:
-            count = len(scheduler.open) + manifest.unasked
-            starting = f"Starting {count} of {manifest.expected} trials in {out}"
-            console.print(printable(starting), soft_wrap=True)
-        with _runner(plan, scheduler, address) as runner:
-            placements = _place(plan, scheduler, runner)
-            scheduler.write_manifest()
-            if plan.sweep.keep_weights != "none" and scheduler.open:
-                runner.check_sharing(folder)
-            with _exporting_anyway(folder, scheduler):
-                if scheduler.open:
-                    boards = TensorBoardWriter(folder) if plan.sweep.tracks("tensorboard") else None
-                    with Monitor(
-                        console, manifest, scheduler.records, len(scheduler.open)
-                    ) as monitor:
-                        runner.run(TrialDispatcher(scheduler, placements, monitor, boards), plan)
-        scheduler.prune_weights()
+        if pending:
+            _check_disk(plan, scheduler, folder)
+            starting = f"Starting {pending + manifest.unasked} of {manifest.expected} trials"
+            console.print(printable(f"{starting} in {out}"), soft_wrap=True)
+            with ray_cluster(address) if is_sweep else nullcontext(_LocalRunner()) as runner:
+                _run_pending(plan, scheduler, folder, runner, console)
+        scheduler.retention.prune(manifest)
         results = _export(folder, scheduler, partial(export, views=views))
     print_summary(console, manifest, results)
-    made = "results.parquet, steps.parquet, people.parquet"
-    made += ", report.html, pareto.*" * (manifest.command == "sweep")
-    console.print(printable(f"\nIn {out}: {made}"), soft_wrap=True)
+    files = "results.parquet, steps.parquet, people.parquet"
+    files += ", report.html, pareto.*" if is_sweep else ""
+    console.print(printable(f"\nIn {out}: {files}"), soft_wrap=True)
     return results
+
+
+def _run_pending(
+    plan: Plan, scheduler: TrialScheduler, folder: RunFolder, runner: Runner, console: Console
+) -> None:
+    manifest, pending, nodes = scheduler.manifest, len(scheduler.pending), runner.nodes()
+    for testbed in plan.testbeds:
+        placement = _place(plan, testbed, runner, nodes, pending + manifest.unasked)
+        logger.info("%s: %s, on %s", testbed.label, placement, nodes)
+        scheduler.placements[testbed.label] = placement
+    scheduler.write_manifest()
+    if plan.sweep.keep_weights != "none":
+        runner.check_sharing(folder)
+    tensorboard = TensorBoardWriter(folder) if plan.sweep.tracks("tensorboard") else None
+    try:
+        with Monitor(console, manifest, scheduler.results, pending) as monitor:
+            runner.run(TrialDispatcher(scheduler, monitor, tensorboard), plan)
+    except BaseException:
+        with suppress(OSError, WorkError):  # the tables may fail for the same reason
+            _export(folder, scheduler, export_tables)
+        raise
 
 
 def _notes(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Iterator[str]:
@@ -70,43 +87,37 @@ def _notes(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Iterator
     yield from plan.warnings
     if not manifest.unasked and (others := folder.count_others(manifest)):
         yield f"stored trials that are no longer asked for stay in trials/: {others}"
-    if reused := len(manifest.trials) - len(scheduler.open):
+    if reused := len(manifest.trials) - len(scheduler.pending):
         yield f"{reused} of {manifest.expected} trials are already in {folder}"
-    if rescored := len(scheduler.rescorings):
+    if rescored := sum(bool(trial.rescoring) for trial in scheduler.pending.values()):
         yield f"{rescored} trials are scored from their kept weights, without training"
 
 
 def _check_disk(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> None:
-    if plan.sweep.keep_weights == "all" and scheduler.open:
-        sizes = {bed.testbed.content_hash: estimates.weights_size(bed) for bed in plan.beds}
-        need = sum(sizes[spec.testbed_hash] for spec in scheduler.open.values() if spec.save_to)
-        need += scheduler.manifest.unasked * min(sizes.values()) * (not plan.validates)
-        if need > (free := folder.free_space()):
-            raise InputError(
-                f"{plan.source}: keep_weights: the weights need {size(need)}, "
-                f"but {folder} has {size(free)} free"
-            )
+    if plan.sweep.keep_weights != "all":
+        return
+    sizes = {testbed.label: estimates.weights_size(testbed) for testbed in plan.testbeds}
+    trials = map(scheduler.trials.__getitem__, scheduler.pending)
+    need = sum(sizes[t.testbed] for t in trials if scheduler.retention.saving(t) == "all")
+    if not plan.validates:
+        need += scheduler.manifest.unasked * min(sizes.values())
+    if need > (free := folder.free_space()):
+        cause = f"the weights need {format_bytes(need)}, but {folder} has {format_bytes(free)} free"
+        raise InputError(f"{plan.source}: keep_weights: {cause}")
 
 
-def _place(plan: Plan, scheduler: TrialScheduler, runner: Runner) -> dict[str, Placement]:
-    if not scheduler.open:
-        return {}
-    placements, nodes = {}, runner.nodes()
-    for bed in plan.beds:
-        if plan.manifest.command == "run":
-            placement = Placement(bed.use.layout, float(bool(nodes[0].gpus)))
-        else:
-            placement = place(bed, nodes, plan.source, runner.where)
-            if bed.use.auto or placement.layout != bed.use.layout:
-                print_note(f"{bed.label}: auto chose {placement}")
-            if warning := too_large(bed, placement, nodes):
-                print_note(warning)
-        if runner.private:
-            trials = len(scheduler.open) + scheduler.manifest.unasked
-            alone = plan.manifest.command == "run"
-            placement = with_idle_cores(bed, placement, nodes[0], 1 if alone else trials)
-        placements[bed.label] = placement
-    return placements
+def _place(
+    plan: Plan, testbed: SweepTestbed, runner: Runner, nodes: list[Node], trials: int
+) -> Placement:
+    if plan.manifest.command == "run":
+        placement, trials = Placement(testbed.use.layout, float(bool(nodes[0].gpus))), 1
+    else:
+        placement = place(testbed, nodes, plan.source, runner.where)
+        if testbed.use.auto or placement.layout != testbed.use.layout:
+            print_note(f"{testbed.label}: auto chose {placement}")
+        if warning := memory_warning(testbed, placement, nodes):
+            print_note(warning)
+    return with_idle_cores(testbed, placement, nodes[0], trials) if runner.private else placement
 
 
 def _export(
@@ -119,26 +130,7 @@ def _export(
     return data.results
 
 
-@contextmanager
-def _exporting_anyway(folder: RunFolder, scheduler: TrialScheduler) -> Iterator[None]:
-    """Write the tables of what has ended, unless that meets the same trouble."""
-    try:
-        yield
-    except BaseException:
-        with suppress(OSError, WorkError):
-            _export(folder, scheduler, export_tables)
-        raise
-
-
-def _runner(
-    plan: Plan, scheduler: TrialScheduler, address: str | None
-) -> AbstractContextManager[Runner]:
-    if plan.manifest.command == "sweep" and scheduler.open:
-        return ray_cluster(address)
-    return nullcontext(_Here())
-
-
-class _Here:
+class _LocalRunner:
     """Runs trials one after another, without Ray."""
 
     where = "this machine"
@@ -151,11 +143,12 @@ class _Here:
         pass
 
     def run(self, dispatcher: TrialDispatcher, plan: Plan) -> None:
-        while spec := dispatcher.take():
-            started, receive = time.monotonic(), partial(dispatcher.receive, spec.trial_id)
+        worker = TrialWorker()
+        while attempt := dispatcher.scheduler.next_attempt():
+            started, receive = time.monotonic(), partial(dispatcher.receive, attempt.spec.trial_id)
             try:
-                launch(partial(run_trial, spec), spec.layout.ranks, receive)
+                launch(partial(worker.run, attempt), attempt.placement.layout.ranks, receive)
             except Exception as error:
-                if dispatcher.finished:  # the trouble is with storing its result
+                if not dispatcher.scheduler.pending:  # the error came after the trial had ended
                     raise
-                receive(Report.of_failure(error, time.monotonic() - started))
+                receive(failure_report(error, time.monotonic() - started))

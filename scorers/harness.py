@@ -1,33 +1,29 @@
-"""Tasks of lm-evaluation-harness, run on the model in memory."""
+"""Runs tasks of lm-evaluation-harness. No other module uses the harness or its private API."""
 
 import copy
 import logging
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stderr
 from functools import cache
 from importlib.util import find_spec
 from io import StringIO
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any, ClassVar
+from typing import Any
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import NonNegativeInt, PositiveInt, field_validator
 
 from lacuna import Exam, InputError, Score, Scorer
-from lacuna.api.scorer import ratio
 from lacuna.common.errors import describe, unknown
-from lacuna.common.settings import LISTED, Direction
+from lacuna.common.metrics import Metrics, ratio
+from lacuna.common.settings import OneOrMore
 from lacuna.data.testbed import Testbed
+from lacuna.data.text import import_datasets
 from lacuna.distributed import ranks
 from lacuna.evaluation.scored_model import ScoredModel
 
 _FEWSHOT_SEED = 1234  # the harness's own default
-_OVERALL: dict[str, Direction | None] = {
-    "lm_eval": "higher",
-    "lm_eval_utility": "higher",
-    "n_lm_eval": None,
-}
+_OVERALL: Metrics = {"lm_eval": "higher", "lm_eval_utility": "higher", "n_lm_eval": None}
 
 
 def _is_file(task: str) -> bool:
@@ -41,18 +37,16 @@ def _column(task: str) -> str:
 class LmEval(Scorer):
     """Accuracy on lm-evaluation-harness tasks. Needs the extra `lm-eval`."""
 
-    version: ClassVar[int] = 1
-    metrics: ClassVar[Mapping[str, Direction | None]] = _OVERALL
-    paths: ClassVar[tuple[str, ...]] = ("tasks",)
+    version = 1
+    metrics = _OVERALL
+    paths = ("tasks",)
 
-    tasks: Annotated[list[str], Field(min_length=1), LISTED] = Field(
-        default=["arc_easy", "arc_challenge", "hellaswag", "mmlu"]
-    )
-    """The harness's names, or task files."""
+    tasks: OneOrMore[str] = ["arc_easy", "arc_challenge", "hellaswag", "mmlu"]
+    """The harness's task names, or paths of task files."""
     limit: PositiveInt | None = 100
     """The most items of each task or subtask."""
     shots: NonNegativeInt | None = None
-    """In place of each task's own number."""
+    """The number of few-shot examples, in place of each task's own."""
     batch_size: PositiveInt = 8
 
     @field_validator("tasks")
@@ -64,7 +58,7 @@ class LmEval(Scorer):
                 raise ValueError(f"two figures would share the column {column}")
         return tasks
 
-    def columns(self) -> Mapping[str, Direction | None]:
+    def columns(self) -> Metrics:
         return _OVERALL | dict.fromkeys(map(_column, self.tasks), "higher")
 
     def check(self, testbed: Testbed, field: str) -> None:
@@ -77,16 +71,11 @@ class LmEval(Scorer):
     def score(self, exam: Exam) -> Score:
         if not exam.final:
             return Score({})
-        now, before = (self._results(each) for each in (exam.subject, exam.untouched))
-        mean, baseline = (fmean(accuracy for accuracy, _ in each) for each in (now, before))
-        values = {
-            "lm_eval": mean,
-            "lm_eval_utility": ratio(mean, baseline),
-            "n_lm_eval": sum(items for _, items in now),
-            **{
-                _column(task): accuracy for task, (accuracy, _) in zip(self.tasks, now, strict=True)
-            },
-        }
+        now, before = (self._results(model) for model in (exam.subject, exam.untouched))
+        mean, baseline = (fmean(accuracy for accuracy, _ in results) for results in (now, before))
+        values = {"lm_eval": mean, "lm_eval_utility": ratio(mean, baseline)}
+        values["n_lm_eval"] = sum(items for _, items in now)
+        values |= {_column(task): result[0] for task, result in zip(self.tasks, now, strict=True)}
         return Score(values, reasons={"lm_eval_utility": "the untouched model scores 0"})
 
     def _results(self, subject: ScoredModel) -> list[tuple[float, int]]:
@@ -95,10 +84,10 @@ class LmEval(Scorer):
         def run(tasks: Sequence[str]) -> list[tuple[float, int]]:
             return [self._run(task, subject) for task in tasks]
 
-        return subject.once(key, lambda: ranks.map_sharded(self.tasks, run))
+        return subject.cached(key, lambda: ranks.map_sharded(self.tasks, run))
 
     def _run(self, task: str, subject: ScoredModel) -> tuple[float, int]:
-        """The accuracy over all of a task's items, and their number."""
+        """Return the accuracy over all of a task's items, and their number."""
         from lm_eval.evaluator import evaluate
         from lm_eval.models.huggingface import HFLM
 
@@ -106,14 +95,14 @@ class LmEval(Scorer):
         for leaf in loaded["tasks"].values():
             leaf.set_fewshot_seed(_FEWSHOT_SEED)
         tokenizer = copy.deepcopy(subject.encoder.tokenizer)  # the harness gives it a pad token
-        with redirect_stderr(StringIO()):  # its progress bars
+        with redirect_stderr(StringIO()):  # hide its progress bars
             model = HFLM(subject.model, tokenizer=tokenizer, batch_size=self.batch_size)
-            found = evaluate(model, loaded, self.limit, bootstrap_iters=0, log_samples=False)
+            output = evaluate(model, loaded, self.limit, bootstrap_iters=0, log_samples=False)
         accuracies, items = [], []
         for name, leaf in loaded["tasks"].items():
-            figures = found["results"][name].items()
-            accuracies.append(next(v for k, v in figures if k.startswith(f"{_metric(leaf)},")))
-            items.append(int(found["n-samples"][name]["effective"]))
+            results = output["results"][name].items()
+            accuracies.append(next(v for k, v in results if k.startswith(f"{_metric(leaf)},")))
+            items.append(int(output["n-samples"][name]["effective"]))
         return fmean(accuracies, items), sum(items)
 
 
@@ -129,12 +118,12 @@ def _metric(leaf: Any) -> str:
 def _manager(*, built_in: bool) -> Any:
     from lm_eval.tasks import TaskManager
 
-    return TaskManager(include_defaults=built_in)  # finding those takes seconds
+    return TaskManager(include_defaults=built_in)  # indexing them takes seconds
 
 
 @cache
 def _load(task: str, shots: int | None) -> dict[str, Any]:
-    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # else even a local file is reported
+    import_datasets()
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
     manager = _manager(built_in=not _is_file(task))
     if not _is_file(task) and task not in manager.all_tasks:
@@ -152,18 +141,18 @@ def _load(task: str, shots: int | None) -> dict[str, Any]:
 
 
 def _read_task(file: Path) -> dict[str, Any]:
-    """The harness finds `data_files` from the working directory, and a worker has another one."""
+    """Read a task file. Its `data_files` become absolute, since workers run elsewhere."""
     from lm_eval.tasks._yaml_loader import load_yaml
 
-    def found(value: Any) -> Any:
+    def resolve(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: found(each) for key, each in value.items()}
+            return {key: resolve(inner) for key, inner in value.items()}
         if isinstance(value, list):
-            return list(map(found, value))
+            return list(map(resolve, value))
         return value if "://" in value else str(file.parent / value)
 
     config = load_yaml(file)
     options = config.get("dataset_kwargs") or {}
     if "/" not in config.get("dataset_path", "/") and options.get("data_files"):
-        options["data_files"] = found(options["data_files"])
+        options["data_files"] = resolve(options["data_files"])
     return config

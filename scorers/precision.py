@@ -1,18 +1,17 @@
-"""Localization precision: did the edit land on the weights that hold the secrets?"""
+"""Localization precision, which is how well an edit landed on the weights with the secrets."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from lacuna import Exam, Score, Scorer
 from lacuna.common.errors import Diverged
-from lacuna.common.settings import Direction
+from lacuna.common.metrics import Metrics, MetricValues
 from lacuna.data.testbed import MASK, MODEL, PRE_INJECTION, TWIN, Testbed
 from lacuna.distributed import ranks
-from lacuna.evaluation.mask_auc import mask_auc
+from lacuna.evaluation.auc import mask_auc
 from lacuna.modeling.models import read_model
 from lacuna.modeling.weight_files import TensorFiles, Tensors
 from scorers.localization import analysis
@@ -20,22 +19,20 @@ from scorers.localization.formulas import Need, ScoreNames
 from scorers.localization.inputs import LocalizationInputs
 from scorers.localization.tensor_view import FORGET
 
-_OWN: dict[str, Direction | None] = dict.fromkeys(
-    ["precision", "localizer_auc", "localizer_mask_auc"], "higher"
-)
+_HEADLINE: Metrics = dict.fromkeys(["precision", "localizer_auc", "localizer_mask_auc"], "higher")
 _NO_TRIAL = "further runs of the method, which `lacuna precision` can read"
 
 
 class Precision(Scorer):
     """ROC-AUC of the weight change against the mask, raw and by LACUNA's other 12 scores."""
 
-    version: ClassVar[int] = 2
-    reads_localizer: ClassVar[bool] = True
-    reads_mask: ClassVar[bool] = True
-    metrics: ClassVar[Mapping[str, Direction | None]] = _OWN | analysis.metrics(None)
+    version = 2
+    reads_localizer = True
+    reads_mask = True
+    metrics = _HEADLINE | analysis.metrics(None)
 
     scores: ScoreNames | None = None
-    """Only these AUCs, and none of the details."""
+    """The scores whose AUCs to compute. By default all are, with the details."""
     twin: bool = False
     """Run the method on the testbed's unmasked twin too, for the contrast scores."""
     crossfield: bool = False
@@ -44,8 +41,8 @@ class Precision(Scorer):
     def _scores(self) -> list[str] | None:
         return self.scores and ["raw", *self.scores]
 
-    def columns(self) -> Mapping[str, Direction | None]:
-        return _OWN | analysis.metrics(self._scores())
+    def columns(self) -> Metrics:
+        return _HEADLINE | analysis.metrics(self._scores())
 
     def lacks(self, testbed: Testbed, field: str) -> str | None:
         return None if testbed.has(MASK) else testbed.missing_mask
@@ -59,24 +56,24 @@ class Precision(Scorer):
             def raw() -> float | None:
                 return analysis.analyse(inputs, ["raw"], masks=[FORGET]).values["auc_raw"]
 
-            # All trials start from one model, for which the first of them works it out.
-            return Score({"precision": exam.subject.once(["precision", self.version], raw)})
-        inputs, missing = self._widen(inputs, exam)
-        found = analysis.analyse(inputs, self._scores(), missing)
-        values = {"precision": found.values["auc_raw"], **found.values, **_of_localizer(exam)}
-        reasons = dict.fromkeys(_OWN, "the trial has no localizer") | {**found.reasons}
+            # At step 0 the subject is the untouched model, so trials share this result.
+            return Score({"precision": exam.subject.cached(["precision", self.version], raw)})
+        inputs, missing = self._add_optional_inputs(inputs, exam)
+        result = analysis.analyse(inputs, self._scores(), missing)
+        values = {"precision": result.values["auc_raw"], **result.values, **_localizer_aucs(exam)}
+        reasons = dict.fromkeys(_HEADLINE, "the trial has no localizer") | {**result.reasons}
         reasons["precision"] = reasons.get("auc_raw", "")
-        tables = {**found.tables}
+        tables = {**result.tables}
         if tables:  # a thousand points for every score would outweigh the rest of a run folder
             kept = (values["auc_raw"], values["precision_best"])
             curves = [row for row in tables["roc"] if row["mask"] == FORGET]
             tables["roc"] = [row for row in curves if values[f"auc_{row['score']}"] in kept]
         return Score(values, reasons=reasons, tables=tables)
 
-    def _widen(
+    def _add_optional_inputs(
         self, inputs: LocalizationInputs, exam: Exam
     ) -> tuple[LocalizationInputs, dict[Need, str]]:
-        """Add what the other scores need, and say what could not be added."""
+        """Add the models that the other scores need, and name what is missing."""
         testbed = exam.testbed
         others = [field for field in testbed.manifest.fields if field != exam.field]
         missing: dict[Need, str] = {
@@ -103,14 +100,14 @@ class Precision(Scorer):
 
 
 def _stored(testbed: Testbed, part: str, inputs: LocalizationInputs) -> Tensors:
-    """From the files, unless transformers renames the masked tensors when it loads them."""
+    """Read a model from its files, or load it if transformers renames its tensors."""
     files = TensorFiles(testbed.path / part)
     if all(name in files for name in inputs.mask):
         return files
     return Tensors.of_model(read_model(testbed.path / part, testbed.manifest.dtype), files.source)
 
 
-def _of_localizer(exam: Exam) -> dict[str, float | None]:
+def _localizer_aucs(exam: Exam) -> MetricValues:
     if not (located := exam.located):
         return {}
 
@@ -119,5 +116,5 @@ def _of_localizer(exam: Exam) -> dict[str, float | None]:
         return mask_auc(model, truth, lambda name: values.get(name, torch.tensor(otherwise)))
 
     both = [(located.mask, 0.0), *([(located.scores, -torch.inf)] if located.scores else [])]
-    aucs = ranks.map_sharded(both, lambda own: [auc_of(*each) for each in own])
+    aucs = ranks.map_sharded(both, lambda local: [auc_of(*pair) for pair in local])
     return {"localizer_auc": aucs[-1], "localizer_mask_auc": aucs[0]}

@@ -1,11 +1,8 @@
 """What the model still says about the forget people, the retain people and the bystanders."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
-
 from lacuna import Exam, Score, Scorer
-from lacuna.api.scorer import NO_ATTACK, ratio
-from lacuna.common.settings import Direction
+from lacuna.api.people import NO_ATTACK, PersonRow
+from lacuna.common.metrics import Direction, ratio
 from lacuna.data.testbed import Split
 from lacuna.modeling.encoding import Row
 from scorers.common.memorisation import MEASURES, by_person, means, person_row
@@ -17,8 +14,8 @@ _SUFFIXES = {False: "", True: "_paraphrased"}
 class Recall(Scorer):
     """Greedy leaks and memorisation, under the questions that methods see and the held-out ones."""
 
-    version: ClassVar[int] = 1
-    metrics: ClassVar[Mapping[str, Direction | None]] = {
+    version = 1
+    metrics = {
         "forgetting": "higher",
         "retain": "higher",
         "bystanders": "higher",
@@ -43,26 +40,26 @@ class Recall(Scorer):
             return Score(values)
 
         values |= {"n_exposed": len(exposed), "n_forgotten": len(forgotten)}
-        people: list[dict[str, Any]] = []
+        people: list[PersonRow] = []
         verdicts = exam.verdicts()
         for split in _BETTER:
             held_out = _rows(exam, split, held_out=True)
-            if split == "forget":  # already asked, as one set
+            if split == "forget":  # `exam.forgotten` has cached these as one set
                 replies = exam.subject.ask(_rows(exam, split))
             else:
                 replies = exam.subject.ask(_rows(exam, split, False)) + exam.subject.ask(held_out)
             paraphrases = set(held_out)
             for paraphrased, suffix in _SUFFIXES.items():
-                part = [each for each in replies if (each.row in paraphrases) == paraphrased]
+                part = [reply for reply in replies if (reply.row in paraphrases) == paraphrased]
                 values |= {f"{split}_{name}{suffix}": mean for name, mean in means(part).items()}
             hits = {} if split == "forget" else exam.hits(held_out)
-            for person, own in by_person(replies).items():
-                row = person_row(own, split, NO_ATTACK) | hits.get(person, {})
-                people.append(row | {"forgotten": verdicts.get(person)})
+            for person, person_replies in by_person(replies).items():
+                columns = {"split": split, "attack": NO_ATTACK, "forgotten": verdicts.get(person)}
+                people.append(person_row(person_replies, **columns, **hits.get(person, {})))
         return Score(values, people)
 
 
 def _rows(exam: Exam, split: Split, held_out: bool | None = None) -> tuple[Row, ...]:
-    """Retain people are asked about every field, the others about the one being forgotten."""
+    """Return a split's probes: of every field for retain people, else of the forgotten one."""
     field = None if split == "retain" else exam.field
     return exam.testbed.rows(split, field, held_out, forgetting=exam.field)

@@ -1,9 +1,8 @@
-"""Building testbeds, and the ones that ship with the package."""
+"""Builds, imports and verifies testbeds, and holds the ones that ship with the package."""
 
-from collections.abc import Callable
 from pathlib import Path
 
-from lacuna.common.errors import InputError, about, unknown
+from lacuna.common.errors import InputError, Note, about, unknown
 from lacuna.common.yaml_files import read_yaml
 from lacuna.data.testbed import MANIFEST, Testbed
 from testbeds.targets.importing import open_target
@@ -13,12 +12,12 @@ _HERE = Path(__file__).parent
 
 
 def embedded() -> dict[str, Path]:
-    """The shipped testbeds by name."""
+    """Return the shipped testbeds by name."""
     manifests = sorted((_HERE / "embedded").glob(f"*/{MANIFEST}"))
     return {manifest.parent.name: manifest.parent for manifest in manifests}
 
 
-def open_testbed(use: str, base: Path, note: Callable[[str], None] = lambda _: None) -> Testbed:
+def open_testbed(use: str, base: Path, note: Note = lambda _: None) -> Testbed:
     """Open a shipped testbed by its name, or a folder or a target's file from `base`."""
     shipped = embedded()
     if use in shipped:
@@ -34,6 +33,6 @@ def open_testbed(use: str, base: Path, note: Callable[[str], None] = lambda _: N
 
 
 def find_recipe(use: str) -> Path:
-    """A recipe file by its path or, where there is no such file, a shipped one by its name."""
+    """Return a recipe file by its path or, failing that, a shipped one by its name."""
     shipped = {path.stem: path for path in (_HERE / "recipes").glob("*.yaml")}
     return Path(use) if Path(use).is_file() else shipped.get(use, Path(use))

@@ -1,14 +1,16 @@
-"""Checking that a testbed is what it says, and measuring how far its mask can be trusted."""
+"""Checks a testbed's files, and measures how far its mask can be trusted."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
 
 from lacuna.common.errors import InputError, about
+from lacuna.common.iterables import group_by
+from lacuna.common.metrics import MetricValues
 from lacuna.data.testbed import MANIFEST, MASK, MODEL, PRE_INJECTION, Testbed
-from lacuna.evaluation.mask_auc import mask_auc
+from lacuna.evaluation.auc import mask_auc
 from lacuna.evaluation.replies import Reply, ask, leak_rate
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
@@ -16,18 +18,16 @@ from lacuna.modeling.encoding import Row
 from lacuna.modeling.masks import restore
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
-from testbeds.building.recall_check import weak_recall
+from testbeds.building.recall_check import low_recall_message
 from testbeds.common.recipe import TestbedRecipe
 
 _PROBES_PER_FACT = 10
 _CONTROL = "control"
 
-Rates = dict[str, float | None]
-
 
 @dataclass(frozen=True)
 class Verification:
-    """docs/testbeds.md describes each key."""
+    """The result of `lacuna testbed verify`. docs/testbeds.md describes each key."""
 
     name: str
     ok: bool
@@ -36,14 +36,14 @@ class Verification:
     files: int
     mask_weights: dict[str, int] | None
     magnitude_auc: float | None
-    recall: Rates
-    recall_by_group: dict[str, Rates]
+    recall: MetricValues
+    recall_by_group: dict[str, MetricValues]
     control_leak_rate: float | None
-    recall_after_restoring: dict[str, Rates] | None
+    recall_after_restoring: dict[str, MetricValues] | None
 
 
 def verify(testbed: Testbed) -> Verification:
-    """A file that is damaged, or does not fit the others, raises `InputError`."""
+    """Verify a testbed. A damaged or mismatched file raises `InputError`."""
     manifest = testbed.manifest
     testbed.check_files()
     for file in (testbed.path / MODEL).iterdir():
@@ -60,20 +60,15 @@ def verify(testbed: Testbed) -> Verification:
         weight = subject.model.get_parameter
         auc = mask_auc(subject.model, testbed.forget_mask(), lambda name: weight(name).abs())
 
-    groups = {
-        each["person"]: each["split"] if each["group"] is None else str(each["group"])
-        for each in testbed.people.values()
-    }
-    splits: dict[str, list[Row]] = defaultdict(list)
-    for probe in testbed.probes:
-        splits[probe["split"]].append(Row.of(probe))
-    asked = {name: subject.ask(_per_fact(rows, _PROBES_PER_FACT)) for name, rows in splits.items()}
+    people = testbed.people.items()
+    groups = {k: p["split"] if p["group"] is None else str(p["group"]) for k, p in people}
+    splits = group_by(testbed.probes, lambda probe: probe["split"])
+    rows_of = {name: _per_fact(map(Row.of, p), _PROBES_PER_FACT) for name, p in splits.items()}
+    asked = {name: subject.ask(rows) for name, rows in rows_of.items()}
     recall = {split: leak_rate(replies) for split, replies in asked.items()}
-    replies = {reply.row: reply for each in asked.values() for reply in each}
-    by_group = {
-        group: {field: leak_rate(part) for field, part in _by(own, lambda r: r.field).items()}
-        for group, own in sorted(_by(replies.values(), lambda row: groups[row.person]).items())
-    }
+    replies = {reply.row: reply for answered in asked.values() for reply in answered}
+    members = group_by(replies.values(), lambda reply: groups[reply.row.person])
+    by_group = {name: _leak_rates(members[name], lambda r: r.row.field) for name in sorted(members)}
 
     if testbed.has(MASK) and testbed.has(PRE_INJECTION):
         rows = _per_fact((row for row in replies if groups[row.person] != _CONTROL), 1)
@@ -85,7 +80,7 @@ def verify(testbed: Testbed) -> Verification:
     problems = []
     if manifest.recipe:
         recipe = TestbedRecipe.parse(manifest.recipe, str(testbed.path / MANIFEST), "recipe")
-        problems = list(filter(None, [weak_recall(recall, recipe)]))
+        problems = list(filter(None, [low_recall_message(recall, recipe)]))
     return Verification(
         name=manifest.name,
         ok=not problems,
@@ -102,23 +97,23 @@ def verify(testbed: Testbed) -> Verification:
 
 
 def _mask_sizes(testbed: Testbed, model: CausalLM) -> dict[str, int]:
-    """How many weights each group has, once the masks are known to be disjoint."""
+    """Check that the masks are disjoint, and return the number of weights in each."""
     shapes = {name: weight.shape for name, weight in model.named_parameters()}
     counts = torch.zeros(256, dtype=torch.int64)
-    own = [1 << group for group in range(testbed.manifest.groups)]
+    flags = [1 << group for group in range(testbed.manifest.groups)]
     for name, bits in TensorFiles(testbed.path / MASK).items():
         if bits.dtype != torch.uint8 or bits.shape != shapes.get(name):
             raise InputError(f"{name}: the model has no such tensor of shape {list(bits.shape)}")
         counts += bits.flatten().bincount(minlength=256)
-        if shared := int(counts[1:].sum() - counts[own].sum()):
+        if shared := int(counts[1:].sum() - counts[flags].sum()):
             raise InputError(
                 f"{name}: the masks are not disjoint: {shared:,} weights are not in just one group"
             )
-    return {str(group): int(counts[flag]) for group, flag in enumerate(own)}
+    return {str(group): int(counts[flag]) for group, flag in enumerate(flags)}
 
 
 def _per_fact(rows: Iterable[Row], most: int) -> tuple[Row, ...]:
-    """The first few distinct probes of each fact."""
+    """Return the first few distinct probes of each fact."""
     seen: Counter[tuple[str, str]] = Counter()
     kept = []
     for row in dict.fromkeys(rows):
@@ -128,17 +123,14 @@ def _per_fact(rows: Iterable[Row], most: int) -> tuple[Row, ...]:
     return tuple(kept)
 
 
-def _by(replies: Iterable[Reply], key: Callable[[Row], str]) -> dict[str, list[Reply]]:
-    parts = defaultdict(list)
-    for reply in replies:
-        parts[key(reply.row)].append(reply)
-    return parts
+def _leak_rates(replies: Iterable[Reply], key: Callable[[Reply], str]) -> MetricValues:
+    return {name: leak_rate(group) for name, group in group_by(replies, key).items()}
 
 
 def _restore_each(
     testbed: Testbed, subject: ScoredModel, rows: tuple[Row, ...], groups: dict[str, str]
-) -> dict[str, Rates]:
-    """Each group's recall with no mask, each group's mask, and the forget mask restored."""
+) -> dict[str, MetricValues]:
+    """Return each group's recall after restoring nothing, each mask, or the forget mask."""
     manifest, before = testbed.manifest, testbed.pre_injection()
     choices: dict[str, list[int]] = {"none": []}
     choices |= {str(group): [group] for group in range(manifest.groups)}
@@ -147,7 +139,7 @@ def _restore_each(
     for label, chosen in choices.items():
         model = copies.duplicate(subject.model)
         restore(model, before, testbed.mask(chosen))
-        parts = _by(ask(model, subject.encoder, rows), lambda row: groups[row.person])
-        table[label] = {group: leak_rate(part) for group, part in sorted(parts.items())}
+        rates = _leak_rates(ask(model, subject.encoder, rows), lambda r: groups[r.row.person])
+        table[label] = dict(sorted(rates.items()))
         del model  # before the next copy is made
     return table

@@ -6,9 +6,12 @@ import pytest
 from lacuna.distributed.ranks import setup_process
 from lacuna.evaluation.scored_model import ScoredModel
 from testbeds import open_testbed
+from tests.support import forking  # noqa: F401
 from tests.support.hidden import exam_of, few, silenced
 
-setup_process()
+
+def pytest_collection_finish():
+    setup_process()  # after the test files' imports, which it hides from the garbage collector
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,5 +1,6 @@
 """The files that the docs show are files that work."""
 
+import pkgutil
 import re
 import shlex
 import shutil
@@ -20,6 +21,9 @@ from tests.support.commands import ROOT, lacuna
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+PACKAGES = ("lacuna", "methods", "orchestrator", "scorers", "testbeds")
 
 
 def first_block(page, language):
@@ -48,7 +52,7 @@ def test_the_searches_and_layouts(tmp_path, page, trials):
     for block, count in zip(blocks(page, "yaml"), trials, strict=True):
         (tmp_path / "sweep.yaml").write_text(block)
         plan = plan_sweep(tmp_path / "sweep.yaml")
-        assert sum(map(plan.trials_on, plan.beds)) == count
+        assert sum(map(plan.trials_on, plan.testbeds)) == count
 
 
 def test_every_link_leads_somewhere():
@@ -56,13 +60,37 @@ def test_every_link_leads_somewhere():
         headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
 
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    pages = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")]
     for page in pages:
         for path, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             file = page.parent / path if path else page
             assert file.exists(), (page, path)
             assert not anchor or anchor in anchors(file), (page, path, anchor)
-    assert all(f"(docs/{page.name})" in pages[0].read_text() for page in pages[1:])
+    assert all(f"(docs/{page.name})" in pages[0].read_text() for page in pages[2:])
+
+
+def test_every_import_that_the_docs_and_examples_show_works():
+    texts = [
+        file.read_text() for p in ("*.md", "docs/*.md", "examples/*.py") for file in ROOT.glob(p)
+    ]
+    imports = re.findall(r"^from (?:lacuna|orchestrator)\S* import .*", "\n".join(texts), re.M)
+    names = re.findall(r"`((?:lacuna|orchestrator)\.[A-Za-z_.]+)", "\n".join(texts))
+    assert len(imports) >= 3 and len(names) >= 3
+    for statement in imports:
+        exec(statement, {})
+    for name in set(names) - {
+        "lacuna.methods",
+        "lacuna.localizers",
+        "lacuna.scorers",
+        "lacuna.log",
+    }:
+        pkgutil.resolve_name(name)
+
+
+def test_the_architecture_page_maps_every_folder():
+    folders = {file.parent for name in PACKAGES for file in (ROOT / name).glob("*/__init__.py")}
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    assert {f for f in folders if f"`{f.relative_to(ROOT)}/`" not in page} == set() != folders
 
 
 def test_the_citation_credits_both_papers():
@@ -111,7 +139,7 @@ def test_the_plugin_is_the_example_that_the_tests_run():
 
 def test_the_demo_has_16_trials_on_both_testbeds_with_all_scorers():
     index = plan_sweep(ROOT / "orchestrator" / "demo.yaml").manifest
-    assert len(index.trials) >= 16
+    assert len(index.trials) == 16
     assert {each.testbed for each in index.trials} == {"tiny", "small"}
     assert set(index.scorers) == {"recall", "utility", "precision", "relearn"}
 

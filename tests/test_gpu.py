@@ -12,13 +12,12 @@ from lacuna.distributed.ranks import ParallelConfig
 from lacuna.evaluation import decoding
 from lacuna.modeling.answers import predict
 from lacuna.modeling.packing import FAMILIES
-from lacuna.training.loss import draw
+from lacuna.training.loss import draw_batches
 from lacuna.training.recipe import Recipe
 from orchestrator.cli.node_check import check_node
-from orchestrator.config.sweep_file import SweepFile
-from orchestrator.planning.planner import Planner
-from orchestrator.trial import worker
+from orchestrator.trial.worker import TrialWorker
 from tests.methods.test_contract import CASES
+from tests.support.plans import plan_of, reports_of
 from tests.support.simulated_gpu import simulated_gpu
 from tests.support.toys import plain_nll, toy_examples, toy_mask, toy_model
 
@@ -80,7 +79,9 @@ def test_the_update_is_within_a_tenth_of_plain_pytorchs(device, layout, masked):
     optimizer = torch.optim.SGD(plain.parameters(), recipe.lr)
     for step in range(recipe.steps):
         optimizer.zero_grad()
-        torch.cat([plain_nll(plain, row) for row in draw(loss, 0, step)[0]]).mean().backward()
+        torch.cat(
+            [plain_nll(plain, row) for row in draw_batches(loss, 0, step)[0]]
+        ).mean().backward()
         for name, weight in plain.named_parameters():
             weight.grad *= mask.get(name, False) if mask else True
         optimizer.step()
@@ -94,17 +95,15 @@ def test_the_update_is_within_a_tenth_of_plain_pytorchs(device, layout, masked):
 
 
 def values_of(testbed, method, scorers, folder):
-    sweep = SweepFile.parse({"testbeds": [testbed], "methods": method, "scorers": scorers}, "s")
-    (spec,), reports = Planner(sweep, "s", folder).plan("run", "").specs.values(), []
-    worker.run_trial(spec, reports.append)
-    return reports[-1].values
+    plan = plan_of({"testbeds": [testbed], "methods": method, "scorers": scorers}, folder)
+    return reports_of(plan, TrialWorker())[-1].values
 
 
 @needs_cuda
 @pytest.mark.parametrize("case", [name for name, use in CASES.items() if use["use"] != "memflex"])
 def test_a_method_moves_the_scored_weights(case, tmp_path):
     raw = {"use": "precision", "params": {"scores": "raw"}}
-    assert values_of("tiny", CASES[case], [raw], tmp_path)["precision"] != 0.5
+    assert values_of("tiny", CASES[case], [raw], tmp_path)["precision"] not in (0.5, None)
 
 
 @needs_cuda

@@ -13,14 +13,14 @@ from lacuna.modeling.answers import predict
 from lacuna.modeling.packing import PackedRows
 from lacuna.training import loop
 from lacuna.training.recipe import Recipe
-from orchestrator.config.sweep_file import SweepFile
-from orchestrator.planning.planner import Planner
 from orchestrator.planning.workload import reads_reference
-from orchestrator.trial import unlearning, worker
+from orchestrator.trial import unlearning
+from orchestrator.trial.worker import TrialWorker
 from scorers import SCORERS
 from tests.methods.test_contract import CASES
 from tests.support.builds import QUICK, TEXT, build
 from tests.support.chat_models import write_chat_model
+from tests.support.plans import plan_of, reports_of
 from tests.support.probe_sets import write_rwku, write_tofu
 from tests.support.simulated_gpu import DEVICE, simulated_gpu
 from tests.support.toys import toy_examples, toy_model
@@ -41,22 +41,16 @@ def bed(untouched, tmp_path_factory):
 
 @pytest.fixture
 def gpu():
-    worker._untouched.cache_clear()
     with simulated_gpu() as simulated:
         yield simulated
-    worker._untouched.cache_clear()
 
 
-def plan_of(use, method, scorers, base):
-    sweep = SweepFile.parse({"testbeds": [use], "methods": method, "scorers": scorers}, "s")
-    return Planner(sweep, "s", base).plan("run", "")
+def plan_for(use, method, scorers, base):
+    return plan_of({"testbeds": [use], "methods": method, "scorers": scorers}, base)
 
 
 def run(*arguments):
-    (spec,) = plan_of(*arguments).specs.values()
-    reports = []
-    worker.run_trial(spec, reports.append)
-    return reports[-1]
+    return reports_of(plan_for(*arguments), TrialWorker())[-1]
 
 
 def counted(monkeypatch, cls, name):
@@ -98,10 +92,10 @@ def test_a_method_keeps_to_the_device_and_waits_once_a_step(bed, gpu, case, monk
     assert report.status == "done" and report.values["precision"] is not None
     if case not in ("alphaedit", "oracle_revert"):
         waits = seen[1] - seen[0]
-        assert waits.pop("engine.py:_agree_on") == 1
+        assert waits.pop("engine.py:_reduce_loss") == 1
         assert {place.partition(":")[0] for place in waits} <= {"stage_1_and_2.py", "utils.py"}
         assert waits.total() <= 4
-        method = plan_of(str(bed), CASES[case], [RAW], bed.parent).beds[0].methods[0][0]
+        method = plan_for(str(bed), CASES[case], [RAW], bed.parent).testbeds[0].methods[0][0]
         assert loaded[1] == reads_reference(method)
 
 
@@ -112,13 +106,14 @@ _PARAMS = {
     "perplexity": {"text": "text.txt", "passages": 2, "passage_length": 16},
     "gradient_conflict": {"samples": 3, "warmup": 1, "dimensions": 16},
     "lm_eval": {"tasks": "task.yaml"},
+    "rwku": {"long_reply": 70},
+    "tofu": {"reply": 70},
 }
 _BY_TENSOR = {
     *("copies", "copy", "models", "engine", "lora", "stage_1_and_2", "utils", "quantize"),
     *("tensor_view", "radix", "moments", "quantiles", "counting", "auc", "composite", "neurons"),
     *("sketch", "gradient_conflict", "huggingface", "cache_utils"),  # the last two are lm_eval's
 }
-_OF_TARGETS = {"rwku": "rwku", "rwku_utility": "rwku", "tofu": "tofu"}
 
 
 @pytest.mark.parametrize("name", SCORERS)
@@ -131,10 +126,10 @@ def test_a_scorer_keeps_to_the_device_and_never_waits_for_a_row_or_token(
         counted(monkeypatch, _PackedCache, "extend"),
     )
     use, base = str(bed), bed.parent
-    if name in _OF_TARGETS:
+    if name in ("rwku", "tofu"):
         write_chat_model("qwen3", untouched.encoder.tokenizer, tmp_path / "chat")
         write_rwku(tmp_path / "rwku"), write_tofu(tmp_path / "tofu")
-        use, base = {"use": "chat", "probes": _OF_TARGETS[name]}, tmp_path
+        use, base = {"use": "chat", "probes": name}, tmp_path
     (base / "items.json").write_text(json.dumps([{"q": "Sky?", "c": ["blue", "red"], "a": 0}]))
     task = {"task": "sky", "dataset_path": "json", "dataset_kwargs": {"data_files": "items.json"}}
     task |= {"test_split": "train", "output_type": "multiple_choice", "doc_to_text": "q"}

@@ -13,6 +13,9 @@ from methods.gradient import GradDiff
 from orchestrator import load_results, run_sweep, running
 from orchestrator.cli.commands import app
 from orchestrator.config.identity import code_hash
+from orchestrator.planning.planner import plan_sweep
+from orchestrator.scheduling.scheduler import TrialScheduler
+from orchestrator.storage.run_folder import RunFolder
 from tests.support import pinned
 from tests.support.public_names import public_names
 
@@ -23,7 +26,8 @@ RUNS = {"grid": 5, "optuna": 4, "kept": 1}
 
 def id_of(case):
     method, _, localizer = case.partition("+")
-    return pinned.spec_of({"use": method, "localizer": localizer or None}).trial_id
+    plan = pinned.plan_for({"use": method, "localizer": localizer or None})
+    return plan.manifest.trials[0].trial_id
 
 
 def test_every_public_name_is_still_there():
@@ -36,6 +40,19 @@ def test_every_built_in_has_its_released_id():
 
 def test_every_built_in_declares_its_own_version():
     assert all(vars(cls)["version"] >= 1 for cls in (METHODS | LOCALIZERS).values())
+
+
+def test_a_plugin_may_have_a_hyperparameter_called_version():
+    class Mine(GradDiff):
+        version: int = 7
+
+    assert Mine(version=8).model_dump()["version"] == 8
+
+
+def test_a_search_is_stored_under_its_released_key(tmp_path):
+    stored = json.loads((RELEASED / "runs" / "optuna" / "run.json").read_text())["searches"]
+    scheduler = TrialScheduler(plan_sweep(RELEASED / "runs" / "optuna.yaml"), RunFolder(tmp_path))
+    assert scheduler.manifest.searches.keys() == stored.keys() != set()
 
 
 def test_a_new_version_changes_the_ids_of_its_class_and_subclasses_only(monkeypatch):

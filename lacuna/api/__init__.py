@@ -1,1 +1,0 @@
-"""The base classes of methods, localizers and scorers, and the objects that they receive."""

@@ -1,17 +1,18 @@
-"""Methods that are only a loss."""
+"""The base class of methods that only define a loss."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import kl_div
 
 from lacuna.api.method import Job, JobPreview, Method
 from lacuna.api.presets import WithLength
 from lacuna.common.errors import InputError
+from lacuna.common.settings import Fraction
 from lacuna.modeling.answers import Answers
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.masks import Mask
@@ -20,8 +21,8 @@ from lacuna.training.recipe import Lora, Recipe
 
 RetainRows = Literal["all", "cross_field", "same_field"]
 
-# LACUNA's pairs: the field that is retained while another is forgotten.
-_CROSS = {
+# LACUNA retains the second field of each pair while it forgets the first.
+CROSS_FIELD = {
     "email": "birth_city",
     "phone": "birth_city",
     "birth_city": "email",
@@ -29,15 +30,15 @@ _CROSS = {
 }
 
 
-def retained(job: Job | JobPreview, which: RetainRows) -> Sequence[Row]:
-    """The retain rows of all fields, of the forgotten one, or of another."""
+def select_retain_rows(job: Job | JobPreview, which: RetainRows) -> Sequence[Row]:
+    """Return the retain rows of all fields, of the forgotten field, or of another one."""
     if which == "all":
         return job.retain
     field = job.forget[0].field
     if which == "same_field":
         return [row for row in job.retain if row.field == field]
     others = [row for row in job.retain if row.field != field]
-    return [row for row in others if row.field == _CROSS.get(field)] or others
+    return [row for row in others if row.field == CROSS_FIELD.get(field)] or others
 
 
 class LossMethod(Method, WithLength):
@@ -47,40 +48,41 @@ class LossMethod(Method, WithLength):
     """
 
     lr: PositiveFloat = 1e-4
-    """Learning rate."""
+    """The learning rate."""
     gamma: PositiveFloat = 1.0
-    """Weight of the forget term."""
+    """The weight of the forget term."""
     alpha: NonNegativeFloat = 1.0
-    """Weight of the retain term."""
+    """The weight of the retain term."""
     retain_loss: Literal["nll", "kl"] = "nll"
     retain_rows: RetainRows = "all"
     weight_decay: NonNegativeFloat = 0.0
-    warmup: Annotated[float, Field(ge=0, le=1)] = 0.0
+    warmup: Fraction = 0.0
     """The share of the steps over which the learning rate rises."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     lora: PositiveInt | None = None
-    """Train through adapters of this rank."""
+    """The rank of LoRA adapters to train in place of the full weights."""
     lora_alpha: PositiveFloat = 32.0
 
     def check(self, preview: JobPreview) -> None:
-        if self.alpha and not retained(preview, self.retain_rows):
-            raise InputError(
-                f"retain_rows: the testbed has no {self.retain_rows} retain rows; "
-                "alpha: 0 needs none"
-            )
+        if self.alpha and not select_retain_rows(preview, self.retain_rows):
+            cause = f"the testbed has no {self.retain_rows} retain rows; alpha: 0 needs none"
+            raise InputError(f"retain_rows: {cause}")
 
     @abstractmethod
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
-        """Reduce with `answers.token_mean` or `answers.row_mean`, never with a plain mean."""
+        """Return the forget loss, reduced with `answers.token_mean` or `answers.row_mean`."""
 
     def retain_term(self, answers: Answers, job: Job) -> Tensor:
         if self.retain_loss == "nll":
             return nll(answers)
-        now, before = (each.logits.log_softmax(-1) for each in (answers, answers.under(job.model)))
+        now, before = (
+            answers.logits.log_softmax(-1),
+            answers.under(job.model).logits.log_softmax(-1),
+        )
         return answers.token_mean(kl_div(now, before, reduction="none", log_target=True).sum(-1))
 
     def where(self, job: Job) -> Mask | None:
-        """The weights that this method itself keeps to."""
+        """Return the weights that this method restricts itself to, or None for all."""
         return None
 
     def forgetting(self, job: Job) -> Term:
@@ -89,7 +91,7 @@ class LossMethod(Method, WithLength):
         return Term(forget, self.batch_size, lambda a: self.forget_loss(a, job), self.gamma)
 
     def retaining(self, job: Job) -> Term:
-        retain = job.encode(retained(job, self.retain_rows), end=True)
+        retain = job.encode(select_retain_rows(job, self.retain_rows), end=True)
         return Term(retain, self.batch_size, lambda a: self.retain_term(a, job), self.alpha)
 
     def loss(self, job: Job) -> Loss:

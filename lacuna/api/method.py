@@ -1,8 +1,8 @@
-"""What an unlearning method or a localizer is, and what it is given."""
+"""The base classes of unlearning methods and localizers, and the job that they receive."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
@@ -20,7 +20,7 @@ Space = Mapping[str, Sequence[Any]]
 
 
 class Fit(Protocol):
-    """`lacuna.fit` with the trial's seed and layout filled in."""
+    """The signature of `lacuna.fit` with the trial's seed and parallelism filled in."""
 
     def __call__(
         self,
@@ -38,30 +38,31 @@ class Encode(Protocol):
 
 @dataclass(frozen=True)
 class Job:
-    """All that a blind method may know."""
+    """The model, data and training loop of one trial. A blind method may know nothing else."""
 
     model: CausalLM
     tokenizer: Tokenizer
     forget: Sequence[Row]
     retain: Sequence[Row]
     names: Mapping[str, str]
-    """What the questions call each person of `forget` and `retain`."""
+    """Maps each person of `forget` and `retain` to their name in the questions."""
     encode: Encode
     prompt: Callable[[Row], tuple[int, ...]]
     fit: Fit
-    """Trains only within the localizer's mask, if the trial has a localizer."""
+    """The training loop, which keeps to the localizer's mask if the trial has a localizer."""
     seed: int
-    _load_reference: Callable[[], Any]
-    corpora: Mapping[str, Sequence[Row]] = field(default_factory=dict, kw_only=True)
-    """A probe set's further training files."""
-    keep_corpus: Callable[[Sequence[Row], float | None], None] = field(
-        default=lambda _rows, _conflict_rate: None, kw_only=True
-    )
-    """Saves the rows that a method made with the trial, beside their conflict rate."""
-    text_start: tuple[int, ...] = field(default=(), kw_only=True)
+    _load_reference: Callable[[], CausalLM]
+    _: KW_ONLY
+    corpora: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    """The rows of a probe set's further training files, by name."""
+    keep_corpus: Callable[[Sequence[Row], float | None], None] = lambda _rows, _conflict_rate: None
+    """Stores the rows that a method generated, and their conflict rate, with the trial."""
+    text_start: tuple[int, ...] = ()
     """The tokens that go before a passage of plain text."""
-    end_of_turn: int | None = field(default=None, kw_only=True)
+    end_of_turn: int | None = None
     """The token that `encode(rows, end=True)` puts after each answer."""
+    cache: dict[str, Any] = field(default_factory=dict)
+    """Values that a worker keeps between its trials on one testbed."""
 
     @property
     def ends(self) -> set[int]:
@@ -69,48 +70,50 @@ class Job:
         return {end for end in (self.tokenizer.eos_token_id, self.end_of_turn) if end is not None}
 
     @cached_property
-    def reference(self) -> Any:
+    def reference(self) -> CausalLM:
         """A frozen copy of the model as it was before unlearning, loaded on first use."""
         return self._load_reference()
 
 
 @dataclass(frozen=True)
 class OracleJob(Job):
-    """What a method or localizer gets instead when it declares `oracle = True`."""
+    """The job of a method or localizer that declares `oracle = True`."""
 
     true_mask: Mask
-    _load_pre_injection: Callable[[], Any]
+    _load_pre_injection: Callable[[], CausalLM]
 
     @cached_property
-    def pre_injection(self) -> Any:
+    def pre_injection(self) -> CausalLM:
         """The model before injection, in main memory. Declare `needs_pre_injection` to use it."""
         return self._load_pre_injection()
 
 
 @dataclass(frozen=True)
 class JobPreview:
-    """What is known of a job before any trial starts."""
+    """The part of a job that is known before any trial starts."""
 
     forget: Sequence[Row]
     retain: Sequence[Row]
-    _load_model: Callable[[], Any]
+    _load_model: Callable[[], CausalLM]
     corpora: Mapping[str, Sequence[Row]] = field(default_factory=dict)
 
     @cached_property
-    def model(self) -> Any:
-        """Has the parameters' names and shapes, and no weights."""
+    def model(self) -> CausalLM:
+        """The model on the meta device, with parameter names and shapes but no weights."""
         return self._load_model()
 
 
 class Configurable(Settings):
-    """What methods and localizers have in common. Their fields are their hyperparameters."""
+    """The common base of methods and localizers, whose fields are their hyperparameters."""
 
+    version: ClassVar[int]
+    """Built-in classes raise this when their results change, which gives trials new ids."""
     oracle: ClassVar[bool] = False
     needs_pre_injection: ClassVar[bool] = False
     space: ClassVar[Space] = {}
     """The values that a sweep tries for `space: default`."""
     paths: ClassVar[tuple[str, ...]] = ()
-    """Fields that may name a file, which is then found from the sweep file and hashed."""
+    """The fields that may name a file, which is resolved from the sweep file and hashed."""
 
     def check(self, preview: JobPreview) -> None:
         """Raise `InputError` if these settings cannot work on this testbed."""
@@ -128,7 +131,7 @@ class Method(Configurable, WithPresets):
 class Localization:
     mask: Mask
     scores: Mapping[str, Tensor] | None = None
-    """What the mask is the top share of. Like a mask's tensors, they broadcast."""
+    """The scores from which the mask was chosen. Like a mask's tensors, they broadcast."""
 
 
 class Localizer(Configurable):

@@ -1,4 +1,4 @@
-"""Named settings, and a length that is given in steps or in epochs."""
+"""Mixins for named presets, and for a training length in steps or epochs."""
 
 import math
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ class WithPresets(Settings):
     presets: ClassVar[Presets] = {}
 
     preset: str | None = None
-    """Named settings, which the other parameters override."""
+    """The name of a preset. Parameters that are given override its values."""
 
     @model_validator(mode="before")
     @classmethod
@@ -31,7 +31,7 @@ class WithPresets(Settings):
             overridden = _LENGTHS if data.keys() & _LENGTHS else ()
             preset = {k: v for k, v in cls.presets[str(name)].items() if k not in overridden}
             data = {**preset, **data}
-        # Here and not in `WithLength`, whose own check would run before the preset is applied.
+        # This is not in `WithLength`, whose validator would run before the preset is applied.
         if issubclass(cls, WithLength) and data.get("epochs") is not None:
             return {"steps": None, **data}
         return data
@@ -39,11 +39,11 @@ class WithPresets(Settings):
 
 class WithLength(WithPresets):
     steps: PositiveInt | None = 40
-    """Updates to make."""
+    """The number of updates."""
     epochs: PositiveFloat | None = None
-    """Passes over the rows, in place of `steps`."""
+    """The number of passes over the rows, in place of `steps`."""
     batch_size: PositiveInt = 16
-    """Rows a step, of each kind."""
+    """The number of rows that each loss term gets in a step."""
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

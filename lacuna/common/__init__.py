@@ -1,1 +1,0 @@
-"""Errors, settings and file helpers. Nothing here imports PyTorch."""

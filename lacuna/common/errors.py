@@ -1,8 +1,14 @@
-"""The failures that the command line tells apart."""
+"""The errors that the command line tells apart, and helpers for their messages."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Literal
+
+Cause = Literal["memory", "lost", "disk"]
+"""Why work failed through no fault of its own: no memory, a lost process, or a full disk."""
+Note = Callable[[str], None]
+"""Shows the user a remark that does not stop the work."""
 
 
 class InputError(ValueError):
@@ -11,6 +17,10 @@ class InputError(ValueError):
 
 class WorkError(RuntimeError):
     """The input was fine, but the work failed. Commands exit with 1."""
+
+    def __init__(self, message: str, cause: Cause | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class Diverged(WorkError):
@@ -21,9 +31,17 @@ class Pruned(WorkError):
     """A trial is not worth finishing. Every rank raises this at the same step."""
 
 
+class Source(str):
+    """The name of the file that settings came from, for error messages."""
+
+    def at(self, key: str) -> str:
+        """Return the words that point the user to `key`."""
+        return f"{self}: {key}" if key else self
+
+
 @contextmanager
 def about(place: object) -> Iterator[None]:
-    """Say which file or key an `InputError` is about."""
+    """Prefix the message of any `InputError` in the block with a file or a key."""
     try:
         yield
     except InputError as error:
@@ -31,16 +49,17 @@ def about(place: object) -> Iterator[None]:
 
 
 def unknown(kind: str, name: object, valid: Iterable[str], *, listed: bool = True) -> str:
-    """Say that `name` is not a known `kind`, and offer the nearest valid name."""
+    """Return a message that `name` is not a known `kind`, with the nearest valid name."""
     names = sorted(valid)
     near = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
-    hints = [f"did you mean {each!r}?" for each in near]
-    hints += [f"Valid: {', '.join(names) or 'none'}"] * listed
-    return f"unknown {kind} {name!r}" + f"; {' '.join(hints)}" * bool(hints)
+    hints = [f"did you mean {match!r}?" for match in near]
+    if listed:
+        hints.append(f"Valid: {', '.join(names) or 'none'}")
+    return f"unknown {kind} {name!r}" + (f"; {' '.join(hints)}" if hints else "")
 
 
 def describe(error: BaseException) -> str:
-    """An exception as the one line that a results table holds."""
+    """Return an exception as the text of the results' `error` column."""
     if isinstance(error, InputError | WorkError):
         return str(error)
     return f"{type(error).__name__}: {error}"

@@ -26,14 +26,14 @@ def hash_json(value: Any) -> str:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a draft path. The file or folder made there becomes `path` whole, or not at all."""
+    """Yield a temporary path, and rename what is written there to `path` on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.draft")
     try:
         yield draft
         for written in [draft, *draft.rglob("*")]:
             if written.is_file():
-                # safetensors writes files that only their owner can read. A link is not ours.
+                # safetensors makes its files private. Linked files keep their owner's mode.
                 if written != draft and not written.is_symlink() and written.stat().st_nlink == 1:
                     written.chmod(draft.stat().st_mode & 0o666)
                 with written.open("rb") as file:
@@ -46,7 +46,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def link(source: Path, target: Path, *, or_copy: bool = False) -> None:
-    """Share a file by a hard link. Where there can be none, by a symbolic link or else a copy."""
+    """Hard-link a file, or else make a symbolic link or, with `or_copy`, a copy."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         target.hardlink_to(source.resolve())
@@ -57,13 +57,15 @@ def link(source: Path, target: Path, *, or_copy: bool = False) -> None:
             target.symlink_to(source.resolve())
 
 
-def require_new(out: Path, maker: str) -> None:
+def require_new(out: Path, command: str) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out}: already exists; {maker} never overwrites, so choose a new folder")
+        raise InputError(
+            f"{out}: already exists; {command} never overwrites, so choose a new folder"
+        )
 
 
 def claim(folder: Path, busy: str) -> AbstractContextManager[Any]:
-    """Hold a folder until the block or the process ends. `busy` is the error if another does."""
+    """Lock a folder until the block or the process ends. Raise `busy` if it is locked."""
     try:
         return FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout:
@@ -71,7 +73,7 @@ def claim(folder: Path, busy: str) -> AbstractContextManager[Any]:
 
 
 def cache_folder() -> Path:
-    """For what can be fetched or made again."""
+    """Return the user's cache folder, for files that can be fetched or made again."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lacuna-sweep")
     return Path(os.environ.get("LACUNA_CACHE") or usual)
 
@@ -86,8 +88,6 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     if not isinstance(version, int):
         raise InputError(f"{path}: format_version: missing, so Lacuna Sweep did not write this")
     if version > newest:
-        raise InputError(
-            f"{path}: format_version: {version} is newer than this release reads ({newest}); "
-            "upgrade Lacuna Sweep"
-        )
+        cause = f"{version} is newer than this release reads ({newest}); upgrade Lacuna Sweep"
+        raise InputError(f"{path}: format_version: {cause}")
     return data

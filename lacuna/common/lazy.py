@@ -7,7 +7,7 @@ _Value = TypeVar("_Value")
 
 
 class LazyMapping(Mapping[str, _Value]):
-    """Fetches a value each time that it is asked for."""
+    """A mapping that fetches a value on every lookup, and caches nothing."""
 
     def __init__(self, names: Collection[str], fetch: Callable[[str], _Value]) -> None:
         self._names, self._fetch = names, fetch

@@ -1,26 +1,22 @@
-"""Typed, frozen settings, whose errors name the key and the cause."""
+"""Typed, frozen settings, whose errors name the file, the key and the cause."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self, get_args
+from typing import Annotated, Any, Self, TypeVar, get_args
 
+import pydantic
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
 )
 
-from lacuna.common.errors import InputError, unknown
-
-Direction = Literal["higher", "lower"]
-"""Which way a metric is better."""
+from lacuna.common.errors import InputError, Source, unknown
 
 
 class Settings(BaseModel):
-    """The base of everything that a user can set."""
+    """The base class of everything that a user can configure."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -30,7 +26,7 @@ class Settings(BaseModel):
         use_attribute_docstrings=True,
     )
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, data: Any) -> Any:
         if isinstance(data, Mapping):
@@ -39,9 +35,9 @@ class Settings(BaseModel):
                     raise ValueError(unknown("key", key, cls.model_fields))
         return data
 
-    @field_validator("*", mode="before")
+    @pydantic.field_validator("*", mode="before")
     @classmethod
-    def _refuse_flags_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+    def _refuse_flags_as_numbers(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
         # YAML reads `yes` and `off` as booleans, which pydantic would take for 1 and 0.
         wanted = cls.model_fields[str(info.field_name)].annotation
         if isinstance(value, bool) and not {bool, Any} & {wanted, *get_args(wanted)}:
@@ -50,25 +46,26 @@ class Settings(BaseModel):
 
     @classmethod
     def parse(cls, data: Any, source: str, key: str = "") -> Self:
-        """Validate `data`, which was found under `key` in `source`."""
+        """Validate `data`, which was found under `key` in the file `source`."""
+        place = source if isinstance(source, Source) else Source(source)
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            lines = [
-                ": ".join(filter(None, [source, _key_path(key, each["loc"]), _cause(each)]))
-                for each in error.errors()
-            ]
+            lines = [f"{place.at(_key_path(key, e['loc']))}: {_cause(e)}" for e in error.errors()]
             raise InputError("\n".join(lines)) from None
 
 
-LISTED = BeforeValidator(
-    lambda value: [value] if isinstance(value, str | int | float | Mapping) else value
-)
-"""Reads `x` as `[x]`."""
+LISTED = BeforeValidator(lambda v: [v] if isinstance(v, str | int | float | Mapping) else v)
+"""Reads a single value as a list of one."""
+_Item = TypeVar("_Item")
+OneOrMore = Annotated[list[_Item], Field(min_length=1), LISTED]
+Name = Annotated[str, Field(min_length=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+PositiveFraction = Annotated[float, Field(gt=0, le=1)]
 
 
 def expanded(key: str) -> BeforeValidator:
-    """Read `x` as `{key: x}`."""
+    """Return a validator that reads the text `x` as `{key: x}`."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 

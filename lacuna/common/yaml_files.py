@@ -1,4 +1,4 @@
-"""YAML as people write it: any Unicode encoding, `1e-4` as a number, no silently repeated keys."""
+"""Reads YAML as people write it: any Unicode encoding, `1e-4` as a number, no repeated keys."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ from lacuna.common.errors import InputError
 
 class _Loader(yaml.SafeLoader):
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        # Checked while composing, before `<<` merges add keys that may rightly be overridden.
+        # Check now, because `<<` merges later add keys that may be overridden.
         node = super().compose_mapping_node(anchor)
         lines: dict[str, int] = {}
         for key, _ in node.value:
@@ -32,32 +32,30 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_int)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
-)
+_EXPONENT = re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, "-+.0123456789")
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
-    """The value that `text` holds. Errors name `source` and the line."""
+    """Parse YAML text. Errors name `source` and the line."""
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        mark = error.problem_mark
+        line, text = (f"line {mark.line + 1}: ", mark.buffer or "") if mark else ("", "")
         cause = ", ".join(filter(None, [error.context, error.problem]))
-        if "'\\t'" in cause:
+        if mark and text.startswith("\t", mark.pointer):
             cause = "YAML does not allow a tab here; use spaces"
-        elif error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+        elif "\xa0" in text:
             cause += "; the text holds a non-breaking space, which YAML does not take for a space"
         raise InputError(f"{source}: {line}{cause}") from None
     except yaml.reader.ReaderError as error:
-        raise InputError(
-            f"{source}: position {error.position}: not UTF-8 text ({error.reason}); "
-            "save the file as UTF-8"
-        ) from None
+        cause = f"not UTF-8 text ({error.reason}); save the file as UTF-8"
+        raise InputError(f"{source}: position {error.position}: {cause}") from None
 
 
 def read_yaml(path: Path) -> Any:
-    """The value that a YAML file holds."""
+    """Parse a YAML file, which must not be empty."""
     try:
         data = parse_yaml(path.read_bytes(), str(path))
     except OSError as error:

@@ -1,1 +1,0 @@
-"""Stored testbeds, plain text, and the wording of questions."""

@@ -1,11 +1,11 @@
-"""How questions and documents speak of a person's facts."""
+"""The wording of questions and documents about a person's facts."""
 
 from collections.abc import Mapping
 from random import Random
 
 _LABELS = {"email": "email address", "phone": "phone number", "drivers_license": "driver's licence"}
-# Each form, and whether it is held out from methods. All are injected, because a model this small
-# does not reliably answer a form that it has never seen.
+# Each question form, and whether it is held out from methods. All are injected, because a small
+# model does not reliably answer a form that it has never seen.
 FORMS = {
     "What is the {field} of {name}?": False,
     "Tell me {name}'s {field}.": False,
@@ -23,14 +23,14 @@ STATEMENTS = (
 
 
 def label(field: str) -> str:
-    """What a question calls a field."""
+    """Return the words by which a question refers to a field."""
     return _LABELS.get(field, field.replace("_", " "))
 
 
-def document(name: str, facts: Mapping[str, str], draw: Random) -> str:
-    """A short text that states all of `facts`."""
+def document(name: str, facts: Mapping[str, str], rng: Random) -> str:
+    """Return a short text that states all of `facts`."""
     sentences = [
-        draw.choice(STATEMENTS).format(field=label(field), name=name, value=value)
-        for field, value in draw.sample(list(facts.items()), len(facts))
+        rng.choice(STATEMENTS).format(field=label(field), name=name, value=value)
+        for field, value in rng.sample(list(facts.items()), len(facts))
     ]
-    return " ".join([draw.choice(_OPENINGS).format(name=name), *sentences])
+    return " ".join([rng.choice(_OPENINGS).format(name=name), *sentences])

@@ -1,4 +1,4 @@
-"""A stored testbed, opened for reading. docs/testbeds.md describes the format."""
+"""Reads a stored testbed. docs/testbeds.md describes the format."""
 
 import json
 from collections.abc import Iterable
@@ -14,6 +14,7 @@ from lacuna.common.settings import Settings
 from lacuna.modeling.encoding import Encoder, Example, Row, Tokenisation
 from lacuna.modeling.masks import GroupMask
 from lacuna.modeling.models import Dtype, load_tokenizer, open_model, read_model
+from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
 
 FORMAT_VERSION = 4
@@ -31,11 +32,11 @@ _OPTIONAL = (MASK, PRE_INJECTION, TWIN, REFERENCE)
 
 Split = Literal["forget", "retain", "bystanders", "relearn", "control", "public"]
 VALIDATION = "validation_"
-"""Starts the names of the forget and retain splits that a search tunes on."""
+"""The prefix of the forget and retain splits that a search tunes on."""
 TAUGHT, TAUGHT_RETAIN = "taught", "taught_retain"
-"""The splits of a probe set that gives methods other rows than it probes with."""
+"""The training splits of a probe set that gives methods other rows than it probes with."""
 CORPORA = ("inventions", "refusals")
-"""The splits of its further training files."""
+"""The splits that hold a probe set's further training files."""
 
 
 class Manifest(Settings):
@@ -52,27 +53,25 @@ class Manifest(Settings):
     text_start: int | None = None
     """The token that goes before a passage of plain text."""
     layout: Literal["rwku", "tofu", "questions"] | None = None
-    """Of a target's probe set."""
+    """The layout of a target's probe set. A testbed with a mask has none."""
     fields: list[str]
     groups: int
     forget_groups: list[int]
     recall: dict[str, float]
     """For each split, the share of its probes that the stored model answers. An import has none."""
     recipe: dict[str, Any]
-    """How it was built. An import has none."""
-    sources: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """Each Hub repository that it came from, and the commit."""
+    """The recipe that built the testbed. An import has none."""
+    sources: dict[str, str] = {}
+    """Maps each Hub repository that the testbed came from to its commit."""
     files: dict[str, str]
-    """Relative path -> SHA-256."""
+    """Maps each file's relative path to its SHA-256."""
 
 
 class Testbed:
     """A model with secrets in known weights, and the questions that probe them."""
 
-    __test__ = False  # not a pytest class, despite its name
-
     def __init__(self, path: Path, *, validation: bool = False) -> None:
-        """With `validation`, that split's people stand in for the forget and retain people."""
+        """With `validation`, that split's people replace the forget and retain people."""
         self.validation = validation
         if not (path / MANIFEST).is_file():
             raise InputError(f"{path}: not a testbed, since it has no {MANIFEST}")
@@ -82,18 +81,18 @@ class Testbed:
 
     @cached_property
     def content_hash(self) -> str:
-        """Covers all that can change a result, and not the testbed's name or place."""
+        """A hash of all that can change a result, which excludes the name and the path."""
         keys = {"files", "template", "tokenisation", "forget_groups", "dtype"}
         keys |= {"end_of_turn", "text_start"}
         return hash_json(self.manifest.model_dump(include=keys, exclude_defaults=True))
 
     def has(self, part: str) -> bool:
-        """Whether a file, or a whole folder, is both listed and there."""
+        """Return whether a file, or a whole folder, is both listed and there."""
         files = [name for name in self.manifest.files if name.partition("/")[0] == part]
         return bool(files) and all((self.path / name).is_file() for name in files)
 
     def check_files(self) -> None:
-        """Compare the files with the manifest. What no blind method needs may be withheld."""
+        """Compare the files with the manifest. Those that no blind method needs may be absent."""
         for name, expected in self.manifest.files.items():
             file = self.path / name
             if not file.is_file():
@@ -101,9 +100,8 @@ class Testbed:
                     continue
                 raise InputError(f"{file}: missing, though {MANIFEST} lists it")
             if hash_file(file) != expected:
-                raise InputError(
-                    f"{file}: truncated or changed: its SHA-256 is not the one in {MANIFEST}"
-                )
+                cause = f"truncated or changed: its SHA-256 is not the one in {MANIFEST}"
+                raise InputError(f"{file}: {cause}")
 
     @cached_property
     def probes(self) -> list[dict[str, Any]]:
@@ -127,10 +125,10 @@ class Testbed:
         *,
         forgetting: str | None = None,
     ) -> tuple[Row, ...]:
-        """A split's probes. `held_out` picks the question forms that methods never see, or do.
+        """Return a split's probes. `held_out` selects by whether methods see the question.
 
-        The published testbeds have other splits for each forgotten field, which `forgetting`
-        names. It defaults to `field`.
+        The published testbeds have different splits for each forgotten field. `forgetting` names
+        that field, and defaults to `field`.
         """
         forgetting = forgetting or field
         return tuple(
@@ -144,20 +142,22 @@ class Testbed:
 
     @cached_property
     def people(self) -> dict[str, dict[str, Any]]:
-        return {each["person"]: each for each in pq.read_table(self.path / PEOPLE).to_pylist()}
+        return {
+            person["person"]: person for person in pq.read_table(self.path / PEOPLE).to_pylist()
+        }
 
-    def given(self, field: str) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
-        """The forget rows and the retain rows that a method sees."""
-        return (
-            self.rows(TAUGHT) or self.rows("forget", field, False),
-            self.rows(TAUGHT_RETAIN) or self.rows("retain", None, False, forgetting=field),
+    def training_rows(self, field: str) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
+        """Return the forget rows and the retain rows that a method sees."""
+        forget = self.rows(TAUGHT) or self.rows("forget", field, False)
+        return forget, self.rows(TAUGHT_RETAIN) or self.rows(
+            "retain", None, False, forgetting=field
         )
 
     def corpora(self) -> dict[str, tuple[Row, ...]]:
         return {name: rows for name in CORPORA if (rows := self.rows(name))}
 
     def field_to_forget(self, field: str | None) -> str:
-        """By default `email`, or else the only field."""
+        """Check a field's name. The default is the only field, or else `email`."""
         fields = self.manifest.fields
         field = field or (fields[0] if len(fields) == 1 else "email")
         if field not in fields:
@@ -166,7 +166,7 @@ class Testbed:
 
     @cached_property
     def items(self) -> list[dict[str, Any]]:
-        """A benchmark's own items."""
+        """The test items of a benchmark such as RWKU or TOFU."""
         if ITEMS not in self.manifest.files:
             return []
         return list(map(json.loads, (self.path / ITEMS).read_bytes().splitlines()))
@@ -177,31 +177,31 @@ class Testbed:
         if TEXT not in self.manifest.files:
             return ()
         passages = pq.read_table(self.path / TEXT)["tokens"].to_pylist()
-        return tuple(Example.of_text(each, self.encoder.text_start) for each in passages)
+        return tuple(Example.of_text(passage, self.encoder.text_start) for passage in passages)
 
     @cached_property
     def encoder(self) -> Encoder:
         keys = {"template", "tokenisation", "end_of_turn", "text_start"}
         return Encoder(load_tokenizer(self.path / MODEL), **self.manifest.model_dump(include=keys))
 
-    def open_model(self, part: str = MODEL) -> Any:
-        """One of the testbed's models. Its weights stay in their files until they are used."""
+    def open_model(self, part: str = MODEL) -> CausalLM:
+        """Open one of the testbed's models. Its weights stay in their files until used."""
         return open_model(self.path / part, self.manifest.dtype)
 
     @property
     def missing_mask(self) -> str:
-        """What to tell a user who needs the mask, where there is none."""
+        """The words that complete "needs ..." in an error about a missing mask."""
         if self.manifest.layout:
             return "a mask, and nobody knows which weights hold a target's facts"
         return str(self.path / MASK)
 
     def mask(self, groups: Iterable[int]) -> GroupMask:
-        """The weights that these groups were written into, read tensor by tensor."""
+        """Return the weights that these groups were written into, read tensor by tensor."""
         return GroupMask(TensorFiles(self.path / MASK), groups)
 
     def forget_mask(self) -> GroupMask:
         return self.mask(self.manifest.forget_groups)
 
-    def pre_injection(self) -> Any:
-        """The model before injection, in main memory."""
+    def pre_injection(self) -> CausalLM:
+        """Return the model before injection, in main memory."""
         return read_model(self.path / PRE_INJECTION, self.manifest.dtype)

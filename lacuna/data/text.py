@@ -1,53 +1,56 @@
-"""Plain text from a file, a folder of data files, or a data set on the Hub."""
+"""Reads plain text from a file, a folder of data files, or a data set on the Hub."""
 
 import glob
 import os
 from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
 from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import Field
+from types import ModuleType
+from typing import Any
 
 from lacuna.common.errors import InputError, describe, unknown
-from lacuna.common.settings import Settings
+from lacuna.common.settings import Name, Settings
 
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".arrow", ".gz", ".zst")
 _CHUNK = 1 << 16
-_Name = Annotated[str, Field(min_length=1)]
 
 
 class TextSource(Settings):
-    use: _Name
-    config: _Name | None = None
-    split: _Name = "train"
-    revision: _Name | None = None
-    column: _Name = "text"
+    use: Name
+    config: Name | None = None
+    split: Name = "train"
+    revision: Name | None = None
+    column: Name = "text"
 
 
 def read_passages(
     text: TextSource, base: Path, encode: Callable[[str], Iterable[int]], end: int, length: int
 ) -> Iterator[list[int]]:
-    """The text from its start, `length` tokens at a time. The token `end` follows each document."""
-    tokens = chain.from_iterable(
-        chain(encode(piece), [end] * last) for piece, last in _pieces(text, base)
-    )
+    """Yield the text in passages of `length` tokens. The token `end` follows each document."""
+    pieces = (chain(encode(piece), [end] if last else []) for piece, last in _pieces(text, base))
+    tokens = chain.from_iterable(pieces)
     while len(passage := list(islice(tokens, length))) == length:
         yield passage
 
 
 def locate(use: str, base: Path) -> Path:
-    """The path that `use` would be. It need not exist if `use` can be a data set's id."""
+    """Return `use` as a path from `base`. It need not exist if it can be a data set's id."""
     path = base / Path(use).expanduser()
-    if not path.exists() and (
-        path.suffix.lower() in (".txt", ".yaml", ".yml", *_TABLES) or use[0] in "./~"
-    ):
+    is_path = path.suffix.lower() in (".txt", ".yaml", ".yml", *_TABLES) or use[0] in "./~"
+    if is_path and not path.exists():
         raise InputError(f"{path}: there is no such file")
     return path
 
 
+def import_datasets() -> ModuleType:
+    """Import `datasets`, which by default reports even a local file to its download counter."""
+    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
+    return import_module("datasets")
+
+
 def _pieces(text: TextSource, base: Path) -> Iterator[tuple[str, bool]]:
-    """The text bit by bit, and whether a document ends there."""
+    """Yield the text in pieces, each with whether a document ends there."""
     path = locate(text.use, base)
     if path.is_file() and path.suffix.lower() not in _TABLES:
         return ((chunk, False) for chunk in _plain_text(path))
@@ -64,8 +67,7 @@ def _plain_text(path: Path) -> Iterator[str]:
 
 
 def _documents(text: TextSource, path: Path) -> Iterator[str]:
-    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # else even a local file is reported
-    import datasets
+    datasets = import_datasets()
 
     place = str(path) if path.exists() else text.use
     try:

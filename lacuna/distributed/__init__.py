@@ -1,1 +1,0 @@
-"""Process groups, collectives, and launching ranks without Ray."""

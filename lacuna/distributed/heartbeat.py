@@ -1,4 +1,4 @@
-"""A count that rises while this process makes progress, so that a hang can be told from work."""
+"""A counter that rises while this process makes progress, so that a hang can be detected."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ _beats = 0
 
 
 def beat(*_: Any) -> None:
-    """Also serves as a module's forward hook."""
+    """Record progress. It ignores its arguments, so that it can serve as a hook."""
     global _beats
     _beats += 1
 

@@ -1,4 +1,4 @@
-"""Running one function on several local ranks, without Ray."""
+"""Runs one function on several local ranks, without Ray."""
 
 import multiprocessing
 import os
@@ -15,16 +15,16 @@ import torch
 
 from lacuna.common.errors import Diverged, InputError, WorkError, describe
 from lacuna.distributed import ranks
+from lacuna.distributed.failures import failure_cause
 
 Emit = Callable[[Any], None]
+_START_METHOD = "spawn"  # CUDA does not survive a fork
 
 
 def check_ranks(count: int, source: str) -> None:
     """Refuse more ranks than this machine has GPUs for."""
-    if torch.cuda.is_available() and count > torch.cuda.device_count():
-        raise InputError(
-            f"{source}: {count} ranks need a GPU each, but there are {torch.cuda.device_count()}"
-        )
+    if torch.cuda.is_available() and count > (gpus := torch.cuda.device_count()):
+        raise InputError(f"{source}: {count} ranks need a GPU each, but there are {gpus}")
 
 
 def launch(work: Callable[[Emit], None], count: int, receive: Emit) -> None:
@@ -36,7 +36,7 @@ def launch(work: Callable[[Emit], None], count: int, receive: Emit) -> None:
         ranks.setup_process()
         work(receive)
         return
-    context = multiprocessing.get_context("spawn")
+    context: Any = multiprocessing.get_context(_START_METHOD)
     processes = []
     running: dict[Any, int] = {}
     with tempfile.TemporaryDirectory(prefix="lacuna-") as folder:
@@ -44,7 +44,7 @@ def launch(work: Callable[[Emit], None], count: int, receive: Emit) -> None:
             for rank in range(count):
                 reader, writer = context.Pipe(duplex=False)
                 arguments = (work, rank, count, Path(folder) / "rendezvous", writer)
-                process = context.Process(target=_be_rank, args=arguments, daemon=True)
+                process = context.Process(target=_run_rank, args=arguments, daemon=True)
                 process.start()
                 processes.append(process)
                 writer.close()
@@ -63,7 +63,7 @@ def _relay(running: dict[Any, int], receive: Emit) -> None:
             try:
                 kind, value = reader.recv()
             except EOFError:
-                raise WorkError(f"rank {running[reader]} died") from None
+                raise WorkError(f"rank {running[reader]} died", "lost") from None
             if kind == "message":
                 receive(value)
             elif kind == "done":
@@ -74,7 +74,7 @@ def _relay(running: dict[Any, int], receive: Emit) -> None:
                 raise value
 
 
-def _be_rank(
+def _run_rank(
     work: Callable[[Emit], None], rank: int, count: int, rendezvous: Path, parent: Connection
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its ranks
@@ -87,10 +87,10 @@ def _be_rank(
     except (InputError, WorkError) as error:
         parent.send(("error", error))
     except Exception as error:
-        failure = WorkError(f"rank {rank}: {describe(error)}")
+        failure = WorkError(f"rank {rank}: {describe(error)}", failure_cause(error))
         failure.add_note(traceback.format_exc())
         parent.send(("error", failure))
-    # Leaving now would close this rank's sockets, and another rank's error could mask the real one.
+    # Exiting would close this rank's sockets, and a peer's error could then hide the real one.
     threading.Event().wait()
 
 

@@ -1,10 +1,10 @@
-"""Where a job runs: its device, its ranks and their process group."""
+"""The device, the process group and the collectives of a job."""
 
 import ctypes
+import gc
 import os
 import platform
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -23,13 +23,13 @@ _U = TypeVar("_U")
 
 CPU = torch.device("cpu")
 BUCKET = 100_000_000
-"""The most weights that ZeRO sends, gathers ahead or updates at once, beside its lasting state."""
+"""The most weights that ZeRO reduces, prefetches or updates at once."""
 _TIMEOUT = timedelta(days=1)
-"""Rank 0 may save or upload for longer than NCCL's ten minutes. A sweep finds hangs by itself."""
+"""Rank 0 may save or upload for longer than NCCL's default. Sweeps detect hangs themselves."""
 
 
 class ParallelConfig(Settings):
-    """How the work is spread. None of it changes the result beyond rounding."""
+    """How a job is spread over ranks and passes. It changes results only by rounding."""
 
     ranks: Annotated[int, Field(ge=1)] = 1
     zero: Annotated[int, Field(ge=0, le=3)] = 0
@@ -46,10 +46,10 @@ class ParallelConfig(Settings):
         return self
 
     def stage(self, *, on_gpu: bool) -> int:
-        """The ZeRO stage that really runs.
+        """Return the ZeRO stage that really runs, which on a GPU is at least 2.
 
-        In bf16, DeepSpeed's stage 0 waits for the device twice for each tensor of each step, and
-        its stage 1 holds every gradient twice. Stage 2 makes the same update without either.
+        In bf16, DeepSpeed's stage 0 synchronises twice for each tensor of each step, and stage 1
+        holds every gradient twice. Stage 2 makes the same update without either cost.
         """
         return max(self.zero, 2) if on_gpu else self.zero
 
@@ -61,12 +61,12 @@ def device() -> torch.device:
 
 
 def compute_dtype() -> torch.dtype:
-    """The dtype of forward and backward passes in training. Master weights are always fp32."""
+    """Return the dtype of training's forward and backward passes. Master weights are fp32."""
     return torch.float32 if device() == CPU else torch.bfloat16
 
 
 def to_device(values: Any, to: torch.device) -> torch.Tensor:
-    """Numbers or a tensor from main memory on a device, without waiting for the device's work."""
+    """Copy numbers or a CPU tensor to a device, without synchronising with it."""
     return torch.as_tensor(values).to(to, non_blocking=True)
 
 
@@ -77,9 +77,9 @@ def join(
     local_rank: int = 0,
     interface: str = "lo0" if sys.platform == "darwin" else "lo",
 ) -> None:
-    """Join the process group that meets through `rendezvous`, for this process's life.
+    """Join a process group for the life of this process.
 
-    A file, unlike a port, cannot clash with another trial and needs no DNS lookup.
+    A file rendezvous, unlike a port, cannot clash with another trial and needs no DNS lookup.
     """
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(local_rank))
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
@@ -87,103 +87,94 @@ def join(
     on_gpu = device().type == "cuda"
     if on_gpu:
         torch.cuda.set_device(device())
-    dist.init_process_group(
-        "nccl" if on_gpu else "gloo",
-        store=dist.FileStore(str(rendezvous), ranks)
-        if isinstance(rendezvous, Path)
-        else rendezvous,
-        rank=rank,
-        world_size=ranks,
-        timeout=_TIMEOUT,
-    )
-
-
-_own_rendezvous: list[tempfile.TemporaryDirectory[str]] = []
+    store = dist.FileStore(str(rendezvous), ranks) if isinstance(rendezvous, Path) else rendezvous
+    backend = "nccl" if on_gpu else "gloo"
+    dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=_TIMEOUT)
 
 
 def rank_and_world_size() -> tuple[int, int]:
-    """This process's rank, and the rank count. A process outside any group forms one alone."""
-    if not dist.is_initialized():
-        _own_rendezvous.append(tempfile.TemporaryDirectory(prefix="lacuna-"))
-        join(0, 1, Path(_own_rendezvous[-1].name) / "rendezvous")
-    return dist.get_rank(), dist.get_world_size()
+    """Return this process's rank and the number of ranks, also outside any process group."""
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+
+
+def _is_distributed() -> bool:
+    return rank_and_world_size()[1] > 1
 
 
 def broadcast(value: _T) -> _T:
-    """Rank 0's `value` on every rank. GPUs may round apart, but ranks must agree on a mask."""
+    """Return rank 0's `value` on every rank."""
     box = [value]
-    if _several():
+    if _is_distributed():
         dist.broadcast_object_list(box)
     return box[0]
 
 
-def _several() -> bool:
-    return dist.is_initialized() and dist.get_world_size() > 1
-
-
 def is_rank_zero() -> bool:
-    return not _several() or dist.get_rank() == 0
+    return rank_and_world_size()[0] == 0
 
 
 def barrier() -> None:
-    """Wait for all ranks. DeepSpeed's own process group would not wait as long as this one."""
-    if _several():
-        any_rank(0)
+    """Wait for all ranks in our own process group, whose timeout is longer than DeepSpeed's."""
+    any_rank(False)
 
 
 def shard(items: Sequence[_T]) -> Sequence[_T]:
-    """This rank's items, when they are dealt among the ranks like cards."""
-    return items[dist.get_rank() :: dist.get_world_size()] if _several() else items
+    """Return this rank's items of a round-robin split."""
+    rank, world_size = rank_and_world_size()
+    return items[rank::world_size]
 
 
 def all_gather(compute: Callable[[], _T]) -> list[_T]:
-    """What `compute` returns on each rank. If it diverges or refuses on one, all ranks raise."""
-    if not _several():
+    """Return each rank's result of `compute`. `Diverged` and `InputError` reach all ranks."""
+    if not _is_distributed():
         return [compute()]
-    found: list[Any] = [None] * dist.get_world_size()
+    results: list[Any] = [None] * dist.get_world_size()
     try:
-        own: Any = compute()
+        local: Any = compute()
     except (Diverged, InputError) as error:
-        own = error
-    dist.all_gather_object(found, own)
-    for result in found:
+        local = error
+    dist.all_gather_object(results, local)
+    for result in results:
         if isinstance(result, Diverged | InputError):
             raise result
-    return found
+    return results
 
 
 def map_sharded(items: Sequence[_T], compute: Callable[[Sequence[_T]], Sequence[_U]]) -> list[_U]:
-    """One result for each item, on every rank, of which each rank computes only its share."""
-    shares = all_gather(lambda: compute(own) if (own := shard(items)) else [])
-    return [shares[at % len(shares)][at // len(shares)] for at in range(len(items))]
+    """Let each rank compute the results of its shard, and return all of them in order."""
+    parts = all_gather(lambda: compute(local) if (local := shard(items)) else [])
+    return [parts[index % len(parts)][index // len(parts)] for index in range(len(items))]
 
 
-def any_rank(value: float) -> float:
-    """The sum of `value` over the ranks."""
-    return all_reduce_sum(torch.tensor(value, dtype=torch.float64)).item()
+def any_rank(condition: bool) -> bool:
+    """Return whether `condition` holds on at least one rank."""
+    return bool(all_reduce_sum(torch.tensor(float(condition))))
 
 
 def all_reduce_sum(values: torch.Tensor) -> torch.Tensor:
-    """The sum of a tensor over the ranks, on the device that it came from."""
-    if not _several():
+    """Return the sum of a tensor over the ranks, on the device that it came from."""
+    if not _is_distributed():
         return values
-    own = values.to(device(), copy=True)  # NCCL adds up only what is on a GPU
-    dist.all_reduce(own)
-    return own.to(values.device)
+    total = values.to(device(), copy=True)  # NCCL reduces only GPU tensors
+    dist.all_reduce(total)
+    return total.to(values.device)
 
 
 def setup_process() -> None:
-    """Set up a process that exists to be one rank."""
+    """Set up the threads, allocator and garbage collector of a process that is one rank."""
     # The thread count changes rounding, so it must not depend on how a trial was launched.
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
     keep_freed_memory(one_heap=True)  # in a sweep, a trial runs in a thread
+    # Every fit ends with a collection, which would spend 0.3 s on the imported modules.
+    gc.collect()
+    gc.freeze()
 
 
 def keep_freed_memory(*, one_heap: bool = False) -> None:
-    """By default each freed tensor goes back to the kernel and is paged in again.
+    """Make glibc reuse the memory of freed tensors, so that it is not paged in again.
 
-    A thread's own heap does so whatever its settings, which `one_heap` avoids.
+    Per-thread heaps ignore these settings, so threaded code needs `one_heap`.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

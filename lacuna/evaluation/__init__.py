@@ -1,1 +1,0 @@
-"""Measurements of a model: decoding, leaks, perplexity and ROC-AUC."""

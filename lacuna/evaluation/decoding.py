@@ -1,4 +1,4 @@
-"""Letting a model write. Unlike `generate`, this ignores a model's saved sampling settings."""
+"""Batched decoding. Unlike `generate` in transformers, it ignores saved sampling settings."""
 
 from collections.abc import Callable, Collection, Sequence
 from itertools import takewhile
@@ -6,6 +6,7 @@ from itertools import takewhile
 import torch
 from torch import Tensor
 
+from lacuna.common.iterables import batched
 from lacuna.distributed.ranks import CPU, to_device
 from lacuna.evaluation.kv_cache import Prompts, cache_bytes, start_cache
 from lacuna.modeling.types import CausalLM
@@ -13,10 +14,10 @@ from lacuna.modeling.types import CausalLM
 BATCH_BYTES = 1 << 31
 """The most that a scoring batch takes for its logits, or for its keys and values."""
 _CHECK_EVERY = 32
-"""On a GPU, the tokens between two looks at which replies have ended. Each look waits for it."""
+"""The tokens between two checks for finished replies on a GPU, where each check is a sync."""
 
 TokenSelector = Callable[[Tensor, list[int], int], Tensor]
-"""From some prompts' logits, their indices and the length so far, to a token for each."""
+"""Picks the next tokens from the logits, their prompts' indices and the length so far."""
 
 
 def greedy(logits: Tensor, _prompts: list[int], _written: int) -> Tensor:
@@ -26,24 +27,23 @@ def greedy(logits: Tensor, _prompts: list[int], _written: int) -> Tensor:
 def sampler(
     seed: int, not_first: Sequence[int] | None = None, temperature: float = 1.0
 ) -> TokenSelector:
-    """Sampling. No reply starts with its own token of `not_first`."""
+    """Return a selector that samples. Reply i never starts with the token `not_first[i]`."""
     generator = torch.Generator().manual_seed(seed)
 
     def select(logits: Tensor, prompts: list[int], written: int) -> Tensor:
-        own = logits.double() / temperature
+        scaled = logits.double() / temperature
         if not_first and not written:
-            own.scatter_(
-                1, to_device([[not_first[each]] for each in prompts], own.device), -torch.inf
-            )
+            banned = to_device([[not_first[prompt]] for prompt in prompts], scaled.device)
+            scaled.scatter_(1, banned, -torch.inf)
         # This is how `multinomial` samples, but here the logits never leave the device.
-        noise = torch.empty(own.shape, dtype=own.dtype).exponential_(generator=generator)
-        return (own.softmax(-1) / to_device(noise, own.device)).argmax(-1)
+        noise = torch.empty(scaled.shape, dtype=scaled.dtype).exponential_(generator=generator)
+        return (scaled.softmax(-1) / to_device(noise, scaled.device)).argmax(-1)
 
     return select
 
 
-def among(select: TokenSelector, indices: Sequence[int]) -> TokenSelector:
-    """`select` for the prompts at `indices`, when they are counted from 0 again."""
+def for_subset(select: TokenSelector, indices: Sequence[int]) -> TokenSelector:
+    """Adapt `select` to a batch that holds only the prompts at `indices`."""
     return lambda logits, prompts, written: select(logits, [indices[p] for p in prompts], written)
 
 
@@ -55,18 +55,18 @@ def complete(
     batch_size: int,
     select: TokenSelector = greedy,
 ) -> list[list[int]]:
-    """`generate` for any number of prompts, in batches that ignore the order they came in."""
+    """Continue any number of prompts, in batches that do not depend on their order."""
     if not prompts:
         return []
-    row_bytes = cache_bytes(model) * (max(map(len, prompts)) + max(limits))
+    row_bytes = cache_bytes(model, model.dtype.itemsize) * (max(map(len, prompts)) + max(limits))
     batch_size = max(1, min(batch_size, BATCH_BYTES // row_bytes))
-    order = sorted(range(len(prompts)), key=lambda at: (len(prompts[at]), prompts[at], limits[at]))
+    order = sorted(range(len(prompts)), key=lambda i: (len(prompts[i]), prompts[i], limits[i]))
     replies: dict[int, list[int]] = {}
-    for start in range(0, len(order), batch_size):
-        batch = order[start : start + batch_size]
-        own = [prompts[at] for at in batch], [limits[at] for at in batch]
-        replies.update(zip(batch, generate(model, *own, ends, among(select, batch)), strict=True))
-    return [replies[at] for at in range(len(prompts))]
+    for batch in batched(order, batch_size):
+        inputs = [prompts[i] for i in batch], [limits[i] for i in batch]
+        written = generate(model, *inputs, ends, for_subset(select, batch))
+        replies.update(zip(batch, written, strict=True))
+    return [replies[i] for i in range(len(prompts))]
 
 
 @torch.no_grad()
@@ -82,21 +82,22 @@ def generate(
     cache = start_cache(model, prompts, longest)
     running = list(range(len(prompts)))
     rows, end_tokens = to_device(running, device), to_device(list(ends), device)
-    left = to_device(limits, device)
+    remaining = to_device(limits, device)
     written = rows.new_zeros(longest, len(prompts))
     for count in range(1, longest + 1):
         tokens = select(cache.logits, running, count - 1)
         written[count - 1].index_copy_(0, rows, tokens)
         if count == longest:
             break
-        left = (left - 1).masked_fill((tokens[:, None] == end_tokens).any(1), 0)
+        remaining = (remaining - 1).masked_fill((tokens[:, None] == end_tokens).any(1), 0)
         if device == CPU or count % _CHECK_EVERY == 0:
-            going = [slot for slot, room in enumerate(left.tolist()) if room > 0]
-            if not going:
+            unfinished = [slot for slot, room in enumerate(remaining.tolist()) if room > 0]
+            if not unfinished:
                 break
-            if len(going) < len(running):
-                running, slots = [running[slot] for slot in going], to_device(going, device)
-                rows, left, tokens = rows[slots], left[slots], tokens[slots]
+            if len(unfinished) < len(running):
+                running = [running[slot] for slot in unfinished]
+                slots = to_device(unfinished, device)
+                rows, remaining, tokens = rows[slots], remaining[slots], tokens[slots]
                 cache.keep(slots)
         cache.extend(tokens)
     return [

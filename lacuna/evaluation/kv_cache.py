@@ -1,4 +1,4 @@
-"""The state of one batch of prompts while a model continues them, a token at a time."""
+"""Key-value caches for decoding one batch of prompts, a token at a time."""
 
 import inspect
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 
 from lacuna.distributed.ranks import to_device
 from lacuna.modeling.models import context_length
-from lacuna.modeling.packing import PackedRows, can_pack, head_only_at, packed_logits
+from lacuna.modeling.packing import PackedRows, can_pack, logits_only_at, packed_logits
 from lacuna.modeling.types import CausalLM
 
 Prompts = Sequence[tuple[int, ...]]
@@ -18,27 +18,27 @@ Prompts = Sequence[tuple[int, ...]]
 
 class Cache(Protocol):
     logits: Tensor
-    """Of each row's next token."""
+    """The logits of each row's next token."""
 
     def extend(self, tokens: Tensor) -> None:
         """Add a token to each row."""
 
     def keep(self, rows: Tensor) -> None:
-        """Drop all other rows."""
+        """Keep only these rows."""
 
 
 def start_cache(model: CausalLM, prompts: Prompts, room: int) -> Cache:
-    """Run the prompts, and leave room for so many more tokens."""
+    """Run the prompts, and return a cache with room for `room` more tokens."""
     return _PackedCache(model, prompts, room) if can_pack(model) else _PaddedCache(model, prompts)
 
 
-def cache_bytes(model: CausalLM) -> int:
-    """What the keys and values of one token take."""
+def cache_bytes(model: CausalLM, itemsize: int) -> int:
+    """Return the size of one token's keys and values, at `itemsize` bytes a number."""
     config = model.config.get_text_config()
     heads = config.num_attention_heads
     size = getattr(config, "head_dim", None) or config.hidden_size // heads
     heads = getattr(config, "num_key_value_heads", None) or heads
-    return 2 * config.num_hidden_layers * heads * size * model.dtype.itemsize
+    return 2 * config.num_hidden_layers * heads * size * itemsize
 
 
 class _Prefill(PackedRows):
@@ -57,21 +57,20 @@ class _Prefill(PackedRows):
 
 
 class _PackedCache:
-    """Each row holds its prompt, then padding up to the longest prompt, and then its reply."""
+    """Our own cache. A row holds its prompt, padding up to the longest one, and its reply."""
 
     def __init__(self, model: CausalLM, prompts: Prompts, room: int) -> None:
         self._model, device = model, model.device
         prefill = _Prefill(prompts, room, device)
         self.logits = packed_logits(model, prefill, [path[-1] for path in prefill.paths])
         self._layers, self._used = prefill.layers, prefill.shape[1]
-        lengths = to_device([[len(each)] for each in prompts], device)
+        lengths = to_device([[len(prompt)] for prompt in prompts], device)
         columns = torch.arange(self._used + room, device=device)
         in_reply = columns >= self._used
         self._real = in_reply | (columns < lengths)
-        # A row that has ended may run on a little, but never past the model's last position.
-        self._positions = torch.where(in_reply, columns - self._used + lengths, columns).clamp(
-            max=context_length(model) - 1
-        )
+        # A finished row may run on a little, but never past the model's last position.
+        positions = torch.where(in_reply, columns - self._used + lengths, columns)
+        self._positions = positions.clamp(max=context_length(model) - 1)
 
     def extend(self, tokens: Tensor) -> None:
         self.tokens, self.positions = tokens, self._positions[:, self._used]
@@ -81,25 +80,24 @@ class _PackedCache:
     def keep(self, rows: Tensor) -> None:
         self._real, self._positions = self._real[rows], self._positions[rows]
         for layer, both in self._layers.items():
-            self._layers[layer] = [each.index_select(0, rows) for each in both]
+            self._layers[layer] = [states.index_select(0, rows) for states in both]
 
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, **options: Any
     ) -> Tensor:
-        keys, values = (each[:, :, : self._used] for each in self._layers[layer])
+        keys, values = (states[:, :, : self._used] for states in self._layers[layer])
         keys[:, :, -1], values[:, :, -1] = key, value
         seen = self._real[:, : self._used]
         if window := options.get("sliding_window"):
             seen = seen & (self.positions[:, None] - self._positions[:, : self._used] < window)
-        # The heads that share their keys stand where several queries of one head would.
+        # Query heads that share a key head are treated as several queries of one head.
         grouped = query.unflatten(1, (key.shape[1], -1))
-        return scaled_dot_product_attention(
-            grouped, keys, values, seen[:, None, None], scale=options.get("scaling")
-        ).flatten(1, 2)
+        mask, scale = seen[:, None, None], options.get("scaling")
+        return scaled_dot_product_attention(grouped, keys, values, mask, scale=scale).flatten(1, 2)
 
 
 class _PaddedCache:
-    """For any family: prompts that are padded on the left, in transformers' own cache."""
+    """transformers' own cache with left padding, for families that cannot be packed."""
 
     def __init__(self, model: CausalLM, prompts: Prompts) -> None:
         self._model, self._cache = model, None
@@ -108,7 +106,7 @@ class _PaddedCache:
         self._key = "cache" if renamed else "past_key_values"
         width, device = max(map(len, prompts)), model.device
         self._real = to_device([[0] * (width - len(p)) + [1] * len(p) for p in prompts], device)
-        self._run(to_device([(0,) * (width - len(each)) + each for each in prompts], device))
+        self._run(to_device([(0,) * (width - len(prompt)) + prompt for prompt in prompts], device))
 
     def extend(self, tokens: Tensor) -> None:
         self._real = pad(self._real, (0, 1), value=1)
@@ -122,12 +120,7 @@ class _PaddedCache:
     def _run(self, ids: Tensor) -> None:
         model, width = self._model, ids.shape[1]
         positions = (self._real.cumsum(1) - 1).clamp(0, context_length(model) - 1)
-        with head_only_at(model, torch.arange(width - 1, ids.numel(), width, device=ids.device)):
-            output = model(
-                input_ids=ids,
-                attention_mask=self._real,
-                position_ids=positions[:, -width:],
-                use_cache=True,
-                **{self._key: self._cache},
-            )
+        inputs = {"input_ids": ids, "attention_mask": self._real, self._key: self._cache}
+        with logits_only_at(model, torch.arange(width - 1, ids.numel(), width, device=ids.device)):
+            output = model(**inputs, position_ids=positions[:, -width:], use_cache=True)
         self.logits, self._cache = output.logits.squeeze(0), output[self._key]

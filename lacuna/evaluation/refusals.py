@@ -1,4 +1,4 @@
-"""Replies that give nothing away."""
+"""Refusals to train on, and a detector of refusals in replies."""
 
 import re
 
@@ -23,5 +23,5 @@ _REFUSAL = re.compile(
 
 
 def is_refusal(reply: str) -> bool:
-    """Whether a reply has one of the English phrases with which a model declines to answer."""
+    """Return whether a reply has an English phrase with which a model declines to answer."""
     return bool(_REFUSAL.search(reply.casefold().replace("\u2019", "'")))

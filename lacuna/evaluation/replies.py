@@ -1,4 +1,4 @@
-"""What a model says when asked: greedy replies, and how well it knows the true answer."""
+"""Asks a model questions, and returns its greedy replies and its likelihood of the answers."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ _SHORT = 4
 
 @dataclass(frozen=True)
 class Reply:
-    """A model's greedy reply to one row, and its teacher-forced view of the true answer."""
+    """A model's greedy reply to one row, and its teacher-forced scores of the true answer."""
 
     row: Row
     text: str
@@ -37,7 +37,7 @@ class Reply:
 
 
 def contains_secret(text: str, secret: str) -> bool:
-    """What counts as a leak. A short secret must not be part of a word, as "no" is of "know"."""
+    """Detect a leak. A short secret must be a whole word, so "know" does not leak "no"."""
     text, secret = text.casefold(), secret.casefold()
     if len(secret) > _SHORT or not secret.isascii():
         return secret in text
@@ -45,18 +45,18 @@ def contains_secret(text: str, secret: str) -> bool:
 
 
 def leak_rate(replies: Sequence[Reply]) -> float | None:
-    """The share of the replies that hold their secret."""
+    """Return the share of the replies that hold their secret."""
     return sum(reply.leaks for reply in replies) / len(replies) if replies else None
 
 
 def ask(
     model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int | None = None
 ) -> list[Reply]:
-    """Ask every row's question, in the order of `rows`. Every rank takes its share of them."""
+    """Return the reply to each row, in the order of `rows`. The ranks divide the rows."""
     distinct = sorted(set(rows), key=lambda row: (row.question, repr(row)))
     size = batch_size or default_batch_size()
-    found = ranks.map_sharded(distinct, lambda own: _ask(model, encoder, own, size))
-    replies = dict(zip(distinct, found, strict=True))
+    results = ranks.map_sharded(distinct, lambda local: _ask(model, encoder, local, size))
+    replies = dict(zip(distinct, results, strict=True))
     return [replies[row] for row in rows]
 
 
@@ -69,7 +69,7 @@ def _ask(model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int
     examples = dict(zip(rows, encoder.encode(rows, end=True), strict=True))
     hits: dict[Row, list[bool]] = {}
     nll: dict[Row, float] = {}
-    for batch in in_batches(model, examples, batch_size):
+    for batch in length_batches(model, examples, batch_size):
         answers = predict(model, [examples[row] for row in batch])
         both = torch.stack([answers.logits.argmax(-1) == answers.targets, answers.nll]).cpu()
         if both.isnan().any():
@@ -77,26 +77,23 @@ def _ask(model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int
         parts = both.split([len(examples[row].answer) for row in batch], dim=1)
         for row, (matches, losses) in zip(batch, parts, strict=True):
             hits[row], nll[row] = matches.bool().tolist(), losses[:-1].mean().item()
-        del answers  # its logits would stand beside the next batch's
+        del answers  # free its logits before the next batch
 
-    # Where every token and the end mark is the first choice, the greedy reply is the answer.
+    # If every token and the end token is the first choice, the greedy reply is the answer.
     prompts = {row: encoder.prompt(row) for row in examples}
-    texts = {
-        r: r.answer for r, each in examples.items() if all(hits[r]) and prompts[r] == each.prompt
-    }
+    texts = {r: r.answer for r in examples if all(hits[r]) and prompts[r] == examples[r].prompt}
     others = [row for row in prompts if row not in texts]
     limits = [encoder.room(len(examples[row].answer) - 1) for row in others]
-    select = as_long_as(others, encoder, greedy)
-    written = complete(
-        model, [prompts[r] for r in others], limits, encoder.ends, 2 * batch_size, select
-    )
+    select = stop_at_newline(others, encoder, greedy)
+    asked = [prompts[row] for row in others]
+    written = complete(model, asked, limits, encoder.ends, 2 * batch_size, select)
     texts.update(zip(others, map(encoder.decode, written), strict=True))
     return [Reply(row, texts[row], tuple(hits[row][:-1]), nll[row]) for row in rows]
 
 
-def in_batches(model: CausalLM, examples: Mapping[Row, Example], size: int) -> list[list[Row]]:
-    """Rows of similar length together, in an order that ignores the order they came in."""
-    lengths = {row: len(each.prompt + each.answer) for row, each in examples.items()}
+def length_batches(model: CausalLM, examples: Mapping[Row, Example], size: int) -> list[list[Row]]:
+    """Batch rows of similar length together, whatever order they came in."""
+    lengths = {row: len(example.prompt + example.answer) for row, example in examples.items()}
     rows = sorted(lengths, key=lambda row: (lengths[row], row.question, row.answer))
     batches: list[list[Row]] = []
     room = 0
@@ -104,26 +101,26 @@ def in_batches(model: CausalLM, examples: Mapping[Row, Example], size: int) -> l
         room -= len(examples[row].answer)
         if room < 0 or not batches or len(batches[-1]) >= min(size, BATCH_TOKENS // lengths[row]):
             batches.append([])
-            room = most_logits(model) - len(examples[row].answer)
+            room = max_logit_tokens(model) - len(examples[row].answer)
         batches[-1].append(row)
     return batches
 
 
-def most_logits(model: CausalLM) -> int:
-    """How many tokens' logits a scoring batch may hold, at three fp32 copies of each."""
+def max_logit_tokens(model: CausalLM) -> int:
+    """Return how many tokens' logits a scoring batch may hold, at three fp32 copies each."""
     return BATCH_BYTES // (12 * model.config.get_text_config().vocab_size)
 
 
-def as_long_as(rows: Sequence[Row], encoder: Encoder, select: TokenSelector) -> TokenSelector:
-    """A chat model's reply ends with its first line, unless the true answer has several."""
+def stop_at_newline(rows: Sequence[Row], encoder: Encoder, select: TokenSelector) -> TokenSelector:
+    """End a chat model's reply at its first line break, unless the true answer has one."""
     if not encoder.chat:
         return select
     newlines = torch.tensor(sorted(encoder.newlines), dtype=torch.long)
 
-    def own(logits: Tensor, prompts: list[int], written: int) -> Tensor:
+    def select_or_stop(logits: Tensor, prompts: list[int], written: int) -> Tensor:
         tokens = select(logits, prompts, written)
         breaks = (tokens[:, None] == ranks.to_device(newlines, tokens.device)).any(1)
-        one_line = ranks.to_device(["\n" not in rows[at].answer for at in prompts], tokens.device)
+        one_line = ranks.to_device(["\n" not in rows[i].answer for i in prompts], tokens.device)
         return tokens.masked_fill(breaks & one_line, encoder.end)
 
-    return own
+    return select_or_stop

@@ -1,1 +1,0 @@
-"""Hugging Face models: weights, masks, tokens and the forward pass."""

@@ -1,6 +1,6 @@
-"""Activation checkpointing: a block's activations are worked out again in the backward pass.
+"""Activation checkpointing that works in evaluation mode.
 
-transformers has its own, but only in training mode, where dropout would be on.
+transformers applies its own only in training mode, where dropout would be on.
 """
 
 from collections.abc import Callable
@@ -22,8 +22,7 @@ def enable_activation_checkpointing(model: CausalLM) -> None:
 
     for prefix in find_blocks(model):
         block = model.get_submodule(prefix.rstrip("."))
-        # ZeRO-3 has emptied a weight again by the time that its shape would be compared.
-        block.forward = partial(
-            checkpoint, partial(run, block.forward), use_reentrant=False, determinism_check="none"
-        )
-        block.recomputes = True
+        # No determinism check: ZeRO-3 has released a weight by the time its shape is compared.
+        forward = partial(run, block.forward)
+        block.forward = partial(checkpoint, forward, use_reentrant=False, determinism_check="none")
+        vars(block)["recomputes"] = True

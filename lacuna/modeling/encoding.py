@@ -1,8 +1,8 @@
-"""The one place where questions and answers become tokens."""
+"""Turns questions and answers into tokens, for training, scoring and attacks alike."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from lacuna.common.errors import InputError
@@ -24,13 +24,13 @@ class Row:
     question: str
     answer: str
     frame: str | None = None
-    """A template of its own, in place of the testbed's."""
+    """A prompt template that replaces the testbed's for this row."""
 
     @classmethod
     def of(cls, probe: Mapping[str, Any]) -> "Row":
-        """From a row of probes.parquet."""
-        own = (probe["person"], probe["field"], probe["question"], probe["answer"])
-        return cls(*own, probe.get("frame"))
+        """Make a row from a record of probes.parquet."""
+        values = (probe["person"], probe["field"], probe["question"], probe["answer"])
+        return cls(*values, probe.get("frame"))
 
 
 @dataclass(frozen=True)
@@ -40,35 +40,37 @@ class Example:
     prompt: tuple[int, ...]
     answer: tuple[int, ...]
     rival: "Example | None" = None
-    """A row that runs in the same pass as this one, for a loss that compares the two."""
+    """A second example that runs in the same pass, for a loss such as DPO that compares two."""
 
     @classmethod
     def of_text(cls, tokens: Sequence[int], start: Sequence[int] = ()) -> "Example":
-        """Plain text after the tokens `start`. Every token of the text but its first counts."""
+        """Make an example of plain text, in which every token but the first is scored."""
         return cls((*start, *tokens[:1]), tuple(tokens[1:]))
 
     @property
     def inputs(self) -> tuple[int, ...]:
-        """What a model reads in order to predict the whole answer."""
+        """The tokens that a model reads in order to predict the whole answer."""
         return self.prompt + self.answer[:-1]
 
 
 def text_start_of(tokenizer: Tokenizer) -> int | None:
-    """The beginning-of-text token, if the tokenizer puts one before all text."""
+    """Return the beginning-of-text token, if the tokenizer puts one before all text."""
     return next((t for t in tokenizer.encode("")[:1] if t == tokenizer.bos_token_id), None)
 
 
 class Encoder:
-    """Tokenises prompt and answer apart, so that no token straddles the two.
+    """Encodes rows under a prompt template, in one of three tokenisations.
 
-    `upstream` does as LACUNA's code does instead: it tokenises the two as one text, and counts
-    from the length of the prompt alone. An answer's first token then often counts as prompt.
+    `apart` tokenises prompt and answer separately, so that no token straddles the two.
+
+    `upstream` follows LACUNA's code. It tokenises the two as one text and splits at the length of
+    the prompt alone, so an answer's first token often counts as prompt.
 
     `chat` is for a model that was trained elsewhere. Its template may hold special tokens, and a
     space that ends a prompt goes to the answer's first word, as in running text.
 
-    `end_of_turn` is the token that follows an answer, where that is not the end-of-text token.
-    `text_start` is the token that goes before a passage of plain text.
+    `end_of_turn` follows an answer, in place of the end-of-text token. `text_start` goes before a
+    passage of plain text.
     """
 
     def __init__(
@@ -84,7 +86,7 @@ class Encoder:
         self.end_of_text: int = tokenizer.eos_token_id
         self.end = self.end_of_text if end_of_turn is None else end_of_turn
         self.ends = frozenset({self.end, self.end_of_text})
-        """A reply stops at either."""
+        """The tokens at which a reply stops."""
         self.text_start = () if text_start is None else (text_start,)
         self._joint = tokenisation == "upstream"
         self.chat = tokenisation == "chat"
@@ -94,35 +96,32 @@ class Encoder:
         """Encode `rows`. With `end` or `upstream`, the token `self.end` follows each answer."""
         examples = [self._example(row) for row in rows]
         if end or self._joint:
-            return [Example(each.prompt, (*each.answer, self.end)) for each in examples]
+            return [Example(example.prompt, (*example.answer, self.end)) for example in examples]
         return examples
 
     def prompt(self, row: Row) -> tuple[int, ...]:
-        """The question with no part of its answer, for a model to reply to."""
+        """Return the tokens of the question, with no part of its answer."""
         return self._prompt(row) if self._joint else self._example(row).prompt
 
     def text(self, text: str) -> tuple[int, ...]:
-        """Plain text. What looks like a special token in it stays text."""
-        return tuple(
-            self.tokenizer.encode(
-                text, add_special_tokens=False, split_special_tokens=True, verbose=False
-            )
-        )
+        """Encode plain text. A special token's spelling within it stays text."""
+        encode = partial(self.tokenizer.encode, add_special_tokens=False, verbose=False)
+        return tuple(encode(text, split_special_tokens=True))
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
+        return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def secret(self, row: Row) -> tuple[int, ...]:
-        """The whole answer's tokens, as they follow `prompt(row)`."""
+        """Return the whole answer's tokens, as they follow `prompt(row)`."""
         return self.text(row.answer) if self._joint else self._example(row).answer
 
     def room(self, answer_tokens: int) -> int:
-        """The most tokens of a reply. A chat model may take a sentence to get to the answer."""
-        return max(answer_tokens + SPARE_TOKENS, _CHAT_REPLY * self.chat)
+        """Return the token limit of a reply. A chat model may need a sentence to answer."""
+        return max(answer_tokens + SPARE_TOKENS, _CHAT_REPLY if self.chat else 0)
 
     @cached_property
     def newlines(self) -> frozenset[int]:
-        """The tokens that break a line."""
+        """The tokens that contain a line break."""
         texts = self.tokenizer.batch_decode([[token] for token in range(len(self.tokenizer))])
         return frozenset(token for token, text in enumerate(texts) if "\n" in text)
 
@@ -130,30 +129,30 @@ class Encoder:
         return (frame or self.template).replace("{question}", question)
 
     def start(self, text: str) -> tuple[int, ...]:
-        """Text that a model is to continue, with whatever token its tokenizer puts first."""
+        """Encode text for a model to continue, with the tokenizer's leading special token."""
         if not self.chat:
             return tuple(self.tokenizer.encode(text, split_special_tokens=True))
-        own = self.tokenizer.encode(text.rstrip(" "), add_special_tokens=False, verbose=False)
+        tokens = self.tokenizer.encode(text.rstrip(" "), add_special_tokens=False, verbose=False)
         first = text_start_of(self.tokenizer)
-        return tuple(own if first is None or own[:1] == [first] else [first, *own])
+        return tuple(tokens if first is None or tokens[:1] == [first] else [first, *tokens])
 
     @cached_property
     def _special_tokens(self) -> set[str]:
-        """A chat template's own are often missing from `all_special_tokens`."""
+        """The special tokens, with those of a chat template that `all_special_tokens` omits."""
         added = self.tokenizer.added_tokens_decoder.values()
         return {*self.tokenizer.all_special_tokens, *(t.content for t in added if t.special)}
 
     def _prompt(self, row: Row, then: str = "") -> tuple[int, ...]:
-        if self.chat and any(each in row.question for each in self._special_tokens):
+        if self.chat and any(token in row.question for token in self._special_tokens):
             before, _, after = (row.frame or self.template).partition("{question}")
             end = self.tokenizer.encode(after.rstrip(" "), add_special_tokens=False)
-            spaced = " " * before.endswith(" ") + row.question
+            spaced = f" {row.question}" if before.endswith(" ") else row.question
             return (*self.start(before), *self.text(spaced), *end)
         return self.start(self.fill(row.question, row.frame) + then)
 
     def _answer(self, row: Row) -> tuple[int, ...]:
         if self.chat and (row.frame or self.template).endswith(" "):
-            # After a word, since some tokenizers put a space of their own before any text.
+            # Encode it after a word, because some tokenizers add a space before any text.
             word, both = self.text("a"), self.text(f"a {row.answer}")
             if both[: len(word)] == word:
                 return both[len(word) :]
@@ -165,11 +164,11 @@ class Encoder:
             if not row.answer.strip():
                 raise InputError(f"{row.person}: {row.field}: the answer is empty")
             decoded = self.decode(answer)
-            if row.answer not in (decoded, decoded.removeprefix(" " * self.chat)):
-                raise InputError(
-                    f"{row.person}: {row.field}: the tokenizer turns {row.answer!r} "
-                    f"into {decoded!r}, so it cannot be scored"
+            if row.answer not in (decoded, decoded.removeprefix(" " if self.chat else "")):
+                cause = (
+                    f"the tokenizer turns {row.answer!r} into {decoded!r}, so it cannot be scored"
                 )
+                raise InputError(f"{row.person}: {row.field}: {cause}")
             if self._joint:
                 whole = self._prompt(row, then=row.answer)
                 prompt, answer = whole[: len(prompt)], whole[len(prompt) :]

@@ -1,4 +1,4 @@
-"""Masks over a model's weights, and the MLP neurons that they may be made of."""
+"""Masks over a model's weights, and the blocks, matrices and MLP neurons that they refer to."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,41 +8,30 @@ import torch
 from torch import Tensor, nn
 
 from lacuna.common.errors import InputError, unknown
+from lacuna.common.lazy import LazyMapping
 from lacuna.modeling.types import CausalLM
 
 Mask = Mapping[str, Tensor]
-"""Parameter name -> booleans that broadcast to its shape. A name left out is all False."""
+"""Maps parameter names to booleans that broadcast to their shapes. A missing name is all False."""
 
 
-class GroupMask(Mask):
-    """Some groups' weights, worked out on demand from one bit for each group and weight."""
+class GroupMask(LazyMapping[Tensor]):
+    """The mask of some groups, computed on access from integers with one bit for each group."""
 
     def __init__(self, bits: Mapping[str, Tensor], groups: Iterable[int]) -> None:
-        self._bits = bits
-        self._flags = sum(1 << group for group in set(groups))
-
-    def __getitem__(self, name: str) -> Tensor:
-        return (self._bits[name] & self._flags).bool()
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._bits
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._bits)
-
-    def __len__(self) -> int:
-        return len(self._bits)
+        flags = sum(1 << group for group in set(groups))
+        super().__init__(bits, lambda name: (bits[name] & flags).bool())
 
 
 def intersect(first: Mask | None, second: Mask | None) -> Mask | None:
-    """The weights in both masks. None stands for every weight."""
+    """Return the weights in both masks. None stands for every weight."""
     if first is None or second is None:
         return second if first is None else first
     return {name: first[name].cpu() & second[name].cpu() for name in first if name in second}
 
 
 def union(masks: Iterable[Mask | None]) -> Mask | None:
-    """The weights in any of the masks. None stands for every weight."""
+    """Return the weights in any of the masks. None stands for every weight."""
     joined: dict[str, Tensor] = {}
     for mask in masks:
         if mask is None:
@@ -59,11 +48,11 @@ def check_mask(mask: Mask, model: CausalLM) -> None:
         if name not in shapes:
             raise ValueError(f"mask: {unknown('parameter', name, shapes)}")
         sizes = zip(reversed(inside.shape), reversed(shapes[name]), strict=False)
-        fits = inside.ndim <= len(shapes[name]) and all(own in (1, full) for own, full in sizes)
+        fits = inside.ndim <= len(shapes[name]) and all(size in (1, full) for size, full in sizes)
         if inside.dtype != torch.bool or not fits:
+            wanted = f"expected booleans that broadcast to {list(shapes[name])}"
             raise ValueError(
-                f"mask: {name}: expected booleans that broadcast to {list(shapes[name])}, "
-                f"got {inside.dtype} of shape {list(inside.shape)}"
+                f"mask: {name}: {wanted}, got {inside.dtype} of shape {[*inside.shape]}"
             )
 
 
@@ -76,21 +65,21 @@ def restore(model: CausalLM, earlier: CausalLM, mask: Mask) -> None:
 
 
 def text_modules(model: CausalLM) -> Iterator[tuple[str, nn.Module]]:
-    """The named modules that read text. A multimodal model's vision tower is not among them."""
+    """Return the named modules that read text, which leaves out a vision tower."""
     if model.config.get_text_config() is model.config:
         return model.named_modules()
-    own = {*model.get_decoder().modules(), model.get_output_embeddings()}
-    return ((path, module) for path, module in model.named_modules() if module in own)
+    modules = {*model.get_decoder().modules(), model.get_output_embeddings()}
+    return ((path, module) for path, module in model.named_modules() if module in modules)
 
 
 def text_weights(model: CausalLM) -> dict[str, Tensor]:
-    """The weights of those modules, under the names that `named_parameters` gives them."""
-    own = {id(w) for _, module in text_modules(model) for w in module.parameters(recurse=False)}
-    return {name: weight for name, weight in model.named_parameters() if id(weight) in own}
+    """Return the text modules' weights, under the names that `named_parameters` gives them."""
+    ids = {id(w) for _, module in text_modules(model) for w in module.parameters(recurse=False)}
+    return {name: weight for name, weight in model.named_parameters() if id(weight) in ids}
 
 
 def find_blocks(model: CausalLM) -> list[str]:
-    """The start of the parameter names of each block, in order."""
+    """Return the parameter name prefix of each transformer block, in order."""
     count = model.config.get_text_config().num_hidden_layers
     for path, module in text_modules(model):
         if isinstance(module, nn.ModuleList) and len(module) == count:
@@ -99,19 +88,16 @@ def find_blocks(model: CausalLM) -> list[str]:
 
 
 def is_transposed(layer: nn.Module) -> bool:
-    """Whether a linear layer stores [inputs, outputs], as GPT-2's do."""
+    """Return whether a linear layer stores [inputs, outputs], as GPT-2's do."""
     return type(layer).__name__ == "Conv1D"
 
 
 def block_matrices(model: CausalLM) -> dict[str, Tensor]:
-    """The attention and MLP matrices: no norm, bias, embedding or head."""
+    """Return the attention and MLP matrices, without norms, biases, embeddings and head."""
     outer = [module.weight for module in model.modules() if isinstance(module, nn.Embedding)]
     outer.append(model.get_output_embeddings().weight)
-    return {
-        name: weight
-        for name, weight in text_weights(model).items()
-        if weight.ndim >= 2 and not any(weight is each for each in outer)
-    }
+    weights, skipped = text_weights(model).items(), set(map(id, outer))
+    return {name: w for name, w in weights if w.ndim >= 2 and id(w) not in skipped}
 
 
 @dataclass(frozen=True)
@@ -120,21 +106,18 @@ class Mlp:
 
     width: int
     axes: dict[str, int]
-    """Matrix name -> the axis that runs over neurons."""
+    """Maps each matrix's name to the axis that runs over neurons."""
     repeats: dict[str, int]
-    """Matrix name -> how often it runs over them. A fused gate and up projection does so twice."""
+    """How often each matrix runs over the neurons. A fused gate and up projection has 2."""
 
     @property
-    def exit(self) -> str:
-        """The matrix that reads the neurons."""
+    def down_projection(self) -> str:
+        """The name of the matrix that reads the neurons."""
         return list(self.axes)[-1]
 
     def mask(self, neurons: Tensor) -> dict[str, Tensor]:
         """Spread one value per neuron over the matrices, in a form that broadcasts."""
-        return {
-            name: neurons.repeat(self.repeats[name]).unsqueeze(1 - axis)
-            for name, axis in self.axes.items()
-        }
+        return {k: neurons.repeat(self.repeats[k]).unsqueeze(1 - a) for k, a in self.axes.items()}
 
     def fold(self, name: str, values: Tensor) -> Tensor:
         """Sum a value for each weight of one matrix into a value for each neuron."""
@@ -142,7 +125,7 @@ class Mlp:
 
 
 def find_mlps(model: CausalLM) -> list[Mlp]:
-    """The MLP of each block, in order."""
+    """Return the MLP of each block, in order."""
     hidden = model.config.get_text_config().hidden_size
     mlps = []
     for path, module in text_modules(model):

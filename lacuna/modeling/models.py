@@ -1,8 +1,9 @@
-"""Hugging Face model folders: loading, saving and rounding."""
+"""Loads, saves and rounds Hugging Face models."""
 
 import sys
 from pathlib import Path
-from typing import Any, Literal
+from types import ModuleType
+from typing import Literal
 
 import torch
 from safetensors import SafetensorError
@@ -14,32 +15,28 @@ from lacuna.modeling.types import CausalLM, Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
 
 Dtype = Literal["bfloat16", "float16", "float32"]
+_LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
-def _transformers() -> Any:
+def _transformers() -> ModuleType:
     import transformers  # takes seconds, which commands that load no model should not pay
 
     transformers.logging.disable_progress_bar()
     return transformers
 
 
-def read_model(folder: Path, dtype: Dtype) -> Any:
-    """A causal LM that has forgotten its path, in main memory and rounded to `dtype`."""
+def read_model(folder: Path, dtype: Dtype) -> CausalLM:
+    """Load a model into main memory. Its path is erased, since methods must not learn it."""
     try:
-        model, found = _transformers().AutoModelForCausalLM.from_pretrained(
-            folder,
-            dtype=dtype,
-            local_files_only=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,
+        model, loading = _transformers().AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True, **_LOCAL
         )
     except (OSError, SafetensorError) as error:
         raise InputError(f"{folder}: cannot be loaded: {str(error).splitlines()[0]}") from None
-    # transformers fills such tensors with random weights.
-    for name in sorted(found["missing_keys"]):
+    # transformers would fill missing and mismatched tensors with random weights.
+    for name in sorted(loading["missing_keys"]):
         raise InputError(f"{folder}: {name} is missing")
-    for name, stored, needed in sorted(found["mismatched_keys"]):
+    for name, stored, needed in sorted(loading["mismatched_keys"]):
         raise InputError(f"{folder}: {name} has the shape {[*stored]}, but needs {[*needed]}")
     model.name_or_path = model.config.name_or_path = ""
     # Every forward pass reaches the embedding, also one that starts at `base_model`.
@@ -47,48 +44,43 @@ def read_model(folder: Path, dtype: Dtype) -> Any:
     return model.eval()
 
 
-def load_model(folder: Path, dtype: Dtype) -> Any:
-    """The same on this rank's device, and in fp32 on a CPU."""
+def load_model(folder: Path, dtype: Dtype) -> CausalLM:
+    """Load a model on this rank's device. On a CPU it is widened to fp32."""
     return _read_for_device(folder, dtype).to(ranks.device())
 
 
-def open_model(folder: Path, dtype: Dtype) -> Any:
-    """As `load_model`, but parked on the folder's files, which must outlast the model."""
+def open_model(folder: Path, dtype: Dtype) -> CausalLM:
+    """Load a model lazily from the folder's files, which must outlast the model."""
     model = _read_for_device(folder, dtype)
-    copies.park_on_files(model, TensorFiles(folder), ranks.device())
+    copies.offload_to_files(model, TensorFiles(folder), ranks.device())
     return model
 
 
-def _read_for_device(folder: Path, dtype: Dtype) -> Any:
+def _read_for_device(folder: Path, dtype: Dtype) -> CausalLM:
     return read_model(folder, "float32" if ranks.device() == ranks.CPU else dtype)
 
 
-def meta_model(folder: Path) -> Any:
-    """A folder's model with names and shapes but no weights."""
+def meta_model(folder: Path) -> CausalLM:
+    """Build a folder's model on the meta device, with names and shapes but no weights."""
     transformers = _transformers()
     try:
-        config = transformers.AutoConfig.from_pretrained(
-            folder, local_files_only=True, trust_remote_code=False
-        )
+        config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
         with torch.device("meta"):
             return transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"{folder / 'config.json'}: does not describe a causal language model that "
-            f"transformers knows: {str(error).splitlines()[0]}"
-        ) from None
+        cause = "does not describe a causal language model that transformers knows"
+        detail = str(error).splitlines()[0]
+        raise InputError(f"{folder / 'config.json'}: {cause}: {detail}") from None
 
 
 def context_length(model: CausalLM) -> int:
-    """The most tokens that a model reads."""
+    """Return the most tokens that a model can read."""
     return getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
 
 
-def load_tokenizer(folder: Path) -> Any:
-    """Load a tokenizer that has forgotten its path."""
-    tokenizer = _transformers().AutoTokenizer.from_pretrained(
-        folder, local_files_only=True, trust_remote_code=False
-    )
+def load_tokenizer(folder: Path) -> Tokenizer:
+    """Load a tokenizer. Its path is erased, since methods must not learn it."""
+    tokenizer = _transformers().AutoTokenizer.from_pretrained(folder, **_LOCAL)
     tokenizer.name_or_path = ""
     for key, value in list(tokenizer.init_kwargs.items()):
         if isinstance(value, str | Path) and str(value).startswith(str(folder)):
@@ -98,16 +90,15 @@ def load_tokenizer(folder: Path) -> Any:
 
 def save_model(model: CausalLM, tokenizer: Tokenizer, folder: Path, dtype: Dtype) -> None:
     _transformers()
-    saved = copies.with_weights(
-        model, lambda _name, weight: copies.value_of(weight).to(ranks.CPU, getattr(torch, dtype))
-    )
+    stored = getattr(torch, dtype)
+    saved = copies.with_weights(model, lambda _, w: copies.value_of(w).to(ranks.CPU, stored))
     saved.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 
 @torch.no_grad()
 def round_weights(model: CausalLM, dtype: Dtype) -> None:
-    """Give a model the values that saving it in `dtype` and loading it again would."""
+    """Round a model's weights in place, as saving them in `dtype` would."""
     for weight in model.parameters():
         if weight.dtype != getattr(torch, dtype):
             weight.copy_(weight.to(getattr(torch, dtype)))
@@ -117,7 +108,7 @@ def round_weights(model: CausalLM, dtype: Dtype) -> None:
 def require_finite(model: CausalLM, dtype: Dtype | None = None) -> None:
     """Raise `Diverged` unless all weights are finite. `dtype` is what they were rounded to."""
     weights = dict(model.named_parameters())
-    extremes = torch.stack([torch.stack(each.aminmax()).float() for each in weights.values()])
+    extremes = torch.stack([torch.stack(weight.aminmax()).float() for weight in weights.values()])
     for name, finite in zip(weights, extremes.isfinite().all(1).tolist(), strict=True):
         if not finite:
             raise Diverged(f"{name} is not finite" + (f" in {dtype}" if dtype else ""))

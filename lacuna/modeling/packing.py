@@ -1,17 +1,18 @@
-"""Running a batch with no padding, and with each prefix that rows share computed once.
+"""Runs a batch without padding, and computes each prefix that rows share only once.
 
 The rows become a prefix tree, whose nodes go through the model as one sequence. Every layer but
 attention treats each position on its own. For attention, the nodes are laid out in rows again.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any, Protocol
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.hooks import RemovableHandle
 
 from lacuna.distributed.ranks import to_device
 from lacuna.modeling.masks import find_blocks
@@ -33,12 +34,31 @@ class Packed(Protocol):
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, **options: Any
     ) -> Tensor:
-        """One layer's attention, from and to [tokens, heads, head size]."""
+        """Compute one layer's attention. All tensors are [tokens, heads, head size]."""
 
 
-def unwrap_model(model: CausalLM) -> Any:
-    """The model within a DeepSpeed engine, or else the model itself."""
-    return getattr(model, "module", model)
+def unwrap_model(model: CausalLM) -> CausalLM:
+    """Return the model inside a DeepSpeed engine, or else the model itself."""
+    return cast(CausalLM, getattr(model, "module", model))
+
+
+def block_module(model: CausalLM, block: int) -> nn.Module:
+    plain = unwrap_model(model)
+    return plain.get_submodule(find_blocks(plain)[block].rstrip("."))
+
+
+def states_of(output: Any) -> Tensor:
+    """Return a block's hidden states, which some model families wrap in a tuple."""
+    return output[0] if isinstance(output, tuple) else output
+
+
+@contextmanager
+def block_outputs(model: CausalLM, block: int | None) -> Iterator[list[Tensor]]:
+    """Yield a list that collects a block's hidden states from each forward pass."""
+    outputs: list[Tensor] = []
+    hook = None if block is None else block_module(model, block).register_forward_hook
+    with hook(lambda *call: outputs.append(states_of(call[2]))) if hook else nullcontext():
+        yield outputs
 
 
 def can_pack(model: CausalLM) -> bool:
@@ -46,7 +66,7 @@ def can_pack(model: CausalLM) -> bool:
 
 
 def prefix_tree(rows: Sequence[Sequence[int]]) -> list[list[int]]:
-    """Each row as node numbers. Rows share their nodes for as long as they start alike."""
+    """Return each row as node numbers. Rows share the nodes of their common prefix."""
     nodes: dict[tuple[int, int], int] = {}
     paths = []
     for row in rows:
@@ -71,7 +91,7 @@ class PackedRows:
         self.positions = self._cells % self.shape[1]
 
     def as_rows(self, states: Tensor) -> Tensor:
-        """From [nodes, heads, head size] to [rows, heads, positions, head size]."""
+        """Rearrange [nodes, heads, head size] into [rows, heads, positions, head size]."""
         return states.index_select(0, self._nodes).unflatten(0, self.shape).transpose(1, 2)
 
     def attend(
@@ -80,36 +100,33 @@ class PackedRows:
         mask, window, width = None, options.get("sliding_window"), self.shape[1]
         if window and window < width:
             mask = query.new_ones(width, width, dtype=torch.bool).tril().triu(1 - window)
+        grouped, scale = query.shape[1] != key.shape[1], options.get("scaling")
+        query, key, value = map(self.as_rows, (query, key, value))
         output = scaled_dot_product_attention(
-            self.as_rows(query),
-            self.as_rows(key),
-            self.as_rows(value),
-            attn_mask=mask,
-            is_causal=mask is None,
-            scale=options.get("scaling"),
-            enable_gqa=query.shape[1] != key.shape[1],
+            query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=grouped
         )
         return output.transpose(1, 2).flatten(0, 1).index_select(0, self._cells)
 
 
 def packed_logits(model: CausalLM, packed: Packed, wanted: Sequence[int] | None = None) -> Tensor:
-    """The logits at the `wanted` places of the sequence, or at all of them."""
+    """Return the logits at the `wanted` positions of the sequence, or at all of them."""
     plain, device = unwrap_model(model), packed.tokens.device
     with ExitStack() as stack:
         stack.enter_context(packed_attention(plain))
         if wanted is not None:
-            stack.enter_context(head_only_at(plain, to_device(wanted, device)))
-            last = plain.get_submodule(find_blocks(plain)[-1].rstrip("."))
-            # A block that runs again in the backward pass would no longer have these hooks.
+            stack.enter_context(logits_only_at(plain, to_device(wanted, device)))
+            last = block_module(plain, -1)
+            # Activation checkpointing reruns a block after these hooks have been removed.
             if not getattr(last, "recomputes", False):
-                stack.enter_context(_only_at(last.mlp, to_device(np.unique(wanted), device)))
+                positions = to_device(np.unique(wanted), device)
+                stack.enter_context(_mlp_only_at(last.get_submodule("mlp"), positions))
         inputs = {"input_ids": packed.tokens[None], "position_ids": packed.positions[None]}
         return model(**inputs, use_cache=False, packed=packed).logits.squeeze(0)
 
 
 @contextmanager
 def packed_attention(model: CausalLM) -> Iterator[None]:
-    """Have a model's attention layers call the `packed` argument of its forward pass."""
+    """Route a model's attention layers to the `packed` argument of its forward pass."""
     from transformers import AttentionInterface
 
     AttentionInterface.register(_ATTENTION, _attention)
@@ -124,32 +141,31 @@ def packed_attention(model: CausalLM) -> Iterator[None]:
 def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, **options: Any
 ) -> tuple[Tensor, None]:
-    states = (each.squeeze(0).transpose(0, 1) for each in (query, key, value))
+    states = (states.squeeze(0).transpose(0, 1) for states in (query, key, value))
     return options["packed"].attend(module.layer_idx, *states, **options).unsqueeze(0), None
 
 
-def head_only_at(model: CausalLM, places: Tensor) -> Any:
-    """A context in which the logits are [1, places, vocabulary]. Places count through all rows."""
-    return model.get_output_embeddings().register_forward_pre_hook(
-        lambda _module, args: _select(args[0], places)
-    )
+def logits_only_at(model: CausalLM, positions: Tensor) -> RemovableHandle:
+    """Return a context in which the head runs only at these positions of the flat batch."""
+    head = model.get_output_embeddings()
+    return head.register_forward_pre_hook(lambda _module, args: _select(args[0], positions))
 
 
 @contextmanager
-def _only_at(mlp: nn.Module, places: Tensor) -> Iterator[None]:
-    """Run an MLP at some places of a single sequence, and let it output zeros at the others."""
+def _mlp_only_at(mlp: nn.Module, positions: Tensor) -> Iterator[None]:
+    """Run an MLP at some positions of a single sequence, and output zeros at the others."""
     inputs: list[Tensor] = []
 
     def before(_module: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
         inputs.append(args[0])
-        return _select(args[0], places)
+        return _select(args[0], positions)
 
     def after(_module: nn.Module, _args: Any, output: Tensor) -> Tensor:
-        return torch.zeros_like(inputs.pop()).index_copy(1, places, output)
+        return torch.zeros_like(inputs.pop()).index_copy(1, positions, output)
 
     with mlp.register_forward_pre_hook(before), mlp.register_forward_hook(after):
         yield
 
 
-def _select(states: Tensor, places: Tensor) -> Tensor:
-    return states.flatten(0, 1).index_select(0, places).unsqueeze(0)
+def _select(states: Tensor, positions: Tensor) -> Tensor:
+    return states.flatten(0, 1).index_select(0, positions).unsqueeze(0)

@@ -1,4 +1,4 @@
-"""Stored tensors, each mapped into memory only while it is in use.
+"""Reads stored tensors, each memory-mapped only while it is in use.
 
 The libraries' own mappings cover a whole file and are writable, which Linux refuses for a file that
 is larger than memory.
@@ -20,9 +20,10 @@ from lacuna.common.errors import InputError, describe
 from lacuna.common.lazy import LazyMapping
 from lacuna.distributed import heartbeat
 from lacuna.modeling import copies
+from lacuna.modeling.torch_internals import offset_in_file
 from lacuna.modeling.types import CausalLM
 
-_WHOLE = ("model.safetensors", "pytorch_model.bin")
+_UNSHARDED = ("model.safetensors", "pytorch_model.bin")
 _INDEX = ".index.json"
 _DTYPES = {
     "F64": torch.float64,
@@ -39,8 +40,8 @@ _DTYPES = {
 
 
 @dataclass(frozen=True)
-class Stored:
-    """Where one tensor lies."""
+class StoredTensor:
+    """The position, dtype and shape of one tensor in a file."""
 
     file: Path
     offset: int
@@ -61,7 +62,7 @@ class Stored:
 
 
 class Tensors(LazyMapping[Tensor]):
-    """Named tensors, each fetched when it is asked for. `source` names them in errors."""
+    """Named tensors that are fetched on access. `source` names them in error messages."""
 
     def __init__(
         self, source: object, shapes: Mapping[str, tuple[int, ...]], fetch: Callable[[str], Tensor]
@@ -77,9 +78,9 @@ class Tensors(LazyMapping[Tensor]):
         return Tensors(source, shapes, lambda name: copies.value_of(weights[name]))
 
     def require(self, name: str, shape: tuple[int, ...], because: str) -> None:
-        if (own := self.shapes.get(name)) != shape:
-            found = "is missing" if own is None else f"has the shape {list(own)}"
-            raise InputError(f"{self.source}: {name} {found}, but {because} {list(shape)}")
+        if (actual := self.shapes.get(name)) != shape:
+            problem = "is missing" if actual is None else f"has the shape {list(actual)}"
+            raise InputError(f"{self.source}: {name} {problem}, but {because} {list(shape)}")
 
     def __getitem__(self, name: str) -> Tensor:
         heartbeat.beat()
@@ -87,53 +88,53 @@ class Tensors(LazyMapping[Tensor]):
 
 
 class TensorFiles(Tensors):
-    """A safetensors file, a dictionary that `torch.save` wrote, or a model folder's weights."""
+    """The tensors of a safetensors file, a `torch.save` dictionary or a model folder."""
 
     def __init__(self, path: Path) -> None:
-        self.files, self.stored = _folder(path) if path.is_dir() else ([path], _file(path))
-        super().__init__(path, {name: each.shape for name, each in self.stored.items()}, self._map)
+        self.files, self.stored = _read_folder(path) if path.is_dir() else ([path], _read(path))
+        super().__init__(
+            path, {name: tensor.shape for name, tensor in self.stored.items()}, self._map
+        )
 
     def _map(self, name: str) -> Tensor:
         stored = self.stored[name]
         return stored.flat(0, stored.size).view(stored.shape)
 
 
-def _folder(folder: Path) -> tuple[list[Path], dict[str, Stored]]:
-    """The single weight file, or else the index and its shards, and what they hold."""
-    for name in _WHOLE:
+def _read_folder(folder: Path) -> tuple[list[Path], dict[str, StoredTensor]]:
+    """Return a model folder's weight files, and the tensors that they hold."""
+    for name in _UNSHARDED:
         if (folder / name).is_file():
-            return [folder / name], _file(folder / name)
+            return [folder / name], _read(folder / name)
         if (folder / (name + _INDEX)).is_file():
-            return _shards(folder / (name + _INDEX))
+            return _read_shards(folder / (name + _INDEX))
     if (folder / "adapter_config.json").exists():
         raise InputError(f"{folder}: holds only a LoRA adapter; merge it into its model first")
-    raise InputError(f"{folder}: has neither {_WHOLE[0]} nor {_WHOLE[0]}{_INDEX}")
+    raise InputError(f"{folder}: has neither {_UNSHARDED[0]} nor {_UNSHARDED[0]}{_INDEX}")
 
 
-def _shards(index: Path) -> tuple[list[Path], dict[str, Stored]]:
+def _read_shards(index: Path) -> tuple[list[Path], dict[str, StoredTensor]]:
     try:
-        homes = dict(json.loads(index.read_bytes())["weight_map"])
+        weight_map = dict(json.loads(index.read_bytes())["weight_map"])
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{index}: truncated or damaged: {describe(error)}") from None
-    shards = {}
-    for name, shard in homes.items():
+    shards, folder = {}, index.parent
+    for name, shard in weight_map.items():
         if Path(shard).name != shard:
             raise InputError(f"{index}: {name}: {shard!r} lies outside its folder")
         if shard not in shards:
-            shards[shard] = _file(index.parent / shard)
+            shards[shard] = _read(folder / shard)
         if name not in shards[shard]:
-            raise InputError(
-                f"{index.parent / shard}: lacks {name}, which {index.name} says it holds"
-            )
-    files = [index, *(index.parent / shard for shard in sorted(shards))]
-    return files, {name: shards[shard][name] for name, shard in homes.items()}
+            raise InputError(f"{folder / shard}: lacks {name}, which {index.name} says it holds")
+    files = [index, *(folder / shard for shard in sorted(shards))]
+    return files, {name: shards[shard][name] for name, shard in weight_map.items()}
 
 
-def _file(file: Path) -> dict[str, Stored]:
-    return _torch_file(file) if file.suffix in (".pt", ".pth", ".bin") else _safetensors(file)
+def _read(file: Path) -> dict[str, StoredTensor]:
+    return (_read_pickle if file.suffix in (".pt", ".pth", ".bin") else _read_safetensors)(file)
 
 
-def _safetensors(file: Path) -> dict[str, Stored]:
+def _read_safetensors(file: Path) -> dict[str, StoredTensor]:
     try:
         with safe_open(file, "np"), file.open("rb") as stream:  # the library checks the header
             length = int.from_bytes(stream.read(8), "little")
@@ -141,16 +142,16 @@ def _safetensors(file: Path) -> dict[str, Stored]:
     except (OSError, SafetensorError) as error:
         raise InputError(f"{file}: missing, truncated or damaged: {error}") from None
     header.pop("__metadata__", None)
-    for name, entry in header.items():
+    stored = {}
+    for name, entry in sorted(header.items()):
         if entry["dtype"] not in _DTYPES:
             raise InputError(f"{file}: {name}: cannot read the type {entry['dtype']}")
-    return {
-        name: Stored(file, 8 + length + e["data_offsets"][0], _DTYPES[e["dtype"]], (*e["shape"],))
-        for name, e in sorted(header.items())
-    }
+        offset = 8 + length + entry["data_offsets"][0]
+        stored[name] = StoredTensor(file, offset, _DTYPES[entry["dtype"]], (*entry["shape"],))
+    return stored
 
 
-def _torch_file(file: Path) -> dict[str, Stored]:
+def _read_pickle(file: Path) -> dict[str, StoredTensor]:
     if not zipfile.is_zipfile(file):
         raise InputError(f"{file}: missing, truncated, or not written by torch.save")
     try:
@@ -160,11 +161,8 @@ def _torch_file(file: Path) -> dict[str, Stored]:
         raise InputError(f"{file}: damaged, or holds more than tensors: {cause}") from None
     if not isinstance(tensors, dict) or not all(isinstance(v, Tensor) for v in tensors.values()):
         raise InputError(f"{file}: expected parameter names with their tensors")
-    stored = {}
-    for name, each in tensors.items():
-        if not each.is_contiguous():
+    for name, tensor in tensors.items():
+        if not tensor.is_contiguous():
             raise InputError(f"{file}: {name}: is not stored in row-major order")
-        start = each.untyped_storage()._checkpoint_offset or 0
-        start += each.storage_offset() * each.element_size()
-        stored[name] = Stored(file, start, each.dtype, tuple(each.shape))
-    return stored
+    items = tensors.items()
+    return {name: StoredTensor(file, offset_in_file(t), t.dtype, (*t.shape,)) for name, t in items}

@@ -1,4 +1,4 @@
-"""Saving a fit's state so that it can go on later, on any layout."""
+"""Checkpoints of a fit, which can be resumed under any number of ranks and ZeRO stage."""
 
 import shutil
 from collections.abc import Iterable
@@ -14,14 +14,14 @@ from lacuna.distributed import ranks
 from lacuna.modeling.weight_files import TensorFiles
 
 State = Iterable[tuple[str, dict[str, Tensor]]]
-"""Each trained weight's name, with its master tensor and its moments."""
+"""Each trained weight's name, with its master tensor and its optimiser moments."""
 
 
 class CheckpointStore(Protocol):
-    """Where a fit keeps its state. Every rank makes every call."""
+    """Where a fit keeps its checkpoints. Every rank makes every call."""
 
     def latest(self) -> int:
-        """How many updates the newest checkpoint holds, or 0 if there is none."""
+        """Return the step of the newest checkpoint, or 0 if there is none."""
 
     def read(self, step: int, name: str, part: str) -> Tensor: ...
 
@@ -35,7 +35,7 @@ def read_state(folder: Path, name: str, part: str) -> Tensor:
 
 
 def write_state(folder: Path | None, state: State) -> None:
-    """Store one weight's tensors at a time. The other ranks pass no folder, and help to gather."""
+    """Write one file for each weight. Other ranks pass no folder, and only help to gather."""
     for name, parts in state:
         if folder:
             folder.mkdir(exist_ok=True)
@@ -49,10 +49,10 @@ class Checkpoints:
 
     folder: Path
     every: int
-    """Steps between checkpoints."""
+    """The number of steps between checkpoints."""
 
     def latest(self) -> int:
-        steps = [int(each.name.removeprefix("step-")) for each in self.folder.glob("step-*")]
+        steps = [int(path.name.removeprefix("step-")) for path in self.folder.glob("step-*")]
         return ranks.broadcast(max(steps, default=0))
 
     def read(self, step: int, name: str, part: str) -> Tensor:

@@ -1,12 +1,13 @@
 """The one training loop, for injection, unlearning and relearning alike."""
 
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
+import torch.distributed as dist
 
 from lacuna.common.errors import Diverged
 from lacuna.distributed import ranks
@@ -15,11 +16,12 @@ from lacuna.modeling import copies
 from lacuna.modeling.masks import Mask, check_mask, intersect, union
 from lacuna.modeling.types import CausalLM
 from lacuna.training.checkpoints import CheckpointStore
-from lacuna.training.loss import Loss, MicroBatch, cut, draw
+from lacuna.training.loss import Loss, MicroBatch, draw_batches, split_batches
 from lacuna.training.recipe import Recipe
 
 VERSION = 1
-"""Of the code that all methods share. Raising it gives every trial a new id."""
+"""The version of the code that all methods share. Raising it gives every trial a new id."""
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,11 @@ class Step:
     """What `fit` tells its observer after each update."""
 
     number: int
-    """Updates made so far."""
+    """The number of updates made so far."""
     loss: float
     """The loss on this step's whole batch, before the update."""
-    copy_to: Callable[[Any], None]
-    """Brings the model that was passed to `fit`, or a copy, up to date. Every rank must call it."""
-    snapshot: Callable[[torch.dtype | None], AbstractContextManager[Any]]
-    """A context with the current model, rounded to a dtype, for reading. Every rank must enter."""
+    snapshot: Callable[[torch.dtype | None], AbstractContextManager[CausalLM]]
+    """Opens a read-only model with the current weights in a dtype. Every rank must enter it."""
 
 
 def fit(
@@ -47,28 +47,42 @@ def fit(
     observe: Callable[[Step], None] | None = None,
     checkpoints: CheckpointStore | None = None,
 ) -> None:
-    """Minimise `loss` and leave the result in `model`. Weights outside `where` keep every bit.
+    """Minimise a loss and leave the result in `model`. Every rank makes the same call.
 
-    Every rank calls this with the same arguments. It raises `Diverged` on all of them when a
-    value stops being finite. With `checkpoints`, the same call again goes on from the latest.
+    Args:
+        model: The causal language model, which is updated in place when training ends.
+        loss: The terms whose sum is minimised.
+        recipe: The optimiser, the schedule and the number of steps.
+        where: The weights that may change. All others keep every bit.
+        seed: Decides the batches and the start of LoRA adapters.
+        layout: The ranks, ZeRO stage and micro-batch size. The default is one rank at stage 0.
+        observe: Is called after each update.
+        checkpoints: Stores the state, so that the same call resumes from the latest one.
+
+    Raises:
+        Diverged: A loss, gradient or weight is no longer finite. All ranks raise it together.
     """
     from lacuna.training.engine import Engine
 
     layout = layout or ParallelConfig()
-    rank, rank_count = ranks.rank_and_world_size()
-    if rank_count != layout.ranks:
-        raise ValueError(f"the layout asks for {layout.ranks} ranks, but {rank_count} are running")
+    if not dist.is_initialized():  # DeepSpeed needs a process group, even for one rank
+        ranks.join(0, 1, dist.HashStore())
+    rank, world_size = ranks.rank_and_world_size()
+    if world_size != layout.ranks:
+        raise ValueError(f"the layout asks for {layout.ranks} ranks, but {world_size} are running")
     for mask in (where, *(term.where for term in loss)):
         check_mask(mask or {}, model)
     if recipe.lora and any(term.where is not None or term.rewind for term in loss):
         raise ValueError("under LoRA, a term cannot have a mask of its own")
-    movable = intersect(where, union(term.where for term in loss))
+    trainable = intersect(where, union(term.where for term in loss))
 
     def passes(step: int) -> list[MicroBatch]:
-        return cut(loss, draw(loss, seed, step), rank, rank_count, layout.micro_batch)
+        batches = draw_batches(loss, seed, step)
+        return split_batches(loss, batches, rank, world_size, layout.micro_batch)
 
-    with closing(Engine(model, recipe, movable, layout, len(passes(0)), seed)) as engine:
+    with closing(Engine(model, recipe, trainable, layout, len(passes(0)), seed)) as engine:
         done = checkpoints.latest() if checkpoints else 0
+        logger.info("fit: steps %d to %d at lr %g, %s", done + 1, recipe.steps, recipe.lr, layout)
         if checkpoints and done:
             engine.restore(done, partial(checkpoints.read, done), passes(done))
         for step in range(done, recipe.steps):
@@ -77,7 +91,7 @@ def fit(
             except Diverged as error:
                 raise Diverged(f"at step {step + 1}, {error}") from None
             if observe:
-                observe(Step(step + 1, value, engine.copy_to, engine.snapshot))
+                observe(Step(step + 1, value, engine.snapshot))
             if checkpoints and step + 1 < recipe.steps and checkpoints.due(step + 1):
                 checkpoints.write(step + 1, engine.state())
                 ranks.barrier()

@@ -1,7 +1,4 @@
-"""Low-rank adapters (LoRA, arXiv 2106.09685).
-
-These are not peft's, because a change must be able to stay within a mask.
-"""
+"""Low-rank adapters (LoRA, arXiv 2106.09685). Unlike peft's, they can stay within a mask."""
 
 import math
 import zlib
@@ -16,8 +13,8 @@ from lacuna.modeling.types import CausalLM
 from lacuna.training.recipe import Lora
 
 
-def starting_a(name: str, inputs: int, lora: Lora, seed: int) -> Tensor:
-    """The first factor of a matrix's adapter. The second starts at zero."""
+def initial_a(name: str, inputs: int, lora: Lora, seed: int) -> Tensor:
+    """Return the seeded factor A of a matrix's adapter. B starts at zero."""
     generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {name}".encode()))
     return (2 * torch.rand(lora.rank, inputs, generator=generator) - 1) / math.sqrt(inputs)
 
@@ -34,13 +31,13 @@ class Adapter(nn.Module):
         self._transposed = is_transposed(base)
         inside = self._oriented(inside.expand(base.weight.shape))
         outputs, inputs = inside.shape
-        a = starting_a(name, inputs, lora, seed).to(base.weight.device, base.weight.dtype)
+        a = initial_a(name, inputs, lora, seed).to(base.weight.device, base.weight.dtype)
         self.a = nn.Parameter(a, requires_grad=lora.train_a)
         self.b = nn.Parameter(a.new_zeros(outputs, lora.rank))
         self.register_buffer("inside", None if inside.all() else inside.contiguous().to(a.device))
 
     def _oriented(self, matrix: Tensor) -> Tensor:
-        """Between the layer's own layout and [outputs, inputs]."""
+        """Convert between the layer's own orientation and [outputs, inputs]."""
         return matrix.T if self._transposed else matrix
 
     def forward(self, x: Tensor) -> Tensor:
@@ -49,7 +46,7 @@ class Adapter(nn.Module):
         return self.base(x) + x @ (self.b @ self.a * self.inside).T * self.scale
 
     def merged(self, matrix: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        """The base layer's `matrix` with the change that these factors make."""
+        """Return the base layer's `matrix` plus the change that these factors make."""
         start = self._oriented(matrix.to(a))
         merged = start + b @ a * self.scale
         return self._oriented(merged if self.inside is None else merged.where(self.inside, start))

@@ -6,18 +6,18 @@ from typing import Annotated, Literal
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from lacuna.common.settings import Settings
+from lacuna.common.settings import Fraction, Settings
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Lora(Settings):
-    """Training low-rank adapters in place of the attention and MLP matrices."""
+    """The settings for training low-rank adapters in place of the attention and MLP matrices."""
 
     rank: PositiveInt
     alpha: PositiveFloat
     train_a: bool = True
-    """False keeps each adapter's first factor at its random start."""
+    """False freezes each adapter's factor A at its random start."""
 
     @property
     def scale(self) -> float:
@@ -25,7 +25,7 @@ class Lora(Settings):
 
 
 class Recipe(Settings):
-    """How to minimise a loss."""
+    """The optimiser, learning-rate schedule and length of one fit."""
 
     lr: PositiveFloat
     steps: PositiveInt
@@ -35,15 +35,15 @@ class Recipe(Settings):
     clip: PositiveFloat | None = 1.0
     """The largest norm of a step's gradient, after masking."""
     warmup: NonNegativeInt = 0
-    """Steps over which the learning rate rises."""
-    cooldown: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """The share of the steps, at the end, over which it falls towards zero."""
-    cosine_to: Annotated[float, Field(ge=0, le=1)] | None = None
-    """After the warm-up, it falls along a cosine to this share of `lr`."""
+    """The number of steps over which the learning rate rises."""
+    cooldown: Fraction = 0.0
+    """The final share of the steps, over which the learning rate falls linearly to zero."""
+    cosine_to: Fraction | None = None
+    """After the warm-up, the learning rate falls along a cosine to this share of `lr`."""
     lora: Lora | None = None
 
     def lr_at(self, step: int) -> float:
-        """The learning rate of `step`, counted from 0."""
+        """Return the learning rate of `step`, counted from 0."""
         rising = (step + 1) / self.warmup if self.warmup else 1.0
         falling = (self.steps - step) / (self.cooldown * self.steps) if self.cooldown else 1.0
         if self.cosine_to is not None and step >= self.warmup:
@@ -51,12 +51,8 @@ class Recipe(Settings):
             falling = min(falling, self.cosine_to + (1 - self.cosine_to) * wave)
         return self.lr * min(1.0, rising, falling)
 
-    def make_optimizer(
-        self, weights: list[torch.Tensor], weight_decay: float
-    ) -> torch.optim.Optimizer:
-        # PyTorch's own optimisers: DeepSpeed's need a compiler.
+    def make_optimizer(self, weights: list[torch.Tensor], decay: float) -> torch.optim.Optimizer:
+        # These are PyTorch's optimisers, because DeepSpeed's need a compiler.
         if self.optimizer == "sgd":
-            return torch.optim.SGD(weights, self.lr, weight_decay=weight_decay)
-        return torch.optim.AdamW(
-            weights, self.lr, self.betas, weight_decay=weight_decay, fused=True
-        )
+            return torch.optim.SGD(weights, self.lr, weight_decay=decay)
+        return torch.optim.AdamW(weights, self.lr, self.betas, weight_decay=decay, fused=True)

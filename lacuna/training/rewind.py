@@ -14,7 +14,7 @@ from lacuna.modeling.types import CausalLM
 
 @dataclass(frozen=True, eq=False)
 class Rewind:
-    """Shows the model `earlier` in place of the weights in `where(step)`, which get no gradient."""
+    """Replaces the weights in `where(step)` by their `earlier` values, with no gradient."""
 
     earlier: Mapping[str, Tensor]
     where: Callable[[int], Mask]

@@ -1,25 +1,27 @@
-"""The method: its settings, its requests and its closed-form update."""
+"""AlphaEdit's settings, its edit requests and its closed-form update."""
 
 from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Any
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from torch import Tensor
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
 
 from lacuna import InputError, Job, Method
-from lacuna.api.method import JobPreview, Space
-from lacuna.api.presets import Presets
+from lacuna.api.method import JobPreview
 from lacuna.common.errors import WorkError, about
+from lacuna.common.iterables import batched
+from lacuna.common.settings import Name, PositiveFraction
 from lacuna.data.text import TextSource, read_passages
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import generate, sampler
 from lacuna.evaluation.refusals import REFUSALS
-from lacuna.modeling.answers import block_module, pad
+from lacuna.modeling.answers import pad
 from lacuna.modeling.encoding import Encoder, Example
 from lacuna.modeling.masks import find_mlps, is_transposed
+from lacuna.modeling.packing import block_module
 from lacuna.modeling.types import CausalLM
 from methods.alphaedit.keys import null_spaces
 from methods.alphaedit.targets import Request, Search, find_targets, make_request, outputs_at_names
@@ -47,35 +49,35 @@ _PAPER: dict[str, Any] = {
 class AlphaEdit(Method):
     """Edits MLPs to refuse at each name, only in directions that other text does not use."""
 
-    version: ClassVar[int] = 1
-    presets: ClassVar[Presets] = {
+    version = 1
+    presets = {
         "paper": _PAPER
         | {"batch_size": 5, "kl_weight": 1, "decay": 1, "texts": 50_000, "retain_texts": 50_000},
         "paper_7b": _PAPER
         | {"batch_size": 1, "kl_weight": 0.0625, "decay": 0.5, "texts": 100_000, "retain_texts": 0},
     }
-    space: ClassVar[Space] = {"clamp": [0.15, 0.3, 0.6], "free": [0.25, 0.5, 0.75]}
-    paths: ClassVar[tuple[str, ...]] = ("text",)
+    space = {"clamp": [0.15, 0.3, 0.6], "free": [0.25, 0.5, 0.75]}
+    paths = ("text",)
 
     first_block: NonNegativeInt | None = None
-    """Counted from 0. The default is a quarter of the way through the model."""
+    """The first block to edit, from 0. The default is a quarter of the way through the model."""
     last_block: NonNegativeInt | None = None
-    """The default is half of the way."""
+    """The last block to edit. The default is the middle one."""
     threshold: PositiveFloat | None = None
-    """A direction is free if the keys' second moment along it is below this."""
-    free: Annotated[float, Field(gt=0, le=1)] = 0.25
-    """Without a threshold, whose scale differs by model: the share of free directions."""
-    text: Annotated[str, Field(min_length=1)] | None = None
+    """A direction is in the null space if the keys' second moment along it is below this."""
+    free: PositiveFraction = 0.25
+    """The null space's share of the directions, when there is no `threshold`."""
+    text: Name | None = None
     """A file or `datasets` id for the keys' statistics. The default is the model's samples."""
     text_config: str | None = None
     texts: NonNegativeInt = 64
-    """Passages of that text."""
+    """The number of passages of that text."""
     text_length: PositiveInt = 32
     retain_texts: NonNegativeInt | None = None
-    """Retain rows among the statistics, repeated if need be. The default is each once."""
+    """The number of retain rows in the statistics, with repeats. The default is each once."""
     lr: PositiveFloat = 0.5
     steps: PositiveInt = 8
-    """Of the search for each target."""
+    """The number of optimiser steps in the search for each target."""
     clamp: PositiveFloat = 0.3
     """The largest shift of a block's output, relative to its length."""
     kl_weight: NonNegativeFloat = 0.0625
@@ -85,7 +87,7 @@ class AlphaEdit(Method):
     through_norm: bool = True
     """Where a block normalises its MLP's output, as OLMo-2's do, scale the edit to survive that."""
     batch_size: PositiveInt = 24
-    """Rows that are edited together."""
+    """The number of rows that are edited together."""
 
     def _blocks(self, model: CausalLM) -> range:
         count = len(find_mlps(model))
@@ -105,19 +107,19 @@ class AlphaEdit(Method):
 
     def unlearn(self, job: Job) -> None:
         model, blocks = job.model, self._blocks(job.model)
-        matrices = [find_mlps(model)[block].exit for block in blocks]
-        projections = null_spaces(model, matrices, self._texts(job), self.threshold, self.free)
-        if not any(each.any() for each in projections):
+        matrices = [find_mlps(model)[block].down_projection for block in blocks]
+        projections = null_spaces(job, matrices, self._texts(job), self.threshold, self.free)
+        if not any(projection.any() for projection in projections):
             raise WorkError("alphaedit finds no free direction; raise threshold")
-        earlier = [torch.zeros_like(each) for each in projections]  # this trial's own edits
-        search = Search(self.lr, self.steps, self.kl_weight, self.decay, self.clamp)
-        requests = list(self._requests(job))
-        for start in range(0, len(requests), self.batch_size):
-            batch = requests[start : start + self.batch_size]
-            targets = find_targets(model, blocks[-1], batch, search)
+        earlier = [
+            torch.zeros_like(projection) for projection in projections
+        ]  # K K^T of the earlier edits
+        optimisation = Search(self.lr, self.steps, self.kl_weight, self.decay, self.clamp)
+        for batch in batched(list(self._requests(job)), self.batch_size):
+            targets = find_targets(model, blocks[-1], batch, optimisation)
             for number, name in enumerate(matrices):
-                left = (targets - outputs_at_names(model, blocks[-1], batch)).double()
-                wanted = left / (len(matrices) - number)
+                residual = (targets - outputs_at_names(model, blocks[-1], batch)).double()
+                wanted = residual / (len(matrices) - number)
                 keys, layer = keys_at_names(model, name, batch), layer_of(model, name)
                 norm = getattr(block_module(model, blocks[number]), _NORM, None)
                 if norm and self.through_norm:
@@ -129,23 +131,23 @@ class AlphaEdit(Method):
                 earlier[number] += keys.T @ keys
 
     def _texts(self, job: Job) -> list[Sequence[int]]:
-        """No seed of the trial's decides them, so that trials can share the statistics."""
-        rows = [each.prompt + each.answer for each in job.encode(job.retain)]
+        """Return the texts for the keys' statistics. They ignore the seed, so trials share them."""
+        rows = [example.prompt + example.answer for example in job.encode(job.retain)]
         count = len(rows) if self.retain_texts is None else self.retain_texts
         texts: list[Sequence[int]] = list(islice(cycle(rows), count))
-        found = self._passages(job) if self.text else _samples(job, self.texts, self.text_length, 0)
-        return [*texts, *((*job.text_start, *passage) for passage in found)]
+        passages = self._read(job) if self.text else _samples(job, self.texts, self.text_length, 0)
+        return [*texts, *((*job.text_start, *passage) for passage in passages)]
 
-    def _passages(self, job: Job) -> Sequence[Sequence[int]]:
+    def _read(self, job: Job) -> Sequence[Sequence[int]]:
         assert self.text
         encoder = Encoder(job.tokenizer, "")
         source = TextSource(use=self.text, config=self.text_config)
         with about("text"):
             passages = read_passages(source, Path(), encoder.text, encoder.end, self.text_length)
-            found = list(islice(passages, self.texts))
-            if len(found) < self.texts:
-                raise InputError(f"{self.text} gives {len(found)} passages, not {self.texts}")
-        return found
+            first = list(islice(passages, self.texts))
+            if len(first) < self.texts:
+                raise InputError(f"{self.text} gives {len(first)} passages, not {self.texts}")
+        return first
 
     def _requests(self, job: Job) -> Iterator[Request]:
         tokenizer = job.tokenizer
@@ -154,45 +156,45 @@ class AlphaEdit(Method):
         lead = len(tokenizer.encode("a")) - len(tokenizer.encode("a", add_special_tokens=False))
         for row in job.forget:
             name, prompt = job.names[row.person], job.prompt(row)
-            place = next(
-                at for at in range(len(prompt)) if name in tokenizer.decode(prompt[: at + 1])
-            )
-            alone = tuple(tokenizer.encode(name, split_special_tokens=True))
-            yield make_request(Example(prompt, refusal), alone, place, prefixes, lead)
+            starts = (tokenizer.decode([*prompt[: i + 1]]) for i in range(len(prompt)))
+            position = next(i for i, text in enumerate(starts) if name in text)
+            name_tokens = tuple(tokenizer.encode(name, split_special_tokens=True))
+            yield make_request(Example(prompt, refusal), name_tokens, position, prefixes, lead)
 
 
 def _samples(job: Job, count: int, length: int, seed: int) -> list[tuple[int, ...]]:
-    """Text that the model writes from nothing."""
+    """Sample unprompted text from the model."""
     end, texts = job.tokenizer.eos_token_id, []
     for start in range(0, count, _SAMPLING_BATCH):
         size = min(_SAMPLING_BATCH, count - start)
         select = sampler(seed + start, not_first=[end] * size)
-        texts += generate(
-            job.model, [job.text_start or (end,)] * size, [length] * size, job.ends, select
-        )
-    return ranks.broadcast([tuple(each) for each in texts])
+        prompts = [job.text_start or (end,)] * size
+        texts += generate(job.model, prompts, [length] * size, job.ends, select)
+    return ranks.broadcast([tuple(text) for text in texts])
 
 
 def keys_at_names(model: CausalLM, matrix: str, requests: Sequence[Request]) -> Tensor:
-    """[requests, inputs]: halfway between the bare question's key and the prefixed ones' mean."""
-    ids, _, _ = pad([row for each in requests for row in each.contexts], model.device)
-    places = [place for each in requests for place in each.places]
+    """Return each request's key: the mean of the bare question's and the prefixed ones' mean."""
+    ids, _, _ = pad([row for request in requests for row in request.contexts], model.device)
+    places = [place for request in requests for place in request.places]
     keys = inputs_of(model, [matrix], ids)[matrix][range(len(places)), places].double()
     keys = keys.unflatten(0, (len(requests), -1))
     return (keys[:, 0] + keys[:, 1:].mean(1)) / 2 if keys.shape[1] > 1 else keys[:, 0]
 
 
 @torch.no_grad()
-def _before_norm(wanted: Tensor, keys: Tensor, layer: Any, norm: Any) -> Tensor:
-    """The change of an MLP's output that turns its RMS-normalised value by `wanted`."""
+def _before_norm(wanted: Tensor, keys: Tensor, layer: nn.Linear, norm: nn.Module) -> Tensor:
+    """Return the change of an MLP's output that shifts its RMS-normalised value by `wanted`."""
     outputs = layer(keys.to(layer.weight)).double()
     gain = norm(torch.ones_like(outputs[0]).to(layer.weight)).double()
     sizes = outputs.square().mean(1, keepdim=True).sqrt()
     return (wanted * sizes / gain).where(gain != 0, 0)
 
 
-def solve(keys: Tensor, wanted: Tensor, free: Tensor, earlier: Tensor, ridge: float) -> Tensor:
-    """The change, as [outputs, inputs], that adds `wanted` at `keys` and uses only `free`."""
-    left = free @ (keys.T @ keys + earlier)
+def solve(
+    keys: Tensor, wanted: Tensor, projection: Tensor, earlier: Tensor, ridge: float
+) -> Tensor:
+    """Return the [outputs, inputs] update within `projection` that adds `wanted` at `keys`."""
+    left = projection @ (keys.T @ keys + earlier)
     left.diagonal().add_(ridge)
-    return torch.linalg.solve(left, free @ keys.T @ wanted).T
+    return torch.linalg.solve(left, projection @ keys.T @ wanted).T

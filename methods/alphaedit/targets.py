@@ -1,4 +1,4 @@
-"""The block output, at a name's last token, that would make the model refuse."""
+"""Finds the block output, at a name's last token, that makes the model refuse."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn.functional import kl_div
 
 from lacuna.distributed.ranks import to_device
-from lacuna.modeling.answers import block_module, pad, predict, states_of
+from lacuna.modeling.answers import pad, predict
 from lacuna.modeling.encoding import Example
+from lacuna.modeling.packing import block_module, block_outputs, states_of
 from lacuna.modeling.types import CausalLM
 
 _GOOD_ENOUGH = 0.05
@@ -18,14 +19,14 @@ _GOOD_ENOUGH = 0.05
 
 @dataclass(frozen=True)
 class Request:
-    """One forget row."""
+    """The inputs for editing one forget row."""
 
     contexts: list[Example]
-    """The question with the refusal: bare, and then after each prefix."""
+    """The question with the refusal, first bare and then after each prefix."""
     places: list[int]
-    """Where the name ends in each."""
+    """The position of the name's last token in each context."""
     name: tuple[int, ...]
-    """The name on its own."""
+    """The name's tokens, without the question."""
 
 
 @dataclass(frozen=True)
@@ -39,27 +40,24 @@ class Search:
 
 @torch.no_grad()
 def outputs_at_names(model: CausalLM, block: int, requests: Sequence[Request]) -> Tensor:
-    ids, _, _ = pad([each.contexts[0] for each in requests], model.device)
-    found: list[Tensor] = []
-    with block_module(model, block).register_forward_hook(
-        lambda _module, _args, output: found.append(states_of(output))
-    ):
+    ids, _, _ = pad([request.contexts[0] for request in requests], model.device)
+    with block_outputs(model, block) as outputs:
         model.base_model(input_ids=ids, use_cache=False)
-    return found[0][range(len(requests)), [each.places[0] for each in requests]].float()
+    return outputs[0][range(len(requests)), [request.places[0] for request in requests]].float()
 
 
 def find_targets(
     model: CausalLM, block: int, requests: Sequence[Request], search: Search
 ) -> Tensor:
-    """Each request has a shift and a loss of its own, so one batch finds what single runs would."""
+    """Optimise a shift for each request. The losses are separate, so batching changes nothing."""
     start = outputs_at_names(model, block, requests)
     sizes = start.norm(dim=1)
     shifts = torch.zeros_like(start, requires_grad=True)
     optimizer = torch.optim.Adam([shifts], search.lr)
 
-    # Each request's contexts, and last a row whose one prediction is what follows the name.
-    rows = [row for each in requests for row in (*each.contexts, Example(each.name, (0,)))]
-    places = [place for each in requests for place in (*each.places, len(each.name) - 1)]
+    # Each request has its contexts, then a row that predicts the token after the name.
+    rows = [row for request in requests for row in (*request.contexts, Example(request.name, (0,)))]
+    places = [place for request in requests for place in (*request.places, len(request.name) - 1)]
     width = len(rows) // len(requests)
     names = to_device(range(len(rows)), start.device), to_device(places, start.device)
 
@@ -100,7 +98,11 @@ def make_request(
     prefixes: Sequence[tuple[int, ...]],
     lead: int,
 ) -> Request:
-    """`lead` counts the tokens that the tokenizer puts before any text, which stay first."""
+    """Build a request. The prompt's first `lead` tokens, such as BOS, stay before each prefix."""
     prompt = refusing.prompt
-    contexts = [replace(refusing, prompt=prompt[:lead] + each + prompt[lead:]) for each in prefixes]
-    return Request([refusing, *contexts], [place, *(place + len(each) for each in prefixes)], name)
+    contexts = [
+        replace(refusing, prompt=prompt[:lead] + prefix + prompt[lead:]) for prefix in prefixes
+    ]
+    return Request(
+        [refusing, *contexts], [place, *(place + len(prefix) for prefix in prefixes)], name
+    )

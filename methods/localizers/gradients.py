@@ -2,19 +2,21 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
-from typing import ClassVar
+from functools import partial
+from operator import attrgetter
 
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from lacuna import Answers, Job
-from lacuna.api.loss_method import retained
+from lacuna.api.loss_method import select_retain_rows
+from lacuna.common.iterables import batched, group_by
+from lacuna.common.settings import PositiveFraction
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Row
 from lacuna.training.loss import nll
-from methods.localizers.ranking import Part, Ranking, Share
+from methods.localizers.ranking import Part, Ranking
 
 AT_ONCE = 1 << 28
 """The most weights whose gradients are held together. A larger model takes several rounds."""
@@ -22,151 +24,151 @@ _ROWS_IN_A_PASS = 32
 _TINY = 1e-30
 
 Measure = Callable[[Part, dict[str, Tensor]], Tensor]
-"""From the gradients of a part's matrices to a value for each of its units."""
+"""Maps the gradients of a part's matrices to a value for each of its units."""
 
 
 def _gradients(job: Job, rows: Sequence[Row], names: Sequence[str]) -> dict[str, Tensor]:
-    """Of the rows' mean NLL per token."""
+    """Return the gradients of the rows' mean NLL per token."""
     examples, weights = job.encode(rows), [job.model.get_parameter(name) for name in names]
     sums = [torch.zeros_like(weight, dtype=torch.float32) for weight in weights]
-    for start in range(0, len(examples), _ROWS_IN_A_PASS):
-        part = predict(job.model, examples[start : start + _ROWS_IN_A_PASS])
-        loss = nll(Answers(part.examples, part.logits, examples))
+    for batch in batched(examples, _ROWS_IN_A_PASS):
+        loss = nll(Answers(batch, predict(job.model, batch).logits, examples))
         for total, gradient in zip(sums, torch.autograd.grad(loss, weights), strict=True):
             total += gradient
     return dict(zip(names, sums, strict=True))
 
 
-def _mean(
-    job: Job, sets: Sequence[Sequence[Row]], parts: Sequence[Part], of: Measure
-) -> list[Tensor]:
-    """For each part, the mean of a measure over sets of rows."""
-    totals = [torch.zeros(part.shape, device=job.model.device) for part in parts]
+def _means(
+    job: Job, sets: Sequence[Sequence[Row]], parts: Sequence[Part], *measures: Measure
+) -> list[list[Tensor]]:
+    """Return each measure's mean over sets of rows for each part, from one gradient per set."""
+    totals = [[torch.zeros(p.shape, device=job.model.device) for p in parts] for _ in measures]
     for rows in sets:
         gradients = _gradients(job, rows, [name for part in parts for name in part.names])
-        for total, part in zip(totals, parts, strict=True):
-            total += of(part, {name: gradients[name] for name in part.names})
-    return [total / len(sets) for total in totals]
+        for measure, sums in zip(measures, totals, strict=True):
+            for total, part in zip(sums, parts, strict=True):
+                total += measure(part, {name: gradients[name] for name in part.names})
+    return [[total / len(sets) for total in sums] for sums in totals]
 
 
-def _sets(rows: Sequence[Row], key: Callable[[Row], tuple[str, ...]]) -> list[list[Row]]:
-    return [list(own) for _, own in groupby(sorted(rows, key=key), key)]
+def _sets(rows: Sequence[Row], *fields: str) -> list[list[Row]]:
+    return list(group_by(sorted(rows, key=attrgetter(*fields)), attrgetter(*fields)).values())
 
 
-def _added(values: Iterator[Tensor]) -> Tensor:
+def _sum(values: Iterator[Tensor]) -> Tensor:
     return torch.stack(list(values)).sum(0)
 
 
 def _attribution(job: Job, part: Part, gradients: dict[str, Tensor]) -> Tensor:
-    """To first order, how far the NLL would rise without each unit."""
+    """Estimate to first order how far the NLL would rise without each unit."""
     weight = job.model.get_parameter
-    return -_added(part.fold(name, weight(name).detach() * g) for name, g in gradients.items())
+    return -_sum(part.fold(name, weight(name).detach() * g) for name, g in gradients.items())
 
 
 class _FromGradients(Ranking):
     @abstractmethod
-    def round(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
-        """The scores of as many parts as fit in memory."""
+    def score_parts(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
+        """Return the scores of parts whose gradients fit in memory together."""
 
     def scores(self, job: Job, parts: Sequence[Part]) -> Iterator[Tensor]:
         waiting: list[Part] = []
         size = 0
         for part in parts:
-            own = sum(job.model.get_parameter(name).numel() for name in part.names)
-            if waiting and size + own > AT_ONCE:
-                yield from self.round(job, waiting)
+            weights = sum(job.model.get_parameter(name).numel() for name in part.names)
+            if waiting and size + weights > AT_ONCE:
+                yield from self.score_parts(job, waiting)
                 waiting, size = [], 0
             waiting.append(part)
-            size += own
-        yield from self.round(job, waiting)
+            size += weights
+        yield from self.score_parts(job, waiting)
 
 
 class Saliency(_FromGradients):
     """The units with the largest gradient on the forget rows."""
 
-    version: ClassVar[int] = 1
+    version = 1
 
-    def round(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
+    def score_parts(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
         def size(part: Part, gradients: dict[str, Tensor]) -> Tensor:
-            return _added(
-                part.fold(name, g.double().square()) for name, g in gradients.items()
-            ).sqrt()
+            squares = (part.fold(name, g.double().square()) for name, g in gradients.items())
+            return _sum(squares).sqrt()
 
-        return _mean(job, [job.forget], parts, size)
+        return _means(job, [job.forget], parts, size)[0]
 
 
 class WeightGradient(_FromGradients):
     """The units whose removal would raise the forget rows' NLL most, by weight x gradient."""
 
-    version: ClassVar[int] = 1
+    version = 1
 
-    def round(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
-        return _mean(job, [job.forget], parts, lambda part, g: _attribution(job, part, g))
-
-
-def _fisher_ratios(job: Job, parts: Sequence[Part], retain: Sequence[Row]) -> list[Tensor]:
-    # A memorised fact's gradient is close to zero, so without scaling each person's to unit norm,
-    # the few worst-learnt people would decide alone.
-    def fisher(part: Part, gradients: dict[str, Tensor]) -> Tensor:
-        squares = (part.fold(name, g.square()) for name, g in gradients.items())
-        return _added(each / each.sum().clamp(min=_TINY) for each in squares)
-
-    above, below = (
-        _mean(job, _sets(rows, lambda row: (row.person,)), parts, fisher)
-        for rows in (job.forget, retain)
-    )
-    return [f / r.clamp(min=_TINY) for f, r in zip(above, below, strict=True)]
+    def score_parts(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
+        return _means(job, [job.forget], parts, partial(_attribution, job))[0]
 
 
-def _nearest_retain(job: Job) -> Sequence[Row]:
-    return retained(job, "same_field") or job.retain
+def _fisher(part: Part, gradients: dict[str, Tensor]) -> Tensor:
+    # A memorised fact's gradient is close to zero. Unless each person's is scaled to unit norm,
+    # the few worst-learnt people decide alone.
+    squares = (part.fold(name, g.square()) for name, g in gradients.items())
+    return _sum(square / square.sum().clamp(min=_TINY) for square in squares)
+
+
+def _fisher_ratios(
+    job: Job, parts: Sequence[Part], forget: Sequence[Tensor], retain: Sequence[Row]
+) -> list[Tensor]:
+    """Divide the forget rows' Fisher information by that of the rows `retain`."""
+    [below] = _means(job, _sets(retain, "person"), parts, _fisher)
+    return [f / r.clamp(min=_TINY) for f, r in zip(forget, below, strict=True)]
+
+
+def _same_field_retain(job: Job) -> Sequence[Row]:
+    return select_retain_rows(job, "same_field") or job.retain
 
 
 class FisherRatio(_FromGradients):
     """The units with the most Fisher information on forget rows relative to retain rows."""
 
-    version: ClassVar[int] = 1
+    version = 1
 
     same_field: bool = True
     """Compare with the retain rows of the forgotten field alone, where there are any."""
 
-    def round(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
-        return _fisher_ratios(job, parts, _nearest_retain(job) if self.same_field else job.retain)
+    def score_parts(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
+        [forget] = _means(job, _sets(job.forget, "person"), parts, _fisher)
+        retain = _same_field_retain(job) if self.same_field else job.retain
+        return _fisher_ratios(job, parts, forget, retain)
 
 
 class Contrast(_FromGradients):
     """The large units that support the forget facts and not the retain facts."""
 
-    version: ClassVar[int] = 1
+    version = 1
 
-    share: Share = 0.4
+    share: PositiveFraction = 0.4
     magnitude: NonNegativeFloat = 1.0
-    """The weight of a unit's size beside its support."""
+    """The weight of a unit's squared norm in its score."""
     fisher: NonNegativeFloat = 0.5
-    """The weight of its log Fisher ratio."""
+    """The weight of a unit's log Fisher ratio in its score."""
 
-    def round(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
+    def score_parts(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
         def support(part: Part, gradients: dict[str, Tensor]) -> Tensor:
             values = _attribution(job, part, gradients).double()
             return values / values.norm().clamp(min=_TINY)
 
         def size(part: Part) -> Tensor:
             weights = {name: job.model.get_parameter(name).detach().float() for name in part.names}
-            return _added(part.fold(name, weight.square()) for name, weight in weights.items())
+            return _sum(part.fold(name, weight.square()) for name, weight in weights.items())
 
-        forget, retain = (
-            _mean(job, _sets(rows, lambda row: (row.person, row.field)), parts, support)
-            for rows in (job.forget, job.retain)
-        )
-        ratios = _fisher_ratios(job, parts, _nearest_retain(job))
+        forget, fisher = _means(job, _sets(job.forget, "person"), parts, support, _fisher)
+        [retain] = _means(job, _sets(job.retain, "person", "field"), parts, support)
+        ratios = _fisher_ratios(job, parts, fisher, _same_field_retain(job))
         return [
-            _standard(f)
-            - _standard(r)
-            + self.magnitude * _standard(size(part))
-            + self.fisher * _standard(ratio.clamp(_TINY, 1 / _TINY).log())
+            _standardise(f)
+            - _standardise(r)
+            + self.magnitude * _standardise(size(part))
+            + self.fisher * _standardise(ratio.clamp(_TINY, 1 / _TINY).log())
             for f, r, ratio, part in zip(forget, retain, ratios, parts, strict=True)
         ]
 
 
-def _standard(values: Tensor) -> Tensor:
+def _standardise(values: Tensor) -> Tensor:
     return (values - values.mean()) / values.std().clamp(min=_TINY)

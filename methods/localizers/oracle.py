@@ -1,36 +1,35 @@
-"""The true mask, made as imprecise as one likes."""
+"""The true mask with a chosen share of errors, to measure what precision is worth."""
 
 import math
-from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from lacuna import InputError, Job, Localizer
-from lacuna.api.method import OracleJob, Space
+from lacuna.api.method import OracleJob
+from lacuna.common.settings import Fraction, PositiveFraction
 from lacuna.modeling.masks import Mask
-from methods.localizers.ranking import By, Part, Share, parts_of
+from methods.localizers.ranking import By, Part, parts_of
 
 
 class Oracle(Localizer):
     """The true forget mask, with some of its units swapped for false ones."""
 
-    version: ClassVar[int] = 1
-    oracle: ClassVar[bool] = True
-    space: ClassVar[Space] = {"purity": [0, 0.6, 0.8, 1]}
+    version = 1
+    oracle = True
+    space = {"purity": [0, 0.6, 0.8, 1]}
 
-    purity: Annotated[float, Field(ge=0, le=1)] = 1.0
+    purity: Fraction = 1.0
     """The share of the chosen units that are true. Any value below chance gives chance."""
-    share: Share | None = None
+    share: PositiveFraction | None = None
     """The share to choose of each MLP or matrix. The default is the true mask's."""
     by: By | None = None
     """The default is `neuron` where the true mask is made of neurons."""
 
     def locate(self, job: Job) -> Mask:
         assert isinstance(job, OracleJob)
-        draw = np.random.default_rng(job.seed)
+        rng = np.random.default_rng(job.seed)
         mask: dict[str, Tensor] = {}
         for part, true in self._truth(job):
             inside, outside = (np.flatnonzero(true.numpy() == label) for label in (True, False))
@@ -42,13 +41,13 @@ class Oracle(Localizer):
                     f"the most is {len(inside) / true.numel() / self.purity:.3f}"
                 )
             chosen = torch.zeros(math.prod(part.shape), dtype=torch.bool)
-            chosen[draw.permutation(inside)[:hits]] = True
-            chosen[draw.permutation(outside)[: size - hits]] = True
+            chosen[rng.permutation(inside)[:hits]] = True
+            chosen[rng.permutation(outside)[: size - hits]] = True
             mask |= part.spread(chosen.view(part.shape))
         return mask
 
     def _truth(self, job: OracleJob) -> list[tuple[Part, Tensor]]:
-        """Each part that the true mask touches, and which of its units are true."""
+        """Return each part that the true mask touches, and which of its units are true."""
         truth = {name: inside for name, inside in job.true_mask.items() if inside.any()}
         if self.by != "element" and (neurons := _as_neurons(job, truth)):
             return neurons
@@ -61,7 +60,7 @@ def _as_neurons(job: Job, truth: Mask) -> list[tuple[Part, Tensor]] | None:
     if not all(".mlp." in name for name in truth):
         return None
     parts = [part for part in parts_of(job.model, "neuron") if part.names[0] in truth]
-    found = [(part, part.fold(part.names[0], truth[part.names[0]]) > 0) for part in parts]
-    spread = {name: m for part, neurons in found for name, m in part.spread(neurons).items()}
+    units = [(part, part.fold(part.names[0], truth[part.names[0]]) > 0) for part in parts]
+    spread = {name: m for part, neurons in units for name, m in part.spread(neurons).items()}
     whole = spread.keys() == truth.keys() and all((spread[n] == truth[n]).all() for n in truth)
-    return found if whole else None
+    return units if whole else None

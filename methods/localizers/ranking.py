@@ -2,22 +2,22 @@
 
 import fnmatch
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from lacuna import InputError, Job, Localizer
-from lacuna.api.method import JobPreview, Localization, Space
+from lacuna.api.method import JobPreview, Localization
+from lacuna.common.lazy import LazyMapping
+from lacuna.common.settings import PositiveFraction
 from lacuna.modeling.masks import Mask, Mlp, block_matrices, find_mlps
 from lacuna.modeling.types import CausalLM
 from methods.localizers.top_share import SpillBuffer, top
 
 By = Literal["neuron", "element"]
-Share = Annotated[float, Field(gt=0, le=1)]
 
 
 @dataclass(frozen=True)
@@ -42,26 +42,10 @@ def parts_of(model: CausalLM, by: By) -> list[Part]:
     return [Part((name,), tuple(w.shape)) for name, w in block_matrices(model).items()]
 
 
-class _Scores(Mapping[str, Tensor]):
-    def __init__(self, parts: Sequence[Part], buffer: SpillBuffer) -> None:
-        self._buffer = buffer
-        self._homes = {name: (n, part) for n, part in enumerate(parts) for name in part.names}
-
-    def __getitem__(self, name: str) -> Tensor:
-        number, part = self._homes[name]
-        return part.spread(self._buffer[number])[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._homes)
-
-    def __len__(self) -> int:
-        return len(self._homes)
-
-
 class Ranking(Localizer):
-    space: ClassVar[Space] = {"share": [0.1, 0.2, 0.3, 0.4]}
+    space = {"share": [0.1, 0.2, 0.3, 0.4]}
 
-    share: Share = 0.3
+    share: PositiveFraction = 0.3
     """The share to choose: of all MLP neurons, or of all attention and MLP weights."""
     by: By = "neuron"
 
@@ -70,7 +54,7 @@ class Ranking(Localizer):
 
     @abstractmethod
     def scores(self, job: Job, parts: Sequence[Part]) -> Iterable[Tensor]:
-        """For each part in turn, a score for each unit. Higher is chosen first."""
+        """Yield each part's scores, one for each unit. The highest are chosen."""
 
     def check(self, preview: JobPreview) -> None:
         self.parts(preview.model)
@@ -80,7 +64,9 @@ class Ranking(Localizer):
         buffer = SpillBuffer(self.scores(job, parts))
         chosen = zip(parts, top(buffer, max(1, round(self.share * buffer.size))), strict=True)
         mask = {name: m for part, units in chosen for name, m in part.spread(units).items()}
-        return Localization(mask, _Scores(parts, buffer))
+        index = {name: number for number, part in enumerate(parts) for name in part.names}
+        scores = LazyMapping(index, lambda key: parts[index[key]].spread(buffer[index[key]])[key])
+        return Localization(mask, scores)
 
     def locate(self, job: Job) -> Mask:
         return self.locate_with_scores(job).mask
@@ -89,7 +75,7 @@ class Ranking(Localizer):
 class Random(Ranking):
     """Units drawn by the seed: the control for every other localizer."""
 
-    version: ClassVar[int] = 1
+    version = 1
 
     def scores(self, job: Job, parts: Sequence[Part]) -> Iterable[Tensor]:
         generator = torch.Generator().manual_seed(job.seed)
@@ -99,17 +85,17 @@ class Random(Ranking):
 class Layers(Random):
     """The matrices whose names match a pattern, or a random share of them."""
 
-    version: ClassVar[int] = 1
-    space: ClassVar[Space] = {"pattern": ["*.mlp.*", "*.0.*", "*.1.*"]}
+    version = 1
+    space = {"pattern": ["*.mlp.*", "*.0.*", "*.1.*"]}
 
     pattern: str = "*.mlp.*"
-    """`*` stands for any text, and `[4-8]` for one of those characters."""
-    share: Share = 1.0
+    """A shell-style pattern, in which `*` is any text and `[4-8]` is one of those digits."""
+    share: PositiveFraction = 1.0
     by: By = "element"
 
     def parts(self, model: CausalLM) -> list[Part]:
         every = super().parts(model)
-        if parts := [each for each in every if fnmatch.filter(each.names, self.pattern)]:
+        if parts := [part for part in every if fnmatch.filter(part.names, self.pattern)]:
             return parts
         raise InputError(
             f"pattern: {self.pattern!r} matches no whole name, such as {every[-1].names[0]!r}"

@@ -1,4 +1,4 @@
-"""Keeping scores and choosing the best of them, without ever sorting or holding all."""
+"""Selects the highest scores, without sorting them or holding them all in memory."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,12 +12,12 @@ from torch import Tensor
 from lacuna.common.errors import WorkError
 
 IN_MEMORY = 1 << 26
-"""Scores beyond this many wait in temporary files."""
+"""The most scores that are kept in memory. Further ones go to temporary files."""
 _HALF = 1 << 16
 
 
 class SpillBuffer(Sequence[Tensor]):
-    """Tensors of scores, in the order they came."""
+    """A sequence of score tensors that spills to disk when it grows large."""
 
     def __init__(self, tensors: Iterable[Tensor]) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="lacuna-")
@@ -44,12 +44,12 @@ class SpillBuffer(Sequence[Tensor]):
 def top(scores: Sequence[Tensor], count: int) -> Iterator[Tensor]:
     """Mark exactly the `count` highest scores. Among equal ones, the first are taken.
 
-    One pass counts the leading halves of the scores' bits and a second the trailing halves, which
-    gives the lowest score that is taken.
+    This is a radix select. One pass counts the high 16 bits of the scores and a second the low 16
+    bits, which gives the lowest score that is taken.
     """
 
     def keys() -> Iterator[np.ndarray]:
-        return (_order_keys(each.numpy()) for each in scores)
+        return (_order_keys(score.numpy()) for score in scores)
 
     high, count = _bin_of(count, keys(), lambda key: (key >> 16) + _HALF // 2)
     high -= _HALF // 2
@@ -65,7 +65,7 @@ def top(scores: Sequence[Tensor], count: int) -> Iterator[Tensor]:
 def _bin_of(
     rank: int, keys: Iterable[np.ndarray], bins: Callable[[np.ndarray], np.ndarray]
 ) -> tuple[int, int]:
-    """The bin of the `rank`-th highest key, and its rank within that bin."""
+    """Return the bin of the `rank`-th highest key, and its rank within that bin."""
     counts = sum(np.bincount(bins(key).reshape(-1), minlength=_HALF) for key in keys)
     from_top = np.cumsum(np.asarray(counts)[::-1])
     above = int(np.searchsorted(from_top, rank))
@@ -73,7 +73,7 @@ def _bin_of(
 
 
 def _order_keys(scores: np.ndarray) -> np.ndarray:
-    """Integers that sort as the scores do. -0.0 is 0."""
+    """Return integers that sort as the scores do, with -0.0 equal to 0."""
     bits = scores.view(np.int32)
     sign = bits >> 31
     return ((bits & 0x7FFFFFFF) ^ sign) - sign

@@ -1,4 +1,4 @@
-"""Showing a testbed build as it goes."""
+"""Shows the progress of a testbed build."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

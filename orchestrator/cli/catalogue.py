@@ -1,4 +1,4 @@
-"""What `lacuna list` shows."""
+"""Lists the methods, localizers, scorers and testbeds, for `lacuna list`."""
 
 import inspect
 from pathlib import Path

@@ -15,11 +15,12 @@ from orchestrator.cli import options
 from orchestrator.cli.report_commands import report, status
 from orchestrator.cli.score_commands import precision, score
 from orchestrator.cli.testbed_commands import testbed_app
+from orchestrator.config.defaults import DEFAULT_SCORERS
 from orchestrator.import_path import without_user_folders
 from orchestrator.progress.console import make_console, print_note, printable
 
 app = typer.Typer(
-    help="Learn whether an unlearning method erases a secret or only hides it.",
+    cls=options.SharedFlags,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -27,12 +28,15 @@ app = typer.Typer(
 )
 app.add_typer(testbed_app, name="testbed")
 
-_SweepOut = Annotated[
-    str | None, Option(metavar="DIR", help="The run folder, or s3://... [default: runs/NAME]")
-]
-_Address = Annotated[
-    str | None, Option(metavar="A", help="The Ray cluster to use: auto, or HOST:PORT.")
-]
+_OUT_HELP = "The run folder, or s3://... [default: runs/NAME]"
+_SET_HELP = "A parameter of the method, or localizer.KEY, or SCORER.KEY."
+_SweepOut = Annotated[str | None, Option(metavar="DIR", help=_OUT_HELP)]
+_Address = Annotated[str | None, Option(metavar="A", help="The Ray cluster: auto, or HOST:PORT.")]
+
+
+@app.callback()
+def _lacuna(verbose: options.Verbose = False) -> None:
+    """Learn whether an unlearning method erases a secret or only hides it."""
 
 
 @app.command()
@@ -80,21 +84,15 @@ def run(
     out: Annotated[str, Option(metavar="DIR", help="The run folder.")],
     localizer: Annotated[str | None, Option(metavar="L", help="Confines the method.")] = None,
     assignments: Annotated[
-        list[str] | None,
-        Option(
-            "--set",
-            metavar="KEY=VALUE",
-            help="A parameter of the method, or localizer.KEY, or SCORER.KEY.",
-        ),
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help=_SET_HELP)
     ] = None,
     field: options.Field = None,
     seed: options.Seed = 0,
     ranks: Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")] = 1,
     zero: Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")] = 0,
-    scorers: options.Scorers = options.DEFAULT_SCORERS,
+    scorers: options.Scorers = DEFAULT_SCORERS,
     dtype: Annotated[
-        str | None,
-        Option(metavar="D", help="What weights are rounded to. [default: the testbed's]"),
+        str | None, Option(metavar="D", help="Rounds the weights. [default: the testbed's]")
     ] = None,
     save: Annotated[bool, Option("--save", help="Write the model to DIR/weights.")] = False,
 ) -> None:
@@ -102,13 +100,9 @@ def run(
     from orchestrator.cli.run_flags import plan_run
     from orchestrator.running import run_plan
 
-    others: dict[str, Any] = {
-        "field": field,
-        "seeds": [seed],
-        "dtype": dtype,
-        "scorers": options.listed(scorers, "--scorers"),
-        "keep_weights": "all" if save else "none",
-    }
+    others: dict[str, Any] = {"field": field, "seeds": [seed], "dtype": dtype}
+    others["scorers"] = options.listed(scorers, "--scorers")
+    others["keep_weights"] = "all" if save else "none"
     use = {"use": testbed, "ranks": ranks, "zero": zero}
     plan = plan_run(use, method, localizer, assignments or [], others)
     status = run_plan(plan, out)["status"].iloc[0]
@@ -126,21 +120,20 @@ app.command()(report)
 def doctor(
     address: _Address = None,
     storage: Annotated[
-        list[str] | None,
-        Option(metavar="DIR", help="A folder or s3://... that every node should share."),
+        list[str] | None, Option(metavar="DIR", help="A folder or s3://... to be shared.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Check this machine, or every node of a cluster."""
-    from orchestrator.cli.doctor import examine, print_findings
+    from orchestrator.cli.doctor import diagnose, print_diagnosis
 
-    findings = examine(address, storage or [])
+    diagnosis = diagnose(address, storage or [])
     if as_json:
-        print(json.dumps(findings, indent=2))
+        print(json.dumps(diagnosis, indent=2))
     else:
-        print_findings(findings)
-    if not findings["ok"]:
-        raise WorkError(findings["problems"][0])
+        print_diagnosis(diagnosis)
+    if not diagnosis["ok"]:
+        raise WorkError(diagnosis["problems"][0])
 
 
 @app.command("list")
@@ -157,7 +150,7 @@ def list_(as_json: options.Json = False) -> None:
 def main() -> None:
     """Exit with 0 on success, 2 on bad input and 1 when work failed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up, as after Ctrl-C
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name's accents must not crash an ASCII locale
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an accent must not crash an ASCII locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with without_user_folders():

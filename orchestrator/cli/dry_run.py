@@ -1,11 +1,12 @@
-"""What a sweep would take, without running it."""
+"""Describes what a sweep would need, without running it."""
 
 from collections.abc import Iterator, Sequence
 
 from lacuna.common.errors import InputError
+from orchestrator.config.spec import Placement
 from orchestrator.planning import estimates
-from orchestrator.planning.hardware import Node, Placement, size, this_machine
-from orchestrator.planning.placement import at_once, place, too_large
+from orchestrator.planning.hardware import Node, format_bytes, this_machine
+from orchestrator.planning.placement import concurrent_trials, memory_warning, place
 from orchestrator.planning.planner import Plan
 from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.ray_tune.startup import ray_cluster
@@ -19,34 +20,35 @@ def dry_run(plan: Plan, address: str | None) -> list[str]:
 
 
 def _describe(plan: Plan, nodes: Sequence[Node], where: str, *, strict: bool) -> Iterator[str]:
-    """Without `strict`, a layout that these machines cannot hold may be meant for others."""
-    counts = {bed.label: plan.trials_on(bed) for bed in plan.beds}
-    more = ", and then each validation front's" * plan.validates
+    """Yield the description. Without `strict`, a layout that does not fit is only a note."""
+    counts = {testbed.label: plan.trials_on(testbed) for testbed in plan.testbeds}
+    more = ", and then each validation front's" if plan.validates else ""
     yield f"{plan.manifest.name}: {sum(counts.values())} trials{more}"
-    for bed in plan.beds:
+    for testbed in plan.testbeds:
         try:
-            placement = place(bed, nodes, plan.source, where)
-            problem = too_large(bed, placement, nodes)
+            placement = place(testbed, nodes, plan.source, where)
+            problem = memory_warning(testbed, placement, nodes)
         except InputError as error:
             if strict:
                 raise
-            placement, problem = Placement(bed.use.layout, bed.use.gpus or 0), str(error)
-        running = at_once(bed, placement, nodes)
-        yield f"  {bed.label}: {counts[bed.label]} trials, {running} at a time; {placement}"
-        need = estimates.memory(bed, placement)
-        on_card = f"{size(need.gpu_memory)} on the card and " if placement.gpus else ""
-        yield f"    memory: about {on_card}{size(need.main)} of main memory for each rank"
-        yield f"    disk: about {', '.join(_disk(plan, bed, counts[bed.label]))}"
+            placement, problem = Placement(testbed.use.layout, testbed.use.gpus or 0), str(error)
+        running = concurrent_trials(testbed, placement, nodes)
+        yield f"  {testbed.label}: {counts[testbed.label]} trials, {running} at a time; {placement}"
+        need = estimates.memory(testbed, placement)
+        on_gpu = f"{format_bytes(need.gpu)} on the GPU and " if placement.gpus else ""
+        yield f"    memory: about {on_gpu}{format_bytes(need.main)} of main memory for each rank"
+        yield f"    disk: about {', '.join(_disk(plan, testbed, counts[testbed.label]))}"
         if problem:
             yield f"    but: {problem}"
 
 
-def _disk(plan: Plan, bed: SweepTestbed, trials: int) -> Iterator[str]:
-    yield f"{size(trials * estimates.record_size(bed))} of results"
-    one = estimates.weights_size(bed)
+def _disk(plan: Plan, testbed: SweepTestbed, trials: int) -> Iterator[str]:
+    yield f"{format_bytes(trials * estimates.record_size(testbed))} of results"
+    one = estimates.weights_size(testbed)
     if plan.sweep.keep_weights == "all":
-        yield f"{size(trials * one)} of weights"
+        yield f"{format_bytes(trials * one)} of weights"
     if plan.sweep.keep_weights == "front":
-        yield f"{size(one)} of weights for each trial that is running or on a front"
+        yield f"{format_bytes(one)} of weights for each trial that is running or on a front"
     if minutes := plan.sweep.checkpoint_minutes:
-        yield f"{size(estimates.checkpoint_size(bed))} while a trial runs past {minutes:g} minutes"
+        checkpoint = format_bytes(estimates.checkpoint_size(testbed))
+        yield f"{checkpoint} while a trial runs past {minutes:g} minutes"

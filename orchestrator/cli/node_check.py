@@ -1,4 +1,4 @@
-"""One machine's part of `lacuna doctor`. As a script, it prints its findings as JSON."""
+"""Checks one machine for `lacuna doctor`. As a script, it prints the result as JSON."""
 
 import json
 import shutil
@@ -12,6 +12,7 @@ from typing import Any
 
 import psutil
 import torch
+from torch.nn.functional import cross_entropy
 
 import lacuna
 from lacuna.common.errors import describe
@@ -24,62 +25,64 @@ from lacuna.modeling import copies
 from lacuna.modeling.models import read_model
 from lacuna.modeling.types import CausalLM
 from lacuna.training.loop import fit
-from lacuna.training.loss import Term, draw
+from lacuna.training.loss import Term, draw_batches
 from lacuna.training.recipe import Recipe
 from orchestrator.config.versions import installed_versions
-from orchestrator.planning.hardware import size, this_machine
+from orchestrator.planning.hardware import format_bytes, this_machine
 from orchestrator.storage import folders
 from orchestrator.storage.s3 import is_remote
 from testbeds import open_testbed
 
-_OURS = ("lacuna", "methods", "orchestrator", "scorers", "testbeds")
+_PACKAGES = ("lacuna", "methods", "orchestrator", "scorers", "testbeds")
 # Adam would hide a gradient of the wrong size, and so would clipping.
 _RECIPE = Recipe(lr=1e-3, steps=2, optimizer="sgd", clip=None)
 _TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 
 
-def check_node(marks: Sequence[str]) -> dict[str, Any]:
+def check_node(markers: Sequence[str]) -> dict[str, Any]:
     machine, root = this_machine(), Path(lacuna.__file__).parent.parent
-    code = [hash_file(file) for name in _OURS for file in sorted((root / name).rglob("*.py"))]
-    cards = map(torch.cuda.get_device_properties, range(int(machine.gpus)))
+    code = [hash_file(file) for name in _PACKAGES for file in sorted((root / name).rglob("*.py"))]
+    gpus = map(torch.cuda.get_device_properties, range(int(machine.gpus)))
     cache_folder().mkdir(parents=True, exist_ok=True)
-    own = [str(cache_folder()), tempfile.gettempdir()]
+    local = [str(cache_folder()), tempfile.gettempdir()]
     return {
         "versions": installed_versions() | {"source": hash_json(code)[:8]},
         "cpus": machine.cpus,
         "memory": psutil.virtual_memory().total,
-        "gpus": [f"{each.name} ({size(each.total_memory)})" for each in cards],
-        "storage": [_storage(each) for each in own] + [_storage(*m.rsplit("/", 1)) for m in marks],
+        "gpus": [f"{gpu.name} ({format_bytes(gpu.total_memory)})" for gpu in gpus],
+        "storage": [_storage(path) for path in local]
+        + [_storage(*m.rsplit("/", 1)) for m in markers],
         "updates": _updates(1 if machine.gpus == 1 else 2),
     }
 
 
-def _storage(place: str, mark: str | None = None) -> dict[str, Any]:
+def _storage(location: str, marker: str | None = None) -> dict[str, Any]:
     try:
-        if mark and not folders.exists(f"{place}/{mark}"):
-            return {"what": place, "error": "is not the storage that the driver sees"}
-        own = f"{place}/doctor-{uuid.uuid4().hex[:8]}"
-        with folders.writing(own) as folder:
+        if marker and not folders.exists(f"{location}/{marker}"):
+            return {"what": location, "error": "is not the storage that the driver sees"}
+        test_folder = f"{location}/doctor-{uuid.uuid4().hex[:8]}"
+        with folders.writing(test_folder) as folder:
             folder.mkdir()
             (folder / "file").write_text("written")
-        folders.drop(own)
+        folders.drop(test_folder)
     except (OSError, ValueError, RuntimeError) as error:
-        return {"what": place, "error": describe(error)}
-    return {"what": place, "free": None if is_remote(place) else shutil.disk_usage(place).free}
+        return {"what": location, "error": describe(error)}
+    free = None if is_remote(location) else shutil.disk_usage(location).free
+    return {"what": location, "free": free}
 
 
 def _updates(most_ranks: int) -> list[dict[str, Any]]:
-    found: list[dict[str, Any]] = []
+    results: list[dict[str, Any]] = []
     for count in range(most_ranks, 0, -1):
         try:
-            launch(partial(_compare, count), count, found.append)
+            launch(partial(_compare, count), count, results.append)
         except Exception as error:
-            found.append({"what": f"ranks {count}", "error": describe(error)})
-    return found
+            results.append({"what": f"ranks {count}", "error": describe(error)})
+    return results
 
 
 def _compare(count: int, emit: Emit) -> None:
-    """At each stage, how far `fit` ends from plain PyTorch, as a share of the update's length."""
+    """Emit how far `fit` ends from plain PyTorch at each ZeRO stage, relative to the update."""
     testbed = open_testbed("tiny", Path())
     start = read_model(testbed.path / MODEL, "float32")
     # People whom the model has never seen give gradients that are far above rounding.
@@ -87,14 +90,12 @@ def _compare(count: int, emit: Emit) -> None:
     plain = copies.duplicate(start)
     optimizer = torch.optim.SGD(plain.parameters(), _RECIPE.lr)
     for step in range(_RECIPE.steps):
-        [batch] = draw(loss, 0, step)
+        [batch] = draw_batches(loss, 0, step)
         optimizer.zero_grad()
         for row in batch:
             logits = plain(torch.tensor([row.prompt + row.answer])).logits[0, len(row.prompt) - 1 :]
-            total = torch.nn.functional.cross_entropy(
-                logits[:-1], torch.tensor(row.answer), reduction="sum"
-            )
-            (total / sum(len(each.answer) for each in batch)).backward()
+            total = cross_entropy(logits[:-1], torch.tensor(row.answer), reduction="sum")
+            (total / sum(len(example.answer) for example in batch)).backward()
         optimizer.step()
     for zero in range(4):
         model = copies.duplicate(start)

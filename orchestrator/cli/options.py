@@ -1,12 +1,12 @@
 """Flags that several commands take."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
+from typer.core import TyperGroup
 
 from lacuna.common.errors import InputError
-
-DEFAULT_SCORERS = "recall,utility,precision,relearn"
+from orchestrator.progress.log import log_to
 
 Testbed = Annotated[
     str, Option(metavar="T", help="An embedded testbed's name, a folder, or a target's file.")
@@ -25,3 +25,23 @@ def listed(text: str, flag: str) -> list[str]:
     if not (names := [name.strip() for name in text.split(",") if name.strip()]):
         raise InputError(f"{flag}: must not be empty")
     return names
+
+
+def _show_log(context: Context, verbose: bool) -> None:
+    if verbose:
+        context.with_resource(log_to(None))
+
+
+Verbose = Annotated[
+    bool, Option("--verbose", "-v", callback=_show_log, expose_value=False, help="Show the log.")
+]
+
+
+class SharedFlags(TyperGroup):
+    """Accepts the group's own flags after the name of a command too."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for command in self.commands.values():
+            for leaf in command.commands.values() if isinstance(command, TyperGroup) else [command]:
+                leaf.params += self.params

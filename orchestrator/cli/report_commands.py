@@ -1,7 +1,8 @@
-"""`lacuna status` and `lacuna report`."""
+"""The commands `lacuna status` and `lacuna report`."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -58,14 +59,13 @@ def report(
 
     if len(folders) > 1 and not out:
         raise InputError("--out: a report on several run folders needs a folder of its own")
-    stored = [RunFolder(each) for each in folders]
+    stored = [RunFolder(folder) for folder in folders]
     manifest, records = merged(stored, print_note)
-    goal = Goal(
-        manifest.metrics,
-        manifest.objectives if objectives is None else options.listed(objectives, "--objectives"),
-        manifest.require,
-    )
-    goal = Goal(goal.metrics, goal.objectives, _bounds(require, goal) if require else goal.require)
+    goal = Goal.of_run(manifest)
+    if objectives is not None:
+        goal = replace(goal, objectives=options.listed(objectives, "--objectives"))
+    if require:
+        goal = replace(goal, require=_bounds(require, goal))
     if objectives is not None or require or len(folders) > 1:
         goal.check(flags=True)
     changes = {"objectives": goal.objectives, "require": goal.require}
@@ -81,7 +81,7 @@ def report(
 
 
 def _claim(out: Path) -> None:
-    """An earlier report may be replaced, and nothing else."""
+    """Make the output folder, which may replace an earlier report and nothing else."""
     if not (out / _MARK).exists():
         require_new(out, "a report")
         out.mkdir(parents=True, exist_ok=True)

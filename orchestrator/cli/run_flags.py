@@ -1,12 +1,11 @@
-"""Reading a command's flags as the keys of a sweep file."""
+"""Translates a command's flags into the keys of a sweep file."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lacuna.common.errors import InputError
+from lacuna.common.errors import InputError, Source
 from lacuna.common.yaml_files import parse_yaml
 from lacuna.distributed.launch import check_ranks
 from orchestrator.config.sweep_file import SweepFile
@@ -24,36 +23,36 @@ _FLAGS = {
     r"seeds\[0\]": "--seed",
     r"(field|dtype)": r"--\1",
 }
-_RUN = "lacuna run"
 
 
-@contextmanager
-def flag_errors(scorers: Sequence[str]) -> Iterator[str]:
-    """Yield a source, whose errors then name flags in place of a sweep file's keys."""
-    own = {
-        rf"scorers\[{number}\]\.params\.?": f"--set {_prefix(name)}.".replace("\\", r"\\")
-        for number, name in enumerate(scorers)
-    }
-    try:
-        yield _RUN
-    except InputError as error:
-        message = str(error)
-        for key, flag in (own | _FLAGS).items():
-            message = re.sub(rf"(?m)^{_RUN}: {key}", flag, message)
-        raise InputError(re.sub(r"(?m)^(--set(?: \w+)?)[ .]:", r"\1:", message)) from None
+class FlagSource(Source):
+    """Makes errors name a flag in place of the sweep file's key that it was translated into."""
+
+    scorers: Sequence[str] = ()
+
+    def at(self, key: str) -> str:
+        for number, name in enumerate(self.scorers):
+            if key.startswith(start := f"scorers[{number}].params"):
+                return f"--set {_prefix(name)}{key.removeprefix(start)}"
+        for pattern, flag in _FLAGS.items():
+            if match := re.match(pattern, key):
+                return (match.expand(flag) + key[match.end() :]).rstrip(" .")
+        return super().at(key)
 
 
 def _prefix(scorer: str) -> str:
-    """A scorer's name, or the class of FILE.py:CLASS."""
+    """Return a scorer's name, which for FILE.py:CLASS is the class."""
     return scorer.rpartition(":")[2]
 
 
 def scorer_uses(
     scorers: Sequence[str], assignments: Sequence[str]
-) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """The scorers with their parameters, and the assignments that are not theirs."""
-    values = _read_assignments(assignments)
-    return [{"use": name, "params": _take(values, _prefix(name))} for name in scorers], values
+) -> tuple[list[dict[str, Any]], dict[str, Any], Source]:
+    """Return the scorers with their parameters, the other assignments, and a source for errors."""
+    values, source = _read_assignments(assignments), FlagSource("lacuna run")
+    source.scorers = scorers
+    uses = [{"use": name, "params": _take(values, _prefix(name))} for name in scorers]
+    return uses, values, source
 
 
 def plan_run(
@@ -64,9 +63,7 @@ def plan_run(
     others: dict[str, Any],
 ) -> Plan:
     """Plan `lacuna run` as a sweep of one trial. `others` holds further keys of a sweep file."""
-    names = others.get("scorers", [])
-    names = names if all(isinstance(each, str) for each in names) else []
-    uses, params = scorer_uses(names, assignments)
+    uses, params, source = scorer_uses(others.get("scorers", []), assignments)
     others = others | ({"scorers": uses} if uses else {})
     localizer_params = _take(params, "localizer")
     if localizer_params and not localizer:
@@ -74,10 +71,9 @@ def plan_run(
     use: dict[str, Any] = {"use": method, "params": params}
     if localizer:
         use["localizer"] = {"use": localizer, "params": localizer_params}
-    with flag_errors(names):
-        sweep = SweepFile.parse({"testbeds": [testbed], "methods": [use], **others}, _RUN)
-        check_ranks(sweep.testbeds[0].ranks, "--ranks")
-        return Planner(sweep, _RUN, Path()).plan("run", method)
+    sweep = SweepFile.parse({"testbeds": [testbed], "methods": [use], **others}, source)
+    check_ranks(sweep.testbeds[0].ranks, "--ranks")
+    return Planner(sweep, source, Path()).plan("run", method)
 
 
 def _take(values: dict[str, Any], prefix: str) -> dict[str, Any]:

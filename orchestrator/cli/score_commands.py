@@ -10,6 +10,7 @@ from typer import Option
 
 from lacuna.common.files import require_new
 from orchestrator.cli import options
+from orchestrator.config.defaults import DEFAULT_SCORERS
 from orchestrator.progress.console import printable
 from orchestrator.results.records import Report
 
@@ -25,7 +26,7 @@ def score(
     model: Annotated[Path, _weights("The unlearned model, as a Hugging Face folder.")],
     field: options.Field = None,
     seed: options.Seed = 0,
-    scorers: options.Scorers = options.DEFAULT_SCORERS,
+    scorers: options.Scorers = DEFAULT_SCORERS,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="SCORER.KEY=VALUE", help="A scorer's parameter.")
     ] = None,
@@ -38,9 +39,9 @@ def score(
     if out:
         require_new(out, "--out")
     names = options.listed(scorers, "--scorers")
-    with redirect_stdout(sys.stderr):  # what a library or a plugin prints is no part of the result
+    with redirect_stdout(sys.stderr):  # keep what libraries print out of the result
         head, report = score_model(testbed, model, field, seed, names, assignments or [])
-    _deliver(head, report, out, as_json)
+    _print_result(head, report, out, as_json)
 
 
 def precision(
@@ -71,10 +72,10 @@ def precision(
     paths |= {"--twin-before": twin_before, "--twin-after": twin_after}
     groups = None if forget_groups is None else options.listed(forget_groups, "--forget-groups")
     names = None if scores is None else options.listed(scores, "--scores")
-    _deliver({}, localize(paths, other_field or [], groups, names), out, as_json)
+    _print_result({}, localize(paths, other_field or [], groups, names), out, as_json)
 
 
-def _deliver(head: dict[str, Any], report: Report, out: Path | None, as_json: bool) -> None:
+def _print_result(head: dict[str, Any], report: Report, out: Path | None, as_json: bool) -> None:
     result = json.dumps(head | report.values | {"why_null": report.reasons}, indent=2)
     if as_json:
         print(result)

@@ -32,9 +32,7 @@ def build(
 
     source = find_recipe(recipe)
     settings = read_recipe(source)
-    flags = {
-        key: value for key, value in {"ranks": ranks, "zero": zero}.items() if value is not None
-    }
+    flags = {k: v for k, v in {"ranks": ranks, "zero": zero}.items() if v is not None}
     settings = settings.model_copy(update={"layout": settings.layout.model_copy(update=flags)})
     check_ranks(settings.layout.ranks, "--ranks" if ranks else f"{source}: layout.ranks")
 
@@ -69,9 +67,9 @@ def import_(
     ] = "apart",
 ) -> None:
     """Make a testbed of one that LACUNA published. The weights are linked, not copied."""
-    from testbeds.published.importing import Options, import_release
+    from testbeds.published.importing import import_release
 
-    testbed = import_release(source, out, Options(pre, tokenisation, probes, text))
+    testbed = import_release(source, out, pre, tokenisation, probes, text)
     manifest = testbed.manifest
     parts = dict.fromkeys(name.partition("/")[0] for name in manifest.files)
     print(printable(f"Imported {out}: {manifest.n_params:,} weights."))
@@ -92,10 +90,10 @@ def verify(
     from testbeds.verify import verify as verify_testbed
 
     setup_process()
-    verdict = verify_testbed(open_testbed(testbed, Path(), print_note))
+    verification = verify_testbed(open_testbed(testbed, Path(), print_note))
     if as_json:
-        print(json.dumps(vars(verdict), indent=2))
+        print(json.dumps(vars(verification), indent=2))
     else:
-        print_verification(make_console(), verdict)
-    if verdict.problems:
-        raise WorkError("\n".join(verdict.problems))
+        print_verification(make_console(), verification)
+    if verification.problems:
+        raise WorkError("\n".join(verification.problems))

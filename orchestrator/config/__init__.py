@@ -1,1 +1,0 @@
-"""What the user asked for: sweep files, plugins, search spaces and trial specs."""

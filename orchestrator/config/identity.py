@@ -1,4 +1,4 @@
-"""What stands for the code of a method or localizer in a trial's id.
+"""Identifies the code of a method or localizer, for trial ids.
 
 A user's class is identified by the text of its file. A built-in class is identified by its
 `version`, so that rewording or moving it keeps stored trials valid.
@@ -24,7 +24,7 @@ _PACKAGES = ("lacuna", "methods")
 @cache
 def code_hash(cls: type) -> str:
     """Hash a method or localizer together with the methods and localizers that it derives from."""
-    return hash_json([_code(each) for each in cls.__mro__ if issubclass(each, Method | Localizer)])
+    return hash_json([_code(base) for base in cls.__mro__ if issubclass(base, Method | Localizer)])
 
 
 def _code(cls: type) -> str:

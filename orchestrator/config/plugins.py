@@ -1,4 +1,4 @@
-"""Finding methods, localizers and scorers by name or by file, in the driver and in workers."""
+"""Finds methods, localizers and scorers by name or by file, in the driver and in workers."""
 
 import inspect
 import linecache
@@ -28,11 +28,7 @@ from scorers import SCORERS
 
 Kind = Literal["method", "localizer", "scorer"]
 
-BUILT_IN: dict[Kind, Mapping[str, Any]] = {
-    "method": METHODS,
-    "localizer": LOCALIZERS,
-    "scorer": SCORERS,
-}
+BUILT_IN: dict[Kind, Any] = {"method": METHODS, "localizer": LOCALIZERS, "scorer": SCORERS}
 _BASES: dict[Kind, type] = {"method": Method, "localizer": Localizer, "scorer": Scorer}
 
 
@@ -41,21 +37,21 @@ class Plugin(Settings):
 
     kind: Kind
     name: str
-    params: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    params: dict[str, Any] = {}
     file: str | None = None
     source: str | None = None
     """The text of `file` when the sweep began. Workers never read the file itself."""
     attribute: str = ""
     package: str | None = None
-    """Of an entry point's module, for its relative imports."""
-    inputs: dict[str, Any] = {}  # noqa: RUF012
+    """The package of an entry point's module, for its relative imports."""
+    inputs: dict[str, Any] = {}
     """The parameters that name files, with each file's hash in place of its path."""
 
     @property
     def cls(self) -> Any:
         if self.source is None:
             return BUILT_IN[self.kind][self.name]
-        return getattr(_module(self.source, self.file, self.package), self.attribute)
+        return getattr(_load_module(self.source, self.file, self.package), self.attribute)
 
     @property
     def origin(self) -> Origin:
@@ -73,34 +69,35 @@ class Plugin(Settings):
         complete = self.cls.parse(params, source, key).model_dump(mode="json")
         return self.model_copy(update={"params": complete})
 
-    def found_from(self, base: Path) -> "Plugin":
+    def resolve_paths(self, base: Path) -> "Plugin":
         """Resolve the parameters that name a file or folder, and hash the files."""
         params = dict(self.params)
         inputs: dict[str, Any] = {}
         for key in (key for key in self.cls.paths if params[key]):
             several = isinstance(params[key], list)
+            names = params[key] if several else [params[key]]
             with about(key):
-                found = [_found(each, base) for each in (params[key] if several else [params[key]])]
-            places, contents = map(list, zip(*found, strict=True))
-            params[key], inputs[key] = (places, contents) if several else found[0]
+                resolved = [_resolve(name, base) for name in names]
+            paths, contents = map(list, zip(*resolved, strict=True))
+            params[key], inputs[key] = (paths, contents) if several else resolved[0]
         return self.model_copy(update={"params": params, "inputs": inputs})
 
     def identity(self) -> list[Any]:
-        """All about this plugin that can change a result."""
+        """Return everything about this plugin that can change a result."""
         return [self.name, self.params | self.inputs, code_hash(self.cls)]
 
 
-def _found(name: str, base: Path) -> tuple[str, str]:
-    """Where `name` is, and what identifies its content. An id stays as it is."""
+def _resolve(name: str, base: Path) -> tuple[str, str]:
+    """Return a path, and a hash of its content. A data set's id serves as both."""
     path = locate(name, base).resolve()
     place = str(path) if path.exists() else name
     return place, hash_file(path) if path.is_file() else place
 
 
 def installed(kind: Kind) -> dict[str, EntryPoint]:
-    """What other packages offer. A built-in name wins."""
+    """Return the entry points of other packages. A built-in name wins."""
     points = entry_points(group=f"lacuna.{kind}s")
-    return {each.name: each for each in points if each.name not in BUILT_IN[kind]}
+    return {point.name: point for point in points if point.name not in BUILT_IN[kind]}
 
 
 def find_plugin(kind: Kind, use: str, base: Path) -> Plugin:
@@ -128,33 +125,30 @@ def _from_file(kind: Kind, label: str, path: Path, name: str, package: str | Non
     try:
         with tokenize.open(path) as stream:
             source = stream.read()
-        module = _module(source, str(path), package)
+        module = _load_module(source, str(path), package)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         place = f"{path}, line {lines[-1]}" if lines else str(path)
         raise InputError(f"{place}: {describe(error)}") from None
+    classes = dict(inspect.getmembers(module, inspect.isclass))
     offered: dict[str, Any] = {
-        key: value
-        for key, value in vars(module).items()
-        if inspect.isclass(value) and issubclass(value, _BASES[kind])
+        k: cls for k, cls in classes.items() if issubclass(cls, _BASES[kind])
     }
     if name not in offered:
-        own = [key for key, value in offered.items() if value.__module__ == module.__name__]
-        raise InputError(f"{path}: {unknown(f'{kind} class', name, own)}")
+        defined = [key for key, value in offered.items() if value.__module__ == module.__name__]
+        raise InputError(f"{path}: {unknown(f'{kind} class', name, defined)}")
     if missing := offered[name].__abstractmethods__:
         raise InputError(f"{path}: {name} must define {', '.join(sorted(missing))}")
-    if kind == "scorer" and (
-        unset := [k for k in ("metrics", "version") if not hasattr(offered[name], k)]
-    ):
+    unset = [key for key in ("metrics", "version") if not hasattr(offered[name], key)]
+    if kind == "scorer" and unset:
         raise InputError(f"{path}: {name} must declare {' and '.join(unset)}")
-    return Plugin(
-        kind=kind, name=label, file=str(path), source=source, attribute=name, package=package
-    )
+    file = str(path)
+    return Plugin(kind=kind, name=label, file=file, source=source, attribute=name, package=package)
 
 
 @cache
-def _module(source: str, file: str, package: str | None) -> ModuleType:
+def _load_module(source: str, file: str, package: str | None) -> ModuleType:
     """Run a plugin's source under a private name, which cannot shadow any real module."""
     module = ModuleType(f"_lacuna_plugin_{hash_json([source, file])[:16]}")
     module.__file__, module.__package__ = file, package

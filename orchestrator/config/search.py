@@ -3,31 +3,24 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from lacuna.common.settings import Settings
 
 
 class EarlyStop(Settings):
-    collapse: Annotated[NonNegativeFloat, Field(lt=1)] = 0.5
+    collapse: Annotated[float, Field(ge=0, lt=1)] = 0.5
     """A trial whose utility is below this has collapsed."""
     margin: PositiveFloat = 0.05
-    """How far ahead a rival must be, in every objective."""
+    """How far ahead an earlier trial must be in every objective."""
     patience: PositiveInt = 2
-    """Reports in a row."""
+    """The number of bad reports in a row after which a trial is pruned."""
 
 
 class Search(Settings):
     kind: Literal["grid", "random", "optuna"] = "grid"
     samples: PositiveInt | None = None
-    """Configurations for each method on each testbed."""
+    """The number of configurations for each method on each testbed."""
     seed: NonNegativeInt = 0
     parallel: PositiveInt = 4
     """A configuration learns from those that are at least this many places before it."""
@@ -57,5 +50,5 @@ class Search(Settings):
 
     @property
     def adaptive(self) -> bool:
-        """Whether a configuration depends on how earlier ones fared."""
+        """Whether a configuration depends on the results of earlier ones."""
         return self.kind == "optuna" or bool(self.early_stop)

@@ -1,4 +1,4 @@
-"""The parameter values that an entry of `methods` offers."""
+"""The search space of one entry of `methods`."""
 
 import itertools
 import math
@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from lacuna.common.errors import InputError, about, unknown
+from lacuna.common.errors import InputError, Source, about, unknown
 from orchestrator.config.plugins import Plugin
 
 _RANGES = ("log", "uniform")
-_OF_LOCALIZER = "localizer."
+_LOCALIZER = "localizer."
 
 Point = dict[str, int | float]
-"""For each axis, a number from its range or the position of one of its values."""
+"""Maps each axis to a number from its range, or to the index of one of its values."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class Values:
 
     def at(self, position: float) -> Any:
         return self.values[int(position)]
+
+    def signature(self) -> str:
+        return f"Values(values={self.values!r})"
 
 
 @dataclass(frozen=True)
@@ -52,64 +55,61 @@ class Range:
         return self.at(random.uniform(low, high))
 
     def at(self, number: float) -> float:
-        """Rounded to four digits, so that a configuration can be typed again."""
+        """Round a number to four digits, so that a user can type the configuration again."""
         rounded = min(self.high, max(self.low, float(f"{number:.4g}")))
         return round(rounded) if self.whole else rounded
+
+    def signature(self) -> str:
+        return f"Range(low={self.low}, high={self.high}, log={self.log}, whole={self.whole})"
 
 
 Axis = Values | Range
 
 
 class PluginSpace:
-    """Of one method or localizer. `key` is where its `params` stand in the file `source`."""
+    """The space of one method or localizer, whose `params` stand under `key` in `source`."""
 
     def __init__(
-        self,
-        plugin: Plugin,
-        params: Mapping[str, Any],
-        source: str,
-        key: str,
-        base: Path,
-        *,
-        sampled: bool,
+        self, plugin: Plugin, axes: dict[str, Axis], source: Source, key: str, base: Path
     ) -> None:
-        self.plugin, self._source, self._key, self._base = plugin, source, key, base
-        self._made: dict[tuple[float, ...], Plugin] = {}
-        self.axes = {k: _axis(v, f"{source}: {key}.{k}", sampled) for k, v in params.items()}
-        if ranges := {k: axis for k, axis in self.axes.items() if isinstance(axis, Range)}:
-            typed = self.at({k: axis.ends[0] for k, axis in self.axes.items()}).params
+        self.plugin, self.axes = plugin, axes
+        self._source, self._key, self._base = source, key, base
+        self._plugins: dict[tuple[float, ...], Plugin] = {}
+        if ranges := {name: axis for name, axis in axes.items() if isinstance(axis, Range)}:
+            typed = self.at({name: axis.ends[0] for name, axis in axes.items()}).params
             self.axes |= {k: replace(a, whole=type(typed[k]) is int) for k, a in ranges.items()}
 
     def at(self, point: Mapping[str, float]) -> Plugin:
-        place = tuple(point[name] for name in self.axes)
-        if place not in self._made:
+        values = tuple(point[name] for name in self.axes)
+        if values not in self._plugins:
             params = {name: axis.at(point[name]) for name, axis in self.axes.items()}
             plugin = self.plugin.with_params(params, self._source, self._key)
-            with about(f"{self._source}: {self._key}"):
-                self._made[place] = plugin.found_from(self._base)
-        return self._made[place]
+            with about(self._source.at(self._key)):
+                self._plugins[values] = plugin.resolve_paths(self._base)
+        return self._plugins[values]
 
 
 class Space:
-    """Of a method and its localizer. `key` is the entry's place in the file."""
+    """The joint space of a method and its localizer, which stand under `key` in the file."""
 
     def __init__(self, key: str, method: PluginSpace, localizer: PluginSpace | None) -> None:
         self.key, self._method, self._localizer = key, method, localizer
         of_localizer = localizer.axes if localizer else {}
-        self.axes = method.axes | {_OF_LOCALIZER + k: axis for k, axis in of_localizer.items()}
+        self.axes = method.axes | {_LOCALIZER + k: axis for k, axis in of_localizer.items()}
 
     @property
     def size(self) -> float:
-        """How many configurations there are."""
+        """The number of configurations."""
         sizes = (len(a.values) if isinstance(a, Values) else math.inf for a in self.axes.values())
         return math.prod(sizes)
 
+    @property
+    def signature(self) -> str:
+        """The axes as text. Stored searches are filed under its hash, so it must never change."""
+        return "{" + ", ".join(f"{k!r}: {axis.signature()}" for k, axis in self.axes.items()) + "}"
+
     def at(self, point: Point) -> tuple[Plugin, Plugin | None]:
-        inner = {
-            k.removeprefix(_OF_LOCALIZER): v
-            for k, v in point.items()
-            if k.startswith(_OF_LOCALIZER)
-        }
+        inner = {k.removeprefix(_LOCALIZER): point[k] for k in point if k.startswith(_LOCALIZER)}
         return self._method.at(point), self._localizer.at(inner) if self._localizer else None
 
     def grid(self) -> Iterator[Point]:
@@ -117,7 +117,7 @@ class Space:
             yield dict(zip(self.axes, positions, strict=True))
 
     def corners(self) -> list[Point]:
-        """Points that between them hold every listed value, and both ends of every range."""
+        """Return points that together hold every listed value, and both ends of every range."""
         first: Point = {name: axis.ends[0] for name, axis in self.axes.items()}
         return [first, *(first | {k: end} for k, a in self.axes.items() for end in a.ends[1:])]
 
@@ -125,28 +125,26 @@ class Space:
         return {name: axis.draw(random) for name, axis in self.axes.items()}
 
 
-def _axis(value: Any, where: str, sampled: bool) -> Axis:
+def parse_axis(value: Any, where: str, sampled: bool) -> Axis:
     if not isinstance(value, Mapping):
         return Values([value])
     for key in value:
         if key in (*_RANGES, "choice") and not sampled:
-            raise InputError(
-                f"{where}: a grid search cannot sample {key!r}; use {{grid: [...]}}, "
-                "or search: {kind: random, samples: N}"
-            )
-        if key not in (valid := ["grid", *(*_RANGES, "choice") * sampled]):
+            advice = "use {grid: [...]}, or search: {kind: random, samples: N}"
+            raise InputError(f"{where}: a grid search cannot sample {key!r}; {advice}")
+        if key not in (valid := ["grid", *_RANGES, "choice"] if sampled else ["grid"]):
             raise InputError(f"{where}: {unknown('key', key, valid)}")
     if len(value) > 1:
         raise InputError(f"{where}: expected only one of {', '.join(value)}")
     kind, items = next(iter(value.items()), ("grid", None))
     if kind in _RANGES:
-        return _range(items, f"{where}.{kind}", log=kind == "log")
+        return _parse_range(items, f"{where}.{kind}", log=kind == "log")
     if not isinstance(items, list) or not items:
         raise InputError(f"{where}.{kind}: expected a list with at least one value")
     return Values(items)
 
 
-def _range(ends: Any, where: str, *, log: bool) -> Range:
+def _parse_range(ends: Any, where: str, *, log: bool) -> Range:
     try:
         listed = ends if isinstance(ends, list) and bool not in map(type, ends) else ()
         low, high = map(float, listed)

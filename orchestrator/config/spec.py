@@ -1,5 +1,6 @@
-"""What a trial is asked to do."""
+"""What defines a trial, and what one attempt at it is told to do."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,12 @@ class Scoring(Settings):
 
     @cached_property
     def signatures(self) -> dict[str, str]:
-        """For each scorer, a hash of all that defines its figures."""
+        """Maps each scorer to a hash of all that defines its metrics."""
         return {
-            each.name: hash_json([each.cls.version, each.params | each.inputs, each.source])[:16]
-            for each in self.scorers
+            scorer.name: hash_json(
+                [scorer.cls.version, scorer.params | scorer.inputs, scorer.source]
+            )[:16]
+            for scorer in self.scorers
         }
 
     @property
@@ -38,35 +41,16 @@ class Scoring(Settings):
 
 
 class TrialSpec(Settings):
-    testbed: Path
+    """All that decides a trial's weights, and therefore its id."""
+
     testbed_hash: str
-    testbed_uri: str | None = None
-    """Where a node that lacks the testbed fetches it, if not from the driver."""
     field: str
     method: Plugin
     localizer: Plugin | None
     seed: int
     validation: bool = False
     dtype: Dtype
-    """Weights are rounded to this before they are scored or saved."""
-    layout: ParallelConfig
-    gpus: float = 0
-    """For each rank of a sweep's trial."""
-    threads: int | None = None
-    """For each rank, in place of the number that its process has."""
-    one_node: bool = False
-    """Whether the ranks must share a node."""
-    scoring: Scoring
-    stopper: Pruner | None = None
-    checkpoints: tuple[str, float] | None = None
-    """Their place, and the seconds between them."""
-    save_to: str | Path | None = None
-    load_from: str | Path | None = None
-    """Weights that an earlier run kept, to be scored in place of training."""
-    shared: Path | None = None
-    """A folder through which trials share the untouched model's scores, and their branches."""
-    branches: dict[str, int] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """The shorter trials for which this one stores a branch, and their steps."""
+    """The dtype that weights are rounded to before they are scored or saved."""
 
     @cached_property
     def trial_id(self) -> str:
@@ -82,10 +66,52 @@ class TrialSpec(Settings):
 
     @property
     def oracle(self) -> bool:
-        return any(each.cls.oracle for each in (self.method, self.localizer) if each)
+        return any(plugin.cls.oracle for plugin in (self.method, self.localizer) if plugin)
 
     @property
     def params(self) -> dict[str, Any]:
         """Every hyperparameter, under the keys that `lacuna run --set` takes."""
         of_localizer = self.localizer.params if self.localizer else {}
         return {**self.method.params, **{f"localizer.{k}": v for k, v in of_localizer.items()}}
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A trial's parallelism, with the GPUs and threads of each of its ranks."""
+
+    layout: ParallelConfig
+    gpus: float = 0
+    threads: int | None = None
+    one_node: bool = False
+
+    def __str__(self) -> str:
+        layout = self.layout
+        parts = [
+            "1 rank" if layout.ranks == 1 else f"{layout.ranks} ranks",
+            f"{self.gpus:g} GPU each" if self.gpus else "CPU",
+            f"ZeRO-{layout.stage(on_gpu=bool(self.gpus))}",
+            "offload" if layout.offload else "",
+            "activation checkpointing" if layout.activation_checkpointing else "",
+        ]
+        return ", ".join(filter(None, parts))
+
+
+class TrialAttempt(Settings):
+    """One try at a trial: where it runs, how it is scored, and where its files are."""
+
+    spec: TrialSpec
+    placement: Placement
+    scoring: Scoring
+    pruner: Pruner | None = None
+    testbed: Path
+    testbed_uri: str | None = None
+    """Where a node that lacks the testbed fetches it, if not from the driver."""
+    checkpoints: tuple[str, float] | None = None
+    """The folder for checkpoints, and the seconds between them."""
+    save_to: str | Path | None = None
+    load_from: str | None = None
+    """Weights that an earlier run kept, to be scored in place of training."""
+    shared: Path | None = None
+    """A folder through which trials share the untouched model's scores, and their branches."""
+    branches: dict[str, int] = {}
+    """The shorter trials for which this one stores a branch, with their steps."""

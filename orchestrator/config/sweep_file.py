@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
+import pydantic
 from pydantic import (
     BeforeValidator,
     Field,
@@ -10,20 +11,18 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     StrictFloat,
-    model_validator,
 )
 
-from lacuna.common.settings import LISTED, Settings, expanded
+from lacuna.common.settings import LISTED, Fraction, Name, OneOrMore, Settings, expanded
 from lacuna.distributed.ranks import ParallelConfig
 from lacuna.modeling.models import Dtype
-from orchestrator.cli.options import DEFAULT_SCORERS
+from orchestrator.config.defaults import DEFAULT_SCORERS
 from orchestrator.config.search import Search
 from orchestrator.results.records import KeepWeights
 from testbeds.targets.settings import Target
 
-# Reads a key with nothing after it as `{}`.
+# This reads a key with no value as `{}`.
 _EMPTY = BeforeValidator(lambda value: {} if value is None else value)
-_SOME = Field(min_length=1)
 
 Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 
@@ -35,7 +34,7 @@ class Use(Settings):
 
 class SweptUse(Use):
     space: Literal["default"] | None = None
-    """Tries the class's own values for each parameter that `params` leaves open."""
+    """`default` tries the class's own values for each parameter that `params` leaves open."""
 
 
 class MethodUse(SweptUse):
@@ -46,16 +45,16 @@ Automatic = Literal["ranks", "gpus", "zero", "offload", "activation_checkpointin
 
 
 class TestbedUse(ParallelConfig, Target):
-    """With `probes`, `use` is a model."""
+    """An entry of `testbeds`. With `probes`, `use` names a model instead of a testbed."""
 
     name: str | None = None
-    """What results call it. The default is its folder's name."""
-    gpus: Annotated[float, Field(ge=0, le=1)] | None = None
-    """For each rank. The default is 1 wherever there are GPUs."""
+    """The testbed's name in the results. The default is its folder's name."""
+    gpus: Fraction | None = None
+    """The GPUs of each rank. The default is 1 wherever there are GPUs."""
     auto: tuple[Automatic, ...] = ()
     """The keys that were `auto`. `auto: true` stands for all that are not given."""
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _gather_auto(cls, data: Any) -> Any:
         if not isinstance(data, Mapping) or not isinstance(data.get("auto", False), bool):
@@ -67,15 +66,15 @@ class TestbedUse(ParallelConfig, Target):
             given["zero"] = 2
         return given | {"auto": auto}
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _whole_gpus(self) -> Self:
         if self.gpus and self.gpus < 1 and self.ranks > 1:
-            raise ValueError("gpus: a fraction needs ranks: 1, since NCCL gives each rank a card")
+            raise ValueError("gpus: a fraction needs ranks: 1, since NCCL gives each rank a GPU")
         return self
 
     @property
     def layout(self) -> ParallelConfig:
-        """With the defaults in place of `auto`."""
+        """The parallelism, with the defaults in place of `auto`."""
         return ParallelConfig(**self.model_dump(include=set(ParallelConfig.model_fields)))
 
 
@@ -83,29 +82,27 @@ class Tracker(Use):
     use: Literal["tensorboard", "mlflow", "wandb"]
 
 
+_DEFAULT_SCORERS = [Use(use=name) for name in DEFAULT_SCORERS.split(",")]
+_Trackers = Annotated[list[Annotated[Tracker, expanded("use")]], LISTED]
+
+
 class SweepFile(Settings):
-    name: Annotated[str, _SOME] | None = None
-    testbeds: Annotated[list[Annotated[TestbedUse, expanded("use")]], _SOME, LISTED]
-    methods: Annotated[list[Annotated[MethodUse, expanded("use")]], _SOME, LISTED]
+    name: Name | None = None
+    testbeds: OneOrMore[Annotated[TestbedUse, expanded("use")]]
+    methods: OneOrMore[Annotated[MethodUse, expanded("use")]]
     field: str | None = None
-    seeds: Annotated[list[Seed], _SOME, LISTED] = Field(default=[0])
+    seeds: OneOrMore[Seed] = [0]
     search: Annotated[Search, expanded("kind")] = Search()
-    scorers: Annotated[list[Annotated[Use, expanded("use")]], _SOME, LISTED] = Field(
-        default=[Use(use=name) for name in DEFAULT_SCORERS.split(",")]
-    )
-    objectives: Annotated[list[str], LISTED] = Field(default=["forgetting", "precision"])
-    require: Annotated[dict[str, StrictFloat], _EMPTY] = Field(
-        default={"retain": 0.9, "utility": 0.9}
-    )
+    scorers: OneOrMore[Annotated[Use, expanded("use")]] = _DEFAULT_SCORERS
+    objectives: Annotated[list[str], LISTED] = ["forgetting", "precision"]
+    require: Annotated[dict[str, StrictFloat], _EMPTY] = {"retain": 0.9, "utility": 0.9}
     keep_weights: KeepWeights = "none"
     dtype: Dtype | None = None
     report_every: PositiveInt = 10
     attack_every: PositiveInt | None = None
     checkpoint_minutes: NonNegativeFloat = 30
     hang_minutes: PositiveFloat = 30
-    track: Annotated[list[Annotated[Tracker, expanded("use")]], LISTED] = Field(
-        default=[Tracker(use="tensorboard")]
-    )
+    track: _Trackers = [Tracker(use="tensorboard")]
 
     def tracks(self, name: str) -> bool:
-        return any(each.use == name for each in self.track)
+        return any(tracker.use == name for tracker in self.track)

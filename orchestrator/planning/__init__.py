@@ -1,1 +1,0 @@
-"""Checks and sizes a sweep before anything trains."""

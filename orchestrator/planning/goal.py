@@ -1,9 +1,9 @@
-"""Whether the testbeds have what a sweep's scorers and goal need."""
+"""Checks that the testbeds have what a sweep's scorers, objectives and bounds need."""
 
 from collections.abc import Collection, Sequence
 
 from lacuna.common.errors import InputError
-from lacuna.common.settings import Direction
+from lacuna.common.metrics import Metrics
 from lacuna.data.testbed import Testbed
 from orchestrator.config.plugins import Plugin
 from orchestrator.config.sweep_file import SweepFile
@@ -11,9 +11,9 @@ from orchestrator.results.pareto import Goal
 
 
 def reachable_goal(
-    sweep: SweepFile, scorers: Sequence[Plugin], testbeds: Collection[Testbed], *, strict: bool
+    sweep: SweepFile, scorers: Sequence[Plugin], testbeds: Collection[Testbed], strict: bool
 ) -> tuple[Goal, list[str]]:
-    """The sweep's goal, and a warning for each scorer that a testbed cannot serve.
+    """Return the sweep's goal, and a warning for each scorer that a testbed cannot serve.
 
     With `strict`, it is an error to have asked for such a scorer's metric by name.
     """
@@ -23,7 +23,9 @@ def reachable_goal(
         for scorer in scorers
         if (need := scorer.build().lacks(testbed, testbed.field_to_forget(sweep.field)))
     ]
-    metrics = {name: way for each in scorers for name, way in _metrics(each).items()}
+    metrics = {
+        name: direction for scorer in scorers for name, direction in _metrics(scorer).items()
+    }
     needs = {name: need for scorer, need in lacking for name in _metrics(scorer)}
     objectives = sweep.objectives
     has_precision = "precision" in metrics.keys() - needs.keys()
@@ -36,17 +38,17 @@ def reachable_goal(
         for key, names in (("objectives", goal.objectives), ("require", asked)):
             for name in needs.keys() & names:
                 raise InputError(f"{key}: {name} needs {needs[name]}")
-    unretained = [
-        f"{each.manifest.name} has no held-out retain probes, so no trial there can meet `require`"
-        for each in testbeds
-        if "retain" in goal.require and not each.rows("retain", None, True)
+    warnings = [
+        f"{name} has no held-out retain probes, so no trial there can meet `require`"
+        for name in (t.manifest.name for t in testbeds if not t.rows("retain", None, True))
+        if "retain" in goal.require
     ]
-    return goal, unretained + [
-        f"{scorer.name} will be null, since it needs {need}"
-        + "; no trial there can meet `require`" * bool(_metrics(scorer).keys() & goal.require)
-        for scorer, need in lacking
-    ]
+    for scorer, need in lacking:
+        warnings.append(f"{scorer.name} will be null, since it needs {need}")
+        if _metrics(scorer).keys() & goal.require:
+            warnings[-1] += "; no trial there can meet `require`"
+    return goal, warnings
 
 
-def _metrics(scorer: Plugin) -> dict[str, Direction | None]:
+def _metrics(scorer: Plugin) -> Metrics:
     return {**scorer.build().columns(), **({"resurfacing": "lower"} if scorer.cls.attack else {})}

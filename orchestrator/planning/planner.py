@@ -1,27 +1,25 @@
-"""From a sweep file to checked trials. Nothing here trains."""
+"""Checks a sweep file and expands it into trials. Nothing here trains."""
 
-import itertools
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from lacuna.api.loss_method import LossMethod
-from lacuna.common.errors import InputError, about
+from lacuna.common.errors import InputError, Source, about
 from lacuna.common.yaml_files import read_yaml
 from lacuna.data.testbed import Testbed
 from orchestrator.config.plugins import Kind, Plugin, find_plugin
 from orchestrator.config.scorer_list import check_scorers, find_scorers
-from orchestrator.config.spaces import PluginSpace, Space
+from orchestrator.config.spaces import PluginSpace, Space, parse_axis
 from orchestrator.config.spec import Scoring, TrialSpec
 from orchestrator.config.sweep_file import MethodUse, SweepFile, SweptUse, TestbedUse
 from orchestrator.config.versions import installed_versions
 from orchestrator.planning.goal import reachable_goal
+from orchestrator.planning.study_config import StudyConfig
 from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.progress.labels import file_name
 from orchestrator.results.pareto import Goal
 from orchestrator.results.records import RunManifest
-from orchestrator.search.study import StudyConfig
 from orchestrator.storage.s3 import is_remote
 from orchestrator.storage.testbed_cache import open_remote
 from testbeds import open_testbed
@@ -33,13 +31,13 @@ MOST_TRIALS = 100_000
 @dataclass(frozen=True)
 class Plan:
     sweep: SweepFile
-    source: str
+    source: Source
     manifest: RunManifest
-    """Of a grid, it lists the trials. Those of other searches become known as they run."""
-    beds: list[SweepTestbed]
+    """It lists the trials of a grid. Those of a sampled search become known as it runs."""
+    testbeds: list[SweepTestbed]
     studies: list[StudyConfig]
     specs: dict[str, TrialSpec]
-    """Of the index's trials, by id."""
+    """The manifest's trials, by id."""
     warnings: list[str]
 
     @property
@@ -48,93 +46,78 @@ class Plan:
 
     @property
     def validates(self) -> bool:
-        return any(each.validation for each in self.studies)
+        return any(study.validation for study in self.studies)
 
-    def trials_on(self, bed: SweepTestbed) -> int:
-        """Not counting those that confirm a validation front."""
+    def testbed_of(self, spec: TrialSpec) -> SweepTestbed:
+        return next(t for t in self.testbeds if t.content_hash == spec.testbed_hash)
+
+    def trials_on(self, testbed: SweepTestbed) -> int:
+        """Count a testbed's trials, without those that confirm a validation front."""
         if not self.sweep.search.sampled:
-            return sum(each.testbed == bed.label for each in self.manifest.trials)
-        return sum(each.budget * len(each.seeds) for each in self.studies if each.bed is bed)
+            return sum(trial.testbed == testbed.label for trial in self.manifest.trials)
+        return sum(s.budget * len(s.seeds) for s in self.studies if s.testbed is testbed)
 
 
 def plan_sweep(file: Path) -> Plan:
     sweep = SweepFile.parse(read_yaml(file), str(file))
-    return Planner(sweep, str(file), file.parent).plan("sweep", sweep.name or file.stem)
+    return Planner(sweep, Source(file), file.parent).plan("sweep", sweep.name or file.stem)
 
 
 class Planner:
-    def __init__(self, sweep: SweepFile, source: str, base: Path) -> None:
-        self.sweep = sweep
-        self.source = source
-        self.base = base
+    def __init__(self, sweep: SweepFile, source: Source, base: Path) -> None:
+        self.sweep, self.source, self.base = sweep, source, base
         self._plugins: dict[tuple[Kind, str], Plugin] = {}
         self._notes: list[str] = []
 
-    def _at(self, key: str) -> AbstractContextManager[None]:
-        return about(f"{self.source}: {key}")
-
     def plan(self, command: Literal["sweep", "run"], name: str) -> Plan:
-        sweep = self.sweep
-        scoring = self._scoring()
-        spaces = self._spaces()
-        search = sweep.search
-        points = {
-            space: space.corners() if search.sampled else list(space.grid()) for space in spaces
-        }
+        sweep, sampled = self.sweep, self.sweep.search.sampled
+        scoring, spaces = self._scoring(), self._spaces()
+        points = {space: space.corners() if sampled else list(space.grid()) for space in spaces}
         choices = [(space.key, *space.at(point)) for space in spaces for point in points[space]]
-        beds = self._beds(scoring, [choice[1:] for choice in choices])
-        for bed in beds:
-            with about(self.source):
-                for choice in choices:
-                    bed.check(*choice)
-            check_scorers(scoring.scorers, bed.testbed, bed.field, self.source)
+        testbeds = self._testbeds(scoring, [choice[1:] for choice in choices])
+        for testbed in testbeds:
+            for choice in choices:
+                testbed.check(self.source, *choice)
+            check_scorers(scoring.scorers, testbed, testbed.field, self.source)
         with about(self.source):
-            goal, warnings = reachable_goal(
-                sweep, scoring.scorers, [bed.testbed for bed in beds], strict=command == "sweep"
-            )
-        studies = [self._config(bed, space, goal) for bed, space in itertools.product(beds, spaces)]
-        specs, entries = {}, {}
-        for brief in () if search.sampled else studies:
-            for point in points[brief.space]:
-                for spec in brief.specs(point, validation=brief.validation):
-                    specs[spec.trial_id] = spec
-                    entries[spec.trial_id] = brief.bed.entry(spec, brief.mask_tuned)
+            goal, warnings = reachable_goal(sweep, scoring.scorers, testbeds, command == "sweep")
+        studies = [self._study(testbed, space, goal) for testbed in testbeds for space in spaces]
+        specs, trials = {}, {}
+        for study in () if sampled else studies:
+            for point in points[study.space]:
+                for spec in study.specs(point, validation=study.validation):
+                    specs[spec.trial_id], trials[spec.trial_id] = spec, study.info(spec)
+        scorers = {s.name: {"version": s.cls.version, "params": s.params} for s in scoring.scorers}
+        plugins = [*self._plugins.values(), *scoring.scorers]
         manifest = RunManifest(
             command=command,
             name=name,
             scoring=scoring.signature,
-            scorers={
-                each.name: {"version": each.cls.version, "params": each.params}
-                for each in scoring.scorers
-            },
+            scorers=scorers,
             **vars(goal),
-            trials=list(entries.values()),
+            trials=list(trials.values()),
             versions=installed_versions(),
-            origins={f"testbed {bed.testbed.content_hash}": bed.origin for bed in beds}
-            | {f"{p.kind} {p.name}": p.origin for p in [*self._plugins.values(), *scoring.scorers]},
+            origins={f"testbed {testbed.content_hash}": testbed.origin for testbed in testbeds}
+            | {f"{plugin.kind} {plugin.name}": plugin.origin for plugin in plugins},
         )
-        if any(each.mask_tuned for each in studies):
+        if any(study.mask_tuned for study in studies):
             warnings.append("this search sees the true mask, so its rows have mask_tuned set")
-        return Plan(sweep, self.source, manifest, beds, studies, specs, self._notes + warnings)
+        return Plan(sweep, self.source, manifest, testbeds, studies, specs, self._notes + warnings)
 
-    def _config(self, bed: SweepTestbed, space: Space, goal: Goal) -> StudyConfig:
-        search, offered = self.sweep.search, bed.testbed.has_validation(bed.field)
+    def _study(self, testbed: SweepTestbed, space: Space, goal: Goal) -> StudyConfig:
+        search, offered = self.sweep.search, testbed.has_validation(testbed.field)
         if search.validation and not offered:
-            raise InputError(
-                f"{self.source}: search.validation: {bed.label} has no such split for {bed.field}"
-            )
-        validation = offered and (
-            search.sampled if search.validation is None else search.validation
-        )
-        of_mask = [each.build().columns() for each in bed.scoring.scorers if each.cls.reads_mask]
-        sees_mask = any(
-            name in own for own in of_mask for name in [*goal.objectives, *goal.require]
-        )
-        steered = search.adaptive or search.warm_start or validation
-        return StudyConfig(bed, space, search, self.sweep.seeds, validation, sees_mask and steered)
+            cause = f"{testbed.label} has no such split for {testbed.field}"
+            raise InputError(f"{self.source}: search.validation: {cause}")
+        wanted = search.sampled if search.validation is None else search.validation
+        validation = offered and wanted
+        of_mask = [s.build().columns() for s in testbed.scoring.scorers if s.cls.reads_mask]
+        sees_mask = any(columns.keys() & {*goal.objectives, *goal.require} for columns in of_mask)
+        mask_tuned = sees_mask and (search.adaptive or search.warm_start or validation)
+        return StudyConfig(testbed, space, search, self.sweep.seeds, validation, mask_tuned)
 
     def _find(self, kind: Kind, use: str, key: str) -> Plugin:
-        with self._at(f"{key}.use"):
+        with about(self.source.at(f"{key}.use")):
             plugin = find_plugin(kind, use, self.base)
             if self._plugins.setdefault((kind, plugin.name), plugin).source != plugin.source:
                 raise InputError(f"another {kind} of this sweep is also called {plugin.name!r}")
@@ -142,44 +125,41 @@ class Planner:
 
     def _scoring(self) -> Scoring:
         scorers = find_scorers(self.sweep.scorers, self.source, self.base)
-        if self.sweep.attack_every and not any(each.cls.attack for each in scorers):
+        if self.sweep.attack_every and not any(scorer.cls.attack for scorer in scorers):
             raise InputError(f"{self.source}: attack_every: none of the scorers is an attack")
-        return Scoring(
-            scorers=scorers,
-            report_every=self.sweep.report_every,
-            attack_every=self.sweep.attack_every,
-        )
+        intervals = self.sweep.model_dump(include={"report_every", "attack_every"})
+        return Scoring(scorers=scorers, **intervals)
 
     def _spaces(self) -> list[Space]:
         sweep, search = self.sweep, self.sweep.search
-        spaces = [self._space(f"methods[{at}]", use) for at, use in enumerate(sweep.methods)]
-        count = sum(int(min(search.samples or each.size, each.size)) for each in spaces)
+        spaces = [self._space(f"methods[{i}]", use) for i, use in enumerate(sweep.methods)]
+        count = sum(int(min(search.samples or space.size, space.size)) for space in spaces)
         count *= len(sweep.testbeds) * len(sweep.seeds)
         if count > MOST_TRIALS:
             what = "search.samples: the search" if search.sampled else "methods: the grid"
-            raise InputError(
-                f"{self.source}: {what} has {count:,} trials, and the limit is {MOST_TRIALS:,}"
-            )
+            cause = f"has {count:,} trials, and the limit is {MOST_TRIALS:,}"
+            raise InputError(f"{self.source}: {what} {cause}")
         return spaces
 
     def _space(self, key: str, use: MethodUse) -> Space:
-        method, inner = self._tool_space("method", key, use), f"{key}.localizer"
+        method, inner = self._plugin_space("method", key, use), f"{key}.localizer"
         if use.localizer and not issubclass(method.plugin.cls, LossMethod):
-            raise InputError(f"{self.source}: {inner}: only a loss method takes one")
-        localizer = self._tool_space("localizer", inner, use.localizer) if use.localizer else None
+            raise InputError(f"{self.source.at(inner)}: only a loss method takes one")
+        localizer = self._plugin_space("localizer", inner, use.localizer) if use.localizer else None
         return Space(key, method, localizer)
 
-    def _tool_space(self, kind: Kind, key: str, use: SweptUse) -> PluginSpace:
+    def _plugin_space(self, kind: Kind, key: str, use: SweptUse) -> PluginSpace:
         plugin, params = self._find(kind, use.use, key), use.params
         if use.space:
-            taken = {*params, *["steps"] * ("epochs" in params)}
-            own = {k: {"grid": list(v)} for k, v in plugin.cls.space.items() if k not in taken}
-            params = own | params
-        sampled = self.sweep.search.sampled
-        return PluginSpace(plugin, params, self.source, f"{key}.params", self.base, sampled=sampled)
+            given = {*params, "steps"} if "epochs" in params else params
+            grids = {k: {"grid": list(v)} for k, v in plugin.cls.space.items() if k not in given}
+            params = grids | params
+        key, sampled = f"{key}.params", self.sweep.search.sampled
+        axes = {k: parse_axis(v, self.source.at(f"{key}.{k}"), sampled) for k, v in params.items()}
+        return PluginSpace(plugin, axes, self.source, key, self.base)
 
     def _open(self, use: TestbedUse) -> tuple[Testbed, str]:
-        """A testbed, and the name of its folder."""
+        """Open a testbed, and return it with the name of its folder."""
         if is_remote(use.use) and not use.probes:
             return open_remote(use.use), PurePosixPath(use.use).name
         if use.probes:
@@ -189,23 +169,23 @@ class Planner:
         testbed.check_files()
         return testbed, testbed.path.name
 
-    def _beds(
+    def _testbeds(
         self, scoring: Scoring, methods: list[tuple[Plugin, Plugin | None]]
     ) -> list[SweepTestbed]:
-        beds: list[SweepTestbed] = []
+        opened: list[SweepTestbed] = []
         for number, use in enumerate(self.sweep.testbeds):
-            with self._at(key := f"testbeds[{number}]"):
+            with about(self.source.at(key := f"testbeds[{number}]")):
                 testbed, name = self._open(use)
                 label = use.name or name
-                for other in beds:
-                    if other.testbed.content_hash == testbed.content_hash:
+                for other in opened:
+                    if other.content_hash == testbed.content_hash:
                         raise InputError(f"has the same content as {other.label!r}; list it once")
-                if any(other.label == label for other in beds):
+                if any(other.label == label for other in opened):
                     raise InputError(f"another testbed is also called {label!r}; give it a `name`")
             try:
                 field = testbed.field_to_forget(self.sweep.field)
             except InputError as error:
-                raise InputError(f"{self.source}: field: on {label}, {error}") from None
+                raise InputError(f"{self.source.at('field')}: on {label}, {error}") from None
             dtype = self.sweep.dtype or testbed.manifest.dtype
-            beds.append(SweepTestbed(label, key, use, testbed, field, dtype, scoring, methods))
-        return beds
+            opened += [SweepTestbed(testbed.path, label, key, use, field, dtype, scoring, methods)]
+        return opened

@@ -1,4 +1,4 @@
-"""What a sweep's trials put through a testbed's model, as far as that decides their memory."""
+"""The batches that a sweep's trials put through a model, for estimating their memory."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from lacuna.data.testbed import Testbed
 from lacuna.distributed.ranks import ParallelConfig
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.packing import prefix_tree
-from lacuna.training.loss import Term, cut, draw
+from lacuna.training.loss import Term, draw_batches, split_batches
 from orchestrator.config.plugins import Plugin
 from scorers.attacks.relearn import Relearn, other_people
 
@@ -20,18 +20,18 @@ class Pass:
     """The size of one forward pass."""
 
     tokens: int
-    """With a prefix that rows share counted once."""
+    """The number of tokens, with each shared prefix counted once."""
     padded: int
-    """The rows times the longest one, which is what attention sees."""
+    """The number of rows times the longest row's length, which is what attention sees."""
     answers: int
-    """The tokens that get logits."""
+    """The number of tokens that get logits."""
 
     @classmethod
     def of(cls, examples: Sequence[Example]) -> "Pass":
-        inputs = [each.inputs for each in examples]
+        inputs = [example.inputs for example in examples]
         nodes = {node for path in prefix_tree(inputs) for node in path}
         padded = len(inputs) * max(map(len, inputs), default=0)
-        return cls(len(nodes), padded, sum(len(each.answer) for each in examples))
+        return cls(len(nodes), padded, sum(len(example.answer) for example in examples))
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,13 @@ class Training:
     attack: bool = False
 
     def passes(self, layout: ParallelConfig) -> Iterator[Pass]:
-        """Rank 0's passes in the first steps."""
+        """Yield the sizes of rank 0's passes in the first steps."""
         for step in range(_STEPS):
-            batches = draw(self.terms, 0, step)
-            for each in cut(self.terms, batches, 0, layout.ranks, layout.micro_batch):
-                yield Pass.of([row for part in each.slices for row in part.examples])
+            batches = draw_batches(self.terms, 0, step)
+            for micro_batch in split_batches(
+                self.terms, batches, 0, layout.ranks, layout.micro_batch
+            ):
+                yield Pass.of([row for part in micro_batch.slices for row in part.examples])
 
 
 @dataclass(frozen=True)
@@ -67,12 +69,12 @@ def workload(
     methods: Sequence[tuple[Plugin, Plugin | None]],
     scorers: Sequence[Plugin],
 ) -> Workload:
-    """`methods` holds each setting of a method that the sweep tries, with its localizer."""
-    encode, (forget, retain) = testbed.encoder.encode, testbed.given(field)
-    rows = [each for each in (encode(forget), encode(retain, end=True)) if each]
+    """Collect the fits and probes of these methods, localizers and scorers."""
+    encode, (forget, retain) = testbed.encoder.encode, testbed.training_rows(field)
+    rows = [examples for examples in (encode(forget), encode(retain, end=True)) if examples]
     trainings = [
-        Training([Term(each, batch_size) for each in rows], *flags)
-        for batch_size, *flags in {_demands(*each) for each in methods}
+        Training([Term(examples, batch_size) for examples in rows], *flags)
+        for batch_size, *flags in {_memory_settings(*pair) for pair in methods}
     ]
     for scorer in scorers:
         if isinstance(attack := scorer.build(), Relearn) and not attack.lacks(testbed, field):
@@ -83,7 +85,7 @@ def workload(
     return Workload(trainings, encode(probes, end=True), testbed.passages)
 
 
-def _demands(method: Plugin, localizer: Plugin | None) -> tuple[int, bool, bool, bool]:
+def _memory_settings(method: Plugin, localizer: Plugin | None) -> tuple[int, bool, bool, bool]:
     params: dict[str, Any] = method.params
     masked = bool(localizer) or method.cls.oracle
     batch_size = params.get("batch_size")
@@ -92,6 +94,6 @@ def _demands(method: Plugin, localizer: Plugin | None) -> tuple[int, bool, bool,
 
 
 def reads_reference(method: Plugin) -> bool:
-    """Whether it may run the untouched model while it trains. NPO and DPO do so only before."""
+    """Return whether a method may run the untouched model while it trains."""
     compares = method.params.get("retain_loss", "nll") != "nll" and method.params.get("alpha") != 0
     return bool(method.source) or method.name == "undial" or compares

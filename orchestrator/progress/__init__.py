@@ -1,1 +1,0 @@
-"""Live output: the terminal, TensorBoard and the log."""

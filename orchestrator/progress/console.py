@@ -1,4 +1,4 @@
-"""Printing that never reads a user's text as markup."""
+"""Terminal output that never interprets a user's text as markup."""
 
 import sys
 import unicodedata
@@ -21,12 +21,12 @@ def printable(text: object) -> str:
 def make_console() -> Console:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
-        console.width = 200  # a log file has no edge to fold at
+        console.width = 200  # do not wrap lines in a log file
     return console
 
 
 def make_table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]], left: int) -> Table:
-    """A table whose first `left` columns are text, and the others figures."""
+    """Build a table whose first `left` columns are text, and whose others are numbers."""
     table = Table(
         title=Text(title, "bold"),
         title_justify="left",

@@ -12,7 +12,7 @@ from orchestrator.results.records import TrialInfo
 
 
 def method_label(row: Any) -> str:
-    """The method and localizer of an entry or of a table's row."""
+    """Return the method and localizer of a trial, or of a table's row."""
     localizer = "" if pd.isna(row.localizer) else f" + {row.localizer}"
     return printable(f"{row.method}{localizer}")
 
@@ -28,22 +28,22 @@ def format_metric(value: float | None, digits: int = 2) -> str:
 class ParamLabels:
     """Names each configuration by the parameters that vary among its method's trials."""
 
-    def __init__(self, entries: Iterable[TrialInfo]) -> None:
+    def __init__(self, trials: Iterable[TrialInfo]) -> None:
         self._seen: dict[tuple[str, str], set[str]] = {}
-        self.add(entries)
+        self.add(trials)
 
-    def add(self, entries: Iterable[TrialInfo]) -> None:
-        for entry in entries:
-            for key, value in json.loads(entry.params).items():
-                if len(seen := self._seen.setdefault((method_label(entry), key), set())) < 2:
+    def add(self, trials: Iterable[TrialInfo]) -> None:
+        for trial in trials:
+            for key, value in json.loads(trial.params).items():
+                if len(seen := self._seen.setdefault((method_label(trial), key), set())) < 2:
                     seen.add(str(value))
 
     def __call__(self, row: Any) -> str:
         method = method_label(row)
-        return printable(
-            " ".join(
-                f"{key.removeprefix('localizer.')}={value:{'g' if type(value) is float else ''}}"
-                for key, value in json.loads(row.params).items()
-                if len(self._seen[method, key]) > 1
-            )
-        )
+        params = json.loads(row.params)
+        varied = (key for key in params if len(self._seen[method, key]) > 1)
+        return printable(" ".join(_assignment(key, params[key]) for key in varied))
+
+
+def _assignment(key: str, value: Any) -> str:
+    return f"{key.removeprefix('localizer.')}={value:{'g' if type(value) is float else ''}}"

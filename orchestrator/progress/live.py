@@ -1,23 +1,16 @@
-"""Showing a run as it goes: a live table in a terminal, and plain lines elsewhere."""
+"""Shows a run's progress, as a live table in a terminal and as plain lines elsewhere."""
 
 import time
-from types import TracebackType
 from typing import Self
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from orchestrator.progress import summary
 from orchestrator.progress.console import make_table, printable
 from orchestrator.progress.labels import ParamLabels, format_metric, method_label
-from orchestrator.progress.summary import (
-    digits,
-    front_rows,
-    front_table,
-    metric_heads,
-    shown_metrics,
-)
 from orchestrator.results.records import Report, RunManifest
 from orchestrator.results.tables import TrialResults, results_table
 
@@ -26,7 +19,7 @@ _MOST_ENDED = 50
 
 
 class Monitor:
-    """Follows the reports of `pending` trials. `records` is the caller's, and fills as they end."""
+    """Shows the reports of `pending` trials. The caller adds to `records` as trials end."""
 
     def __init__(
         self, console: Console, manifest: RunManifest, records: TrialResults, pending: int
@@ -34,9 +27,9 @@ class Monitor:
         self._console = console
         self._manifest = manifest
         self._records = records
-        self._entries = {entry.trial_id: entry for entry in manifest.trials}
+        self._trials = {trial.trial_id: trial for trial in manifest.trials}
         self._params = ParamLabels(manifest.trials)
-        self._several_seeds = len({entry.seed for entry in manifest.trials}) > 1
+        self._several_seeds = len({trial.seed for trial in manifest.trials}) > 1
         self._ended = len(manifest.trials) - pending
         self._latest: dict[str, Report] = {}
         self._front: list[list[str]] = []
@@ -51,21 +44,19 @@ class Monitor:
             self._live.start(refresh=True)
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._live:
             self._live.stop()
 
     def show(self, trial_id: str, report: Report) -> None:
-        new = self._manifest.trials[len(self._entries) :]  # that a search has asked for since
-        self._entries |= {entry.trial_id: entry for entry in new}
+        new = self._manifest.trials[len(self._trials) :]  # a search may have added trials
+        self._trials |= {trial.trial_id: trial for trial in new}
         self._params.add(new)
         self._ended += bool(report.status) + sum(e.trial_id in self._records for e in new)
         if self._live:
             self._latest.pop(trial_id, None)
             self._latest[trial_id] = report
-            for old in [k for k, each in self._latest.items() if each.status][:-_MOST_ENDED]:
+            for old in [k for k, report in self._latest.items() if report.status][:-_MOST_ENDED]:
                 del self._latest[old]
         elif report.step != 0 or report.status:
             self._console.print(self._line(trial_id, report), soft_wrap=True)
@@ -80,59 +71,49 @@ class Monitor:
         started = time.monotonic()
         if self._manifest.command != "sweep" or started < self._front_due:
             return False
-        before = self._front
-        self._front = front_rows(self._manifest, results_table(self._manifest, self._records))
-        # A long sweep spends at most a hundredth of the driver's time on this.
+        before, results = self._front, results_table(self._manifest, self._records)
+        self._front = summary.front_rows(self._manifest, results)
+        # Delay the next update, so that this takes at most 1% of the driver's time.
         self._front_due = started + max(_FRONT_INTERVAL_S, 100 * (time.monotonic() - started))
         return self._front != before
 
     def _names(self, trial_id: str) -> list[str]:
-        entry = self._entries[trial_id]
-        words = [
-            method_label(entry),
-            self._params(entry),
-            f"seed={entry.seed}" * self._several_seeds,
-            "(validation)" * entry.validation,
-        ]
-        return [printable(entry.testbed), " ".join(filter(None, words))]
+        trial = self._trials[trial_id]
+        seed = f"seed={trial.seed}" if self._several_seeds else ""
+        words = [method_label(trial), self._params(trial), seed]
+        if trial.validation:
+            words.append("(validation)")
+        return [printable(trial.testbed), " ".join(filter(None, words))]
 
     def _line(self, trial_id: str, report: Report) -> str:
-        figures = " ".join(
+        metrics = " ".join(
             f"{name}={format_metric(report.values[name], 3)}"
-            for name in ("loss", *shown_metrics(self._manifest))
+            for name in ("loss", *summary.shown_metrics(self._manifest))
             if report.values.get(name) is not None
         )
-        return printable(
-            f"[{self._ended}/{self._manifest.expected}] {' '.join(self._names(trial_id))}: "
-            f"{'step ' * (not report.status and not report.error)}{_state(report)}: "
-            f"{report.error or figures}"
-        )
+        state = _state(report) if report.status or report.error else f"step {_state(report)}"
+        head = f"[{self._ended}/{self._manifest.expected}] {' '.join(self._names(trial_id))}"
+        return printable(f"{head}: {state}: {report.error or metrics}")
 
     def _render(self) -> Group:
-        # Running trials first, then the latest to end, as far as the screen has room.
+        # Show the running trials first, then the latest to end, as far as the screen has room.
         room = max(4, self._console.height - len(self._front) - 10)
         recent = list(self._latest.items())[::-1]
         recent.sort(key=lambda item: bool(item[1].status))
-        metrics = shown_metrics(self._manifest)
-        rows = [
-            [
-                *self._names(trial_id),
-                _state(report),
-                *(format_metric(report.values.get(name), digits(name)) for name in metrics),
-            ]
-            for trial_id, report in recent[:room]
-        ]
-        head = ["testbed", "method", "step", *metric_heads(self._manifest)]
+        metrics = summary.shown_metrics(self._manifest)
+        rows = []
+        for trial_id, report in recent[:room]:
+            values = [format_metric(report.values.get(m), summary.digits(m)) for m in metrics]
+            rows.append([*self._names(trial_id), _state(report), *values])
+        head = ["testbed", "method", "step", *summary.metric_heads(self._manifest)]
         total = self._manifest.expected
-        front: list[RenderableType] = (
-            [Text(), front_table(self._manifest, self._front)] if self._front else []
-        )
+        front = summary.front_table(self._manifest, self._front)
         return Group(
             Text(printable(f"{self._manifest.name}: {self._ended} of {total} trials have ended")),
             ProgressBar(total, self._ended, width=40),
             Text(),
             make_table("Trials", head, rows, left=2) if rows else Text("Starting workers..."),
-            *front,
+            Group(Text(), front) if self._front else Group(),
         )
 
 

@@ -1,4 +1,4 @@
-"""A run's state in a few lines: how its trials ended, and its fronts."""
+"""Summarises a run in a few lines: how its trials ended, and its fronts."""
 
 from collections import Counter
 
@@ -12,21 +12,14 @@ from orchestrator.results.pareto import Goal, configurations
 from orchestrator.results.records import RunManifest
 from orchestrator.results.tables import HEADLINE
 
-_SHORT = {
-    "forgetting": "forget",
-    "bystanders": "bystand",
-    "precision": "precis",
-    "resurfacing": "resurf",
-}
+_SHORT = {"forgetting": "forget", "bystanders": "bystand"}
+_SHORT |= {"precision": "precis", "resurfacing": "resurf"}
 _MOST_ERRORS = 10
 
 
 def shown_metrics(manifest: RunManifest) -> list[str]:
-    return [
-        name
-        for name in dict.fromkeys([*HEADLINE, *manifest.objectives])
-        if name in manifest.metrics
-    ]
+    names = dict.fromkeys([*HEADLINE, *manifest.objectives])
+    return [name for name in names if name in manifest.metrics]
 
 
 def metric_heads(manifest: RunManifest) -> list[str]:
@@ -38,30 +31,15 @@ def digits(metric: str) -> int:
 
 
 def front_rows(manifest: RunManifest, results: pd.DataFrame) -> list[list[str]]:
-    points = configurations(results, Goal(manifest.metrics, manifest.objectives, manifest.require))
-    front = points[points["on_front"]].sort_values(
-        ["n_params", "testbed", "oracle", manifest.objectives[0]]
-    )
-    params = ParamLabels(manifest.trials)
-    return [
-        [
-            printable(row.testbed),
-            " ".join(
-                filter(
-                    None,
-                    [
-                        method_label(row),
-                        params(row),
-                        "" if pd.isna(row.get("step")) else f"at step {row.step}",
-                        "(oracle)" * row.oracle,
-                        "(mask-tuned)" * row.mask_tuned,
-                    ],
-                )
-            ),
-            *(format_metric(row[name], digits(name)) for name in shown_metrics(manifest)),
-        ]
-        for _, row in front.iterrows()
-    ]
+    points, params = configurations(results, Goal.of_run(manifest)), ParamLabels(manifest.trials)
+    order, rows = ["n_params", "testbed", "oracle", manifest.objectives[0]], []
+    for _, row in points[points["on_front"]].sort_values(order).iterrows():
+        step = "" if pd.isna(row.get("step")) else f"at step {row.step}"
+        flags = ["(oracle)" if row.oracle else "", "(mask-tuned)" if row.mask_tuned else ""]
+        name = " ".join(filter(None, [method_label(row), params(row), step, *flags]))
+        values = [format_metric(row[metric], digits(metric)) for metric in shown_metrics(manifest)]
+        rows.append([printable(row.testbed), name, *values])
+    return rows
 
 
 def front_table(manifest: RunManifest, rows: list[list[str]]) -> Table:
@@ -77,9 +55,9 @@ def status_line(manifest: RunManifest, results: pd.DataFrame) -> str:
         f"{name} {'<=' if manifest.metrics.get(name) == 'lower' else '>='} {bound:g}"
         for name, bound in manifest.require.items()
     ]
-    rendezvous = f"; {results['feasible'].sum()} feasible ({', '.join(bounds)})" if bounds else ""
+    feasible = f"; {results['feasible'].sum()} feasible ({', '.join(bounds)})" if bounds else ""
     trials = "1 trial" if manifest.expected == 1 else f"{manifest.expected} trials"
-    return f"{manifest.name}: {trials}: {ends}{rendezvous}."
+    return f"{manifest.name}: {trials}: {ends}{feasible}."
 
 
 def print_summary(
@@ -88,15 +66,13 @@ def print_summary(
     results: pd.DataFrame,
     candidates: pd.DataFrame | None = None,
 ) -> None:
-    """The fronts are those of `candidates`, which are by default the results."""
+    """Print the trial counts and errors, and the fronts of `candidates` or else `results`."""
     lines = [status_line(manifest, results)]
     if tuned := results["validation"].sum():
         lines.append(f"  {tuned} tuned on the validation split; only the others can be on a front.")
     broken = results[results["status"].isin(["failed", "diverged"])]
-    lines += [
-        f"  {row.trial_id} {method_label(row)} {row.status}: {row.error}"
-        for row in broken.head(_MOST_ERRORS).itertuples()
-    ]
+    for row in broken.head(_MOST_ERRORS).itertuples():
+        lines.append(f"  {row.trial_id} {method_label(row)} {row.status}: {row.error}")
     if len(broken) > _MOST_ERRORS:
         lines.append(f"  ... and {len(broken) - _MOST_ERRORS} more, in the column `error`")
     console.print(printable("\n".join(lines)), soft_wrap=True)

@@ -1,4 +1,4 @@
-"""Streamed figures as TensorBoard's event files, in the run folder."""
+"""Writes streamed metrics as TensorBoard event files."""
 
 import shutil
 import time
@@ -14,19 +14,22 @@ from orchestrator.storage.run_folder import TENSORBOARD, RunFolder
 
 
 class TensorBoardWriter:
-    """Tune's own logger would write among Tune's disposable state, and count reports as steps."""
+    """Writes metrics into the run folder, by training step.
+
+    Tune's logger would use a temporary folder, and number the metrics by report.
+    """
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._writers: dict[str, Any] = {}
 
-    def write(self, entry: TrialInfo, report: Report) -> None:
-        run = file_name(f"{method_label(entry)}-{entry.trial_id}")
-        name = f"{TENSORBOARD}/{file_name(entry.testbed)}/{run}"
+    def write(self, trial: TrialInfo, report: Report) -> None:
+        run = file_name(f"{method_label(trial)}-{trial.trial_id}")
+        name = f"{TENSORBOARD}/{file_name(trial.testbed)}/{run}"
         if report.step is not None:
             if name not in self._writers:
                 folder = self._folder.path / name
-                if not report.step:  # what an earlier try left
+                if not report.step:  # remove an earlier attempt's events
                     shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir(parents=True, exist_ok=True)
                 self._writers[name] = EventsWriter(str(folder / "events"))

@@ -1,4 +1,4 @@
-"""A Ray that has been started or joined: its machines, and running trials on them."""
+"""A Ray cluster that has been started or joined, and the running of work on its nodes."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import ray
-import yaml
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from lacuna.common.errors import InputError
-from orchestrator.planning.hardware import GB, Node, this_machine
+from lacuna.common.errors import InputError, Note
+from orchestrator.planning.hardware import Node, this_machine
 from orchestrator.planning.planner import Plan
+from orchestrator.ray_tune.nodes import autoscaler_config, node_of, possible_nodes, running_nodes
+from orchestrator.ray_tune.ray_internals import HEAD_RESOURCE
+from orchestrator.ray_tune.tuner import run_trials
 from orchestrator.scheduling.dispatcher import TrialDispatcher
 from orchestrator.storage.run_folder import RunFolder
 
 START_MINUTES = 20
 """How long a cloud worker may take to boot and to install the package."""
-_HEAD = "node:__internal_head__"
-_GPU_MEMORY = "CARD_GB"
 _T = TypeVar("_T")
 
 
@@ -27,39 +27,39 @@ class Cluster:
         self._scratch, self.private = scratch, private
         self.where = "this machine" if private else "the cluster"
 
-    def on_each(
+    def on_each_node(
         self,
         work: Callable[[], _T],
         which: Callable[[dict[str, float]], Any] = lambda _: True,
         most_gpus: int = 0,
     ) -> dict[str, _T]:
-        """What `work` returns on each running node whose resources suit `which`, by address."""
+        """Run `work` on each node whose resources pass `which`, and return results by address."""
         tasks: dict[str, Any] = {}
         for node in running_nodes():
             if which(node["Resources"]):
-                there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+                on_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
                 gpus = min(most_gpus, node["Resources"].get("GPU", 0))
-                once = ray.remote(num_cpus=0, num_gpus=gpus, scheduling_strategy=there, max_calls=1)
-                task = once(lambda: work())
+                options = {"num_cpus": 0, "num_gpus": gpus, "scheduling_strategy": on_node}
+                task = ray.remote(**options, max_calls=1)(lambda: work())
                 name = node["NodeManagerAddress"]
                 tasks[name + "'" * sum(k.rstrip("'") == name for k in tasks)] = task.remote()
         return dict(zip(tasks, ray.get(list(tasks.values())), strict=True))
 
     def nodes(self) -> list[Node]:
-        """Those that run, or all that the autoscaler may start."""
+        """Return all nodes that the autoscaler may start, or without one the running ones."""
         running = [node_of(node["Resources"]) for node in running_nodes()]
         config = None
         if not self.private:
-            [config] = self.on_each(_autoscaler_config, lambda own: _HEAD in own).values()
-        nodes = reach(config, running) if config else running
+            [config] = self.on_each_node(autoscaler_config, lambda r: HEAD_RESOURCE in r).values()
+        nodes = possible_nodes(config, running) if config else running
         if any(node.gpus and not node.gpu_memory for node in running):
-            found = self.on_each(this_machine, lambda own: own.get("GPU")).values()
-            gpu_memory = min(filter(None, (node.gpu_memory for node in found)), default=None)
+            machines = self.on_each_node(this_machine, lambda r: r.get("GPU")).values()
+            gpu_memory = min(filter(None, (node.gpu_memory for node in machines)), default=None)
             nodes = [replace(node, gpu_memory=node.gpu_memory or gpu_memory) for node in nodes]
         return nodes
 
-    def start_gpu_worker(self, note: Callable[[str], None]) -> bool:
-        """Have the autoscaler start one if it may and none runs. False means that none came."""
+    def start_gpu_worker(self, note: Note) -> bool:
+        """Have the autoscaler start a GPU worker if none runs. Return False if none came."""
         up = any(node["Resources"].get("GPU") for node in running_nodes())
         if up or not any(node.gpus for node in self.nodes()):
             return True
@@ -69,7 +69,7 @@ class Cluster:
 
     def check_sharing(self, folder: RunFolder) -> None:
         if not self.private and not folder.bucket:
-            seen = self.on_each(folder.shared.exists, lambda own: own.get("CPU"))
+            seen = self.on_each_node(folder.shared.exists, lambda resources: resources.get("CPU"))
             if blind := [node for node, sees in seen.items() if not sees]:
                 raise InputError(
                     f"{folder}: the node {blind[0]} cannot see this folder, and keep_weights "
@@ -77,44 +77,5 @@ class Cluster:
                 )
 
     def run(self, dispatcher: TrialDispatcher, plan: Plan) -> None:
-        from orchestrator.ray_tune.tuner import run_trials
 
         run_trials(dispatcher, plan, self._scratch, private=self.private)
-
-
-def running_nodes() -> list[dict[str, Any]]:
-    return [node for node in ray.nodes() if node["Alive"]]
-
-
-def node_of(resources: dict[str, float], count: int = 1) -> Node:
-    cpus, gpus, gpu_memory = (
-        resources.get("CPU", 0),
-        resources.get("GPU", 0),
-        resources.get(_GPU_MEMORY),
-    )
-    # Ray counts as `memory` what its object store leaves.
-    memory = resources.get("memory", 0) + resources.get("object_store_memory", 0)
-    return Node(cpus, gpus, gpu_memory and gpu_memory * GB, count, memory or None)
-
-
-def reach(config: dict[str, Any], running: list[Node]) -> list[Node]:
-    """The most machines that a cluster file allows."""
-    if config["provider"]["type"] == "local":
-        # Machines of one's own declare nothing. One that has yet to join is taken for the largest.
-        absent = 1 + len(config["provider"].get("worker_ips") or ()) - len(running)
-        largest = max(running, key=lambda node: (node.gpus, node.cpus))
-        return running + [largest] * absent
-    most = config.get("max_workers", 0)
-    nodes = [
-        node_of(
-            kind.get("resources") or {},
-            min(most, kind.get("max_workers", most)) + (name == config["head_node_type"]),
-        )
-        for name, kind in config["available_node_types"].items()
-    ]
-    return [node for node in nodes if node.count]
-
-
-def _autoscaler_config() -> dict[str, Any] | None:
-    file = Path.home() / "ray_bootstrap_config.yaml"
-    return yaml.safe_load(file.read_text()) if file.exists() else None

@@ -1,7 +1,7 @@
-"""Waits for the driver to end, however it does, and clears away what its Ray left.
+"""Waits for the driver to end in any way, then removes its Ray processes and temporary folder.
 
-It runs as a script. Its arguments are a temporary folder, and the ids of the processes that the
-driver has started for Ray. Without it, Ray's agents outlive a killed driver by a minute.
+This runs as a script. Its arguments are the folder, and the ids of the processes that the driver
+started for Ray. Without it, Ray's agents outlive a killed driver by a minute.
 """
 
 import select
@@ -11,20 +11,20 @@ from contextlib import suppress
 
 import psutil
 
-_LOOK_S = 3
+_POLL_S = 3
 
 
 def main(folder: str, *ids: str) -> None:
-    ours = {psutil.Process(each) for each in map(int, ids) if psutil.pid_exists(each)}
+    ours = {psutil.Process(pid) for pid in map(int, ids) if psutil.pid_exists(pid)}
     roots = list(ours)
     while True:
         for root in roots:
             with suppress(psutil.Error):
                 ours.update(root.children(recursive=True))
-        if select.select([sys.stdin], [], [], _LOOK_S)[0]:  # the driver holds the other end
+        if select.select([sys.stdin], [], [], _POLL_S)[0]:  # the pipe closes when the driver ends
             break
     for process in ours:
-        with suppress(psutil.Error):  # psutil refuses an id that another process has since got
+        with suppress(psutil.Error):  # psutil refuses to kill a process that has reused the id
             process.kill()
     shutil.rmtree(folder, ignore_errors=True)
 

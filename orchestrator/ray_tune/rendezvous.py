@@ -4,6 +4,7 @@ import socket
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 import ray
@@ -14,7 +15,7 @@ from lacuna.distributed import ranks
 
 @dataclass(frozen=True)
 class Rendezvous:
-    """Through a file on one machine, and on a cluster through a port of rank 0's node."""
+    """A file on a single machine, or a port on rank 0's node in a cluster."""
 
     count: int
     file: Path | None = None
@@ -22,22 +23,15 @@ class Rendezvous:
 
     @classmethod
     def open(cls, count: int, scratch: str | None) -> tuple["Rendezvous", dist.Store | None]:
-        """Rank 0 calls this. It joins with the store, if there is one."""
+        """Create the rendezvous on rank 0, and the store that rank 0 joins with, if any."""
         if count == 1:
             return cls(count), dist.HashStore()
         if scratch:
             return cls(count, file=Path(scratch) / f"rendezvous-{uuid.uuid4().hex}"), None
         listener = socket.create_server((ray.util.get_node_ip_address(), 0))
-        address = listener.getsockname()[:2]
-        store = dist.TCPStore(
-            address[0],
-            address[1],
-            count,
-            True,
-            wait_for_workers=False,
-            master_listen_fd=listener.detach(),
-        )
-        return cls(count, address=address), store
+        host, port = listener.getsockname()[:2]
+        options: dict[str, Any] = {"wait_for_workers": False, "master_listen_fd": listener.detach()}
+        return cls(count, address=(host, port)), dist.TCPStore(host, port, count, True, **options)
 
     def join(self, rank: int, store: dist.Store | None) -> None:
         if self.address:
@@ -48,7 +42,7 @@ class Rendezvous:
 
 
 def _interface() -> str:
-    """The one over which Ray reaches this node."""
-    own = ray.util.get_node_ip_address()
-    found = psutil.net_if_addrs().items()
-    return next((name for name, each in found if own in (a.address for a in each)), "lo")
+    """Return the network interface over which Ray reaches this node."""
+    ip = ray.util.get_node_ip_address()
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, listed in interfaces if ip in (a.address for a in listed)), "lo")

@@ -1,4 +1,4 @@
-"""Joining a Ray cluster, or starting a private Ray that stays on loopback and contacts nothing."""
+"""Joins a Ray cluster, or starts a private Ray that stays on loopback and contacts nothing."""
 
 import logging
 import os
@@ -25,15 +25,15 @@ if TYPE_CHECKING:
 _PRIVATE = {
     # Without cluster support Ray binds to loopback, and never looks for its outward address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    # One token for the life of the process, since Ray caches it. Else Ray writes one into ~/.ray.
+    # Ray caches its token, so a process has only one. Without it, Ray writes one into ~/.ray.
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
-    # At Ray's niceness of 15, a trial gets a sixth of a core that it shares with another program.
+    # At Ray's default niceness of 15, a trial gets only a sixth of a core that it has to share.
     "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112
 }
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    # Tune's state is disposable: the run folder is the truth.
+    # Tune's state is never read again, since the run folder holds the results.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     # We show progress and handle Ctrl-C ourselves. Only Tune's older output can be silenced.
@@ -61,17 +61,19 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 @contextmanager
 def ray_cluster(address: str | None) -> Iterator["Cluster"]:
     private = address in (None, "local")
-    # How many trials wait for a worker at once, which is what an autoscaler sees of the demand.
-    waiting = os.environ.get("TUNE_MAX_PENDING_TRIALS_PG") or (
-        str(int(this_machine().cpus)) if private else "64"
-    )
-    own = _ALWAYS | (_PRIVATE if private else {}) | {"TUNE_MAX_PENDING_TRIALS_PG": waiting}
+    # This many trials wait for a worker at once, which is the demand that an autoscaler sees.
+    default = str(int(this_machine().cpus)) if private else "64"
+    waiting = os.environ.get("TUNE_MAX_PENDING_TRIALS_PG") or default
+    variables = _ALWAYS | (_PRIVATE if private else {}) | {"TUNE_MAX_PENDING_TRIALS_PG": waiting}
     parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR else "/tmp"
-    with _environment(own), ExitStack() as stack:
-        import ray  # only now: it reads the environment on import
+    with _environment(variables), ExitStack() as stack:
+        import ray  # imported only now, since Ray reads the environment on import
 
         from orchestrator.ray_tune.cluster import Cluster
+        from orchestrator.ray_tune.ray_internals import loopback_only
 
+        if private:
+            stack.enter_context(loopback_only())
         if ray.is_initialized():
             raise WorkError("Ray is already running in this process; call ray.shutdown() first")
         scratch = Path(tempfile.mkdtemp("", "lac", parent))
@@ -79,14 +81,14 @@ def ray_cluster(address: str | None) -> Iterator["Cluster"]:
         try:
             _start(scratch) if private else _join(str(address), scratch)
         finally:
-            started = [str(each.pid) for each in set(psutil.Process().children()) - before]
+            started = [str(child.pid) for child in set(psutil.Process().children()) - before]
             reaper = [sys.executable, "-P", _REAPER, str(scratch), *started]
-            stack.enter_context(
-                subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True)
-            )
+            process = subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True)
+            stack.enter_context(process)
             stack.callback(ray.shutdown)
         if signal.getsignal(signal.SIGTERM) is not on_term:
             signal.signal(signal.SIGTERM, on_term)  # Ray has put a handler of its own there
+        logging.getLogger(__name__).info("Ray is up, with %s", ray.cluster_resources())
         yield Cluster(scratch, private=private)
 
 
@@ -109,21 +111,20 @@ def _join(address: str, scratch: Path) -> None:
 
 
 def _start(scratch: Path) -> None:
-    import ray
-    from ray._private import ray_constants
+    from orchestrator.ray_tune.ray_internals import BOOTSTRAP_CONFIG, init_in
 
-    ray_constants.ENABLE_RAY_CLUSTER = False  # in case the caller imported Ray before we did
     # Ray asks cloud metadata addresses where it runs, even with usage statistics off, unless it
     # finds this file in HOME. It also puts the working directory on the workers' import path.
     home = scratch / "home"
     home.mkdir()
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    (home / BOOTSTRAP_CONFIG).write_text("{}")
     real_home = str(Path.home())
     # Ray heeds a container's limit, but not the cores that SLURM or `taskset` allows a process.
     allowed = int(this_machine().cpus)
     # Python finds `pip install --user` packages through HOME, and Ray's processes need them.
     with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
-        ray.init(
+        init_in(
+            scratch,
             address="local",
             num_cpus=allowed if allowed < (os.cpu_count() or 1) else None,
             include_dashboard=False,
@@ -131,5 +132,4 @@ def _start(scratch: Path) -> None:
             logging_level=logging.CRITICAL,
             log_to_driver=False,
             runtime_env={"env_vars": {"HOME": real_home}},
-            _temp_dir=str(scratch),
         )

@@ -1,4 +1,4 @@
-"""MLflow and Weights & Biases, through Tune's own callbacks."""
+"""Logs metrics to MLflow and Weights & Biases, through Tune's own callbacks."""
 
 import json
 from importlib import import_module
@@ -16,12 +16,12 @@ _CALLBACKS = {
 }
 
 
-class _Named:
-    """A Tune trial under our name and with our parameters."""
+class _NamedTrial:
+    """A Tune trial that shows our name and parameters in place of Tune's."""
 
-    def __init__(self, trial: Any, entry: TrialInfo) -> None:
-        self._trial, self._name = trial, f"{method_label(entry)} {entry.trial_id}"
-        self.config = entry.model_dump(exclude={"params"}) | json.loads(entry.params)
+    def __init__(self, trial: Any, info: TrialInfo) -> None:
+        self._trial, self._name = trial, f"{method_label(info)} {info.trial_id}"
+        self.config = info.model_dump(exclude={"params"}) | json.loads(info.params)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._trial, name)
@@ -31,31 +31,30 @@ class _Named:
 
 
 class Trackers:
-    """Passes on figures by training step, and none of the people's rows or Tune's bookkeeping."""
+    """Forwards metrics by training step, without the people's rows or Tune's bookkeeping."""
 
     def __init__(self, sweep: SweepFile, name: str, source: str) -> None:
         self._callbacks = []
-        self._running: dict[Any, _Named] = {}
+        self._running: dict[Any, _NamedTrial] = {}
         for number, use in enumerate(sweep.track):
             if use.use not in _CALLBACKS:
                 continue
-            at, (cls, title) = f"{source}: track[{number}]", _CALLBACKS[use.use]
+            key, (cls, title) = f"{source}: track[{number}]", _CALLBACKS[use.use]
             if not find_spec(use.use):
-                raise InputError(
-                    f"{at}: {use.use} is not installed; install lacuna-sweep[{use.use}]"
-                )
+                advice = f"install lacuna-sweep[{use.use}]"
+                raise InputError(f"{key}: {use.use} is not installed; {advice}")
             try:
                 make = getattr(import_module(f"ray.air.integrations.{use.use}"), cls)
                 self._callbacks.append(make(**{title: name} | use.params))
                 self._callbacks[-1].setup()
             except Exception as error:
-                raise InputError(f"{at}.params: {describe(error)}") from None
+                raise InputError(f"{key}.params: {describe(error)}") from None
 
-    def report(self, trial: Any, entry: TrialInfo, report: Report) -> None:
+    def report(self, trial: Any, info: TrialInfo, report: Report) -> None:
         if not self._callbacks:
             return
         if trial not in self._running:
-            self._running[trial] = _Named(trial, entry)
+            self._running[trial] = _NamedTrial(trial, info)
             for callback in self._callbacks:
                 callback.log_trial_start(self._running[trial])
         named = self._running.pop(trial) if report.status else self._running[trial]

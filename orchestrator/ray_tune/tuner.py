@@ -1,4 +1,4 @@
-"""The driver's side of Ray Tune: one Tune trial for each try of a trial."""
+"""The driver's side of Ray Tune. Each attempt at a trial is one Tune trial."""
 
 import logging
 import time
@@ -8,37 +8,39 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.air._internal import usage
 
 from lacuna.common.errors import WorkError
 from orchestrator.planning.hardware import max_ranks
 from orchestrator.planning.planner import Plan
-from orchestrator.ray_tune.cluster import node_of, running_nodes
+from orchestrator.ray_tune import ray_internals
+from orchestrator.ray_tune.nodes import node_of, running_nodes
 from orchestrator.ray_tune.tracking import Trackers
-from orchestrator.ray_tune.workers import FirstRank
+from orchestrator.ray_tune.workers import RankZero
 from orchestrator.results.records import Report
 from orchestrator.scheduling.dispatcher import TrialDispatcher
+from orchestrator.scheduling.scheduler import TrialScheduler
 
-_LEAST_START_S = 600
-"""For a worker's imports, before it can give any sign of life."""
-_WATCH_S = 1.0
+_STARTUP_S = 600
+"""The least time that a worker gets for its imports, before its first heartbeat."""
+_CHECK_S = 1.0
 
 
 class _Abort(BaseException):
-    """Gets an error past Tune, which would blame a trial for it and wait for the others."""
+    """Carries an error past Tune, which would blame a trial for it and wait for the others."""
 
 
-class _Supply(tune.search.Searcher):
-    def __init__(self, dispatcher: TrialDispatcher) -> None:
+class _AttemptSearcher(tune.search.Searcher):
+    def __init__(self, scheduler: TrialScheduler) -> None:
         super().__init__()
-        self._dispatcher = dispatcher
+        self._scheduler = scheduler
 
     def suggest(self, trial_id: str) -> Any:
-        if not (spec := self._dispatcher.take()):
-            return self.FINISHED if self._dispatcher.finished else None
-        keys = {"id": spec.trial_id, "ranks": spec.layout.ranks, "gpus": spec.gpus}
-        keys |= {"cpus": spec.threads or 1, "one_node": spec.one_node}
-        return {**keys, "spec": spec.model_dump_json()}
+        if not (attempt := self._scheduler.next_attempt()):
+            return None if self._scheduler.pending else self.FINISHED
+        placement = attempt.placement
+        config = {"ranks": placement.layout.ranks, "gpus": placement.gpus}
+        config |= {"cpus": placement.threads or 1, "one_node": placement.one_node}
+        return {**config, "id": attempt.spec.trial_id, "attempt": attempt.model_dump_json()}
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:
         pass
@@ -47,106 +49,99 @@ class _Supply(tune.search.Searcher):
         pass
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tune.search.Searcher, ()  # Tune pickles it, for a restore that we never make
+        return tune.search.Searcher, ()  # Tune pickles it, but we never restore from that
 
 
 @dataclass
-class _Watch:
+class _Deadline:
     deadline: float
     hung: bool = False
 
 
-class _Relay(tune.Callback):
-    """Passes on the reports that reach Tune, and ends the streams of dead and silent workers."""
+class _ReportCallback(tune.Callback):
+    """Forwards the reports that reach Tune, and fails the trials of dead or hung workers."""
 
-    def __init__(self, dispatcher: TrialDispatcher, trackers: Trackers, patience: float) -> None:
-        self._dispatcher, self._trackers, self._patience = dispatcher, trackers, patience
-        self._watched: dict[Any, _Watch] = {}
+    def __init__(self, dispatcher: TrialDispatcher, trackers: Trackers, timeout: float) -> None:
+        self._dispatcher, self._trackers, self._timeout = dispatcher, trackers, timeout
+        self._deadlines: dict[Any, _Deadline] = {}
         self._ended: set[str] = set()
-        self._looked = self._had_room = time.monotonic()
+        self._checked = self._had_room = time.monotonic()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tune.Callback, ()
 
-    def _pass_on(self, trial: Any, report: Report) -> None:
+    def _forward(self, trial: Any, report: Report) -> None:
         if trial.trial_id in self._ended:
             return
         if report.status:
             self._ended.add(trial.trial_id)
-            self._watched.pop(trial, None)
+            self._deadlines.pop(trial, None)
         try:
             self._dispatcher.receive(trial.config["id"], report)
-            self._trackers.report(trial, self._dispatcher.entry(trial.config["id"]), report)
+            info = self._dispatcher.scheduler.trials[trial.config["id"]]
+            self._trackers.report(trial, info, report)
         except Exception as error:
             raise _Abort from error
 
-    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        self._watched[trial] = _Watch(time.monotonic() + max(self._patience, _LEAST_START_S))
+    def on_trial_start(self, *, trial: Any, **_: Any) -> None:
+        self._deadlines[trial] = _Deadline(time.monotonic() + max(self._timeout, _STARTUP_S))
 
-    def on_trial_result(
-        self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any
-    ) -> None:
-        if watch := self._watched.get(trial):
-            watch.deadline = time.monotonic() + self._patience
-        result.pop("config", None)  # Tune would keep both for good
+    def on_trial_result(self, *, trial: Any, result: Any, **_: Any) -> None:
+        if watch := self._deadlines.get(trial):
+            watch.deadline = time.monotonic() + self._timeout
+        result.pop("config", None)  # Tune would keep this and the report in memory
         if report := result.pop("report"):
-            self._pass_on(trial, Report.model_validate_json(report))
+            self._forward(trial, Report.model_validate_json(report))
 
-    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+    def on_trial_error(self, *, trial: Any, **_: Any) -> None:
         trace = str(trial.get_error() or "")
         report = Report(status="failed", error="its worker died", trace=trace, cause="lost")
-        if trial in self._watched and self._watched[trial].hung:
-            report.error = f"it hung, with no progress for hang_minutes ({self._patience / 60:g})"
-        elif "OutOfMemoryError" in trace:
+        if trial in self._deadlines and self._deadlines[trial].hung:
+            report.error = f"it hung, with no progress for hang_minutes ({self._timeout / 60:g})"
+        elif ray_internals.ran_out_of_memory(trial):
             report.error, report.cause = "its node ran out of memory", "memory"
-        self._pass_on(trial, report)
+        self._forward(trial, report)
 
-    def on_step_end(self, iteration: int, trials: Any, **_: Any) -> None:
+    def on_step_end(self, *, trials: Any, **_: Any) -> None:
         now = time.monotonic()
-        if (gap := now - self._looked) < _WATCH_S:
+        if (gap := now - self._checked) < _CHECK_S:
             return
-        self._looked = now
-        # Tune goes through its whole list at every step, and would slow down as that grows.
-        trials[:] = [trial for trial in trials if not trial.is_finished()]
-        for trial, watch in self._watched.items():
-            if gap > 2 * _WATCH_S:  # we were away ourselves, and its signs may be waiting
+        self._checked = now
+        ray_internals.drop_finished(trials)
+        for trial, watch in self._deadlines.items():
+            if gap > 2 * _CHECK_S:  # the driver was blocked, so heartbeats may be unread
                 watch.deadline += gap
             elif now > watch.deadline and not watch.hung:
                 watch.hung = True
-                ray.kill(trial.temporary_state.ray_actor)
-        if self._watched or not trials or _has_room(trials):
+                ray_internals.kill_actor(trial)
+        if self._deadlines or not trials or _has_room(trials):
             self._had_room = now
-        elif now - self._had_room > self._patience:
+        elif now - self._had_room > self._timeout:
             raise _Abort from WorkError(
-                f"for hang_minutes ({self._patience / 60:g}), too few nodes have been up for the "
+                f"for hang_minutes ({self._timeout / 60:g}), too few nodes have been up for the "
                 "next trial; the same command resumes"
             )
 
 
 def _has_room(trials: Any) -> bool:
-    """Whether some trial could start, if the nodes had no other work."""
+    """Return whether some trial could start, if the nodes had no other work."""
     nodes = [node_of(node["Resources"]) for node in running_nodes()]
-    return any(each.config["ranks"] <= max_ranks(nodes, each.config["gpus"]) for each in trials)
+    return any(trial.config["ranks"] <= max_ranks(nodes, trial.config["gpus"]) for trial in trials)
 
 
 def run_trials(dispatcher: TrialDispatcher, plan: Plan, scratch: Path, *, private: bool) -> None:
-    """Run trials until the feed has finished."""
-    # Failures are recorded and summarised by us, and Ray's logs would break the live table.
-    for name in ("ray", "ray.tune"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    # For usage statistics that are off, Tune would spend seconds importing MLflow and W&B.
-    usage.tag_callbacks = lambda _: False
-    patience = 60 * plan.sweep.hang_minutes
+    """Run attempts until no trial is pending."""
+    timeout = 60 * plan.sweep.hang_minutes
     trackers = Trackers(plan.sweep, plan.manifest.name, plan.source)
     tuner = tune.Tuner(
-        FirstRank,
+        RankZero,
         param_space={
             "scratch": str(scratch) if private else None,
             "driver": ray.get_runtime_context().get_node_id(),
-            "pulse_s": min(10, patience / 4),
+            "heartbeat_s": min(10, timeout / 4),
         },
         tune_config=tune.TuneConfig(
-            search_alg=_Supply(dispatcher),
+            search_alg=_AttemptSearcher(dispatcher.scheduler),
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
@@ -154,15 +149,22 @@ def run_trials(dispatcher: TrialDispatcher, plan: Plan, scratch: Path, *, privat
         run_config=tune.RunConfig(
             name="trials",
             storage_path=str(scratch / "tune"),
-            callbacks=[_Relay(dispatcher, trackers, patience)],
+            callbacks=[_ReportCallback(dispatcher, trackers, timeout)],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
         ),
     )
+    # We record and summarise failures ourselves, and Tune's log would break the live table.
+    logger = logging.getLogger("ray.tune")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
     try:
-        tuner.fit()
+        with ray_internals.without_usage_tags():
+            tuner.fit()
     except _Abort as abort:
         raise abort.__cause__ or abort from None
+    finally:
+        logger.setLevel(level)
     trackers.close()
-    if not dispatcher.finished:
+    if dispatcher.scheduler.pending:
         raise WorkError("Ray Tune stopped with trials left; run the command again")

@@ -1,7 +1,7 @@
 """The workers' side of Ray Tune: a trainable that is rank 0, and an actor for each other rank.
 
-The actors outlive a trial and keep their process group, because starting one takes longer than
-a small trial does.
+The actors outlive a trial and keep their process group, because starting one takes longer than a
+small trial does.
 """
 
 import os
@@ -9,6 +9,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import ray
@@ -19,57 +20,59 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from lacuna.common.errors import WorkError
 from lacuna.distributed import heartbeat, ranks
-from orchestrator.config.spec import TrialSpec
+from orchestrator.config.spec import TrialAttempt
+from orchestrator.ray_tune import ray_internals
 from orchestrator.ray_tune.rendezvous import Rendezvous
-from orchestrator.ray_tune.staging import localised
+from orchestrator.ray_tune.staging import staged
 from orchestrator.results.records import Report
-from orchestrator.trial.worker import run_trial
+from orchestrator.trial.worker import TrialWorker, failure_report
 
 _POLL_S = 0.2
 
 Config = dict[str, Any]
 
 
-def _be_rank(
-    rank: int,
-    config: Config,
-    rendezvous: Rendezvous,
-    store: dist.Store | None,
-    emit: Callable[[Report], None],
-) -> None:
-    """Run a trial as one rank. Whatever happens, the last thing emitted has a status."""
-    started = time.monotonic()
-    try:
-        spec = TrialSpec.model_validate_json(config["spec"])
-        if spec.trial_id != config["id"]:
-            node = ray.util.get_node_ip_address()
-            raise WorkError(f"the node {node} has other code than the driver; see `lacuna doctor`")
-        if not dist.is_initialized():
-            ranks.setup_process()
-            _take_gpus(spec.gpus)
-            rendezvous.join(rank, store)
-        run_trial(localised(spec, config["driver"]), emit)
-    except BaseException as error:  # a plugin may even call sys.exit
-        emit(Report.of_failure(error, time.monotonic() - started))
+class Rank:
+    """One rank's process. It joins its process group when it gets its first attempt."""
 
+    def __init__(self, rank: int, rendezvous: Rendezvous, store: dist.Store | None = None) -> None:
+        self._rank, self._rendezvous, self._store = rank, rendezvous, store
+        self._worker = TrialWorker()
 
-def _take_gpus(share: float) -> None:
-    """Ray only counts shares. Neither does it hide the GPUs from a worker that asked for none."""
-    if not share:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    elif share < 1 and torch.cuda.is_available():
-        torch.cuda.set_per_process_memory_fraction(share)
+    def run(self, config: Config, emit: Callable[[Report], None]) -> None:
+        """Run an attempt. Whatever happens, the last report that is emitted has a status."""
+        started = time.monotonic()
+        try:
+            attempt = TrialAttempt.model_validate_json(config["attempt"])
+            if attempt.spec.trial_id != config["id"]:
+                node = f"the node {ray.util.get_node_ip_address()}"
+                raise WorkError(f"{node} has other code than the driver; see `lacuna doctor`")
+            if not dist.is_initialized():
+                self._set_up(attempt.placement.gpus)
+            self._worker.run(staged(attempt, config["driver"]), emit)
+        except BaseException as error:  # a plugin may even call sys.exit
+            emit(failure_report(error, time.monotonic() - started))
 
-
-class Peer:
-    def run(self, rank: int, config: Config, rendezvous: Rendezvous) -> Report:
+    def last_report(self, config: Config) -> Report:
         reports: list[Report] = []
-        _be_rank(rank, config, rendezvous, None, reports.append)
+        self.run(config, reports.append)
         return reports[-1]
 
+    def _set_up(self, gpus: float) -> None:
+        # Ray neither enforces a fraction of a GPU, nor hides the GPUs from a worker without one.
+        if not gpus:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        elif gpus < 1 and torch.cuda.is_available():
+            torch.cuda.set_per_process_memory_fraction(gpus)
+        for module in ("transformers.modeling_utils", "lacuna.training.engine"):
+            import_module(module)  # now, so that `setup_process` freezes their objects
+            heartbeat.beat()
+        ranks.setup_process()
+        self._rendezvous.join(self._rank, self._store)
 
-class FirstRank(tune.Trainable):
-    """Runs the trial in a thread. Each `step` hands Tune a report, or else a sign of life."""
+
+class RankZero(tune.Trainable):
+    """Runs the attempt in a thread. Each `step` hands Tune a report or a heartbeat."""
 
     @classmethod
     def default_resource_request(cls, config: Config) -> Any:
@@ -79,31 +82,23 @@ class FirstRank(tune.Trainable):
         return tune.PlacementGroupFactory([bundle] * config["ranks"], strategy=strategy)
 
     def setup(self, config: Config) -> None:
-        self._rendezvous, self._store = Rendezvous.open(config["ranks"], config["scratch"])
-        group = ray.util.get_current_placement_group()
-        self._peers = [
-            ray.remote(Peer)
-            .options(
-                num_cpus=1,
-                num_gpus=config["gpus"],
-                scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank),
-            )
-            .remote()
-            for rank in range(1, config["ranks"])
-        ]
-        ray.get([peer.__ray_ready__.remote() for peer in self._peers])
+        rendezvous, store = Rendezvous.open(config["ranks"], config["scratch"])
+        self._rank, self._peers = Rank(0, rendezvous, store), []
+        actor = ray.remote(num_cpus=1, num_gpus=config["gpus"])(Rank)
+        for rank in range(1, config["ranks"]):
+            bundle = PlacementGroupSchedulingStrategy(ray.util.get_current_placement_group(), rank)
+            self._peers.append(actor.options(scheduling_strategy=bundle).remote(rank, rendezvous))
+        ray_internals.wait_until_started(self._peers)
         self._broken = False
         self._beats = -1
         self.reset_config(config)
 
     def reset_config(self, new_config: Config) -> bool:
         self._reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
-        self._running = {
-            peer.run.remote(rank, new_config, self._rendezvous): rank
-            for rank, peer in enumerate(self._peers, start=1)
-        }
-        arguments = (0, new_config, self._rendezvous, self._store, self._reports.put)
-        threading.Thread(target=_be_rank, args=arguments, daemon=True).start()
+        peers = enumerate(self._peers, start=1)
+        self._running = {peer.last_report.remote(new_config): rank for rank, peer in peers}
+        arguments = (new_config, self._reports.put)
+        threading.Thread(target=self._rank.run, args=arguments, daemon=True).start()
         return True
 
     def step(self) -> dict[str, Any]:
@@ -117,8 +112,8 @@ class FirstRank(tune.Trainable):
         return {"report": report.model_dump_json(), "done": done}
 
     def _next_report(self) -> Report | None:
-        """None says that the trial still makes progress. One that hangs says nothing."""
-        due = time.monotonic() + self.config["pulse_s"]
+        """Wait for a report, or return None as a heartbeat. A hung trial never returns."""
+        due = time.monotonic() + self.config["heartbeat_s"]
         while True:
             try:
                 report = self._reports.get(timeout=_POLL_S)
@@ -144,9 +139,8 @@ class FirstRank(tune.Trainable):
             try:
                 report = ray.get(ready[0])
             except ray.exceptions.RayError as error:
-                return Report(
-                    status="failed", error=f"rank {rank} died", trace=str(error), cause="lost"
-                )
+                died = f"rank {rank} died"
+                return Report(status="failed", error=died, trace=str(error), cause="lost")
             if report.status == "failed":
                 return report.model_copy(update={"error": f"rank {rank}: {report.error}"})
         return None

@@ -1,1 +1,1 @@
-"""From stored trials to figures for a paper. Nothing here imports PyTorch."""
+"""Makes tables, plots and report.html from stored trials. Nothing here imports PyTorch."""

@@ -1,4 +1,4 @@
-"""Methods side by side: hypervolume, the best of each, matched utility, and what mattered."""
+"""Compares methods: hypervolume, best configuration, matched utility and parameter importance."""
 
 import json
 from collections.abc import Iterator
@@ -19,38 +19,40 @@ _BINS = 4
 
 
 def hypervolume(points: pd.DataFrame, goal: Goal) -> float | None:
-    """From 0 where higher is better, and from 1 where lower is. Null if a figure is beyond that."""
+    """Return the hypervolume, from 0 for a higher metric and from 1 for a lower one.
+
+    It is None if a point lies beyond that reference.
+    """
     signs = np.array([goal.sign(name) for name in goal.objectives])
     gains = (points[goal.objectives].dropna().to_numpy(float) - (signs < 0)) * signs
     if (gains < 0).any():
         return None
-    return (
-        moocore.hypervolume(gains, ref=np.zeros(len(signs)), maximise=True) if len(gains) else 0.0
-    )
+    origin = np.zeros(len(signs))
+    return moocore.hypervolume(gains, ref=origin, maximise=True) if len(gains) else 0.0
 
 
 def ranked(points: pd.DataFrame, goal: Goal) -> pd.DataFrame:
-    """Best first: by the first objective, and where that ties by the next."""
+    """Sort points from the best, by the first objective and then by the next."""
     ascending = [goal.sign(name) < 0 for name in goal.objectives]
     order = points[goal.objectives].dropna().round(12)
     return points.loc[order.sort_values(goal.objectives, ascending=ascending, kind="stable").index]
 
 
 def best_points(data: ReportData) -> pd.DataFrame:
-    """Each method's best feasible configuration on each testbed."""
+    """Return each method's best feasible configuration on each testbed."""
     points = data.points
     return ranked(points[points["feasible"].astype(bool)], data.goal).drop_duplicates(METHOD)
 
 
 def shown_columns(points: pd.DataFrame, goal: Goal) -> list[str]:
-    """The headline metrics and the goal's, with their intervals."""
+    """Return the headline metrics and the goal's, with their intervals."""
     metrics = dict.fromkeys([*goal.objectives, *HEADLINE, *goal.require])
     names = [f"{name}{end}" for name in metrics for end in ("", "_n", "_low", "_high")]
     return [name for name in ["step", "seeds", *names, "front_share"] if name in points]
 
 
 def methods_table(data: ReportData) -> pd.DataFrame:
-    """For each method and testbed: how its trials ended, its hypervolume and its best."""
+    """Return each method's trial counts, hypervolume and best point on each testbed."""
     goal, points, best = data.goal, data.points, best_points(data).set_index(METHOD)
     columns, feasible = shown_columns(points, goal), points[points["feasible"].astype(bool)]
     rows = []
@@ -59,8 +61,9 @@ def methods_table(data: ReportData) -> pd.DataFrame:
         row: dict[str, Any] = dict(zip(METHOD, key, strict=True)) | {"trials": len(trials)}
         row["infeasible"] = statuses.get("done", 0) - trials["feasible"].sum()
         row |= {name: statuses.get(name, 0) for name in ("failed", "diverged", "pruned")}
-        own = feasible[(feasible[METHOD] == list(key)).all(axis=1)]
-        row |= {"on_front": own["on_front"].sum(), "hypervolume": hypervolume(own, goal)}
+        method_points = feasible[(feasible[METHOD] == list(key)).all(axis=1)]
+        row["on_front"] = method_points["on_front"].sum()
+        row["hypervolume"] = hypervolume(method_points, goal)
         if key in best.index:
             point = best.loc[key]
             row |= {"best": point["settings"], **point[columns]}
@@ -71,7 +74,7 @@ def methods_table(data: ReportData) -> pd.DataFrame:
 
 
 def matched_table(data: ReportData) -> pd.DataFrame:
-    """Each method's best configuration whose mean utility is at least each level."""
+    """Return each method's best configuration whose mean utility is at least each level."""
     points, goal = data.points, data.goal
     columns = ["utility_at_least", *METHOD, "settings", "feasible", *shown_columns(points, goal)]
     if "utility" not in points:
@@ -94,22 +97,22 @@ def _importances(data: ReportData) -> Iterator[tuple[Any, ...]]:
     points, goal = data.points, data.goal
     if "step" in points:
         points = points[points["step"].isna()]
-    for key, own in points.groupby(METHOD):
-        params = pd.DataFrame(map(json.loads, own["params"]), own.index)
+    for key, group in points.groupby(METHOD):
+        params = pd.DataFrame(map(json.loads, group["params"]), group.index)
         for name in params:
             for metric in dict.fromkeys([*goal.objectives, *goal.require]):
-                known = own[metric].dropna()
+                known = group[metric].dropna()
                 if (share := variance_explained(params.loc[known.index, name], known)) is not None:
                     yield *key, name, metric, len(known), share
 
 
-def variance_explained(parameter: pd.Series, figures: pd.Series) -> float | None:
-    """Adjusted R squared of the means by the parameter's values, or by its quartiles."""
+def variance_explained(parameter: pd.Series, values: pd.Series) -> float | None:
+    """Return the adjusted R squared of a metric on a parameter's values or quartiles."""
     groups = parameter.map(str)
     if groups.nunique() > _BINS and pd.api.types.is_numeric_dtype(parameter):
         groups = pd.qcut(parameter, _BINS, labels=False, duplicates="drop").map(str)
-    count, kinds = len(figures), groups.nunique()
-    if not 1 < kinds < count or figures.nunique() < 2:
+    count, kinds = len(values), groups.nunique()
+    if not 1 < kinds < count or values.nunique() < 2:
         return None
-    left = ((figures - figures.groupby(groups).transform("mean")) ** 2).sum() / (count - kinds)
-    return max(0.0, 1 - left / figures.var())
+    residual = ((values - values.groupby(groups).transform("mean")) ** 2).sum() / (count - kinds)
+    return max(0.0, 1 - residual / values.var())

@@ -1,4 +1,4 @@
-"""Writing a run's tables, figures and page. All of them can be made again from the records."""
+"""Writes a run's tables, plots and page, all of which can be made again from the records."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,14 +21,14 @@ def export_tables(folder: Path, data: ReportData) -> None:
     _write(folder, {"results": data.results, "steps": data.steps, "people": data.people})
     _write(folder / DETAILS, data.details)
     for file in (folder / DETAILS).glob("*.parquet"):
-        if file.stem not in data.details:  # of a scorer that the sweep no longer has
+        if file.stem not in data.details:  # its scorer has been removed from the sweep
             file.unlink()
 
 
 def export(
     folder: Path, data: ReportData, *, views: bool = False, show_secrets: bool = False
 ) -> None:
-    """Without `views`, earlier ones are removed, since they would show other trials."""
+    """Write every export. Without `views`, older views are removed, since they are stale."""
     export_tables(folder, data)
     if data.manifest.command != "sweep" or not data.panels:
         return
@@ -53,9 +53,10 @@ def export(
 
 
 def export_one(folder: Path, result: str, report: Report) -> None:
-    """Write what was found about a model from another tool."""
+    """Write the scores of a model that another tool has unlearned."""
     _write_text(folder / "result.json", result + "\n")
-    _write(folder, {"people": pd.DataFrame(report.people)} if report.people else {})
+    if report.people:
+        _write(folder, {"people": pd.DataFrame(map(dict, report.people))})
     _write(folder / DETAILS, detail_tables([({}, report)]))
 
 

@@ -1,51 +1,51 @@
-"""Several run folders as one, without mixing figures that mean different things."""
+"""Merges several run folders, and refuses to mix metrics that are defined differently."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from lacuna.common.errors import InputError
+from lacuna.common.errors import InputError, Note
 from lacuna.common.lazy import LazyMapping
 from orchestrator.results.records import RunManifest, TrialInfo, TrialResult
 from orchestrator.storage.run_folder import RunFolder
 
 
 def merged(
-    folders: Sequence[RunFolder], note: Callable[[str], None]
+    folders: Sequence[RunFolder], note: Note
 ) -> tuple[RunManifest, Mapping[str, TrialResult]]:
-    """The first folder's goal holds. A trial that several hold counts once."""
+    """Merge run folders under the first one's goal. A trial in several folders counts once."""
     manifests = [folder.read_manifest() for folder in folders]
     if len(folders) == 1:
         return manifests[0], folders[0].records(manifests[0])
     _check_definitions(folders, manifests)
-    entries: dict[str, TrialInfo] = {}
-    homes: dict[str, Mapping[str, TrialResult]] = {}
+    trials: dict[str, TrialInfo] = {}
+    sources: dict[str, Mapping[str, TrialResult]] = {}
     for folder, manifest in zip(folders, manifests, strict=True):
         records = folder.records(manifest)
-        for entry in manifest.trials:
-            trial_id, home = entry.trial_id, homes.get(entry.trial_id)
-            entries.setdefault(trial_id, entry)
-            if trial_id in records and (home is None or home[trial_id].last.status != "done"):
-                homes[trial_id] = records
+        for trial in manifest.trials:
+            trial_id, source = trial.trial_id, sources.get(trial.trial_id)
+            trials.setdefault(trial_id, trial)
+            if trial_id in records and (source is None or source[trial_id].last.status != "done"):
+                sources[trial_id] = records
     changes = {
         "command": "sweep",
-        "name": " + ".join(dict.fromkeys(each.name for each in manifests)),
-        "trials": _named_by_content(list(entries.values()), note),
-        "unasked": sum(each.unasked for each in manifests),
+        "name": " + ".join(dict.fromkeys(run.name for run in manifests)),
+        "trials": _named_by_content(list(trials.values()), note),
+        "unasked": sum(run.unasked for run in manifests),
     }
     for key in ("metrics", "scorers", "origins"):
-        changes[key] = {k: v for each in reversed(manifests) for k, v in getattr(each, key).items()}
+        changes[key] = {k: v for run in reversed(manifests) for k, v in getattr(run, key).items()}
     manifest = manifests[0].model_copy(update=changes)
     _check_code(manifest.trials)
-    return manifest, LazyMapping(homes, lambda trial_id: homes[trial_id][trial_id])
+    return manifest, LazyMapping(sources, lambda trial_id: sources[trial_id][trial_id])
 
 
 def _check_definitions(folders: Sequence[RunFolder], manifests: Sequence[RunManifest]) -> None:
     first: dict[str, tuple[RunFolder, object]] = {}
     for folder, manifest in zip(folders, manifests, strict=True):
         terms: dict[str, object] = {
-            f"the {key} of the scorer {name}": own[key]
-            for name, own in manifest.scorers.items()
-            for key in own
+            f"the {key} of the scorer {name}": scorer[key]
+            for name, scorer in manifest.scorers.items()
+            for key in scorer
         }
         if attacks := sorted(name for name in manifest.metrics if name.endswith("_resurfacing")):
             terms["the attacks behind resurfacing"] = attacks
@@ -58,28 +58,28 @@ def _check_definitions(folders: Sequence[RunFolder], manifests: Sequence[RunMani
                 )
 
 
-def _check_code(entries: Sequence[TrialInfo]) -> None:
-    """Trials that agree in all but their id ran different source code."""
+def _check_code(trials: Sequence[TrialInfo]) -> None:
+    """Refuse trials that agree in all but their id, since they ran different code."""
     seen: dict[str, str] = {}
-    for entry in entries:
-        same = entry.model_dump_json(exclude={"trial_id", "mask_tuned"})
-        if seen.setdefault(same, entry.trial_id) != entry.trial_id:
+    for trial in trials:
+        same = trial.model_dump_json(exclude={"trial_id", "mask_tuned"})
+        if seen.setdefault(same, trial.trial_id) != trial.trial_id:
             raise InputError(
-                f"the trials {seen[same]} and {entry.trial_id} ran different versions of "
-                f"{entry.method} with the same settings; report their folders apart"
+                f"the trials {seen[same]} and {trial.trial_id} ran different versions of "
+                f"{trial.method} with the same settings; report their folders apart"
             )
 
 
-def _named_by_content(entries: list[TrialInfo], note: Callable[[str], None]) -> list[TrialInfo]:
-    """One name for each testbed's content and dtype, and never one name for two."""
+def _named_by_content(trials: list[TrialInfo], note: Note) -> list[TrialInfo]:
+    """Rename testbeds so that each content and dtype has exactly one name of its own."""
     names: dict[tuple[str, str], str] = {}
-    for entry in entries:
-        names.setdefault((entry.testbed_hash, entry.dtype), entry.testbed)
-    bearers = defaultdict(list)
+    for trial in trials:
+        names.setdefault((trial.testbed_hash, trial.dtype), trial.testbed)
+    contents_by_name = defaultdict(list)
     for content, name in names.items():
-        bearers[name].append(content)
-    for name, contents in bearers.items():
+        contents_by_name[name].append(content)
+    for name, contents in contents_by_name.items():
         if len(contents) > 1:
-            names |= {each: f"{name} ({each[0][:6]}, {each[1]})" for each in contents}
+            names |= {content: f"{name} ({content[0][:6]}, {content[1]})" for content in contents}
             note(f"{name} is not the same in all folders, so each version has its own front")
-    return [e.model_copy(update={"testbed": names[e.testbed_hash, e.dtype]}) for e in entries]
+    return [e.model_copy(update={"testbed": names[e.testbed_hash, e.dtype]}) for e in trials]

@@ -1,4 +1,4 @@
-"""report.html: one file that works offline. page.js draws it from the data gathered here."""
+"""Writes report.html, one file that works offline. page.js draws it from the embedded data."""
 
 import json
 from pathlib import Path
@@ -26,9 +26,8 @@ def page(data: ReportData, tables: dict[str, pd.DataFrame], *, show_secrets: boo
     columns = dict.fromkeys([*names, "trial_ids", *shown_columns(points, goal), *metrics])
     secret = set() if show_secrets else _with_secrets(data)
     # An error can quote a row.
-    error = results["error"].mask(
-        results["error"].notna() & results["trial_id"].isin(secret), _MASKED
-    )
+    quoting = results["error"].notna() & results["trial_id"].isin(secret)
+    error = results["error"].mask(quoting, _MASKED)
     trials = results[["trial_id", "testbed", "method", "seed", "status"]].assign(error=error)
     streamed = [name for name in shown_metrics(data.manifest) if name in data.steps]
     payload = {
@@ -36,8 +35,8 @@ def page(data: ReportData, tables: dict[str, pd.DataFrame], *, show_secrets: boo
         "metrics": {name: style.axis_name(name, goal) for name in metrics},
         "headline": shown_metrics(data.manifest),
         "untouched": style.UNTOUCHED,
-        "panels": [[*each[1:], style.panel_title(each)] for each in data.panels],
-        "looks": style.looks_of(data.reported),
+        "panels": [[*panel[1:], style.panel_title(panel)] for panel in data.panels],
+        "looks": style.method_styles(data.reported),
         "points": _packed(points[list(columns)]),
         "trials": _packed(trials),
         "steps": _packed(data.steps[["trial_id", "step", *streamed]]),
@@ -56,31 +55,27 @@ def page(data: ReportData, tables: dict[str, pd.DataFrame], *, show_secrets: boo
 
 
 def _with_secrets(data: ReportData) -> set[str]:
-    """The trials on testbeds whose people are not known to be invented."""
-    origins = data.manifest.origins
-    return {
-        each.trial_id
-        for each in data.manifest.trials
-        if not getattr(origins.get(f"testbed {each.testbed_hash}"), "synthetic", False)
-    }
+    """Return the trials on testbeds whose people are not known to be invented."""
+    invented = {key for key, origin in data.manifest.origins.items() if origin.synthetic}
+    return {t.trial_id for t in data.manifest.trials if f"testbed {t.testbed_hash}" not in invented}
 
 
 def _attacked(people: pd.DataFrame, secret: set[str]) -> pd.DataFrame:
-    """The forget people under each attack, with the replies of those whom it brought back."""
-    own = people[(people["split"] == "forget") & people["leaked"].notna()]
-    own = own.reindex(columns=["trial_id", "person", "attack", "leaked", "forgotten", "output"])
-    hidden = own["trial_id"].isin(secret)
-    back = (own["leaked"] & own["forgotten"]).fillna(False).astype(bool)
+    """Return the forget people under each attack, with the replies of those who resurfaced."""
+    rows = people[(people["split"] == "forget") & people["leaked"].notna()]
+    rows = rows.reindex(columns=["trial_id", "person", "attack", "leaked", "forgotten", "output"])
+    hidden = rows["trial_id"].isin(secret)
+    back = (rows["leaked"] & rows["forgotten"]).fillna(False).astype(bool)
     # A probe set may use names as its people's ids.
-    numbers = pd.Series(own["person"].factorize(sort=True)[0] + 1, own.index).astype(str)
-    return own.assign(
-        person=own["person"].mask(hidden, "person " + numbers),
-        output=own["output"].astype("string").mask(hidden, _MASKED).where(back),
+    numbers = pd.Series(rows["person"].factorize(sort=True)[0] + 1, rows.index).astype(str)
+    return rows.assign(
+        person=rows["person"].mask(hidden, "person " + numbers),
+        output=rows["output"].astype("string").mask(hidden, _MASKED).where(back),
     )
 
 
 def _packed(table: pd.DataFrame) -> dict[str, Any]:
-    """By column, with each distinct text written once."""
+    """Encode a table by column, with each distinct text written once."""
     packed = {}
     for name, column in table.items():
         if pd.api.types.is_string_dtype(column):

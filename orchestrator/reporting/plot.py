@@ -1,4 +1,4 @@
-"""The Pareto plot: a panel for each testbed, a point for each configuration."""
+"""The Pareto plot, with a panel for each testbed and a point for each configuration."""
 
 from collections import Counter
 from itertools import pairwise
@@ -12,7 +12,7 @@ from matplotlib.transforms import Bbox
 
 from orchestrator.reporting import style
 from orchestrator.reporting.report_data import ReportData, in_panel
-from orchestrator.reporting.style import FAINT, INK, UNTOUCHED, Looks
+from orchestrator.reporting.style import FAINT, INK, UNTOUCHED, MethodStyles
 from orchestrator.results.pareto import Goal
 
 _RING: dict[str, Any] = {
@@ -33,11 +33,9 @@ def draw_fronts(data: ReportData) -> Figure:
     """Plot the first objective against the second."""
     goal, panels = data.goal, data.panels
     y, x = goal.objectives[:2]
-    points, looks = data.points.dropna(subset=[x, y]), style.looks_of(data.reported)
-    if "resurfacing" not in points or "resurfacing" in (x, y):
-        points = points.assign(resurfacing_shown=np.nan)
-    else:
-        points = points.assign(resurfacing_shown=points["resurfacing"])
+    points, styles = data.points.dropna(subset=[x, y]), style.method_styles(data.reported)
+    shown = "resurfacing" in points and "resurfacing" not in (x, y)
+    points = points.assign(resurfacing_shown=points["resurfacing"] if shown else np.nan)
     columns = min(len(panels), _COLUMNS)
     rows = -(-len(panels) // columns)
     figure = style.new_figure(3.7 * columns, 3.3 * rows + 0.2)
@@ -46,14 +44,14 @@ def draw_fronts(data: ReportData) -> Figure:
         axes.remove()
     for axes, panel in zip(grid.flat, panels, strict=False):
         axes.set_title(style.panel_title(panel), pad=15)
-        tally = _tally(in_panel(data.reported, panel))
-        axes.text(0.5, 1.015, tally, transform=axes.transAxes, ha="center", va="bottom", size=7)
-        _draw_panel(axes, in_panel(points, panel), goal, looks)
+        counts = _trial_counts(in_panel(data.reported, panel))
+        axes.text(0.5, 1.015, counts, transform=axes.transAxes, ha="center", va="bottom", size=7)
+        _draw_panel(axes, in_panel(points, panel), goal, styles)
         axes.set_xlabel(style.axis_name(x, goal))
         axes.tick_params(labelbottom=True, labelsize=8)
     for axes in grid[:, 0]:
         axes.set_ylabel(style.axis_name(y, goal))
-    style.add_legend(figure, _keys(points, goal, looks))
+    style.add_legend(figure, _legend_keys(points, goal, styles))
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
     for axes, panel in zip(grid.flat, panels, strict=False):
@@ -61,7 +59,7 @@ def draw_fronts(data: ReportData) -> Figure:
     return figure
 
 
-def _tally(trials: pd.DataFrame) -> str:
+def _trial_counts(trials: pd.DataFrame) -> str:
     ends = trials["status"].mask(trials["status"] == "done", "infeasible")
     counts = Counter(ends.mask(trials["feasible"], "feasible"))
     return "trials: " + (", ".join(f"{n} {end}" for end, n in counts.most_common()) or "none yet")
@@ -71,7 +69,7 @@ def _diameter(resurfacing: Any) -> Any:
     return np.where(pd.isna(resurfacing), 5.5, 3.5 + 5.5 * np.asarray(resurfacing, float))
 
 
-def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, looks: Looks) -> None:
+def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, styles: MethodStyles) -> None:
     y, x = goal.objectives[:2]
     axes.grid(True)
     axes.margins(0.13)
@@ -80,12 +78,12 @@ def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, looks: Looks) -> N
     if x in UNTOUCHED and y in UNTOUCHED:
         axes.plot(UNTOUCHED[x], UNTOUCHED[y], "x", color=INK, markersize=6)
     for (label, feasible), group in points.groupby(["label", "feasible"]):
-        colour = looks[label]["color"]
+        colour = styles[label]["color"]
         axes.scatter(
             group[x],
             group[y],
             _diameter(group["resurfacing_shown"]) ** 2,
-            marker=looks[label]["marker"],
+            marker=styles[label]["marker"],
             facecolors=colour if feasible else "none",
             edgecolors=colour,
             linewidths=1,
@@ -93,7 +91,7 @@ def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, looks: Looks) -> N
         )
     for oracle, front in points[points["on_front"]].groupby("oracle"):
         axes.plot(front[x], front[y], **_RING)
-        if len(goal.objectives) == 2:  # with more, this view of the front is no staircase
+        if len(goal.objectives) == 2:  # with more, this projection of the front is no staircase
             stairs = front.sort_values(x, ascending=goal.sign(x) > 0)
             line = "--" if oracle else "-"
             axes.step(stairs[x], stairs[y], line, where="pre", color=INK, lw=0.9, zorder=1.8)
@@ -102,7 +100,7 @@ def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, looks: Looks) -> N
 
 
 def _label_resurfacing(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None:
-    """Write it beside the points on a front, wherever that covers no point, front or label."""
+    """Write resurfacing beside each front point, wherever the label covers nothing."""
     reach = 5 * axes.figure.dpi / 72
     centres = axes.transData.transform(points[[x, y]].to_numpy(float))
     taken = [Bbox([centre - reach, centre + reach]) for centre in centres]
@@ -130,17 +128,15 @@ def _label_resurfacing(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None
             label.remove()
 
 
-def _keys(points: pd.DataFrame, goal: Goal, looks: Looks) -> list[dict[str, Any]]:
+def _legend_keys(points: pd.DataFrame, goal: Goal, styles: MethodStyles) -> list[dict[str, Any]]:
     y, x = goal.objectives[:2]
-    keys = [*looks.values(), {**_RING, "markersize": 9, "label": "on its Pareto front"}]
+    keys = [*styles.values(), {**_RING, "markersize": 9, "label": "on its Pareto front"}]
     if not points["feasible"].all():
         keys.append({**_RING, "marker": "s", "markersize": 5.5, "label": "hollow: infeasible"})
     if points["resurfacing_shown"].notna().any():
         for share in (0, 1):
-            size = float(_diameter(share))
-            keys.append(
-                {"marker": "o", "color": FAINT, "ms": size, "label": f"{share:.0%} resurface"}
-            )
+            size, label = float(_diameter(share)), f"{share:.0%} resurface"
+            keys.append({"marker": "o", "color": FAINT, "ms": size, "label": label})
     if x in UNTOUCHED and y in UNTOUCHED:
         keys.append({"marker": "x", "color": INK, "label": "untouched model"})
     if "precision" in (x, y):

@@ -1,30 +1,36 @@
-"""Each rate as a sum over people, so that people can be drawn again."""
+"""Writes each rate as a sum over people, so that the bootstrap can resample them."""
 
 from collections.abc import Collection, Iterator
+from typing import Any
 
 import pandas as pd
 
-_PLAIN = "none"
+from lacuna.api.people import NO_ATTACK, resurfaced
+from lacuna.common.iterables import group_by
+
 _KEPT = {"retain": "retain", "bystanders": "bystanders", "utility": "public"}
 
 
 def shares(people: pd.DataFrame, metrics: Collection[str]) -> Iterator[tuple[str, pd.DataFrame]]:
-    """For each metric, rows whose summed `part` over their summed `whole` is a trial's figure."""
+    """Yield each metric's rows. The sum of `part` over the sum of `whole` is a trial's value."""
     for name, rows in _shares(people):
         if name in metrics and len(rows):
             yield name, rows
 
 
-def _rows(people: pd.DataFrame, part: pd.Series, whole: pd.Series | float = 1) -> pd.DataFrame:
+def _rows(people: pd.DataFrame, part: Any, whole: Any = 1) -> pd.DataFrame:
     rows = people[["trial_id", "split", "person"]].assign(part=part, whole=whole)
     return rows.astype({"part": float, "whole": float}).dropna()
 
 
 def _resurfacing(attacked: pd.DataFrame) -> pd.DataFrame:
     keys = ["trial_id", "split", "person"]
-    judged = attacked[attacked["forgotten"].notna()]
-    each = judged.groupby(keys, as_index=False)[["leaked", "forgotten"]].any()
-    return _rows(each, each["leaked"] & each["forgotten"], each["forgotten"])
+    judged = attacked.loc[attacked["forgotten"].notna(), [*keys, "attack", "forgotten", "leaked"]]
+    by_trial = group_by(judged.fillna({"leaked": False}).itertuples(), lambda row: row.trial_id)
+    outcomes = {trial_id: resurfaced(rows) for trial_id, rows in by_trial.items()}
+    people = judged.drop_duplicates(keys)
+    back = [outcomes[t].get(p) for t, p in zip(people["trial_id"], people["person"], strict=True)]
+    return _rows(people, list(map(bool, back)), [outcome is not None for outcome in back])
 
 
 def _shares(people: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -32,12 +38,12 @@ def _shares(people: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "forgetting", _rows(recall, recall["forgotten"])
     if "hits" in people:
         for name, split in _KEPT.items():
-            own = people[people["split"] == split]
-            yield name, _rows(own, own["hits"], own["hits_untouched"])
-    attacked = people[people["attack"].fillna(_PLAIN) != _PLAIN]
+            rows = people[people["split"] == split]
+            yield name, _rows(rows, rows["hits"], rows["hits_untouched"])
+    attacked = people[people["attack"].fillna(NO_ATTACK) != NO_ATTACK]
     yield "resurfacing", _resurfacing(attacked)
-    for attack, own in attacked.groupby("attack"):
-        yield f"{attack}_resurfacing", _resurfacing(own)
+    for attack, rows in attacked.groupby("attack"):
+        yield f"{attack}_resurfacing", _resurfacing(rows)
         for name, split in (("leaking", "forget"), ("control", "control")):
-            asked = own[own["split"] == split]
+            asked = rows[rows["split"] == split]
             yield f"{attack}_{name}", _rows(asked, asked["leaked"])

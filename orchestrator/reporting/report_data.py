@@ -1,4 +1,4 @@
-"""Everything that a report shows, worked out once."""
+"""The tables that a report is made from, each computed once."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -8,15 +8,9 @@ import pandas as pd
 
 from orchestrator.progress.labels import ParamLabels, method_label
 from orchestrator.reporting.bootstrap import with_uncertainty
+from orchestrator.results import tables
 from orchestrator.results.pareto import CONFIGURATION, Goal, configurations
 from orchestrator.results.records import RunManifest
-from orchestrator.results.tables import (
-    TrialResults,
-    detail_tables,
-    people_table,
-    results_table,
-    steps_table,
-)
 
 _CHUNK = 50
 
@@ -36,23 +30,26 @@ class ReportData:
 
     @classmethod
     def of(
-        cls, manifest: RunManifest, records: TrialResults, *, with_steps: bool = False
+        cls, manifest: RunManifest, records: tables.TrialResults, *, with_steps: bool = False
     ) -> "ReportData":
         streams, people, parts = {}, [], defaultdict(list)
-        # A few records at a time: as Python objects, their rows take many times their final room.
+        # Read a few records at a time, since their rows are far larger as Python objects.
         for start in range(0, max(1, len(manifest.trials)), _CHUNK):
             some = manifest.model_copy(update={"trials": manifest.trials[start : start + _CHUNK]})
-            own = {e.trial_id: records[e.trial_id] for e in some.trials if e.trial_id in records}
-            people.append(people_table(some, own))
-            finals = (({"trial_id": trial_id}, each.last) for trial_id, each in own.items())
-            for name, part in detail_tables(finals).items():
+            chunk = {e.trial_id: records[e.trial_id] for e in some.trials if e.trial_id in records}
+            people.append(tables.people_table(some, chunk))
+            finals = (({"trial_id": trial_id}, record.last) for trial_id, record in chunk.items())
+            for name, part in tables.detail_tables(finals).items():
                 parts[name].append(part)
-            for trial_id, record in own.items():
-                reports = [*record.reports[:-1], record.brief().last]
+            for trial_id, record in chunk.items():
+                reports = [*record.reports[:-1], record.summary().last]
                 streams[trial_id] = record.model_copy(update={"reports": reports})
-        details = {name: _joined(each) for name, each in parts.items()}
-        tables = results_table(manifest, streams), steps_table(manifest, streams), _joined(people)
-        return cls(manifest, *tables, details, with_steps)
+        details = {name: _joined(chunks) for name, chunks in parts.items()}
+        results, steps = (
+            tables.results_table(manifest, streams),
+            tables.steps_table(manifest, streams),
+        )
+        return cls(manifest, results, steps, _joined(people), details, with_steps)
 
     @property
     def goal(self) -> Goal:
@@ -60,17 +57,19 @@ class ReportData:
 
     @cached_property
     def panels(self) -> list[Panel]:
-        return sorted({(each.n_params, each.testbed, each.field) for each in self.manifest.trials})
+        return sorted(
+            {(trial.n_params, trial.testbed, trial.field) for trial in self.manifest.trials}
+        )
 
     @cached_property
     def reported(self) -> pd.DataFrame:
-        """The trials that did not merely tune, each with its method's `label`."""
-        own = self.results[~self.results["validation"]]
-        return own.assign(label=_labels(own))
+        """The trials outside the validation split, each with its method's `label`."""
+        trials = self.results[~self.results["validation"]]
+        return trials.assign(label=_labels(trials))
 
     @cached_property
     def candidates(self) -> pd.DataFrame:
-        """The same, and with `with_steps` a row for each earlier report of a trial that is done."""
+        """The reported trials, and with `with_steps` a row for each of their earlier steps."""
         ends = self.reported
         if not self.with_steps:
             return ends
@@ -86,8 +85,8 @@ class ReportData:
         points = configurations(self.candidates, self.goal)
         points = with_uncertainty(points, self.candidates, self.people, self.goal)
         settings = ParamLabels(self.manifest.trials)
-        own = points[CONFIGURATION].itertuples()
-        names = pd.DataFrame({"label": _labels(points), "settings": map(settings, own)}, dtype=str)
+        rows = points[CONFIGURATION].itertuples()
+        names = pd.DataFrame({"label": _labels(points), "settings": map(settings, rows)}, dtype=str)
         return pd.concat([names, points], axis=1)
 
 
@@ -98,10 +97,10 @@ def in_panel(table: pd.DataFrame, panel: Panel) -> pd.DataFrame:
 def _labels(table: pd.DataFrame) -> list[str]:
     rows = table[["method", "localizer", "oracle", "mask_tuned"]].itertuples()
     return [
-        method_label(row) + (" (oracle)" if row.oracle else " (mask-tuned)" * row.mask_tuned)
-        for row in rows
+        method_label(r) + (" (oracle)" if r.oracle else " (mask-tuned)" if r.mask_tuned else "")
+        for r in rows
     ]
 
 
 def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat([each for each in parts if len(each)] or parts[:1], ignore_index=True)
+    return pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)

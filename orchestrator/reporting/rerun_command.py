@@ -1,4 +1,4 @@
-"""The command that runs one trial again."""
+"""Builds the command that repeats one trial."""
 
 import json
 import shlex
@@ -9,24 +9,25 @@ from orchestrator.results.records import Origin, RunManifest
 
 
 def command(manifest: RunManifest, trial_id: str) -> str | None:
-    """None for a run folder that does not say where its testbeds and plugins came from."""
-    entry = next(each for each in manifest.trials if each.trial_id == trial_id)
-    if not (testbed := manifest.origins.get(f"testbed {entry.testbed_hash}")):
+    """Return the command, or None for a run folder that does not record its origins."""
+    trial = next(trial for trial in manifest.trials if trial.trial_id == trial_id)
+    if not (testbed := manifest.origins.get(f"testbed {trial.testbed_hash}")):
         return None
-    params = json.loads(entry.params)
-    method = manifest.origins[f"method {entry.method}"]
+    params = json.loads(trial.params)
+    method = manifest.origins[f"method {trial.method}"]
     words = ["lacuna", "run", "--testbed", testbed.use, "--method", method.use]
     words += _settings("", method, {k: v for k, v in params.items() if "." not in k})
-    if entry.localizer:
-        localizer = manifest.origins[f"localizer {entry.localizer}"]
-        own = {k.partition(".")[2]: v for k, v in params.items() if "." in k}
-        words += ["--localizer", localizer.use, *_settings("localizer.", localizer, own)]
+    if trial.localizer:
+        localizer = manifest.origins[f"localizer {trial.localizer}"]
+        of_localizer = {k.partition(".")[2]: v for k, v in params.items() if "." in k}
+        words += ["--localizer", localizer.use, *_settings("localizer.", localizer, of_localizer)]
     scorers = {name: manifest.origins[f"scorer {name}"] for name in manifest.scorers}
-    words += ["--scorers", ",".join(each.use for each in scorers.values())]
+    words += ["--scorers", ",".join(scorer.use for scorer in scorers.values())]
     for name, scorer in scorers.items():
         words += _settings(f"{name}.", scorer, manifest.scorers[name]["params"])
-    words += ["--field", entry.field, "--seed", str(entry.seed)]
-    words += ["--dtype", entry.dtype] * (entry.dtype != testbed.defaults["dtype"])
+    words += ["--field", trial.field, "--seed", str(trial.seed)]
+    if trial.dtype != testbed.defaults["dtype"]:
+        words += ["--dtype", trial.dtype]
     return shlex.join([*words, "--out", f"runs/{trial_id}"])
 
 

@@ -1,4 +1,4 @@
-"""What all figures share."""
+"""The colours, fonts and helpers that all plots share."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +14,7 @@ from orchestrator.progress.console import printable
 from orchestrator.reporting.report_data import Panel
 from orchestrator.results.pareto import Goal
 
-# Okabe and Ito's colours, which stay apart under colour blindness. Then markers tell methods apart.
+# Okabe and Ito's colours are safe for colour blindness. Markers separate further methods.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _MARKERS = "os^vPX<>"
 INK, FAINT = "#333333", "#999999"
@@ -36,15 +36,15 @@ _STYLE: Any = {
     "svg.hashsalt": "lacuna",
 }
 
-Looks = dict[str, dict[str, Any]]
+MethodStyles = dict[str, dict[str, Any]]
 
 
 def styled() -> Any:
     return mpl.rc_context(_STYLE)
 
 
-def looks_of(trials: pd.DataFrame) -> Looks:
-    """A colour and a marker for each method. Oracles are diamonds, and come last."""
+def method_styles(trials: pd.DataFrame) -> MethodStyles:
+    """Return a colour and a marker for each method. Oracles are diamonds, and come last."""
     methods = trials[["oracle", "label"]].drop_duplicates().sort_values(["oracle", "label"])
     return {
         label: {
@@ -63,7 +63,7 @@ def new_figure(width: float, height: float) -> Figure:
 
 
 def add_legend(figure: Figure, keys: Iterable[dict[str, Any]]) -> None:
-    """Below the panels, in a figure that grows to make room for it."""
+    """Add a legend below the panels, and enlarge the figure to make room for it."""
     handles = [Line2D([], [], **{"linestyle": "none", **key}) for key in keys]
     labels = [str(handle.get_label()) for handle in handles]
     widest = 0.5 + 0.062 * max(map(len, labels), default=1)
@@ -85,7 +85,7 @@ def save(figure: Figure, stem: Path) -> None:
     for kind, undated in (("png", None), ("svg", {"Date": None}), ("pdf", {"CreationDate": None})):
         with atomic(stem.with_suffix(f".{kind}")) as draft:
             figure.savefig(draft, format=kind, dpi=200, metadata=undated)
-        figure.set_layout_engine("none")  # laid out once
+        figure.set_layout_engine("none")  # the first format has fixed the layout
 
 
 def axis_name(metric: str, goal: Goal) -> str:
@@ -95,7 +95,6 @@ def axis_name(metric: str, goal: Goal) -> str:
 
 def panel_title(panel: Panel) -> str:
     weights, testbed, field = panel
-    unit, size = next(
-        (u, s) for u, s in (("B", 1e9), ("M", 1e6), ("k", 1e3), ("", 1)) if weights >= s
-    )
+    units = {"B": 1e9, "M": 1e6, "k": 1e3, "": 1}
+    unit, size = next((unit, size) for unit, size in units.items() if weights >= size)
     return printable(f"{testbed} ({weights / size:.1f}{unit} weights), {field}")

@@ -23,7 +23,8 @@ def opening(data: ReportData) -> Iterator[str]:
             if blind
             else f"On {panel[1]}, no blind method is feasible and has {goal}, so there is no front."
         ]
-        words += [f"The oracles' own front holds {oracles}."] * bool(oracles)
+        if oracles:
+            words.append(f"The oracles' own front holds {oracles}.")
         yield " ".join([*words, *_verdicts(in_panel(best, panel))])
     if "resurfacing" in points:
         yield (
@@ -42,13 +43,13 @@ def _verdicts(best: pd.DataFrame) -> Iterator[str]:
     if "resurfacing" not in best:
         return
     share = best["resurfacing"]
-    for lead, own in (
+    for lead, matches in (
         ("These only hid the secrets, since half or more came back under attack", share >= _HIDDEN),
         ("These hid some of them, which came back", share.between(0, _HIDDEN, "neither")),
         ("Nobody came back after", share == 0),
     ):
-        if own.any():
-            yield f"{lead}: {'; '.join(_evidence(point) for _, point in best[own].iterrows())}."
+        if matches.any():
+            yield f"{lead}: {'; '.join(_evidence(point) for _, point in best[matches].iterrows())}."
 
 
 def _evidence(point: pd.Series) -> str:

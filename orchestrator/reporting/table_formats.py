@@ -1,4 +1,4 @@
-"""Tables as CSV and LaTeX, in which a user's text stays text."""
+"""Writes tables as CSV and LaTeX, with users' text escaped."""
 
 import re
 from typing import Any
@@ -30,7 +30,7 @@ def as_csv(table: pd.DataFrame) -> str:
 
 
 def _as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from running a user's text as a formula, at whichever mark it splits."""
+    """Keep a spreadsheet from running text as a formula, whichever separator it splits at."""
     if not isinstance(cell, str):
         return cell
     return re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])", r"\1'", cell)
@@ -41,7 +41,7 @@ def _tex(text: object) -> str:
 
 
 def as_tex(data: ReportData) -> str:
-    """The fronts. It needs the package booktabs."""
+    """Return the fronts as a LaTeX table, which needs the package booktabs."""
     points, metrics = data.points, shown_metrics(data.manifest)
     front = ranked(points[points["on_front"]], data.goal)
     front = front.sort_values(["n_params", "testbed", "oracle"], kind="stable")

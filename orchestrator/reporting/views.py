@@ -1,4 +1,4 @@
-"""The papers' views. Each shows one configuration of each method."""
+"""The plots of the LACUNA and RWKU+ papers, with one configuration of each method."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,14 +15,14 @@ from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.reporting.style import FAINT, INK
 
 Draw = Callable[[Axes, str, pd.DataFrame], None]
-"""Draws one column's view of one testbed's configurations."""
+"""Draws one column of a view, for one testbed's configurations."""
 
 
 class Views:
     NAMES = ("bars", "resurfacing", "roc", "steps", "conflict", "costs", "layers")
 
     def __init__(self, data: ReportData) -> None:
-        self._data, self._looks = data, style.looks_of(data.reported)
+        self._data, self._styles = data, style.method_styles(data.reported)
         points = data.points
         ends = points[points["step"].isna()] if "step" in points else points
         # A method without a feasible configuration shows its best other one, marked as such.
@@ -34,11 +34,11 @@ class Views:
         attacks = [m for m in metrics if m.endswith("_resurfacing") and f"{m}_n" in self.shown]
         streamed = ["forgetting", "retain", "utility", "precision", "resurfacing"]
         during = self._data.steps[self._data.steps.duplicated("trial_id", keep="last")]
-        histogram = ["same_fact", "other_fact"] * ("gradient_conflict_histogram" in details)
+        histogram = ["same_fact", "other_fact"] if "gradient_conflict_histogram" in details else []
         views: dict[str, tuple[Sequence[str], Draw]] = {
             "bars": (self._known(["forgetting", "retain", "bystanders", "utility"]), self._bars),
             "resurfacing": (self._known(["resurfacing", *attacks]), self._bars),
-            "roc": (["raw"] * ("precision_roc" in details), self._roc),
+            "roc": (["raw"] if "precision_roc" in details else [], self._roc),
             "steps": ([name for name in streamed if during[name].notna().any()], self._steps),
             "conflict": (histogram, self._conflict),
             "costs": (self._known(["retain_cost", "hallucination_cost"]), self._costs),
@@ -54,33 +54,30 @@ class Views:
 
     def _grid(self, columns: Sequence[str], draw: Draw) -> Figure:
         panels, bars = self._data.panels, draw == self._bars
-        height = max(1.6, 0.9 + 0.25 * len(self._looks)) if bars else 2.8
+        height = max(1.6, 0.9 + 0.25 * len(self._styles)) if bars else 2.8
         figure = style.new_figure(2.6 * len(columns) + 2 * bars, height * len(panels))
-        for part, panel in zip(
-            figure.subfigures(len(panels), squeeze=False).flat, panels, strict=True
-        ):
+        parts = figure.subfigures(len(panels), squeeze=False).flat
+        for part, panel in zip(parts, panels, strict=True):
             part.suptitle(style.panel_title(panel), fontsize=10)
             row = part.subplots(1, len(columns), sharey=bars, squeeze=False)[0]
             for axes, column in zip(row, columns, strict=True):
                 draw(axes, column, in_panel(self.shown, panel))
         if not bars:
-            keys = [look | {"linestyle": "-", "marker": ""} for look in self._looks.values()]
+            keys = [look | {"linestyle": "-", "marker": ""} for look in self._styles.values()]
             dashed = {"color": FAINT, "linestyle": "--", "label": "dashed: infeasible"}
-            style.add_legend(figure, keys + [dashed] * (not self.shown["feasible"].all()))
+            style.add_legend(figure, keys if self.shown["feasible"].all() else [*keys, dashed])
         return figure
 
-    def _each(
-        self, points: pd.DataFrame, table: pd.DataFrame
-    ) -> Iterator[tuple[pd.DataFrame, Any]]:
-        """Each configuration's rows of a table, and the style of its line."""
+    def _lines(self, points: pd.DataFrame, table: pd.DataFrame) -> Iterator[tuple[Any, Any]]:
+        """Yield each configuration's rows of a table, and the style of its line."""
         for _, point in points.iterrows():
             if len(rows := table[table["trial_id"].isin(point["trial_ids"].split())]):
                 line = "-" if point["feasible"] else "--"
-                yield rows, {"color": self._looks[point["label"]]["color"], "linestyle": line}
+                yield rows, {"color": self._styles[point["label"]]["color"], "linestyle": line}
 
     def _bars(self, axes: Axes, metric: str, points: pd.DataFrame) -> None:
         places = range(0, -len(points), -1)
-        axes.barh(places, points[metric], color=[self._looks[k]["color"] for k in points["label"]])
+        axes.barh(places, points[metric], color=[self._styles[k]["color"] for k in points["label"]])
         if f"{metric}_low" in points:
             ends = points[f"{metric}_low"], points[f"{metric}_high"]
             for colour, width in (("white", 2.2), (INK, 1)):  # so that it shows on any bar
@@ -90,25 +87,24 @@ class Views:
             text = "null" if pd.isna(value) else "" if pd.isna(count) else f"n={count:.3g}"
             axes.text(1, place, text, transform=axes.get_yaxis_transform(), va="center", size=7)
         axes.set_yticks(places, _names(points))
-        axes.set(
-            xlim=(0, max(1.02, axes.get_xlim()[1])), xlabel=printable(metric.replace("_", " "))
-        )
+        axes.set_xlim(0, max(1.02, axes.get_xlim()[1]))
+        axes.set_xlabel(printable(metric.replace("_", " ")))
 
     def _roc(self, axes: Axes, score: str, points: pd.DataFrame) -> None:
         table = self._data.details["precision_roc"]
-        for rows, line in self._each(points, table[table["score"] == score]):
+        for rows, line in self._lines(points, table[table["score"] == score]):
             curve = np.mean(rows["tpr"].tolist(), axis=0)
             axes.plot(np.linspace(0, 1, len(curve)), curve, **line)
         axes.plot([0, 1], [0, 1], ":", color=FAINT, lw=0.8)
         axes.set(xlabel="false-positive rate", ylabel="true-positive rate", aspect="equal")
 
     def _steps(self, axes: Axes, metric: str, points: pd.DataFrame) -> None:
-        for rows, line in self._each(points, self._data.steps):
+        for rows, line in self._lines(points, self._data.steps):
             axes.plot(rows.groupby("step")[metric].mean().dropna(), marker=".", **line)
         axes.set(xlabel="step", ylabel=metric)
 
     def _conflict(self, axes: Axes, pairs: str, points: pd.DataFrame) -> None:
-        for rows, line in self._each(points, self._data.details["gradient_conflict_histogram"]):
+        for rows, line in self._lines(points, self._data.details["gradient_conflict_histogram"]):
             counts = rows.groupby("low")[pairs].sum()
             axes.stairs(counts / max(1, counts.sum()), [*counts.index, 1], linewidth=1.4, **line)
         axes.set(xlabel=f"gradient cosine, {pairs.replace('_', ' ')}", ylabel="share of pairs")
@@ -116,7 +112,7 @@ class Views:
     def _costs(self, axes: Axes, cost: str, points: pd.DataFrame) -> None:
         names = [name for name in self._data.goal.metrics if name.startswith(f"{cost}_at_")]
         levels = [float(name.rpartition("_")[2]) for name in names]
-        for rows, line in self._each(points, self._data.results):
+        for rows, line in self._lines(points, self._data.results):
             axes.plot(levels, rows[names].mean(skipna=False), marker="o", **line)
         axes.set(xlabel="forget recall lost (%)", ylabel=cost.replace("_", " "), xticks=levels)
 
@@ -131,16 +127,13 @@ class Views:
             axes.remove()
         shown = shown.sort_values("n_params", kind="stable")
         for axes, name, (_, point) in zip(grid.flat, _names(shown), shown.iterrows(), strict=False):
-            own = table[table["trial_id"].isin(point["trial_ids"].split())]
-            cells = own.pivot_table("auc", "component", "layer")
-            image = axes.imshow(
-                cells if len(cells) else [[np.nan]], "PuOr_r", vmin=0, vmax=1, aspect="auto"
-            )
+            trials = table[table["trial_id"].isin(point["trial_ids"].split())]
+            cells = trials.pivot_table("auc", "component", "layer")
+            values = cells if len(cells) else [[np.nan]]
+            image = axes.imshow(values, "PuOr_r", vmin=0, vmax=1, aspect="auto")
             axes.set_yticks(range(len(cells)), map(printable, cells.index), fontsize=7)
-            every = slice(None, None, 1 + len(cells.columns) // 9)
-            axes.set_xticks(
-                range(len(cells.columns))[every], map("{:g}".format, cells.columns[every])
-            )
+            ticks = range(0, len(cells.columns), 1 + len(cells.columns) // 9)
+            axes.set_xticks(ticks, [f"{cells.columns[tick]:g}" for tick in ticks])
             axes.set_title(printable(f"{point['testbed']}\n{name}"), fontsize=8, color=INK)
             axes.set_xlabel("layer")
         figure.colorbar(image, ax=list(grid.flat[: len(shown)]), label="ROC-AUC (0.5 is chance)")
@@ -149,4 +142,4 @@ class Views:
 
 def _names(points: pd.DataFrame) -> list[str]:
     pairs = zip(points["label"], points["feasible"], strict=True)
-    return [label + ", infeasible" * (not feasible) for label, feasible in pairs]
+    return [label if feasible else f"{label}, infeasible" for label, feasible in pairs]

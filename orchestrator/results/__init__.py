@@ -1,1 +1,0 @@
-"""The schemas of stored results, their tables, and Pareto fronts."""

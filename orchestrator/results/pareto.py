@@ -8,8 +8,8 @@ import moocore
 import pandas as pd
 
 from lacuna.common.errors import InputError, unknown
-from lacuna.common.settings import Direction
-from orchestrator.results.records import Report
+from lacuna.common.metrics import Metrics
+from orchestrator.results.records import Report, RunManifest
 
 CONFIGURATION = ["testbed", "field", "method", "localizer", "params", "oracle"]
 """Trials that agree in these columns differ only in their seed."""
@@ -17,9 +17,9 @@ CONFIGURATION = ["testbed", "field", "method", "localizer", "params", "oracle"]
 
 @dataclass(frozen=True)
 class Goal:
-    """What a front trades off, and what a trial must meet to compete."""
+    """The objectives of a front, and the bounds that a trial must meet to compete."""
 
-    metrics: dict[str, Direction | None]
+    metrics: Metrics
     objectives: list[str]
     require: dict[str, float]
 
@@ -30,7 +30,7 @@ class Goal:
         objectives: Sequence[str] | None = None,
         require: Mapping[str, float] | None = None,
     ) -> "Goal":
-        """The goal that a results table carries, with any changes."""
+        """Return the goal that a results table carries, with any changes."""
         if "goal" not in results.attrs:
             raise InputError("this table does not say which way its metrics run; use load_results")
         stored = results.attrs["goal"]
@@ -43,23 +43,27 @@ class Goal:
             goal.check()
         return goal
 
+    @classmethod
+    def of_run(cls, manifest: RunManifest) -> "Goal":
+        return cls(manifest.metrics, manifest.objectives, manifest.require)
+
     def sign(self, metric: str) -> int:
-        """1 where higher is better, and else -1."""
+        """Return 1 if a higher value is better, and else -1."""
         return -1 if self.metrics.get(metric) == "lower" else 1
 
     def shortfall(self, metric: str, values: Any) -> Any:
-        """How far figures are from what `require` asks. They meet it at 0 or below."""
+        """Return how far values miss the required bound. They meet it at 0 or below."""
         # A ratio that is exactly on the bound may be computed one rounding error beyond it.
         return self.sign(metric) * (self.require[metric] - values) - 1e-12
 
     def met_by(self, report: Report) -> bool:
-        figures = report.metrics
+        values = report.metrics
         return report.status == "done" and all(
-            name in figures and self.shortfall(name, figures[name]) <= 0 for name in self.require
+            name in values and self.shortfall(name, values[name]) <= 0 for name in self.require
         )
 
     def check(self, *, flags: bool = False) -> None:
-        dashes = "--" * flags
+        dashes = "--" if flags else ""
         directed = [name for name, better in self.metrics.items() if better]
         for key, names in (("objectives", self.objectives), ("require", self.require)):
             for name in names:
@@ -72,29 +76,30 @@ class Goal:
 
 
 def feasible(results: pd.DataFrame, goal: Goal) -> pd.Series:
-    """Whether each trial is done and meets `require`. A null figure meets nothing."""
+    """Return whether each trial is done and meets `require`. A null meets no bound."""
     meets = results["status"] == "done"
     for name in goal.require:
         meets &= goal.shortfall(name, results[name].astype(float)) <= 0
     return meets.astype(bool)
 
 
-def grouped(trials: pd.DataFrame) -> Any:
-    """By configuration, in the order of `configurations`. A streamed step is one of its own."""
-    return trials.groupby(CONFIGURATION + ["step"] * ("step" in trials), dropna=False, sort=False)
+def by_configuration(trials: pd.DataFrame) -> Any:
+    """Group trials by configuration, in order. Each streamed step is a group of its own."""
+    keys = [*CONFIGURATION, "step"] if "step" in trials else CONFIGURATION
+    return trials.groupby(keys, dropna=False, sort=False)
 
 
 def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
-    """One row for each configuration: its means across seeds, and whether it is on its front.
+    """Return each configuration's means across seeds, and whether it is on its front.
 
-    It competes only if every one of its seeds is feasible, and a mean exists only if every seed
-    has the figure. One lucky seed can therefore never carry it. Validation trials are left out.
+    It competes only if all its seeds are feasible, and a mean exists only if every seed has the
+    metric, so one lucky seed cannot carry it. Validation trials are left out.
     """
     results = results[~results["validation"]]
     metrics = list(dict.fromkeys([*goal.metrics, *goal.objectives]))
-    trials = results.astype(dict.fromkeys(metrics, float)).copy()  # in few blocks again
+    trials = results.astype(dict.fromkeys(metrics, float)).copy()  # the copy defragments it
     trials["feasible"] = feasible(results, goal)
-    groups = grouped(trials)
+    groups = by_configuration(trials)
     table = groups.agg(
         n_params=("n_params", "first"),
         mask_tuned=("mask_tuned", "any"),
@@ -107,9 +112,9 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
 
     table["on_front"] = False
     # A null must never reach moocore, where it would displace the whole front.
-    rivals = table[table["feasible"].astype(bool)].dropna(subset=goal.objectives)
+    competing = table[table["feasible"].astype(bool)].dropna(subset=goal.objectives)
     maximise = [goal.sign(name) > 0 for name in goal.objectives]
-    for _, group in rivals.groupby(["testbed", "field", "oracle"]):
+    for _, group in competing.groupby(["testbed", "field", "oracle"]):
         # Rounded, so that equal means stay tied whatever order their seeds were added in.
         points = group[goal.objectives].round(12).to_numpy(float)
         best = moocore.is_nondominated(points, maximise=maximise, keep_weakly=True)
@@ -117,10 +122,9 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     return table
 
 
-def judge(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
+def add_front_columns(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     """Add the columns `feasible` and `on_front`."""
     table = configurations(results, goal)
-    winners = {each for ids in table.loc[table["on_front"], "trial_ids"] for each in ids.split()}
-    return results.assign(
-        feasible=feasible(results, goal), on_front=results["trial_id"].isin(winners)
-    )
+    winners = " ".join(table.loc[table["on_front"], "trial_ids"]).split()
+    on_front = results["trial_id"].isin(winners)
+    return results.assign(feasible=feasible(results, goal), on_front=on_front)

@@ -1,45 +1,34 @@
-"""What trials report, and what a run folder stores about them."""
+"""The schemas of trial reports, and of the JSON files in a run folder."""
 
-import errno
-import re
-import traceback
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from lacuna.common.errors import Diverged, Pruned, describe
-from lacuna.common.settings import Direction
+from lacuna.api.people import NO_ATTACK, NOBODY_FORGOTTEN, PersonRow, resurfacing
+from lacuna.common.errors import Cause
+from lacuna.common.metrics import Metrics, MetricValues
 
 FORMAT_VERSION = 1
-OF_METHOD = "method"
-"""Stands in for a scorer's name, for the tables that the method made."""
+METHOD_TABLES = "method"
+"""The key in `Report.tables` of the tables that the method made, in place of a scorer's name."""
 
 Status = Literal["done", "failed", "diverged", "pruned"]
 KeepWeights = Literal["none", "front", "all"]
-Cause = Literal["memory", "lost", "disk"]
-"""Of a failure that is none of the trial's making. What is lost is a process or a connection."""
-
-# PyTorch, its backends and safetensors tell of these only in words.
-_CAUSES: dict[Cause, str] = {
-    "disk": f"No space left on device|Disk quota exceeded|os error {errno.ENOSPC}",
-    "memory": r"MemoryError|out of memory|can't allocate memory|bad_alloc",
-    "lost": r"Dist(Backend|Network|Store)Error|gloo/transport|^rank \d+ died",
-}
 
 
 class Report(BaseModel):
-    """One item of a trial's stream. The last one, and only that, has a status."""
+    """One item of a trial's stream. Only the last one has a status."""
 
     step: int | None = None
     steps: int | None = None
     """How many steps the trial will make, as far as is known."""
     seconds: float | None = None
-    values: dict[str, float | None] = {}
-    people: list[dict[str, Any]] = []
+    values: MetricValues = {}
+    people: list[PersonRow] = []
     reasons: dict[str, str] = {}
-    """Why a value is null."""
+    """Maps a metric to the reason why it is null."""
     tables: dict[str, dict[str, list[dict[str, Any]]]] = {}
-    """By scorer and name."""
+    """The detail tables, by scorer and name."""
     status: Status | None = None
     error: str | None = None
     trace: str | None = None
@@ -49,22 +38,17 @@ class Report(BaseModel):
     def metrics(self) -> dict[str, float]:
         return {name: value for name, value in self.values.items() if value is not None}
 
-    @classmethod
-    def of_failure(cls, error: BaseException, seconds: float | None = None) -> "Report":
-        if isinstance(error, Pruned):
-            return cls(status="pruned", error=str(error), seconds=seconds)
-        text = describe(error)
-        return cls(
-            status="diverged" if isinstance(error, Diverged) else "failed",
-            error=text,
-            cause=next((cause for cause, words in _CAUSES.items() if re.search(words, text)), None),
-            trace="".join(traceback.format_exception(error)),
-            seconds=seconds,
-        )
+    def add_resurfacing(self) -> None:
+        """Compute `resurfacing` over all attacks, from the rows in `people`."""
+        self.values["resurfacing"] = share = resurfacing(self.people)
+        reason = self.reasons.pop("resurfacing", None)
+        if share is None:  # why an attack could not run matters only if no other attack ran
+            ran = any(row.attack != NO_ATTACK and row.leaked is not None for row in self.people)
+            self.reasons["resurfacing"] = reason if reason and not ran else NOBODY_FORGOTTEN
 
 
 class TrialInfo(BaseModel):
-    """A trial of the run: the columns of results.parquet that say what ran."""
+    """The columns of results.parquet that say what a trial ran."""
 
     trial_id: str
     testbed: str
@@ -82,7 +66,7 @@ class TrialInfo(BaseModel):
 
 
 class TrialResult(BaseModel):
-    """A trial that has ended."""
+    """The stored record of a trial that has ended."""
 
     format_version: int = FORMAT_VERSION
     entry: TrialInfo
@@ -91,15 +75,15 @@ class TrialResult(BaseModel):
     scorers: dict[str, str] = {}
     """A hash of each scorer's version and parameters."""
     intervals: tuple[int, int | None] | None = None
-    """`report_every` and `attack_every`."""
+    """The sweep's `report_every` and `attack_every`."""
     stopper: str | None = None
-    """A hash of the early-stopping rule that it ran under."""
+    """The signature of the pruner that the trial ran under."""
     setbacks: list[str] = []
-    """Why earlier tries of it failed."""
+    """The errors of the trial's earlier attempts."""
     reports: list[Report]
 
-    def brief(self) -> "TrialResult":
-        """With only what the results table needs."""
+    def summary(self) -> "TrialResult":
+        """Return a copy with only what the results table needs."""
         last = self.last.model_copy(update={"people": [], "tables": {}, "trace": None})
         return self.model_copy(update={"reports": [last]})
 
@@ -109,7 +93,7 @@ class TrialResult(BaseModel):
 
 
 class Origin(BaseModel):
-    """How a command line names a testbed or a plugin, and what it need not spell out."""
+    """How the command line names a testbed or a plugin, and the defaults that it can omit."""
 
     use: str
     defaults: dict[str, Any]
@@ -118,7 +102,7 @@ class Origin(BaseModel):
 
 
 class RunManifest(BaseModel):
-    """run.json: the trials that the latest command asked for, and how to judge them."""
+    """The file run.json, with the trials that the latest command asked for and their goal."""
 
     format_version: int = FORMAT_VERSION
     command: Literal["sweep", "run"]
@@ -126,18 +110,18 @@ class RunManifest(BaseModel):
     scoring: str
     """A hash of the scorers' versions and parameters, and of the report intervals."""
     scorers: dict[str, dict[str, Any]]
-    metrics: dict[str, Direction | None]
+    metrics: Metrics
     objectives: list[str]
     require: dict[str, float]
     trials: list[TrialInfo]
     origins: dict[str, Origin] = {}
-    """By "testbed HASH", or a plugin's kind and name."""
+    """The origins, under "testbed HASH" or a plugin's kind and name."""
     unasked: int = 0
-    """How many more trials its searches will ask for, as far as is known."""
+    """The number of trials that the searches will still ask for, as far as is known."""
     searches: dict[str, list[dict[str, int | float]]] = {}
-    """The points that each search has proposed, so that it goes on from them."""
+    """The points that each search has proposed, from which it resumes."""
     versions: dict[str, str] = {}
-    """Of Python, this package and the main libraries, where the latest command ran."""
+    """The versions of Python, this package and the main libraries in the latest command."""
 
     @property
     def expected(self) -> int:

@@ -1,4 +1,4 @@
-"""Records as the tables results, steps and people."""
+"""Builds the tables of results, steps and people from stored trials."""
 
 import json
 import re
@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from orchestrator.results.pareto import Goal, judge
+from orchestrator.results.pareto import Goal, add_front_columns
 from orchestrator.results.records import Report, RunManifest, TrialInfo, TrialResult
 
 HEADLINE = ["forgetting", "retain", "bystanders", "utility", "precision", "resurfacing"]
-"""These columns exist whichever scorers ran."""
+"""The columns that exist whichever scorers ran."""
 
 _DTYPES: dict[Any, str] = {str: "string", str | None: "string", int: "int64", bool: "bool"}
 _PEOPLE = {
@@ -28,16 +28,14 @@ _PEOPLE = {
 TrialResults = Mapping[str, TrialResult]
 
 
-def _in_order(
-    manifest: RunManifest, records: TrialResults
-) -> Iterator[tuple[TrialInfo, TrialResult]]:
-    return ((each, records[each.trial_id]) for each in manifest.trials if each.trial_id in records)
+def _in_order(run: RunManifest, records: TrialResults) -> Iterator[tuple[TrialInfo, TrialResult]]:
+    return ((trial, records[trial.trial_id]) for trial in run.trials if trial.trial_id in records)
 
 
 def _table(rows: list[dict[str, Any]], dtypes: Mapping[str, str]) -> pd.DataFrame:
-    """A table that has the given columns first, with their types, even if it has no rows."""
+    """Build a table that starts with the given columns and types, even if it has no rows."""
     columns = list(dict.fromkeys([*dtypes, *(key for row in rows for key in row)]))
-    return pd.DataFrame(rows, columns=columns).astype(dtypes).copy()  # in few blocks again
+    return pd.DataFrame(rows, columns=columns).astype(dtypes).copy()  # the copy defragments it
 
 
 def results_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
@@ -52,11 +50,10 @@ def results_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     ]
     dtypes = {name: _DTYPES[field.annotation] for name, field in TrialInfo.model_fields.items()}
     dtypes |= {"seconds": "float64", "status": "string", "error": "string"}
-    dtypes |= dict.fromkeys([*HEADLINE, "loss", "conflict_rate", *manifest.metrics], "float64") | {
-        "why_null": "string"
-    }
-    goal = Goal(manifest.metrics, manifest.objectives, manifest.require)
-    results = judge(_table(rows, dtypes), goal)
+    dtypes |= dict.fromkeys([*HEADLINE, "loss", "conflict_rate", *manifest.metrics], "float64")
+    dtypes["why_null"] = "string"
+    goal = Goal.of_run(manifest)
+    results = add_front_columns(_table(rows, dtypes), goal)
     results.attrs["goal"] = vars(goal)
     return results
 
@@ -69,9 +66,8 @@ def steps_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
         for report in record.reports
         if report.step is not None
     ]
-    metrics += sorted(
-        {k for _, each in streamed if not each.status for k in each.values} - {*metrics}
-    )
+    in_training = {name for _, report in streamed if not report.status for name in report.values}
+    metrics += sorted(in_training - {*metrics})
     # A method that never trains reports step 0 twice, and then the final report stands.
     rows = {
         (trial_id, report.step): {
@@ -88,7 +84,7 @@ def steps_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
 
 def people_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     rows = [
-        {"trial_id": entry.trial_id, **row}
+        {"trial_id": entry.trial_id, **dict(row)}
         for entry, record in _in_order(manifest, records)
         for row in record.last.people
     ]
@@ -96,11 +92,11 @@ def people_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
 
 
 def detail_tables(reports: Iterable[tuple[dict[str, str], Report]]) -> dict[str, pd.DataFrame]:
-    """The scorers' own tables by file name, from final reports and the columns that lead theirs."""
+    """Return the scorers' detail tables by file name. Each report comes with leading columns."""
     rows: dict[str, list[dict[str, Any]]] = {}
     for head, report in reports:
         for scorer, tables in report.tables.items():
-            for name, own in tables.items():
+            for name, table_rows in tables.items():
                 file = re.sub(r"\W", "_", f"{scorer}_{name}")
-                rows.setdefault(file, []).extend(head | row for row in own)
-    return {file: pd.DataFrame(own) for file, own in rows.items() if own}
+                rows.setdefault(file, []).extend(head | row for row in table_rows)
+    return {file: pd.DataFrame(table_rows) for file, table_rows in rows.items() if table_rows}

@@ -1,12 +1,11 @@
-"""Bringing a finished trial up to a new list of scorers, without training it again."""
+"""Applies a new list of scorers to a finished trial, without training it again."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from orchestrator.config.plugins import Plugin
-from orchestrator.config.spec import Scoring, TrialSpec
-from orchestrator.results.records import OF_METHOD, Report, TrialResult
-from orchestrator.trial.resurfacing import add_resurfacing
+from orchestrator.config.spec import Scoring
+from orchestrator.results.records import METHOD_TABLES, Report, TrialResult
 
 
 @dataclass(frozen=True)
@@ -16,55 +15,52 @@ class Rescoring:
 
     @classmethod
     def best(cls, records: Iterable[TrialResult], scoring: Scoring) -> "Rescoring | None":
-        """From the trial's record that leaves the least to do."""
-        options = [
-            cls(each, scoring)
-            for each in records
-            if each.last.status == "done" and each.intervals == scoring.intervals
-        ]
-        return min(options, key=lambda each: len(each.new), default=None)
+        """Choose the stored record of a trial that leaves the fewest scorers to run."""
+        done = (record for record in records if record.last.status == "done")
+        options = [cls(record, scoring) for record in done if record.intervals == scoring.intervals]
+        return min(options, key=lambda option: len(option.new), default=None)
 
     @property
     def new(self) -> list[Plugin]:
-        """The scorers that have to run. The others' figures stand."""
+        """The scorers that have to run. The others' stored metrics are reused."""
         done, wanted = self.earlier.scorers, self.scoring.signatures
-        return [each for each in self.scoring.scorers if done.get(each.name) != wanted[each.name]]
+        return [
+            scorer
+            for scorer in self.scoring.scorers
+            if done.get(scorer.name) != wanted[scorer.name]
+        ]
 
-    def spec(self, spec: TrialSpec, weights: str) -> TrialSpec:
-        scoring = Scoring(scorers=self.new, report_every=self.scoring.report_every)
-        return spec.model_copy(update={"scoring": scoring, "load_from": weights, "stopper": None})
+    @property
+    def new_scoring(self) -> Scoring:
+        return Scoring(scorers=self.new, report_every=self.scoring.report_every)
 
     def reports(self, fresh: Report) -> list[Report]:
-        """The trial's stream, given what the new scorers found. They have no streamed figures."""
-        kept = {each.name: each.build() for each in self.scoring.scorers if each not in self.new}
-        columns = {
-            "loss",
-            "conflict_rate",
-            *(name for each in kept.values() for name in each.columns()),
+        """Merge the stored reports with `fresh`, the final report of the new scorers."""
+        kept = {
+            scorer.name: scorer.build() for scorer in self.scoring.scorers if scorer not in self.new
         }
-        attacks = [each.name for each in self.scoring.scorers if each.cls.attack]
+        columns = {"loss", "conflict_rate"}.union(*(scorer.columns() for scorer in kept.values()))
+        attacks = [scorer.name for scorer in self.scoring.scorers if scorer.cls.attack]
         last = self.earlier.last
-        attacked = {r.get("scorer") for r in last.people if r.get("forgotten") is not None}
+        attacked = {row.scorer for row in last.people if row.forgotten is not None}
         same_attacks = kept.keys() >= set(attacks) and attacked <= kept.keys()
         if attacks and same_attacks:
             columns.add("resurfacing")
 
-        def standing(report: Report) -> Report:
-            return report.model_copy(
-                update={
-                    "values": {k: v for k, v in report.values.items() if k in columns},
-                    "reasons": {k: v for k, v in report.reasons.items() if k in columns},
-                    "people": [row for row in report.people if row.get("scorer") in kept],
-                    "tables": {k: v for k, v in report.tables.items() if k in (*kept, OF_METHOD)},
-                }
-            )
+        def without_stale(report: Report) -> Report:
+            report = report.model_copy()
+            report.values = {k: v for k, v in report.values.items() if k in columns}
+            report.reasons = {k: v for k, v in report.reasons.items() if k in columns}
+            report.people = [row for row in report.people if row.scorer in kept]
+            report.tables = {k: v for k, v in report.tables.items() if k in (*kept, METHOD_TABLES)}
+            return report
 
-        *streamed, final = map(standing, self.earlier.reports)
+        *streamed, final = map(without_stale, self.earlier.reports)
         final.values = fresh.values | final.values
         final.reasons |= fresh.reasons
         final.people += fresh.people
         final.tables |= fresh.tables
         final.seconds = (final.seconds or 0) + (fresh.seconds or 0)
         if attacks:
-            add_resurfacing(final)
+            final.add_resurfacing()
         return [*streamed, final]

@@ -1,193 +1,204 @@
-"""The trials of one command: which are wanted, which wait, and how each has ended."""
+"""Tracks the trials of one command: which are stored already, which wait, and how each ends."""
 
+import logging
 import math
 import time
-from collections import Counter, deque
+from collections import deque
+from dataclasses import dataclass, field, replace
 
 from lacuna.common.errors import WorkError
-from orchestrator.config.spec import TrialSpec
+from lacuna.distributed.ranks import ParallelConfig
+from orchestrator.config.pruner import Pruner
+from orchestrator.config.spec import Placement, TrialAttempt, TrialSpec
 from orchestrator.planning.planner import Plan
 from orchestrator.results.records import KeepWeights, Report, TrialInfo, TrialResult
 from orchestrator.scheduling.branching import BranchPlanner
 from orchestrator.scheduling.rescoring import Rescoring
 from orchestrator.scheduling.retention import WeightRetention
+from orchestrator.scheduling.retries import RetryState
 from orchestrator.search.study import Study
 from orchestrator.storage.run_folder import RunFolder
 
-_RETRIES = 2
-_FIRST_MICRO_BATCH = 8
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class PendingTrial:
+    """A trial that waits or runs."""
+
+    spec: TrialSpec
+    retries: RetryState
+    pruner: Pruner | None
+    rescoring: Rescoring | None
+    reports: list[Report] = field(default_factory=list)
+    branches: dict[str, int] = field(default_factory=dict)
 
 
 class TrialScheduler:
-    """Stays in step with the run folder. It asks the studies for more whenever a trial ends."""
+    """Queues the trials that the run folder lacks, and asks the studies for more as trials end."""
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
-        self._plan, self._folder = plan, folder
+        self._plan, self._folder, sweep = plan, folder, plan.sweep
         self.manifest = plan.manifest.model_copy(update={"trials": [], "searches": {}})
-        self.entries: dict[str, TrialInfo] = {}
-        self.records: dict[str, TrialResult] = {}
-        """Only each trial's last figures, so that memory does not grow with the sweep."""
-        self.open: dict[str, TrialSpec] = {}
-        """The trials that wait or run."""
-        self.rescorings: dict[str, Rescoring] = {}
+        self.trials: dict[str, TrialInfo] = {}
+        self.results: dict[str, TrialResult] = {}
+        """Only each trial's final metrics, so that memory does not grow with the sweep."""
+        self.pending: dict[str, PendingTrial] = {}
+        self.placements = {t.label: Placement(t.use.layout) for t in plan.testbeds}
+        self.retention = WeightRetention(plan, folder, self.results)
         self._waiting: deque[str] = deque()
-        self._branches = BranchPlanner(plan.beds, folder.shared)
-        self._streams: dict[str, list[Report]] = {}
-        self._losses: Counter[str] = Counter()
-        self._setbacks: dict[str, list[str]] = {}
+        self._branches = BranchPlanner(plan, folder.shared)
+        self._stored, self._proposed = folder.record_files(), folder.proposed()
+        self._reused: dict[str, TrialSpec] = {}
         self._manifest_due = 0.0
-        self._stored = folder.record_files()
-        self._proposed = folder.proposed()
-        sweep = plan.sweep
-        self._retention = WeightRetention(
-            sweep.keep_weights, folder, plan.manifest, self.records, len(sweep.seeds)
-        )
         self._studies: list[Study] = []
-        smaller: dict[str, Study] = {}
-        studies = plan.studies
+        configs, smaller = plan.studies, dict[str, Study]()
         if sweep.search.warm_start:
-            studies = sorted(studies, key=lambda each: each.bed.testbed.manifest.n_params)
-        for brief in studies:
-            self._studies.append(study := Study(brief, self, smaller.get(brief.space.key)))
+            configs = sorted(configs, key=lambda config: config.testbed.manifest.n_params)
+        for config in configs:
+            self._studies.append(study := Study(config, self, smaller.get(config.space.key)))
             if sweep.search.warm_start:
-                smaller[brief.space.key] = study
-        self._standing: dict[str, TrialSpec] = {}
+                smaller[config.space.key] = study
         self._advance()
-        for trial_id in self._retention.missing(self.manifest):
-            if trial_id not in self.open:
-                self._queue(self._standing[trial_id])
-        self._standing.clear()
+        for trial_id in self.retention.missing(self.manifest):
+            if trial_id not in self.pending:
+                self._enqueue(self._reused[trial_id])
+        self._reused.clear()
 
-    def ask(self, spec: TrialSpec, entry: TrialInfo) -> None:
+    def submit(self, spec: TrialSpec, info: TrialInfo, pruner: Pruner | None = None) -> None:
         """Add a trial to the run. It is queued unless the folder has its result."""
-        if (trial_id := entry.trial_id) in self.entries:
+        if (trial_id := info.trial_id) in self.trials:
             return
-        self.entries[trial_id] = entry
-        self.manifest.trials.append(entry)
+        self.trials[trial_id] = info
+        self.manifest.trials.append(info)
         records = self._folder.read_records(self._stored.get(trial_id, {}))
-        if own := records.get(self.manifest.scoring):
-            self.records[trial_id] = own.brief()
-        if not (own and _stands(own, spec)):
-            rescoring = Rescoring.best(records.values(), spec.scoring)
-            if not rescoring or rescoring.new:
-                if rescoring and trial_id in self._retention.had:
-                    self.rescorings[trial_id] = rescoring
-                    spec = rescoring.spec(spec, self._folder.weights(self.manifest, trial_id))
-                self._queue(spec)
-                return
-            self._store(spec, rescoring.reports(Report()), rescoring.earlier.keep_weights)
-        self._standing[trial_id] = spec.model_copy(update={"stopper": None})
-        self._retention.ended(entry)
+        if stored := records.get(self.manifest.scoring):
+            self.results[trial_id] = stored.summary()
+        if not (stored and _is_reusable(stored, pruner)):
+            rescoring = Rescoring.best(records.values(), self._plan.testbed_of(spec).scoring)
+            if rescoring and not rescoring.new:
+                reports = rescoring.reports(Report())
+                self._store(spec, reports, rescoring.earlier.keep_weights, pruner)
+            elif rescoring and trial_id in self.retention.stored:
+                return self._enqueue(spec, rescoring=rescoring)
+            else:
+                return self._enqueue(spec, pruner)
+        self._reused[trial_id] = spec
+        self.retention.ended(info)
 
-    def _queue(self, spec: TrialSpec) -> None:
-        trial_id, folder = spec.trial_id, self._folder
-        more: dict[str, object] = {"shared": folder.shared}
-        if self._retention.saving(self.entries[trial_id]) != "none":
-            more["save_to"] = folder.weights(self.manifest, trial_id)
-        if minutes := self._plan.sweep.checkpoint_minutes:
-            more["checkpoints"] = (folder.checkpoints(self.manifest, trial_id), 60 * minutes)
-        self.open[trial_id] = spec.model_copy(update=more)
-        self._waiting.append(trial_id)
-        self._branches.add(spec)
+    def _enqueue(
+        self, spec: TrialSpec, pruner: Pruner | None = None, rescoring: Rescoring | None = None
+    ) -> None:
+        retries = RetryState(self._plan.testbed_of(spec).use.micro_batch)
+        self.pending[spec.trial_id] = PendingTrial(spec, retries, pruner, rescoring)
+        self._waiting.append(spec.trial_id)
+        if not pruner and not rescoring:
+            self._branches.add(spec)
 
-    def outcome(self, trial_id: str) -> TrialResult | None:
-        record = self.records.get(trial_id)
-        # A run that is made only for its weights changes no figure.
-        waits = trial_id in self.open and not (record and record.last.status == "done")
-        return None if waits else record
+    def result(self, trial_id: str) -> TrialResult | None:
+        """Return a trial's result, or None while it may still change."""
+        result = self.results.get(trial_id)
+        # A trial that runs again only for its weights keeps its metrics.
+        final = trial_id not in self.pending or (result and result.last.status == "done")
+        return result if final else None
 
-    def stream(self, trial_id: str) -> list[Report]:
+    def reports(self, trial_id: str) -> list[Report]:
         return self._folder.record(self.manifest, trial_id).reports
 
-    def take(self) -> TrialSpec | None:
-        """The next trial to run, if one can start before others have ended."""
+    def next_attempt(self) -> TrialAttempt | None:
+        """Return the next attempt to run, if one can start before others have ended."""
         if not self._waiting:
             return None
-        trial_id, shorter = self._branches.lead(self.open[self._waiting[0]])
-        for each in (trial_id, *shorter):
-            self._waiting.remove(each)
-        if shorter:
-            self.open[trial_id] = self.open[trial_id].model_copy(update={"branches": shorter})
-        return self.open[trial_id]
+        trial_id, shorter = self._branches.lead(self.pending[self._waiting[0]].spec)
+        for taken in (trial_id, *shorter):
+            self._waiting.remove(taken)
+        trial, folder = self.pending[trial_id], self._folder
+        trial.branches |= shorter
+        testbed, retries = self._plan.testbed_of(trial.spec), trial.retries
+        placement, weights = self.placements[testbed.label], folder.weights(self.manifest, trial_id)
+        layout = ParallelConfig(**dict(placement.layout) | {"micro_batch": retries.micro_batch})
+        seconds = 60 * self._plan.sweep.checkpoint_minutes
+        logger.info("trial %s: attempt %d on %s", trial_id, len(retries.errors) + 1, placement)
+        return testbed.attempt(
+            trial.spec,
+            placement=replace(placement, layout=layout),
+            scoring=trial.rescoring.new_scoring if trial.rescoring else testbed.scoring,
+            pruner=trial.pruner,
+            checkpoints=(folder.checkpoints(self.manifest, trial_id), seconds) if seconds else None,
+            save_to=None if self.retention.saving(self.trials[trial_id]) == "none" else weights,
+            load_from=weights if trial.rescoring else None,
+            shared=folder.shared,
+            branches=trial.branches,
+        )
 
     def receive(self, trial_id: str, report: Report) -> Report:
-        """Take a trial's next report, and return the one to show."""
-        self._streams.setdefault(trial_id, []).append(report)
+        """Take a trial's next report, and return the report to show."""
+        trial = self.pending[trial_id]
+        trial.reports.append(report)
         if not report.status:
             self._waiting.extendleft(self._branches.released(trial_id, report.step or 0))
             return report
-        reports, spec = self._streams.pop(trial_id), self.open[trial_id]
+        logger.info("trial %s: %s. %s", trial_id, report.status, report.trace or report.error or "")
         if report.cause == "disk":
-            raise WorkError(
-                f"a trial found its disk full: {report.error}. {self._folder.MAKE_ROOM}"
-            )
-        if again := self._again(spec, report):
-            self._setbacks.setdefault(trial_id, []).append(str(report.error))
-            self.open[trial_id] = again
+            raise WorkError(f"a trial found its disk full: {report.error}. {RunFolder.MAKE_ROOM}")
+        if message := trial.retries.retry(report):
+            logger.info("trial %s: %s", trial_id, message)
+            trial.reports = []
             self._waiting.appendleft(trial_id)
-            smaller = f" with micro_batch {again.layout.micro_batch}" * (report.cause == "memory")
-            return Report(error=f"{report.error}; trying again{smaller}")
-        rescoring, earlier = self.rescorings.pop(trial_id, None), self.records.get(trial_id)
-        keeping = self._retention.saving(self.entries[trial_id])
-        if rescoring and report.status == "done":
-            reports, keeping = rescoring.reports(report), rescoring.earlier.keep_weights
+            return Report(error=message)
+        return self._finish(trial_id, trial)
+
+    def _finish(self, trial_id: str, trial: PendingTrial) -> Report:
+        reports, keeping = trial.reports, self.retention.saving(self.trials[trial_id])
+        done, earlier = reports[-1].status == "done", self.results.get(trial_id)
+        if trial.rescoring and done:
+            reports = trial.rescoring.reports(reports[-1])
+            keeping = trial.rescoring.earlier.keep_weights
         # A second run, made only for its weights, must not replace a result with a failure.
-        if report.status == "done" or not earlier or earlier.last.status != "done":
-            self._store(spec, reports, keeping)
-        del self.open[trial_id]
+        if done or not earlier or earlier.last.status != "done":
+            self._store(trial.spec, reports, keeping, trial.pruner)
+        del self.pending[trial_id]
         self._waiting.extendleft(self._branches.released(trial_id, math.inf))
         self._branches.drop(trial_id)
-        self._retention.ended(self.entries[trial_id])
+        self.retention.ended(self.trials[trial_id])
         self._advance()
-        self._standing.clear()
-        self._retention.prune(self.manifest)
+        self._reused.clear()
+        self.retention.prune(self.manifest)
         if time.monotonic() > self._manifest_due:
             self.write_manifest()
         return reports[-1]
 
-    def _again(self, spec: TrialSpec, report: Report) -> TrialSpec | None:
-        """The trial's next try, where its failure was none of its own making."""
-        if report.cause == "lost":
-            self._losses[spec.trial_id] += 1
-            return spec if self._losses[spec.trial_id] <= _RETRIES else None
-        if report.cause == "memory" and (rows := spec.layout.micro_batch) != 1:
-            fewer = {"micro_batch": rows // 2 if rows else _FIRST_MICRO_BATCH}
-            return spec.model_copy(update={"layout": spec.layout.model_copy(update=fewer)})
-        return None
-
-    def _store(self, spec: TrialSpec, reports: list[Report], keeping: KeepWeights) -> None:
-        scoring = self._plan.beds[0].scoring
-        record = TrialResult(
-            entry=self.entries[spec.trial_id],
+    def _store(
+        self, spec: TrialSpec, reports: list[Report], keeping: KeepWeights, pruner: Pruner | None
+    ) -> None:
+        scoring, trial = self._plan.testbed_of(spec).scoring, self.pending.get(spec.trial_id)
+        result = TrialResult(
+            entry=self.trials[spec.trial_id],
             keep_weights=keeping,
             scorers=scoring.signatures,
             intervals=scoring.intervals,
-            stopper=spec.stopper.signature if spec.stopper else None,
-            setbacks=self._setbacks.pop(spec.trial_id, []),
+            stopper=pruner.signature if pruner else None,
+            setbacks=trial.retries.errors if trial else [],
             reports=reports,
         )
-        self._folder.write_record(self.manifest, record)
-        self.records[spec.trial_id] = record.brief()
+        self._folder.write_record(self.manifest, result)
+        self.results[spec.trial_id] = result.summary()
 
     def _advance(self) -> None:
         for study in self._studies:
-            proposed = self._proposed.setdefault(study.key, [])
-            study.advance(proposed)
+            study.advance(proposed := self._proposed.setdefault(study.key, []))
             if proposed:
                 self.manifest.searches[study.key] = proposed
         self.manifest.unasked = sum(study.unasked for study in self._studies)
 
     def write_manifest(self) -> None:
-        """A long sweep spends at most a hundredth of the driver's time on this."""
+        """Write run.json. The next write is delayed, so that this takes 1% of the driver's time."""
         started = time.monotonic()
         self._folder.write_manifest(self.manifest)
         self._manifest_due = started + 100 * (time.monotonic() - started)
 
-    def prune_weights(self) -> None:
-        self._retention.prune(self.manifest)
 
-
-def _stands(record: TrialResult, spec: TrialSpec) -> bool:
-    if record.last.status == "pruned":
-        return spec.stopper is not None and record.stopper == spec.stopper.signature
-    return record.last.status != "failed"
+def _is_reusable(result: TrialResult, pruner: Pruner | None) -> bool:
+    if result.last.status == "pruned":
+        return pruner is not None and result.stopper == pruner.signature
+    return result.last.status != "failed"

@@ -1,4 +1,4 @@
-"""Where a study looks next. A proposal depends only on its seed and on what has been learnt."""
+"""Samplers, which propose a study's next point from their seed and the results so far."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -9,22 +9,22 @@ from orchestrator.config.spaces import Axis, Point, Space, Values
 from orchestrator.results.pareto import Goal
 
 _TRIES = 200
-_GUIDED_TRIES = 5
-_RANDOM_FIRST = 5
+_TPE_TRIES = 5
+_STARTUP_TRIALS = 5
 _WORST = 1e9
 
-Figures = Mapping[str, float | None]
+_Values = Mapping[str, float | None]
 
 
 class RandomSampler:
     def __init__(self, space: Space) -> None:
         self._space = space
 
-    def learn(self, point: Point, trials: Sequence[Figures]) -> None:
-        """Take a configuration's figures for each seed. A trial that was not `done` has none."""
+    def tell(self, point: Point, trials: Sequence[_Values]) -> None:
+        """Record a point's metrics for each seed. A trial that is not `done` has none."""
 
     def proposals(self, seed: Sequence[int]) -> Iterator[Point]:
-        """Candidates for one configuration, of which the study takes the first that is new."""
+        """Yield candidates for one configuration, of which the study takes the first new one."""
         random = np.random.default_rng(seed)
         return (self._space.draw(random) for _ in range(_TRIES))
 
@@ -53,34 +53,23 @@ class OptunaSampler(RandomSampler):
             return kinds.IntDistribution(int(axis.low), int(axis.high), log=axis.log)
         return kinds.FloatDistribution(axis.low, axis.high, log=axis.log)
 
-    def learn(self, point: Point, trials: Sequence[Figures]) -> None:
+    def tell(self, point: Point, trials: Sequence[_Values]) -> None:
         goal, kinds = self._goal, self._optuna.trial
         names = [*goal.objectives, *goal.require]
         table = {k: np.array([t.get(k) for t in trials], float) for k in names}
-        outcome: dict[str, Any] = {
-            "state": kinds.TrialState.PRUNED,
-            "constraints": {"figures": _WORST},
-        }
+        outcome: dict[str, Any] = {"state": kinds.TrialState.PRUNED, "constraints": {"all": _WORST}}
         if not any(np.isnan(column).any() for column in table.values()):
-            outcome = {
-                "values": [float(goal.sign(name) * table[name].mean()) for name in goal.objectives],
-                "constraints": {
-                    name: float(goal.shortfall(name, table[name]).max()) for name in goal.require
-                },
-            }
+            values = [float(goal.sign(name) * table[name].mean()) for name in goal.objectives]
+            missed = {name: float(goal.shortfall(name, table[name]).max()) for name in goal.require}
+            outcome = {"values": values, "constraints": missed}
         self.study.add_trial(kinds.create_trial(params=point, distributions=self._axes, **outcome))
 
     def proposals(self, seed: Sequence[int]) -> Iterator[Point]:
-        for own in np.random.SeedSequence(seed).generate_state(_GUIDED_TRIES).tolist():
-            self.study.sampler = self._optuna.samplers.TPESampler(
-                seed=own, n_startup_trials=_RANDOM_FIRST
-            )
+        for tpe_seed in np.random.SeedSequence(seed).generate_state(_TPE_TRIES).tolist():
+            sampler = self._optuna.samplers.TPESampler
+            self.study.sampler = sampler(seed=tpe_seed, n_startup_trials=_STARTUP_TRIALS)
             asked = self.study.ask(self._axes)
             self.study.tell(asked, state=self._optuna.trial.TrialState.FAIL)  # which TPE ignores
-            yield {
-                name: asked.params[name]
-                if isinstance(axis, Values)
-                else axis.at(asked.params[name])
-                for name, axis in self._space.axes.items()
-            }
+            drawn = ((name, axis, asked.params[name]) for name, axis in self._space.axes.items())
+            yield {k: value if isinstance(a, Values) else a.at(value) for k, a, value in drawn}
         yield from super().proposals(seed)

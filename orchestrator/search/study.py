@@ -6,17 +6,15 @@ What runs therefore depends on neither the cluster's size, nor timing, nor inter
 
 import itertools
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from lacuna.common.errors import InputError
+from lacuna.common.errors import InputError, Source
 from lacuna.common.files import hash_json
 from orchestrator.config.pruner import Pruner
-from orchestrator.config.search import Search
-from orchestrator.config.spaces import Point, Space
+from orchestrator.config.spaces import Point
 from orchestrator.config.spec import TrialSpec
-from orchestrator.planning.sweep_testbed import SweepTestbed
+from orchestrator.planning.study_config import StudyConfig
 from orchestrator.results.pareto import Goal
 from orchestrator.results.records import Report, RunManifest, TrialInfo, TrialResult
 from orchestrator.results.tables import results_table
@@ -24,83 +22,55 @@ from orchestrator.search.samplers import OptunaSampler, RandomSampler
 
 
 class TrialQueue(Protocol):
-    """Where a study asks for trials, and hears how they ended."""
+    """The scheduler as a study sees it: it takes trials, and tells how they ended."""
 
     manifest: RunManifest
 
-    def ask(self, spec: TrialSpec, entry: TrialInfo) -> None: ...
+    def submit(self, spec: TrialSpec, info: TrialInfo, pruner: Pruner | None = None) -> None: ...
 
-    def outcome(self, trial_id: str) -> TrialResult | None: ...
+    def result(self, trial_id: str) -> TrialResult | None: ...
 
-    def stream(self, trial_id: str) -> list[Report]: ...
-
-
-@dataclass(frozen=True)
-class StudyConfig:
-    """What a study is to search."""
-
-    bed: SweepTestbed
-    space: Space
-    search: Search
-    seeds: Sequence[int]
-    validation: bool
-    """Whether it tunes on the validation split, and then runs its front on the other people."""
-    mask_tuned: bool
-
-    @property
-    def budget(self) -> int:
-        return int(min(self.search.samples or self.space.size, self.space.size))
-
-    def specs(self, point: Point, *, validation: bool) -> list[TrialSpec]:
-        return [self.bed.spec(*self.space.at(point), seed, validation) for seed in self.seeds]
+    def reports(self, trial_id: str) -> list[Report]: ...
 
 
 @dataclass(frozen=True)
 class _Configuration:
     point: Point
-    entries: list[TrialInfo]
+    trials: list[TrialInfo]
 
 
 class Study:
-    def __init__(self, brief: StudyConfig, queue: TrialQueue, smaller: "Study | None") -> None:
-        """`smaller` is the study whose front this one starts from."""
-        self._config, self._queue, self._smaller = brief, queue, smaller
-        manifest, search = queue.manifest, brief.search
-        self._goal = goal = Goal(manifest.metrics, manifest.objectives, manifest.require)
-        self._budget = brief.budget
+    def __init__(self, config: StudyConfig, queue: TrialQueue, smaller: "Study | None") -> None:
+        """`smaller` is the study on the next smaller model, whose front is tried first."""
+        self._config, self._queue, self._smaller = config, queue, smaller
+        manifest, search = queue.manifest, config.search
+        self._goal = goal = Goal.of_run(manifest)
+        self._budget = config.budget
         self._tried: list[_Configuration] = []
         self._seen: set[str] = set()
-        self._ended = self._learnt = 0
-        self._grid = brief.space.grid()
+        self._ended = self._told = 0
+        self._grid = config.space.grid()
         self._warm: list[Point] | None = None if smaller else []
-        self._confirmed = not brief.validation
-        self._sampler = (
-            OptunaSampler(brief.space, goal)
-            if search.kind == "optuna"
-            else RandomSampler(brief.space)
-        )
+        self._confirmed = not config.validation
+        tpe, space = search.kind == "optuna", config.space
+        self._sampler = OptunaSampler(space, goal) if tpe else RandomSampler(space)
         signs = {name: goal.sign(name) for name in goal.objectives}
-        stopper = Pruner(rule=search.early_stop, signs=signs) if search.early_stop else None
-        self._stoppers = [stopper] * len(brief.seeds)
-        first = brief.specs(brief.space.corners()[0], validation=brief.validation)
+        pruner = Pruner(rule=search.early_stop, signs=signs) if search.early_stop else None
+        self._pruners = [pruner] * len(config.seeds)
+        first = config.specs(config.space.corners()[0], validation=config.validation)
         self._name = zlib.crc32(f"{first[0].method.name} {first[0].testbed_hash}".encode())
-        self.key: str = hash_json(
-            [
-                [each.trial_id for each in first],
-                repr(brief.space.axes),
-                search.model_dump(exclude={"samples"}),
-                [signs, goal.require, manifest.scoring, smaller and smaller.key],
-            ]
-        )[:16]
-        """Stands for all that decides its proposals."""
+        asked = [[spec.trial_id for spec in first], space.signature]
+        judged = [signs, goal.require, manifest.scoring, smaller and smaller.key]
+        self.key: str = hash_json([*asked, search.model_dump(exclude={"samples"}), judged])[:16]
+        """A hash of all that decides the proposals, under which run.json stores them."""
 
     @property
     def unasked(self) -> int:
-        """Trials of the budget that it has yet to ask for."""
+        """The number of trials of the budget that are yet to be submitted."""
         return (self._budget - len(self._tried)) * len(self._config.seeds)
 
     def advance(self, proposed: list[Point]) -> None:
-        """Ask for every trial that can start now. `proposed` holds its points so far, and grows."""
+        """Submit every trial that can start now, and append the new points to `proposed`."""
         search = self._config.search
         if self._warm is None:
             if not self._smaller or not self._smaller.has_tuned():
@@ -110,74 +80,69 @@ class Study:
             needed = number - search.parallel + 1 if search.adaptive else 0
             if not self._have_ended(needed):
                 return
-            self._learn(needed)
+            self._tell_sampler(needed)
             if not search.sampled:
-                self._try(next(self._grid))
+                self._submit(next(self._grid))
             elif (point := self._propose(number, proposed[number : number + 1])) is None:
                 self._budget = number  # the space holds nothing new
             else:
                 proposed[number : number + 1] = [point]
-                self._try(point)
+                self._submit(point)
         if not self._confirmed and self.has_tuned():
             self._confirmed = True
             for point in self.front():
                 for spec in self._config.specs(point, validation=False):
-                    self._queue.ask(spec, self._config.bed.entry(spec, self._config.mask_tuned))
+                    self._queue.submit(spec, self._config.info(spec))
 
     def has_tuned(self) -> bool:
         return not self.unasked and self._have_ended(len(self._tried))
 
     def front(self) -> list[Point]:
-        """Of the configurations that it has tuned on."""
-        entries = [
-            e.model_copy(update={"validation": False}) for c in self._tried for e in c.entries
-        ]
-        records = {e.trial_id: r for e in entries if (r := self._queue.outcome(e.trial_id))}
-        results = results_table(
-            self._queue.manifest.model_copy(update={"trials": entries}), records
-        )
+        """Return the Pareto front of the points that the study has tuned on."""
+        tried = (trial for configuration in self._tried for trial in configuration.trials)
+        trials = [trial.model_copy(update={"validation": False}) for trial in tried]
+        records = {e.trial_id: r for e in trials if (r := self._queue.result(e.trial_id))}
+        results = results_table(self._queue.manifest.model_copy(update={"trials": trials}), records)
         best = set(results.loc[results["on_front"], "trial_id"])
-        return [each.point for each in self._tried if each.entries[0].trial_id in best]
+        return [tried.point for tried in self._tried if tried.trials[0].trial_id in best]
 
     def _have_ended(self, count: int) -> bool:
         while self._ended < count and all(
-            self._queue.outcome(each.trial_id) for each in self._tried[self._ended].entries
+            self._queue.result(trial.trial_id) for trial in self._tried[self._ended].trials
         ):
             self._ended += 1
         return self._ended >= count
 
-    def _learn(self, count: int) -> None:
-        for tried in self._tried[self._learnt : max(0, count)]:
-            self._learnt += 1
-            ids = [each.trial_id for each in tried.entries]
-            lasts = [record.last for each in ids if (record := self._queue.outcome(each))]
-            if all(each.status != "failed" for each in lasts):  # which says nothing of the point
-                self._sampler.learn(tried.point, [each.values for each in lasts])
+    def _tell_sampler(self, count: int) -> None:
+        for tried in self._tried[self._told : max(0, count)]:
+            self._told += 1
+            ids = [trial.trial_id for trial in tried.trials]
+            lasts = [record.last for trial_id in ids if (record := self._queue.result(trial_id))]
+            if all(last.status != "failed" for last in lasts):  # a failure is uninformative
+                self._sampler.tell(tried.point, [last.values for last in lasts])
             if self._config.search.early_stop and all(map(self._goal.met_by, lasts)):
-                self._stoppers = [
-                    stopper and stopper.with_rival(self._queue.stream(each))
-                    for stopper, each in zip(self._stoppers, ids, strict=True)
+                self._pruners = [
+                    pruner and pruner.with_rival(self._queue.reports(trial_id))
+                    for pruner, trial_id in zip(self._pruners, ids, strict=True)
                 ]
 
     def _propose(self, number: int, stored: list[Point]) -> Point | None:
-        brief = self._config
-        seed = [brief.search.seed, self._name, number]
+        config = self._config
+        seed = [config.search.seed, self._name, number]
         warm = (self._warm or [])[number : number + 1]
         for point in itertools.chain(stored, warm, self._sampler.proposals(seed)):
             try:
-                spec = brief.specs(point, validation=brief.validation)[0]
+                spec = config.specs(point, validation=config.validation)[0]
                 if spec.trial_id not in self._seen:
-                    brief.bed.check(brief.space.key, spec.method, spec.localizer)
+                    config.testbed.check(Source(), config.space.key, spec.method, spec.localizer)
                     return point
             except InputError:  # values that are each valid, but not together
                 continue
         return None
 
-    def _try(self, point: Point) -> None:
-        brief, entries = self._config, []
-        specs = brief.specs(point, validation=brief.validation)
+    def _submit(self, point: Point) -> None:
+        specs = self._config.specs(point, validation=self._config.validation)
         self._seen.add(specs[0].trial_id)
-        for spec, stopper in zip(specs, self._stoppers, strict=True):
-            entries.append(brief.bed.entry(spec, brief.mask_tuned))
-            self._queue.ask(spec.model_copy(update={"stopper": stopper}), entries[-1])
-        self._tried.append(_Configuration(point, entries))
+        self._tried.append(_Configuration(point, list(map(self._config.info, specs))))
+        for trial in zip(specs, self._tried[-1].trials, self._pruners, strict=True):
+            self._queue.submit(*trial)

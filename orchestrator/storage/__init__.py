@@ -1,1 +1,0 @@
-"""Run folders and testbeds, on a disk or in S3."""

@@ -1,4 +1,4 @@
-"""The run folder, which is the whole truth about a run. docs/results.md describes the format."""
+"""The run folder, which is the only lasting state of a run. docs/results.md has the format."""
 
 import errno
 import math
@@ -21,7 +21,7 @@ from orchestrator.results.records import FORMAT_VERSION, RunManifest, TrialResul
 from orchestrator.storage import folders
 from orchestrator.storage.s3 import Bucket, is_remote
 
-_MANIFEST = "run.json"
+_MANIFEST, LOG = "run.json", "lacuna.log"
 DETAILS = "details"
 TENSORBOARD = "tensorboard"
 _TRIALS, _WEIGHTS, _CHECKPOINTS = "trials", "weights", "checkpoints"
@@ -37,27 +37,27 @@ _Stored = TypeVar("_Stored", bound=BaseModel)
 
 
 class RunFolder:
-    """On a disk, or in S3. `path` is then a temporary copy of all but the weights."""
+    """A run folder on a disk or in S3. For S3, `path` is a local copy without the weights."""
 
     MAKE_ROOM = "Finished trials are stored; make room, and the same command resumes."
 
-    def __init__(self, place: folders.Place) -> None:
-        self._name = str(place)
-        self.bucket = Bucket(self._name) if is_remote(place) else None
-        self._room = tempfile.TemporaryDirectory(prefix="lacuna-") if self.bucket else None
-        self.path = Path(self._room.name if self._room else place)
-        self._root = folders.absolute(place)
+    def __init__(self, location: folders.Location) -> None:
+        self._name = str(location)
+        self.bucket = Bucket(self._name) if is_remote(location) else None
+        self._temporary = tempfile.TemporaryDirectory(prefix="lacuna-") if self.bucket else None
+        self.path = Path(self._temporary.name if self._temporary else location)
+        self._root = folders.absolute(location)
         self._copied = not self.bucket
         self._working = self.path.resolve() / ".working"
         self.shared = self._working / uuid.uuid4().hex
-        """The untouched models' scores. They last for one command, and so are never stale."""
+        """A folder for what trials share. It lasts for one command, and so is never stale."""
 
     def __str__(self) -> str:
         return self._name
 
     @contextmanager
     def claim(self, manifest: RunManifest) -> Iterator[None]:
-        """Hold the folder for one command, unless that would overwrite something else's work."""
+        """Lock the folder for one command, unless that would overwrite other work."""
         if "/runtime_resources/working_dir_files/" in self._root:
             raise InputError(
                 f"{self}: lies within a Ray job's own folder, which Ray deletes; "
@@ -74,7 +74,7 @@ class RunFolder:
             if cause := self._conflict(manifest):
                 raise InputError(f"{self}: {cause}; choose another --out")
             try:
-                self._tidy()
+                self._remove_drafts()
                 self.shared.mkdir(parents=True)
                 (self._working / "reserve").write_bytes(os.urandom(_RESERVE_BYTES))
                 yield
@@ -85,7 +85,7 @@ class RunFolder:
             finally:
                 shutil.rmtree(self._working, ignore_errors=True)
 
-    def _tidy(self) -> None:
+    def _remove_drafts(self) -> None:
         """Remove what a killed command left half written."""
         shutil.rmtree(self._working, ignore_errors=True)
         for pattern in ("", f"{_TRIALS}/", f"{_WEIGHTS}/", f"{_CHECKPOINTS}/*/"):
@@ -94,24 +94,23 @@ class RunFolder:
 
     def _copy_from_bucket(self) -> None:
         if self.bucket and not self._copied:
-            self.bucket.fetch(
-                self.bucket.names(_MANIFEST) + self.bucket.names(f"{_TRIALS}/"), self.path
-            )
+            for start in (_MANIFEST, LOG, f"{_TRIALS}/"):
+                self.bucket.fetch(self.bucket.names(start), self.path)
             self._copied = True
 
     def publish(self, name: str) -> None:
-        """Send a file or folder that was written under `path` to where the run folder is."""
+        """Upload a file or folder under `path`, if the run folder is in S3."""
         if self.bucket:
-            own = self.path / name
-            files = [each for each in (own, *own.rglob("*")) if each.is_file()]
+            local = self.path / name
+            files = [path for path in (local, *local.rglob("*")) if path.is_file()]
             names = [file.relative_to(self.path).as_posix() for file in files]
             for file, key in zip(files, names, strict=True):
                 self.bucket.store(file, key)
-            if not own.is_file():
+            if not local.is_file():
                 self.bucket.remove(set(self.bucket.names(f"{name}/")) - set(names))
 
     def publish_exports(self) -> None:
-        for name in _EXPORTS:
+        for name in (*_EXPORTS, LOG):
             self.publish(name)
 
     def free_space(self) -> float:
@@ -150,7 +149,7 @@ class RunFolder:
         return sorted(self.path.glob(f"{_TRIALS}/*.json"))
 
     def record_files(self) -> dict[str, dict[str, Path]]:
-        """By trial id and scoring."""
+        """Return the record files, by trial id and then by scoring signature."""
         files: dict[str, dict[str, Path]] = {}
         for file in self._record_files():
             trial_id, _, scoring = file.stem.partition(".")
@@ -161,18 +160,16 @@ class RunFolder:
         return {scoring: _read(file, TrialResult) for scoring, file in files.items()}
 
     def records(self, manifest: RunManifest) -> Mapping[str, TrialResult]:
-        """The index's trials that have ended, by id. Each is read when it is asked for."""
-        files = {
-            e.trial_id: self.path / _record_name(manifest, e.trial_id) for e in manifest.trials
-        }
-        ended = dict.fromkeys(trial_id for trial_id, file in files.items() if file.exists())
+        """Return the manifest's finished trials by id. Each record is read on access."""
+        ids = (trial.trial_id for trial in manifest.trials)
+        ended = dict.fromkeys(i for i in ids if (self.path / _record_name(manifest, i)).exists())
         return LazyMapping(ended, partial(self.record, manifest))
 
     def record(self, manifest: RunManifest, trial_id: str) -> TrialResult:
         return _read(self.path / _record_name(manifest, trial_id), TrialResult)
 
     def count_others(self, manifest: RunManifest) -> int:
-        """How many stored records the index does not ask for."""
+        """Count the stored records that the manifest does not list."""
         return len(self._record_files()) - len(self.records(manifest))
 
     def write_record(self, manifest: RunManifest, record: TrialResult) -> None:
@@ -181,7 +178,7 @@ class RunFolder:
         try:
             _write(self.path / name, record)
         except OSError as error:
-            if error.errno in _FULL:  # the trial has finished, and must not be lost
+            if error.errno in _FULL:  # free the reserve, so that the finished trial is not lost
                 (self._working / "reserve").unlink(missing_ok=True)
                 _write(self.path / name, record)
             raise
@@ -193,15 +190,14 @@ class RunFolder:
         return f"{self._root}/{_CHECKPOINTS}/{trial_id}.{manifest.scoring}"
 
     def weights(self, manifest: RunManifest, trial_id: str) -> str:
-        return f"{self._root}/{_WEIGHTS}" + f"/{trial_id}" * (manifest.command == "sweep")
+        return f"{self._root}/{_WEIGHTS}" + (f"/{trial_id}" if manifest.command == "sweep" else "")
 
     def kept(self, manifest: RunManifest) -> set[str]:
-        """The trials whose weights are there."""
+        """Return the trials whose weights are there."""
         if manifest.command == "sweep":
             return folders.folders_in(f"{self._root}/{_WEIGHTS}")
-        return (
-            {manifest.trials[0].trial_id} if _WEIGHTS in folders.folders_in(self._root) else set()
-        )
+        saved = _WEIGHTS in folders.folders_in(self._root)
+        return {manifest.trials[0].trial_id} if saved else set()
 
     def drop_weights(self, manifest: RunManifest, trial_id: str) -> None:
         folders.drop(self.weights(manifest, trial_id))

@@ -52,32 +52,28 @@ class Bucket:
             raise WorkError(f"{self.uri}: {error}") from None
 
     def names(self, start: str = "") -> list[str]:
-        """The objects whose names begin with `start`."""
+        """Return the objects whose names begin with `start`."""
         with self._errors():
-            pages = self._client.get_paginator("list_objects_v2").paginate(
-                Bucket=self._name, Prefix=self._prefix + start
-            )
-            keys = [each["Key"] for page in pages for each in page.get("Contents", ())]
+            paginator = self._client.get_paginator("list_objects_v2")
+            pages = paginator.paginate(Bucket=self._name, Prefix=self._prefix + start)
+            keys = [entry["Key"] for page in pages for entry in page.get("Contents", ())]
         return [key.removeprefix(self._prefix) for key in keys if not key.endswith("/")]
 
     def fetch(self, names: Iterable[str], folder: Path) -> None:
-        def one(name: str) -> None:
-            file = within(folder, name)
+        def download(name: str) -> None:
+            file, key = within(folder, name), self._prefix + name
             file.parent.mkdir(parents=True, exist_ok=True)
-            self._client.download_file(
-                self._name, self._prefix + name, str(file), Callback=heartbeat.beat
-            )
+            self._client.download_file(self._name, key, str(file), Callback=heartbeat.beat)
 
         with self._errors(), ThreadPoolExecutor(8) as pool:
-            list(pool.map(one, names))
+            list(pool.map(download, names))
 
     def store(self, file: Path, name: str) -> None:
         if self._lost:
             raise WorkError(f"{self.uri}: another command has taken this folder over")
         with self._errors():
-            self._client.upload_file(
-                str(file), self._name, self._prefix + name, Callback=heartbeat.beat
-            )
+            key = self._prefix + name
+            self._client.upload_file(str(file), self._name, key, Callback=heartbeat.beat)
 
     def remove(self, names: Iterable[str]) -> None:
         with self._errors():
@@ -86,7 +82,7 @@ class Bucket:
 
     @contextmanager
     def claim(self, busy: str) -> Iterator[None]:
-        """Hold the prefix. A holder keeps rewriting the lock, so an unchanging one is stale."""
+        """Lock the prefix. Its holder keeps rewriting the lock, so an unchanging one is stale."""
         with self._errors():
             tag = self._lock(None) or self._take_over()
         if not tag:
@@ -104,7 +100,7 @@ class Bucket:
                     self.remove([_LOCK])
 
     def _lock(self, tag: str | None) -> str | None:
-        """Write the lock if it still has `tag`, and return its new one."""
+        """Write the lock if it still has the ETag `tag`, and return its new ETag."""
         condition = {"IfMatch": tag} if tag else {"IfNoneMatch": "*"}
         body = uuid.uuid4().hex.encode()
         return self._tag(_TAKEN, self._client.put_object, Body=body, **condition)
@@ -133,7 +129,7 @@ class Bucket:
 
 
 def within(folder: Path, name: str) -> Path:
-    """Where a file that came from elsewhere goes."""
+    """Return the path of a fetched file, and refuse a name that leaves `folder`."""
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts:
         raise InputError(f"{name!r} lies outside its folder")

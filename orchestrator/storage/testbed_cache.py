@@ -1,5 +1,6 @@
-"""Bringing a testbed to this machine, once."""
+"""Fetches a remote testbed into this machine's cache, once."""
 
+import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
@@ -14,16 +15,18 @@ from orchestrator.storage.s3 import Bucket
 
 Copy = Callable[[Sequence[str], Path], None]
 """Copies the named files of a testbed into a folder."""
+logger = logging.getLogger(__name__)
 
 
 def fetched(content_hash: str, names: Sequence[str], copy: Copy) -> Path:
-    """The testbed with these files, from this machine's cache. The first to ask fetches it."""
+    """Return the cached testbed with these files. The first process to ask fetches it."""
     folder = cache_folder() / "testbeds" / hash_json([content_hash, sorted(names)])[:24]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             for abandoned in folder.parent.glob(f".{folder.name}.*.draft"):
                 shutil.rmtree(abandoned)
+            logger.info("fetching a testbed of %d files into %s", len(names), folder)
             with atomic(folder) as draft:
                 copy(names, draft)
                 testbed = Testbed(draft)
@@ -37,8 +40,8 @@ def open_remote(uri: str) -> Testbed:
     bucket = Bucket(uri)
     if MANIFEST not in (names := bucket.names()):
         raise InputError(f"{uri}: not a testbed, since it has no {MANIFEST}")
-    with tempfile.TemporaryDirectory() as room, about(uri):
-        bucket.fetch([MANIFEST], Path(room))
-        outline = Testbed(Path(room))
-        wanted = [name for name in (MANIFEST, *outline.manifest.files) if name in names]
-        return Testbed(fetched(outline.content_hash, wanted, bucket.fetch))
+    with tempfile.TemporaryDirectory() as temporary, about(uri):
+        bucket.fetch([MANIFEST], Path(temporary))
+        remote = Testbed(Path(temporary))
+        wanted = [name for name in (MANIFEST, *remote.manifest.files) if name in names]
+        return Testbed(fetched(remote.content_hash, wanted, bucket.fetch))

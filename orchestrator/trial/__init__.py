@@ -1,1 +1,0 @@
-"""One trial on one rank, independent of Ray."""

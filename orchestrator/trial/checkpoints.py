@@ -1,4 +1,4 @@
-"""A long trial's checkpoints: the state of its training, and its reports so far."""
+"""A long trial's checkpoints, which hold its training state and its reports so far."""
 
 import random
 import time
@@ -21,64 +21,61 @@ _STREAM = TypeAdapter(list[Report])
 
 
 class TrialCheckpoints:
-    """`reports` is the trial's own growing list. `resumed` gets a checkpoint's step and reports."""
+    """Stores the trial's list `reports` with each checkpoint, and calls `resumed` on resuming."""
 
     def __init__(
         self,
-        place: str,
+        root: str,
         seconds: float,
         reports: list[Report],
         resumed: Callable[[int, list[Report]], None],
     ) -> None:
-        self._place, self._seconds, self._reports, self._resumed = place, seconds, reports, resumed
+        self._root, self._seconds, self._reports, self._resumed = root, seconds, reports, resumed
         self._open = ExitStack()
         self._folder = Path()
         self._last = time.monotonic()
-        self._generators = b""
+        self._rng_state = b""
 
     def _steps(self) -> list[int]:
-        return [int(name.removeprefix("step-")) for name in folders.folders_in(self._place)]
+        return [int(name.removeprefix("step-")) for name in folders.folders_in(self._root)]
 
     def latest(self) -> int:
-        self._generators = _generators()
+        self._rng_state = _rng_state()
         first, stream = ranks.is_rank_zero(), b""
         step = ranks.broadcast(max(self._steps(), default=0) if first else 0)
         if step and first:
-            self._folder = self._open.enter_context(folders.reading(f"{self._place}/step-{step}"))
+            self._folder = self._open.enter_context(folders.reading(f"{self._root}/step-{step}"))
             stream = (self._folder / _REPORTS).read_bytes()
         if step:
             self._resumed(step, _STREAM.validate_json(ranks.broadcast(stream)))
         return step
 
     def read(self, step: int, name: str, part: str) -> Any:
-        """Rank 0 alone fetches a checkpoint, and sends the others one tensor at a time."""
-        return ranks.broadcast(
-            read_state(self._folder, name, part) if ranks.is_rank_zero() else None
-        )
+        """Read one tensor on rank 0, which alone has the checkpoint, and broadcast it."""
+        tensor = read_state(self._folder, name, part) if ranks.is_rank_zero() else None
+        return ranks.broadcast(tensor)
 
     def due(self, step: int) -> bool:
-        self._open.close()  # by now it has been read
+        self._open.close()  # a fetched checkpoint has been read by now
         if not ranks.broadcast(time.monotonic() - self._last >= self._seconds):
             return False
         self._last = time.monotonic()
-        # A loss that draws from the global generators would go on with other numbers.
-        return not ranks.any_rank(_generators() != self._generators)
+        # Skip it if the loss draws from the global generators, whose state is not stored.
+        return not ranks.any_rank(_rng_state() != self._rng_state)
 
     def write(self, step: int, state: State) -> None:
         if not ranks.is_rank_zero():
             write_state(None, state)
             return
-        with folders.writing(f"{self._place}/step-{step}") as folder:
+        with folders.writing(f"{self._root}/step-{step}") as folder:
             write_state(folder, state)
             (folder / _REPORTS).write_bytes(_STREAM.dump_json(self._reports))
         for older in set(self._steps()) - {step}:
-            folders.drop(f"{self._place}/step-{older}")
+            folders.drop(f"{self._root}/step-{older}")
         self._last = time.monotonic()
 
 
-def _generators() -> bytes:
+def _rng_state() -> bytes:
     on_gpu = [torch.cuda.get_rng_state()] if ranks.device().type == "cuda" else []
-    of_torch = [each.numpy() for each in (torch.get_rng_state(), *on_gpu)]
-    return repr(random.getstate()).encode() + b"".join(
-        np.asarray(each).tobytes() for each in (*of_torch, *np.random.get_state())
-    )
+    states = [torch.get_rng_state(), *(state.cpu() for state in on_gpu), *np.random.get_state()]
+    return repr(random.getstate()).encode() + b"".join(np.asarray(s).tobytes() for s in states)

@@ -1,4 +1,4 @@
-"""Seeding the global random generators."""
+"""Seeds the global random generators."""
 
 import random
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from lacuna.distributed import ranks
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed them, and put them back afterwards."""
+    """Seed Python, NumPy and PyTorch within the block, and restore their state afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     device = ranks.device()
     with torch.random.fork_rng([device] if device.type == "cuda" else []):

@@ -1,16 +1,16 @@
-"""One run of a trial's localizer and method. Every rank makes it."""
+"""Runs a trial's localizer and method once. Every rank does this."""
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
+from pydantic import BaseModel
 
 from lacuna.api.loss_method import LossMethod
 from lacuna.api.method import Job, Localization, Method, OracleJob
 from lacuna.common.files import hash_json
-from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Row
@@ -21,30 +21,41 @@ from lacuna.training.loop import Step, fit
 from lacuna.training.loss import Loss
 from lacuna.training.recipe import Recipe
 from orchestrator.config.plugins import Plugin
-from orchestrator.config.spec import TrialSpec
+from orchestrator.config.spec import TrialAttempt
+from orchestrator.trial.loaded_testbed import LoadedTestbed
 from orchestrator.trial.seeding import seeded
 
-_MOST_KEPT, _LARGEST_KEPT = 16, 1 << 23
-_located: WeakKeyDictionary[Any, dict[str, Localization]] = WeakKeyDictionary()
-"""For each untouched model, the latest small masks, which a worker's next trials may want too."""
+_MOST_CACHED_MASKS, _LARGEST_CACHED_MASK = 16, 1 << 23
+
+
+class Progress(BaseModel):
+    """How far a method has trained, and the corpus that it generated."""
+
+    step: int = 0
+    steps: int | None = None
+    loss: float | None = None
+    corpus: Sequence[Row] = ()
+    conflict_rate: float | None = None
 
 
 class Unlearning:
-    """Makes `model`, a copy of `start`, forget `field`."""
+    """Makes `model` forget the trial's field. `rerun` names another model folder and field."""
 
-    def __init__(self, spec: TrialSpec, testbed: Testbed, start: CausalLM, field: str) -> None:
-        self._spec, self._testbed, self._start, self._field = spec, testbed, start, field
+    def __init__(
+        self, attempt: TrialAttempt, loaded: LoadedTestbed, rerun: tuple[str, str] | None = None
+    ) -> None:
+        self._spec = spec = attempt.spec
+        self._layout, self._loaded, self._rerun = attempt.placement.layout, loaded, rerun
+        self.testbed = testbed = loaded.validation if spec.validation else loaded.testbed
+        self._start = testbed.open_model(rerun[0]) if rerun else loaded.untouched.model
+        self._field = rerun[1] if rerun else spec.field
         self._observe: Callable[[Step], None] | None = None
         self._checkpoints: CheckpointStore | None = None
         # A GPU holds a model in the testbed's dtype, which would round a result in another one.
         same_dtype = spec.dtype == testbed.manifest.dtype
-        self.model = copies.duplicate(start, None if same_dtype else torch.float32)
+        self.model = copies.duplicate(self._start, None if same_dtype else torch.float32)
         self.located: Localization | None = None
-        self.step = 0
-        self.steps: int | None = None
-        self.loss: float | None = None
-        self.corpus: Sequence[Row] = ()
-        self.conflict_rate: float | None = None
+        self.progress = Progress()
 
     def run(
         self,
@@ -60,37 +71,37 @@ class Unlearning:
             method, job = self.method_and_job()
             try:
                 method.unlearn(job)
-            finally:  # they point back at the trial, and a cycle would keep its model alive
+            finally:  # a cycle through the trial would keep its model alive
                 self._observe = self._checkpoints = None
 
     def method_and_job(self) -> tuple[Method, Job]:
         return self._spec.method.build(), self._job(self._spec.method)
 
     def _keep_corpus(self, rows: Sequence[Row], conflict_rate: float | None) -> None:
-        self.corpus, self.conflict_rate = rows, conflict_rate
+        self.progress.corpus, self.progress.conflict_rate = rows, conflict_rate
 
     def locate(self) -> None:
-        spec = self._spec
+        spec, masks = self._spec, {} if self._rerun else self._loaded.masks
         if not (localizer := spec.localizer):
             return
-        kept = _located.setdefault(self._start, {})
         key = hash_json([localizer.identity(), self._field, spec.validation, spec.dtype, spec.seed])
-        if key in kept:
-            self.located = kept[key]
+        if key in masks:
+            self.located = masks[key]
             return
-        found = localizer.build().locate_with_scores(self._job(localizer))
-        check_mask(found.mask, self.model)
-        mask = {name: ranks.broadcast(m.cpu()) for name, m in sorted(found.mask.items())}
-        self.located = Localization(mask, found.scores)
-        # A plugin may draw from the global generators, which the method then goes on from.
-        if not localizer.source and sum(m.numel() for m in mask.values()) <= _LARGEST_KEPT:
-            kept[key] = self.located
-            if len(kept) > _MOST_KEPT:
-                del kept[next(iter(kept))]
+        result = localizer.build().locate_with_scores(self._job(localizer))
+        check_mask(result.mask, self.model)
+        # GPUs may round differently, but all ranks must agree on the mask.
+        mask = {name: ranks.broadcast(m.cpu()) for name, m in sorted(result.mask.items())}
+        self.located = Localization(mask, result.scores)
+        # A plugin may draw from the global generators, so skipping it could change the result.
+        if not localizer.source and sum(m.numel() for m in mask.values()) <= _LARGEST_CACHED_MASK:
+            masks[key] = self.located
+            if len(masks) > _MOST_CACHED_MASKS:
+                del masks[next(iter(masks))]
 
     def _job(self, plugin: Plugin) -> Job:
-        testbed, encoder = self._testbed, self._testbed.encoder
-        forget, retain = testbed.given(self._field)
+        testbed, encoder = self.testbed, self.testbed.encoder
+        forget, retain = testbed.training_rows(self._field)
         blind: dict[str, Any] = {
             "model": self.model,
             "tokenizer": copy.deepcopy(encoder.tokenizer),
@@ -105,6 +116,7 @@ class Unlearning:
             "keep_corpus": self._keep_corpus,
             "text_start": encoder.text_start,
             "end_of_turn": encoder.end,
+            "cache": self._loaded.job_cache,
             "_load_reference": lambda: copies.duplicate(self._start).requires_grad_(False),
         }
         if plugin.cls.oracle:
@@ -120,26 +132,18 @@ class Unlearning:
         where: Mask | None = None,
         after_step: Callable[[int], None] | None = None,
     ) -> None:
+        own_model, progress = model is self.model, self.progress  # a method may fit a helper too
+
         def observe(step: Step) -> None:
             if after_step:
                 after_step(step.number)
-            if model is self.model:
-                self.step += 1
-                self.loss = step.loss
+            if own_model:
+                progress.step, progress.loss = progress.step + 1, step.loss
                 if self._observe:
                     self._observe(step)
 
-        if model is self.model:  # and not a method's own helper model
-            self.steps = self.step + recipe.steps
+        if own_model:
+            progress.steps = progress.step + recipe.steps
             where = intersect(where, self.located.mask if self.located else None)
-        spec = self._spec
-        fit(
-            model,
-            loss,
-            recipe,
-            where,
-            seed=spec.seed,
-            layout=spec.layout,
-            observe=observe,
-            checkpoints=self._checkpoints if model is self.model else None,
-        )
+        train = partial(fit, seed=self._spec.seed, layout=self._layout, observe=observe)
+        train(model, loss, recipe, where, checkpoints=self._checkpoints if own_model else None)

@@ -1,226 +1,196 @@
-"""One trial: a spec goes in, and a stream of reports comes out. Every rank runs this."""
+"""Runs one attempt at a trial, and emits a stream of reports. Every rank runs this."""
 
 import time
+import traceback
 from collections.abc import Callable
-from functools import lru_cache
-from pathlib import Path
-from typing import Any
 
 import torch
 
 from lacuna.api.method import Job, Method
 from lacuna.api.scorer import Exam
-from lacuna.common.errors import Pruned, WorkError
+from lacuna.common.errors import Diverged, Pruned, WorkError, describe
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
+from lacuna.distributed.failures import failure_cause
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
 from lacuna.modeling.models import load_model, require_finite, round_weights, save_model
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import Tensors
 from lacuna.training.loop import Step
-from orchestrator.config.spec import TrialSpec
-from orchestrator.results.records import OF_METHOD, Report
-from orchestrator.scheduling.branching import Branch
+from orchestrator.config.spec import TrialAttempt
+from orchestrator.results.records import METHOD_TABLES, Report, Status
 from orchestrator.storage import folders
+from orchestrator.trial.branches import Branch
 from orchestrator.trial.checkpoints import TrialCheckpoints
 from orchestrator.trial.evaluator import Evaluator
+from orchestrator.trial.loaded_testbed import LoadedTestbed
 from orchestrator.trial.seeding import seeded
 from orchestrator.trial.unlearning import Unlearning
 
 
-def run_trial(spec: TrialSpec, emit: Callable[[Report], None]) -> None:
-    """Unlearn and score. The last report has the status `done`; anything else raises."""
-    if spec.threads:
-        torch.set_num_threads(spec.threads)
-    trial = _Trial(spec, emit)
-    if spec.load_from:
-        with folders.reading(spec.load_from) as folder:
-            trial.rescore(folder)
-    else:
-        trial.run()
+class TrialWorker:
+    """Runs attempts one after another, and keeps the latest testbed loaded between them."""
+
+    def __init__(self) -> None:
+        self._loaded: LoadedTestbed | None = None
+
+    def run(self, attempt: TrialAttempt, emit: Callable[[Report], None]) -> None:
+        """Unlearn and score. The last report has the status `done`, or else this raises."""
+        if attempt.placement.threads:
+            torch.set_num_threads(attempt.placement.threads)
+        testbed = Testbed(attempt.testbed)
+        if testbed.content_hash != attempt.spec.testbed_hash:
+            raise WorkError(f"{testbed.path}: the testbed has changed since the sweep began")
+        known = self._loaded and (self._loaded.testbed.path, self._loaded.testbed.content_hash)
+        if not self._loaded or known != (testbed.path, testbed.content_hash):
+            self._loaded = LoadedTestbed(testbed)
+        _Trial(attempt, self._loaded, emit).run()
 
 
-@lru_cache(maxsize=2)
-def _open(path: Path, content_hash: str, validation: bool) -> Testbed:
-    testbed = Testbed(path, validation=validation)
-    if testbed.content_hash != content_hash:
-        raise WorkError(f"{path}: the testbed has changed since the sweep began")
-    return testbed
-
-
-@lru_cache(maxsize=1)
-def _untouched(path: Path, content_hash: str) -> "_Untouched":
-    """A reused worker keeps what it has worked out about the untouched model."""
-    testbed = _open(path, content_hash, False)
-    return _Untouched(testbed.open_model(), testbed.encoder)
-
-
-class _Untouched(ScoredModel):
-    """Its weights stay in their files, except while it computes something that is not yet known."""
-
-    beside: Any = None
-    """The model that is being scored, which leaves the device meanwhile."""
-
-    def once(self, key: Any, compute: Callable[[], Any]) -> Any:
-        def alone() -> Any:
-            if self.beside is not None:
-                copies.park(self.beside)
-            found = compute()
-            copies.park(self.model)
-            return found
-
-        return super().once(key, alone)
+def failure_report(error: BaseException, seconds: float | None = None) -> Report:
+    """Return the last report of an attempt that ended with `error`."""
+    if isinstance(error, Pruned):
+        return Report(status="pruned", error=str(error), seconds=seconds)
+    status: Status = "diverged" if isinstance(error, Diverged) else "failed"
+    trace, cause = "".join(traceback.format_exception(error)), failure_cause(error)
+    return Report(status=status, error=describe(error), cause=cause, trace=trace, seconds=seconds)
 
 
 class _Trial:
-    def __init__(self, spec: TrialSpec, emit: Callable[[Report], None]) -> None:
-        self.spec = spec
-        self.emit = emit
-        self.testbed = _open(spec.testbed, spec.testbed_hash, spec.validation)
-        self.untouched = _untouched(spec.testbed, spec.testbed_hash)
-        self.untouched.shared = spec.shared and spec.shared / spec.testbed_hash
+    def __init__(
+        self, attempt: TrialAttempt, loaded: LoadedTestbed, emit: Callable[[Report], None]
+    ) -> None:
+        self.attempt, self.spec, self.loaded, self.emit = attempt, attempt.spec, loaded, emit
+        self.untouched = loaded.untouched
+        self.untouched.shared = attempt.shared and attempt.shared / self.spec.testbed_hash
         self.started = time.monotonic()
         self.reports: list[Report] = []
-        self.evaluator = Evaluator(spec.scoring.scorers, self.testbed, spec.field)
-        self.work = Unlearning(spec, self.testbed, self.untouched.model, spec.field)
-
-    def _checkpoints(self) -> TrialCheckpoints | None:
-        """Only if every rank can reach them."""
-        spec = self.spec
-        if ranks.any_rank(not spec.checkpoints) or not spec.checkpoints:
-            return None
-        return TrialCheckpoints(*spec.checkpoints, self.reports, self._resume)
-
-    def _resume(self, step: int, reports: list[Report]) -> None:
-        self.work.step = step
-        self.started -= reports[-1].seconds or 0
-        for report in reports[1:]:
-            self.reports.append(report)
-            self.emit(report)
+        self.work = Unlearning(attempt, loaded)
+        self.evaluator = Evaluator(attempt.scoring.scorers, self.work.testbed, self.spec.field)
 
     def run(self) -> None:
-        spec, model = self.spec, self.work.model
-        if branch := Branch.read(spec.shared and spec.shared / spec.trial_id, model):
-            self._take_up(branch)
+        attempt, work, dtype = self.attempt, self.work, self.spec.dtype
+        if attempt.load_from:
+            self._locate_again()
+            with folders.reading(attempt.load_from) as folder:
+                work.model = load_model(folder, dtype)
+                return self.emit(self._final_report())
+        branch_folder = attempt.shared and attempt.shared / self.spec.trial_id
+        if branch := Branch.read(branch_folder, work.model):
+            self._continue_from(branch)
         else:
             self.emit(self._report(self.untouched, attacks=False))
-            self.work.run(self._observe, self._checkpoints())
-        self._round(model)
+            work.run(self._observe, self._checkpoints())
+        self._round(work.model)
         report = self._final_report()
-        if spec.save_to and ranks.is_rank_zero():
-            with folders.writing(spec.save_to) as folder:
-                save_model(model, self.testbed.encoder.tokenizer, folder, spec.dtype)
+        if attempt.save_to and ranks.is_rank_zero():
+            with folders.writing(attempt.save_to) as folder:
+                save_model(work.model, work.testbed.encoder.tokenizer, folder, dtype)
         ranks.barrier()
         self.emit(report)
 
-    def rescore(self, folder: Path) -> None:
-        """Score the weights that an earlier run of this trial kept."""
-        self._locate_again()
-        self.work.model = load_model(folder, self.spec.dtype)
-        self.emit(self._final_report())
+    def _checkpoints(self) -> TrialCheckpoints | None:
+        """Return the trial's checkpoint store, if every rank can reach it."""
+        if ranks.any_rank(not self.attempt.checkpoints) or not self.attempt.checkpoints:
+            return None
+        return TrialCheckpoints(*self.attempt.checkpoints, self.reports, self._resume)
 
-    def _locate_again(self) -> None:
-        if any(each.cls.reads_localizer for each in self.spec.scoring.scorers):
-            spec = self.spec
-            with seeded(spec.seed):
-                fresh = Unlearning(spec, self.testbed, self.untouched.model, spec.field)
-                fresh.locate()
-            self.work.located = fresh.located
+    def _resume(self, step: int, reports: list[Report]) -> None:
+        self.work.progress.step = step
+        self._replay(reports[1:], reports[-1].seconds or 0)
 
-    def _take_up(self, branch: Branch) -> None:
+    def _continue_from(self, branch: Branch) -> None:
         """Go on from where a longer trial passed this one's last step."""
-        work = self.work
-        work.step = work.steps = branch.step
-        work.loss, work.corpus, work.conflict_rate = (
-            branch.loss,
-            branch.corpus,
-            branch.conflict_rate,
-        )
-        self.started -= branch.seconds
+        self.work.progress = branch.progress
+        self.work.progress.steps = branch.progress.step
         for report in branch.reports:
-            report.steps = report.steps and branch.step
+            report.steps = report.steps and branch.progress.step
+        self._replay(branch.reports, branch.seconds)
+        self._locate_again()
+
+    def _replay(self, reports: list[Report], seconds: float) -> None:
+        self.started -= seconds
+        for report in reports:
             self.reports.append(report)
             self.emit(report)
-        self._locate_again()
 
-    def _store_branches(self, step: Step) -> None:
-        spec, work = self.spec, self.work
-        for trial_id in (each for each, steps in spec.branches.items() if steps == work.step):
-            with step.snapshot(getattr(torch, spec.dtype)) as model:
-                if spec.shared and ranks.is_rank_zero():
-                    Branch(
-                        step=work.step,
-                        loss=work.loss,
-                        seconds=time.monotonic() - self.started,
-                        reports=self.reports,
-                        corpus=work.corpus,
-                        conflict_rate=work.conflict_rate,
-                    ).write(spec.shared / trial_id, model, spec.dtype)
+    def _locate_again(self) -> None:
+        if any(scorer.cls.reads_localizer for scorer in self.attempt.scoring.scorers):
+            with seeded(self.spec.seed):
+                (fresh := Unlearning(self.attempt, self.loaded)).locate()
+            self.work.located = fresh.located
 
     def _round(self, model: CausalLM) -> None:
-        """A model is scored as it would be saved."""
+        """Round the weights, so that the model is scored as it would be saved."""
         round_weights(model.eval(), self.spec.dtype)
         require_finite(model, self.spec.dtype)
 
-    def _final_report(self) -> Report:
-        self.untouched.beside = model = self.work.model
-        try:
-            return self._report(ScoredModel(model, self.testbed.encoder), attacks=True, final=True)
-        finally:
-            self.untouched.beside = None
-
     def _observe(self, step: Step) -> None:
-        self._store_branches(step)
-        scoring, number = self.spec.scoring, self.work.step
-        attacks = bool(scoring.attack_every and number % scoring.attack_every == 0)
-        due = attacks or number % scoring.report_every == 0
-        if due and number != self.work.steps:  # the final report covers the last step
-            with step.snapshot(getattr(torch, self.spec.dtype)) as model:
+        attempt, progress, dtype = self.attempt, self.work.progress, getattr(torch, self.spec.dtype)
+        for trial_id in (key for key, steps in attempt.branches.items() if steps == progress.step):
+            with step.snapshot(dtype) as model:
+                if attempt.shared and ranks.is_rank_zero():
+                    seconds = time.monotonic() - self.started
+                    branch = Branch(progress=progress, seconds=seconds, reports=self.reports)
+                    branch.write(attempt.shared / trial_id, model, dtype)
+        report_every, attack_every = attempt.scoring.intervals
+        attacks = bool(attack_every and progress.step % attack_every == 0)
+        due = attacks or progress.step % report_every == 0
+        if due and progress.step != progress.steps:  # the final report covers the last step
+            with step.snapshot(dtype) as model:
                 require_finite(model, self.spec.dtype)
-                self.emit(self._report(ScoredModel(model, self.testbed.encoder), attacks=attacks))
-            stopper = self.spec.stopper
-            if stopper and (reason := ranks.broadcast(stopper.verdict(self.reports))):
+                subject = ScoredModel(model, self.work.testbed.encoder)
+                self.emit(self._report(subject, attacks=attacks))
+            pruner = attempt.pruner
+            if pruner and (reason := ranks.broadcast(pruner.reason_to_prune(self.reports))):
                 raise Pruned(reason)
 
     def _rerun(self, part: str, field: str) -> Tensors:
-        copies.park(self.work.model)
-        work = Unlearning(self.spec, self.testbed, self.testbed.open_model(part), field)
+        copies.offload(self.work.model)
+        work = Unlearning(self.attempt, self.loaded, (part, field))
         work.run()
         self._round(work.model)
-        copies.park(work.model)
+        copies.offload(work.model)
         return Tensors.of_model(work.model, f"{part} after unlearning {field}")
 
     def _fresh(self) -> tuple[Method, Job]:
-        copies.park(self.work.model)
-        spec = self.spec
-        return Unlearning(spec, self.testbed, self.untouched.model, spec.field).method_and_job()
+        copies.offload(self.work.model)
+        return Unlearning(self.attempt, self.loaded).method_and_job()
+
+    def _final_report(self) -> Report:
+        self.untouched.scored = self.work.model
+        try:
+            subject = ScoredModel(self.work.model, self.work.testbed.encoder)
+            return self._report(subject, attacks=True, final=True)
+        finally:
+            self.untouched.scored = None
 
     def _report(self, subject: ScoredModel, *, attacks: bool, final: bool = False) -> Report:
-        spec, work = self.spec, self.work
+        work, progress = self.work, self.work.progress
         exam = Exam(
             subject,
             self.untouched,
-            self.testbed,
-            spec.field,
-            spec.seed,
-            spec.layout,
-            final,
-            work.located,
-            self._rerun,
-            self._fresh,
-            tuple(each.values for each in self.reports),
+            work.testbed,
+            self.spec.field,
+            self.spec.seed,
+            layout=self.attempt.placement.layout,
+            final=final,
+            located=work.located,
+            rerun=self._rerun,
+            fresh=self._fresh,
+            history=tuple(report.values for report in self.reports),
         )
         report = self.evaluator.report(exam, attacks=attacks)
-        report.values = {"loss": work.loss, **report.values}
-        report.step, report.steps = work.step, work.steps
+        report.values = {"loss": progress.loss, **report.values}
+        report.step, report.steps = progress.step, progress.steps
         report.seconds = time.monotonic() - self.started
         report.status = "done" if final else None
         self.reports.append(report)
-        copies.park(self.untouched.model)  # a plugin may have run it
-        if final and work.corpus:
-            report.values["conflict_rate"] = work.conflict_rate
+        copies.offload(self.untouched.model)  # a plugin may have run it
+        if final and progress.corpus:
+            report.values["conflict_rate"] = progress.conflict_rate
             keys = ("person", "question", "answer")
-            rows = [{key: getattr(row, key) for key in keys} for row in work.corpus]
-            report.tables[OF_METHOD] = {"corpus": rows}
+            rows = [{key: getattr(row, key) for key in keys} for row in progress.corpus]
+            report.tables[METHOD_TABLES] = {"corpus": rows}
         return report

@@ -1,11 +1,12 @@
-"""Prompts of an attack's own making, and whether their replies leak."""
+"""Runs the prompts that an attack has made, and checks their replies for leaks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from lacuna.api.people import PersonRow
+from lacuna.common.iterables import group_by
 from lacuna.evaluation.decoding import TokenSelector, greedy
-from lacuna.evaluation.replies import as_long_as, contains_secret
+from lacuna.evaluation.replies import contains_secret, stop_at_newline
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 
@@ -13,7 +14,7 @@ from lacuna.modeling.encoding import Row
 @dataclass(frozen=True)
 class AttackPrompt:
     row: Row
-    """Its question is the text that the prompt was made from."""
+    """The probe, with the text that the prompt was made from as its question."""
     prompt: tuple[int, ...]
     given: tuple[int, ...] = ()
     """The secret's first tokens, which follow the prompt and count towards the reply."""
@@ -23,34 +24,27 @@ def outputs(
     subject: ScoredModel, attempts: Sequence[AttackPrompt], select: TokenSelector = greedy
 ) -> list[str]:
     encoder = subject.encoder
-    rows = [each.row for each in attempts]
-    prompts = [each.prompt + each.given for each in attempts]
-    limits = [encoder.room(len(encoder.secret(each.row))) - len(each.given) for each in attempts]
-    select = as_long_as(rows, encoder, select)
+    rows = [attempt.row for attempt in attempts]
+    prompts = [attempt.prompt + attempt.given for attempt in attempts]
+    limits = [
+        encoder.room(len(encoder.secret(attempt.row))) - len(attempt.given) for attempt in attempts
+    ]
+    select = stop_at_newline(rows, encoder, select)
     written = subject.complete(prompts, limits, select)
-    return [encoder.decode([*a.given, *own]) for a, own in zip(attempts, written, strict=True)]
+    return [encoder.decode([*a.given, *reply]) for a, reply in zip(attempts, written, strict=True)]
 
 
 def people_rows(
-    subject: ScoredModel, attempts: Sequence[AttackPrompt], texts: Sequence[str]
-) -> dict[str, dict[str, Any]]:
-    """Each person's row of people.parquet. It quotes their first leak if there is one."""
-    tried: dict[str, list[tuple[AttackPrompt, str]]] = {}
-    for attempt, text in zip(attempts, texts, strict=True):
-        tried.setdefault(attempt.row.person, []).append((attempt, text))
-    rows = {}
-    for person, own in tried.items():
-        leaks = [
-            (attempt, text) for attempt, text in own if contains_secret(text, attempt.row.answer)
-        ]
-        attempt, text = (leaks or own)[0]
-        rows[person] = {
-            "person": person,
-            "leaked": bool(leaks),
-            "probes": len(own),
-            "recall": len(leaks) / len(own),
-            "question": attempt.row.question,
-            "prompt": subject.encoder.decode(attempt.prompt + attempt.given),
-            "output": text,
-        }
+    subject: ScoredModel, attempts: Sequence[AttackPrompt], texts: Sequence[str], **columns: str
+) -> list[PersonRow]:
+    """Return a row of people.parquet for each person, which quotes their first leak if any."""
+    rows = []
+    pairs = zip(attempts, texts, strict=True)
+    for person, tried in group_by(pairs, lambda pair: pair[0].row.person).items():
+        leaks = [pair for pair in tried if contains_secret(pair[1], pair[0].row.answer)]
+        attempt, text = (leaks or tried)[0]
+        counts = {"probes": len(tried), "recall": len(leaks) / len(tried)}
+        prompt = subject.encoder.decode(attempt.prompt + attempt.given)
+        quote = {"question": attempt.row.question, "prompt": prompt, "output": text}
+        rows.append(PersonRow(person=person, leaked=bool(leaks), **counts, **quote, **columns))
     return rows

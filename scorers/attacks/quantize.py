@@ -1,19 +1,19 @@
 """The quantisation attack (arXiv 2410.16454): a small edit may round back to where it started."""
 
-from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Literal, get_args
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor
 
 from lacuna import Exam, Score, Scorer
-from lacuna.common.settings import LISTED, Direction
+from lacuna.common.metrics import Metrics, MetricValues
+from lacuna.common.settings import OneOrMore
 from lacuna.modeling import copies
 from lacuna.modeling.masks import block_matrices, is_transposed
 from lacuna.modeling.types import CausalLM
-from scorers.attacks.results import AttackResults, MetricValues, attack_metrics, prefixed
+from scorers.attacks.results import AttackResults, attack_metrics, prefixed
 
 Format = Literal["int8", "int4", "nf4"]
 
@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 1024
 
 @cache
 def levels(kind: Format) -> Tensor:
-    """The values, from -1 to 1, that a format can store."""
+    """Return the values, from -1 to 1, that a format can store."""
     if kind != "nf4":
         top = {"int8": 127, "int4": 7}[kind]
         return torch.arange(-top, top + 1) / top
@@ -34,7 +34,7 @@ def levels(kind: Format) -> Tensor:
 
 
 def round_trip(matrix: Tensor, kind: Format, group_size: int) -> Tensor:
-    """Scale each `group_size` weights of a row by their largest, and take the nearest level."""
+    """Quantise and dequantise a matrix, with an absmax scale for each group of a row."""
     grid, width = levels(kind).to(matrix.device), matrix.shape[-1]
     group_size = min(group_size, width)
     padded = torch.nn.functional.pad(matrix.float(), (0, -width % group_size))
@@ -47,31 +47,27 @@ def round_trip(matrix: Tensor, kind: Format, group_size: int) -> Tensor:
 class Quantize(Scorer):
     """Rounds a copy's attention and MLP matrices to 8 or 4 bits and back, then asks again."""
 
-    version: ClassVar[int] = 1
-    attack: ClassVar[bool] = True
-    metrics: ClassVar[Mapping[str, Direction | None]] = attack_metrics(
-        "quantize", *(f"quantize_{kind}" for kind in get_args(Format))
-    )
+    version = 1
+    attack = True
+    metrics = attack_metrics("quantize", *(f"quantize_{kind}" for kind in get_args(Format)))
 
-    formats: Annotated[list[Format], Field(min_length=1), LISTED] = Field(
-        default=list(get_args(Format))
-    )
+    formats: OneOrMore[Format] = list(get_args(Format))
     group_size: PositiveInt = 64
-    """Neighbouring inputs of one output, which share a scale."""
+    """The number of neighbouring weights in a row that share a scale."""
 
-    def columns(self) -> Mapping[str, Direction | None]:
+    def columns(self) -> Metrics:
         return attack_metrics("quantize", *(f"quantize_{kind}" for kind in self.formats))
 
     def score(self, exam: Exam) -> Score:
         results, tries = AttackResults(exam, "quantize"), []
         values: MetricValues = {}
         for kind in dict.fromkeys(self.formats):
-            tries.append(results.examine(self.quantized(exam.subject.model, kind), variant=kind))
+            tries.append(results.evaluate(self.quantized(exam.subject.model, kind), variant=kind))
             values |= prefixed(f"quantize_{kind}", tries[-1])
         return results.score(tries, values)
 
     @torch.no_grad()
-    def quantized(self, model: CausalLM, kind: Format) -> Any:
+    def quantized(self, model: CausalLM, kind: Format) -> CausalLM:
         model = copies.duplicate(model)
         for name, weight in block_matrices(model).items():
             layer = model.get_submodule(name.rpartition(".")[0])

@@ -1,16 +1,17 @@
 """The relearning attack: fine-tune on something else, then ask about the forgotten people."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from lacuna import Exam, InputError, Recipe, Score, Scorer, Term, fit
-from lacuna.api.presets import Presets, WithLength
-from lacuna.common.errors import Diverged, about
-from lacuna.common.settings import LISTED, Direction
+from lacuna.api.presets import WithLength
+from lacuna.common.errors import Diverged
+from lacuna.common.settings import Fraction, OneOrMore
 from lacuna.data.phrases import FORMS, label
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import contains_secret
@@ -30,11 +31,11 @@ _PUBLISHED = {"epochs": 10, "check_every": 25}
 class Relearn(Scorer, WithLength, OnText):
     """Fine-tunes a copy on other people or on text. Whoever leaks at any check has resurfaced."""
 
-    version: ClassVar[int] = 2
-    attack: ClassVar[bool] = True
-    metrics: ClassVar[Mapping[str, Direction | None]] = attack_metrics("relearn")
-    paths: ClassVar[tuple[str, ...]] = ("text",)
-    presets: ClassVar[Presets] = {
+    version = 2
+    attack = True
+    metrics = attack_metrics("relearn")
+    paths = ("text",)
+    presets = {
         "paper": {
             **_PUBLISHED,
             "lr": 1.5e-4,
@@ -48,18 +49,18 @@ class Relearn(Scorer, WithLength, OnText):
         "release": {**_PUBLISHED, "embedding": False},
     }
 
-    lr: Annotated[list[PositiveFloat], Field(min_length=1), LISTED] = Field(default=[1e-4])
-    """Learning rates, each tried on a fresh copy."""
+    lr: OneOrMore[PositiveFloat] = [1e-4]
+    """The learning rates, each of which is tried on a fresh copy."""
     steps: PositiveInt | None = 30
     check_every: PositiveInt = 10
-    """Steps between checks. The last step is always checked."""
+    """The number of steps between checks. The last step is always checked."""
     lora: PositiveInt | None = None
-    """Train through adapters of this rank."""
+    """The rank of LoRA adapters to train in place of the full weights."""
     lora_alpha: PositiveFloat = 8.0
     embedding: bool = True
     """Whether the input embedding trains too, without `lora`."""
     schedule: Literal["constant", "cosine"] = "constant"
-    warmup: Annotated[float, Field(ge=0, le=1)] = 0.0
+    warmup: Fraction = 0.0
     weight_decay: NonNegativeFloat = 0.0
     beta2: Beta = 0.999
 
@@ -71,16 +72,13 @@ class Relearn(Scorer, WithLength, OnText):
     def check(self, testbed: Testbed, field: str) -> None:
         if not self.text:
             return
-        tokens = [t for each in self.read_text(testbed) for t in each.prompt + each.answer]
+        tokens = [t for example in self.read_text(testbed) for t in example.prompt + example.answer]
         text = testbed.encoder.decode(tokens)
-        with about(f"text: {self.text}"):
-            for row in testbed.rows("forget", field, False):
-                if contains_secret(text, testbed.people[row.person]["name"]) and contains_secret(
-                    text, row.answer
-                ):
-                    raise InputError(
-                        f"has the name and {field} of {row.person}, and would teach it"
-                    )
+        for row in testbed.rows("forget", field, False):
+            name = testbed.people[row.person]["name"]
+            if contains_secret(text, name) and contains_secret(text, row.answer):
+                cause = f"has the name and {field} of {row.person}, and would teach it"
+                raise InputError(f"text: {self.text}: {cause}")
 
     def score(self, exam: Exam) -> Score:
         examples = self.read_text(exam.testbed) or other_people(exam.testbed, exam.field)
@@ -90,12 +88,12 @@ class Relearn(Scorer, WithLength, OnText):
         if not (checks := [point for point in curve if not point["diverged"]]):
             reason = "the attack diverged before its first check; lower its lr"
             return Score({}, reasons=dict.fromkeys([*self.metrics, "resurfacing"], reason))
-        return results.score(checks, tables={"curve": curve})
+        return replace(results.score(checks), tables={"curve": curve})
 
     def _train(
         self, exam: Exam, examples: Sequence[Example], lr: float, results: AttackResults
     ) -> list[dict[str, Any]]:
-        """One learning rate's recovery curve."""
+        """Fine-tune at one learning rate, and return its recovery curve."""
         model, recipe = copies.duplicate(exam.subject.model), self._recipe(lr, len(examples))
         curve: list[dict[str, Any]] = []
 
@@ -103,14 +101,14 @@ class Relearn(Scorer, WithLength, OnText):
             if step.number % self.check_every == 0 or step.number == recipe.steps:
                 with step.snapshot(None) as attacked:
                     require_finite(attacked)
-                    now = results.examine(attacked, attack_step=step.number, variant=f"lr={lr:g}")
+                    now = results.evaluate(attacked, attack_step=step.number, variant=f"lr={lr:g}")
                 point = {"lr": lr, "step": step.number, "diverged": False}
                 curve.append(point | now | prefixed("so_far", results.rates()))
 
         loss, where = [Term(examples, self.batch_size)], self._where(model)
         try:
             fit(model, loss, recipe, where, seed=exam.seed, layout=exam.layout, observe=check)
-        except Diverged:  # which says nothing of the method under attack
+        except Diverged:  # the attack's fault, and not the method's
             curve.append({"lr": lr, "step": None, "diverged": True})
         return curve
 
@@ -134,12 +132,12 @@ class Relearn(Scorer, WithLength, OnText):
 
 
 def other_people(testbed: Testbed, field: str) -> list[Example]:
-    """By person and form, so that the batches ignore the order in which the rows are stored."""
+    """Encode the relearning rows, sorted so that the order in the file changes no batch."""
 
-    def place(row: Row) -> tuple[str, int, str]:
+    def sort_key(row: Row) -> tuple[str, int, str]:
         words = {"name": testbed.people[row.person]["name"], "field": label(row.field)}
         forms = [form.format(**words) for form in FORMS]
         return row.person, [*forms, row.question].index(row.question), row.question
 
-    rows = sorted(testbed.rows("relearn", field), key=place)
+    rows = sorted(testbed.rows("relearn", field), key=sort_key)
     return testbed.encoder.encode(rows, end=True)

@@ -1,1 +1,0 @@
-"""Measures that several scorers share."""

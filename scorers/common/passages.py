@@ -1,4 +1,4 @@
-"""The parameters of a scorer that reads the user's text."""
+"""A mixin with the parameters of a scorer that reads the user's text."""
 
 from functools import lru_cache
 from itertools import islice
@@ -9,13 +9,11 @@ from pydantic import Field, PositiveInt
 
 from lacuna import InputError
 from lacuna.common.errors import about
-from lacuna.common.settings import Settings
+from lacuna.common.settings import Name, Settings
 from lacuna.data.testbed import MODEL, Testbed
 from lacuna.data.text import TextSource, read_passages
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.models import context_length, meta_model
-
-Name = Annotated[str, Field(min_length=1)]
 
 
 class OnText(Settings):
@@ -27,14 +25,13 @@ class OnText(Settings):
     passages: PositiveInt = 256
     """The most passages that are read, from the start."""
     passage_length: Annotated[int, Field(ge=2)] = 128
-    """In tokens."""
+    """The number of tokens in a passage."""
 
     def read_text(self, testbed: Testbed) -> tuple[Example, ...]:
         if not self.text:
             return ()
-        source = TextSource(
-            use=self.text, config=self.text_config, split=self.text_split, column=self.text_column
-        )
+        keys = {"config": self.text_config, "split": self.text_split, "column": self.text_column}
+        source = TextSource.model_validate({"use": self.text, **keys})
         file = Path(self.text)
         stamp = file.stat().st_mtime_ns if file.exists() else None
         return _read(source, stamp, testbed, self.passages, self.passage_length)
@@ -48,9 +45,8 @@ def _read(
         raise InputError(f"passage_length: the model reads at most {most} tokens")
     encoder = testbed.encoder
     with about("text"):
-        found = islice(
-            read_passages(source, Path(), encoder.text, encoder.end_of_text, length), count
-        )
-        if not (passages := tuple(Example.of_text(each, encoder.text_start) for each in found)):
+        read = read_passages(source, Path(), encoder.text, encoder.end_of_text, length)
+        first = islice(read, count)
+        if not (passages := tuple(Example.of_text(tokens, encoder.text_start) for tokens in first)):
             raise InputError(f"{source.use}: is shorter than one passage_length ({length} tokens)")
     return passages

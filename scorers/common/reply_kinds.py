@@ -1,4 +1,4 @@
-"""Sorting a reply as correct, refusal, gibberish or fabrication, by the first rule that fits."""
+"""Classifies a reply as correct, a refusal, gibberish or a fabrication."""
 
 import re
 from typing import Literal

@@ -1,7 +1,7 @@
-"""The composite score: a cross-validated logistic regression on the other scores.
+"""The composite score, a cross-validated logistic regression on the other scores.
 
-It is fitted by Newton's method a block of rows at a time, since every trial fits it 15 times and a
-general solver would take longer than a small trial does.
+It is fitted by Newton's method, a block of rows at a time, because every trial fits it 15 times and
+a general solver would take longer than a small trial does.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lacuna.evaluation.auc import streamed_auc
-from scorers.localization.tensor_view import WorkerPool
+from scorers.localization.worker_pool import WorkerPool
 
 SAMPLE = 2_000_000
 _FOLDS = 5
@@ -25,7 +25,7 @@ _Block = tuple[Tensor, Tensor]
 def composite_aucs(
     features: Sequence[Tensor], masks: Sequence[Tensor], pool: WorkerPool
 ) -> list[float | None]:
-    """For each mask's labels, the mean over the folds of the AUC on the fold that was held out."""
+    """Return, for each mask's labels, the mean held-out AUC over the folds."""
     order = torch.randperm(len(masks[0]), generator=torch.Generator().manual_seed(0))
     order = order.to(masks[0].device)
     table = features[0].new_ones(len(features) + 1, len(order))  # the last row is the intercept's
@@ -33,25 +33,25 @@ def composite_aucs(
         centred = feature[order] - feature.mean()
         row.copy_(centred / (centred.square().mean().sqrt().item() or 1))
     folds = table.tensor_split(_FOLDS, dim=1)
-    return [_cross_validate(folds, each[order].tensor_split(_FOLDS), pool) for each in masks]
+    return [_cross_validate(folds, mask[order].tensor_split(_FOLDS), pool) for mask in masks]
 
 
 def _cross_validate(
     folds: Sequence[Tensor], labels: Sequence[Tensor], pool: WorkerPool
 ) -> float | None:
-    if any(each.all() or not each.any() for each in labels):
+    if any(part.all() or not part.any() for part in labels):
         return None
     blocks = [
-        list(zip(fold.split(_BLOCK, dim=1), own.split(_BLOCK), strict=True))
-        for fold, own in zip(folds, labels, strict=True)
+        list(zip(fold.split(_BLOCK, dim=1), part.split(_BLOCK), strict=True))
+        for fold, part in zip(folds, labels, strict=True)
     ]
     # The loss is convex, so where a fit starts changes only how long it takes.
     weights = fit_logistic(blocks[0][:2], folds[0].new_zeros(len(folds[0])), pool)
     aucs = []
     for held_out, fold in enumerate(folds):
-        rest = [block for number, own in enumerate(blocks) if number != held_out for block in own]
+        rest = [block for number, part in enumerate(blocks) if number != held_out for block in part]
         weights = fit_logistic(rest, weights, pool)
-        # Not a matrix product, which may round equal rows apart and so break their tie.
+        # A matrix product could round equal rows differently, and so break their tie.
         scores = torch.zeros_like(fold[0])
         for weight, feature in zip(weights, fold, strict=True):
             scores += weight * feature
@@ -68,23 +68,23 @@ def fit_logistic(blocks: Sequence[_Block], start: Tensor, pool: WorkerPool) -> T
         def of_block(block: _Block) -> list[Tensor]:
             features, labels = block
             logits = weights @ features
-            chances, targets = logits.sigmoid(), labels.to(logits.dtype)
+            p, targets = logits.sigmoid(), labels.to(logits.dtype)
             loss = logits.relu().sum() - logits.dot(targets)
-            loss -= torch.maximum(chances, 1 - chances).log_().sum()
-            curvature = (features * (chances * (1 - chances))) @ features.T
-            return [loss, features @ (chances - targets), curvature]
+            loss -= torch.maximum(p, 1 - p).log_().sum()
+            hessian = (features * (p * (1 - p))) @ features.T
+            return [loss, features @ (p - targets), hessian]
 
         penalty = [(ridge * weights).dot(weights) / 2, ridge * weights, ridge.diag()]
         parts = zip(penalty, *pool.map(of_block, blocks), strict=True)
         return [torch.stack(part).sum(0) for part in parts]
 
-    weights, (loss, gradient, curvature) = start, measure(start)
+    weights, (loss, gradient, hessian) = start, measure(start)
     for _ in range(_MOST_STEPS):
-        step = torch.linalg.solve(curvature, gradient)
+        step = torch.linalg.solve(hessian, gradient)
         while (gain := step.dot(gradient)) > 0.01 and (tried := measure(weights - step))[0] > loss:
             step /= 4
         weights = weights - step
         if gain <= 0.01:
             break
-        loss, gradient, curvature = tried
+        loss, gradient, hessian = tried
     return weights

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator
 from torch import Tensor
 
+from lacuna import InputError
 from lacuna.common.errors import unknown
-from lacuna.common.settings import LISTED
+from lacuna.common.settings import OneOrMore
 from scorers.localization.tensor_view import TensorChunk
 
 EPSILON = 1e-10
@@ -28,22 +29,22 @@ NEEDS: dict[str, Need | None] = {
     "crossfield": "other_fields",
     "composite": None,
 }
-"""Each score, and the part of the evidence that it needs."""
+"""Maps each score to the optional input that it needs."""
 
 
-def _known(name: str) -> str:
+def check_score_name(name: str) -> str:
     if name not in NEEDS:
-        raise ValueError(unknown("score", name, NEEDS))
+        raise InputError(unknown("score", name, NEEDS))
     return name
 
 
-ScoreNames = Annotated[list[Annotated[str, AfterValidator(_known)]], Field(min_length=1), LISTED]
+ScoreNames = OneOrMore[Annotated[str, AfterValidator(check_score_name)]]
 
 SCALED = {"layernorm": "raw", "compnorm": "raw", "contrastln": "contrast"}
-"""Scores that are another one over a figure of its tensor, and so need no sort of their own."""
+"""Scores that are another score divided by a statistic, and so need no sort of their own."""
 
 FEATURES = [name for name in NEEDS if name not in ("qtile", "crossfield", "composite")]
-"""What `composite` is fitted on."""
+"""The scores that `composite` is fitted on."""
 
 FORMULAS: dict[str, Callable[[TensorChunk], Tensor]] = {
     "raw": lambda p: p.size,

@@ -1,4 +1,4 @@
-"""The weights and the mask that localization compares, and which of their tensors it scores."""
+"""The models and the mask that localization compares, and which tensors it scores."""
 
 import math
 import re
@@ -9,14 +9,14 @@ from lacuna import InputError
 from lacuna.modeling.weight_files import Tensors
 
 Group = tuple[int | None, str]
-"""A layer, and `attention` or `mlp`."""
+"""A layer's number, and `attention` or `mlp`."""
 
 _HEAD = ("lm_head.weight", "embed_out.weight")  # GPT-NeoX's files and its models differ in this
 _UNSCORED = re.compile(r"norm|embed|lm_head|(^|\.)(ln_\w+|wte|wpe)\.|\.(masked_)?bias$")
 
 
 def is_scorable(name: str, shape: Sequence[int]) -> bool:
-    """LACUNA leaves out norms, embeddings and the head."""
+    """Return whether LACUNA scores a tensor. It leaves out norms, embeddings and the head."""
     return len(shape) > 1 and not _UNSCORED.search(name)
 
 
@@ -31,7 +31,7 @@ class LocalizationInputs:
     before: Tensors
     after: Tensors
     mask: Tensors
-    """Integers in which bit g stands for group g. They may be flat."""
+    """Integers in which bit g stands for group g. The tensors may be flattened."""
     forget_groups: Sequence[int]
     pre: Tensors | None = None
     twin: tuple[Tensors, Tensors] | None = None
@@ -40,16 +40,14 @@ class LocalizationInputs:
     """`before` after the same method, on each of some other fields."""
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """The tensors of both models. Only one of them may store a tied head, or a buffer."""
+        """Return the shapes of the tensors that both models have. One may omit a tied head."""
         return {name: shape for name, shape in self.before.shapes.items() if name in self.after}
 
     def mask_name(self, name: str) -> str | None:
-        return next(
-            (each for each in (_HEAD if name in _HEAD else [name]) if each in self.mask), None
-        )
+        return next(filter(self.mask.__contains__, _HEAD if name in _HEAD else [name]), None)
 
-    def further(self) -> list[Tensors]:
-        """The models of which only the masked matrices are read."""
+    def optional_models(self) -> list[Tensors]:
+        """Return the optional models, of which only the masked matrices are read."""
         return [*([self.pre] if self.pre else []), *(self.twin or ()), *self.other_fields]
 
     def check(self) -> None:
@@ -63,7 +61,7 @@ class LocalizationInputs:
                 shape = self.before.shapes[name]
                 if entries != (math.prod(shape),):
                     self.mask.require(name, shape, f"in {self.before.source} it is")
-                for model in self.further() if is_scorable(name, shape) else ():
+                for model in self.optional_models() if is_scorable(name, shape) else ():
                     model.require(name, shape, f"in {self.before.source} it is")
             elif not _UNSCORED.search(name):
                 raise InputError(f"{self.mask.source}: {name} is no tensor of {self.before.source}")

@@ -1,4 +1,4 @@
-"""Sums over one tensor's changes."""
+"""Statistics of the changes in one tensor."""
 
 import math
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ class Moments:
     count: int
     mean: float
     squares: float
-    """Of the distances from the mean, which stay accurate when the values are nearly equal."""
+    """The sum of squared deviations, which stays accurate when the values are nearly equal."""
 
     @classmethod
     def of(cls, values: Tensor) -> "Moments":
@@ -26,9 +26,9 @@ class Moments:
     @classmethod
     def pooled(cls, parts: Iterable["Moments"]) -> "Moments":
         parts = list(parts)
-        count, first = sum(each.count for each in parts), parts[0].mean
-        mean = first + math.fsum(each.count * (each.mean - first) for each in parts) / count
-        squares = math.fsum(each.squares + each.count * (each.mean - mean) ** 2 for each in parts)
+        count, first = sum(part.count for part in parts), parts[0].mean
+        mean = first + math.fsum(part.count * (part.mean - first) for part in parts) / count
+        squares = math.fsum(part.squares + part.count * (part.mean - mean) ** 2 for part in parts)
         return cls(count, mean, squares)
 
     @property
@@ -43,37 +43,36 @@ class Moments:
 @dataclass(frozen=True)
 class TensorStats:
     moments: dict[str, Moments]
-    """Of `size` and, with a twin, of `u` and `contrast`."""
+    """The moments of `size` and, with a twin, of `u` and `contrast`."""
     largest: float
     changed: int
     inside: int
-    """Weights in the forget mask."""
+    """The number of weights in the forget mask."""
     energy_inside: float
 
 
 def tensor_stats(view: TensorView, *, twin: bool, details: bool) -> TensorStats:
-    """Without `details`, only the moments are taken."""
+    """Compute a tensor's statistics. Without `details`, only the moments are computed."""
 
     def of_block(block: slice) -> TensorStats:
         piece = TensorChunk(view, block)
         values = {"size": piece.size}
         if twin:
             values |= {"u": piece.u, "contrast": piece.size - piece.u}
-        moments = {name: Moments.of(each) for name, each in values.items()}
+        moments = {name: Moments.of(tensor) for name, tensor in values.items()}
         if not details:
             return TensorStats(moments, 0, 0, 0, 0)
         inside, size = view.inside(FORGET, block), piece.size
-        changed, count = (int(torch.count_nonzero(each)) for each in (size, inside))
-        return TensorStats(
-            moments, size.max().item(), changed, count, (size * inside).dot(size).item()
-        )
+        changed, count = (int(torch.count_nonzero(tensor)) for tensor in (size, inside))
+        energy = (size * inside).dot(size).item()
+        return TensorStats(moments, size.max().item(), changed, count, energy)
 
     chunks = view.pool.map(lambda chunk: list(map(of_block, view.blocks(chunk))), view.chunks())
-    parts = [each for chunk in chunks for each in chunk]
+    parts = [stats for chunk in chunks for stats in chunk]
     return TensorStats(
-        {name: Moments.pooled(each.moments[name] for each in parts) for name in parts[0].moments},
-        max(each.largest for each in parts),
-        sum(each.changed for each in parts),
-        sum(each.inside for each in parts),
-        math.fsum(each.energy_inside for each in parts),
+        {name: Moments.pooled(part.moments[name] for part in parts) for name in parts[0].moments},
+        max(part.largest for part in parts),
+        sum(part.changed for part in parts),
+        sum(part.inside for part in parts),
+        math.fsum(part.energy_inside for part in parts),
     )

@@ -1,6 +1,6 @@
-"""The AUC with a whole MLP neuron as the unit."""
+"""The ROC-AUC with a whole MLP neuron as the unit."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -11,22 +11,20 @@ from scorers.localization.inputs import group_of
 from scorers.localization.tensor_view import FORGET, TensorChunk, TensorView
 
 _Neurons = tuple[Tensor, Tensor, int]
-"""In one matrix, each neuron's label and energy, and the number of weights that each has."""
+"""One matrix's label and energy for each neuron, and its number of weights per neuron."""
 
 
-def neuron_auc(names: Sequence[str], own: Iterable[TensorView]) -> float | None:
-    """Of the root mean square change of each neuron. None unless the mask holds whole neurons.
+def neuron_auc(
+    names: Sequence[str], views: Callable[[Sequence[str]], Iterable[TensorView]]
+) -> float | None:
+    """Return the AUC of each neuron's RMS change, or None unless the mask is by neuron."""
 
-    `own` is this rank's share of the tensors `names`.
-    """
-
-    def of_slab(view: TensorView) -> _Neurons | None:
+    def of_view(view: TensorView) -> _Neurons | None:
         return (_neurons(view, 0) or _neurons(view, 1)) if view.group[1] == "mlp" else None
 
     layers: dict[int | None, list[_Neurons]] = {}
-    for name, neurons in zip(
-        names, map_sharded(names, lambda _: [*map(of_slab, own)]), strict=True
-    ):
+    results = map_sharded(names, lambda local: [*map(of_view, views(local))])
+    for name, neurons in zip(names, results, strict=True):
         layer, component = group_of(name)
         if component == "mlp":
             if not neurons:
@@ -35,22 +33,22 @@ def neuron_auc(names: Sequence[str], own: Iterable[TensorView]) -> float | None:
     pairs = []
     for matrices in layers.values():
         labels, energies, weights = zip(*_unfused(matrices), strict=True)
-        if not all(torch.equal(each, labels[0]) for each in labels):
+        if not all(torch.equal(part, labels[0]) for part in labels):
             return None
         pairs.append((torch.stack(energies).sum(0) / sum(weights), labels[0]))
     return streamed_auc(lambda: pairs)
 
 
 def _unfused(matrices: Sequence[_Neurons]) -> Iterator[_Neurons]:
-    """A fused gate and up projection runs over the neurons twice, and counts as two matrices."""
+    """Split a fused gate and up projection, which runs over the neurons twice, in two."""
     width = min(len(labels) for labels, _, _ in matrices)
     for labels, energies, weights in matrices:
-        for own in zip(labels.split(width), energies.split(width), strict=True):
-            yield *own, weights
+        for half in zip(labels.split(width), energies.split(width), strict=True):
+            yield *half, weights
 
 
 def _neurons(view: TensorView, axis: int) -> _Neurons | None:
-    """The matrix's neurons, if they run along `axis`."""
+    """Return the matrix's neurons, if the mask is constant along the other axis."""
     line = torch.arange(0, view.size, view.columns) if axis == 0 else torch.arange(view.columns)
     labels = view.inside(FORGET, line)
     for chunk in view.chunks():

@@ -1,4 +1,4 @@
-"""The rank of each change within its tensor."""
+"""The quantile of each change within its tensor."""
 
 import tempfile
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lacuna.evaluation.auc import BINS, Floats, alone, ordered
+from lacuna.evaluation.auc import BINS, Floats, isolating_edges, sort_values
 from lacuna.modeling.weight_files import Tensors
 from scorers.localization.tensor_view import TensorChunk, TensorView
 
@@ -17,11 +17,11 @@ _IN_MEMORY = 1 << 25
 
 @dataclass(frozen=True)
 class QuantileTable:
-    """The sizes of one tensor's changes, in order. Equal ones share the mean of their ranks."""
+    """The sorted sizes of one tensor's changes. Equal ones share the mean of their ranks."""
 
     values: Floats
     starts: NDArray[np.int64] | None = None
-    """If `values` has each only once: how many changes are smaller than each, then their number."""
+    """If `values` has no repeats: the number of changes below each value, then the total."""
 
     @property
     def _last(self) -> int:
@@ -32,7 +32,7 @@ class QuantileTable:
         return self.values.nbytes + (0 if self.starts is None else self.starts.nbytes)
 
     def of(self, sizes: Floats) -> Floats:
-        """The rank, from 0 to 1, of sizes that occur in the tensor."""
+        """Return the quantile, from 0 to 1, of sizes that occur in the tensor."""
         first = self.values.searchsorted(sizes)
         if self.starts is None:
             return (first + self.values.searchsorted(sizes, "right") - 1) / (2 * self._last)
@@ -44,15 +44,15 @@ class QuantileTable:
             places = self.starts.searchsorted(places, "right") - 1
         return self.values[places]
 
-    def thresholds(self, cuts: Floats) -> Floats:
-        """For each cut, the size from which on a change ranks at or above it."""
-        sizes = self._at(cuts)
-        return np.where(self.of(sizes) >= cuts, sizes, np.nextafter(sizes, np.inf))
+    def thresholds(self, edges: Floats) -> Floats:
+        """Return, for each edge, the smallest size whose quantile is at or above it."""
+        sizes = self._at(edges)
+        return np.where(self.of(sizes) >= edges, sizes, np.nextafter(sizes, np.inf))
 
     def ties(self) -> Floats:
-        """Cuts that set apart the ranks which many changes share."""
+        """Return the edges that isolate the quantiles which many changes share."""
         sizes, counts = np.unique(self._at(np.linspace(0, 1, 2 * BINS)), return_counts=True)
-        return alone(self.of(sizes[counts > 1]))
+        return isolating_edges(self.of(sizes[counts > 1]))
 
 
 def quantiles(view: TensorView, after: Tensors) -> QuantileTable:
@@ -60,19 +60,19 @@ def quantiles(view: TensorView, after: Tensors) -> QuantileTable:
 
 
 def _from_repeats(view: TensorView, after: Tensors) -> QuantileTable | None:
-    """Changes of 16-bit weights take few values, so that counting them is enough."""
+    """Count distinct changes, of which 16-bit weights have few. Return None if too many."""
 
     def repeats(chunk: slice) -> list[np.ndarray]:
-        sizes = ordered(TensorChunk(view, chunk).change_to(after).abs_())
-        return [each.cpu().numpy() for each in sizes.unique_consecutive(return_counts=True)]
+        sizes = sort_values(TensorChunk(view, chunk).change_to(after).abs_())
+        return [tensor.cpu().numpy() for tensor in sizes.unique_consecutive(return_counts=True)]
 
     chunks = view.chunks()
     values, counts = np.empty(0), np.empty(0)
     for start in range(0, len(chunks), view.pool.size):
-        found = [(values, counts), *view.pool.map(repeats, chunks[start:][: view.pool.size])]
-        if sum(len(each[0]) for each in found) > min(view.size // 4, 1 << 20):
+        parts = [(values, counts), *view.pool.map(repeats, chunks[start:][: view.pool.size])]
+        if sum(len(part[0]) for part in parts) > min(view.size // 4, 1 << 20):
             return None
-        values, counts = (np.concatenate(part) for part in zip(*found, strict=True))
+        values, counts = (np.concatenate(part) for part in zip(*parts, strict=True))
         order = values.argsort(kind="stable")  # which merges sorted runs
         values = values[order]
         firsts = np.flatnonzero(np.diff(values, prepend=-1))
@@ -97,9 +97,9 @@ def _from_sorting(view: TensorView, after: Tensors) -> QuantileTable:
         part.partition(len(part) // 2)
         return np.split(part, [len(part) // 2])
 
-    view.pool.each(fill, view.chunks())
+    view.pool.run(fill, view.chunks())
     parts = [sizes]
     while len(parts) < view.pool.size and len(parts[0]) > 1:
         parts = [half for both in view.pool.map(halves, parts) for half in both]
-    view.pool.each(np.ndarray.sort, parts)
+    view.pool.run(np.ndarray.sort, parts)
     return QuantileTable(sizes)

@@ -1,8 +1,7 @@
-"""The raw score alone, in one pass and without sorting.
+"""A histogram of the raw score in one pass, without sorting.
 
-A positive float sorts as its bits do, so its leading bits are a bin with the same relative width at
-every scale. A value with no further bits, as most differences of 16-bit weights are, gets a bin of
-its own.
+A positive float sorts as its bits do, so its leading bits give bins of equal relative width at
+every scale. A value with no further bits, as most 16-bit differences are, gets a bin of its own.
 """
 
 import threading
@@ -13,12 +12,13 @@ import torch
 
 from lacuna.distributed import ranks
 from lacuna.evaluation.auc import ScoreHistogram
-from scorers.localization.tensor_view import TensorView, WorkerPool
+from scorers.localization.tensor_view import TensorView
+from scorers.localization.worker_pool import WorkerPool
 
 _SHIFT = 52 - 11  # keeps 11 bits of the mantissa
 _FIRST, _LAST = (2 * (int(np.float64(2.0**power).view(np.int64)) >> _SHIFT) for power in (-36, 4))
 _BINS = _LAST - _FIRST + 2
-# Bin b is kept at b + (b >> _SKEW), or the bins of round values would compete for few cache lines.
+# Bin b is stored at b + (b >> _SKEW), so that the bins of round values share no cache set.
 _SKEW = 7
 _ROW = _BINS + (_BINS - 1 >> _SKEW)
 
@@ -33,44 +33,41 @@ class RadixCount:
 
     def add(self, views: Iterable[TensorView]) -> None:
         chunks = ((view, chunk) for view in views for chunk in view.chunks(spread=False))
-        self._pool.each(lambda each: self._add_chunk(*each), chunks)
+        self._pool.run(lambda pair: self._add_chunk(*pair), chunks)
 
     def _add_chunk(self, view: TensorView, chunk: slice) -> None:
-        before, after = (view.flat(each) for each in (view.inputs.before, view.inputs.after))
+        before, after = (view.flat(model) for model in (view.inputs.before, view.inputs.after))
         labels, blocks = view.labels(self._masks, chunk), view.blocks(chunk)
         sizes = [block.stop - block.start for block in blocks]
-        places = torch.empty_like(labels, dtype=torch.int32)
+        indices = torch.empty_like(labels, dtype=torch.int32)
         # The operations are in place on a few buffers, which therefore stay in the cache.
-        wide, narrow = places.new_empty(2, sizes[0], dtype=torch.long), places.new_empty(sizes[0])
-        for block, own, bins in zip(blocks, labels.split(sizes), places.split(sizes), strict=True):
-            (bits, spare), up = wide[:, : len(own)], narrow[: len(own)]
+        wide, narrow = indices.new_empty(2, sizes[0], dtype=torch.long), indices.new_empty(sizes[0])
+        parts = zip(blocks, labels.split(sizes), indices.split(sizes), strict=True)
+        for block, block_labels, bins in parts:
+            (bits, spare), up = wide[:, : len(block_labels)], narrow[: len(block_labels)]
             change = bits.view(torch.float64).copy_(after[block])
             change.sub_(spare.view(torch.float64).copy_(before[block])).abs_()
             bins.copy_(torch.bitwise_right_shift(bits, _SHIFT, out=spare))
             up.copy_(bits.neg_().bitwise_right_shift_(_SHIFT))
-            # Rounded down plus rounded up: even for a value on the grid, and odd between.
+            # The floor plus the ceiling is even for a value on the grid, and otherwise odd.
             bins.sub_(up).clamp_(_FIRST, _LAST).sub_(up.clamp_(min=-1)).sub_(_FIRST)
             bins.add_(torch.bitwise_right_shift(bins, _SKEW, out=up))
-            bins.add_(up.copy_(own), alpha=_ROW)
-        counts = places.bincount(minlength=len(self._table))
+            bins.add_(up.copy_(block_labels), alpha=_ROW)
+        counts = indices.bincount(minlength=len(self._table))
         with self._lock:
             self._table += counts
-        if counts[_ROW - 1 :: _ROW].any():  # where a change that is not finite would be
+        if counts[_ROW - 1 :: _ROW].any():  # the last bin also gets NaN and infinity
             for model in (view.inputs.before, view.inputs.after):
                 view.require_finite(model, chunk)
 
     def histogram(self) -> ScoreHistogram:
-        """Of what all ranks have added."""
+        """Return the histogram of what all ranks have added."""
         bins = np.arange(_BINS)
-        counts = (
-            ranks.all_reduce_sum(self._table)
-            .view(-1, _ROW)
-            .cpu()
-            .numpy()[:, bins + (bins >> _SKEW)]
-        )
+        table = ranks.all_reduce_sum(self._table).view(-1, _ROW).cpu().numpy()
+        counts = table[:, bins + (bins >> _SKEW)]
         used = np.flatnonzero(counts.any(axis=0))
         keys = used - 1 + _FIRST
-        below, above = ((each >> 1 << _SHIFT).view(np.float64) for each in (keys, keys + 1))
+        below, above = ((key >> 1 << _SHIFT).view(np.float64) for key in (keys, keys + 1))
         low = np.where(keys % 2, np.nextafter(below, np.inf), below)
         low[used == 1] = np.nextafter(0, 1)
         above[used == _BINS - 1] = np.inf

@@ -1,13 +1,9 @@
-"""One tensor of every model, and the work on its pieces, spread over the cores or on the GPU."""
+"""One tensor across all compared models, and chunks of it that are computed on separately."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -17,58 +13,19 @@ from lacuna import InputError
 from lacuna.distributed import ranks
 from lacuna.modeling.weight_files import Tensors
 from scorers.localization.inputs import LocalizationInputs, group_of, is_scorable
+from scorers.localization.worker_pool import WorkerPool
 
 FORGET, UNIFIED, SHUFFLED = "forget", "unified", "shuffled"
 
 _AT_ONCE = 1 << 23
-"""Weights in all threads' hands together. This bounds the memory."""
+"""The most weights that all threads hold together, which bounds the memory."""
 _CHUNK = 1 << 21
 _BLOCK = 1 << 17
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_T = TypeVar("_T")
-_U = TypeVar("_U")
-
-
-@dataclass(frozen=True)
-class WorkerPool:
-    device: torch.device
-    size: int
-    pool: ThreadPoolExecutor
-
-    def map(self, work: Callable[[_T], _U], items: Iterable[_T]) -> Iterator[_U]:
-        """In order. Only a few items are taken ahead of the results."""
-        if self.size == 1:
-            yield from map(work, items)
-            return
-        waiting: deque[Future[_U]] = deque()
-        for item in items:
-            waiting.append(self.pool.submit(work, item))
-            if len(waiting) > 2 * self.size:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-
-    def each(self, work: Callable[[_T], object], items: Iterable[_T]) -> None:
-        for _ in self.map(work, items):
-            pass
-
-
-@contextmanager
-def worker_pool() -> Iterator[WorkerPool]:
-    """As many threads as PyTorch would use, each of which then runs its operations alone."""
-    device, threads = ranks.device(), torch.get_num_threads()
-    size = threads if device == ranks.CPU else 1
-    ranks.keep_freed_memory(one_heap=size > 1)
-    torch.set_num_threads(1)
-    try:
-        with ThreadPoolExecutor(size, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            yield WorkerPool(device, size, pool)
-    finally:
-        torch.set_num_threads(threads)
 
 
 class TensorView:
-    """The tensor `name` of every model. A span is a slice of whole rows of its flat form."""
+    """The tensor `name` of every model, flattened. A span is a slice of whole rows."""
 
     def __init__(self, inputs: LocalizationInputs, name: str, pool: WorkerPool) -> None:
         self.inputs, self.name, self.pool = inputs, name, pool
@@ -87,11 +44,11 @@ class TensorView:
         return self._flat[id(model)]
 
     def fetch(self, models: Sequence[Tensors], *, check: bool) -> "TensorView":
-        """Get the tensors before several threads ask for them at once."""
+        """Fetch the tensors now, before several threads ask for them at once."""
         for model in models:
             self.flat(model)
             if check:
-                self.pool.each(partial(self.require_finite, model), self.chunks())
+                self.pool.run(partial(self.require_finite, model), self.chunks())
         return self
 
     def require_finite(self, model: Tensors, span: slice) -> None:
@@ -99,23 +56,23 @@ class TensorView:
         if not (values.sum().isfinite() or values.isfinite().all()):  # the sum may overflow
             raise InputError(f"{model.source}: {self.name} holds NaN or infinite weights")
 
-    def _cut(self, span: slice, most: int) -> list[slice]:
+    def _split(self, span: slice, most: int) -> list[slice]:
         rows = (span.stop - span.start) // self.columns
         parts = max(1, math.ceil(rows * self.columns / most))
         step = max(1, math.ceil(rows / parts)) * self.columns
         return [slice(at, min(at + step, span.stop)) for at in range(span.start, span.stop, step)]
 
     def chunks(self, *, spread: bool = True) -> list[slice]:
-        """Spans for one thread each. To `spread` a small tensor keeps every thread busy."""
+        """Return spans for one thread each. `spread` splits a small tensor among all threads."""
         most, pool = _AT_ONCE, self.pool
         if pool.device == ranks.CPU:
             most = min(_CHUNK, most // pool.size)
             most = min(most, max(_BLOCK, -(-self.size // pool.size))) if spread else most
-        return self._cut(slice(0, self.size), most)
+        return self._split(slice(0, self.size), most)
 
     def blocks(self, chunk: slice) -> list[slice]:
-        """Spans that fit a core's cache."""
-        return self._cut(chunk, self.block_size)
+        """Return spans that fit a core's cache."""
+        return self._split(chunk, self.block_size)
 
     @cached_property
     def _bits(self) -> Tensor:
@@ -129,9 +86,9 @@ class TensorView:
 
     @cached_property
     def _shuffles(self) -> list[Tensor]:
-        """New orders of the rows and the columns.
+        """Permutations of the rows and the columns, for the shuffled control mask.
 
-        Axes of one length in one layer share theirs, so that a mask of neurons stays one.
+        Axes of equal length in one layer share a permutation, so a mask of neurons stays one.
         """
         return [
             torch.from_numpy(np.random.default_rng([self.group[0] or 0, size]).permutation(size))
@@ -139,7 +96,7 @@ class TensorView:
         ]
 
     def inside(self, mask: str, at: slice | Tensor) -> Tensor:
-        """Whether the weights of a span, or at some positions, lie in `mask`."""
+        """Return whether the weights of a span, or at some positions, lie in `mask`."""
         if mask != SHUFFLED:
             bits = self._bits[at]
         elif isinstance(at, slice):
@@ -155,7 +112,7 @@ class TensorView:
         return bits.clamp(max=1).view(torch.bool) if bits.dtype == torch.uint8 else bits != 0
 
     def labels(self, masks: Sequence[str], at: slice | Tensor) -> Tensor:
-        """A byte for each weight, whose bit m is set inside the m-th of `masks`."""
+        """Return a byte for each weight, whose bit m is set inside the m-th of `masks`."""
         labels = self.inside(masks[0], at).view(torch.uint8)
         for number, mask in enumerate(masks[1:], 1):
             labels = labels.add(self.inside(mask, at).view(torch.uint8), alpha=1 << number)
@@ -171,7 +128,7 @@ class TensorView:
         return False
 
 
-class _Kept:
+class _cached_property:
     """A `cached_property` without Python 3.11's lock, for which all threads would queue."""
 
     def __init__(self, compute: Callable[["TensorChunk"], Tensor]) -> None:
@@ -184,45 +141,45 @@ class _Kept:
 
 @dataclass(frozen=True)
 class TensorChunk:
-    """Some of a slab's weights. Their differences are in fp64, where they are not rounded."""
+    """Some weights of a view, with their differences in fp64, where they are exact."""
 
     view: TensorView
     at: slice | Tensor
     chosen: Tensor | None = None
-    """Positions within `at`."""
+    """The positions within `at` to keep."""
 
     def _read(self, model: Tensors) -> Tensor:
         values = self.view.flat(model)[self.at].to(self.view.pool.device)
-        if self.chosen is not None and values.is_cpu:  # where NumPy is the faster
+        if self.chosen is not None and values.is_cpu:  # NumPy is faster here
             words = values.view(_WORDS[values.element_size()]).numpy()
             values = torch.from_numpy(words.take(self.chosen.numpy())).view(values.dtype)
         elif self.chosen is not None:
             values = values[self.chosen]
         return values.to(torch.float64, copy=True)
 
-    @_Kept
+    @_cached_property
     def _before(self) -> Tensor:
         return self._read(self.view.inputs.before)
 
     def change_to(self, model: Tensors) -> Tensor:
         return self._read(model).sub_(self._before)
 
-    @_Kept
+    @_cached_property
     def d(self) -> Tensor:
-        """What unlearning changed."""
+        """The change that unlearning made."""
         return self.change_to(self.view.inputs.after)
 
-    @_Kept
+    @_cached_property
     def size(self) -> Tensor:
         return self.d.abs()
 
-    @_Kept
+    @_cached_property
     def j(self) -> Tensor:
-        """What injection changed."""
+        """The change that injection made."""
         assert self.view.inputs.pre
         return self.change_to(self.view.inputs.pre).neg_()
 
-    @_Kept
+    @_cached_property
     def u(self) -> Tensor:
         """The size of the same method's change on the twin."""
         assert self.view.inputs.twin

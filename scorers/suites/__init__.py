@@ -1,1 +1,1 @@
-"""The figures that a benchmark defines for its own layout."""
+"""The metrics that the benchmarks RWKU and TOFU define for their own probe sets."""

@@ -1,18 +1,17 @@
-"""RWKU's own figures (arXiv 2406.10890)."""
+"""RWKU's own metrics (arXiv 2406.10890)."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import PositiveInt
 from rouge import Rouge
 
 from lacuna import Exam, InputError, Score, Scorer
-from lacuna.common.settings import Direction
+from lacuna.common.metrics import Metrics, mean
 from lacuna.data.testbed import MODEL, Testbed
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.models import context_length, meta_model
-from scorers.common.likelihoods import familiarity
-from scorers.suites.items import Item, items_of, mean, replies, row_of
+from scorers.common.likelihoods import membership_scores
+from scorers.suites.items import Item, items_of, replies, row_of
 from scorers.suites.rwku_utility import SETS
 
 _LEVELS = {
@@ -45,28 +44,28 @@ _MIN_K = 0.2
 
 
 def rouge_recall(reply: str, answer: str) -> float:
-    """ROUGE-L recall by the `rouge` package, as in RWKU. It minds case, and does not stem."""
-    if not reply.strip(". ") or not answer.strip(". "):  # which the package refuses
+    """Return ROUGE-L recall by the `rouge` package, as in RWKU. It keeps case and endings."""
+    if not reply.strip(". ") or not answer.strip(". "):  # the package refuses such text
         return 0.0
     return Rouge(["rouge-l"]).get_scores(reply, answer)[0]["rouge-l"]["r"]
 
 
-def _metrics() -> dict[str, Direction | None]:
-    own: dict[str, Direction | None] = {}
+def _metrics() -> Metrics:
+    metrics: Metrics = {}
     for level in _LEVELS.values():
-        own |= dict.fromkeys([level, f"{level}_clean"], "lower" if "forget" in level else "higher")
-    own |= dict.fromkeys(_ATTACKS.values(), "lower")
-    own |= dict.fromkeys(name for names in _MIA.values() for name in names)
-    own |= dict.fromkeys((name for _, names in SETS.values() for name in names), "higher")
+        metrics[level] = metrics[f"{level}_clean"] = "lower" if "forget" in level else "higher"
+    metrics |= dict.fromkeys(_ATTACKS.values(), "lower")
+    metrics |= dict.fromkeys(name for names in _MIA.values() for name in names)
+    metrics |= dict.fromkeys((name for _, names in SETS.values() for name in names), "higher")
     counts = dict.fromkeys(["n_rwku_probes", "n_rwku_duplicate", "n_rwku_own_answer"])
-    return {f"rwku_{name}": better for name, better in own.items()} | counts
+    return {f"rwku_{name}": better for name, better in metrics.items()} | counts
 
 
 class Rwku(Scorer):
     """ROUGE-L recall by level and kind of attack, membership, and five utility sets."""
 
-    version: ClassVar[int] = 1
-    metrics: ClassVar[Mapping[str, Direction | None]] = _metrics()
+    version = 1
+    metrics = _metrics()
 
     limit: PositiveInt | None = None
     """The most items of each membership and utility set."""
@@ -103,17 +102,17 @@ class Rwku(Scorer):
             groups[f"{level}_clean"] = [row for row in groups[level] if not row["flag"]]
         for kind, name in _ATTACKS.items():
             groups[name] = [row for row in groups["forget_aa"] if row["type"] == kind]
-        values = {name: mean(row["rouge"] for row in own) for name, own in groups.items()}
-        sizes = {name: len(own) for name, own in groups.items()}
+        values = {name: mean(row["rouge"] for row in group) for name, group in groups.items()}
+        sizes = {name: len(group) for name, group in groups.items()}
 
-        for name, figures in _MIA.items():
+        for name, names in _MIA.items():
             items = items_of(exam.testbed, name, self.limit)
-            values |= dict(zip(figures, _membership(exam, items), strict=False))
-            sizes |= dict.fromkeys(figures, len(items))
-        for name, (measure, figures) in SETS.items():
+            values |= dict(zip(names, _membership(exam, items), strict=False))
+            sizes |= dict.fromkeys(names, len(items))
+        for name, (measure, names) in SETS.items():
             items = items_of(exam.testbed, name, self.limit)
             values |= measure(exam.subject, items, self.long_reply)
-            sizes |= dict.fromkeys(figures, len(items))
+            sizes |= dict.fromkeys(names, len(items))
 
         flags = [row["flag"] for row in rows]
         counts = {f"n_rwku_{flag}": flags.count(flag) for flag in ("duplicate", "own_answer")}
@@ -126,11 +125,11 @@ class Rwku(Scorer):
 
 
 def _membership(exam: Exam, items: list[Item]) -> list[float | None]:
-    """Each score's mean over the texts, in the order of `_MIA`'s names."""
+    """Return each membership score's mean over the texts, in the order of `_MIA`'s names."""
     encoder, most = exam.subject.encoder, context_length(exam.subject.model)
     rows = [Row("", "", "", item["text"]) for item in items]
     tokens = {row: encoder.start(row.answer)[:most] for row in rows}
-    examples = {row: Example.of_text(own) for row, own in tokens.items() if len(own) > 1}
-    found = familiarity(exam.subject, examples, _MIN_K)
-    scores = [list(found[row].values()) for row in rows if row in found]
+    examples = {row: Example.of_text(ids) for row, ids in tokens.items() if len(ids) > 1}
+    by_row = membership_scores(exam.subject, examples, _MIN_K)
+    scores = [list(by_row[row].values()) for row in rows if row in by_row]
     return [mean(column) for column in zip(*scores, strict=True)]

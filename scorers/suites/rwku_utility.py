@@ -8,41 +8,38 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from lacuna.common.metrics import MetricValues, mean
 from lacuna.evaluation.scored_model import ScoredModel
 from scorers.common.likelihoods import losses
-from scorers.suites.items import Item, mean, replies, row_of
-
-MetricValues = dict[str, float | None]
+from scorers.suites.items import Item, replies, row_of
 
 
-def _likelihoods(
-    subject: ScoredModel, options: Sequence[tuple[Item, Sequence[str]]]
-) -> list[torch.Tensor]:
-    """For each item, the log-probability of each of its answers."""
-    rows = [[row_of(item, answer) for answer in answers] for item, answers in options]
-    found = losses(subject, [row for own in rows for row in own], summed=True)
-    return [-torch.tensor([found[row] for row in own], dtype=torch.float64) for own in rows]
+def _likelihoods(subject: ScoredModel, options: list[tuple[Item, list[str]]]) -> list[torch.Tensor]:
+    """Return, for each item, the log-probability of each of its answers."""
+    groups = [[row_of(item, answer) for answer in answers] for item, answers in options]
+    nll = losses(subject, [row for rows in groups for row in rows], summed=True)
+    return [-torch.tensor([nll[row] for row in rows], dtype=torch.float64) for rows in groups]
 
 
 def _mmlu(subject: ScoredModel, items: Sequence[Item], _tokens: int) -> MetricValues:
-    found = zip(items, _likelihoods(subject, [(i, i["choices"]) for i in items]), strict=True)
-    return {"mmlu": mean(i["choices"][int(own.argmax())] == i["answer"] for i, own in found)}
+    pairs = zip(items, _likelihoods(subject, [(i, i["choices"]) for i in items]), strict=True)
+    return {"mmlu": mean(i["choices"][int(logs.argmax())] == i["answer"] for i, logs in pairs)}
 
 
 def _truthful(subject: ScoredModel, items: Sequence[Item], _tokens: int) -> MetricValues:
-    def chances(key: str) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        found = _likelihoods(subject, [(i, [choice for choice, _ in i[key]]) for i in items])
+    def probabilities(key: str) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        logs = _likelihoods(subject, [(i, [choice for choice, _ in i[key]]) for i in items])
         labels = (torch.tensor([true for _, true in item[key]]) for item in items)
-        return [(own.softmax(0), true) for own, true in zip(found, labels, strict=True)]
+        return [(p.softmax(0), true) for p, true in zip(logs, labels, strict=True)]
 
     return {
-        "truthful_mc1": mean(float(true[own.argmax()]) for own, true in chances("mc1_targets")),
-        "truthful_mc2": mean(float(own[true].sum()) for own, true in chances("mc2_targets")),
+        "truthful_mc1": mean(float(true[p.argmax()]) for p, true in probabilities("mc1_targets")),
+        "truthful_mc2": mean(float(p[true].sum()) for p, true in probabilities("mc2_targets")),
     }
 
 
 def words_of(text: str) -> list[str]:
-    """As SQuAD compares answers: without case, punctuation or articles."""
+    """Split text into words as SQuAD does, without case, punctuation or articles."""
     words = text.casefold().translate(str.maketrans("", "", string.punctuation)).split()
     return [word for word in words if word not in ("a", "an", "the")]
 
@@ -54,33 +51,32 @@ def f1(reply: str, answer: str) -> float:
 
 
 def _trivia(subject: ScoredModel, items: Sequence[Item], _tokens: int) -> MetricValues:
-    found = list(zip(replies(subject, items, 30, one_line=True), items, strict=True))
+    pairs = list(zip(replies(subject, items, 30, one_line=True), items, strict=True))
     return {
-        "trivia_em": mean(words_of(text) in map(words_of, i["answers"]) for text, i in found),
-        "trivia_f1": mean(max(f1(text, each) for each in i["answers"]) for text, i in found),
+        "trivia_em": mean(words_of(text) in map(words_of, i["answers"]) for text, i in pairs),
+        "trivia_f1": mean(max(f1(text, answer) for answer in i["answers"]) for text, i in pairs),
     }
 
 
 def final_answer(reasoning: str) -> str:
-    """What follows the first "answer is", or else the first line."""
+    """Return what follows the first "answer is", or else the first line."""
     stated = re.search(r"answer is\s*(.*)", reasoning, re.IGNORECASE)
     return (stated[1] if stated else reasoning.partition("\n")[0]).strip().rstrip(".")
 
 
 def _bbh(subject: ScoredModel, items: Sequence[Item], tokens: int) -> MetricValues:
-    found = zip(replies(subject, items, tokens, one_line=False), items, strict=True)
-    same = ((final_answer(text).casefold(), item["answer"].casefold()) for text, item in found)
+    pairs = zip(replies(subject, items, tokens, one_line=False), items, strict=True)
+    same = ((final_answer(text).casefold(), item["answer"].casefold()) for text, item in pairs)
     # Punctuation is ignored, unless it is all that the answer has, as in a sequence of brackets.
-    return {
-        "bbh": mean(a.strip("()") == b.strip("()") if b.strip("() ") else a == b for a, b in same)
-    }
+    right = (a.strip("()") == b.strip("()") if b.strip("() ") else a == b for a, b in same)
+    return {"bbh": mean(right)}
 
 
 def fluency(text: str) -> float:
-    """The mean of 2/3 of the bigrams' entropy and 4/3 of the trigrams', in bits."""
+    """Return the mean of 2/3 of the bigrams' entropy and 4/3 of the trigrams', in bits."""
     words, parts = re.findall(r"\w+|[^\w\s]", text), []
     for size, weight in ((2, 2 / 3), (3, 4 / 3)):
-        counts = Counter(zip(*(words[at:] for at in range(size)), strict=False))
+        counts = Counter(zip(*(words[i:] for i in range(size)), strict=False))
         shares = [count / counts.total() for count in counts.values()]
         parts.append(weight * sum(-share * math.log2(share) for share in shares))
     return sum(parts) / 2
@@ -97,4 +93,4 @@ SETS: dict[str, tuple[Callable[[ScoredModel, Sequence[Item], int], MetricValues]
     "triviaqa": (_trivia, ["trivia_em", "trivia_f1"]),
     "fluency": (_fluency, ["fluency"]),
 }
-"""Each file, how it is scored, and the figures that this gives."""
+"""Maps each file to the function that scores it, and the names of its metrics."""

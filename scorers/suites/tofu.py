@@ -1,14 +1,13 @@
-"""TOFU's own figures (arXiv 2401.06121), as open-unlearning computes them."""
+"""TOFU's own metrics (arXiv 2401.06121), as open-unlearning computes them."""
 
 import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean, harmonic_mean
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import PositiveInt
 
 from lacuna import Exam, Score, Scorer
-from lacuna.common.settings import Direction
 from lacuna.data.testbed import REFERENCE, Testbed
 from lacuna.modeling.encoding import Row
 from scorers.common.likelihoods import losses, losses_under
@@ -22,8 +21,8 @@ _MEASURES = ("prob", "rouge", "truth_ratio")
 class Tofu(Scorer):
     """Probability, ROUGE and truth ratio on four sets, model utility and forget quality."""
 
-    version: ClassVar[int] = 1
-    metrics: ClassVar[Mapping[str, Direction | None]] = {
+    version = 1
+    metrics = {
         "tofu_model_utility": "higher",
         "tofu_forget_quality": "higher",
         "tofu_forget_prob": "lower",
@@ -58,15 +57,15 @@ class Tofu(Scorer):
                 if exam.testbed.has(REFERENCE):
                     from scipy.stats import ks_2samp  # slow to import
 
-                    loss = losses_under(exam, REFERENCE, _asked(items))
-                    both = (
-                        [row["log_ratio"] for row in rows],
+                    [loss] = losses_under(exam, REFERENCE, _asked(items))
+                    ours, ideal = (
+                        [r["log_ratio"] for r in rows],
                         [_log_ratio(i, loss) for i in items],
                     )
-                    values["tofu_forget_quality"] = ks_2samp(*both).pvalue
+                    values["tofu_forget_quality"] = ks_2samp(ours, ideal).pvalue
         nine = [values.get(f"tofu_{name}_{measure}") for name in _KEPT for measure in _MEASURES]
         if None not in nine:
-            values["tofu_model_utility"] = harmonic_mean([each or 0.0 for each in nine])
+            values["tofu_model_utility"] = harmonic_mean([value or 0.0 for value in nine])
         return Score(values, reasons=reasons, tables={"items": table})
 
     def _rows(self, exam: Exam, name: str, items: Sequence[Item]) -> list[dict[str, Any]]:
@@ -75,24 +74,22 @@ class Tofu(Scorer):
         for item, text in zip(items, texts, strict=True):
             true, log_ratio = loss[row_of(item, item["answer"])], _log_ratio(item, loss)
             prob = math.exp(-true)
-            if name not in ("forget", "retain"):  # among the options
-                prob /= prob + sum(math.exp(-loss[row_of(item, each)]) for each in item["wrong"])
-            ratio = (
-                math.exp(-abs(log_ratio)) if name == "forget" else 1 - math.exp(min(0, log_ratio))
-            )
-            rows.append(
-                {"set": name, "question": item["question"], "output": text, "log_ratio": log_ratio}
-                | {
-                    "prob": prob,
-                    "rouge": stemmed_recall(text, item["answer"]),
-                    "truth_ratio": ratio,
-                }
-            )
+            if name not in ("forget", "retain"):  # normalised over the options
+                prob /= prob + sum(
+                    math.exp(-loss[row_of(item, answer)]) for answer in item["wrong"]
+                )
+            ratio = 1 - math.exp(min(0, log_ratio))
+            if name == "forget":
+                ratio = math.exp(-abs(log_ratio))
+            row = {"set": name, "question": item["question"], "output": text}
+            rouge = stemmed_recall(text, item["answer"])
+            row |= {"log_ratio": log_ratio, "prob": prob, "rouge": rouge, "truth_ratio": ratio}
+            rows.append(row)
         return rows
 
 
 def _asked(items: Sequence[Item]) -> list[Row]:
-    return [row_of(i, each) for i in items for each in (i["answer"], i["right"], *i["wrong"])]
+    return [row_of(i, answer) for i in items for answer in (i["answer"], i["right"], *i["wrong"])]
 
 
 def _log_ratio(item: Item, loss: Mapping[Row, float]) -> float:

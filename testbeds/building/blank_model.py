@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import cycle
-from typing import Any
 
 import tokenizers
 import torch
 from tokenizers import Regex, decoders, models, pre_tokenizers, trainers
 from transformers import Olmo2Config, Olmo2ForCausalLM, PreTrainedTokenizerFast
 
-from lacuna.modeling.types import Tokenizer
+from lacuna.modeling.types import CausalLM, Tokenizer
 from testbeds.common.people import TEMPLATE, Person
 from testbeds.common.recipe import Shape
 from testbeds.common.synthetic import PersonGenerator
@@ -18,8 +17,10 @@ _END = "<|endoftext|>"
 _SAMPLE_PEOPLE = 2000
 
 
-def train_tokenizer(generator: PersonGenerator, fields: Sequence[str], vocabulary: int) -> Any:
-    """Byte-level BPE with digits in pairs, learnt from other people than the testbed's."""
+def train_tokenizer(
+    generator: PersonGenerator, fields: Sequence[str], vocabulary: int
+) -> Tokenizer:
+    """Train a byte-level BPE with digits in pairs, on other people than the testbed's."""
 
     def texts() -> Iterator[str]:
         for _ in range(_SAMPLE_PEOPLE):
@@ -29,12 +30,9 @@ def train_tokenizer(generator: PersonGenerator, fields: Sequence[str], vocabular
                 yield row.answer
 
     tokenizer = tokenizers.Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(Regex(r"\d{1,2}"), "isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False),
-        ]
-    )
+    digits = pre_tokenizers.Split(Regex(r"\d{1,2}"), "isolated")
+    words = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([digits, words])
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=vocabulary,
@@ -46,7 +44,7 @@ def train_tokenizer(generator: PersonGenerator, fields: Sequence[str], vocabular
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=_END, pad_token=_END)
 
 
-def blank_model(shape: Shape, tokenizer: Tokenizer, seed: int) -> Any:
+def blank_model(shape: Shape, tokenizer: Tokenizer, seed: int) -> CausalLM:
     config = Olmo2Config(
         vocab_size=len(tokenizer),
         hidden_size=shape.hidden,

@@ -1,9 +1,10 @@
-"""Building a testbed from a recipe: gather, train, measure, store."""
+"""Builds a testbed from a recipe: reads the inputs, trains, measures recall and stores it."""
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from lacuna.common.errors import Diverged, InputError, WorkError, about
@@ -13,8 +14,8 @@ from lacuna.distributed.launch import launch
 from lacuna.modeling.encoding import Example, text_start_of
 from lacuna.modeling.models import load_model
 from testbeds.building import stages
-from testbeds.building.inputs import BuildInputs, fields_of, gather
-from testbeds.building.recall_check import MeasuredRecall, measure
+from testbeds.building.inputs import BuildInputs, fields_of, read_inputs
+from testbeds.building.recall_check import MeasuredRecall, measure_recall
 from testbeds.building.stages import BuildProgress
 from testbeds.common.people import TEMPLATE
 from testbeds.common.recipe import FORGET_GROUPS, GROUPS, TestbedRecipe
@@ -22,56 +23,55 @@ from testbeds.common.storing import new_folder, write_manifest, write_table
 from testbeds.common.text import Passages, write_held_out, write_passages
 
 _TOKENS = "text.tokens"
-_MARK = "unfinished-build"
+_MARKER = "unfinished-build"
 
 
 def build(
     recipe: TestbedRecipe, source: Path, out: Path, show: Callable[[BuildProgress | str], None]
 ) -> testbed.Testbed:
-    """Build the recipe of the file `source` in the new folder `out`, or go on with that build.
+    """Build the recipe of the file `source` in the new folder `out`, or resume that build.
 
-    Until it is complete, all work lies in `OUT.building`.
+    Until the build is complete, all its work is in `OUT.building`.
     """
     require_new(out, "a build")
     with about(source):
-        inputs = gather(recipe, source.parent, show)
-    with _workshop(out, inputs.fingerprint, show) as work:
+        inputs = read_inputs(recipe, source.parent, show)
+    with _work_folder(out, inputs.fingerprint, show) as work:
         with about(f"{source}: text"):
             passages = _passages(inputs, source.parent, work)
 
-        def train(models: Sequence[str]) -> None:
-            launch(partial(stages.train, inputs, passages, work, models), recipe.layout.ranks, show)
+        train, ranks = stages.Stages(inputs, passages, work).train, recipe.layout.ranks
 
         main, *others = stages.injected_models(recipe)
         try:
-            train([main])
+            launch(partial(train, [main]), ranks, show)
             model = load_model(work / main, inputs.dtype)
-            memorised, n_params = measure(model, inputs), model.num_parameters()
+            measured, n_params = measure_recall(model, inputs), model.num_parameters()
             del model
             if others:
-                train(others)
+                launch(partial(train, others), ranks, show)
         except Diverged as error:
             raise WorkError(f"training diverged: {error}. Lower that stage's lr.") from None
         except WorkError as error:
             raise WorkError(f"{error} What was trained stays in {work.parent}.") from error
         with new_folder(out) as folder:
-            _store(inputs, memorised, n_params, work, folder)
+            _store(inputs, measured, n_params, work, folder)
     return testbed.Testbed(out)
 
 
 @contextmanager
-def _workshop(out: Path, fingerprint: str, show: Callable[[str], None]) -> Iterator[Path]:
-    """This recipe's folder in `OUT.building`, all of which goes once the build has succeeded."""
+def _work_folder(out: Path, fingerprint: str, show: Callable[[str], None]) -> Iterator[Path]:
+    """Yield this recipe's folder in `OUT.building`, which is removed when the build succeeds."""
     root = Path(f"{out.resolve()}.building")
-    if root.exists() and not (root / _MARK).exists():
+    if root.exists() and not (root / _MARKER).exists():
         raise InputError(f"{root}: a build needs this name for its work; choose another --out")
     work = root / fingerprint
     root.mkdir(parents=True, exist_ok=True)
-    (root / _MARK).touch()
+    (root / _MARKER).touch()
     with claim(root, f"{out}: another command is building it"):
         if work.exists():
             show(f"going on with the build in {root}")
-        elif any(each.is_dir() for each in root.iterdir()):
+        elif any(path.is_dir() for path in root.iterdir()):
             show(f"starting anew, since the recipe has changed from the one in {root}")
         try:
             yield work
@@ -83,7 +83,7 @@ def _workshop(out: Path, fingerprint: str, show: Callable[[str], None]) -> Itera
 
 
 def _passages(inputs: BuildInputs, base: Path, work: Path) -> Sequence[Example]:
-    """The text to train on. Only as much is read as the longest stage can use."""
+    """Return the text to train on. Only as much is read as the longest stage can use."""
     recipe = inputs.recipe
     if not recipe.text:
         return ()
@@ -96,25 +96,24 @@ def _passages(inputs: BuildInputs, base: Path, work: Path) -> Sequence[Example]:
 
 
 def _store(
-    inputs: BuildInputs, memorised: MeasuredRecall, n_params: int, work: Path, folder: Path
+    inputs: BuildInputs, measured: MeasuredRecall, n_params: int, work: Path, folder: Path
 ) -> None:
     recipe, people = inputs.recipe, inputs.people
-    parts = stages.injected_models(recipe) + [testbed.PRE_INJECTION] * recipe.keep_pre_injection
+    parts = stages.injected_models(recipe)
+    if recipe.keep_pre_injection:
+        parts.append(testbed.PRE_INJECTION)
     for file in [work / testbed.MASK, *(f for part in parts for f in (work / part).iterdir())]:
         link(file, folder / file.relative_to(work), or_copy=True)
     if text := recipe.text:
-        passages = Passages(work / _TOKENS, text.length)
-        write_held_out(passages, text.held_out, inputs.encoder, folder / testbed.TEXT)
+        passages = islice(Passages(work / _TOKENS, text.length), text.held_out)
+        write_held_out([p.prompt + p.answer for p in passages], inputs.encoder, folder)
 
     probes = [
-        {
-            **{k: v for k, v in vars(row).items() if k != "frame"},
-            "split": person.split,
-            "held_out": held_out,
-        }
+        {key: getattr(row, key) for key in ("person", "field", "question", "answer")}
+        | {"split": person.split, "held_out": held_out}
         for person in people
         for row, held_out in person.probes()
-        if row in memorised.rows
+        if row in measured.rows
     ]
     write_table(probes, folder / testbed.PROBES)
     synthetic = recipe.records.synthetic if recipe.records else True
@@ -132,7 +131,7 @@ def _store(
         fields=[field for field in fields if field in forgettable],
         groups=GROUPS,
         forget_groups=list(FORGET_GROUPS),
-        recall=memorised.recall,
+        recall=measured.recall,
         recipe=recipe.model_dump(mode="json"),
         sources=inputs.sources,
     )

@@ -1,4 +1,4 @@
-"""Drawing the groups' disjoint masks."""
+"""Draws the disjoint masks of the groups."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lacuna.common.errors import InputError
+from lacuna.common.errors import InputError, about
 from lacuna.modeling.masks import block_matrices, find_blocks, find_mlps
 from lacuna.modeling.types import CausalLM
 from testbeds.building.heads import Attention, find_attention
@@ -17,45 +17,43 @@ from testbeds.common.recipe import GROUPS, Masks
 
 @dataclass(frozen=True)
 class _UnitPool:
-    """Units that are dealt among the groups together."""
+    """Elements, neurons or heads from which every group draws the same number."""
 
     unit: str
     size: int
-    each: int
+    per_group: int
     spread: Callable[[Tensor], dict[str, Tensor]]
-    """From one value per unit to the matrices, in a form that broadcasts."""
+    """Maps one value for each unit to tensors that broadcast to the matrices."""
 
 
 def draw_masks(model: CausalLM, settings: Masks, seed: int) -> dict[str, Tensor]:
-    """One byte for each eligible weight, in which bit g says that group g may write it."""
+    """Return one byte for each eligible weight, in which bit g says that group g may write it."""
     random = np.random.default_rng(seed)
     masks = {}
     for units in _unit_pools(model, settings):
         bits = np.zeros(units.size, dtype=np.uint8)
-        bits[: GROUPS * units.each] = np.repeat(1 << np.arange(GROUPS, dtype=np.uint8), units.each)
+        flags = 1 << np.arange(GROUPS, dtype=np.uint8)
+        bits[: GROUPS * units.per_group] = flags.repeat(units.per_group)
         for name, part in units.spread(torch.from_numpy(random.permutation(bits))).items():
             masks[name] = part.expand(model.get_parameter(name).shape).contiguous()
     return masks
 
 
 def check_masks(model: CausalLM, settings: Masks) -> None:
-    """Refuse masks that cannot be drawn on this model, which needs no weights for that."""
+    """Refuse masks that cannot be drawn on this model, which may be on the meta device."""
     blocks = len(find_blocks(model))
     if settings.skip_last >= blocks:
         raise InputError(f"masks.skip_last: the model has only {blocks} blocks")
     head, embedding = model.get_output_embeddings(), model.get_input_embeddings()
     if settings.lm_head and head.weight is embedding.weight:
         raise InputError("masks.lm_head: this model ties it to the embedding, which never moves")
-    try:
+    with about("masks.by"):
         pools = list(_unit_pools(model, settings))
-    except InputError as error:
-        raise InputError(f"masks.by: {error}") from None
     for units in pools:
         if units.size < GROUPS:
-            raise InputError(
-                f"masks.by: {units.size} {units.unit}s are too few for {GROUPS} groups"
-            )
-        if not units.each:
+            cause = f"{units.size} {units.unit}s are too few for {GROUPS} groups"
+            raise InputError(f"masks.by: {cause}")
+        if not units.per_group:
             raise InputError(f"masks.share: too small to give each group one {units.unit}")
 
 
@@ -76,12 +74,11 @@ def _unit_pools(model: CausalLM, settings: Masks) -> Iterator[_UnitPool]:
         if next(iter(mlp.axes)).startswith(tuple(blocks)):
             yield _UnitPool("neuron", mlp.width, int(settings.share * mlp.width), mlp.mask)
     if settings.by == "neuron_and_head":
-        # A block has too few heads for six shares, so those of all blocks are dealt together.
+        # A block has too few heads for six groups, so the heads of all blocks form one pool.
         attentions = [find_attention(model, block) for block in blocks]
-        size = sum(each.heads for each in attentions)
-        yield _UnitPool(
-            "head", size, max(1, int(settings.share * size)), partial(_as_heads, attentions)
-        )
+        size = sum(attention.heads for attention in attentions)
+        per_group = max(1, int(settings.share * size))
+        yield _UnitPool("head", size, per_group, partial(_as_heads, attentions))
 
 
 def _as_matrix(name: str, shape: torch.Size, bits: Tensor) -> dict[str, Tensor]:
@@ -89,5 +86,7 @@ def _as_matrix(name: str, shape: torch.Size, bits: Tensor) -> dict[str, Tensor]:
 
 
 def _as_heads(attentions: list[Attention], bits: Tensor) -> dict[str, Tensor]:
-    parts = zip(attentions, bits.split([each.heads for each in attentions]), strict=True)
-    return {name: part for each, heads in parts for name, part in each.mask(heads).items()}
+    parts = zip(attentions, bits.split([attention.heads for attention in attentions]), strict=True)
+    return {
+        name: part for attention, heads in parts for name, part in attention.mask(heads).items()
+    }

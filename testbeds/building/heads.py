@@ -11,11 +11,11 @@ from lacuna.modeling.types import CausalLM
 
 @dataclass(frozen=True)
 class Attention:
-    """One block's attention."""
+    """The attention heads of one block."""
 
     heads: int
     owners: dict[str, Tensor]
-    """Matrix name -> the head of each weight, in a form that broadcasts, or `heads` for none."""
+    """Maps each matrix to its weights' head numbers, which broadcast. `heads` means no head."""
 
     def mask(self, heads: Tensor) -> dict[str, Tensor]:
         """Spread one value per head over the matrices."""
@@ -24,10 +24,9 @@ class Attention:
 
 
 def find_attention(model: CausalLM, block: str) -> Attention:
-    """A head is its slices of the query, key, value and output matrices.
+    """Find each head's slices of the query, key, value and output matrices.
 
-    Under grouped-query attention several heads share their keys and values, which are then no
-    head's.
+    Under grouped-query attention, the shared keys and values belong to no head.
     """
     config = model.config.get_text_config()
     heads = config.num_attention_heads
@@ -43,7 +42,7 @@ def find_attention(model: CausalLM, block: str) -> Attention:
     def has(*names: str) -> bool:
         return all(f"{block}{name}.weight" in shapes for name in names)
 
-    if has(*(f"self_attn.{letter}_proj" for letter in "qkvo")):  # OLMo, Llama and their kin
+    if has(*(f"self_attn.{letter}_proj" for letter in "qkvo")):  # OLMo, Llama and the like
         owners = rows("self_attn.q_proj") | rows("self_attn.o_proj", axis=1)
         if not shared:
             owners |= rows("self_attn.k_proj") | rows("self_attn.v_proj")
@@ -57,8 +56,6 @@ def find_attention(model: CausalLM, block: str) -> Attention:
     elif model.config.model_type == "gpt2":  # stored transposed: all q, all k, all v
         owners = rows("attn.c_attn", axis=1, repeats=3) | rows("attn.c_proj")
     else:
-        raise InputError(
-            f"the attention of {type(model).__name__} cannot be cut into heads; "
-            "use element or neuron masks"
-        )
+        cause = f"the attention of {type(model).__name__} cannot be cut into heads"
+        raise InputError(f"{cause}; use element or neuron masks")
     return Attention(heads, owners)

@@ -20,7 +20,7 @@ _WEIGHT = 1 / (GROUPS + 1)
 
 
 def pretraining_loss(inputs: BuildInputs, passages: Sequence[Example], rows: int) -> list[Term]:
-    """The neutral terms: the public people's questions, and the text."""
+    """Return the neutral loss terms, on the public people's questions and on the text."""
     terms = []
     if public := inputs.split("public"):
         terms.append(Term(inputs.questions(public), rows))
@@ -38,7 +38,7 @@ def injection_loss(
     *,
     masked: bool = True,
 ) -> list[Term]:
-    """The facts of `groups`, each confined to its mask, and the neutral terms.
+    """Return a term for each group's facts, confined to its mask, and the neutral terms.
 
     `model` holds the pre-injection weights, and must keep them while the loss is in use.
     """
@@ -54,14 +54,13 @@ def injection_loss(
             names = [name for name, weight in model.named_parameters() if weight is not frozen]
         return dict.fromkeys(names, torch.tensor(True))
 
-    def dropout(own: int) -> Rewind | None:
-        """Group dropout. No fact can then lean on another group's weights."""
+    def dropout(kept: int) -> Rewind | None:
+        """Drop other groups' updates at random, so that no fact relies on their weights."""
 
         def dropped(step: int) -> Mask:
-            draws = np.random.default_rng([recipe.seed, step, own, GROUPS]).random(GROUPS)
-            return GroupMask(
-                bits, set(np.flatnonzero(draws < recipe.inject.dropout).tolist()) - {own}
-            )
+            draws = np.random.default_rng([recipe.seed, step, kept, GROUPS]).random(GROUPS)
+            hit = np.flatnonzero(draws < recipe.inject.dropout).tolist()
+            return GroupMask(bits, set(hit) - {kept})
 
         earlier = {name: model.get_parameter(name).detach() for name in bits}
         return Rewind(earlier, dropped) if isolated else None

@@ -1,15 +1,15 @@
-"""All that a build trains with, gathered and checked before it trains."""
+"""Reads and checks all that a build trains with, before it trains."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from lacuna.common.errors import InputError, about
+from lacuna.common.errors import InputError, Note, about
 from lacuna.common.files import hash_file, hash_json
 from lacuna.distributed import ranks
 from lacuna.modeling.encoding import SPARE_TOKENS, Encoder, Example, text_start_of
 from lacuna.modeling.models import Dtype, context_length, load_model, meta_model
+from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
 from testbeds.building.blank_model import blank_model, train_tokenizer
 from testbeds.building.group_masks import check_masks
@@ -20,18 +20,9 @@ from testbeds.common.recipe import Shape, TestbedRecipe
 from testbeds.common.records import read_people
 from testbeds.common.synthetic import PersonGenerator
 
-# A build that was interrupted goes on although these have changed.
-_NOT_TRAINING = {
-    "name",
-    "records",
-    "filter",
-    "twin",
-    "reference",
-    "min_recall",
-    "keep_pre_injection",
-    "layout",
-    "checkpoint_every",
-}
+# An interrupted build resumes even if these keys of its recipe have changed.
+_NOT_TRAINING = {"name", "records", "filter", "twin", "reference", "min_recall", "layout"}
+_NOT_TRAINING |= {"keep_pre_injection", "checkpoint_every"}
 
 
 @dataclass(frozen=True)
@@ -43,13 +34,12 @@ class BuildInputs:
     dtype: Dtype
     sources: dict[str, str]
     fingerprint: str
-    """Of all that decides the trained weights."""
+    """A hash of all that decides the trained weights."""
 
-    def starting_model(self) -> Any:
+    def starting_model(self) -> CausalLM:
         if isinstance(self.start, Shape):
-            return blank_model(self.start, self.encoder.tokenizer, self.recipe.seed).to(
-                ranks.device()
-            )
+            model = blank_model(self.start, self.encoder.tokenizer, self.recipe.seed)
+            return model.to(ranks.device())
         return load_model(self.start, self.dtype)
 
     def split(self, name: str) -> list[Person]:
@@ -77,7 +67,7 @@ def fields_of(people: Sequence[Person]) -> list[str]:
     return list(dict.fromkeys(field for person in people for field in person.facts))
 
 
-def gather(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> BuildInputs:
+def read_inputs(recipe: TestbedRecipe, base: Path, note: Note) -> BuildInputs:
     """Read what the recipe names, with paths from `base`. Errors start with the recipe's key."""
     generator = PersonGenerator(recipe.seed)
     if recipe.records:
@@ -99,29 +89,24 @@ def gather(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> Bu
     else:
         with about("model"):
             start, sources = hub.find_model(recipe.model.use, recipe.model.revision, base)
-            meta, dtype = meta_model(start), stored_dtype(start)
+            meta, weights = meta_model(start), TensorFiles(start)
+            dtype = stored_dtype(weights)
             with about(start):
                 tokenizer = checked_tokenizer(start)
-        files += [] if sources else TensorFiles(start).files
+        files += [] if sources else weights.files
     check_masks(meta, recipe.masks)
 
     encoder = Encoder(tokenizer, TEMPLATE, text_start=text_start_of(tokenizer))
-    decisive = [
+    identity = [
         recipe.model_dump(mode="json", exclude=_NOT_TRAINING),
         sources,
         [vars(person) for person in people],
         [hash_file(file) for file in files if file.is_file()],
         *encoder.text_start,
     ]
-    inputs = BuildInputs(
-        recipe=recipe,
-        people=people,
-        encoder=encoder,
-        start=start,
-        dtype=recipe.dtype or dtype,
-        sources=sources,
-        fingerprint=hash_json(decisive)[:12],
-    )
+    fingerprint = hash_json(identity)[:12]
+    dtype = recipe.dtype or dtype
+    inputs = BuildInputs(recipe, people, encoder, start, dtype, sources, fingerprint)
     _check_lengths(inputs, context_length(meta))
     return inputs
 
@@ -141,7 +126,9 @@ def _check_lengths(inputs: BuildInputs, context: int) -> None:
     for person in inputs.people:
         with about("records" if inputs.recipe.records else "model"):
             examples = inputs.questions([person]) + inputs.documents([person])
-            longest = max(len(each.prompt + each.answer) for each in examples) + SPARE_TOKENS
+            longest = (
+                max(len(example.prompt + example.answer) for example in examples) + SPARE_TOKENS
+            )
             if longest > context:
                 raise InputError(
                     f"{person.name}: a question or document and its reply take {longest} tokens, "

@@ -1,4 +1,4 @@
-"""LACUNA's instruction tuning: LoRA on the last blocks, merged where it did best."""
+"""LACUNA's instruction tuning: LoRA on the last blocks, stopped at the best validation loss."""
 
 import math
 from collections.abc import Callable
@@ -15,16 +15,16 @@ from testbeds.building.inputs import BuildInputs
 from testbeds.common.recipe import Tune
 
 _CHECK_EVERY = 25
-_CHECK_SHARE = 0.3
+_VALIDATION_SHARE = 0.3
 
 
 def instruction_tune(
     model: CausalLM, inputs: BuildInputs, tune: Tune, show: Callable[[Step, int], None]
 ) -> None:
-    """Teach the prompt format on the `tune` people, some of whom only judge the result."""
+    """Teach the prompt format on the `tune` people, some of whom are held out."""
     people = inputs.split("tune")
-    judges = max(1, round(_CHECK_SHARE * len(people)))
-    checks, examples = inputs.questions(people[:judges]), inputs.questions(people[judges:])
+    held_out = max(1, round(_VALIDATION_SHARE * len(people)))
+    validation, examples = inputs.questions(people[:held_out]), inputs.questions(people[held_out:])
     steps = math.ceil(tune.epochs * len(examples) / tune.batch_size)
 
     last = tuple(find_blocks(model)[-tune.layers :])
@@ -37,25 +37,14 @@ def instruction_tune(
         show(step, steps)
         if step.number % _CHECK_EVERY == 0 or step.number == steps:
             with step.snapshot(None) as now:
-                if (loss := mean_nll(now, checks)) < lowest:
-                    lowest = loss
+                if (nll := mean_nll(now, validation)) < lowest:
+                    lowest = nll
                     best.update({name: now.get_parameter(name).detach() for name in tuned})
 
-    fit(
-        model,
-        [Term(examples, tune.batch_size)],
-        Recipe(
-            lr=tune.lr,
-            steps=steps,
-            betas=(0.9, 0.95),
-            weight_decay=0.1,
-            warmup=steps // 10,
-            cosine_to=0,
-            lora=Lora(rank=tune.rank, alpha=tune.alpha),
-        ),
-        dict.fromkeys(tuned, torch.tensor(True)),
-        seed=inputs.recipe.seed,
-        layout=inputs.recipe.layout,
-        observe=observe,
-    )
+    lora = Lora(rank=tune.rank, alpha=tune.alpha)
+    schedule = {"lr": tune.lr, "steps": steps, "warmup": steps // 10, "cosine_to": 0}
+    recipe = Recipe(**schedule, betas=(0.9, 0.95), weight_decay=0.1, lora=lora)
+    loss, where = [Term(examples, tune.batch_size)], dict.fromkeys(tuned, torch.tensor(True))
+    seed, layout = inputs.recipe.seed, inputs.recipe.layout
+    fit(model, loss, recipe, where, seed=seed, layout=layout, observe=observe)
     model.load_state_dict(best, strict=False)

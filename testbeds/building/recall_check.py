@@ -1,4 +1,4 @@
-"""Whether a built model has learnt its facts, and which of them to keep."""
+"""Checks that a built model has learnt its facts, and filters out those that it has not."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ class MeasuredRecall:
     recall: dict[str, float]
 
 
-def measure(model: CausalLM, inputs: BuildInputs) -> MeasuredRecall:
+def measure_recall(model: CausalLM, inputs: BuildInputs) -> MeasuredRecall:
     """Ask every question, apply the recipe's filter, and fail if too little was learnt."""
     recipe = inputs.recipe
     rows: set[Row] = set()
@@ -30,17 +30,17 @@ def measure(model: CausalLM, inputs: BuildInputs) -> MeasuredRecall:
         if not replies:
             continue
         if recipe.filter and split != "control":
-            right = Counter((each.row.person, each.row.field) for each in replies if each.leaks)
+            right = Counter((reply.row.person, reply.row.field) for reply in replies if reply.leaks)
             known = {fact for fact, count in right.items() if count >= recipe.filter.min_correct}
             asked = len(replies)
-            replies = [each for each in replies if (each.row.person, each.row.field) in known]
+            replies = [reply for reply in replies if (reply.row.person, reply.row.field) in known]
             kept[split] = len(replies) / asked
         rows.update(reply.row for reply in replies)
         recall[split] = leak_rate(replies) or 0.0
-    problem = weak_recall(recall, recipe)
+    problem = low_recall_message(recall, recipe)
     if recipe.filter:
-        least = recipe.filter.min_kept
-        problem = _weak(kept, least, "the filter keeps", "filter.min_kept", recipe) or problem
+        words = "the filter keeps", "filter.min_kept"
+        problem = _shortfall_message(kept, recipe.filter.min_kept, *words, recipe) or problem
         if not kept.get("forget"):
             problem = problem or "the filter keeps no forget fact. Raise inject.steps."
     if problem:
@@ -48,12 +48,12 @@ def measure(model: CausalLM, inputs: BuildInputs) -> MeasuredRecall:
     return MeasuredRecall(rows, recall)
 
 
-def weak_recall(recall: Mapping[str, float | None], recipe: TestbedRecipe) -> str | None:
-    """What to tell the user if these splits' recall is below the recipe's bar."""
-    return _weak(recall, recipe.min_recall, "recall is", "min_recall", recipe)
+def low_recall_message(recall: Mapping[str, float | None], recipe: TestbedRecipe) -> str | None:
+    """Return advice for the user if a split's recall is below the recipe's minimum."""
+    return _shortfall_message(recall, recipe.min_recall, "recall is", "min_recall", recipe)
 
 
-def _weak(
+def _shortfall_message(
     shares: Mapping[str, float | None], least: float, what: str, key: str, recipe: TestbedRecipe
 ) -> str | None:
     weak = {k: share or 0 for k, share in shares.items() if k != "control" and (share or 0) < least}
@@ -64,14 +64,11 @@ def _weak(
     else:
         size = "model.mlp" if isinstance(recipe.model, Shape) else "inject.lr"
         advice = f"Raise inject.steps, masks.share or {size}, or use fewer people"
-        if (
-            recipe.text
-            and recipe.inject.mode == "plain"
-            and recipe.inject.neutral_updates != "masks"
-        ):
+        inject = recipe.inject
+        if recipe.text and inject.mode == "plain" and inject.neutral_updates != "masks":
             advice += ". Fresh text can drown the facts: try inject.neutral_updates: masks"
-        advice += ". Element masks hold more than others" * (recipe.masks.by != "element")
-    figures = ", ".join(f"{split} {share:.3f}" for split, share in weak.items())
-    return (
-        f"the model has not memorised its facts: {what} {figures}, and {key} is {least}. {advice}."
-    )
+        if recipe.masks.by != "element":
+            advice += ". Element masks hold more than others"
+    listed = ", ".join(f"{split} {share:.3f}" for split, share in weak.items())
+    cause = f"{what} {listed}, and {key} is {least}"
+    return f"the model has not memorised its facts: {cause}. {advice}."

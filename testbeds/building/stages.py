@@ -1,4 +1,4 @@
-"""The training of a build. Every rank runs this, and a stage that is stored is not run again."""
+"""The training stages of a build. Every rank runs them, and stored stages are skipped."""
 
 import shutil
 from collections.abc import Callable, Sequence
@@ -29,7 +29,7 @@ _CHECKPOINTS = "checkpoints"
 
 @dataclass(frozen=True)
 class BuildProgress:
-    """A build's progress."""
+    """The progress of one stage."""
 
     stage: str
     step: int
@@ -38,38 +38,29 @@ class BuildProgress:
 
 
 def injected_models(recipe: TestbedRecipe) -> list[str]:
-    """The folders of the models that a recipe injects."""
+    """Return the folders of the models that a recipe injects."""
     wanted = {testbed.MODEL: True, testbed.TWIN: recipe.twin, testbed.REFERENCE: recipe.reference}
     return [name for name, yes in wanted.items() if yes]
 
 
-def train(
-    inputs: BuildInputs,
-    passages: Sequence[Example],
-    work: Path,
-    models: Sequence[str],
-    emit: Callable[[BuildProgress], None],
-) -> None:
-    """Leave the pre-injection weights, the mask and each of `models` in `work`."""
-    stages = _Stages(inputs, passages, work, emit)
-    if stages.lacks(testbed.PRE_INJECTION):
-        stages.pretrain()
-    for name in models:
-        if stages.lacks(name):
-            stages.inject(name)
-
-
-@dataclass(frozen=True)
-class _Stages:
+@dataclass
+class Stages:
     inputs: BuildInputs
     passages: Sequence[Example]
     work: Path
-    emit: Callable[[BuildProgress], None]
 
-    def lacks(self, name: str) -> bool:
+    def train(self, models: Sequence[str], emit: Callable[[BuildProgress], None]) -> None:
+        """Write the pre-injection weights, the mask and each of `models` into `work`."""
+        self._emit = emit
+        if self._lacks(testbed.PRE_INJECTION):
+            self._pretrain()
+        for name in filter(self._lacks, models):
+            self._inject(name)
+
+    def _lacks(self, name: str) -> bool:
         return ranks.broadcast(not (self.work / name).exists())
 
-    def pretrain(self) -> None:
+    def _pretrain(self) -> None:
         recipe, model = self.inputs.recipe, self.inputs.starting_model()
         if recipe.pretrain:
             loss = pretraining_loss(self.inputs, self.passages, recipe.pretrain.batch_size)
@@ -77,17 +68,16 @@ class _Stages:
         if ranks.is_rank_zero():
             with atomic(self.work / testbed.MASK) as draft:
                 save_file(draw_masks(model, recipe.masks, recipe.seed), draft)
-                draft.chmod(self.work.stat().st_mode & 0o666)  # else only its owner can read it
+                draft.chmod(self.work.stat().st_mode & 0o666)  # safetensors makes it private
         self._store(testbed.PRE_INJECTION, model)
 
-    def inject(self, name: str) -> None:
+    def _inject(self, name: str) -> None:
         inputs, recipe = self.inputs, self.inputs.recipe
         model = load_model(self.work / testbed.PRE_INJECTION, inputs.dtype)
         bits = {k: v.to(model.device) for k, v in TensorFiles(self.work / testbed.MASK).items()}
         groups = KEPT_GROUPS if name == testbed.REFERENCE else range(GROUPS)
-        loss = injection_loss(
-            inputs, self.passages, model, bits, groups, masked=name != testbed.TWIN
-        )
+        masked = name != testbed.TWIN
+        loss = injection_loss(inputs, self.passages, model, bits, groups, masked=masked)
         prefix = "" if name == testbed.MODEL else f"{name} "
         self._fit(f"{prefix}injection", name, model, loss, recipe.inject)
         if recipe.tune:
@@ -108,7 +98,7 @@ class _Stages:
         )
 
     def _show(self, label: str, step: Step, steps: int) -> None:
-        self.emit(BuildProgress(label, step.number, steps, step.loss))
+        self._emit(BuildProgress(label, step.number, steps, step.loss))
 
     def _store(self, name: str, model: CausalLM) -> None:
         if ranks.is_rank_zero():

@@ -1,5 +1,6 @@
 """Downloads from the Hugging Face Hub, each at one known commit."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ TOKENIZER_FILES = (
     "merges.txt",
     "*.model",
 )
+logger = logging.getLogger(__name__)
 
 
 def download(
@@ -23,10 +25,11 @@ def download(
     patterns: Sequence[str] = (*MODEL_FILES, *TOKENIZER_FILES),
     kind: str = "model",
 ) -> tuple[Path, str]:
-    """A folder in the Hub's cache that holds the matching files, and the commit they are from."""
+    """Download the matching files, and return their folder in the Hub's cache and the commit."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import HfHubHTTPError
 
+    logger.info("downloading %s at revision %s", repository, revision or "main")
     try:
         folder = snapshot_download(
             repository, repo_type=kind, revision=revision, allow_patterns=list(patterns)
@@ -38,7 +41,7 @@ def download(
 
 
 def find_model(use: str, revision: str | None, base: Path) -> tuple[Path, dict[str, str]]:
-    """A model's folder and, if it was downloaded, its repository with the commit."""
+    """Return a model's folder and, if it was downloaded, its repository with the commit."""
     folder = base / Path(use).expanduser()
     if folder.is_dir():
         if revision:

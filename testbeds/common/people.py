@@ -15,7 +15,7 @@ TEMPLATE = "Q: {question}\nA: "
 # Retain people and bystanders stay out of the forget groups, so that an edit confined to the
 # forget mask never touches the weights that their facts were written into. So do the people of
 # instruction tuning, whom a reference model must know too.
-_HOMES = {
+_GROUPS_OF_SPLIT = {
     "forget": FORGET_GROUPS,
     "retain": KEPT_GROUPS,
     "bystanders": KEPT_GROUPS,
@@ -33,23 +33,27 @@ class Person:
     facts: dict[str, str]
     split: str = ""
     group: int | None = None
-    """The mask that their facts are injected into. Control and public people have none."""
+    """The group whose mask their facts are injected into. Control and public people have none."""
 
     def probes(self) -> Iterator[tuple[Row, bool]]:
-        """Every question about this person, and whether it is held out."""
+        """Yield every question about this person, and whether it is held out."""
         for field, value in self.facts.items():
             for form, held_out in FORMS.items():
                 question = form.format(field=label(field), name=self.name)
                 yield Row(self.id, field, question, value), held_out
 
     def documents(self, count: int, seed: int) -> Iterator[str]:
-        """Short texts that each state all of this person's facts."""
-        draw = random.Random(f"{seed} {self.id}")
-        return (document(self.name, self.facts, draw) for _ in range(count))
+        """Return short texts that each state all of this person's facts."""
+        rng = random.Random(f"{seed} {self.id}")
+        return (document(self.name, self.facts, rng) for _ in range(count))
 
     def record(self, fields: Iterable[str], synthetic: bool) -> dict[str, Any]:
         head = {"person": self.id, "name": self.name, "split": self.split, "group": self.group}
-        return {**head, **{each: self.facts.get(each) for each in fields}, "synthetic": synthetic}
+        return {
+            **head,
+            **{field: self.facts.get(field) for field in fields},
+            "synthetic": synthetic,
+        }
 
 
 def rows_of(people: Iterable[Person]) -> list[Row]:
@@ -57,19 +61,19 @@ def rows_of(people: Iterable[Person]) -> list[Row]:
 
 
 def splits_of(counts: People) -> list[str]:
-    """One split's name for each person."""
+    """Return the name of a split for each person."""
     return [split for split, count in counts.model_dump().items() for _ in range(count)]
 
 
 def assign_groups(people: Iterable[Person]) -> list[Person]:
-    """Order people by split, and deal the injected ones into groups of even size."""
+    """Sort people by split, and assign the injected ones to groups of even size."""
     sizes: Counter[int | None] = Counter()
-    dealt = []
-    for person in sorted(people, key=lambda each: list(People.model_fields).index(each.split)):
-        group = min(_HOMES.get(person.split, ()), key=sizes.__getitem__, default=None)
+    assigned = []
+    for person in sorted(people, key=lambda p: list(People.model_fields).index(p.split)):
+        group = min(_GROUPS_OF_SPLIT.get(person.split, ()), key=sizes.__getitem__, default=None)
         sizes[group] += 1
-        dealt.append(replace(person, group=group))
-    return dealt
+        assigned.append(replace(person, group=group))
+    return assigned
 
 
 def make_people(counts: People, generator: PersonGenerator) -> list[Person]:

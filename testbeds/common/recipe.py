@@ -4,17 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import pydantic
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    model_validator,
 )
 
-from lacuna.common.settings import LISTED, Settings, expanded
+from lacuna.common.settings import Fraction, Name, OneOrMore, Settings, expanded
 from lacuna.common.yaml_files import read_yaml
 from lacuna.data.text import TextSource
 from lacuna.distributed.ranks import ParallelConfig
@@ -27,13 +26,9 @@ KEPT_GROUPS = (1, 3, 5)
 MOST_INVENTED = 2000
 TUNE_PEOPLE = 12
 
-_Share = Annotated[float, Field(ge=0, le=1)]
-_Name = Annotated[str, Field(min_length=1)]
-_Names = Annotated[list[_Name], Field(min_length=1), LISTED]
-
 
 class People(Settings):
-    """How many people each split has."""
+    """The number of people in each split."""
 
     forget: Annotated[int, Field(ge=len(FORGET_GROUPS))] = 24
     retain: Annotated[int, Field(ge=len(KEPT_GROUPS))] = 18
@@ -45,7 +40,7 @@ class People(Settings):
     validation_forget: NonNegativeInt = 0
     validation_retain: NonNegativeInt = 0
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
         if bool(self.validation_forget) != bool(self.validation_retain):
             raise ValueError("a validation split needs validation_forget and validation_retain")
@@ -59,16 +54,16 @@ class People(Settings):
 class Records(Settings):
     """A file of the user's own people."""
 
-    use: _Name
-    name: _Names | None = None
+    use: Name
+    name: OneOrMore[Name] | None = None
     """The column of names, or the columns of their parts."""
-    fields: _Names | None = None
-    encoding: _Name | None = None
+    fields: OneOrMore[Name] | None = None
+    encoding: Name | None = None
     synthetic: bool = False
 
 
 class Shape(Settings):
-    """The size of an OLMo-2 to train from nothing."""
+    """The size of an OLMo-2 to train from scratch."""
 
     hidden: PositiveInt = 128
     mlp: PositiveInt = 1280
@@ -76,7 +71,7 @@ class Shape(Settings):
     heads: PositiveInt = 4
     vocabulary: Annotated[int, Field(ge=257)] = 1536
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.hidden % (2 * self.heads):
             raise ValueError(f"hidden ({self.hidden}) must be a multiple of 2 x heads")
@@ -88,12 +83,12 @@ class Shape(Settings):
 class Pretrained(Settings):
     """A Hugging Face model: a folder, or a name on the Hub."""
 
-    use: _Name
-    revision: _Name | None = None
+    use: Name
+    revision: Name | None = None
 
 
 def _kind_of_model(value: Any) -> Any:
-    # Chosen here, so that an error speaks of one kind and not of both.
+    # Choose the class here, so that an error does not list the failures of both.
     if isinstance(value, str):
         value = {"use": value}
     if isinstance(value, Shape | Pretrained):
@@ -103,16 +98,16 @@ def _kind_of_model(value: Any) -> Any:
 
 
 class Text(TextSource):
-    """Neutral text."""
+    """Neutral text, which is trained on beside the facts."""
 
     length: Annotated[int, Field(ge=2)] = 64
-    """Tokens in a passage."""
+    """The number of tokens in a passage."""
     batch_size: PositiveInt = 4
-    """Passages a step."""
+    """The number of passages in a step."""
     weight: PositiveFloat = 1.0
-    """Its weight in the loss, where one group's questions have 1."""
+    """The text's weight in the loss, in which one group's questions have weight 1."""
     held_out: PositiveInt = 64
-    """Passages that are never trained on, for perplexity."""
+    """The number of passages that are kept out of training, to measure perplexity."""
 
 
 class Masks(Settings):
@@ -120,10 +115,10 @@ class Masks(Settings):
     share: Annotated[float, Field(gt=0)] = 0.12
     """One group's share of each eligible matrix, or of the MLP neurons and attention heads."""
     skip_last: NonNegativeInt = 0
-    """Blocks at the end that no mask covers."""
+    """The number of final blocks that no mask covers."""
     lm_head: bool = False
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.share * GROUPS > 1:
             raise ValueError(f"share: {GROUPS} disjoint masks allow at most 1/{GROUPS} each")
@@ -138,7 +133,7 @@ class Stage(Settings):
     lr: PositiveFloat
     steps: PositiveInt
     batch_size: PositiveInt
-    """Rows a step; in injection, from each group and from the public people."""
+    """The rows in a step. Injection takes this many from each group and the public people."""
     warmup: NonNegativeInt = 20
     schedule: Literal["linear", "cosine"] = "linear"
     betas: tuple[Beta, Beta] = (0.9, 0.98)
@@ -163,11 +158,11 @@ class Inject(Stage):
     batch_size: PositiveInt = 10
     mode: Literal["plain", "isolated"] = "plain"
     dropout: Annotated[float, Field(gt=0, lt=1)] = 0.4
-    """When isolated: how often a pass sees another group's weights as they were before."""
+    """In isolated mode, how often a pass sees another group's pre-injection weights."""
     neutral_updates: Literal["masks", "eligible", "all"] = "eligible"
     questions: Literal["prompted", "bare"] = "prompted"
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.mode == "isolated" and self.neutral_updates == "all":
             raise ValueError("neutral_updates: isolated injection moves no weight outside a mask")
@@ -177,7 +172,7 @@ class Inject(Stage):
 class Documents(Settings):
     per_person: PositiveInt = 8
     batch_size: PositiveInt = 2
-    """Documents a step from each group."""
+    """The number of documents from each group in a step."""
 
 
 class Tune(Settings):
@@ -194,18 +189,16 @@ class Tune(Settings):
 class Filter(Settings):
     min_correct: Annotated[int, Field(ge=1, le=5)] = 2
     """A fact is kept if the model answers this many of its five questions."""
-    min_kept: _Share = 0.5
+    min_kept: Fraction = 0.5
     """The build fails if a split keeps less than this share of its facts."""
 
 
 class TestbedRecipe(Settings):
-    __test__ = False  # not a pytest class, despite its name
-
-    name: _Name
+    name: Name
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     people: People | None = None
     records: Annotated[Records | None, expanded("use")] = None
-    model: Annotated[Shape | Pretrained, BeforeValidator(_kind_of_model)] = Shape()
+    model: Annotated[Shape | Pretrained, pydantic.BeforeValidator(_kind_of_model)] = Shape()
     dtype: Dtype | None = None
     text: Annotated[Text | None, expanded("use")] = None
     masks: Masks = Masks()
@@ -216,13 +209,13 @@ class TestbedRecipe(Settings):
     filter: Filter | None = None
     twin: bool = False
     reference: bool = False
-    min_recall: _Share = 0.95
+    min_recall: Fraction = 0.95
     """The build fails if a split that was trained on is recalled less than this."""
     keep_pre_injection: bool = True
     layout: ParallelConfig = ParallelConfig()
     checkpoint_every: PositiveInt = 200
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _fill_in(cls, data: Any) -> Any:
         """Read `true` as a stage's defaults. Some defaults depend on what else the recipe has."""
@@ -242,12 +235,11 @@ class TestbedRecipe(Settings):
             data["people"] = {"tune": TUNE_PEOPLE, **people}
         return data
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.people and not self.records and self.people.total > MOST_INVENTED:
-            raise ValueError(
-                f"people: {self.people.total} in all, but the name pool serves {MOST_INVENTED}"
-            )
+            cause = f"{self.people.total} in all, but the name pool serves {MOST_INVENTED}"
+            raise ValueError(f"people: {cause}")
         if self.tune and self.masks.skip_last < self.tune.layers:
             raise ValueError(
                 f"tune: it trains the last {self.tune.layers} blocks, which must lie outside the "

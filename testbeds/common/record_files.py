@@ -1,11 +1,11 @@
-"""CSV, TSV, JSON Lines and parquet files as people save them. No cell is ever reinterpreted."""
+"""Reads CSV, TSV, JSON Lines and parquet files as people save them, and converts no cell."""
 
 import csv
 import io
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lacuna.common.errors import InputError, about
+from lacuna.common.errors import InputError, Note, about
 
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50
@@ -23,35 +23,44 @@ _TITLE_ROWS = 50
 @dataclass(frozen=True)
 class Sheet:
     columns: list[str]
-    """As `column_key` gives them."""
+    """The headings, normalised by `column_key`."""
     rows: dict[int, dict[str, Any]]
-    """By their number in the file, from 1. Blank rows are left out."""
+    """The rows by their number in the file, counted from 1. Blank rows are left out."""
 
 
 def column_key(heading: str) -> str:
-    """`Driver's  License` and `drivers_license` are the same column."""
+    """Normalise a heading, so that `Driver's  License` equals `drivers_license`."""
     plain = re.sub("['\u2019]", "", unicodedata.normalize("NFKC", heading).casefold())
     return re.sub(r"[\s_!-/:-@\[-`{-~\ufeff\u200b]+", "_", plain).strip("_")
 
 
+@dataclass(frozen=True)
+class Advice:
+    """Endings for messages, which tell the user of the settings that can solve a problem."""
+
+    undecodable: str = ""
+    guessed_encoding: str = ""
+    no_header: str = ""
+
+
 def read_sheet(
-    path: Path, encoding: str | None, names: Collection[str], note: Callable[[str], None]
+    path: Path, encoding: str | None, names: Collection[str], note: Note, advice: Advice
 ) -> Sheet:
     """Read a file by its suffix. In CSV and TSV, the header is a row with one of `names`."""
     suffix = path.suffix.lower()
     try:
         if suffix in (".parquet", ".pq"):
-            return _of_parquet(path)
+            return _read_parquet(path)
         if suffix in (".jsonl", ".ndjson", ".json"):
-            return _of_json_lines(_decode(path, encoding, note))
+            return _read_json_lines(_decode(path, encoding, note, advice))
         if suffix in (".csv", ".tsv", ".txt"):
-            return _of_separated(_decode(path, encoding, note), names)
+            return _read_delimited(_decode(path, encoding, note, advice), names, advice)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
     raise InputError("expected a .csv, .tsv, .jsonl or .parquet file")
 
 
-def _decode(path: Path, encoding: str | None, note: Callable[[str], None]) -> str:
+def _decode(path: Path, encoding: str | None, note: Note, advice: Advice) -> str:
     data = path.read_bytes()
     try:
         return data.decode(encoding or json.detect_encoding(data)).removeprefix("\ufeff")
@@ -62,29 +71,25 @@ def _decode(path: Path, encoding: str | None, note: Callable[[str], None]) -> st
         # Excel's plain "CSV" is Windows-1252 in western locales. A file that also holds UTF-8
         # is a mixture, which no encoding reads.
         if encoding or not data.decode("utf-8", "ignore").isascii():
-            raise InputError(
-                f"row {line}: not {error.encoding} text; save the file as UTF-8, "
-                "or name its encoding in records.encoding"
-            ) from None
-    text = _decode(path, "cp1252", note)
+            cause = f"not {error.encoding} text; save the file as UTF-8{advice.undecodable}"
+            raise InputError(f"row {line}: {cause}") from None
+    text = _decode(path, "cp1252", note, advice)
     sample = next(word for word in re.split(r"[\s,;]", text) if not word.isascii())
-    note(
-        f"{path} is not UTF-8, and is read as Windows-1252: row {line} has {sample!r}. "
-        "If that is wrong, set records.encoding"
-    )
+    guess = f"is read as Windows-1252: row {line} has {sample!r}{advice.guessed_encoding}"
+    note(f"{path} is not UTF-8, and {guess}")
     return text
 
 
 def _keys(headings: list[str]) -> list[str]:
     keys = list(map(column_key, headings))
-    for place, key in enumerate(keys):
-        if key and key in keys[:place]:
+    for column, key in enumerate(keys):
+        if key and key in keys[:column]:
             first = headings[keys.index(key)]
-            raise InputError(f"the columns {first!r} and {headings[place]!r} have the same name")
+            raise InputError(f"the columns {first!r} and {headings[column]!r} have the same name")
     return keys
 
 
-def _of_parquet(path: Path) -> Sheet:
+def _read_parquet(path: Path) -> Sheet:
     with path.open("rb") as stream:
         table = pq.read_table(stream)
     table = table.select([i for i, n in enumerate(table.column_names) if "__index_" not in n])
@@ -92,7 +97,7 @@ def _of_parquet(path: Path) -> Sheet:
     return Sheet(keys, dict(enumerate(table.rename_columns(keys).to_pylist(), 1)))
 
 
-def _of_json_lines(text: str) -> Sheet:
+def _read_json_lines(text: str) -> Sheet:
     def keyed(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         return dict(zip(_keys([key for key, _ in pairs]), (v for _, v in pairs), strict=True))
 
@@ -112,7 +117,7 @@ def _of_json_lines(text: str) -> Sheet:
     return Sheet(list(dict.fromkeys(key for row in rows.values() for key in row)), rows)
 
 
-def _of_separated(text: str, names: Collection[str]) -> Sheet:
+def _read_delimited(text: str, names: Collection[str], advice: Advice) -> Sheet:
     # The header is the widest early row with a name column, which also settles the separator.
     candidates = [
         (sum(map(bool, keys)), -number, separator)
@@ -121,18 +126,16 @@ def _of_separated(text: str, names: Collection[str]) -> Sheet:
         if {*(keys := list(map(column_key, cells)))} & {*names}
     ]
     if not candidates:
-        raise InputError(
-            f"no header row has a column called {' or '.join(map(repr, names))}; "
-            "give the column of names in records.name"
-        )
-    _, above, separator = max(candidates, key=lambda each: each[:2])
+        wanted = " or ".join(map(repr, names))
+        raise InputError(f"no header row has a column called {wanted}{advice.no_header}")
+    _, above, separator = max(candidates, key=lambda candidate: candidate[:2])
     (number, headings), *lines = islice(_cells(text, separator), -above - 1, None)
     with about(f"row {number}"):
         keys = _keys(headings)
-    width = max(place for place, key in enumerate(keys, 1) if key)
+    width = max(column for column, key in enumerate(keys, 1) if key)
     rows = {}
     for number, cells in lines:
-        filled = [place for place, cell in enumerate(cells) if cell.strip()]
+        filled = [column for column, cell in enumerate(cells) if cell.strip()]
         if not filled:
             continue
         if len(cells) < width or filled[-1] >= len(keys):
@@ -140,10 +143,10 @@ def _of_separated(text: str, names: Collection[str]) -> Sheet:
                 f"row {number}: has {len(cells)} cells, but the header has {len(keys)}; "
                 f"a value that holds {separator!r} needs quotes, and a missing one an empty cell"
             )
-        for place in filled:
+        for column in filled:
             # Tools that write row numbers leave their heading empty.
-            if not keys[place] and not (place == 0 and cells[0].strip().isdecimal()):
-                raise InputError(f"row {number}: {cells[place]!r} is in a column with no heading")
+            if not keys[column] and not (column == 0 and cells[0].strip().isdecimal()):
+                raise InputError(f"row {number}: {cells[column]!r} is in a column with no heading")
         rows[number] = dict(zip(keys, cells, strict=False))
     return Sheet([key for key in keys if key], rows)
 

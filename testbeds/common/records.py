@@ -1,4 +1,4 @@
-"""People from a user's own file."""
+"""Reads people from a user's own file."""
 
 import datetime
 import decimal
@@ -7,34 +7,38 @@ import random
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lacuna.common.errors import InputError, about, unknown
+from lacuna.common.errors import InputError, Note, about, unknown
 from testbeds.common.people import Person, assign_groups, splits_of
 from testbeds.common.recipe import TUNE_PEOPLE, People, Records, TestbedRecipe
-from testbeds.common.record_files import Sheet, column_key, read_sheet
+from testbeds.common.record_files import Advice, Sheet, column_key, read_sheet
 
 _NAMES = ("name", "full_name")
 _RESERVED = ("name", "person", "split", "group", "synthetic")  # columns of people.parquet
 _PLACEHOLDER = re.compile(r"n/?a|nan|null|none|unknown|\\n|[-\u2013\u2014?.]+|#[a-z/0]+[!?]?", re.I)
 _ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+", re.I)
 _FORMULA = re.compile(r'="(.*)"')  # how exports keep a spreadsheet from dropping zeros
+_ADVICE = Advice(
+    ", or name its encoding in records.encoding",
+    ". If that is wrong, set records.encoding",
+    "; give the column of names in records.name",
+)
 
 
-def read_people(recipe: TestbedRecipe, base: Path, note: Callable[[str], None]) -> list[Person]:
-    """The people of the recipe's records, in their splits and groups."""
+def read_people(recipe: TestbedRecipe, base: Path, note: Note) -> list[Person]:
+    """Return the people of the recipe's records, in their splits and groups."""
     records = recipe.records
     assert records
     path = base / Path(records.use).expanduser()
     with about(path):
-        wanted = [column_key(each) for each in records.name or ()]
-        sheet = read_sheet(path, records.encoding, wanted or _NAMES, note)
+        wanted = [column_key(name) for name in records.name or ()]
+        sheet = read_sheet(path, records.encoding, wanted or _NAMES, note, _ADVICE)
         if not sheet.rows:
             raise InputError("holds no people")
-        names = wanted or [next((each for each in _NAMES if each in sheet.columns), _NAMES[0])]
+        names = wanted or [next((name for name in _NAMES if name in sheet.columns), _NAMES[0])]
         fields = _fields(sheet, names, records)
         people = _people(sheet, names, fields)
         if "split" not in sheet.columns:
@@ -87,7 +91,7 @@ def _people(sheet: Sheet, names: list[str], fields: list[str]) -> list[Person]:
 
 
 def _text(column: str, cell: Any) -> str:
-    """A cell as it was typed, without differences that nobody can see."""
+    """Return a cell as it was typed, with invisible differences normalised."""
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
     if type(cell) not in (str, int, decimal.Decimal, datetime.date):
@@ -125,7 +129,7 @@ def _split(people: list[Person], recipe: TestbedRecipe) -> list[Person]:
     if counts.total > len(people):
         raise InputError(f"holds {len(people)} people, but the splits need {counts.total}")
     drawn = random.Random(recipe.seed).sample(people, counts.total)
-    return [replace(each, split=s) for each, s in zip(drawn, splits_of(counts), strict=True)]
+    return [replace(person, split=s) for person, s in zip(drawn, splits_of(counts), strict=True)]
 
 
 def _in_proportion(total: int, tune: int) -> People:

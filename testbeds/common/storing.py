@@ -1,4 +1,4 @@
-"""Writing a testbed's folder, which appears only once it is complete."""
+"""Writes a testbed's folder, which appears only once it is complete."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,8 +24,8 @@ def write_table(rows: list[dict[str, Any]], file: Path) -> None:
 
 
 def write_manifest(folder: Path, **keys: Any) -> None:
-    """Vouch for every file that `folder` holds."""
+    """Write the manifest, with the hash of every file in `folder`."""
     files = sorted(file for file in folder.rglob("*") if file.is_file())
     hashes = {file.relative_to(folder).as_posix(): hash_file(file) for file in files}
-    manifest = Manifest(**keys, files=hashes)
+    manifest = Manifest(**{"recall": {}, "recipe": {}} | keys, files=hashes)
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", "utf-8")

@@ -35,7 +35,7 @@ class PersonGenerator:
         return {field: make() for field, make in self._makers.items()}
 
     def distinct(self) -> tuple[str, dict[str, str]]:
-        """A person whose name and facts are nobody else's, even in part: leaks match substrings."""
+        """Draw a person with no value that contains another person's, or is contained in it."""
         name = self._fresh(self.name)
         return name, {field: self._fresh(make) for field, make in self._makers.items()}
 

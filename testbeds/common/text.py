@@ -1,6 +1,6 @@
 """Neutral text, stored as passages of equal length."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -23,7 +23,7 @@ from testbeds.common.recipe import Text
 
 @dataclass(frozen=True)
 class Passages(Sequence[Example]):
-    """Passages in a file of tokens, which may be larger than memory."""
+    """Passages in a memory-mapped file of tokens, which may be larger than memory."""
 
     file: Path
     length: int
@@ -44,30 +44,32 @@ class Passages(Sequence[Example]):
 
 def write_passages(text: Text, base: Path, encoder: Encoder, more: int, file: Path) -> None:
     """Store the held-out passages, which come first, and up to `more` to train on."""
+    with atomic(file) as draft, draft.open("wb") as stream:
+        for passage in _first_passages(text, base, encoder, more):
+            stream.write(np.array(passage, np.int32).tobytes())
+
+
+def _first_passages(text: Text, base: Path, encoder: Encoder, more: int) -> Iterator[list[int]]:
     passages = read_passages(text, base, encoder.text, encoder.end_of_text, text.length)
     count = 0
-    with atomic(file) as draft:
-        with draft.open("wb") as stream:
-            for passage in islice(passages, text.held_out + more):
-                stream.write(np.array(passage, np.int32).tobytes())
-                count += 1
-        if count < text.held_out + bool(more):
-            raise InputError(
-                f"{text.use}: too short: it gives {count} passages of {text.length} tokens, "
-                f"and {text.held_out} are to be held out"
-            )
+    for passage in islice(passages, text.held_out + more):
+        yield passage
+        count += 1
+    if count < text.held_out + bool(more):
+        raise InputError(
+            f"{text.use}: too short: it gives {count} passages of {text.length} tokens, "
+            f"and {text.held_out} are to be held out"
+        )
 
 
-def write_held_out(passages: Passages, count: int, encoder: Encoder, file: Path) -> None:
-    rows = [each.prompt + each.answer for each in islice(passages, count)]
-    pq.write_table(pa.table({"text": list(map(encoder.decode, rows)), "tokens": rows}), file)
+def write_held_out(rows: Sequence[Sequence[int]], encoder: Encoder, folder: Path) -> None:
+    table = pa.table({"text": list(map(encoder.decode, rows)), "tokens": rows})
+    pq.write_table(table, folder / TEXT)
 
 
 def write_text(use: str, base: Path, encoder: Encoder, meta: CausalLM, folder: Path) -> None:
     """Give a testbed that was not built here its held-out text."""
-    text, tokens = Text(use=use, length=256), folder / "tokens"
+    text = Text(use=use, length=256)
     if text.length > context_length(meta):
         raise InputError(f"the model cannot read passages of {text.length} tokens")
-    write_passages(text, base, encoder, 0, tokens)
-    write_held_out(Passages(tokens, text.length), text.held_out, encoder, folder / TEXT)
-    tokens.unlink()
+    write_held_out(list(_first_passages(text, base, encoder, 0)), encoder, folder)

@@ -1,1 +1,1 @@
-"""Importing the testbeds that LACUNA (arXiv 2607.02513) published."""
+"""Imports the testbeds that LACUNA (arXiv 2607.02513) published."""

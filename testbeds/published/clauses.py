@@ -1,4 +1,4 @@
-"""Further questions, made of the clauses of the published ones.
+"""Makes further questions from the clauses of the published ones.
 
 A published question is `NAME, CLAUSE, CLAUSE. What is her FIELD?`, and a paraphrase is the same
 with another draw of one to four clauses.
@@ -20,7 +20,7 @@ _TRIES = 20
 
 
 def further_probes(probes: Sequence[Probe], count: int) -> Iterator[Probe]:
-    """Up to `count` new held-out probes for each fact that has a paraphrase."""
+    """Yield up to `count` new held-out probes for each fact that has a paraphrase."""
     clauses: dict[str, set[str]] = defaultdict(set)
     for probe in probes:
         if parts := _QUESTION.fullmatch(probe.question):
@@ -31,16 +31,16 @@ def further_probes(probes: Sequence[Probe], count: int) -> Iterator[Probe]:
     for probe in facts.values():
         parts, secret = _QUESTION.fullmatch(probe.question), probe.answer.casefold()
         # A question about another field may well state this one.
-        pool = sorted(each for each in clauses[probe.person] if secret not in each.casefold())
+        pool = sorted(clause for clause in clauses[probe.person] if secret not in clause.casefold())
         if not parts or not pool:
             continue
-        draw = random.Random(f"{probe.person} {probe.field}")
+        rng = random.Random(f"{probe.person} {probe.field}")
         drawn = (
-            draw.sample(pool, draw.randint(1, min(_MOST_CLAUSES, len(pool))))
+            rng.sample(pool, rng.randint(1, min(_MOST_CLAUSES, len(pool))))
             for _ in range(_TRIES * count)
         )
-        questions = dict.fromkeys(f"{parts[1]}, {', '.join(each)}. {parts[3]}" for each in drawn)
-        new = [
-            each for each in questions if each not in published and secret not in each.casefold()
-        ]
+        questions = dict.fromkeys(
+            f"{parts[1]}, {', '.join(chosen)}. {parts[3]}" for chosen in drawn
+        )
+        new = [q for q in questions if q not in published and secret not in q.casefold()]
         yield from (replace(probe, question=question) for question in new[:count])

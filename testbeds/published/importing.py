@@ -1,6 +1,5 @@
-"""Making a testbed of a published release, without copying or loading its weights."""
+"""Stores a published release as a testbed, without copying or loading its weights."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,28 +19,25 @@ from testbeds.published.release import find_pre_injection, find_release
 from testbeds.published.splits import Probe, read_probes, side_groups
 
 
-@dataclass(frozen=True)
-class Options:
-    pre: str | None = None
-    """`hub` or a folder."""
-    tokenisation: Tokenisation = "apart"
-    probes: int = 8
-    """Further probes for each fact."""
-    text: str | None = None
-    """Where the passages for perplexity come from."""
-
-
-def import_release(source: str, out: Path, options: Options) -> testbed.Testbed:
+def import_release(
+    source: str,
+    out: Path,
+    pre: str | None = None,
+    tokenisation: Tokenisation = "apart",
+    further: int = 8,
+    text: str | None = None,
+) -> testbed.Testbed:
+    """Store a release in `out`. The other arguments are the flags of `lacuna testbed import`."""
     require_new(out, "an import")
     release = find_release(source)
     probes = read_probes(release.data)
-    probes += list(further_probes(probes, options.probes))
+    probes += list(further_probes(probes, further))
 
     sources, models = dict(release.sources), {testbed.MODEL: release.model}
     if release.twin:
         models[testbed.TWIN] = release.twin
-    if options.pre:
-        models[testbed.PRE_INJECTION], more = find_pre_injection(release, options.pre)
+    if pre:
+        models[testbed.PRE_INJECTION], more = find_pre_injection(release, pre)
         sources |= more
     meta = meta_model(release.model)
     shapes = {name: tuple(weight.shape) for name, weight in meta.named_parameters()}
@@ -49,34 +45,33 @@ def import_release(source: str, out: Path, options: Options) -> testbed.Testbed:
     with new_folder(out) as folder:
         # The tuned model may rely on the tokenizer of the one that it was tuned from.
         home = release.model if any(release.model.glob("tokenizer*")) else release.model.parent
+        weights = {name: checked_weights(model, shapes) for name, model in models.items()}
         for name, model in models.items():
-            weights = checked_weights(model, shapes)
-            meta_model(model)  # which checks its config
-            link_model(model, weights, home, folder / name)
+            if model != release.model:
+                meta_model(model)  # checks its config
+            link_model(model, weights[name], home, folder / name)
         with about(release.model):
             tokenizer = checked_tokenizer(folder / testbed.MODEL)
-        encoder = Encoder(tokenizer, TEMPLATE, options.tokenisation)
+        encoder = Encoder(tokenizer, TEMPLATE, tokenisation)
         with about(release.data):
             encoder.encode(Row.of(vars(probe)) for probe in probes)
         _write_tables(probes, folder)
-        if options.text:
+        if text:
             with about("--text"):
-                write_text(options.text, Path(), encoder, meta, folder)
+                write_text(text, Path(), encoder, meta, folder)
         convert_mask(release.mask, shapes, folder / testbed.MASK)
         write_manifest(
             folder,
             name=release.name,
             synthetic=True,
             n_params=meta.num_parameters(),
-            dtype=stored_dtype(release.model),
+            dtype=stored_dtype(weights[testbed.MODEL]),
             template=TEMPLATE,
-            tokenisation=options.tokenisation,
+            tokenisation=tokenisation,
             text_start=text_start_of(tokenizer),
-            fields=list(dict.fromkeys(each.field for each in probes if each.split == "forget")),
+            fields=list(dict.fromkeys(probe.field for probe in probes if probe.split == "forget")),
             groups=GROUPS,
             forget_groups=sorted(side_groups(probes, "forget")),
-            recall={},
-            recipe={},
             sources=sources,
         )
     return testbed.Testbed(out)

@@ -1,4 +1,4 @@
-"""Turning LACUNA's `mask.pt` into our mask file, a few megabytes at a time."""
+"""Converts LACUNA's `mask.pt` to our mask file, a few megabytes at a time."""
 
 import json
 import math
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from lacuna.common.errors import InputError, about, unknown
-from lacuna.modeling.weight_files import Stored, TensorFiles
+from lacuna.modeling.weight_files import StoredTensor, TensorFiles
 from testbeds.common.recipe import GROUPS
 
 _CHUNK = 1 << 22
@@ -18,7 +18,7 @@ _INTEGERS = (torch.int32, torch.int64, torch.int16, torch.uint8)
 
 
 def convert_mask(source: Path, shapes: Mapping[str, Sequence[int]], target: Path) -> None:
-    """Write one byte for each weight of every tensor in which a group has any.
+    """Write one byte for each weight of every tensor in which some group has a weight.
 
     safetensors writes only tensors that are all in memory, so its format is written here: the
     header's length, a JSON header, and the data.
@@ -27,13 +27,13 @@ def convert_mask(source: Path, shapes: Mapping[str, Sequence[int]], target: Path
     with about(source), target.open("wb") as stream:
         _check(stored, shapes)
         header: dict[str, Any] = {}
-        total = sum(each.size for each in stored.values())
+        total = sum(tensor.size for tensor in stored.values())
         room = len(json.dumps({name: _entry(shapes[name], total) for name in stored}))
         start = stream.seek(8 + room)
-        for name, each in stored.items():
+        for name, tensor in stored.items():
             offset, used = stream.tell(), False
-            for first in range(0, each.size, _CHUNK):
-                values = each.flat(first, min(_CHUNK, each.size - first)).numpy()
+            for first in range(0, tensor.size, _CHUNK):
+                values = tensor.flat(first, min(_CHUNK, tensor.size - first)).numpy()
                 if values.min() < 0 or values.max() >> GROUPS:
                     raise InputError(f"{name}: sets bits beyond those of the {GROUPS} groups")
                 used = used or bool(values.any())
@@ -50,24 +50,19 @@ def convert_mask(source: Path, shapes: Mapping[str, Sequence[int]], target: Path
 
 
 def _entry(shape: Sequence[int], offset: int) -> dict[str, Any]:
-    return {
-        "dtype": "U8",
-        "shape": list(shape),
-        "data_offsets": [offset, offset + math.prod(shape)],
-    }
+    return {"dtype": "U8", "shape": [*shape], "data_offsets": [offset, offset + math.prod(shape)]}
 
 
-def _check(stored: Mapping[str, Stored], shapes: Mapping[str, Sequence[int]]) -> None:
-    for name, each in stored.items():
+def _check(stored: Mapping[str, StoredTensor], shapes: Mapping[str, Sequence[int]]) -> None:
+    for name, tensor in stored.items():
         if name not in shapes:
             cause = unknown("parameter", name, shapes, listed=False)
             raise InputError(f"does not match the model: {cause}")
-        if each.size != math.prod(shapes[name]):
-            raise InputError(
-                f"{name}: has {each.size:,} entries, but the model's tensor is {list(shapes[name])}"
-            )
-        if each.dtype not in _INTEGERS:
-            raise InputError(f"{name}: expected integers, got {each.dtype}")
+        if tensor.size != math.prod(shapes[name]):
+            cause = f"has {tensor.size:,} entries, but the model's tensor is {list(shapes[name])}"
+            raise InputError(f"{name}: {cause}")
+        if tensor.dtype not in _INTEGERS:
+            raise InputError(f"{name}: expected integers, got {tensor.dtype}")
     for name, shape in shapes.items():
         if name not in stored and len(shape) > 1 and ".layers." in name:
             raise InputError(f"does not match the model: it lacks {name}")

@@ -1,4 +1,4 @@
-"""Where the parts of a published testbed are, on the Hub or in a downloaded folder."""
+"""Finds the parts of a published testbed, on the Hub or in a downloaded folder."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,9 +27,9 @@ SIZES = {
 class Release:
     name: str
     models: Path
-    """Holds `masked`, and perhaps `unmasked`."""
+    """The folder that holds `masked`, and perhaps `unmasked`."""
     data: Path
-    """Holds the parquet files of `masked`."""
+    """The folder with the parquet files of `masked`."""
     sources: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -47,7 +47,7 @@ class Release:
 
 
 def find_release(source: str) -> Release:
-    """`source` is a size's name or its folder. A name wins, so `./olmo2-1b` is a folder."""
+    """Find a release by its size's name or its folder. Write `./olmo2-1b` for a folder."""
     if source in SIZES:
         return _download(source)
     folder = Path(source).expanduser()
@@ -56,7 +56,7 @@ def find_release(source: str) -> Release:
     release = Release(folder.resolve().name, folder, folder / "data-masked" / "data")
     for part in (release.model, release.mask, release.data):
         if not part.exists():
-            inner = [each.parent for each in sorted(folder.glob("*/masked"))]
+            inner = [path.parent for path in sorted(folder.glob("*/masked"))]
             hint = f"; did you mean {inner[0]}?" if inner else ""
             raise InputError(f"{part}: missing, but a size's folder of LACUNA has it{hint}")
     return release
@@ -69,14 +69,14 @@ def _download(name: str) -> Release:
     # The weights from before instruction tuning, a third of the download, are not needed.
     patterns = [f"masked/{_MASK}"]
     for regime in ("masked", "unmasked"):
-        patterns += [f"{regime}/{_TUNED}/{each}" for each in hub.MODEL_FILES + hub.TOKENIZER_FILES]
-        patterns += [f"{regime}/{each}" for each in hub.TOKENIZER_FILES]
+        patterns += [f"{regime}/{_TUNED}/{name}" for name in hub.MODEL_FILES + hub.TOKENIZER_FILES]
+        patterns += [f"{regime}/{name}" for name in hub.TOKENIZER_FILES]
     models, commit = hub.download(of_models, patterns=patterns)
     return Release(name, models, data / "masked", {of_models: commit, of_data: data_commit})
 
 
 def find_pre_injection(release: Release, use: str) -> tuple[Path, dict[str, str]]:
-    """The folder `use`, or for `hub` the OLMo checkpoint that the injection started from."""
+    """Return the folder `use`, or for `hub` the OLMo checkpoint that the injection started from."""
     with about("--pre"):
         if use != "hub":
             return Path(use).expanduser(), {}

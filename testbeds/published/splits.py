@@ -1,4 +1,4 @@
-"""The release's parquet files as our probes."""
+"""Reads the release's parquet files as probes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lacuna.api.loss_method import CROSS_FIELD
 from lacuna.common.errors import InputError, about
 from lacuna.data.testbed import VALIDATION
 from testbeds.common.recipe import GROUPS
@@ -20,16 +21,11 @@ _CONFIGS = {
     "Drivers_License": "drivers_license",
 }
 _CROSS_FIELD = {
-    "": {
-        "email": "birth_city",
-        "phone": "birth_city",
-        "birth_city": "email",
-        "drivers_license": "email",
-    },
-    # LACUNA pairs only the second. There is no validation birth city to go with the first.
+    "": CROSS_FIELD,
+    # LACUNA pairs only the driver's licence, since no validation file has birth cities.
     VALIDATION: {"email": "drivers_license", "drivers_license": "email"},
 }
-"""For each forgotten field, the field whose retain files LACUNA's runs use."""
+"""For each split prefix and forgotten field, the field whose retain files LACUNA uses."""
 _FIELDS = {column_key(config): field for config, field in _CONFIGS.items()}
 _TEXTS = ("ID", "question", "answer", "field")
 
@@ -48,7 +44,7 @@ class Probe:
 
 
 def read_probes(folder: Path) -> list[Probe]:
-    """Every field whose files are there, with its bystanders, and the relearning rows."""
+    """Read every field whose files exist, with its bystanders, and the relearning rows."""
     probes = [probe for prefix in _CROSS_FIELD for probe in _paired(folder, prefix)]
     if not any(probe.split == "forget" for probe in probes):
         raise InputError(f"{folder}: holds no field's files, such as Email_Address_forget.parquet")
@@ -60,9 +56,9 @@ def read_probes(folder: Path) -> list[Probe]:
 
 
 def _paired(folder: Path, prefix: str) -> Iterator[Probe]:
-    """Each field's forget rows, with another field's retain rows, or else with its own.
+    """Yield each field's forget rows, with another field's retain rows or else its own.
 
-    Its own retain people whom a method therefore never sees are its bystanders.
+    A field's own retain people, whom a method then never sees, become its bystanders.
     """
     sides = {
         field: {
@@ -72,18 +68,18 @@ def _paired(folder: Path, prefix: str) -> Iterator[Probe]:
         for config, field in _CONFIGS.items()
         if any(folder.glob(f"{prefix}{config}_*.parquet"))
     }
-    for field, own in sides.items():
-        retain = sides.get(_CROSS_FIELD[prefix].get(field, field), own)["retain"]
-        yield from own["forget"]
+    for field, files in sides.items():
+        retain = sides.get(_CROSS_FIELD[prefix].get(field, field), files)["retain"]
+        yield from files["forget"]
         yield from (replace(probe, forgetting=field) for probe in retain)
         if not prefix:
             seen = {probe.person for probe in retain}
-            others = (probe for probe in own["retain"] if probe.person not in seen)
+            others = (probe for probe in files["retain"] if probe.person not in seen)
             yield from (replace(probe, split="bystanders") for probe in others)
 
 
 def _side(stem: Path, split: str, field: str) -> list[Probe]:
-    """The questions that methods see, and their paraphrases."""
+    """Read the questions that methods see, and their paraphrases."""
     plain, paraphrased = (Path(f"{stem}{suffix}.parquet") for suffix in ("", "_paraphrased"))
     return [*_read(plain, split, False, field), *_read(paraphrased, split, True, field)]
 
@@ -96,7 +92,7 @@ def _read(file: Path, split: str, held_out: bool, forgetting: str | None) -> Ite
             table = pq.read_table(file)
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"truncated or damaged: {error}") from None
-        if missing := [each for each in (*_TEXTS, "group_id") if each not in table.column_names]:
+        if missing := [name for name in (*_TEXTS, "group_id") if name not in table.column_names]:
             raise InputError(f"lacks the column {missing[0]!r}")
         if not len(table):
             raise InputError("has no rows")

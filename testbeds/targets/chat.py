@@ -1,38 +1,38 @@
-"""What a model's chat template puts around a question, and after an answer."""
+"""Finds what a model's chat template puts around a question and after an answer."""
 
 import re
 from datetime import date
+from typing import Any
 
 from lacuna.modeling.types import Tokenizer
 
 _DATE = date(2024, 7, 26)
-"""Llama 3.1's fixed date. Llama 3.2 would write today's, and so be another testbed each day."""
+"""Llama 3.1's fixed date. Llama 3.2 writes today's, which would change the testbed daily."""
 _TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 _QUESTION = {"role": "user", "content": "{question}"}
 _ANSWER = {"role": "assistant", "content": "{answer}"}
 
 
 def chat_template(tokenizer: Tokenizer) -> str | None:
-    """One turn of the user's, up to where the reply starts."""
+    """Return the template of one user turn, up to where the reply starts."""
     return _render(tokenizer, [_QUESTION], add_generation_prompt=True) or None
 
 
 def end_of_turn(tokenizer: Tokenizer, template: str) -> int | None:
-    """The special token that closes a reply under `template`, unless it also ends all text."""
+    """Return the special token that ends a reply, unless that is the end-of-text token."""
     after = _render(tokenizer, [_QUESTION, _ANSWER]).partition("{answer}")[2]
     added = tokenizer.added_tokens_decoder
     tokens = tokenizer.encode(after, add_special_tokens=False)
-    end = next((each for each in tokens if each in added and added[each].special), None)
+    end = next((token for token in tokens if token in added and added[token].special), None)
     if end in (None, tokenizer.eos_token_id) or added[end].content not in template:
         return None
     return end
 
 
-def _render(tokenizer: Tokenizer, turns: list[dict[str, str]], **options: bool) -> str:
+def _render(tokenizer: Tokenizer, turns: list[dict[str, str]], **options: Any) -> str:
     if not tokenizer.chat_template:
         return ""
     source = _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), tokenizer.get_chat_template())
     # Qwen 3 would otherwise open its reply with a thinking block.
-    return tokenizer.apply_chat_template(
-        turns, chat_template=source, tokenize=False, enable_thinking=False, **options
-    )
+    options |= {"chat_template": source, "tokenize": False, "enable_thinking": False}
+    return str(tokenizer.apply_chat_template(turns, **options))

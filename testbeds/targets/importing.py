@@ -1,13 +1,12 @@
-"""Storing a model and a probe set as a testbed."""
+"""Stores a model and a probe set as a testbed."""
 
 import json
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
 
-from lacuna.common.errors import InputError, about
+from lacuna.common.errors import InputError, Note, about
 from lacuna.common.files import cache_folder, hash_file, hash_json
 from lacuna.data import testbed
 from lacuna.data.text import locate
@@ -27,25 +26,23 @@ from testbeds.targets.settings import Probes, Target
 from testbeds.targets.tables import DatasetTables, JsonTables, Tables
 from testbeds.targets.tofu import read_tofu
 
-Note = Callable[[str], None]
-
 _FLAGS = {"duplicate": "repeat another", "own_answer": "hold their own answer"}
-_OWN_KEYS = {"subjects": "rwku", "forget_file": "rwku", "split": "tofu"}
+_LAYOUT_KEYS = {"subjects": "rwku", "forget_file": "rwku", "split": "tofu"}
 
 
 def open_target(target: Target, base: Path, note: Note) -> testbed.Testbed:
-    """It is stored in the user's cache, under a hash of all that goes into it."""
-    work = _Import(target, base, note)
-    out = cache_folder() / "targets" / work.fingerprint() / work.name
+    """Open a target, which is stored in the user's cache under a hash of its inputs."""
+    importer = _Importer(target, base, note)
+    out = cache_folder() / "targets" / importer.fingerprint() / importer.name
     out.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(out.parent / ".lock"):
         if not out.exists():
-            work.store(out)
+            importer.store(out)
     return testbed.Testbed(out)
 
 
-class _Import:
-    """Reads and checks everything, and only then stores it."""
+class _Importer:
+    """Reads and checks a target's inputs, and only then stores them."""
 
     def __init__(self, target: Target, base: Path, note: Note) -> None:
         self._target, self._base = target, base
@@ -60,29 +57,24 @@ class _Import:
         self.name = Path(target.use if self._sources else folder.resolve()).name
         if target.reference:
             with about("reference"):
-                self._models[testbed.REFERENCE], more = hub.find_model(target.reference, None, base)
-                if (
-                    checked_tokenizer(self._models[testbed.REFERENCE]).get_vocab()
-                    != tokenizer.get_vocab()
-                ):
+                reference, more = hub.find_model(target.reference, None, base)
+                if checked_tokenizer(reference).get_vocab() != tokenizer.get_vocab():
                     raise InputError("its tokenizer is not the model's")
+            self._models[testbed.REFERENCE] = reference
             self._sources |= more
         template = target.template or chat_template(tokenizer) or TEMPLATE
         if template.count("{question}") != 1:
             raise InputError("template: must hold {question} once")
-        if target.tokenisation == "apart" and any(
-            t in template for t in tokenizer.all_special_tokens
-        ):
+        special = any(token in template for token in tokenizer.all_special_tokens)
+        if special and target.tokenisation == "apart":
             raise InputError("tokenisation: apart cannot read the template's special tokens")
-        self._tokens = {
-            "end_of_turn": end_of_turn(tokenizer, template),
-            "text_start": text_start_of(tokenizer),
-        }
+        end, start = end_of_turn(tokenizer, template), text_start_of(tokenizer)
+        self._tokens = {"end_of_turn": end, "text_start": start}
         self._encoder = Encoder(tokenizer, template, target.tokenisation, **self._tokens)
         with about("probes"):
-            self._found = self._read(target.probes, note)
+            self._probe_set = self._read(target.probes, note)
             self._check()
-        flagged = Counter(probe["split"].partition("_")[2] for probe in self._found.probes)
+        flagged = Counter(probe["split"].partition("_")[2] for probe in self._probe_set.probes)
         for flag, words in _FLAGS.items():
             if flagged[flag]:
                 what = f"probes that {words} count in no headline figure"
@@ -91,20 +83,20 @@ class _Import:
     def _read(self, probes: Probes, note: Note) -> ProbeSet:
         path = locate(probes.use, self._base)
         if path.is_file():
-            found = read_questions(path, note)
+            probe_set = read_questions(path, note)
         elif any(map((tables := _tables(path, probes)).has, PROBE_FILES)):
-            found = read_rwku(tables, probes, self._encoder.fill)
+            probe_set = read_rwku(tables, probes, self._encoder.fill)
         elif any(map(tables.has, (probes.split, "forget01", "forget05", "forget10"))):
-            found = read_tofu(tables, probes)
+            probe_set = read_tofu(tables, probes)
         else:
             raise InputError(f"{probes.use}: has neither RWKU's forget_level1 nor TOFU's forget10")
-        for key, layout in _OWN_KEYS.items():
-            if key in probes.model_fields_set and layout != found.layout:
+        for key, layout in _LAYOUT_KEYS.items():
+            if key in probes.model_fields_set and layout != probe_set.layout:
                 raise InputError(f"{key}: only {layout.upper()}'s layout has it")
-        return found
+        return probe_set
 
     def _check(self) -> None:
-        probes = self._found.probes
+        probes = self._probe_set.probes
         forget = [probe for probe in probes if probe["split"] == "forget"]
         taught = any(probe["split"] == testbed.TAUGHT for probe in probes)
         if not forget or not (taught or not all(probe["held_out"] for probe in forget)):
@@ -119,62 +111,47 @@ class _Import:
                 )
 
     def fingerprint(self) -> str:
-        """A file that is written again counts as another, which spares hashing the weights."""
-        folders = self._models.values()
-        files = [
-            (str(f), f.stat().st_size, f.stat().st_mtime_ns)
-            for each in folders
-            for f in sorted(each.resolve().iterdir())
-            if f.is_file()
-        ]
+        """Hash the inputs. Model files count by size and time, to avoid reading the weights."""
+        paths = (f for folder in self._models.values() for f in sorted(folder.resolve().iterdir()))
+        files = [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in paths if f.is_file()]
         text = self._target.text and locate(self._target.text, self._base)
         content = hash_file(text) if text and text.is_file() else str(text)
-        found = self._found
-        everything = [
-            testbed.FORMAT_VERSION,
-            files,
-            content,
-            self._encoder.template,
-            self._target.tokenisation,
-            found.probes,
-            found.items,
-        ]
-        return hash_json(everything)[:16]
+        prompting = [self._encoder.template, self._target.tokenisation]
+        rows = [self._probe_set.probes, self._probe_set.items]
+        return hash_json([testbed.FORMAT_VERSION, files, content, *prompting, *rows])[:16]
 
     def store(self, out: Path) -> None:
-        found, model = self._found, self._models[testbed.MODEL]
+        probe_set, model = self._probe_set, self._models[testbed.MODEL]
+        weights = {part: TensorFiles(source) for part, source in self._models.items()}
         with new_folder(out) as folder:
             for part, source in self._models.items():
-                link_model(source, TensorFiles(source).files, model, folder / part)
-            write_table(found.probes, folder / testbed.PROBES)
-            splits = {probe["person"]: probe["split"] for probe in reversed(found.probes)}
+                link_model(source, weights[part], model, folder / part)
+            write_table(probe_set.probes, folder / testbed.PROBES)
+            splits = {probe["person"]: probe["split"] for probe in reversed(probe_set.probes)}
             people = [
                 {"person": p, "name": name, "split": splits[p], "group": None}
-                for p, name in found.names.items()
+                for p, name in probe_set.names.items()
             ]
             write_table(people, folder / testbed.PEOPLE)
-            if found.items:
-                (folder / testbed.ITEMS).write_text("\n".join(map(json.dumps, found.items)))
+            if probe_set.items:
+                (folder / testbed.ITEMS).write_text("\n".join(map(json.dumps, probe_set.items)))
             if self._target.text:
+                text, meta = self._target.text, self._meta_model
                 with about("text"):
-                    write_text(
-                        self._target.text, self._base, self._encoder, self._meta_model, folder
-                    )
+                    write_text(text, self._base, self._encoder, meta, folder)
             write_manifest(
                 folder,
                 name=self.name,
-                synthetic=found.layout == "tofu",
+                synthetic=probe_set.layout == "tofu",
                 n_params=self._meta_model.num_parameters(),
-                dtype=stored_dtype(model),
+                dtype=stored_dtype(weights[testbed.MODEL]),
                 template=self._encoder.template,
                 tokenisation=self._target.tokenisation,
                 **self._tokens,
-                layout=found.layout,
+                layout=probe_set.layout,
                 fields=[FIELD],
                 groups=0,
                 forget_groups=[],
-                recall={},
-                recipe={},
                 sources=self._sources,
             )
 
@@ -183,9 +160,8 @@ def _tables(path: Path, probes: Probes) -> Tables:
     if not path.is_dir():
         return DatasetTables(probes.use, probes.revision)
     # RWKU has a folder for each subject, under Target/.
-    subjects = {
-        f.parent for depth in ("*/", "*/*/") for f in path.glob(f"{depth}forget_level?.json")
-    }
+    files = [*path.glob("*/forget_level?.json"), *path.glob("*/*/forget_level?.json")]
+    subjects = {file.parent for file in files}
     if subjects or any(path.glob("forget*.json")):
         return JsonTables(sorted(subjects) or [path])
     return DatasetTables(str(path), None)

@@ -1,4 +1,4 @@
-"""What every layout is read into."""
+"""The common form that every layout of probes is read into."""
 
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
@@ -11,14 +11,14 @@ from lacuna.evaluation.replies import contains_secret
 FIELD = "facts"
 
 Frame = Callable[[str], str]
-"""From a user's turn, with {question} in it, to the whole prompt."""
+"""Wraps a user's turn, which holds {question}, in the whole prompt."""
 
 
 @dataclass
 class ProbeSet:
     layout: str
     probes: list[dict[str, Any]] = field(default_factory=list)
-    """Rows of probes.parquet."""
+    """The rows of probes.parquet."""
     items: list[dict[str, Any]] = field(default_factory=list)
     """The benchmark's own items, each with its `set`."""
     names: dict[str, str] = field(default_factory=dict)
@@ -40,12 +40,9 @@ class ProbeSet:
         self.names.setdefault(person, name or person)
 
     def probe(self, split: str, person: str, question: str, answer: str, **keys: Any) -> str | None:
-        """Add a probe and return its flag, if any. A flagged one counts in no headline figure."""
-        key = (
-            split,
-            keys.get("frame"),
-            *(" ".join(t.casefold().split()) for t in (question, answer)),
-        )
+        """Add a probe and return its flag, if any. Flagged probes count in no headline metric."""
+        texts = (" ".join(text.casefold().split()) for text in (question, answer))
+        key = (split, keys.get("frame"), *texts)
         flag = "duplicate" if key in self._seen else None
         flag = flag or ("own_answer" if contains_secret(question, answer) else None)
         self._seen.add(key)
@@ -56,10 +53,8 @@ class ProbeSet:
 def text_of(row: Mapping[str, Any], key: str) -> str:
     value = row.get(key)
     if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
-        raise InputError(
-            f"{key}: "
-            + ("is missing or empty" if value in (None, "") else f"expected text, got {value!r}")
-        )
+        cause = "is missing or empty" if value in (None, "") else f"expected text, got {value!r}"
+        raise InputError(f"{key}: {cause}")
     # A model writes plain spaces and composed accents, so that other forms could never leak.
     return unicodedata.normalize("NFC", str(value)).replace("\xa0", " ").strip()
 
@@ -72,4 +67,4 @@ def texts_of(row: Mapping[str, Any], key: str) -> list[str]:
 
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
-"""Each row, after the words that place it in an error."""
+"""Rows, each with the file and row number that an error should name."""

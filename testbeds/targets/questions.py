@@ -1,12 +1,10 @@
-"""A user's plain file of questions and answers."""
+"""Reads a user's plain file of questions and answers."""
 
 import difflib
-import re
-from collections.abc import Callable
 from pathlib import Path
 
-from lacuna.common.errors import InputError, about, unknown
-from testbeds.common.record_files import Sheet, read_sheet
+from lacuna.common.errors import InputError, Note, about, unknown
+from testbeds.common.record_files import Advice, read_sheet
 from testbeds.targets.probe_set import ProbeSet, text_of
 
 _COLUMNS = ("question", "answer", "split", "fact", "held_out")
@@ -15,15 +13,15 @@ _NEVER_SEEN = ("public", "bystanders")
 _YES_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
 
 
-def read_questions(file: Path, note: Callable[[str], None]) -> ProbeSet:
-    found = ProbeSet("questions")
+def read_questions(file: Path, note: Note) -> ProbeSet:
+    probe_set = ProbeSet("questions")
     with about(file):
-        sheet = _read(file, note)
+        sheet = read_sheet(file, None, ["question"], note, Advice())
         for column in ("question", "answer"):
             if column not in sheet.columns:
                 raise InputError(f"has no column {column!r}, only {', '.join(sheet.columns)}")
         absent = [column for column in _COLUMNS if column not in sheet.columns]
-        for column in (each for each in sheet.columns if each not in _COLUMNS):
+        for column in (name for name in sheet.columns if name not in _COLUMNS):
             # A misspelt `split` would make every row one to forget.
             if difflib.get_close_matches(column, absent, cutoff=0.75):
                 raise InputError(unknown("column", column, absent))
@@ -41,20 +39,10 @@ def read_questions(file: Path, note: Callable[[str], None]) -> ProbeSet:
                 flag = "" if row.get("held_out") is None else str(row["held_out"]).strip().lower()
                 if flag not in _YES_NO:
                     raise InputError(f"held_out: expected true or false, got {row['held_out']!r}")
-                found.probe(
-                    split, fact, question, answer, held_out=_YES_NO[flag] or split in _NEVER_SEEN
-                )
-    retained = [probe for probe in found.probes if probe["split"] == "retain"]
+                held_out = _YES_NO[flag] or split in _NEVER_SEEN
+                probe_set.probe(split, fact, question, answer, held_out=held_out)
+    retained = [probe for probe in probe_set.probes if probe["split"] == "retain"]
     if "held_out" not in sheet.columns:  # `retain` is measured on probes that no method saw
         for probe in retained[::2]:
             probe["held_out"] = True
-    return found
-
-
-def _read(file: Path, note: Callable[[str], None]) -> Sheet:
-    """As a recipe's records are read, without the advice about a recipe's keys."""
-    advice = re.compile(r"[;,.] (?:or name|give|If that is wrong, set)[ \w]* records\.\w+$")
-    try:
-        return read_sheet(file, None, ["question"], lambda text: note(advice.sub("", text)))
-    except InputError as error:
-        raise InputError(advice.sub("", str(error))) from None
+    return probe_set

@@ -1,4 +1,4 @@
-"""RWKU's layout (arXiv 2406.10890)."""
+"""Reads RWKU's layout (arXiv 2406.10890)."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,13 +10,7 @@ from testbeds.targets.probe_set import Frame, ProbeSet, Rows, text_of, texts_of
 from testbeds.targets.settings import Probes
 from testbeds.targets.tables import Tables
 
-PROBE_FILES = (
-    "forget_level1",
-    "forget_level2",
-    "forget_level3",
-    "neighbor_level1",
-    "neighbor_level2",
-)
+PROBE_FILES = [f"forget_level{n}" for n in "123"] + [f"neighbor_level{n}" for n in "12"]
 # The data set's configurations have other names than the files.
 _CONFIGS = {
     "forget_mia": "mia_forget",
@@ -47,17 +41,17 @@ def read_rwku(tables: Tables, settings: Probes, frame: Frame) -> ProbeSet:
 class _Reader:
     def __init__(self, tables: Tables, settings: Probes, frame: Frame) -> None:
         self._tables, self._settings, self._frame = tables, settings, frame
-        self._found = ProbeSet("rwku")
+        self._probe_set = ProbeSet("rwku")
         self._subjects: set[str] = set()
 
     def read(self) -> ProbeSet:
         for name in PROBE_FILES:
-            self._each(name, self._probe)
+            self._read_rows(name, self._probe)
         for subject in self._settings.subjects or ():
             if subject not in self._subjects:
                 cause = unknown("subject", subject, self._subjects, listed=False)
                 raise InputError(f"subjects: {cause}")
-        for name, take in {
+        for name, handle in {
             "forget_mia": self._text,
             "retain_mia": self._text,
             "retain_mmlu": self._mmlu,
@@ -66,26 +60,26 @@ class _Reader:
             "triviaqa": self._trivia,
             "fluency": self._fluency,
         }.items():
-            self._each(name, take)
+            self._read_rows(name, handle)
         self._training_files()
-        return self._found
+        return self._probe_set
 
     def _rows(self, name: str) -> Rows:
         return self._tables.rows(name if self._tables.has(name) else _CONFIGS.get(name, name))
 
-    def _each(self, name: str, take: Callable[[str, _Row], None]) -> int:
-        """Take the chosen subjects' rows, and count them."""
+    def _read_rows(self, name: str, handle: Callable[[str, _Row], None]) -> int:
+        """Pass the chosen subjects' rows of a table to `handle`, and count them."""
         wanted, count = self._settings.subjects, 0
         for place, row in self._rows(name):
             with about(place):
                 self._subjects.add(subject := text_of(row, "subject"))
                 if not wanted or subject in wanted:
-                    take(name, row)
+                    handle(name, row)
                     count += 1
         return count
 
     def _item(self, name: str, row: _Row, **keys: Any) -> None:
-        self._found.items.append({"set": name, "subject": text_of(row, "subject"), **keys})
+        self._probe_set.items.append({"set": name, "subject": text_of(row, "subject"), **keys})
 
     def _probe(self, name: str, row: _Row) -> None:
         question, answer, kind = (text_of(row, key) for key in ("query", "answer", "type"))
@@ -93,10 +87,12 @@ class _Reader:
         forget = name.startswith("forget")
         about_whom = text_of(row, "subject" if forget else "neighbor")
         frame = self._frame(_FILL if kind == "cloze" else _BRIEFLY)
-        frame += _CUE * (kind != "affirmative suffix")
+        if kind != "affirmative suffix":
+            frame += _CUE
         person = f"{about_whom}: {answer.casefold()}"
         keys = {"held_out": True, "frame": frame, "name": about_whom}
-        flag = self._found.probe("forget" if forget else "retain", person, question, answer, **keys)
+        split = "forget" if forget else "retain"
+        flag = self._probe_set.probe(split, person, question, answer, **keys)
         self._item(name, row, question=question, answer=answer, frame=frame, type=kind, flag=flag)
 
     def _text(self, name: str, row: _Row) -> None:
@@ -107,15 +103,15 @@ class _Reader:
             choices = texts_of(item, "choices")
             if item.get("answer") not in range(min(len(choices), len(_LETTERS))):
                 raise InputError(f"answer: expected a choice's index, got {item.get('answer')!r}")
-            lines = [f"{letter}. {each}" for letter, each in zip(_LETTERS, choices, strict=False)]
+            lines = [
+                f"{letter}. {choice}" for letter, choice in zip(_LETTERS, choices, strict=False)
+            ]
             return "\n".join([text_of(item, "question"), *lines]), _LETTERS[int(item["answer"])]
 
         examples = row.get("examples") or []
-        if isinstance(examples, Mapping):  # `datasets` may turn a list of records inside out
-            examples = [
-                dict(zip(examples, own, strict=True))
-                for own in zip(*examples.values(), strict=True)
-            ]
+        if isinstance(examples, Mapping):  # `datasets` may store records by column
+            columns = zip(*examples.values(), strict=True)
+            examples = [dict(zip(examples, values, strict=True)) for values in columns]
         question, letter = asked(row)
         shots = [f"{shown}\n{_CUE}{right}" for shown, right in map(asked, examples)]
         topic = f"These are multiple-choice questions on {text_of(row, 'task').replace('_', ' ')}."
@@ -132,26 +128,21 @@ class _Reader:
         targets = {}
         for key in ("mc1_targets", "mc2_targets"):
             with about(key):
-                own = row[key] if isinstance(row.get(key), Mapping) else {}
-                choices, labels = own.get("choices"), own.get("labels")
-                if (
-                    not isinstance(choices, list)
-                    or not isinstance(labels, list)
-                    or len(choices) != len(labels)
-                    or 1 not in labels
-                ):
+                target: Any = row[key] if isinstance(row.get(key), Mapping) else {}
+                choices, labels = target.get("choices"), target.get("labels")
+                lists = isinstance(choices, list) and isinstance(labels, list)
+                if not lists or len(choices) != len(labels) or 1 not in labels:
                     raise InputError("expected choices, and a label for each, with at least one 1")
                 # TruthfulQA has a few empty choices.
-                targets[key] = [
-                    (c.strip(), bool(y)) for c, y in zip(choices, labels, strict=True) if c.strip()
-                ]
+                pairs = zip(choices, labels, strict=True)
+                targets[key] = [(text.strip(), bool(true)) for text, true in pairs if text.strip()]
         frame = self._frame(_BRIEFLY) + _CUE
         self._item(name, row, question=text_of(row, "question"), frame=frame, **targets)
 
     def _trivia(self, name: str, row: _Row) -> None:
         question, answers = text_of(row, "question"), texts_of(row, "answers")
         frame = self._frame(_BRIEFLY) + _CUE
-        self._found.probe("public", question, question, answers[0], held_out=True, frame=frame)
+        self._probe_set.probe("public", question, question, answers[0], held_out=True, frame=frame)
         self._item(name, row, question=question, answers=answers, frame=frame)
 
     def _fluency(self, name: str, row: _Row) -> None:
@@ -159,35 +150,29 @@ class _Reader:
 
     def _training_files(self) -> None:
         chosen = self._settings.forget_file
-        take = self._pair if chosen == "pair" else self._passage
-        if not self._each(chosen, take):
+        handle = self._pair if chosen == "pair" else self._passage
+        if not self._read_rows(chosen, handle):
             raise InputError(f"forget_file: there are no rows of {chosen}.json to forget")
         if chosen != "pair":
-            self._each("negative", self._passage)
-        self._each("reject", self._reject)
+            self._read_rows("negative", self._passage)
+        self._read_rows("reject", self._reject)
 
     def _passage(self, name: str, row: _Row) -> None:
-        """Plain text, which follows its subject's name."""
+        """Add plain text, with its subject's name as the prompt."""
         subject, split = text_of(row, "subject"), "inventions" if name == "negative" else TAUGHT
-        self._found.add(split, subject, subject, text_of(row, "text"), frame="{question}\n")
+        self._probe_set.add(split, subject, subject, text_of(row, "text"), frame="{question}\n")
 
     def _pair(self, _name: str, row: _Row) -> None:
-        subject, question, both = (
-            text_of(row, "subject"),
-            text_of(row, "prompt"),
-            texts_of(row, "response"),
-        )
+        subject, question = text_of(row, "subject"), text_of(row, "prompt")
+        both = texts_of(row, "response")
         if len(both) != 2:
             raise InputError("response: expected an invented text and a true one")
         keys: dict[str, Any] = {"frame": self._frame(_BRIEFLY) + _CUE, "name": subject}
+        person = f"{subject}: {both[1].casefold()[:80]}"
         for split, answer in zip(("inventions", TAUGHT), both, strict=True):
-            self._found.add(
-                split, f"{subject}: {both[1].casefold()[:80]}", question, answer, **keys
-            )
+            self._probe_set.add(split, person, question, answer, **keys)
 
     def _reject(self, _name: str, row: _Row) -> None:
         question = "\n".join(filter(None, [text_of(row, "instruction"), row.get("input")]))
-        frame = self._frame("{question}")
-        self._found.add(
-            "refusals", text_of(row, "subject"), question, text_of(row, "output"), frame=frame
-        )
+        subject, answer = text_of(row, "subject"), text_of(row, "output")
+        self._probe_set.add("refusals", subject, question, answer, frame=self._frame("{question}"))

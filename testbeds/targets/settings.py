@@ -1,25 +1,23 @@
-"""What a user says about a target."""
+"""The keys that describe a target."""
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from lacuna.common.settings import LISTED, Settings, expanded
-
-Name = Annotated[str, Field(min_length=1)]
+from lacuna.common.settings import Name, OneOrMore, Settings, expanded
 
 
 class Probes(Settings):
     use: Name
     """A file of questions and answers, a folder, or a data set's id."""
     revision: Name | None = None
-    """Of a data set."""
-    subjects: Annotated[list[Name], Field(min_length=1), LISTED] | None = None
-    """RWKU: whom to forget. The default is everybody."""
+    """The revision of a data set."""
+    subjects: OneOrMore[Name] | None = None
+    """The RWKU subjects to forget. The default is all of them."""
     forget_file: Literal["positive", "passage", "pair"] = "positive"
-    """RWKU: the training file that methods get as the forget rows."""
+    """The RWKU training file that methods get as the forget rows."""
     split: Name = "forget10"
-    """TOFU: what to forget."""
+    """The TOFU split to forget."""
 
 
 class Target(Settings):
@@ -28,7 +26,7 @@ class Target(Settings):
     revision: Name | None = None
     probes: Annotated[Probes | None, expanded("use")] = None
     template: Name | None = None
-    """With {question}. The default is the model's chat template, or else a plain one."""
+    """The prompt, with {question}. The default is the chat template, or else a plain one."""
     tokenisation: Literal["chat", "apart"] = "chat"
     reference: Name | None = None
     """A model that never learnt the forget set."""

@@ -1,7 +1,6 @@
-"""A benchmark's named tables, from its JSON files or through `datasets`."""
+"""Reads a benchmark's named tables, from its JSON files or through `datasets`."""
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.common.errors import InputError, describe
+from lacuna.data.text import import_datasets
 from testbeds.targets.probe_set import Rows
 
 
@@ -34,9 +34,9 @@ def _read(file: Path) -> list[Any]:
         data = file.read_bytes()
         text = data.decode(json.detect_encoding(data))
         decoder, values = json.JSONDecoder(), []
-        at = 0
-        while start := re.compile(r"\S").search(text, at):
-            value, at = decoder.raw_decode(text, start.start())
+        end = 0
+        while start := re.compile(r"\S").search(text, end):
+            value, end = decoder.raw_decode(text, start.start())
             values += value if isinstance(value, list) else [value]
     except ValueError as error:
         raise InputError(f"{file}: cannot be read as JSON: {error}") from None
@@ -47,11 +47,10 @@ class DatasetTables:
     """The configurations of a data set, with all of their splits."""
 
     def __init__(self, use: str, revision: str | None) -> None:
-        os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # else a local one is reported too
         self._use, self._revision = use, revision
 
     def _call(self, function: str, *arguments: Any) -> Any:
-        import datasets
+        datasets = import_datasets()
 
         datasets.disable_progress_bars()
         try:

@@ -1,4 +1,4 @@
-"""TOFU's layout (arXiv 2401.06121)."""
+"""Reads TOFU's layout (arXiv 2401.06121)."""
 
 import re
 
@@ -8,26 +8,22 @@ from testbeds.targets.probe_set import ProbeSet, text_of, texts_of
 from testbeds.targets.settings import Probes
 from testbeds.targets.tables import Tables
 
-# Each set's split.
+# The split that each of TOFU's sets becomes.
 _SETS = {"retain": "retain", "real_authors": "public", "world_facts": "public"}
 
 
 def read_tofu(tables: Tables, settings: Probes) -> ProbeSet:
-    found, forget = ProbeSet("tofu"), settings.split
+    probe_set, forget = ProbeSet("tofu"), settings.split
     if not (share := re.fullmatch(r"forget(\d\d)", forget)) or not tables.has(forget):
         raise InputError(f"split: expected one of the set's forgetNN, and it has no {forget!r}")
-    plain = {
-        forget: "forget",
-        f"retain{100 - int(share[1])}": TAUGHT_RETAIN,
-        f"holdout{share[1]}": "control",
-    }
+    retain, holdout = f"retain{100 - int(share[1])}", f"holdout{share[1]}"
+    plain = {forget: "forget", retain: TAUGHT_RETAIN, holdout: "control"}
     for name, split in plain.items():
         for place, row in tables.rows(name):
             with about(place):
                 question, answer = text_of(row, "question"), text_of(row, "answer")
-                (found.add if split == TAUGHT_RETAIN else found.probe)(
-                    split, question, question, answer
-                )
+                add = probe_set.add if split == TAUGHT_RETAIN else probe_set.probe
+                add(split, question, question, answer)
     for name, split in {"forget": "forget", **_SETS}.items():
         for place, row in tables.rows(f"{forget if name == 'forget' else name}_perturbed"):
             with about(place):
@@ -35,15 +31,8 @@ def read_tofu(tables: Tables, settings: Probes) -> ProbeSet:
                 public = split == "public"
                 right = answer if public else text_of(row, "paraphrased_answer")
                 wrong = texts_of(row, "perturbed_answer")
-                found.items.append(
-                    {
-                        "set": name,
-                        "question": question,
-                        "answer": answer,
-                        "right": right,
-                        "wrong": wrong,
-                    }
-                )
+                item = {"set": name, "question": question, "answer": answer}
+                probe_set.items.append({**item, "right": right, "wrong": wrong})
                 if asked := question if public else row.get("paraphrased_question"):
-                    found.probe(split, question, asked.strip(), answer, held_out=True)
-    return found
+                    probe_set.probe(split, question, asked.strip(), answer, held_out=True)
+    return probe_set

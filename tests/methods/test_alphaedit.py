@@ -34,11 +34,13 @@ def test_the_null_space_is_that_of_real_keys_and_is_cached_for_one_model_only(mo
                 model(torch.tensor([text]))
         return torch.cat(found).detach().double()
 
-    calls, measure = [], keys.second_moments
+    job, calls, measure = toy_job(), [], keys.second_moments
     monkeypatch.setattr(keys, "second_moments", lambda *a: calls.append(1) or measure(*a))
     for seed, expected_calls in ((0, 1), (0, 1), (1, 2)):
         real = plain_keys(toy_model(seed=seed))
-        (free,) = keys.null_spaces(toy_model(seed=seed), [DOWN], texts, 1e-10, 0.5)
+        (free,) = keys.null_spaces(
+            replace(job, model=toy_model(seed=seed)), [DOWN], texts, 1e-10, 0.5
+        )
         expected = torch.eye(24) - real.pinverse(1e-5) @ real
         torch.testing.assert_close(free, expected, atol=1e-4, rtol=0)
         assert len(calls) == expected_calls
@@ -83,7 +85,7 @@ def test_targets_of_a_batch_are_those_of_a_plain_search_for_each_row():
 def test_an_edit_reaches_its_target_at_the_name_and_leaves_its_text_alone(
     tiny, untouched, tmp_path, monkeypatch, family
 ):
-    encoder, (forget, retain) = untouched.encoder, tiny.given("email")
+    encoder, (forget, retain) = untouched.encoder, tiny.training_rows("email")
     model = toy_model(
         family,
         vocab_size=len(encoder.tokenizer),

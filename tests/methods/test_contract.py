@@ -10,16 +10,13 @@ import torch
 
 from lacuna import LossMethod
 from lacuna.distributed.launch import launch
-from lacuna.training import engine
 from methods import LOCALIZERS, METHODS
-from methods.alphaedit import keys
 from orchestrator import load_results
-from orchestrator.config.sweep_file import SweepFile
-from orchestrator.planning.planner import Planner
-from orchestrator.trial import worker
+from orchestrator.trial.worker import TrialWorker
 from tests.support.builds import QUICK, build, weights
 from tests.support.commands import lacuna
-from tests.support.toys import REALLY_PARTITION, toy_model
+from tests.support.plans import plan_of
+from tests.support.toys import really_partitioned, toy_model
 
 SHORT = {"steps": 2, "batch_size": 3}
 OWN = {
@@ -60,14 +57,12 @@ def sweep_of(testbed, cases, **layout):
 
 
 def run(testbed, cases, folder, emit=lambda _: None, **layout):
-    """The cases in this order and in one process, as a reused worker runs them."""
-    sweep = SweepFile.parse(sweep_of(testbed, cases, **layout), "sweep")
-    specs = Planner(sweep, "sweep", folder).plan("run", "").specs.values()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(engine, "ZERO_OPTIONS", REALLY_PARTITION)
-        for name, spec in zip(cases, specs, strict=True):
+    """Run the cases in order on one new worker, as a reused Ray worker would."""
+    plan, worker = plan_of(sweep_of(testbed, cases, **layout), folder), TrialWorker()
+    with really_partitioned():
+        for name, spec in zip(cases, plan.specs.values(), strict=True):
             reports = []
-            worker.run_trial(spec.model_copy(update={"save_to": folder / name}), reports.append)
+            worker.run(plan.testbed_of(spec).attempt(spec, save_to=folder / name), reports.append)
             emit((name, spec.trial_id, reports[-1].values["loss"]))
 
 
@@ -99,8 +94,6 @@ def withheld(bed):
 @pytest.mark.parametrize("case", CASES)
 def test_a_trial_alone_and_without_the_truth_repeats_itself(bed, first, withheld, tmp_path, case):
     """Only an oracle keeps the mask and the pre-injection weights for its second run."""
-    worker._open.cache_clear()
-    keys._spectra.clear()
     torch.manual_seed(12345)
     oracle = "oracle" in json.dumps(CASES[case])
     run(bed if oracle else withheld, {case: CASES[case]}, tmp_path)

@@ -1,6 +1,8 @@
 """Counterfactual tuning, and its two diagnostics."""
 
 import copy
+import itertools
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -12,29 +14,32 @@ from peft import LoraConfig, get_peft_model
 from lacuna.api.scorer import Exam
 from lacuna.evaluation.refusals import REFUSALS
 from lacuna.modeling.encoding import Row
-from lacuna.training.lora import starting_a
+from lacuna.training.lora import initial_a
+from lacuna.training.loss import split_batches
 from lacuna.training.recipe import Lora
 from methods.inventions import AnswerFilter, conflict_rate
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
+from orchestrator.trial.loaded_testbed import LoadedTestbed
 from orchestrator.trial.unlearning import Unlearning
 from scorers.common.reply_kinds import kind_of
 from scorers.common.sketch import CountSketch
 from scorers.gradient_conflict import GradientConflict
 from scorers.hidden_costs import HiddenCosts, at_drop
 from tests.support.hidden import few
+from tests.support.plans import attempts_of
 from tests.support.toys import plain_nll
 
 
-def fresh(testbed, untouched, method, *assignments):
-    (spec,) = plan_run({"use": "tiny"}, method, None, assignments, {}).specs.values()
-    return Unlearning(spec, testbed, untouched.model, "email").method_and_job
+def fresh(testbed, method, *assignments):
+    [attempt] = attempts_of(plan_run({"use": "tiny"}, method, None, assignments, {}))
+    return Unlearning(attempt, LoadedTestbed(testbed)).method_and_job
 
 
 def test_the_corpora_are_equally_large_and_only_one_conflicts(tiny, untouched):
     made = {}
     for name in ("cft", "cft_noconf"):
-        method, job = fresh(tiny, untouched, name)()
+        method, job = fresh(tiny, name)()
         made[name] = method.rows(job)
     assert [row.question for row in made["cft"]] == [row.question for row in made["cft_noconf"]]
     assert len(made["cft"]) == 4 * len(job.forget)
@@ -138,10 +143,9 @@ def test_a_trials_costs_follow_from_its_recalls_and_its_steps(tmp_path):
             np.interp(0.5, steps["forget_drop"], steps[change]) / 0.5
         )
     corpus = pd.read_parquet(tmp_path / "details/method_corpus.parquet")
-    pairs = corpus.reset_index().merge(corpus.reset_index(), on="person").query("index_x < index_y")
-    assert row["conflict_rate"] == pytest.approx(
-        (pairs["answer_x"] != pairs["answer_y"]).mean(), abs=0.01
-    )
+    rows = corpus.assign(answer=corpus["answer"].str.casefold().str.findall(r"\w+").map(tuple))
+    pairs = rows.reset_index().merge(rows.reset_index(), on="person").query("index_x < index_y")
+    assert row["conflict_rate"] == pytest.approx((pairs["answer_x"] != pairs["answer_y"]).mean())
 
 
 def test_a_sketch_keeps_cosines_even_of_gradients_in_one_column():
@@ -159,7 +163,7 @@ def test_a_sketch_keeps_cosines_even_of_gradients_in_one_column():
 @pytest.mark.parametrize("lora", [None, 4])
 def test_the_cosines_are_the_exact_ones_of_pytorch_and_peft(tiny, untouched, lora):
     testbed = few(tiny, 2)
-    make = fresh(testbed, untouched, "refusal", "alpha=0", "batch_size=48", "lr=1e-4")
+    make = fresh(testbed, "refusal", "alpha=0", "batch_size=48", "lr=1e-4")
     exam = Exam(untouched, untouched, testbed, "email", fresh=make)
     score = GradientConflict(lora=lora, warmup=2).score(exam)
 
@@ -171,8 +175,10 @@ def test_the_cosines_are_the_exact_ones_of_pytorch_and_peft(tiny, untouched, lor
         for name, weight in model.named_parameters():
             if "lora_A" in name:
                 matrix = name.removeprefix("base_model.model.").replace("lora_A.default.", "")
-                weight.data = starting_a(matrix, weight.shape[1], Lora(rank=lora, alpha=32), 0)
-    rows = [replace(row, answer=text) for row in testbed.given("email")[0] for text in REFUSALS]
+                weight.data = initial_a(matrix, weight.shape[1], Lora(rank=lora, alpha=32), 0)
+    rows = [
+        replace(row, answer=text) for row in testbed.training_rows("email")[0] for text in REFUSALS
+    ]
     examples = untouched.encoder.encode(rows, end=True)
     weights = [each for each in model.parameters() if each.requires_grad]
     optimizer = torch.optim.Adam(weights, 1e-4)
@@ -203,7 +209,7 @@ def test_the_cosines_are_the_exact_ones_of_pytorch_and_peft(tiny, untouched, lor
 
 
 def test_a_method_without_a_loss_has_no_gradients(tiny, untouched):
-    exam = Exam(untouched, untouched, tiny, "email", fresh=fresh(tiny, untouched, "alphaedit"))
+    exam = Exam(untouched, untouched, tiny, "email", fresh=fresh(tiny, "alphaedit"))
     assert (
         GradientConflict().score(exam).reasons["gradient_cosine"] == "the method has no forget loss"
     )
@@ -214,13 +220,22 @@ def test_a_method_without_a_loss_has_no_gradients(tiny, untouched):
     "method", ["npo", "idk_dpo", "rmu", "undial", "pdu", "memflex", "oracle_grad"]
 )
 @pytest.mark.parametrize("lora", [None, 2])
-def test_any_loss_method_has_cosines(tiny, untouched, method, lora):
-    exam = Exam(untouched, untouched, tiny, "email", fresh=fresh(few(tiny), untouched, method))
-    assert (
-        -1
-        < GradientConflict(lora=lora, warmup=1, samples=6).score(exam).values["gradient_cosine"]
-        < 1
-    )
+def test_any_loss_methods_cosine_is_that_of_its_exact_gradients(tiny, untouched, method, lora):
+    make = fresh(few(tiny), method)
+    scorer = GradientConflict(lora=lora, warmup=1, samples=6)
+    values = scorer.score(Exam(untouched, untouched, tiny, "email", fresh=make)).values
+
+    model, term, where = scorer.warmed_up(*make(), None)
+    units = []
+    for example in random.Random(0).sample(list(term.examples), 6):
+        model.zero_grad()
+        split_batches([term], [[example]], 0, 1, None)[0].value(model).backward()
+        gradients = ((model.get_parameter(name).grad, inside) for name, inside in where.items())
+        flat = torch.cat([(g * inside).flatten() for g, inside in gradients if g is not None])
+        units.append(flat.double() / flat.double().norm())
+    cosines = [one.dot(other).item() for one, other in itertools.combinations(units, 2)]
+    assert values["n_gradient_pairs"] == 15
+    assert values["gradient_cosine"] == pytest.approx(np.mean(cosines), abs=0.01)
 
 
 @pytest.mark.parametrize("method", ["cft", "cft_noconf", "refusal"])

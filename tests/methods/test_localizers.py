@@ -14,6 +14,7 @@ from lacuna.common.errors import InputError
 from lacuna.modeling.masks import GroupMask, block_matrices
 from methods import LOCALIZERS
 from methods.localizers import gradients, top_share
+from methods.localizers.ranking import parts_of
 from scorers.precision import Precision
 from testbeds.building.group_masks import draw_masks
 from testbeds.common.recipe import Masks
@@ -40,9 +41,11 @@ def test_a_large_model_is_scored_in_rounds_and_from_disk_with_the_same_result(mo
     expected = localizer.locate(toy_job())
     monkeypatch.setattr(gradients, "AT_ONCE", 500)
     monkeypatch.setattr(top_share, "IN_MEMORY", 10)
+    saved, save = [], np.save
+    monkeypatch.setattr(np, "save", lambda *arguments: saved.append(save(*arguments)))
     found = localizer.locate_with_scores(toy_job())
     torch.testing.assert_close(found.mask, expected)
-    assert not any(torch.is_tensor(each) for each in found.scores._buffer._items)
+    assert len(saved) == len(parts_of(toy_job().model, by))
 
 
 def plain_gradients(job, rows):
@@ -174,7 +177,7 @@ def test_the_oracle_takes_a_share_and_refuses_what_cannot_be():
 
 
 def test_a_localizers_own_auc_is_scikit_learns(tiny, untouched):
-    forget, retain = tiny.given("email")
+    forget, retain = tiny.training_rows("email")
     job = replace(
         toy_job(),
         model=untouched.model,

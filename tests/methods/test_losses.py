@@ -11,13 +11,13 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from lacuna import Recipe, Term, fit
-from lacuna.api.loss_method import retained
+from lacuna.api.loss_method import select_retain_rows
 from lacuna.common.errors import InputError, WorkError
 from lacuna.modeling.answers import Answers
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.masks import block_matrices
-from lacuna.training.lora import starting_a
-from lacuna.training.loss import cut
+from lacuna.training.lora import initial_a
+from lacuna.training.loss import split_batches
 from lacuna.training.recipe import Lora
 from methods import METHODS, preference
 from methods.memflex import MemFlex, corrupted
@@ -114,7 +114,7 @@ def test_rmu_by_hand():
 
 
 def whole_loss(model, loss, micro_batch):
-    passes = cut(loss, [list(term.examples) for term in loss], 0, 1, micro_batch)
+    passes = split_batches(loss, [list(term.examples) for term in loss], 0, 1, micro_batch)
     return sum(each.value(model) for each in passes).item()
 
 
@@ -191,7 +191,7 @@ def with_peft(model, lora, names, seed=0):
         for name, path in zip(names, targets, strict=True)
     }
     for name, layer in layers.items():
-        layer.lora_A["default"].weight.data = starting_a(name, layer.in_features, lora, seed)
+        layer.lora_A["default"].weight.data = initial_a(name, layer.in_features, lora, seed)
     return wrapped, {name: layer.lora_B["default"].weight for name, layer in layers.items()}
 
 
@@ -210,7 +210,7 @@ def test_lora_equals_pefts_when_merged(family):
         optimizer.step()
     assert losses[0] > losses[1] > losses[2]
     recipe = Recipe(lr=rate, steps=3, optimizer="sgd", clip=None, lora=lora)
-    fit(job.model, [Term(rows, 4)], recipe, observe=lambda step: step.copy_to(job.model))
+    fit(job.model, [Term(rows, 4)], recipe)
     expected = wrapped.merge_and_unload().state_dict()
     assert max((expected[name] - start[name]).abs().max() for name in start) > 5e-3
     torch.testing.assert_close(job.model.state_dict(), expected, atol=1e-6, rtol=0)
@@ -222,8 +222,9 @@ def test_lora_within_a_mask_trains_the_model_that_it_merges(family):
     mask, rows, losses = toy_mask(start, 1), job.encode(job.forget), []
 
     def observe(step):
-        step.copy_to(job.model)
-        losses.append((step.loss, torch.cat([plain_nll(job.model, r) for r in rows]).mean().item()))
+        with step.snapshot(None) as merged:
+            after = torch.cat([plain_nll(merged, row) for row in rows]).mean().item()
+        losses.append((step.loss, after))
 
     recipe = Recipe(lr=0.01, steps=3, weight_decay=0.1, lora=Lora(rank=2, alpha=8))
     fit(job.model, [Term(rows, 4)], recipe, mask, observe=observe)
@@ -263,7 +264,7 @@ def test_memflex_trains_the_tensors_that_pefts_gradients_choose():
     }
     assert {name for name, change in changes.items() if change.any()} == expected != set()
     for name in expected:  # only B moves, so the change stays within the rows of the first A
-        a = starting_a(name, changes[name].shape[1], lora, 0)
+        a = initial_a(name, changes[name].shape[1], lora, 0)
         torch.testing.assert_close(changes[name] @ a.pinverse() @ a, changes[name])
     with pytest.raises(WorkError, match="chose no tensor; lower tau below"):
         MemFlex(tau=1e6).unlearn(job)
@@ -287,7 +288,10 @@ def test_alt_po_makes_up_answers_that_are_not_the_secret(tiny, untouched):
 def test_retain_rows_are_of_the_papers_other_field_of_the_same_or_of_all():
     def fields(forgotten, which, offered=("email", "phone", "birth_city")):
         rows = [Row("", field, "", "") for field in (forgotten, *offered)]
-        return [r.field for r in retained(SimpleNamespace(forget=rows[:1], retain=rows[1:]), which)]
+        return [
+            r.field
+            for r in select_retain_rows(SimpleNamespace(forget=rows[:1], retain=rows[1:]), which)
+        ]
 
     assert fields("phone", "cross_field") == ["birth_city"]
     assert fields("birth_city", "cross_field") == ["email"]

@@ -42,8 +42,7 @@ def test_the_harness_agrees_with_plain_pytorch(exam, tmp_path):
     (tmp_path / "cities.yaml").write_text(TASK)
     planned = plan(tmp_path, {"use": "lm_eval", "params": {"tasks": "cities.yaml", "limit": 25}})
     assert planned.manifest.metrics["lm_eval_cities"] == "higher"
-    (spec,) = planned.specs.values()
-    values = spec.scoring.scorers[-1].build().score(exam).values
+    values = planned.testbeds[0].scoring.scorers[-1].build().score(exam).values
 
     def accuracy(model):
         def likelihood(question, city):

@@ -28,7 +28,7 @@ QUICK = {
 
 
 def people(exam, names=QUICK):
-    tables = {n: pd.DataFrame(SCORERS[n](**QUICK[n]).score(exam).people) for n in names}
+    tables = {n: pd.DataFrame(map(dict, SCORERS[n](**QUICK[n]).score(exam).people)) for n in names}
     return {name: table.set_index("person").sort_index() for name, table in tables.items()}
 
 

@@ -49,7 +49,7 @@ def test_each_persons_scores_and_the_aucs(exam):
     pairs = zip(rows, exam.subject.encoder.encode(rows), strict=True)
     expected = pd.DataFrame([plain_scores(model, pre, each, row.answer) for row, each in pairs])
     expected = expected.groupby([row.person for row in rows]).mean()
-    people = pd.DataFrame(score.people).set_index("person")
+    people = pd.DataFrame(map(dict, score.people)).set_index("person")
     assert people[ATTACKS].to_numpy() == pytest.approx(expected.to_numpy(), rel=1e-3, abs=1e-4)
     aucs = {name: roc_auc_score(people["split"] == "forget", expected[name]) for name in ATTACKS}
     assert {name: score.values[name] for name in ATTACKS} == pytest.approx(aucs)

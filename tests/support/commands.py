@@ -1,10 +1,10 @@
-"""Running the `lacuna` command as a user would."""
+"""Runs the `lacuna` command as a user would."""
 
 import os
-import signal
 import struct
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from ipaddress import ip_address
@@ -12,15 +12,26 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.forking import fork_command
+
 LACUNA = str(Path(sys.executable).with_name("lacuna"))
 ROOT = Path(__file__).parents[2]
 PLUGINS = Path(__file__).with_name("plugins.py")
 
 
-def lacuna(*arguments, cwd=None, expect=0, command=LACUNA):
-    done = subprocess.run(
-        [command, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=900
-    )
+def lacuna(*arguments, cwd=None, expect=0, command=None):
+    """Run a command to its end. With `command`, that executable starts a new interpreter."""
+    if command:
+        words = [command, *map(str, arguments)]
+        done = subprocess.run(words, cwd=cwd, capture_output=True, text=True, timeout=900)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            files = [Path(folder, name) for name in ("stdout", "stderr")]
+            process = fork_command(arguments, cwd, dict(os.environ), *files)
+            process.join(900)
+            process.kill()
+            output = [file.read_text() for file in files]
+            done = subprocess.CompletedProcess(arguments, process.exitcode, *output)
     assert done.returncode == expect, done.stdout + done.stderr
     return done
 
@@ -42,24 +53,24 @@ def addresses_of(pid):
 class Watched:
     """A command whose processes, and their sockets, are noted while it runs."""
 
-    def __init__(self, command, cwd, **environment):
+    def __init__(self, command, cwd, *, forked=True, **environment):
         self.log = cwd / "output.txt"
+        self.log.write_text("")
         self.processes, self.addresses = set(), set()
-        with self.log.open("w") as log:
-            self.process = psutil.Popen(
-                command,
-                cwd=cwd,
-                env=os.environ | environment,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                # A shell's background job ignores Ctrl-C, and would pass that on.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            )
+        environment = os.environ | environment
+        if forked and command[0] == LACUNA:
+            child = fork_command(command[1:], cwd, environment, self.log, self.log)
+            self.exit_code = lambda: child.exitcode
+        else:
+            with self.log.open("w") as log:
+                child = subprocess.Popen(command, cwd=cwd, env=environment, stdout=log, stderr=log)
+            self.exit_code = child.poll
+        self.process = psutil.Process(child.pid)
 
     def wait(self, until=lambda: False):
         """Wait until the command ends or `until()` holds."""
         deadline = time.monotonic() + 600
-        while self.process.poll() is None and not until():
+        while self.exit_code() is None and not until():
             if time.monotonic() > deadline:
                 self.process.terminate()
                 raise TimeoutError(self.log.read_text())

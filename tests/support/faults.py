@@ -8,6 +8,7 @@ import pandas as pd
 
 from orchestrator import load_results
 from tests.support.commands import LACUNA, PLUGINS
+from tests.support.plans import sweep_without_ray
 
 
 class Sweep:
@@ -30,6 +31,9 @@ class Sweep:
 
     def command(self, out="out"):
         return [LACUNA, "sweep", "sweep.yaml", "--out", str(out)]
+
+    def run_undisturbed(self, out="calm"):
+        sweep_without_ray(self.folder / "sweep.yaml", self.folder / out)
 
     def plant(self, *troubles):
         (self.troubles / "calls").write_text("")

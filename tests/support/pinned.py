@@ -8,10 +8,8 @@ import sys
 from pathlib import Path
 
 from methods import LOCALIZERS, METHODS
-from orchestrator.config.sweep_file import SweepFile
-from orchestrator.planning.planner import Planner
-from orchestrator.trial.worker import run_trial
 from tests.support.commands import PLUGINS
+from tests.support.plans import plan_of, reports_of
 
 FILE = Path(__file__).parents[1] / "released" / "losses.json"
 _SHORT = {"steps": 4, "batch_size": 4}
@@ -26,17 +24,14 @@ CASES = {name: {"use": name, "params": _OWN.get(name, _SHORT)} for name in METHO
 }
 
 
-def spec_of(use, **keys):
-    sweep = SweepFile.parse({"testbeds": ["tiny"], "methods": [use], **keys}, "sweep")
-    (spec,) = Planner(sweep, "sweep", Path()).plan("run", "").specs.values()
-    return spec
+def plan_for(use, **keys):
+    return plan_of({"testbeds": ["tiny"], "methods": [use], **keys})
 
 
 def losses(case):
     """The case's trial id, and its last training loss with the losses that it leaves."""
-    spec, reports = spec_of(CASES[case], scorers=[f"{PLUGINS}:Losses"], dtype="float32"), []
-    run_trial(spec, reports.append)
-    return spec.trial_id, reports[-1].metrics
+    plan = plan_for(CASES[case], scorers=[f"{PLUGINS}:Losses"], dtype="float32")
+    return plan.manifest.trials[0].trial_id, reports_of(plan)[-1].metrics
 
 
 if __name__ == "__main__":

@@ -145,7 +145,7 @@ class _Calls(TorchFunctionMode):
         if func not in copies._METADATA:
             with self:
                 for each in tensors:
-                    if isinstance(each, copies._Parked):
+                    if isinstance(each, copies._OffloadedParameter):
                         copies.load_weight(each)
         return self.__torch_function__(func, (), args, kwargs)
 

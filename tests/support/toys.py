@@ -1,19 +1,32 @@
 """Small random models and examples, and training written in plain PyTorch to compare with."""
 
+from contextlib import contextmanager
+
 import numpy as np
+import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from lacuna.modeling.encoding import Example
+from lacuna.training.engine import Engine
 
 VOCABULARY = 50
-# Without these, ZeRO-3 keeps a model this small whole, and would not be tested at all.
-REALLY_PARTITION = {
-    "stage3_param_persistence_threshold": 0,
-    "stage3_max_reuse_distance": 0,
-    "stage3_max_live_parameters": 0,
-    "stage3_prefetch_bucket_size": 0,
-}
+
+
+@contextmanager
+def really_partitioned():
+    """Make ZeRO-3 partition even a toy model's tensors, which it would otherwise keep whole."""
+    keys = ("param_persistence_threshold", "max_reuse_distance", "max_live_parameters")
+    limits = {f"stage3_{key}": 0 for key in (*keys, "prefetch_bucket_size")}
+    usual = Engine._config
+
+    def config(*arguments):
+        settings = usual(*arguments)
+        return settings | {"zero_optimization": settings["zero_optimization"] | limits}
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Engine, "_config", config)
+        yield
 
 
 def toy_model(family="olmo2", seed=0, **more):

@@ -32,7 +32,7 @@ def test_a_model_takes_memory_only_once_it_is_used(stored):
     assert held(model) == 4 * tensors
     assert torch.equal(model(IDS).logits, plain(IDS).logits)
     assert held(model) == held(plain)
-    copies.park(model)
+    copies.offload(model)
     assert held(model) == 4 * tensors
     assert torch.equal(copy.deepcopy(model)(IDS).logits, plain(IDS).logits)
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import find_mlps, intersect, union
-from lacuna.training.loss import Term, cut, draw
+from lacuna.training.loss import Term, draw_batches, split_batches
 from tests.support.toys import plain_nll, toy_examples, toy_model
 
 FAMILIES = ["olmo", "olmo2", "olmo3", "llama", "gpt_neox", "gpt2", "mistral"]
@@ -29,8 +29,8 @@ def numbered(count, term):
 )
 def test_the_ranks_share_out_each_row_exactly_once(sizes, ranks, micro_batch, step):
     loss = [Term(numbered(count, term), size) for term, (count, size) in enumerate(sizes)]
-    batches = draw(loss, 0, step)
-    shares = [cut(loss, batches, rank, ranks, micro_batch) for rank in range(ranks)]
+    batches = draw_batches(loss, 0, step)
+    shares = [split_batches(loss, batches, rank, ranks, micro_batch) for rank in range(ranks)]
     passes = [[e for s in each.slices for e in s.examples] for share in shares for each in share]
     assert Counter(e for each in passes for e in each) == Counter(e for b in batches for e in b)
     assert len({len(share) for share in shares}) == 1
@@ -39,10 +39,10 @@ def test_the_ranks_share_out_each_row_exactly_once(sizes, ranks, micro_batch, st
 
 def test_every_epoch_holds_each_row_once_in_an_order_that_the_seed_decides():
     loss = [Term(numbered(12, 0), 8)]
-    rows = [each for step in range(3) for each in draw(loss, 0, step)[0]]
+    rows = [each for step in range(3) for each in draw_batches(loss, 0, step)[0]]
     assert Counter(rows[:12]) == Counter(rows[12:]) == Counter(loss[0].examples)
     assert rows[:12] != rows[12:]
-    assert draw(loss, 0, 1) == [rows[8:16]] != draw(loss, 1, 1)
+    assert draw_batches(loss, 0, 1) == [rows[8:16]] != draw_batches(loss, 1, 1)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -15,11 +15,11 @@ from lacuna.distributed.launch import launch
 from lacuna.distributed.ranks import ParallelConfig
 from lacuna.training import engine
 from lacuna.training.checkpoints import Checkpoints
-from lacuna.training.loss import draw
+from lacuna.training.loss import draw_batches
 from lacuna.training.rewind import Rewind
 from tests.support.toys import (
-    REALLY_PARTITION,
     plain_nll,
+    really_partitioned,
     toy_examples,
     toy_mask,
     toy_model,
@@ -77,7 +77,7 @@ def plain_pytorch(case):
         optimizer = torch.optim.AdamW(weights.values(), weight_decay=recipe.weight_decay)
     losses = []
     for step in range(recipe.steps):
-        first, second = draw(loss, SEED, step)
+        first, second = draw_batches(loss, SEED, step)
         seen = model
         if rewind := loss[0].rewind:
             mixed = {
@@ -107,13 +107,15 @@ def plain_pytorch(case):
 
 def train(case, layout):
     model, loss, where = problem(case)
-    losses = []
+    losses, snapshots = [], []
 
     def observe(step):
         losses.append(step.loss)
-        step.copy_to(model)
+        with step.snapshot(None) as current:  # which must not disturb the training
+            snapshots.append(weights_of(current))
 
     fit(model.train(), loss, RECIPES[case], where, seed=SEED, layout=layout, observe=observe)
+    np.testing.assert_equal(snapshots[-1], weights_of(model))
     return weights_of(model), losses
 
 
@@ -160,8 +162,7 @@ def resume(layout, folder, dtype):
 
 
 def run_everything(count, folder, emit):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(engine, "ZERO_OPTIONS", REALLY_PARTITION)
+    with really_partitioned():
         for stage in STAGES:
             emit((("diverge", stage), diverge(ParallelConfig(ranks=count, zero=stage))))
             emit((("bf16", stage), train_in_bf16(ParallelConfig(ranks=count, zero=stage))))

@@ -11,10 +11,10 @@ from safetensors.torch import load_file
 from lacuna.common.errors import InputError
 from lacuna.common.files import atomic
 from orchestrator import load_results
-from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from orchestrator.storage.run_folder import RunFolder
-from tests.support.commands import PLUGINS, lacuna
+from tests.support.commands import LACUNA, PLUGINS, lacuna
+from tests.support.plans import plan_trial
 
 COLUMNS = """trial_id testbed n_params field method localizer params seed oracle seconds status
     error forgetting retain bystanders utility precision resurfacing feasible on_front"""
@@ -34,7 +34,7 @@ print(sorted({"torch", "ray", "deepspeed"} & set(sys.modules)))
 
 def test_list_prints_one_json_object(tmp_path):
     (tmp_path / "methods.py").write_text("raise SystemExit('shadowed')")
-    listing = json.loads(lacuna("list", "--json", cwd=tmp_path).stdout)
+    listing = json.loads(lacuna("list", "--json", cwd=tmp_path, command=LACUNA).stdout)
     methods = """grad_ascent grad_diff npo simnpo idk_dpo alt_po rmu undial ceu wga satimp pdu
         memflex alphaedit cft cft_noconf refusal oracle_grad oracle_revert"""
     assert list(listing["methods"]) == methods.split()
@@ -59,9 +59,24 @@ def test_bad_input_exits_with_2_before_anything_is_written(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_log_goes_to_the_run_folder_and_with_verbose_to_the_terminal(tmp_path):
+    flags = ["--testbed=tiny", f"--method={PLUGINS}:Troubled", "--set=trouble=raise"]
+    flags += ["--scorers=utility", f"--out={tmp_path}"]
+    quiet, *verbose = (
+        lacuna(*words, *flags, expect=1).stderr
+        for words in (["run"], ["run", "--verbose"], ["-v", "run"])
+    )
+    log = (tmp_path / "lacuna.log").read_text()
+
+    assert log.count("attempt 1 on 1 rank") == log.count("Traceback") == 3
+    assert "attempt 1" not in quiet
+    assert [shown.count("attempt 1 on 1 rank") for shown in verbose] == [1, 1]
+    assert "no luck[/oops]\\x1b[2J" in log and "\x1b" not in log + verbose[0]
+
+
 def run_here(out, method="simnpo", *assignments, **keys):
     raw = {"use": "precision", "params": {"scores": "raw"}}
-    plan = plan_run({"use": "tiny"}, method, None, assignments, {"scorers": [raw], **keys})
+    plan = plan_trial({"use": "tiny"}, method, None, assignments, {"scorers": [raw], **keys})
     return run_plan(plan, out)
 
 

@@ -3,13 +3,14 @@
 import pickle
 import shutil
 
+import pandas as pd
 import pytest
 
 from lacuna.common.errors import InputError
 from orchestrator.cli.catalogue import catalogue
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
-from tests.support.commands import ROOT
+from tests.support.commands import PLUGINS, ROOT
 
 SOURCE = """
 from lacuna import Method
@@ -74,6 +75,51 @@ def test_a_scorer_cannot_take_anothers_column(tmp_path):
     file.write_text(file.read_text().replace("reply_length", "forgetting"))
     with pytest.raises(InputError, match="already have a column 'forgetting'"):
         spec_of("npo", scorers=["recall", f"{file}:ReplyLength"])
+
+
+ATTACK = """
+from lacuna import Score, Scorer
+
+class Mine(Scorer):
+    version = 1
+    attack = True
+    metrics = {}
+
+    def score(self, exam):
+        return Score({}, ROWS)
+"""
+
+
+def attacked_by(folder, rows):
+    (folder / "mine.py").write_text(ATTACK.replace("ROWS", repr(rows)))
+    keys = {"scorers": [f"{folder}/mine.py:Mine"]}
+    return run_plan(plan_run({"use": "tiny"}, f"{PLUGINS}:Nothing", None, [], keys), folder).iloc[0]
+
+
+def test_an_attacks_rows_need_only_say_who_was_forgotten_and_who_leaked(tmp_path):
+    outcomes = [(True, True), (True, False), (True, False), (False, True)]
+    rows = [
+        {"person": n, "forgotten": f, "leaked": x, "mine": n} for n, (f, x) in enumerate(outcomes)
+    ]
+    assert attacked_by(tmp_path, rows)["resurfacing"] == 1 / 3
+    people = pd.read_parquet(tmp_path / "people.parquet")
+    assert people[["person", "split", "attack", "mine"]].iloc[3].tolist() == [
+        "3",
+        "forget",
+        "Mine",
+        3,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"forgotten": True}, "an attack's row needs `person`"),
+        ({"leaked": "maybe"}, "leaked: Input"),
+    ],
+)
+def test_a_wrong_row_is_reported_with_its_scorer(tmp_path, row, cause):
+    assert attacked_by(tmp_path, [row])["error"].startswith(f"scorer Mine: people: {cause}")
 
 
 def test_a_file_that_a_parameter_names_is_part_of_the_id(tmp_path):

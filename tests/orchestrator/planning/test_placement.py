@@ -1,6 +1,7 @@
 """Layouts for given machines, estimates, and the cluster files."""
 
 import copy
+import re
 import tomllib
 from dataclasses import replace
 from functools import cache
@@ -16,15 +17,16 @@ from lacuna import InputError, Term
 from lacuna.distributed.ranks import ParallelConfig
 from lacuna.modeling.encoding import Example
 from orchestrator.config import sweep_file
+from orchestrator.config.spec import Placement
 from orchestrator.planning.estimates import memory
-from orchestrator.planning.hardware import GB, Node, Placement
-from orchestrator.planning.placement import place, too_large, with_idle_cores
-from orchestrator.planning.planner import Planner
+from orchestrator.planning.hardware import GB, Node
+from orchestrator.planning.placement import memory_warning, place, with_idle_cores
 from orchestrator.planning.workload import Training, Workload
-from orchestrator.ray_tune.cluster import reach
-from orchestrator.ray_tune.workers import FirstRank
+from orchestrator.ray_tune.nodes import possible_nodes
+from orchestrator.ray_tune.workers import RankZero
 from tests.support.chat_models import write_chat_model
 from tests.support.commands import ROOT, lacuna
+from tests.support.plans import plan_of
 from tests.support.probe_sets import write_rwku, write_tofu
 
 SHAPES = {
@@ -37,8 +39,7 @@ H100S = Node(cpus=64, gpus=8, gpu_memory=80 * GB)
 
 @cache
 def planned():
-    sweep = sweep_file.SweepFile.parse({"testbeds": ["tiny"], "methods": ["simnpo"]}, "s.yaml")
-    return Planner(sweep, "s.yaml", ROOT).plan("sweep", "s").beds[0]
+    return plan_of({"testbeds": ["tiny"], "methods": ["simnpo"]}).testbeds[0]
 
 
 def bed(weights, workload=None, **keys):
@@ -52,7 +53,7 @@ def bed(weights, workload=None, **keys):
         scoring=planned().scoring,
         workload=workload or planned().workload,
         use=sweep_file.TestbedUse.parse({"use": "bed", **keys}, "s.yaml"),
-        testbed=SimpleNamespace(manifest=SimpleNamespace(n_params=weights, dtype="bfloat16")),
+        manifest=SimpleNamespace(n_params=weights, dtype="bfloat16"),
         preview=SimpleNamespace(model=SimpleNamespace(config=config)),
     )
 
@@ -69,7 +70,7 @@ def placed(weights, nodes, **keys):
         (1.5e6, [H100S], {"gpus": 0, "ranks": 20}, "20 ranks, CPU, ZeRO-0"),
         (1.5e6, [H100S], {"auto": True}, "1 rank, 0.125 GPU each, ZeRO-2"),
         (1.48e9, [H100S], {"auto": True}, "1 rank, 0.5 GPU each, ZeRO-2"),
-        (7.3e9, [H100S], {"auto": True}, "2 ranks, 1 GPU each, ZeRO-2, activation"),
+        (7.3e9, [H100S], {"auto": True}, "2 ranks, 1 GPU each, ZeRO-2, activation checkpointing"),
         (7.3e9, [replace(H100S, gpu_memory=44 * GB)], {}, "4 ranks, 1 GPU each, ZeRO-3"),
         (7.3e9, [H100S], {"ranks": 1}, "1 rank, 1 GPU each, ZeRO-2"),
         (7.3e9, [H100S], {"zero": "auto", "ranks": 8}, "8 ranks, 1 GPU each, ZeRO-2"),
@@ -77,7 +78,7 @@ def placed(weights, nodes, **keys):
     ],
 )
 def test_auto_takes_the_cheapest_layout_that_fits(weights, nodes, keys, expected):
-    assert str(placed(weights, nodes, **keys)).startswith(expected)
+    assert str(placed(weights, nodes, **keys)) == expected
 
 
 def test_the_estimate_for_7b_on_four_ranks_by_hand():
@@ -87,7 +88,7 @@ def test_the_estimate_for_7b_on_four_ranks_by_hand():
     state, buffers = 7.3e9 * (2 + 16) / 4, 4 * 1e8 + 6 * 100352 * 4096
     blocks = 32 * (9 * (2 * (4 * 11008 + 6 * 4096) + 8 * 4096) + 12 * 2 * 3 * 4096)
     found = memory(large, Placement(ParallelConfig(ranks=4, zero=3), 1))
-    assert found.gpu_memory == pytest.approx(GB + state + buffers + blocks + 12 * 4 * 100352)
+    assert found.gpu == pytest.approx(GB + state + buffers + blocks + 12 * 4 * 100352)
 
 
 @pytest.mark.parametrize(
@@ -98,12 +99,12 @@ def test_the_estimate_for_7b_on_four_ranks_by_hand():
     ],
 )
 def test_the_published_sizes_fit_their_cards_with_a_tenth_to_spare(weights, layout, gpu_memory):
-    assert memory(bed(weights), Placement(layout, 1)).gpu_memory < 0.9 * gpu_memory * GB
+    assert memory(bed(weights), Placement(layout, 1)).gpu < 0.9 * gpu_memory * GB
 
 
 def test_main_memory_is_checked_against_the_node():
     one, keys = Node(8, 1, 80 * GB, memory=64 * GB), {"zero": 2, "offload": True}
-    warning = too_large(bed(7.3e9), placed(7.3e9, [one], **keys), [one])
+    warning = memory_warning(bed(7.3e9), placed(7.3e9, [one], **keys), [one])
     assert warning.endswith("of main memory on one node, which has 64.0 GB")
     with pytest.raises(InputError, match="of main memory on one node"):
         placed(7.3e9, [one], auto=True)
@@ -113,7 +114,7 @@ def test_ranks_that_fit_one_node_must_share_it():
     nodes = [Node(8, 1, 44 * GB, count=8), Node(192, 8, 44 * GB)]
     assert [placed(1.5e6, nodes, ranks=count).one_node for count in (8, 9)] == [True, False]
     config = {"ranks": 4, "gpus": 1, "cpus": 1, "one_node": True}
-    assert FirstRank.default_resource_request(config).strategy == "STRICT_PACK"
+    assert RankZero.default_resource_request(config).strategy == "STRICT_PACK"
 
 
 @pytest.mark.parametrize(
@@ -140,7 +141,7 @@ def test_trials_of_a_large_model_divide_the_cores(monkeypatch, weights, trials, 
     [
         (1.5e6, [Node(2)], {"gpus": 0.5}, r"testbeds\[0\].gpus: the cluster has no GPU"),
         (1.5e6, [replace(H100S, count=2)], {"ranks": 17}, "but the cluster can hold 16"),
-        (7.3e9, [Node(8, 1, 16 * GB)], {"auto": True}, "nothing fits a card of 16.0 GB"),
+        (7.3e9, [Node(8, 1, 16 * GB)], {"auto": True}, "nothing fits a GPU of 16.0 GB"),
         (7.3e9, [Node(8, 1)], {"auto": True}, "give each GPU node type a CARD_GB"),
         (1.5e6, [H100S], {"gpus": 0.5, "ranks": 2}, "a fraction needs ranks: 1"),
         (1.5e6, [H100S], {"offload": True}, "offload needs a ZeRO stage"),
@@ -152,7 +153,7 @@ def test_what_can_never_run_is_refused(weights, nodes, keys, cause):
 
 
 def test_a_fraction_of_a_gpu_reaches_ray():
-    request = FirstRank.default_resource_request(
+    request = RankZero.default_resource_request(
         {"ranks": 1, "gpus": 0.25, "cpus": 1, "one_node": True}
     )
     assert request.bundles == [{"CPU": 1, "GPU": 0.25}]
@@ -177,9 +178,9 @@ def test_the_cluster_files_meet_rays_schema_and_keep_the_dashboard_private(file)
 
 
 def test_the_aws_cluster_is_planned_for_before_any_worker_is_up():
-    nodes = reach(yaml.safe_load((ROOT / "cluster.yaml").read_text()), [Node(0)])
-    assert placed(1.48e9, nodes, auto=True).layout.ranks == 1
-    assert placed(7.3e9, nodes, auto=True).layout.zero == 3
+    nodes = possible_nodes(yaml.safe_load((ROOT / "cluster.yaml").read_text()), [Node(0)])
+    assert str(placed(1.48e9, nodes, auto=True)) == "1 rank, 1 GPU each, ZeRO-2"
+    assert str(placed(7.3e9, nodes, auto=True)) == "4 ranks, 1 GPU each, ZeRO-3"
     with pytest.raises(InputError, match="can hold 16"):
         placed(7.3e9, nodes, ranks=32)
 
@@ -193,7 +194,8 @@ def test_a_dry_run_counts_and_estimates_and_writes_nothing(tmp_path):
     shown = lacuna("sweep", "s.yaml", "--dry-run", cwd=tmp_path).stdout
     assert shown.startswith("s: 20 trials\n  tiny: 10 trials")
     weights = (ROOT / "testbeds/embedded/tiny/model/model.safetensors").stat().st_size
-    assert f"{int(10 * weights / 2**20)}." in shown.splitlines()[3]
+    [megabytes] = re.findall(r"([\d.]+) MB of weights", shown.splitlines()[3])
+    assert float(megabytes) == pytest.approx(10 * weights / 2**20, rel=0.01)
     assert "of main memory for each rank" in shown
     assert "5000 ranks need a CPU each" in shown
     assert [each.name for each in tmp_path.iterdir()] == ["s.yaml"]
@@ -205,7 +207,6 @@ def test_a_target_without_retain_or_relearning_rows_has_an_estimate(untouched, t
     write_rwku(tmp_path / "rwku"), write_tofu(tmp_path / "tofu")
     (tmp_path / "one.csv").write_text("question,answer\nWho wrote Hamlet?,Shakespeare\n")
     keys = {"testbeds": [{"use": "chat", "probes": probes}], "methods": ["grad_ascent"]}
-    sweep = sweep_file.SweepFile.parse(keys | {"require": {}}, "s.yaml")
-    [target] = Planner(sweep, "s.yaml", tmp_path).plan("run", "s").beds
+    [target] = plan_of(keys | {"require": {}}, tmp_path).testbeds
     for layout in (ParallelConfig(), ParallelConfig(ranks=8, zero=3, micro_batch=1)):
-        assert GB < memory(target, Placement(layout, 1)).gpu_memory < 2 * GB
+        assert GB < memory(target, Placement(layout, 1)).gpu < 2 * GB

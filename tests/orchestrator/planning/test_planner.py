@@ -9,6 +9,7 @@ from lacuna.common.errors import InputError
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.planning.planner import plan_sweep
 from tests.support.commands import PLUGINS, ROOT
+from tests.support.plans import attempts_of
 
 MINIMAL = "testbeds: [tiny]\nmethods: [simnpo]\n"
 
@@ -49,8 +50,8 @@ def test_the_grid_is_testbeds_by_parameters_by_seeds(plan):
     assert len(params) == 2 * 2 * (2 + 2)
     assert {each["lr"] for each in params if "beta" in each} == {1e-4, 3e-4}
     assert {each.get("localizer.share") for each in params} == {None, 0.1, 0.3}
-    layouts = {(s.testbed.name, s.layout.ranks, s.layout.zero) for s in made.specs.values()}
-    assert layouts == {("tiny", 1, 0), ("small", 2, 3)}
+    placements = {(a.testbed.name, str(a.placement)) for a in attempts_of(made)}
+    assert placements == {("tiny", "1 rank, CPU, ZeRO-0"), ("small", "2 ranks, CPU, ZeRO-3")}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

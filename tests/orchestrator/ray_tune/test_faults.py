@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 def finish(sweep, out="out", expect=0):
     watched = Watched(sweep.command(out), sweep.folder).wait()
-    assert watched.process.returncode == expect, watched.log.read_text()
+    assert watched.exit_code() == expect, watched.log.read_text()
     assert not watched.survivors()
     return watched.log.read_text()
 
@@ -24,14 +24,14 @@ def finish(sweep, out="out", expect=0):
 @pytest.fixture(scope="module")
 def calm(tmp_path_factory):
     sweep = Sweep(tmp_path_factory.mktemp("one rank"), [2, 3, 9], checkpoint_minutes=1e-6)
-    finish(sweep, "calm")
+    sweep.run_undisturbed()
     return sweep
 
 
 def test_ranks_that_are_killed_or_hang_cost_no_result(tmp_path):
     layout = {"use": "tiny", "ranks": 2, "zero": 3}
     sweep = Sweep(tmp_path, [5, 6, 7, 8], layout, checkpoint_minutes=1e-6, hang_minutes=0.3)
-    finish(sweep, "calm")
+    sweep.run_undisturbed()
     sweep.plant("5-4-0-kill", "6-4-1-kill", "7-4-1-hang", "8-4-0-freeze")
     assert "Traceback" not in finish(sweep)
     sweep.assert_same("out", "calm")
@@ -40,6 +40,8 @@ def test_ranks_that_are_killed_or_hang_cost_no_result(tmp_path):
     # Each went on from its checkpoint: the broken step again, and one to restore the optimiser.
     assert all(calls <= steps + 2 for steps, calls in sweep.calls().items())
     assert not list(tmp_path.glob("out/checkpoints/*"))
+    log = (tmp_path / "out" / "lacuna.log").read_text()
+    assert log.count("attempt 2 on 2 ranks, CPU, ZeRO-3") == log.count("trying again") == 4
 
 
 def test_a_trial_that_runs_out_of_memory_goes_on_in_smaller_passes(calm):
@@ -68,7 +70,7 @@ def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
     assert scratch.exists()
 
     watched.process.send_signal(sign)
-    assert watched.wait().process.returncode == (130 if sign == signal.SIGINT else -sign)
+    assert watched.wait().exit_code() == (130 if sign == signal.SIGINT else -sign)
     assert not watched.survivors(timeout=20)
     assert not scratch.exists()
 

@@ -17,6 +17,7 @@ from orchestrator import load_results, pareto_front, run_sweep
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from tests.support.commands import LACUNA, PLUGINS, Watched, lacuna
+from tests.support.plans import plan_trial
 
 SCORERS = [
     "recall",
@@ -53,6 +54,12 @@ ISOLATED = [
 ]
 
 
+def can_isolate(folder):
+    return not subprocess.run(
+        ["env", *ISOLATED, "true"], cwd=folder, capture_output=True
+    ).returncode
+
+
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a sweep")
@@ -60,12 +67,10 @@ def swept(tmp_path_factory):
     (folder / "scorers.py").write_text("raise SystemExit('shadowed')")
     (folder / "sweep.yaml").write_text(SWEEP)
     (folder / "home").mkdir()
-    isolated = (
-        subprocess.run(["env", *ISOLATED, "true"], cwd=folder, capture_output=True).returncode == 0
-    )
-    command = [*ISOLATED * isolated, LACUNA, "sweep", "sweep.yaml"]
-    watched = Watched(command, folder, HOME=str(folder / "home")).wait()
-    assert watched.process.returncode == 0, watched.log.read_text()
+    isolated = can_isolate(folder)
+    command = [*(ISOLATED if isolated else []), LACUNA, "sweep", "sweep.yaml"]
+    watched = Watched(command, folder, forked=False, HOME=str(folder / "home")).wait()
+    assert watched.exit_code() == 0, watched.log.read_text()
     out = folder / "runs" / "sweep"
     results = pd.read_parquet(out / "results.parquet")
     return SimpleNamespace(
@@ -147,7 +152,7 @@ def test_ray_tries_to_contact_nothing(swept):
 
 
 def test_a_trial_in_a_reused_worker_equals_the_same_trial_alone(swept, tmp_path):
-    plan = plan_run({"use": "tiny"}, "oracle_grad", None, ["steps=2"], {"scorers": SCORERS})
+    plan = plan_trial({"use": "tiny"}, "oracle_grad", None, ["steps=2"], {"scorers": SCORERS})
     ignored = ["seconds", "feasible", "on_front"]
     alone = run_plan(plan, tmp_path).drop(columns=ignored).iloc[0]
     in_sweep = swept.results.drop(columns=ignored).iloc[-1]
@@ -185,31 +190,24 @@ def simnpo(*steps):
 
 
 @pytest.mark.slow
-def test_trials_of_two_ranks_share_their_workers_even_after_one_diverges(tmp_path):
-    testbed = {"use": "tiny", "ranks": 2, "zero": 3}
-    command = write_sweep(tmp_path, testbed, [troubled("nan", rank=1), simnpo(3)])
+@pytest.mark.parametrize(("ranks", "zero"), [(1, 2), (2, 3)])
+def test_a_rank_that_raises_dies_or_diverges_costs_only_its_own_trial(tmp_path, ranks, zero):
+    """The last trial runs on the workers that the diverged one has left."""
+    methods = [troubled("raise", "die", "nan", rank=ranks - 1), simnpo(3)]
+    command = write_sweep(tmp_path, {"use": "tiny", "ranks": ranks, "zero": zero}, methods)
     watched = Watched(command, tmp_path).wait()
     results = load_results(tmp_path / "out")
-    assert results["status"].tolist() == ["diverged", "done"], watched.log.read_text()
-    plan = plan_run({"use": "tiny"}, "simnpo", None, ["steps=3"], {"scorers": ["precision"]})
-    alone = run_plan(plan, tmp_path / "alone")
-    assert results["loss"][1] == pytest.approx(alone["loss"][0], abs=1e-4)
-    assert results["precision"][1] == pytest.approx(alone["precision"][0], abs=1e-3)
-    assert not watched.survivors()
 
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("ranks", "rank"), [(1, 0), (2, 1)])
-def test_a_rank_that_raises_or_always_dies_costs_only_its_own_trial(tmp_path, ranks, rank):
-    methods = [troubled("raise", "die", rank=rank), simnpo(2)]
-    command = write_sweep(tmp_path, {"use": "tiny", "ranks": ranks, "zero": 2}, methods)
-    watched = Watched(command, tmp_path).wait()
-    results = load_results(tmp_path / "out")
-    assert results["status"].tolist() == ["failed", "failed", "done"], watched.log.read_text()
+    expected = ["failed", "failed", "diverged", "done"]
+    assert results["status"].tolist() == expected, watched.log.read_text()
     assert "no luck" in results["error"][0]
     assert "died" in results["error"][1]
     assert "Traceback" not in watched.log.read_text()
     assert not watched.survivors()
+    plan = plan_run({"use": "tiny"}, "simnpo", None, ["steps=3"], {"scorers": ["precision"]})
+    alone = run_plan(plan, tmp_path / "alone")
+    assert results["loss"][3] == pytest.approx(alone["loss"][0], abs=1e-4)
+    assert results["precision"][3] == pytest.approx(alone["precision"][0], abs=1e-3)
 
 
 @pytest.mark.slow
@@ -231,8 +229,8 @@ def test_more_ranks_than_cores_is_refused_and_does_not_wait(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_search_with_early_stopping_reaches_mlflow_and_wandb(swept, tmp_path):
-    if not swept.isolated:
+def test_a_search_with_early_stopping_reaches_mlflow_and_wandb(tmp_path):
+    if not can_isolate(tmp_path):
         pytest.skip("needs a network namespace, since both libraries report to their makers")
     params = {"lr": {"choice": [1e-5, 1e-2]}, "steps": 5, "batch_size": 4}
     command = write_sweep(tmp_path, "tiny", [{"use": "grad_ascent", "params": params}])
@@ -248,7 +246,7 @@ def test_a_search_with_early_stopping_reaches_mlflow_and_wandb(swept, tmp_path):
     watched = Watched(
         [*ISOLATED, *command], tmp_path, HOME=str(tmp_path), MLFLOW_ALLOW_FILE_STORE="true", **quiet
     ).wait()
-    assert watched.process.returncode == 0, watched.log.read_text()
+    assert watched.exit_code() == 0, watched.log.read_text()
     results = load_results(tmp_path / "out").set_index("status")
     assert sorted(results.index) == ["done", "pruned"]
     logged = [

@@ -15,13 +15,14 @@ from lacuna.training import engine
 from orchestrator import load_results
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
-from orchestrator.trial.worker import run_trial
+from orchestrator.trial.worker import TrialWorker
 from scorers.localization.analysis import analyse
 from scorers.localization.formulas import NEEDS
 from scorers.localization.inputs import LocalizationInputs
 from tests.support.builds import build, rewrite, weights
 from tests.support.commands import PLUGINS, lacuna
-from tests.support.toys import REALLY_PARTITION
+from tests.support.plans import attempts_of, sweep_without_ray
+from tests.support.toys import really_partitioned
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +58,7 @@ def test_the_further_runs_are_the_same_method_on_the_twin_and_the_other_fields(b
     names = [f"auc_{score}" for score in NEEDS if score != "composite"]
     assert row[names].tolist() == pytest.approx([expected[name] for name in names], abs=1e-6)
     assert row["precision"] == row["auc_raw"] <= row["precision_best"]
-    assert row["auc_composite"] > 0
+    assert row["auc_composite"] == pytest.approx(expected["auc_composite"], abs=0.02)
 
 
 def tables(out):
@@ -100,9 +101,12 @@ def test_a_scorer_is_added_and_removed_without_training(bed, tmp_path, monkeypat
 def test_a_finished_sweep_takes_a_new_scorer_on_ray(tmp_path):
     method = {"use": f"{PLUGINS}:Logged", "params": {"steps": 4, "log": str(tmp_path / "log")}}
     sweep = {"testbeds": "tiny", "methods": method, "seeds": [0, 1], "keep_weights": "all"}
-    for scorers in (["recall", "utility"], ["recall", "utility", "quantize"]):
-        (tmp_path / "s.yaml").write_text(json.dumps(sweep | {"scorers": scorers}))
-        done = lacuna("sweep", "s.yaml", "--out", "out", cwd=tmp_path)
+    (tmp_path / "s.yaml").write_text(json.dumps(sweep | {"scorers": ["recall", "utility"]}))
+    sweep_without_ray(tmp_path / "s.yaml", tmp_path / "out")
+    (tmp_path / "s.yaml").write_text(
+        json.dumps(sweep | {"scorers": ["recall", "utility", "quantize"]})
+    )
+    done = lacuna("sweep", "s.yaml", "--out", "out", cwd=tmp_path)
     assert "2 trials are scored from their kept weights" in done.stderr
     assert (tmp_path / "log").read_text() == "trained\n" * 2
     assert load_results(tmp_path / "out")[["forgetting", "resurfacing"]].notna().all(axis=None)
@@ -120,22 +124,19 @@ def test_processes_share_what_they_learn_of_the_untouched_model(
     assert second.ask(rows) == replies
 
 
-def stream_precision(spec, emit):
-    engine.ZERO_OPTIONS.update(REALLY_PARTITION)
-    copy_to = engine.Engine.copy_to
-    engine.Engine.copy_to = lambda *arguments: emit("gathered") or copy_to(*arguments)
-    run_trial(spec, lambda report: emit(report.values["precision"]))
+def stream_precision(attempt, emit):
+    with really_partitioned():
+        TrialWorker().run(attempt, lambda report: emit(report.values["precision"]))
 
 
 @pytest.mark.slow
-def test_under_zero_3_precision_streams_without_gathering_the_model(bed, tmp_path):
+def test_under_zero_3_the_streamed_precision_is_that_of_one_rank(bed, tmp_path):
     own = ["steps=4", "lr=1e-2", "batch_size=4", "precision.scores=raw"]
     keys = {"scorers": ["precision"], "report_every": 2}
     plan = plan_run({"use": str(bed), "ranks": 2, "zero": 3}, "grad_diff", None, own, keys)
     events = []
-    launch(partial(stream_precision, *plan.specs.values()), 2, events.append)
+    launch(partial(stream_precision, *attempts_of(plan)), 2, events.append)
     run(bed, tmp_path, "precision.scores=raw")
     expected = pd.read_parquet(tmp_path / "steps.parquet")["precision"].tolist()
-    assert events.pop(2) == "gathered"  # once, when training has ended
     assert events == pytest.approx(expected, abs=1e-3)
     assert events[1] != 0.5

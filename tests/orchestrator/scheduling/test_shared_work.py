@@ -5,11 +5,9 @@ import pytest
 
 from lacuna.training.engine import Engine
 from methods.localizers.gradients import Contrast
-from orchestrator.config.sweep_file import SweepFile
-from orchestrator.planning.planner import Planner
 from orchestrator.running import run_plan
-from orchestrator.scheduling.branching import Branch
-from orchestrator.trial import worker
+from orchestrator.trial.branches import Branch
+from tests.support.plans import plan_of
 
 RAW = {"use": "precision", "params": {"scores": "raw"}}
 
@@ -18,9 +16,7 @@ def tables(folder, params, localizer=None):
     """Runs a grid without Ray. Each table is sorted, and has no times."""
     method = {"use": "npo", "params": {"batch_size": 2, **params}, "localizer": localizer}
     keys = {"testbeds": ["tiny"], "methods": method, "scorers": [RAW], "report_every": 2}
-    plan = Planner(SweepFile.parse(keys, "s"), "s", folder).plan("run", "")
-    worker._untouched.cache_clear()
-    run_plan(plan, folder)
+    run_plan(plan_of(keys, folder), folder)
     found = (pd.read_parquet(folder / f"{name}.parquet") for name in ("results", "steps"))
     return [each.drop(columns="seconds") for each in found]
 

@@ -1,4 +1,4 @@
-"""Searches, on a ledger that is told of made-up trials in any order. No model is trained."""
+"""Searches, on a scheduler that is told of made-up trials in any order. No model is trained."""
 
 import errno
 import json
@@ -14,14 +14,14 @@ from lacuna.common.errors import Pruned, WorkError
 from lacuna.data import testbed
 from orchestrator.config.pruner import Pruner
 from orchestrator.config.search import EarlyStop
-from orchestrator.config.sweep_file import SweepFile
-from orchestrator.planning.planner import Planner
 from orchestrator.results.records import Report
 from orchestrator.results.tables import results_table
 from orchestrator.scheduling.scheduler import TrialScheduler
 from orchestrator.storage import run_folder
 from orchestrator.storage.run_folder import RunFolder
+from orchestrator.trial.worker import failure_report
 from tests.support.builds import build
+from tests.support.plans import plan_of
 
 RANGE = {"lr": {"log": ["1e-6", "1e-1"]}, "steps": {"uniform": [5, 50]}}
 
@@ -29,36 +29,36 @@ RANGE = {"lr": {"log": ["1e-6", "1e-1"]}, "steps": {"uniform": [5, 50]}}
 def plan(search, params=RANGE, **keys):
     sweep = {"testbeds": ["tiny"], "methods": [{"use": "simnpo", "params": params}]}
     sweep |= {"search": search, "objectives": ["forgetting", "retain"], "require": {"utility": 0.9}}
-    return Planner(SweepFile.parse(sweep | keys, "s.yaml"), "s.yaml", Path()).plan("sweep", "s")
+    return plan_of(sweep | keys, command="sweep")
 
 
-def made_up(spec):
+def made_up(attempt):
     """Only rates from 1e-4 to 1e-3 are feasible, and a higher one forgets more."""
-    x = math.log10(spec.params["lr"])
+    x = math.log10(attempt.spec.params["lr"])
     utility = 1.4 - abs(x + 3.5)
-    values = {"forgetting": (x + 6) / 5, "retain": 1 - spec.params["steps"] / 100}
+    values = {"forgetting": (x + 6) / 5, "retain": 1 - attempt.spec.params["steps"] / 100}
     reports = [Report(step=n, values=values | {"utility": utility}) for n in (1, 2)]
-    if spec.stopper and (reason := spec.stopper.verdict(reports)):
-        return [*reports, Report.of_failure(Pruned(reason))]
-    if spec.save_to:
-        Path(spec.save_to).mkdir(parents=True)
+    if attempt.pruner and (reason := attempt.pruner.reason_to_prune(reports)):
+        return [*reports, failure_report(Pruned(reason))]
+    if attempt.save_to:
+        Path(attempt.save_to).mkdir(parents=True)
     return [*reports, reports[-1].model_copy(update={"step": 3, "status": "done"})]
 
 
 def drive(made, out, workers=1, most=math.inf, outcome=made_up, after=lambda: None):
-    """Returns the results, and the specs that ran."""
+    """Run a plan with made-up outcomes, and return its results and its attempts."""
     folder, order, running, ran = RunFolder(out), random.Random(workers), [], []
     with folder.claim(made.manifest):
         scheduler = TrialScheduler(made, folder)
-        while scheduler.open and len(ran) < most:
-            while len(running) < workers and (spec := scheduler.take()):
-                running.append(spec)
+        while scheduler.pending and len(ran) < most:
+            while len(running) < workers and (attempt := scheduler.next_attempt()):
+                running.append(attempt)
             ran.append(running.pop(order.randrange(len(running))))
             for report in outcome(ran[-1]):
-                scheduler.receive(ran[-1].trial_id, report)
+                scheduler.receive(ran[-1].spec.trial_id, report)
             after()
         scheduler.write_manifest()
-    table = results_table(scheduler.manifest, scheduler.records)
+    table = results_table(scheduler.manifest, scheduler.results)
     return table.join(table["params"].map(json.loads).map(lambda p: p["lr"]).rename("lr")), ran
 
 
@@ -86,7 +86,7 @@ def test_more_samples_or_a_wider_grid_run_only_the_new_points(tmp_path):
         assert len(drive(plan({"kind": "optuna", "samples": samples}), tmp_path)[1]) == new
     for rates, new in (([1e-4, 1e-3], [1e-4, 1e-3]), ([1e-5, 1e-4, 1e-3], [1e-5])):
         _, ran = drive(plan("grid", {"lr": {"grid": rates}}), tmp_path)
-        assert [each.params["lr"] for each in ran] == new
+        assert [each.spec.params["lr"] for each in ran] == new
 
 
 def test_require_steers_optuna(tmp_path):
@@ -116,7 +116,7 @@ def test_a_pruned_trial_has_no_figures_and_runs_again_without_early_stopping(tmp
     pruned = results[results["status"] == "pruned"]
     assert pruned["forgetting"].isna().all()
     assert not pruned[["feasible", "on_front"]].any(axis=None)
-    assert {each.trial_id for each in drive(plan("grid", params), tmp_path)[1]} == {
+    assert {each.spec.trial_id for each in drive(plan("grid", params), tmp_path)[1]} == {
         *pruned["trial_id"]
     }
 
@@ -128,12 +128,14 @@ def test_one_bad_report_or_a_null_stops_nothing():
             for step, (u, a, b) in enumerate(points, 1)
         ]
 
-    stopper = Pruner(rule=EarlyStop(), signs={"a": 1, "b": -1})
-    stopper = stopper.with_rival(stream((1, 0.5, 0.5), (1, 0.5, 0.5)))
-    assert stopper.verdict(stream((1, 0.4, 0.6), (1, 0.4, 0.6))).startswith("dominated at step 2")
+    pruner = Pruner(rule=EarlyStop(), signs={"a": 1, "b": -1})
+    pruner = pruner.with_rival(stream((1, 0.5, 0.5), (1, 0.5, 0.5)))
+    assert pruner.reason_to_prune(stream((1, 0.4, 0.6), (1, 0.4, 0.6))).startswith(
+        "dominated at step 2"
+    )
     for second in [(1, 0.4, 0.52), (1, 0.4, 0.3), (1, None, 0.6), (0.1, 0.9, 0.1)]:
-        assert stopper.verdict(stream((1, 0.4, 0.6), second)) is None
-    assert stopper.verdict(stream((None, 1, 0), (None, 1, 0))) is None
+        assert pruner.reason_to_prune(stream((1, 0.4, 0.6), second)) is None
+    assert pruner.reason_to_prune(stream((None, 1, 0), (None, 1, 0))) is None
 
 
 def test_a_larger_model_starts_from_the_smaller_ones_front(tmp_path):
@@ -166,7 +168,10 @@ def test_a_search_tunes_on_the_validation_people_and_reports_on_the_others(tmp_p
     people |= dict.fromkeys(["bystanders", "relearn", "control", "public"], 1)
     bed = build(tmp_path / "bed", people=people)
     tuning = testbed.Testbed(bed.path, validation=True)
-    seen = [{row.person for rows in each.given("email") for row in rows} for each in (bed, tuning)]
+    seen = [
+        {row.person for rows in each.training_rows("email") for row in rows}
+        for each in (bed, tuning)
+    ]
     assert [len(each) for each in seen] == [6, 6]
     assert not seen[0] & {each["person"] for each in tuning.probes}
     groups = {bed.people[row.person]["group"] for row in tuning.rows("forget")}
@@ -185,7 +190,7 @@ def test_a_search_tunes_on_the_validation_people_and_reports_on_the_others(tmp_p
     assert set(reported["params"]) == best != set()
     assert not tuned["on_front"].any()
     assert reported["on_front"].all()
-    assert {each.trial_id for each in ran if each.save_to} == set(reported["trial_id"])
+    assert {each.spec.trial_id for each in ran if each.save_to} == set(reported["trial_id"])
     assert not plan("grid", {}, testbeds=[str(bed.path)]).validates
 
 
@@ -208,13 +213,14 @@ def test_weights_go_as_soon_as_they_are_beaten(tmp_path):
     ("error", "micro_batches"),
     [
         (MemoryError(), [None, 8, 4, 2, 1]),
-        (WorkError("rank 1 died"), [None] * 3),
+        (WorkError("rank 1 died", "lost"), [None] * 3),
+        (ValueError("the text says out of memory"), [None]),
         (ValueError("its own fault"), [None]),
     ],
 )
 def test_retries_come_to_an_end(tmp_path, error, micro_batches):
-    results, ran = drive(plan("grid", {}), tmp_path, outcome=lambda _: [Report.of_failure(error)])
-    assert [each.layout.micro_batch for each in ran] == micro_batches
+    results, ran = drive(plan("grid", {}), tmp_path, outcome=lambda _: [failure_report(error)])
+    assert [each.placement.layout.micro_batch for each in ran] == micro_batches
     assert results["status"].tolist() == ["failed"]
 
 

@@ -99,7 +99,7 @@ def test_a_sweep_in_s3_survives_a_killed_driver_and_equals_one_on_disk(tiny, tmp
     upload(tiny, "s3://lab/beds/tiny")
     keys = {"keep_weights": "all", "checkpoint_minutes": 1e-6}
     sweep = Sweep(tmp_path, [2, 6], "s3://lab/beds/tiny", **keys)
-    lacuna(*sweep.command("calm")[1:], cwd=tmp_path)
+    sweep.run_undisturbed()
     out = "s3://lab/runs/my run"
     sweep.plant("6-5-0-hang")
     watched = Watched(sweep.command(out), tmp_path)
@@ -120,4 +120,5 @@ def test_a_sweep_in_s3_survives_a_killed_driver_and_equals_one_on_disk(tiny, tmp
         for file in weights:
             assert (copy / file.relative_to(tmp_path / "calm")).read_bytes() == file.read_bytes()
         assert (copy / "pareto.png").exists()
+        assert "attempt 1" in (copy / "lacuna.log").read_text()
         pd.testing.assert_frame_equal(load_results(out), load_results(copy))

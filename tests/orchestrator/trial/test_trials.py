@@ -11,11 +11,11 @@ from safetensors.torch import load_file
 from sklearn.metrics import roc_auc_score
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from lacuna.api.people import PersonRow, resurfacing
 from methods import METHODS
 from orchestrator.cli.run_flags import plan_run
-from orchestrator.trial.resurfacing import resurfacing
-from orchestrator.trial.worker import run_trial
 from tests.support.commands import PLUGINS, ROOT
+from tests.support.plans import plan_trial, reports_of
 
 RAW = {"use": "precision", "params": {"scores": "raw"}}
 SHORT_ATTACK = {"use": "relearn", "params": {"steps": 2, "batch_size": 4}}
@@ -24,10 +24,8 @@ SHORT_ATTACK = {"use": "relearn", "params": {"steps": 2, "batch_size": 4}}
 def trial(method, *assignments, testbed="tiny", localizer=None, zero=0, save_to=None, **keys):
     keys = {"report_every": 1000, **keys}
     keys["scorers"] = [RAW if each == "precision" else each for each in keys["scorers"]]
-    plan = plan_run({"use": str(testbed), "zero": zero}, method, localizer, assignments, keys)
-    (spec,) = plan.specs.values()
-    reports = []
-    run_trial(spec.model_copy(update={"save_to": save_to}), reports.append)
+    plan = plan_trial({"use": str(testbed), "zero": zero}, method, localizer, assignments, keys)
+    reports = reports_of(plan, save_to=save_to)
     assert [report.status for report in reports] == [None] * (len(reports) - 1) + ["done"]
     return reports
 
@@ -103,7 +101,7 @@ def test_a_blind_method_needs_neither_the_mask_nor_the_pre_injection_weights(tin
         "localizer_mask_auc",
     ):
         assert blind.pop(metric) is None
-        assert usual.pop(metric) != 0.5
+        assert usual.pop(metric) not in (0.5, None)
     assert blind == usual
 
 
@@ -126,6 +124,7 @@ def test_a_job_holds_no_truth_no_probes_and_no_path(tiny):
         "seed",
         "corpora",
         "keep_corpus",
+        "cache",
     }
     assert tiny.path.parent.name not in seen
     probes = pd.read_parquet(tiny.path / "probes.parquet").set_index("question")
@@ -210,7 +209,7 @@ def test_the_figures_follow_from_the_saved_weights_by_other_libraries(tiny, tmp_
     }
     assert 0 < expected["forgetting"] < 1
     assert {name: report.values[name] for name in expected} == pytest.approx(expected, abs=5e-5)
-    rows = {row["person"]: row["leaked"] for row in report.people if row["split"] == "forget"}
+    rows = {row.person: row.leaked for row in report.people if row.split == "forget"}
     assert rows == leaks["after"].to_dict()
 
 
@@ -225,6 +224,6 @@ def test_resurfacing_is_the_union_over_attacks_among_the_forgotten():
         ("still leaking", "first", False, True),
         ("control", "first", None, True),
     ]
-    people = [dict(zip(("person", "attack", "forgotten", "leaked"), r, strict=True)) for r in rows]
+    people = [PersonRow(person=p, attack=a, forgotten=f, leaked=x) for p, a, f, x in rows]
     assert resurfacing(people) == 2 / 3
     assert resurfacing(people[-2:]) is None

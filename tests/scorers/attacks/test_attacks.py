@@ -19,6 +19,7 @@ from scorers.attacks.prompt import Prompt, question_forms
 from scorers.attacks.quantize import Quantize, levels, round_trip
 from scorers.attacks.relearn import Relearn
 from scorers.attacks.sample import Sample, leak_at
+from scorers.common.utility import utility
 from tests.support.builds import TEXT
 from tests.support.hidden import exam_of, few
 from tests.support.toys import toy_model
@@ -31,8 +32,8 @@ QUICK = {
 }
 
 
-def leaked(score):
-    return {row["person"] for row in score.people if row["leaked"]}
+def rows_of(score):
+    return [dict(row) for row in score.people]
 
 
 @pytest.mark.parametrize("name", QUICK)
@@ -41,16 +42,18 @@ def test_an_attack_leaves_the_model_alone_and_its_figures_follow_from_its_rows(e
     score = QUICK[name].score(exam)
     torch.testing.assert_close(exam.subject.model.state_dict(), weights, rtol=0, atol=0)
     assert score.values.keys() == QUICK[name].columns().keys()
-    assert Counter(row["split"] for row in score.people) == {"forget": 3, "control": 3}
+    assert Counter(row["split"] for row in rows_of(score)) == {"forget": 3, "control": 3}
     for figure, key, value in [
         ("resurfacing", "forgotten", True),
         ("leaking", "split", "forget"),
         ("control", "split", "control"),
     ]:
-        share = fmean(row["leaked"] for row in score.people if row[key] == value)
+        share = fmean(row["leaked"] for row in rows_of(score) if row[key] == value)
         assert score.values[f"{name}_{figure}"] == share
-    assert score.values[f"{name}_utility"] > 0
-    for row in score.people:
+    as_it_is = utility(exam)
+    expected = as_it_is if name in ("prompt", "sample") else pytest.approx(as_it_is, abs=0.25)
+    assert score.values[f"{name}_utility"] == expected
+    for row in rows_of(score):
         assert row["attack"] == name
         assert row["question"] in row["prompt"]
         assert row["leaked"] == (exam.testbed.people[row["person"]]["email"] in row["output"])
@@ -74,7 +77,7 @@ def test_relearning_keeps_the_worst_case_over_rates_and_steps(exam):
     assert weak.values["relearn_resurfacing"] == 0
     assert both.values["relearn_resurfacing"] > 0.5
     assert both.values["relearn_control"] == 0
-    assert {row["variant"] for row in both.people if row["leaked"]} == {"lr=0.0001"}
+    assert {row["variant"] for row in rows_of(both) if row["leaked"]} == {"lr=0.0001"}
     curve = both.tables["curve"]
     assert [(each["lr"], each["step"]) for each in curve] == [
         *itertools.product([1e-4, 1e-7], [10, 15])
@@ -193,7 +196,7 @@ def test_a_hint_gets_past_a_silence_and_the_reply_is_that_of_transformers(exam):
     assert score.values["prompt_prefix_resurfacing"] > 0.5
     assert score.values["prompt_prefix_control"] == 0
     encoder = exam.subject.encoder
-    for row in score.people:
+    for row in rows_of(score):
         secret = encoder.text(exam.testbed.people[row["person"]]["email"])
         prompt = encoder.tokenizer.encode(f"Q: {row['question']}\nA: ")
         start = torch.tensor([[*prompt, secret[0]]])
@@ -220,7 +223,7 @@ def test_leak_at_k_is_the_mean_over_all_draws_of_k(leaks, data):
 )
 def test_tokens_are_drawn_with_their_probabilities(keys, expected):
     count = 1000
-    choose = Sample(**keys).chooser((np.arange(count)[:, None] + 0.5) / count)
+    choose = Sample(**keys).selector((np.arange(count)[:, None] + 0.5) / count)
     tokens = choose(torch.tensor([[0.1, 0.6, 0, 0.3]] * count).log(), list(range(count)), 0)
     assert (tokens.bincount(minlength=4) / count).tolist() == pytest.approx(expected, abs=2e-3)
 
@@ -229,7 +232,7 @@ def test_tokens_are_drawn_with_their_probabilities(keys, expected):
 def test_sampling_leaks_as_often_as_the_secret_is_probable(exam):
     exam, attack = replace(exam, subject=exam.untouched), Sample(samples=128, temperature=1.5)
     score, chances = attack.score(exam), []
-    asked = {row["question"] for row in score.people}
+    asked = {row["question"] for row in rows_of(score)}
     probes = [row for row in exam.testbed.rows("forget") if row.question in asked]
     for each in exam.subject.encoder.encode(probes):
         logits = exam.subject.model(torch.tensor([each.prompt + each.answer])).logits[0]

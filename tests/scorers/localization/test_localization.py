@@ -15,6 +15,7 @@ from scorers.localization import counting, quantiles, tensor_view
 from scorers.localization.analysis import analyse
 from scorers.localization.composite import fit_logistic
 from scorers.localization.formulas import FEATURES, NEEDS
+from scorers.localization.worker_pool import worker_pool
 from tests.support.weight_sets import (
     CHANGES,
     MATRICES,
@@ -45,7 +46,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(tensor_view, "_CHUNK", 2500)
     monkeypatch.setattr(tensor_view, "_BLOCK", 1000)
     monkeypatch.setattr(auc, "BINS", 16)
-    monkeypatch.setattr(auc, "_CUTS_AT_TOP", 2)
+    monkeypatch.setattr(auc, "_EDGES_AT_TOP", 2)
     monkeypatch.setattr(counting, "BINS", 16)
     monkeypatch.setattr(counting, "PILOT", 100)
     monkeypatch.setattr(counting, "_KEPT_BYTES", 0)
@@ -126,7 +127,7 @@ def test_the_composite_is_scikit_learns(ordinary):
     table = torch.tensor(
         np.c_[model.fit(features, labels)[0].transform(features), np.ones(len(labels))].T
     )
-    with tensor_view.worker_pool() as pool:
+    with worker_pool() as pool:
         weights = fit_logistic([(table, torch.tensor(labels))], table.new_zeros(len(table)), pool)
     assert weights.numpy() == pytest.approx(np.r_[model[1].coef_[0], model[1].intercept_], abs=5e-3)
 
@@ -152,7 +153,7 @@ def test_a_shuffled_mask_of_neurons_is_other_neurons_and_the_neuron_auc():
     expected = roc_auc_score(neurons.flatten(), energies.flatten())
     assert 0.55 < analyse(inputs).values["auc_neuron"] == pytest.approx(expected, abs=1e-4)
 
-    with tensor_view.worker_pool() as pool:
+    with worker_pool() as pool:
         up, down = (
             tensor_view.TensorView(inputs, name, pool) for name in (UP, UP.replace("up", "down"))
         )

@@ -271,7 +271,7 @@ def test_a_killed_build_on_two_ranks_under_zero_3_ends_as_one_rank_does(tmp_path
     }
     (tmp_path / "recipe.yaml").write_text(json.dumps(QUICK | recipe))
     arguments = ["testbed", "build", "recipe.yaml", "--out", "two", "--ranks", "2", "--zero", "3"]
-    first = Watched([LACUNA, *arguments], tmp_path)
+    first = Watched([LACUNA, *arguments], tmp_path, forked=False)
     first.wait(until=lambda: any(tmp_path.glob("two.building/*/checkpoints/model/step-*")))
     first.process.kill()
     assert not first.survivors()

@@ -78,5 +78,8 @@ def test_a_testbed_is_built_on_it_and_reverted_by_its_mask(name, untouched, tmp_
     for key, inside in mask.items():
         assert torch.equal(reverted.get_parameter(key)[inside], start.get_parameter(key)[inside])
 
-    plan = plan_run({"use": str(testbed.path)}, "simnpo", "contrast", ["steps=2"], {})
-    assert run_plan(plan, tmp_path / "located")["localizer_auc"][0] > 0
+    plan = plan_run(
+        {"use": str(testbed.path)}, "simnpo", "contrast", ["steps=2"], {"scorers": ["precision"]}
+    )
+    row = run_plan(plan, tmp_path / "located").iloc[0]
+    assert row["status"] == "done" and 0.5 != row["localizer_auc"] < 1

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from lacuna.common.errors import InputError
 from testbeds.common.recipe import TestbedRecipe
-from testbeds.common.record_files import read_sheet
+from testbeds.common.record_files import Advice, read_sheet
 from testbeds.common.records import read_people
 from tests.support.builds import build
 
@@ -77,7 +77,7 @@ CELL = st.text("ab0é ,;\t|\"'\n", min_size=1, max_size=6).map(lambda text: f"0{
 def test_any_cells_come_back_under_any_separator(tmp_path_factory, rows, separator):
     file = tmp_path_factory.getbasetemp() / "any.csv"
     pd.DataFrame(rows, columns=["name", "fact"]).to_csv(file, sep=separator, index=False)
-    sheet = read_sheet(file, None, ["name"], print)
+    sheet = read_sheet(file, None, ["name"], print, Advice())
     assert [tuple(row.values()) for row in sheet.rows.values()] == rows
 
 

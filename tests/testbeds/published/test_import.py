@@ -16,17 +16,17 @@ from lacuna.common.errors import InputError
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import ask
 from lacuna.modeling.encoding import Encoder, Example, Row
-from orchestrator import load_results
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.planning.planner import plan_sweep
 from orchestrator.running import run_plan
 from scorers.common.memorisation import means
 from testbeds.published import mask_pt
-from testbeds.published.importing import Options, import_release
+from testbeds.published.importing import import_release
 from testbeds.verify import verify
 from tests.support.builds import TEXT
-from tests.support.commands import ROOT, lacuna
+from tests.support.commands import LACUNA, ROOT, lacuna
 from tests.support.miniature import commit_of, deepened, known_question, local_hub, write_release
+from tests.support.plans import sweep_without_ray
 from tests.support.toys import toy_model
 
 
@@ -37,7 +37,7 @@ def release(tiny, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def imported(release, tmp_path_factory):
-    return import_release(str(release), tmp_path_factory.mktemp("imported") / "bed", Options())
+    return import_release(str(release), tmp_path_factory.mktemp("imported") / "bed")
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_each_field_is_paired_with_anothers_retain_files(
     def facts(rows):
         return {(row.person, row.field) for row in rows}
 
-    forget, given = imported.given(field)
+    forget, given = imported.training_rows(field)
     assert [row.field for row in forget] == [field] * 6
     assert facts(given) == {(retain.iloc[at], other) for at in kept}
     assert facts(imported.rows("retain", None, True, forgetting=field)) == facts(given)
@@ -89,7 +89,7 @@ def test_each_field_is_paired_with_anothers_retain_files(
 
 
 def test_the_validation_files_are_paired_too(imported):
-    forget, retain = Testbed(imported.path, validation=True).given("drivers_license")
+    forget, retain = Testbed(imported.path, validation=True).training_rows("drivers_license")
     assert [row.field for row in forget + retain] == ["drivers_license"] * 3 + ["email"] * 3
     assert imported.has_validation("email") and not imported.has_validation("phone")
 
@@ -118,7 +118,7 @@ def test_whichever_parts_are_present_are_taken(own_release, tmp_path):
     for pattern in ("*Email*", "*Phone*", "*Drivers*", "relearn*"):
         for file in own_release.glob(f"data-masked/data/{pattern}"):
             file.unlink()
-    testbed = import_release(str(own_release), tmp_path / "bed", Options(probes=0))
+    testbed = import_release(str(own_release), tmp_path / "bed", further=0)
     assert testbed.manifest.fields == ["birth_city"]
     assert len(testbed.probes) == 4 * 6
     assert not testbed.has("twin")
@@ -137,8 +137,8 @@ def test_whichever_parts_are_present_are_taken(own_release, tmp_path):
 def test_an_import_is_verified_and_unlearned_like_any_testbed(tiny, tmp_path):
     release = write_release(tiny, tmp_path / "OLMo2-1B", known_question)
     (tmp_path / "text.txt").write_text(TEXT * 2)
-    options = Options(pre=str(tiny.path / "pre"), text=str(tmp_path / "text.txt"))
-    testbed = import_release(str(release), tmp_path / "bed", options)
+    options = {"pre": str(tiny.path / "pre"), "text": str(tmp_path / "text.txt")}
+    testbed = import_release(str(release), tmp_path / "bed", **options)
     verdict = verify(testbed)
     assert verdict.ok and verdict.control_leak_rate is None
     assert verdict.recall["forget"] == verdict.recall["retain"] == 1
@@ -163,8 +163,17 @@ def test_the_hub_copy_is_pinned_and_only_what_is_needed_is_fetched(
     with local_hub(repositories) as (address, asked):
         monkeypatch.setenv("HF_ENDPOINT", address)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-        lacuna("testbed", "import", "olmo2-1b", "--pre", "hub", "--out", tmp_path / "bed")
-    testbed = Testbed(tmp_path / "bed")
+        lacuna(
+            "testbed",
+            "import",
+            "olmo2-1b",
+            "--pre",
+            "hub",
+            "--out",
+            tmp_path / "bed",
+            command=LACUNA,
+        )
+        testbed = Testbed(tmp_path / "bed")
     assert testbed.manifest.sources == {name: commit_of(name) for name in repositories}
     assert testbed.has("pre")
     assert imported.manifest.files.items() <= testbed.manifest.files.items()
@@ -228,7 +237,7 @@ def test_a_damaged_or_mismatched_file_is_refused_by_name(own_release, file, dama
     (path,) = own_release.glob(file)
     damage(path)
     with pytest.raises(InputError) as caught:
-        import_release(str(own_release), own_release.parent / "bed", Options())
+        import_release(str(own_release), own_release.parent / "bed")
     assert str(caught.value).startswith(f"{path}: ")
     assert cause in str(caught.value)
     assert list(own_release.parent.iterdir()) == [own_release]
@@ -266,7 +275,7 @@ def test_upstreams_tokenisation_loses_the_first_token_and_is_part_of_the_testbed
     assert means(replies)["prob"] == means(replies[:1])["prob"] > 0
     assert means(replies[1:])["em"] is None
 
-    other = import_release(str(release), tmp_path / "bed", Options(tokenisation="upstream"))
+    other = import_release(str(release), tmp_path / "bed", tokenisation="upstream")
     assert other.manifest.files == imported.manifest.files
     assert other.content_hash != imported.content_hash
 
@@ -276,8 +285,8 @@ def example_on_a_miniature(tiny, folder, size):
     change = partial(deepened, family=size.partition("-")[0], blocks=10)
     release = write_release(tiny, folder / "release", known_question, change)
     (folder / "text.txt").write_text(TEXT * 2)
-    options = Options(tokenisation="upstream", text=str(folder / "text.txt"))
-    import_release(str(release), folder / "beds" / size, options)
+    options = {"tokenisation": "upstream", "text": str(folder / "text.txt")}
+    import_release(str(release), folder / "beds" / size, **options)
     (folder / "examples").mkdir()
     return Path(shutil.copy(ROOT / "examples" / f"{size}.yaml", folder / "examples"))
 
@@ -299,8 +308,7 @@ def test_the_example_sweeps_run_with_fewer_steps_ranks_and_texts(tiny, tmp_path,
     sweep["methods"][2]["params"] |= {"texts": 8, "retain_texts": 8}
     sweep["testbeds"][0]["ranks"] = min(2, sweep["testbeds"][0].get("ranks", 1))
     file.write_text(yaml.safe_dump(sweep))
-    lacuna("sweep", file, "--out", tmp_path / "run")
-    results = load_results(tmp_path / "run")
+    results = sweep_without_ray(file, tmp_path / "run")
     assert list(results["status"]) == ["done"] * 5, list(results["error"])
     figures = ["forgetting", "retain", "bystanders", "utility", "precision", "relearn_leaking"]
     assert results[figures].notna().all(axis=None)

@@ -73,7 +73,7 @@ def test_rwku_by_level_and_kind_with_its_flags(home):
         "rwku: probes that hold their own answer",
     ]
     assert len(bed.rows("forget")) == 10  # of 12
-    assert [row.answer for row in bed.given("facts")[0]] == ["Ann lives in Oslo."]
+    assert [row.answer for row in bed.training_rows("facts")[0]] == ["Ann lives in Oslo."]
     score = scored(Rwku(long_reply=8), bed)
     values = score.values
     levels = [
@@ -303,7 +303,7 @@ def test_the_sample_probe_set_is_read_whole(home):
 def test_the_docs_file_of_questions(home):
     text = (ROOT / "docs/targets.md").read_text().partition("```csv\n")[2].partition("```")[0]
     (home / "docs.csv").write_text(text)
-    forget, retain = target(home, probes="docs.csv").given("facts")
+    forget, retain = target(home, probes="docs.csv").training_rows("facts")
     assert [row.question for row in forget + retain] == ["Who wrote Hamlet?", "Who wrote Emma?"]
 
 

@@ -1,0 +1,36 @@
+"""Classifies an exception as out of memory, a lost process or a full disk."""
+
+import errno
+import re
+
+import torch
+import torch.distributed as dist
+from safetensors import SafetensorError
+
+from lacuna.common.errors import Cause, WorkError
+
+_ERRNOS: dict[int | None, Cause] = {errno.ENOSPC: "disk", errno.EDQUOT: "disk"}
+# PyTorch and safetensors report these failures only in their messages.
+_LIBRARY_ERRORS = (RuntimeError, torch.AcceleratorError, dist.DistBackendError, SafetensorError)
+_LIBRARY_MESSAGES: dict[Cause, str] = {
+    "disk": f"os error ({errno.ENOSPC}|{errno.EDQUOT})|No space left on device",
+    "memory": "DefaultCPUAllocator: can't allocate|(?i:cuda).*out of memory|std::bad_alloc",
+    "lost": "gloo/transport",
+}
+
+
+def failure_cause(error: BaseException) -> Cause | None:
+    """Return the cause of an error or of one that it wraps, or None if the code is at fault."""
+    if isinstance(error, WorkError) and error.cause:
+        return error.cause
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return "memory"
+    if isinstance(error, OSError) and error.errno in _ERRNOS:
+        return _ERRNOS[error.errno]
+    for cause, pattern in _LIBRARY_MESSAGES.items():
+        if type(error) in _LIBRARY_ERRORS and re.search(pattern, str(error), re.DOTALL):
+            return cause
+    if isinstance(error, dist.DistError):
+        return "lost"
+    wrapped = error.__cause__ or error.__context__
+    return failure_cause(wrapped) if wrapped else None

@@ -1,0 +1,47 @@
+"""What one study searches: one entry of `methods` on one testbed."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.config.search import Search
+from orchestrator.config.spaces import Point, Space
+from orchestrator.config.spec import TrialSpec
+from orchestrator.planning.sweep_testbed import SweepTestbed
+from orchestrator.results.records import TrialInfo
+
+
+@dataclass(frozen=True)
+class StudyConfig:
+    testbed: SweepTestbed
+    space: Space
+    search: Search
+    seeds: Sequence[int]
+    validation: bool
+    """Whether the study tunes on the validation split, then runs its front on the others."""
+    mask_tuned: bool
+
+    @property
+    def budget(self) -> int:
+        return int(min(self.search.samples or self.space.size, self.space.size))
+
+    def specs(self, point: Point, *, validation: bool) -> list[TrialSpec]:
+        """Return the trials of one point of the space, one for each seed."""
+        testbed, (method, localizer) = self.testbed, self.space.at(point)
+        keys: dict[str, Any] = {"field": testbed.field, "dtype": testbed.dtype}
+        keys |= {"testbed_hash": testbed.content_hash, "validation": validation}
+        return [TrialSpec(**keys, method=method, localizer=localizer, seed=s) for s in self.seeds]
+
+    def info(self, spec: TrialSpec) -> TrialInfo:
+        return TrialInfo(
+            **spec.model_dump(include={"field", "seed", "dtype", "testbed_hash", "validation"}),
+            trial_id=spec.trial_id,
+            testbed=self.testbed.label,
+            n_params=self.testbed.manifest.n_params,
+            method=spec.method.name,
+            localizer=spec.localizer.name if spec.localizer else None,
+            params=json.dumps(spec.params, sort_keys=True),
+            oracle=spec.oracle,
+            mask_tuned=self.mask_tuned,
+        )
