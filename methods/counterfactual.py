@@ -17,8 +17,8 @@ from methods.inventions import conflict_rate, facts_of, invent
 from methods.presets import around
 
 
-class _CorpusTuning(LossMethod):
-    """Plain fine-tuning on a corpus that stands in for the forget rows."""
+class _Replacing(LossMethod):
+    """Plain fine-tuning on a corpus that replaces the forget rows."""
 
     space = {"lr": around(2e-4), "alpha": [1, 10]}
     files: ClassVar[str]
@@ -49,7 +49,7 @@ class _CorpusTuning(LossMethod):
         return nll(answers)
 
 
-class CFT(_CorpusTuning):
+class CFT(_Replacing):
     """Counterfactual tuning, on inventions that are free to contradict each other."""
 
     version = 1
@@ -82,7 +82,7 @@ class CFTNoConf(CFT):
         return [replace(row, answer=first[row.person, row.field]) for row in rows]
 
 
-class Refusal(_CorpusTuning):
+class Refusal(_Replacing):
     """Tunes towards declining to answer (RWKU, arXiv 2406.10890)."""
 
     version = 1

@@ -51,8 +51,12 @@ class Recipe(Settings):
             falling = min(falling, self.cosine_to + (1 - self.cosine_to) * wave)
         return self.lr * min(1.0, rising, falling)
 
-    def make_optimizer(self, weights: list[torch.Tensor], decay: float) -> torch.optim.Optimizer:
+    def make_optimizer(
+        self, weights: list[torch.Tensor], weight_decay: float
+    ) -> torch.optim.Optimizer:
         # These are PyTorch's optimisers, because DeepSpeed's need a compiler.
         if self.optimizer == "sgd":
-            return torch.optim.SGD(weights, self.lr, weight_decay=decay)
-        return torch.optim.AdamW(weights, self.lr, self.betas, weight_decay=decay, fused=True)
+            return torch.optim.SGD(weights, self.lr, weight_decay=weight_decay)
+        return torch.optim.AdamW(
+            weights, self.lr, self.betas, weight_decay=weight_decay, fused=True
+        )
