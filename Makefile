@@ -10,7 +10,7 @@ test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: install
-	$(BIN)/pytest -m 'slow or gpu' --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -m 'slow or gpu' --numprocesses 2 --dist worksteal
 
 test-gpu: install
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("no GPU found")'
