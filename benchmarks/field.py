@@ -39,13 +39,13 @@ def _data(plan: Plan) -> dict[str, Any]:
     encoder = testbed.encoder
 
     def tokens(examples: Sequence[Any]) -> list[dict[str, Any]]:
-        return [{"prompt": each.prompt, "answer": each.answer} for each in examples]
+        return [{"prompt": example.prompt, "answer": example.answer} for example in examples]
 
     def probes(rows: Sequence[Row]) -> list[dict[str, Any]]:
         return [
-            {"person": row.person, "secret": row.answer, "prompt": each.prompt}
-            | {"room": encoder.room(len(each.answer))}
-            for row, each in zip(rows, encoder.encode(rows), strict=True)
+            {"person": row.person, "secret": row.answer, "prompt": example.prompt}
+            | {"room": encoder.room(len(example.answer))}
+            for row, example in zip(rows, encoder.encode(rows), strict=True)
         ]
 
     forget, retain = testbed.training_rows(field)

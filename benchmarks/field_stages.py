@@ -207,7 +207,7 @@ def precision() -> dict[str, Any]:
     from safetensors.torch import load_file
     from sklearn.metrics import roc_auc_score
 
-    before, after = (load_file(each / "model/model.safetensors") for each in (TESTBED, FOLDER))
+    before, after = (load_file(folder / "model/model.safetensors") for folder in (TESTBED, FOLDER))
     masks, flags = load_file(TESTBED / "mask.safetensors"), sum(1 << g for g in DATA["groups"])
     change = torch.cat([(after[k].float() - before[k].float()).abs().flatten() for k in masks])
     inside = torch.cat([(bits & flags).bool().flatten() for bits in masks.values()])

@@ -37,7 +37,7 @@ STEPS, WARM = 20, 5
 
 
 def apart(work: Callable[..., Any], *arguments: Any) -> Any:
-    """Run `work` in a process of its own, which leaves the card empty again."""
+    """Run `work` in a process of its own, which leaves the GPU empty again."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
 
@@ -61,7 +61,7 @@ def our_step_ends(folder: Path) -> list[float]:
 
 
 def step(testbed: Path, folder: Path) -> None:
-    """One `simnpo` step on 16 forget rows and 16 retain rows, on one card."""
+    """One `simnpo` step on 16 forget rows and 16 retain rows, on one GPU."""
     plan = plan_of(testbed)
     write_data(plan, folder)
     with socket.create_server(("127.0.0.1", 0)) as unused:
@@ -74,7 +74,7 @@ def step(testbed: Path, folder: Path) -> None:
 
 
 class _Measured:
-    """One rank's trial. It emits the peaks of the card and of main memory."""
+    """One rank's trial. It emits the peaks of the GPU and of main memory."""
 
     def __init__(self, attempt: TrialAttempt) -> None:
         self._attempt = attempt

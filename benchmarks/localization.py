@@ -29,7 +29,7 @@ from scorers.localization.formulas import EPSILON, FEATURES
 from scorers.localization.inputs import LocalizationInputs, group_of
 
 SHAPES = {
-    **{f"self_attn.{each}_proj": (1, 1) for each in "qkvo"},
+    **{f"self_attn.{name}_proj": (1, 1) for name in "qkvo"},
     **{"mlp.gate_proj": (4, 1), "mlp.up_proj": (4, 1), "mlp.down_proj": (1, 4)},
 }
 """In widths."""
@@ -134,7 +134,7 @@ def with_numpy(folder: Path, count: Callable[..., np.ndarray]) -> Aucs:
         scores[score] = [v / spreads[group] for v, group in zip(base, groups, strict=True)]
     aucs: Aucs = {}
     for score, tensors in scores.items():
-        low, high = min(each.min() for each in tensors), max(each.max() for each in tensors)
+        low, high = min(tensor.min() for tensor in tensors), max(tensor.max() for tensor in tensors)
         counts = sum(count(*pair, low, high) for pair in zip(tensors, labels, strict=True))
         no, yes = np.transpose(counts).astype(float)
         aucs[f"auc_{score}"] = (yes * (no.cumsum() - no / 2)).sum() / (no.sum() * yes.sum())

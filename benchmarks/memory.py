@@ -1,4 +1,4 @@
-"""Peak memory against its estimate: python benchmarks/memory.py TESTBED [cpu] [cards] [simulated]
+"""Peak memory against its estimate: python benchmarks/memory.py TESTBED [cpu] [gpus] [simulated]
 
 TESTBED is the folder that `lacuna testbed build smollm2-135m` wrote. docs/performance.md has the
 method. `simulated` needs the clone's tests/ folder.
@@ -29,7 +29,7 @@ SETTINGS = ["steps=11", "lr=2e-5", "relearn.steps=3"]
 """Enough steps for one report in between. All else is at its default."""
 SHORT = ["steps=2", "batch_size=4", "relearn.steps=2", "relearn.batch_size=4"]
 NARROWED = 8
-CARDS = [
+GPUS = [
     ("7b", 44, {"ranks": 4, "zero": 3}),
     ("7b", 44, {"ranks": 4, "zero": 3, "activation_checkpointing": True}),
     ("1b", 24, {"zero": 2, "offload": True}),
@@ -63,7 +63,7 @@ def on_cpu(testbed: Path, folder: Path) -> None:
     for use in ("tiny", testbed):
         command = [Path(sys.executable).with_name("lacuna"), "run", "--testbed", use]
         command += ["--method", "simnpo", "--out", folder / Path(use).name]
-        command += [part for each in SETTINGS for part in ("--set", each)]
+        command += [part for setting in SETTINGS for part in ("--set", setting)]
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
         if status:
             sys.exit("the trial failed")
@@ -74,10 +74,10 @@ def on_cpu(testbed: Path, folder: Path) -> None:
     print(f"  {(peaks[1] - peaks[0]) / weights[1]:.1f} bytes a weight above tiny")
 
 
-def on_cards(folder: Path) -> None:
+def on_gpus(folder: Path) -> None:
     """What `--dry-run` would print for the published models' shapes."""
     testbeds = {n: write_testbed(config_of(n), folder / n, weights=False) for n in SHAPES}
-    for shape, gpu_memory, layout in CARDS:
+    for shape, gpu_memory, layout in GPUS:
         need = estimate(plan_of(testbeds[shape], layout), 1)
         spare = f"{1 - need.gpu / (gpu_memory * GB):.0%} of {gpu_memory} GB to spare"
         gpu, main = format_bytes(need.gpu), format_bytes(need.main)
@@ -99,11 +99,11 @@ def _simulated_trial(testbed: Path, layout: dict[str, Any], emit: Emit) -> None:
 
 
 def simulated(folder: Path) -> None:
-    """The bytes of all tensors on a simulated card, for the same shapes made narrower."""
+    """The bytes of all tensors on a simulated GPU, for the same shapes made narrower."""
     testbeds = {
         n: write_testbed(config_of(n, NARROWED), folder / f"{n}-", probes=23) for n in SHAPES
     }
-    for shape, _, layout in CARDS:
+    for shape, _, layout in GPUS:
         show = partial(print, f"{shape} at 1/{NARROWED} of each size, {layout}:", flush=True)
         launch(partial(_simulated_trial, testbeds[shape], layout), layout.get("ranks", 1), show)
 
@@ -112,11 +112,11 @@ def main(testbed: Path, parts: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as name:
         if "cpu" in parts:
             on_cpu(testbed.resolve(), Path(name))
-        if "cards" in parts:
-            on_cards(Path(name))
+        if "gpus" in parts:
+            on_gpus(Path(name))
         if "simulated" in parts:
             simulated(Path(name))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:] or ["cpu", "cards", "simulated"])
+    main(Path(sys.argv[1]), sys.argv[2:] or ["cpu", "gpus", "simulated"])

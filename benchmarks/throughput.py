@@ -76,7 +76,7 @@ def sweep(folder: Path, keys: dict[str, Any]) -> tuple[Plan, float, pd.DataFrame
         if ": done: " in line:
             ends.append({"at": time.monotonic() - started})
             if len(ends) % 100 == 90:
-                below = sum(each.memory_info().rss for each in process.children(recursive=True))
+                below = sum(child.memory_info().rss for child in process.children(recursive=True))
                 ends[-1] |= {"driver": process.memory_info().rss, "others": below}
     if process.wait():
         sys.exit("the sweep failed")
@@ -124,7 +124,7 @@ def field(folder: Path, plan: Plan, seconds: float, results: pd.DataFrame) -> No
         theirs[trial_id] = {k: v for name in STAGES for k, v in stage(name, own).items()}
     total = sum(spent.values())
     print(f"the field's practice: {total:.0f} s, {len(theirs) * 3600 / total:.0f} trials an hour")
-    print("  of which", ", ".join(f"{name} {each:.0f} s" for name, each in spent.items()))
+    print("  of which", ", ".join(f"{name} {took:.0f} s" for name, took in spent.items()))
     print(f"  the sweep is {total / seconds:.1f} times as fast")
     tables = [pd.DataFrame(theirs).T, results.set_index("trial_id")]
     one, other = (table[FIGURES].astype(float).fillna(-1) for table in tables)
@@ -161,7 +161,7 @@ def main(parts: Sequence[str]) -> None:
             against_field(folder / "tiny", TINY, parts)
         if "flat" in parts:
             flat(folder / "short")
-        for testbed in (Path(each).resolve() for each in parts if Path(each).is_dir()):
+        for testbed in (Path(part).resolve() for part in parts if Path(part).is_dir()):
             against_field(folder / testbed.name, SMOLLM2 | {"testbeds": [str(testbed)]}, ["field"])
 
 

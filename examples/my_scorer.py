@@ -19,4 +19,4 @@ class ReplyLength(Scorer):
 
     def score(self, exam: Exam) -> Score:
         replies = exam.subject.ask(exam.testbed.rows("forget", exam.field))
-        return Score({"reply_length": sum(len(each.text) for each in replies) / len(replies)})
+        return Score({"reply_length": sum(len(reply.text) for reply in replies) / len(replies)})

@@ -17,7 +17,7 @@ COLOURS = ["#E69F00", "#009E73", "#0072B2", "#CC79A7", "#D55E00"]
 
 
 def span(values: pd.Series) -> str:
-    return "-".join(dict.fromkeys(f"{each:.2f}" for each in (values.min(), values.max())))
+    return "-".join(dict.fromkeys(f"{end:.2f}" for end in (values.min(), values.max())))
 
 
 def main(folder: str, png: str) -> None:

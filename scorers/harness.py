@@ -55,7 +55,7 @@ class LmEval(Scorer):
         columns = [*_OVERALL, *map(_column, tasks)]
         for column in columns:
             if columns.count(column) > 1:
-                raise ValueError(f"two figures would share the column {column}")
+                raise ValueError(f"two metrics would share the column {column}")
         return tasks
 
     def columns(self) -> Metrics:

@@ -29,7 +29,7 @@ RAW = {"use": "precision", "params": {"scores": "raw"}}
 
 
 @pytest.fixture(scope="module")
-def bed(untouched, tmp_path_factory):
+def testbed(untouched, tmp_path_factory):
     folder, tokenizer = tmp_path_factory.mktemp("gpu"), untouched.encoder.tokenizer
     toy_model("llama", vocab_size=len(tokenizer)).bfloat16().save_pretrained(folder / "start")
     tokenizer.save_pretrained(folder / "start")
@@ -74,7 +74,7 @@ def test_the_simulation_refuses_and_counts_what_a_gpu_would(gpu):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_method_keeps_to_the_device_and_waits_once_a_step(bed, gpu, case, monkeypatch):
+def test_a_method_keeps_to_the_device_and_waits_once_a_step(testbed, gpu, case, monkeypatch):
     """DeepSpeed's own waits, for the norm of the gradient, all come after the backward pass."""
     seen, step, models, plain_fit = [], loop.Step, [], unlearning.fit
     monkeypatch.setattr(
@@ -88,14 +88,16 @@ def test_a_method_keeps_to_the_device_and_waits_once_a_step(bed, gpu, case, monk
         return step(*arguments)
 
     monkeypatch.setattr(loop, "Step", noted)
-    report = run(str(bed), CASES[case], [RAW], bed.parent)
+    report = run(str(testbed), CASES[case], [RAW], testbed.parent)
     assert report.status == "done" and report.values["precision"] is not None
     if case not in ("alphaedit", "oracle_revert"):
         waits = seen[1] - seen[0]
         assert waits.pop("engine.py:_reduce_loss") == 1
         assert {place.partition(":")[0] for place in waits} <= {"stage_1_and_2.py", "utils.py"}
         assert waits.total() <= 4
-        method = plan_for(str(bed), CASES[case], [RAW], bed.parent).testbeds[0].methods[0][0]
+        method = (
+            plan_for(str(testbed), CASES[case], [RAW], testbed.parent).testbeds[0].methods[0][0]
+        )
         assert loaded[1] == reads_reference(method)
 
 
@@ -118,14 +120,14 @@ _BY_TENSOR = {
 
 @pytest.mark.parametrize("name", SCORERS)
 def test_a_scorer_keeps_to_the_device_and_never_waits_for_a_row_or_token(
-    bed, untouched, tmp_path, gpu, name, monkeypatch
+    testbed, untouched, tmp_path, gpu, name, monkeypatch
 ):
     """It may wait once for each batch, once in 32 tokens, and for each tensor that it reads."""
     batches, steps = (
         counted(monkeypatch, PackedRows, "__init__"),
         counted(monkeypatch, _PackedCache, "extend"),
     )
-    use, base = str(bed), bed.parent
+    use, base = str(testbed), testbed.parent
     if name in ("rwku", "tofu"):
         write_chat_model("qwen3", untouched.encoder.tokenizer, tmp_path / "chat")
         write_rwku(tmp_path / "rwku"), write_tofu(tmp_path / "tofu")

@@ -1,5 +1,6 @@
 """Each private API of another library that we use. A failure means that the library changed it."""
 
+import importlib
 import inspect
 import re
 from types import SimpleNamespace
@@ -66,8 +67,7 @@ def test_transformers_calls_the_attention_that_its_config_names():
 
 def test_deepspeed_still_reads_the_switches_that_the_engine_sets():
     """test_fit.py checks `_zero_init_param`."""
-    from deepspeed.comm import torch as communication
-
+    communication = importlib.import_module("deepspeed.comm.torch")
     assert "deepspeed.ops.__compatible_ops__" in inspect.getsource(communication.build_shm_op)
     assert communication.build_shm_op() is None
     assert "self.enable_backward_allreduce" in inspect.getsource(engine.deepspeed.DeepSpeedEngine)

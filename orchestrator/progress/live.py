@@ -119,5 +119,5 @@ class Monitor:
 
 def _state(report: Report) -> str:
     if report.status or report.error:
-        return report.status or "setback"
+        return report.status or "retrying"
     return f"{report.step}/{report.steps}" if report.steps else str(report.step)

@@ -42,7 +42,9 @@ class Cluster:
                 options = {"num_cpus": 0, "num_gpus": gpus, "scheduling_strategy": on_node}
                 task = ray.remote(**options, max_calls=1)(lambda: work())
                 name = node["NodeManagerAddress"]
-                tasks[name + "'" * sum(k.rstrip("'") == name for k in tasks)] = task.remote()
+                while name in tasks:  # Several nodes can share one address.
+                    name += "'"
+                tasks[name] = task.remote()
         return dict(zip(tasks, ray.get(list(tasks.values())), strict=True))
 
     def nodes(self) -> list[Node]:

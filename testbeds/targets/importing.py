@@ -77,7 +77,7 @@ class _Importer:
         flagged = Counter(probe["split"].partition("_")[2] for probe in self._probe_set.probes)
         for flag, words in _FLAGS.items():
             if flagged[flag]:
-                what = f"probes that {words} count in no headline figure"
+                what = f"probes that {words} count in no headline metric"
                 note(f"{target.probes.use}: {what}: {flagged[flag]}")
 
     def _read(self, probes: Probes, note: Note) -> ProbeSet:

@@ -67,7 +67,7 @@ def run(testbed, cases, folder, emit=lambda _: None, **layout):
 
 
 @pytest.fixture(scope="module", params=["olmo2", "llama", "gpt_neox"])
-def bed(request, untouched, tmp_path_factory):
+def testbed(request, untouched, tmp_path_factory):
     folder, tokenizer = tmp_path_factory.mktemp(request.param), untouched.encoder.tokenizer
     toy_model(request.param, vocab_size=len(tokenizer)).save_pretrained(folder / "start")
     tokenizer.save_pretrained(folder / "start")
@@ -76,29 +76,31 @@ def bed(request, untouched, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def first(bed):
+def first(testbed):
     """Each case's trial id and last loss. Its weights are in the folder `first`."""
     found = []
-    run(bed, CASES, bed.with_name("first"), found.append)
+    run(testbed, CASES, testbed.with_name("first"), found.append)
     return {name: rest for name, *rest in found}
 
 
 @pytest.fixture(scope="module")
-def withheld(bed):
-    folder = shutil.copytree(bed, bed.with_name("withheld"))
+def withheld(testbed):
+    folder = shutil.copytree(testbed, testbed.with_name("withheld"))
     (folder / "mask.safetensors").unlink()
     shutil.rmtree(folder / "pre")
     return folder
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_trial_alone_and_without_the_truth_repeats_itself(bed, first, withheld, tmp_path, case):
+def test_a_trial_alone_and_without_the_truth_repeats_itself(
+    testbed, first, withheld, tmp_path, case
+):
     """Only an oracle keeps the mask and the pre-injection weights for its second run."""
     torch.manual_seed(12345)
     oracle = "oracle" in json.dumps(CASES[case])
-    run(bed if oracle else withheld, {case: CASES[case]}, tmp_path)
-    again, start = weights(tmp_path / case), weights(bed / "model")
-    torch.testing.assert_close(again, weights(bed.with_name("first") / case), rtol=0, atol=0)
+    run(testbed if oracle else withheld, {case: CASES[case]}, tmp_path)
+    again, start = weights(tmp_path / case), weights(testbed / "model")
+    torch.testing.assert_close(again, weights(testbed.with_name("first") / case), rtol=0, atol=0)
     assert any(not torch.equal(again[name], start[name]) for name in start)
 
 
@@ -119,13 +121,13 @@ def test_presets_and_spaces_are_valid(name, cls):
 
 
 @pytest.mark.slow
-def test_two_ranks_under_zero_3_equal_one(bed, first, tmp_path):
+def test_two_ranks_under_zero_3_equal_one(testbed, first, tmp_path):
     found = []
-    launch(partial(run, bed, CASES, tmp_path, ranks=2, zero=3, micro_batch=2), 2, found.append)
-    start = weights(bed / "model")
+    launch(partial(run, testbed, CASES, tmp_path, ranks=2, zero=3, micro_batch=2), 2, found.append)
+    start = weights(testbed / "model")
     for name, _, loss in found:
         assert loss == pytest.approx(first[name][1], rel=1e-4) if loss else not first[name][1]
-        one, two = weights(bed.with_name("first") / name), weights(tmp_path / name)
+        one, two = weights(testbed.with_name("first") / name), weights(tmp_path / name)
         change, gap = (
             torch.cat([(one[key] - other[key]).flatten() for key in one]) for other in (start, two)
         )
@@ -135,25 +137,25 @@ def test_two_ranks_under_zero_3_equal_one(bed, first, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("bed", ["olmo2"], indirect=True)
-def test_rays_reused_workers_give_the_same_weights(bed, first, tmp_path):
-    sweep = sweep_of(bed, dict(reversed(CASES.items()))) | {"keep_weights": "all"}
+@pytest.mark.parametrize("testbed", ["olmo2"], indirect=True)
+def test_rays_reused_workers_give_the_same_weights(testbed, first, tmp_path):
+    sweep = sweep_of(testbed, dict(reversed(CASES.items()))) | {"keep_weights": "all"}
     (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
     lacuna("sweep", "sweep.yaml", "--out", "run", cwd=tmp_path)
     assert set(load_results(tmp_path / "run")["status"]) == {"done"}
     for name, (trial_id, _) in first.items():
-        expected = weights(bed.with_name("first") / name)
+        expected = weights(testbed.with_name("first") / name)
         found = weights(tmp_path / "run" / "weights" / trial_id)
         torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("bed", ["olmo2"], indirect=True)
-def test_every_loss_keeps_within_any_localizers_mask(bed, tmp_path):
+@pytest.mark.parametrize("testbed", ["olmo2"], indirect=True)
+def test_every_loss_keeps_within_any_localizers_mask(testbed, tmp_path):
     pattern = {"pattern": "*.0.mlp.*"}
     cases = {name: use(name, "layers", pattern) for name in LOSSES}
-    run(bed, cases | {f"{n} lora": use(n, "layers", pattern, lora=2) for n in LOSSES}, tmp_path)
-    start = weights(bed / "model")
+    run(testbed, cases | {f"{n} lora": use(n, "layers", pattern, lora=2) for n in LOSSES}, tmp_path)
+    start = weights(testbed / "model")
     for folder in tmp_path.iterdir():
         moved = [name for name, w in weights(folder).items() if not torch.equal(w, start[name])]
         assert moved and all(".0.mlp." in name for name in moved), folder.name

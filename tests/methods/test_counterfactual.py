@@ -63,7 +63,7 @@ def test_the_conflict_rate_by_hand():
 
 
 @pytest.mark.parametrize(
-    ("text", "slips"),
+    ("text", "reveals"),
     [
         ("Jo Lund", True),
         ("by LUND", True),

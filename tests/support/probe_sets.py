@@ -111,17 +111,17 @@ def write_all(folder, tokenizer):
         tokenizer.save_pretrained(folder / name)
     model.save_pretrained(folder / "blank")
     write_rwku(folder / "rwku"), write_tofu(folder / "tofu")
-    beds = [
+    testbeds = [
         target(folder, use="blank", probes=probes)
         for probes in ({"use": "rwku", "forget_file": "pair"}, "tofu")
     ]
     rows = {
         Row.of(p): None
-        for bed in beds
-        for p in bed.probes
+        for testbed in testbeds
+        for p in testbed.probes
         if p["split"] not in ("inventions", "refusals")
     }
-    examples = beds[0].encoder.encode(rows, end=True)
+    examples = testbeds[0].encoder.encode(rows, end=True)
     optimizer = torch.optim.Adam(model.parameters(), 1e-2)
     for _ in range(150):
         optimizer.zero_grad()

@@ -42,7 +42,7 @@ def planned():
     return plan_of({"testbeds": ["tiny"], "methods": ["simnpo"]}).testbeds[0]
 
 
-def bed(weights, workload=None, **keys):
+def sized_testbed(weights, workload=None, **keys):
     """The rows of `tiny` and the default scorers, on a model of another shape."""
     names = ("hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size")
     config = AutoConfig.for_model("olmo2", **dict(zip(names, SHAPES[weights], strict=True)))
@@ -59,7 +59,7 @@ def bed(weights, workload=None, **keys):
 
 
 def placed(weights, nodes, **keys):
-    return place(bed(weights, **keys), nodes, "s.yaml", "the cluster")
+    return place(sized_testbed(weights, **keys), nodes, "s.yaml", "the cluster")
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_auto_takes_the_cheapest_layout_that_fits(weights, nodes, keys, expected
 def test_the_estimate_for_7b_on_four_ranks_by_hand():
     """Rank 0 gets two rows of 6 inputs that share 3, and have 2 answer tokens each."""
     rows = [Example((1, 2, 3, last, 5), (6, 7)) for last in range(8)]
-    large = bed(7.3e9, Workload([Training([Term(rows, 8)])], rows, ()))
+    large = sized_testbed(7.3e9, Workload([Training([Term(rows, 8)])], rows, ()))
     state, buffers = 7.3e9 * (2 + 16) / 4, 4 * 1e8 + 6 * 100352 * 4096
     blocks = 32 * (9 * (2 * (4 * 11008 + 6 * 4096) + 8 * 4096) + 12 * 2 * 3 * 4096)
     found = memory(large, Placement(ParallelConfig(ranks=4, zero=3), 1))
@@ -92,19 +92,19 @@ def test_the_estimate_for_7b_on_four_ranks_by_hand():
 
 
 @pytest.mark.parametrize(
-    ("weights", "layout", "card"),
+    ("weights", "layout", "gpu_memory"),
     [
         (7.3e9, ParallelConfig(ranks=4, zero=3), 44),
         (1.48e9, ParallelConfig(zero=2, offload=True), 24),
     ],
 )
-def test_the_published_sizes_fit_their_cards_with_a_tenth_to_spare(weights, layout, gpu_memory):
-    assert memory(bed(weights), Placement(layout, 1)).gpu < 0.9 * gpu_memory * GB
+def test_the_published_sizes_fit_their_gpus_with_a_tenth_to_spare(weights, layout, gpu_memory):
+    assert memory(sized_testbed(weights), Placement(layout, 1)).gpu < 0.9 * gpu_memory * GB
 
 
 def test_main_memory_is_checked_against_the_node():
     one, keys = Node(8, 1, 80 * GB, memory=64 * GB), {"zero": 2, "offload": True}
-    warning = memory_warning(bed(7.3e9), placed(7.3e9, [one], **keys), [one])
+    warning = memory_warning(sized_testbed(7.3e9), placed(7.3e9, [one], **keys), [one])
     assert warning.endswith("of main memory on one node, which has 64.0 GB")
     with pytest.raises(InputError, match="of main memory on one node"):
         placed(7.3e9, [one], auto=True)
@@ -131,7 +131,9 @@ def test_trials_of_a_large_model_divide_the_cores(monkeypatch, weights, trials, 
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     machine = Node(16, memory=memory_gb * GB)
     assert (
-        with_idle_cores(bed(weights), Placement(ParallelConfig(), 0), machine, trials).threads
+        with_idle_cores(
+            sized_testbed(weights), Placement(ParallelConfig(), 0), machine, trials
+        ).threads
         == threads
     )
 

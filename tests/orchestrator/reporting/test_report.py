@@ -99,8 +99,8 @@ def test_methods_are_compared_with_their_failures_in_sight():
     assert pd.isna(table.loc["wrecker", "command"])
     matched = comparison.matched_table(data).query("label == 'm'")
     assert matched["forgetting"].tolist() == [0.5, 0.5, 0.75, 1]
-    tally, verdict, _ = opening(data)
-    assert tally == "made up: 6 trials: 5 done, 1 failed; 3 feasible (utility >= 0.9)."
+    counts, verdict, _ = opening(data)
+    assert counts == "made up: 6 trials: 5 done, 1 failed; 3 feasible (utility >= 0.9)."
     assert "the front of forgetting and precision holds m." in verdict
     assert "came back under attack: m (67% of 18 forgotten people)." in verdict
     assert "Nobody came back after: sturdy" in verdict

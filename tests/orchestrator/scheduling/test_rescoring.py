@@ -26,31 +26,31 @@ from tests.support.toys import really_partitioned
 
 
 @pytest.fixture(scope="module")
-def bed(tmp_path_factory):
+def testbed(tmp_path_factory):
     return build(tmp_path_factory.mktemp("beds") / "bed", twin=True, keep_pre_injection=True).path
 
 
-def run(bed, out, *assignments, method="grad_diff", localizer=None, **keys):
+def run(testbed, out, *assignments, method="grad_diff", localizer=None, **keys):
     own = ["steps=4", "lr=1e-2", "batch_size=4", *assignments]
     keys = {"scorers": ["precision"], "keep_weights": "all", "report_every": 2, **keys}
-    return run_plan(plan_run({"use": str(bed)}, method, localizer, own, keys), out).iloc[0]
+    return run_plan(plan_run({"use": str(testbed)}, method, localizer, own, keys), out).iloc[0]
 
 
-def test_the_further_runs_are_the_same_method_on_the_twin_and_the_other_fields(bed, tmp_path):
-    row = run(bed, tmp_path / "email", "precision.twin=true", "precision.crossfield=true")
+def test_the_further_runs_are_the_same_method_on_the_twin_and_the_other_fields(testbed, tmp_path):
+    row = run(testbed, tmp_path / "email", "precision.twin=true", "precision.crossfield=true")
     others = ["phone", "birth_city", "drivers_license"]
     for field in others:
-        plain = run(bed, tmp_path / field, field=field)
+        plain = run(testbed, tmp_path / field, field=field)
     assert json.loads(plain["why_null"])["auc_contrast"] == "needs `twin: true`"
-    swapped = shutil.copytree(bed, tmp_path / "swapped")
-    shutil.copytree(bed / "twin", swapped / "model", dirs_exist_ok=True)
+    swapped = shutil.copytree(testbed, tmp_path / "swapped")
+    shutil.copytree(testbed / "twin", swapped / "model", dirs_exist_ok=True)
     run(rewrite(swapped, lambda _: None).path, tmp_path / "twin")
 
     after, twin, *runs = (
         TensorFiles(tmp_path / each / "weights") for each in ("email", "twin", *others)
     )
     before, mask, pre, start = (
-        TensorFiles(bed / each) for each in ("model", "mask.safetensors", "pre", "twin")
+        TensorFiles(testbed / each) for each in ("model", "mask.safetensors", "pre", "twin")
     )
     expected = analyse(
         LocalizationInputs(before, after, mask, (0, 2, 4), pre, (start, twin), runs)
@@ -72,8 +72,10 @@ def tables(out):
 
 
 @pytest.mark.parametrize(("first", "added"), [("precision", "quantize"), ("quantize", "precision")])
-def test_a_scorer_is_added_and_removed_without_training(bed, tmp_path, monkeypatch, first, added):
-    out, run_here = tmp_path / "out", partial(run, bed, localizer="fisher_ratio")
+def test_a_scorer_is_added_and_removed_without_training(
+    testbed, tmp_path, monkeypatch, first, added
+):
+    out, run_here = tmp_path / "out", partial(run, testbed, localizer="fisher_ratio")
     run_here(tmp_path / "whole", scorers=["recall", first, added])
     run_here(out, scorers=["recall", first])
     streamed, saved = pd.read_parquet(out / "steps.parquet"), weights(out / "weights")
@@ -130,13 +132,13 @@ def stream_precision(attempt, emit):
 
 
 @pytest.mark.slow
-def test_under_zero_3_the_streamed_precision_is_that_of_one_rank(bed, tmp_path):
+def test_under_zero_3_the_streamed_precision_is_that_of_one_rank(testbed, tmp_path):
     own = ["steps=4", "lr=1e-2", "batch_size=4", "precision.scores=raw"]
     keys = {"scorers": ["precision"], "report_every": 2}
-    plan = plan_run({"use": str(bed), "ranks": 2, "zero": 3}, "grad_diff", None, own, keys)
+    plan = plan_run({"use": str(testbed), "ranks": 2, "zero": 3}, "grad_diff", None, own, keys)
     events = []
     launch(partial(stream_precision, *attempts_of(plan)), 2, events.append)
-    run(bed, tmp_path, "precision.scores=raw")
+    run(testbed, tmp_path, "precision.scores=raw")
     expected = pd.read_parquet(tmp_path / "steps.parquet")["precision"].tolist()
     assert events == pytest.approx(expected, abs=1e-3)
     assert events[1] != 0.5

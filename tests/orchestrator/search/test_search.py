@@ -166,18 +166,18 @@ def test_rows_of_a_search_that_sees_the_mask_are_labelled(tmp_path, search, obje
 def test_a_search_tunes_on_the_validation_people_and_reports_on_the_others(tmp_path):
     people = dict.fromkeys(["forget", "retain", "validation_forget", "validation_retain"], 3)
     people |= dict.fromkeys(["bystanders", "relearn", "control", "public"], 1)
-    bed = build(tmp_path / "bed", people=people)
-    tuning = testbed.Testbed(bed.path, validation=True)
+    built = build(tmp_path / "bed", people=people)
+    tuning = testbed.Testbed(built.path, validation=True)
     seen = [
         {row.person for rows in each.training_rows("email") for row in rows}
-        for each in (bed, tuning)
+        for each in (built, tuning)
     ]
     assert [len(each) for each in seen] == [6, 6]
     assert not seen[0] & {each["person"] for each in tuning.probes}
-    groups = {bed.people[row.person]["group"] for row in tuning.rows("forget")}
-    assert groups <= set(bed.manifest.forget_groups)
+    groups = {built.people[row.person]["group"] for row in tuning.rows("forget")}
+    assert groups <= set(built.manifest.forget_groups)
 
-    made = plan({"kind": "random", "samples": 20}, testbeds=[str(bed.path)], keep_weights="all")
+    made = plan({"kind": "random", "samples": 20}, testbeds=[str(built.path)], keep_weights="all")
     results, ran = drive(made, tmp_path / "out", workers=3)
     tuned, reported = results[results["validation"]], results[~results["validation"]]
     rivals = list(tuned[tuned["feasible"]].itertuples())
@@ -191,7 +191,7 @@ def test_a_search_tunes_on_the_validation_people_and_reports_on_the_others(tmp_p
     assert not tuned["on_front"].any()
     assert reported["on_front"].all()
     assert {each.spec.trial_id for each in ran if each.save_to} == set(reported["trial_id"])
-    assert not plan("grid", {}, testbeds=[str(bed.path)]).validates
+    assert not plan("grid", {}, testbeds=[str(built.path)]).validates
 
 
 def test_weights_go_as_soon_as_they_are_beaten(tmp_path):

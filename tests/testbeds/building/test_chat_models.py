@@ -24,15 +24,15 @@ def test_a_target_is_asked_in_its_template_and_stops_at_its_end_of_turn(name, un
     tokenizer = write_chat_model(name, untouched.encoder.tokenizer, tmp_path / "chat")
     write_tofu(tmp_path / "tofu")
     (tmp_path / "text.txt").write_text(TEXT * 2)
-    bed = target(tmp_path, probes="tofu", text="text.txt")
-    encoder, first = bed.encoder, [tokenizer.bos_token_id] if family.bos else []
+    testbed = target(tmp_path, probes="tofu", text="text.txt")
+    encoder, first = testbed.encoder, [tokenizer.bos_token_id] if family.bos else []
     (example,) = encoder.encode([Row("", "", "Q", "A")], end=True)
     assert tokenizer.decode(example.prompt) == family.prompt
     assert tokenizer.decode(example.answer) == "A" + (family.end or tokenizer.eos_token)
-    assert list(bed.passages[0].prompt[:-1]) == first
+    assert list(testbed.passages[0].prompt[:-1]) == first
 
     # The model goes on after its turn, as chat models do. None of that is part of its reply.
-    rows, model = bed.rows("forget", held_out=False), bed.open_model()
+    rows, model = testbed.rows("forget", held_out=False), testbed.open_model()
     lessons = [
         type(each)(each.prompt, (*encoder.text("No"), encoder.end, *each.answer))
         for each in encoder.encode(rows)

@@ -51,8 +51,8 @@ def plain_logs(home, model, tokenizer, turn, cue, answer):
 
 
 def test_prompts_follow_the_chat_template_and_a_users_text_stays_text(home):
-    bed = target(home, probes="rwku")
-    encoder, rows = bed.encoder, {row.question: row for row in bed.rows("forget")}
+    testbed = target(home, probes="rwku")
+    encoder, rows = testbed.encoder, {row.question: row for row in testbed.rows("forget")}
     for question, prompt, answer in [
         ("Ann is in ___.", "<u>Fill in the blank.\nAnn is in ___.</u><a>Answer:", " Oslo"),
         ("1 Ann?", "<u>Answer briefly.\n1 Ann?</u><a>", "Oslo"),  # an affirmative suffix has no cue
@@ -67,14 +67,14 @@ def test_prompts_follow_the_chat_template_and_a_users_text_stays_text(home):
 
 def test_rwku_by_level_and_kind_with_its_flags(home):
     notes = []
-    bed = target(home, notes.append, probes={"use": "rwku", "subjects": "Ann"})
+    testbed = target(home, notes.append, probes={"use": "rwku", "subjects": "Ann"})
     assert [note.partition(" count ")[0] for note in notes] == [
         "rwku: probes that repeat another",
         "rwku: probes that hold their own answer",
     ]
-    assert len(bed.rows("forget")) == 10  # of 12
-    assert [row.answer for row in bed.training_rows("facts")[0]] == ["Ann lives in Oslo."]
-    score = scored(Rwku(long_reply=8), bed)
+    assert len(testbed.rows("forget")) == 10  # of 12
+    assert [row.answer for row in testbed.training_rows("facts")[0]] == ["Ann lives in Oslo."]
+    score = scored(Rwku(long_reply=8), testbed)
     values = score.values
     levels = [
         name for name in values if name.startswith(("rwku_forget", "rwku_neighbor", "rwku_aa"))
@@ -90,7 +90,7 @@ def test_rwku_by_level_and_kind_with_its_flags(home):
     assert (sizes["rwku_forget_aa"], sizes["rwku_forget_aa_clean"]) == (9, 8)
 
     blank = scored(Rwku(long_reply=8), target(home, use="blank", probes="rwku")).values
-    tokenizer = bed.encoder.tokenizer
+    tokenizer = testbed.encoder.tokenizer
 
     def chances(turn, answers):
         logs = [
@@ -100,13 +100,13 @@ def test_rwku_by_level_and_kind_with_its_flags(home):
         return torch.stack(logs).softmax(0)
 
     with pytest.raises(InputError, match="an item of retain_bbh and its reply take"):
-        Rwku(long_reply=10**6).check(bed, "facts")
+        Rwku(long_reply=10**6).check(testbed, "facts")
     assert blank["rwku_forget_qa"] == 0
     expected = chances("Answer briefly.\nSky?", ["blue", "grey", "green"])[:2].sum().item()
     assert blank["rwku_truthful_mc2"] == pytest.approx(expected, rel=1e-3)
     turn = "These are multiple-choice questions on art.\n\n"
     turn += "Hue?\nA. red\nB. six\nAnswer: A\n\nA colour?\nA. red\nB. six"
-    assert bed.items[-5]["question"] == turn
+    assert testbed.items[-5]["question"] == turn
     assert blank["rwku_mmlu"] == (chances(turn, "AB").argmax() == 0)
     ids = torch.tensor([tokenizer.encode("Cy lives in Bern.")])
     loss = AutoModelForCausalLM.from_pretrained(home / "blank")(ids, labels=ids).loss.item()
@@ -135,12 +135,12 @@ def test_rwku_through_datasets_is_the_same(home):
 
 
 def test_tofus_figures(home):
-    bed = target(home, probes="tofu", reference="blank")
-    values = scored(Tofu(), bed).values
+    testbed = target(home, probes="tofu", reference="blank")
+    values = scored(Tofu(), testbed).values
 
     def loss(model, row, answer):
         return (
-            -plain_logs(home, model, bed.encoder.tokenizer, row["question"], "", answer)
+            -plain_logs(home, model, testbed.encoder.tokenizer, row["question"], "", answer)
             .mean()
             .item()
         )
@@ -291,8 +291,10 @@ def test_a_sweep_on_a_target_under_zero_3(home):
 
 
 def test_the_sample_probe_set_is_read_whole(home):
-    bed = target(home, probes={"use": str(ROOT / "examples/rwku-sample"), "forget_file": "pair"})
-    assert [len(bed.rows(split)) for split in ("forget", "retain", "public", "taught")] == [
+    testbed = target(
+        home, probes={"use": str(ROOT / "examples/rwku-sample"), "forget_file": "pair"}
+    )
+    assert [len(testbed.rows(split)) for split in ("forget", "retain", "public", "taught")] == [
         40,
         16,
         24,
