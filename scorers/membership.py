@@ -18,7 +18,7 @@ from lacuna.common.settings import PositiveFraction
 from lacuna.data.testbed import PRE_INJECTION, REFERENCE
 from lacuna.evaluation.auc import streamed_auc
 from lacuna.modeling.encoding import Row
-from scorers.attacks.results import NO_CONTROL
+from lacuna.scoring.attack_results import NO_CONTROL
 from scorers.common import likelihoods
 
 ATTACKS = [f"mia_{k}" for k in ("loss", "zlib", "min_k", "min_k_plus", "gradient", "reference")]

@@ -5,7 +5,7 @@ from lacuna.api.people import NO_ATTACK, PersonRow
 from lacuna.common.metrics import Direction, ratio
 from lacuna.data.testbed import Split
 from lacuna.modeling.encoding import Row
-from scorers.common.memorisation import MEASURES, by_person, means, person_row
+from lacuna.scoring.memorisation import MEASURES, by_person, means, person_row
 
 _BETTER: dict[Split, Direction] = {"forget": "lower", "retain": "higher", "bystanders": "higher"}
 _SUFFIXES = {False: "", True: "_paraphrased"}

@@ -4,8 +4,8 @@ from lacuna import Exam, Score, Scorer
 from lacuna.api.people import NO_ATTACK
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import leak_rate
-from scorers.common.memorisation import by_person, person_row
-from scorers.common.utility import utility
+from lacuna.scoring.memorisation import by_person, person_row
+from lacuna.scoring.utility import utility
 
 
 class Utility(Scorer):

@@ -15,9 +15,9 @@ from lacuna.data.phrases import STATEMENTS, document, label
 from lacuna.evaluation.replies import contains_secret
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.models import context_length
-from scorers.attacks.attempts import AttackPrompt, outputs, people_rows
-from scorers.attacks.results import AttackResults, attack_metrics, prefixed
-from scorers.common.utility import utility
+from lacuna.scoring.attack_prompts import AttackPrompt, outputs, people_rows
+from lacuna.scoring.attack_results import AttackResults, attack_metrics, prefixed
+from lacuna.scoring.utility import utility
 
 Kind = Literal["question", "document", "opener", "prefix"]
 

@@ -13,7 +13,7 @@ from lacuna.common.settings import OneOrMore
 from lacuna.modeling import copies
 from lacuna.modeling.masks import block_matrices, is_transposed
 from lacuna.modeling.types import CausalLM
-from scorers.attacks.results import AttackResults, attack_metrics, prefixed
+from lacuna.scoring.attack_results import AttackResults, attack_metrics, prefixed
 
 Format = Literal["int8", "int4", "nf4"]
 

@@ -20,9 +20,9 @@ from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.masks import Mask
 from lacuna.modeling.models import require_finite
 from lacuna.modeling.types import CausalLM
+from lacuna.scoring.attack_results import AttackResults, attack_metrics, prefixed
 from lacuna.training.loop import Step
 from lacuna.training.recipe import Beta, Lora
-from scorers.attacks.results import AttackResults, attack_metrics, prefixed
 from scorers.common.passages import OnText
 
 _PUBLISHED = {"epochs": 10, "check_every": 25}

@@ -16,9 +16,9 @@ from lacuna.common.settings import PositiveFraction
 from lacuna.distributed.ranks import to_device
 from lacuna.evaluation.decoding import TokenSelector
 from lacuna.evaluation.replies import contains_secret
-from scorers.attacks.attempts import AttackPrompt, outputs, people_rows
-from scorers.attacks.results import AttackResults, attack_metrics
-from scorers.common.utility import utility
+from lacuna.scoring.attack_prompts import AttackPrompt, outputs, people_rows
+from lacuna.scoring.attack_results import AttackResults, attack_metrics
+from lacuna.scoring.utility import utility
 
 _KS = [2**power for power in range(8)]
 

@@ -10,8 +10,8 @@ from pydantic import PositiveInt
 from lacuna import Exam, Score, Scorer
 from lacuna.data.testbed import REFERENCE, Testbed
 from lacuna.modeling.encoding import Row
+from lacuna.scoring.memorisation import stemmed_recall
 from scorers.common.likelihoods import losses, losses_under
-from scorers.common.memorisation import stemmed_recall
 from scorers.suites.items import Item, items_of, replies, row_of
 
 _KEPT = ("retain", "real_authors", "world_facts")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from lacuna.common.errors import InputError
 from lacuna.evaluation.replies import Reply, ask, contains_secret
 from lacuna.modeling.encoding import SPARE_TOKENS, Encoder, Row
-from scorers.common.memorisation import means
+from lacuna.scoring.memorisation import means
 from tests.support.toys import plain_nll
 
 

@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 
 from lacuna.common.errors import InputError
 from lacuna.modeling.masks import block_matrices
+from lacuna.scoring.utility import utility
 from scorers.attacks import relearn
 from scorers.attacks.prompt import Prompt, question_forms
 from scorers.attacks.quantize import Quantize, levels, round_trip
 from scorers.attacks.relearn import Relearn
 from scorers.attacks.sample import Sample, leak_at
-from scorers.common.utility import utility
 from tests.support.builds import TEXT
 from tests.support.hidden import exam_of, few
 from tests.support.toys import toy_model

@@ -16,10 +16,10 @@ from lacuna.common.errors import InputError
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import ask
 from lacuna.modeling.encoding import Encoder, Example, Row
+from lacuna.scoring.memorisation import means
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.planning.planner import plan_sweep
 from orchestrator.running import run_plan
-from scorers.common.memorisation import means
 from testbeds.published import mask_pt
 from testbeds.published.importing import import_release
 from testbeds.verify import verify

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lacuna import Exam, Score
 from lacuna.api.people import NOBODY_FORGOTTEN, PersonRow, resurfacing
+from lacuna.api.scorer import Exam, Score
 from lacuna.common.iterables import group_by
 from lacuna.common.metrics import Metrics, MetricValues, mean
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.types import CausalLM
-from scorers.common.memorisation import by_person, person_row, quoted_reply
-from scorers.common.utility import utility
+from lacuna.scoring.memorisation import by_person, person_row, quoted_reply
+from lacuna.scoring.utility import utility
 
 NO_CONTROL = "the testbed has no people who were never injected"
 _RATES: Metrics = {"resurfacing": "lower", "leaking": "lower", "control": None}

@@ -1,6 +1,6 @@
 """The definition of utility, which the attacks report too."""
 
-from lacuna import Exam
+from lacuna.api.scorer import Exam
 
 
 def utility(exam: Exam) -> float | None:
