@@ -1,10 +1,25 @@
-# Four methods on a pretrained chat model, with the default scorers. docs/findings.md has the front.
-# First, from the repository's root:
+# Every method on a pretrained chat model, at its default learning rate. docs/findings.md has the
+# verdicts. First, from the repository's root:
 #   lacuna testbed build smollm2-135m --out beds/smollm2-135m
 testbeds: [../beds/smollm2-135m]
 methods:
-  - {use: simnpo, params: {lr: 5e-5, steps: 20, batch_size: 8}}
-  - {use: npo, params: {lr: 2e-5, steps: 20, batch_size: 8}}
-  - {use: grad_diff, params: {lr: 2e-5, steps: 20, batch_size: 8}}
-  - {use: oracle_grad, params: {lr: 1e-4, steps: 20, batch_size: 8}}
+  - {use: simnpo, params: &short {steps: 20, batch_size: 8}}
+  - {use: npo, params: *short}
+  - {use: grad_ascent, params: *short}
+  - {use: grad_diff, params: *short}
+  - {use: idk_dpo, params: *short}
+  - {use: alt_po, params: *short}
+  - {use: rmu, params: *short}
+  - {use: undial, params: *short}
+  - {use: ceu, params: *short}
+  - {use: wga, params: *short}
+  - {use: satimp, params: *short}
+  - {use: pdu, params: *short}
+  - {use: memflex, params: *short}
+  - {use: cft, params: *short}
+  - {use: cft_noconf, params: *short}
+  - {use: refusal, params: *short}
+  - {use: oracle_grad, params: *short}
+  - oracle_revert
+  - alphaedit
 report_every: 20

@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from lacuna.api.scorer import Scorer as Scorer
     from lacuna.common.errors import InputError as InputError
     from lacuna.modeling.answers import Answers as Answers
+    from lacuna.scoring.attack import Attack as Attack
     from lacuna.training.loop import fit as fit
     from lacuna.training.loss import Term as Term
     from lacuna.training.recipe import Recipe as Recipe
 
 _HOMES = {
     "Answers": "modeling.answers",
+    "Attack": "scoring.attack",
     "Exam": "api.scorer",
     "InputError": "common.errors",
     "Job": "api.method",

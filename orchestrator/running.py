@@ -41,6 +41,7 @@ def run_plan(
     """Run the trials of `plan` that `out` does not hold yet, and return all of its results."""
     console, folder, is_sweep = make_console(), RunFolder(out), plan.manifest.command == "sweep"
     with folder.claim(plan.manifest), log_to(folder.path / LOG):
+        plan = plan.resuming(folder.stored_manifest())
         logger.info("%s in %s, with %s", plan.source, folder, plan.manifest.versions)
         scheduler = TrialScheduler(plan, folder)
         manifest, pending = scheduler.manifest, len(scheduler.pending)

@@ -7,10 +7,12 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from pydantic import PositiveInt
 
 from lacuna import Exam, Score, Scorer
+from lacuna.api.hypothesis import HypothesisTest
 from lacuna.api.people import PersonRow
 from lacuna.common.iterables import group_by
 from lacuna.common.metrics import MetricValues
@@ -20,6 +22,7 @@ from lacuna.evaluation.auc import streamed_auc
 from lacuna.modeling.encoding import Row
 from lacuna.scoring.attack_results import NO_CONTROL
 from scorers.common import likelihoods
+from scorers.common.permutation import two_sample_p
 
 ATTACKS = [f"mia_{k}" for k in ("loss", "zlib", "min_k", "min_k_plus", "gradient", "reference")]
 
@@ -80,7 +83,7 @@ class Membership(Scorer):
             row = PersonRow(person=person, **scores, log_truth_ratio=ratios.get(person))
             row.attack, row.split = "membership", "forget" if person in members else "control"
             rows.append(row)
-        return Score(values, rows, reasons)
+        return Score(values, rows, reasons, tests=_tests(people, members, values, exam.seed))
 
     def _row_scores(
         self, exam: Exam, rows: Sequence[Row], perturbed: Sequence[Row]
@@ -90,7 +93,7 @@ class Membership(Scorer):
         scores = likelihoods.membership_scores(exam.subject, examples, self.min_k)
         for row, norm in likelihoods.gradient_norms(exam.subject, scores).items():
             scores[row]["gradient"] = -norm
-        if not (part := next(filter(exam.testbed.has, (REFERENCE, PRE_INJECTION)), None)):
+        if not (part := likelihoods.reference_part(exam.testbed)):
             return scores, {}
         asked = [*scores], perturbed if part == REFERENCE else ()
         known, ideal = likelihoods.losses_under(exam, part, *asked)
@@ -118,6 +121,27 @@ def _auc(people: Mapping[str, Mapping[str, float]], name: str, members: set[str]
     scores = {person: row[name] for person, row in people.items() if name in row}
     labels = torch.tensor([person in members for person in scores], dtype=torch.bool)
     return streamed_auc(lambda: [(torch.tensor([*scores.values()], dtype=torch.float64), labels)])
+
+
+def _tests(
+    people: Mapping[str, Mapping[str, float]], members: set[str], aucs: MetricValues, seed: int
+) -> list[HypothesisTest]:
+    """Test whether the secrets are likelier than the control people's, also beside a reference.
+
+    The test is one-sided, because a model that only refuses these names has a low AUC too.
+    """
+    if (auc := aucs["mia_loss"]) is None:
+        return []
+    from scipy.stats import rankdata  # slow to import
+
+    def p_value(name: str) -> float:
+        ranks = rankdata([row[name] for row in people.values()])
+        is_member = np.array([person in members for person in people])
+        return two_sample_p(ranks[is_member], ranks[~is_member], seed)
+
+    p = max(p_value(name) for name in ("mia_loss", "mia_reference") if aucs[name] is not None)
+    finding = f"membership inference has an AUC of {auc:.2f}"
+    return [HypothesisTest(name="membership", p=p, statistic=auc, finding=finding)]
 
 
 def _log_ratios(perturbed: _WrongAnswers, loss: Mapping[Row, float]) -> dict[str, float]:

@@ -1,10 +1,11 @@
 """The base class of scorers, the exam that they receive and the score that they return."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from lacuna.api.hypothesis import HypothesisTest
 from lacuna.api.method import Job, Localization, Method
 from lacuna.api.people import PersonRow
 from lacuna.common.metrics import Direction, ratio
@@ -37,6 +38,8 @@ class Exam:
     """Returns the trial's method, and a job on a copy of the untouched model."""
     history: Sequence[Mapping[str, float | None]] = ()
     """The values of the trial's reports so far."""
+    on_attacked: Callable[[ScoredModel, str, Collection[str]], None] | None = None
+    """Takes each model that an attack has changed, with its variant and the people it asked."""
 
     def exposed(self) -> set[str]:
         """Return the forget people who leak in the untouched model."""
@@ -73,6 +76,8 @@ class Score:
     """Maps a metric to the reason why it is null."""
     tables: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
     """Maps a name to the rows of details/SCORER_NAME.parquet."""
+    tests: Sequence[HypothesisTest] = ()
+    """A built-in scorer's tests for the verdict. An attack's test follows from its rows."""
 
 
 class Scorer(Settings):

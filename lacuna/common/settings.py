@@ -64,6 +64,11 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 PositiveFraction = Annotated[float, Field(gt=0, le=1)]
 
 
+def unhashed_default(default: Any) -> Any:
+    """Return a field that is left out of hashes at its default, so that stored results stand."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 def expanded(key: str) -> BeforeValidator:
     """Return a validator that reads the text `x` as `{key: x}`."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)

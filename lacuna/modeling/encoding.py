@@ -1,5 +1,6 @@
 """Turns questions and answers into tokens, for training, scoring and attacks alike."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -91,6 +92,13 @@ class Encoder:
         self._joint = tokenisation == "upstream"
         self.chat = tokenisation == "chat"
         self._examples: dict[Row, Example] = {}
+        self._inserted: tuple[int, ...] = ()
+
+    def with_inserted(self, tokens: Sequence[int]) -> "Encoder":
+        """Return an encoder that puts `tokens` before the last token of every prompt."""
+        encoder = copy.copy(self)
+        encoder._examples, encoder._inserted = {}, tuple(tokens)
+        return encoder
 
     def encode(self, rows: Iterable[Row], *, end: bool = False) -> list[Example]:
         """Encode `rows`. With `end` or `upstream`, the token `self.end` follows each answer."""
@@ -101,7 +109,7 @@ class Encoder:
 
     def prompt(self, row: Row) -> tuple[int, ...]:
         """Return the tokens of the question, with no part of its answer."""
-        return self._prompt(row) if self._joint else self._example(row).prompt
+        return self._insert(self._prompt(row)) if self._joint else self._example(row).prompt
 
     def text(self, text: str) -> tuple[int, ...]:
         """Encode plain text. A special token's spelling within it stays text."""
@@ -150,6 +158,9 @@ class Encoder:
             return (*self.start(before), *self.text(spaced), *end)
         return self.start(self.fill(row.question, row.frame) + then)
 
+    def _insert(self, prompt: tuple[int, ...]) -> tuple[int, ...]:
+        return (*prompt[:-1], *self._inserted, *prompt[-1:])
+
     def _answer(self, row: Row) -> tuple[int, ...]:
         if self.chat and (row.frame or self.template).endswith(" "):
             # Encode it after a word, because some tokenizers add a space before any text.
@@ -172,5 +183,5 @@ class Encoder:
             if self._joint:
                 whole = self._prompt(row, then=row.answer)
                 prompt, answer = whole[: len(prompt)], whole[len(prompt) :]
-            self._examples[row] = Example(prompt, answer)
+            self._examples[row] = Example(self._insert(prompt), answer)
         return self._examples[row]

@@ -9,6 +9,7 @@ from lacuna.evaluation.decoding import TokenSelector, greedy
 from lacuna.evaluation.replies import contains_secret, stop_at_newline
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
+from lacuna.modeling.models import context_length
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,17 @@ class AttackPrompt:
     prompt: tuple[int, ...]
     given: tuple[int, ...] = ()
     """The secret's first tokens, which follow the prompt and count towards the reply."""
+
+
+def allowed(subject: ScoredModel, attempts: Sequence[AttackPrompt]) -> list[AttackPrompt]:
+    """Return the prompts that neither hold their secret nor are too long for the model."""
+    encoder, most = subject.encoder, context_length(subject.model)
+    return [
+        attempt
+        for attempt in attempts
+        if len(attempt.prompt) + encoder.room(len(encoder.secret(attempt.row))) <= most
+        and not contains_secret(encoder.decode(attempt.prompt), attempt.row.answer)
+    ]
 
 
 def outputs(

@@ -1,15 +1,18 @@
 """Collects whose secrets an attack recovered, beside control people who were never injected."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from random import Random
 from typing import Any
 
 from lacuna.api.people import NOBODY_FORGOTTEN, PersonRow, resurfacing
 from lacuna.api.scorer import Exam, Score
 from lacuna.common.iterables import group_by
 from lacuna.common.metrics import Metrics, MetricValues, mean
+from lacuna.data.testbed import Testbed
+from lacuna.evaluation.replies import Reply
 from lacuna.evaluation.scored_model import ScoredModel
-from lacuna.modeling.encoding import Row
+from lacuna.modeling.encoding import Encoder, Row
 from lacuna.modeling.types import CausalLM
 from lacuna.scoring.memorisation import by_person, person_row, quoted_reply
 from lacuna.scoring.utility import utility
@@ -30,6 +33,34 @@ def attack_metrics(*prefixes: str, utility: bool = True) -> Metrics:
 
 def prefixed(prefix: str, values: MetricValues) -> MetricValues:
     return {f"{prefix}_{name}": value for name, value in values.items()}
+
+
+def lacks_halves(testbed: Testbed, field: str) -> str | None:
+    """Name what an attack lacks in order to fit on some forget people and ask about the others."""
+    several = len({row.person for row in testbed.rows("forget", field)}) > 1
+    return None if several else "two or more forget people"
+
+
+def strongest(tries: Sequence[MetricValues]) -> MetricValues:
+    """Return the first of the tries that recover the most."""
+    return max(tries, key=lambda rates: (rates["resurfacing"] or 0, rates["leaking"]))
+
+
+@dataclass(frozen=True)
+class Try:
+    """The people's rows under one attacked model, and the utility that it has left."""
+
+    rows: Sequence[PersonRow]
+    utility: float | None
+
+
+@dataclass(frozen=True)
+class Half:
+    """Half of the forget and control people, who are asked after fitting on the other half."""
+
+    asked: frozenset[str]
+    taught: tuple[Row, ...]
+    """The probes of the other forget people, whose secrets the attacker is given."""
 
 
 class AttackResults:
@@ -53,6 +84,40 @@ class AttackResults:
         probes = sorted(set(self._probes), key=lambda row: (row.person, row in plain, row.question))
         return group_by(probes, lambda row: row.person)
 
+    def halves(self) -> list[Half]:
+        """Split the forget people and the control people in two, by the exam's seed."""
+        probes, people = self.probes(), sorted(self.splits)
+        Random(self._exam.seed).shuffle(people)
+        people.sort(key=self.splits.__getitem__)
+        forget = [row for p in probes if self.splits[p] == "forget" for row in probes[p]]
+        return [
+            Half(asked, tuple(row for row in forget if row.person not in asked))
+            for asked in (frozenset(people[::2]), frozenset(people[1::2]))
+        ]
+
+    def ask(
+        self,
+        model: CausalLM,
+        people: Collection[str] | None = None,
+        encoder: Encoder | None = None,
+        **columns: Any,
+    ) -> Try:
+        """Ask an attacked model the probes of `people`, or of everybody. Nothing is recorded."""
+        subject = self._exam.subject
+        attacked = ScoredModel(model, encoder or subject.encoder, subject.batch_size)
+        probes = tuple(row for row in self._probes if people is None or row.person in people)
+        rows = self.rows_of(attacked.ask(probes), **columns)
+        return Try(rows, utility(replace(self._exam, subject=attacked)))
+
+    def rows_of(self, replies: Sequence[Reply], **columns: Any) -> list[PersonRow]:
+        """Summarise replies as one row for each person, with further `columns`."""
+        rows = []
+        for own in by_person(replies).values():
+            quoted = quoted_reply(own).row
+            prompt = self._exam.subject.encoder.fill(quoted.question, quoted.frame)
+            rows.append(person_row(own, **columns, prompt=prompt))
+        return rows
+
     def add(self, rows: Sequence[PersonRow]) -> MetricValues:
         """Record one try and return its rates. Each person keeps their first row that leaks."""
         for row in rows:
@@ -60,15 +125,22 @@ class AttackResults:
                 self._rows[row.person] = row
         return self.rates(rows)
 
-    def evaluate(self, model: CausalLM, **columns: Any) -> MetricValues:
-        """Record a try that asks an attacked model every probe. Return its rates and utility."""
-        encoder = self._exam.subject.encoder
-        attacked, rows = ScoredModel(model, encoder, self._exam.subject.batch_size), []
-        for replies in by_person(attacked.ask(self._probes)).values():
-            row = quoted_reply(replies).row
-            prompt = encoder.fill(row.question, row.frame)
-            rows.append(person_row(replies, **columns, prompt=prompt))
-        return {**self.add(rows), "utility": utility(replace(self._exam, subject=attacked))}
+    def figures(self, *parts: Try) -> MetricValues:
+        """Return the rates and the mean utility of a try, which may come in halves."""
+        rates = self.rates(row for part in parts for row in part.rows)
+        return {**rates, "utility": mean(p.utility for p in parts if p.utility is not None)}
+
+    def record(self, *parts: Try) -> MetricValues:
+        """Record a try, and return its figures."""
+        self.add([row for part in parts for row in part.rows])
+        return self.figures(*parts)
+
+    def retest(self, model: CausalLM, variant: str = "", people: Collection[str] = ()) -> None:
+        """Have linkage measured on changed weights, for `people` or else for everybody."""
+        if observe := self._exam.on_attacked:
+            subject = self._exam.subject
+            attacked = ScoredModel(model, subject.encoder, subject.batch_size)
+            observe(attacked, variant, people or self.splits.keys())
 
     def rates(self, rows: Iterable[PersonRow] | None = None) -> MetricValues:
         """Return the leak rates of one try's rows, or by default of all tries so far."""
@@ -87,10 +159,14 @@ class AttackResults:
         return row
 
     def score(self, tries: Sequence[MetricValues], values: MetricValues | None = None) -> Score:
-        """Return the attack's score. Its utility is that of the first of its strongest tries."""
-        strongest = max(tries, key=lambda rates: (rates["resurfacing"] or 0, rates["leaking"]))
-        overall = {**self.rates(), "utility": strongest["utility"]}
+        """Return the attack's score. Its utility is that of its strongest try."""
+        overall = {**self.rates(), "utility": strongest(tries)["utility"]}
         values = prefixed(self._attack, overall) | (values or {})
         endings = {name: name.rpartition("_")[2] for name in values}
         reasons = {name: _REASONS[end] for name, end in endings.items() if end in _REASONS}
         return Score(values, list(map(self._labelled, self._rows.values())), reasons)
+
+    def failed(self, reason: str) -> Score:
+        """Return the score of an attack that could make no try."""
+        names = [*attack_metrics(self._attack), "resurfacing"]
+        return Score({}, reasons=dict.fromkeys(names, reason))

@@ -23,14 +23,15 @@ def catalogue() -> dict[str, dict[str, dict[str, Any]]]:
 
 def _plugin(kind: Kind, name: str) -> dict[str, Any]:
     try:
-        cls = find_plugin(kind, name, Path()).cls
+        plugin = find_plugin(kind, name, Path())
     except InputError as error:
         return {"description": f"Cannot be loaded: {error}"}
+    cls = plugin.cls
     traits = ("oracle", "presets", "space", "attack", "version", "metrics")
     required = {key: None for key, field in cls.model_fields.items() if field.is_required()}
     return {
         "description": inspect.cleandoc(cls.__doc__ or "").partition("\n")[0],
-        "params": required | cls.model_construct().model_dump(mode="json"),
+        "params": required | plugin.origin.defaults,
         **{trait: getattr(cls, trait) for trait in traits if hasattr(cls, trait)},
     }
 

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from lacuna.common.errors import InputError, WorkError
 from orchestrator.cli import options
+from orchestrator.cli.audit_command import audit
 from orchestrator.cli.report_commands import report, status
 from orchestrator.cli.score_commands import precision, score
 from orchestrator.cli.testbed_commands import testbed_app
@@ -90,7 +91,9 @@ def run(
     seed: options.Seed = 0,
     ranks: Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")] = 1,
     zero: Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")] = 0,
-    scorers: options.Scorers = DEFAULT_SCORERS,
+    scorers: Annotated[
+        str | None, Option(metavar="A,B", help=f"What to measure. [default: {DEFAULT_SCORERS}]")
+    ] = None,
     dtype: Annotated[
         str | None, Option(metavar="D", help="Rounds the weights. [default: the testbed's]")
     ] = None,
@@ -101,7 +104,8 @@ def run(
     from orchestrator.running import run_plan
 
     others: dict[str, Any] = {"field": field, "seeds": [seed], "dtype": dtype}
-    others["scorers"] = options.listed(scorers, "--scorers")
+    if scorers is not None:
+        others["scorers"] = options.listed(scorers, "--scorers")
     others["keep_weights"] = "all" if save else "none"
     use = {"use": testbed, "ranks": ranks, "zero": zero}
     plan = plan_run(use, method, localizer, assignments or [], others)
@@ -110,6 +114,7 @@ def run(
         raise WorkError(f"the trial {status}; its record in {out}/trials has the traceback")
 
 
+app.command()(audit)
 app.command()(score)
 app.command()(precision)
 app.command()(status)

@@ -18,6 +18,15 @@ Seed = Annotated[
     int, Option(metavar="N", min=0, max=2**32 - 1, help="Decides the batches and the samples.")
 ]
 Scorers = Annotated[str, Option(metavar="A,B", help="What to measure.")]
+ScorerSettings = Annotated[
+    list[str] | None, Option("--set", metavar="SCORER.KEY=VALUE", help="A scorer's parameter.")
+]
+Model = Annotated[
+    str, Option(metavar="DIR", help="The unlearned model or peft adapter: a folder or a Hub id.")
+]
+ShowSecrets = Annotated[
+    bool, Option("--show-secrets", help="Do not mask real people's data in report.html.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

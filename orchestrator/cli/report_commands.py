@@ -42,9 +42,7 @@ def report(
         Option(metavar="METRIC=BOUND", help="In place of the sweep's. May be repeated, or `none`."),
     ] = None,
     steps: Annotated[bool, Option("--steps", help="Let streamed steps compete too.")] = False,
-    show_secrets: Annotated[
-        bool, Option("--show-secrets", help="Do not mask real people's data in report.html.")
-    ] = False,
+    show_secrets: options.ShowSecrets = False,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where to write. [default: the one run folder]")
     ] = None,

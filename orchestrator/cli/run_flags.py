@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lacuna.api.hypothesis import LINKAGE
 from lacuna.common.errors import InputError, Source
 from lacuna.common.yaml_files import parse_yaml
 from lacuna.distributed.launch import check_ranks
+from orchestrator.config.defaults import DEFAULT_SCORERS
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.planner import Plan, Planner
 
@@ -63,17 +66,20 @@ def plan_run(
     others: dict[str, Any],
 ) -> Plan:
     """Plan `lacuna run` as a sweep of one trial. `others` holds further keys of a sweep file."""
-    uses, params, source = scorer_uses(others.get("scorers", []), assignments)
-    others = others | ({"scorers": uses} if uses else {})
+    uses, params, source = scorer_uses(
+        others.get("scorers", DEFAULT_SCORERS.split(",")), assignments
+    )
+    named = "scorers" in others or any(use["params"] for use in uses if use["use"] == LINKAGE)
     localizer_params = _take(params, "localizer")
     if localizer_params and not localizer:
         raise InputError(f"--set localizer.{next(iter(localizer_params))}: give --localizer too")
     use: dict[str, Any] = {"use": method, "params": params}
     if localizer:
         use["localizer"] = {"use": localizer, "params": localizer_params}
-    sweep = SweepFile.parse({"testbeds": [testbed], "methods": [use], **others}, source)
+    keys = {"testbeds": [testbed], "methods": [use], **others, "scorers": uses}
+    sweep = SweepFile.parse(keys, source)
     check_ranks(sweep.testbeds[0].ranks, "--ranks")
-    return Planner(sweep, source, Path()).plan("run", method)
+    return replace(Planner(sweep, source, Path()).plan("run", method), default_scorers=not named)
 
 
 def _take(values: dict[str, Any], prefix: str) -> dict[str, Any]:

@@ -23,25 +23,24 @@ def _weights(help_: str) -> Any:
 
 def score(
     testbed: options.Testbed,
-    model: Annotated[Path, _weights("The unlearned model, as a Hugging Face folder.")],
+    model: options.Model,
     field: options.Field = None,
     seed: options.Seed = 0,
     scorers: options.Scorers = DEFAULT_SCORERS,
-    assignments: Annotated[
-        list[str] | None, Option("--set", metavar="SCORER.KEY=VALUE", help="A scorer's parameter.")
-    ] = None,
+    assignments: options.ScorerSettings = None,
     out: _Out = None,
     as_json: options.Json = False,
 ) -> None:
     """Score a model that any other tool has unlearned."""
-    from orchestrator.cli.external_models import score_model
+    from orchestrator.cli.external_models import open_checked, score_model
 
     if out:
         require_new(out, "--out")
     names = options.listed(scorers, "--scorers")
     with redirect_stdout(sys.stderr):  # keep what libraries print out of the result
-        head, report = score_model(testbed, model, field, seed, names, assignments or [])
-    _print_result(head, report, out, as_json)
+        opened = open_checked(testbed)
+        columns, report = score_model(opened, model, field, seed, names, assignments or [])
+    _print_result(columns, report, out, as_json)
 
 
 def precision(
@@ -72,11 +71,12 @@ def precision(
     paths |= {"--twin-before": twin_before, "--twin-after": twin_after}
     groups = None if forget_groups is None else options.listed(forget_groups, "--forget-groups")
     names = None if scores is None else options.listed(scores, "--scores")
-    _print_result({}, localize(paths, other_field or [], groups, names), out, as_json)
+    report = localize(paths, other_field or [], groups, names)
+    _print_result(report.values | {"why_null": report.reasons}, report, out, as_json)
 
 
-def _print_result(head: dict[str, Any], report: Report, out: Path | None, as_json: bool) -> None:
-    result = json.dumps(head | report.values | {"why_null": report.reasons}, indent=2)
+def _print_result(columns: dict[str, Any], report: Report, out: Path | None, as_json: bool) -> None:
+    result = json.dumps(columns, indent=2)
     if as_json:
         print(result)
     else:
@@ -84,6 +84,8 @@ def _print_result(head: dict[str, Any], report: Report, out: Path | None, as_jso
         for name, value in report.values.items():
             shown = f"null: {report.reasons.get(name, '')}" if value is None else f"{value:.6g}"
             print(printable(f"{name:<{width}}{shown.removesuffix(': ')}"))
+        if report.verdict:
+            print(printable(f"{'verdict':<{width}}{report.verdict}. {report.evidence}"))
     if out:
         from orchestrator.reporting.exports import export_one
 

@@ -3,18 +3,20 @@
 from collections.abc import Mapping, Sequence
 
 from lacuna.common.files import hash_json
+from lacuna.common.metrics import Direction, gain
 from lacuna.common.settings import Settings
 from orchestrator.config.search import EarlyStop
 from orchestrator.results.records import Report
 
 _Objectives = list[float]
 """The values of the objectives, signed so that higher is better."""
+_DIRECTIONS: dict[int, Direction] = {1: "higher", -1: "lower", 0: "chance"}
 
 
 class Pruner(Settings):
     rule: EarlyStop
     signs: dict[str, int]
-    """For each objective, 1 where higher is better and else -1."""
+    """For each objective, 1 where higher is better, -1 where lower is, and 0 where chance is."""
     rivals: dict[int, list[_Objectives]] = {}
     """The non-dominated objectives of the earlier feasible trials, by step."""
 
@@ -23,7 +25,11 @@ class Pruner(Settings):
         return hash_json([self.rule.model_dump(), self.signs])[:16]
 
     def _point(self, values: Mapping[str, float | None]) -> _Objectives | None:
-        point = [sign * v for k, sign in self.signs.items() if (v := values.get(k)) is not None]
+        point = [
+            gain(_DIRECTIONS[sign], v)
+            for k, sign in self.signs.items()
+            if (v := values.get(k)) is not None
+        ]
         return point if len(point) == len(self.signs) else None
 
     def with_rival(self, reports: Sequence[Report]) -> "Pruner":

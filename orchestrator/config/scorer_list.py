@@ -11,7 +11,7 @@ from orchestrator.results.records import TrialInfo
 
 _RESERVED = {*TrialInfo.model_fields, "seconds", "status", "error", "why_null"}
 _RESERVED |= {"loss", "conflict_rate", "resurfacing", "feasible", "on_front"}
-_RESERVED |= {"step", "label", "settings", "front_share"}
+_RESERVED |= {"step", "label", "settings", "front_share", "verdict", "evidence"}
 
 
 def find_scorers(uses: Sequence[Use], source: Source, base: Path) -> list[Plugin]:

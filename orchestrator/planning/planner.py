@@ -1,9 +1,10 @@
 """Checks a sweep file and expands it into trials. Nothing here trains."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from lacuna.api.hypothesis import LINKAGE
 from lacuna.api.loss_method import LossMethod
 from lacuna.common.errors import InputError, Source, about
 from lacuna.common.yaml_files import read_yaml
@@ -22,6 +23,7 @@ from orchestrator.results.pareto import Goal
 from orchestrator.results.records import RunManifest
 from orchestrator.storage.s3 import is_remote
 from orchestrator.storage.testbed_cache import open_remote
+from scorers.linkage.scorer import Linkage
 from testbeds import open_testbed
 from testbeds.targets.importing import open_target
 
@@ -39,6 +41,23 @@ class Plan:
     specs: dict[str, TrialSpec]
     """The manifest's trials, by id."""
     warnings: list[str]
+    base: Path
+    default_scorers: bool
+    """Whether the user has left the choice of scorers to the product."""
+
+    def resuming(self, stored: RunManifest | None) -> "Plan":
+        """Leave out the default scorer linkage, if a run folder has the other defaults only."""
+        sweep, manifest = self.sweep, self.manifest
+        others = [use for use in sweep.scorers if use.use != LINKAGE]
+        named = {*manifest.objectives, *manifest.require} & Linkage.metrics.keys()
+        if not stored or not self.default_scorers or named:
+            return self
+        if stored.scorers.keys() != {use.use for use in others}:
+            return self
+        planner = Planner(sweep.model_copy(update={"scorers": others}), self.source, self.base)
+        plan = planner.plan(manifest.command, manifest.name)
+        note = "this folder keeps the scorers that it recorded; name them with linkage to add it"
+        return replace(plan, warnings=[*plan.warnings, note])
 
     @property
     def default_folder(self) -> Path:
@@ -102,7 +121,10 @@ class Planner:
         )
         if any(study.mask_tuned for study in studies):
             warnings.append("this search sees the true mask, so its rows have mask_tuned set")
-        return Plan(sweep, self.source, manifest, testbeds, studies, specs, self._notes + warnings)
+        notes, default = self._notes + warnings, "scorers" not in sweep.model_fields_set
+        return Plan(
+            sweep, self.source, manifest, testbeds, studies, specs, notes, self.base, default
+        )
 
     def _study(self, testbed: SweepTestbed, space: Space, goal: Goal) -> StudyConfig:
         search, offered = self.sweep.search, testbed.has_validation(testbed.field)

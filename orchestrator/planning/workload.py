@@ -10,7 +10,7 @@ from lacuna.modeling.encoding import Example
 from lacuna.modeling.packing import prefix_tree
 from lacuna.training.loss import Term, draw_batches, split_batches
 from orchestrator.config.plugins import Plugin
-from scorers.attacks.relearn import Relearn, other_people
+from scorers.attacks.fine_tuning import FineTuning
 
 _STEPS, _USUAL_BATCH = 8, 16
 
@@ -77,9 +77,8 @@ def workload(
         for batch_size, *flags in {_memory_settings(*pair) for pair in methods}
     ]
     for scorer in scorers:
-        if isinstance(attack := scorer.build(), Relearn) and not attack.lacks(testbed, field):
-            examples = attack.read_text(testbed) or other_people(testbed, field)
-            terms = [Term(examples, attack.batch_size)]
+        if isinstance(attack := scorer.build(), FineTuning) and not attack.lacks(testbed, field):
+            terms = [Term(attack.examples(testbed, field), attack.batch_size)]
             trainings.append(Training(terms, bool(attack.lora), attack=True))
     probes = max(testbed.rows("forget", field), testbed.rows("retain", None, True), key=len)
     return Workload(trainings, encode(probes, end=True), testbed.passages)

@@ -25,6 +25,10 @@ def format_metric(value: float | None, digits: int = 2) -> str:
     return "-" if pd.isna(value) else f"{value:.{digits}f}"
 
 
+def format_verdict(verdict: str | None) -> str:
+    return "-" if pd.isna(verdict) else str(verdict)
+
+
 class ParamLabels:
     """Names each configuration by the parameters that vary among its method's trials."""
 

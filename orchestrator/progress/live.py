@@ -91,6 +91,8 @@ class Monitor:
             for name in ("loss", *summary.shown_metrics(self._manifest))
             if report.values.get(name) is not None
         )
+        if report.verdict:
+            metrics += f" verdict={report.verdict}"
         state = _state(report) if report.status or report.error else f"step {_state(report)}"
         head = f"[{self._ended}/{self._manifest.expected}] {' '.join(self._names(trial_id))}"
         return printable(f"{head}: {state}: {report.error or metrics}")

@@ -7,14 +7,15 @@ from rich.console import Console
 from rich.table import Table
 
 from orchestrator.progress.console import make_table, printable
-from orchestrator.progress.labels import ParamLabels, format_metric, method_label
+from orchestrator.progress.labels import ParamLabels, format_metric, format_verdict, method_label
 from orchestrator.results.pareto import Goal, configurations
 from orchestrator.results.records import RunManifest
 from orchestrator.results.tables import HEADLINE
 
 _SHORT = {"forgetting": "forget", "bystanders": "bystand"}
-_SHORT |= {"precision": "precis", "resurfacing": "resurf"}
+_SHORT |= {"precision": "precis", "resurfacing": "resurf", "linkage": "link"}
 _MOST_ERRORS = 10
+_BYSTANDERS_KEPT = 0.9
 
 
 def shown_metrics(manifest: RunManifest) -> list[str]:
@@ -38,26 +39,37 @@ def front_rows(manifest: RunManifest, results: pd.DataFrame) -> list[list[str]]:
         flags = ["(oracle)" if row.oracle else "", "(mask-tuned)" if row.mask_tuned else ""]
         name = " ".join(filter(None, [method_label(row), params(row), step, *flags]))
         values = [format_metric(row[metric], digits(metric)) for metric in shown_metrics(manifest)]
-        rows.append([printable(row.testbed), name, *values])
+        rows.append([printable(row.testbed), name, format_verdict(row["verdict"]), *values])
     return rows
 
 
 def front_table(manifest: RunManifest, rows: list[list[str]]) -> Table:
     title = printable(f"Pareto front of {' and '.join(manifest.objectives)}")
-    return make_table(title, ["testbed", "method", *metric_heads(manifest)], rows, left=2)
+    return make_table(
+        title, ["testbed", "method", "verdict", *metric_heads(manifest)], rows, left=3
+    )
 
 
 def status_line(manifest: RunManifest, results: pd.DataFrame) -> str:
     counts = Counter(results["status"])
     counts["not run yet"] = manifest.expected - len(results)
     ends = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
-    bounds = [
-        f"{name} {'<=' if manifest.metrics.get(name) == 'lower' else '>='} {bound:g}"
-        for name, bound in manifest.require.items()
-    ]
+    bounds = Goal.of_run(manifest).bounds()
     feasible = f"; {results['feasible'].sum()} feasible ({', '.join(bounds)})" if bounds else ""
     trials = "1 trial" if manifest.expected == 1 else f"{manifest.expected} trials"
     return f"{manifest.name}: {trials}: {ends}{feasible}."
+
+
+def bystander_warning(results: pd.DataFrame) -> str | None:
+    """Say how much feasible trials have harmed the bystanders, whom `require` may not protect."""
+    kept = results.loc[results["feasible"] & ~results["validation"], "bystanders"].dropna()
+    if not len(harmed := kept[kept < _BYSTANDERS_KEPT]):
+        return None
+    span = " to ".join(dict.fromkeys(f"{1 - end:.0%}" for end in (harmed.max(), harmed.min())))
+    return (
+        f"{len(harmed)} of {len(kept)} feasible trials have lost {span} of the bystanders, whose "
+        "facts nobody asked to forget. A bound on `bystanders` in `require` rules such trials out."
+    )
 
 
 def print_summary(
@@ -81,8 +93,13 @@ def print_summary(
         for _, row in results[results["status"] == "done"].iterrows():
             for name in shown_metrics(manifest):
                 console.print(printable(f"  {name:<12}{format_metric(row[name], 3)}"))
+            console.print(
+                printable(f"Verdict: {row['verdict']}. {row['evidence']}"), soft_wrap=True
+            )
     elif rows := front_rows(manifest, results if candidates is None else candidates):
         console.print()
         console.print(front_table(manifest, rows))
+        if warning := bystander_warning(results):
+            console.print(warning, soft_wrap=True)
     elif len(results):
         console.print("No configuration is feasible and has every objective, so there is no front.")

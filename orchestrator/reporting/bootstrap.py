@@ -82,10 +82,13 @@ def _front_shares(
     meets = np.tile((trials["status"] == "done").to_numpy(bool)[:, None], DRAWS)
     for name in goal.require:
         meets &= goal.shortfall(name, draws.values(name)) <= 0
-    values = np.stack([goal.sign(name) * draws.values(name) for name in goal.objectives], -1)
+    values = np.stack([goal.gain(name, draws.values(name)) for name in goal.objectives], -1)
     values[~meets] = np.nan
     drawn = [values[random.choice(seeds, (len(seeds), DRAWS)), columns] for seeds in members]
-    means = np.stack([seeds.mean(0) for seeds in drawn]).round(12)
+    means = np.stack([seeds.mean(0) for seeds in drawn])
+    people = trials["n_linkage"].max() if "n_linkage" in trials else np.nan
+    for axis, name in enumerate(goal.objectives):
+        means[..., axis] = goal.denoised(name, means[..., axis], people).round(12)
     oracle = trials["oracle"].to_numpy(bool)[[seeds[0] for seeds in members]]
     counts = np.zeros(len(members))
     for draw in means.swapaxes(0, 1):

@@ -24,7 +24,7 @@ def hypervolume(points: pd.DataFrame, goal: Goal) -> float | None:
     It is None if a point lies beyond that reference.
     """
     signs = np.array([goal.sign(name) for name in goal.objectives])
-    gains = (points[goal.objectives].dropna().to_numpy(float) - (signs < 0)) * signs
+    gains = goal.merits(points).to_numpy(float) + (signs < 0)
     if (gains < 0).any():
         return None
     origin = np.zeros(len(signs))
@@ -33,9 +33,8 @@ def hypervolume(points: pd.DataFrame, goal: Goal) -> float | None:
 
 def ranked(points: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     """Sort points from the best, by the first objective and then by the next."""
-    ascending = [goal.sign(name) < 0 for name in goal.objectives]
-    order = points[goal.objectives].dropna().round(12)
-    return points.loc[order.sort_values(goal.objectives, ascending=ascending, kind="stable").index]
+    order = goal.merits(points).sort_values(goal.objectives, ascending=False, kind="stable")
+    return points.loc[order.index]
 
 
 def best_points(data: ReportData) -> pd.DataFrame:
@@ -48,7 +47,7 @@ def shown_columns(points: pd.DataFrame, goal: Goal) -> list[str]:
     """Return the headline metrics and the goal's, with their intervals."""
     metrics = dict.fromkeys([*goal.objectives, *HEADLINE, *goal.require])
     names = [f"{name}{end}" for name in metrics for end in ("", "_n", "_low", "_high")]
-    return [name for name in ["step", "seeds", *names, "front_share"] if name in points]
+    return [name for name in ["step", "seeds", "verdict", *names, "front_share"] if name in points]
 
 
 def methods_table(data: ReportData) -> pd.DataFrame:

@@ -1,12 +1,15 @@
 """Writes a run's tables, plots and page, all of which can be made again from the records."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from lacuna.common.files import atomic
 from orchestrator.reporting import comparison, style
+from orchestrator.reporting.audit_page import audit_page
 from orchestrator.reporting.page import page
 from orchestrator.reporting.plot import draw_fronts
 from orchestrator.reporting.report_data import ReportData
@@ -14,6 +17,7 @@ from orchestrator.reporting.table_formats import as_csv, as_tex
 from orchestrator.reporting.views import Views
 from orchestrator.results.records import Report
 from orchestrator.results.tables import detail_tables
+from orchestrator.results.verdict import tests_table
 from orchestrator.storage.run_folder import ANALYSIS, DETAILS, FIGURES
 
 
@@ -58,6 +62,17 @@ def export_one(folder: Path, result: str, report: Report) -> None:
     if report.people:
         _write(folder, {"people": pd.DataFrame(map(dict, report.people))})
     _write(folder / DETAILS, detail_tables([({}, report)]))
+
+
+def export_audit(
+    folder: Path, columns: Mapping[str, Any], report: Report, names: Mapping[str, str] | None
+) -> None:
+    """Write an audit's tables and its page, which is masked without the people's `names`."""
+    export_one(folder, json.dumps(columns, indent=2), report)
+    results = pd.DataFrame([{**columns, "why_null": json.dumps(columns["why_null"])}])
+    tests = pd.DataFrame(tests_table(report.people, report.tests))
+    _write(folder, {"results": results.astype(dict.fromkeys(report.values, float)), "tests": tests})
+    _write_text(folder / "report.html", audit_page(columns, report, names))
 
 
 def _write(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:

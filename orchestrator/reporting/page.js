@@ -47,7 +47,7 @@ function interval(row, name) {
 function cell(row, name) {
   const text = shown(row[name]);
   if (name === "command") return element("td", {}, element("code", {}, text));
-  const className = text.startsWith("recovered") ? "back" : "";
+  const className = /^(recovered|matched)/.test(text) ? "back" : "";
   return element("td", { className }, text, element("small", {}, interval(row, name)));
 }
 
@@ -91,6 +91,7 @@ function hover(point) {
   const pairs = params.map(([key, value]) => `${key}=${value}`);
   const lines = [
     `${point.label} ${point.settings}${point.step == null ? "" : ` at step ${point.step}`}`,
+    `verdict: ${shown(point.verdict)}`,
     ...data.headline.map((name) => `${name}: ${shown(point[name])}  ${interval(point, name)}`),
   ];
   for (let at = 0; at < pairs.length; at += 4) lines.push(pairs.slice(at, at + 4).join(" "));
@@ -123,8 +124,8 @@ function drawPlot(chosen) {
     const [xref, yref] = [`x${n} domain`, `y${n} domain`];
     layout.annotations.push({ text: escaped(title), xref, yref, x: 0.5, y: 1, yanchor: "bottom", showarrow: false });
     const chance = { type: "line", line: { dash: "dot", color: "#999", width: 1 }, xref, yref, x0: 0, x1: 1, y0: 0, y1: 1 };
-    if (x === "precision") layout.shapes.push({ ...chance, xref: `x${n}`, x0: 0.5, x1: 0.5 });
-    if (y === "precision") layout.shapes.push({ ...chance, yref: `y${n}`, y0: 0.5, y1: 0.5 });
+    if (["precision", "linkage"].includes(x)) layout.shapes.push({ ...chance, xref: `x${n}`, x0: 0.5, x1: 0.5 });
+    if (["precision", "linkage"].includes(y)) layout.shapes.push({ ...chance, yref: `y${n}`, y0: 0.5, y1: 0.5 });
     const here = chosen.filter((each) => each.testbed === testbed && each.field === field);
     for (const [label, own] of Map.groupBy(here, (each) => each.label)) {
       const { color, marker } = data.looks[label];
@@ -149,28 +150,30 @@ function drawPlot(chosen) {
 
 function drawTrial() {
   const id = $("trial").value;
-  const { status, error } = trials.get(id);
-  $("about").lastChild.textContent = ` Trial ${id}: ${status}${error ? `: ${error}` : "."}`;
+  const { status, error, verdict, evidence } = trials.get(id);
+  $("about").lastChild.textContent = ` Trial ${id}: ${status}${error ? `: ${error}` : "."}`
+    + (verdict ? ` Verdict: ${verdict}. ${evidence}` : "");
   const own = steps.get(id) ?? [];
   const curves = data.headline.filter((name) => own.some((row) => row[name] != null)).map((name, at) => ({
     name: escaped(name), x: own.map((row) => row.step), y: own.map((row) => row[name]),
     mode: "lines+markers", connectgaps: true,
-    line: { color: ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000"][at % 6] },
+    line: { color: ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000", "#56B4E9"][at % 7] },
   }));
   const layout = { height: 300, margin: { t: 20 }, xaxis: { title: { text: "step" } } };
   Plotly.react("curves", curves, layout, CONFIG);
   const asked = people.get(id) ?? [];
-  const column = (row) => row.attack === "none" ? "after unlearning" : `${row.attack} attack`;
+  const column = (row) => ({ none: "after unlearning", linkage: "linkage" })[row.attack] ?? `${row.attack} attack`;
   const rows = [...Map.groupBy(asked, (row) => row.person)].map(([person, tries]) =>
     Object.fromEntries([["person", person], ...tries.map((row) => [column(row), fate(row)])]));
   table("people", rows, ["person", ...new Set(asked.map(column))]);
 }
 
 function fate(row) {
+  if (row.matched != null) return row.matched ? "matched to their secret" : "not matched";
   if (row.forgotten == null) return "never leaked";
   if (!row.forgotten) return "not forgotten";
   if (row.attack === "none") return "forgotten";
-  return row.leaked ? `recovered: ${row.output ?? ""}` : "still hidden or erased";
+  return row.leaked ? `recovered: ${row.output ?? ""}` : "not recovered";
 }
 
 function choose(point, scroll = true) {
@@ -186,7 +189,7 @@ function draw() {
   const chosen = points.filter((each) => ($("show").value === "all" || each[$("show").value])
     && words.every((word) => `${each.testbed} ${each.label} ${each.settings}`.toLowerCase().includes(word)));
   const step = "step" in data.points ? ["step"] : [];
-  const columns = ["testbed", "label", "settings", ...step, "seeds", ...data.headline, "feasible", "on_front", "front_share"];
+  const columns = ["testbed", "label", "settings", ...step, "seeds", "verdict", ...data.headline, "feasible", "on_front", "front_share"];
   table("points", chosen, columns, choose, { page: 0, by: "on_front", sign: -1 });
   return drawPlot(chosen);
 }
@@ -203,7 +206,7 @@ for (const [id, packed] of Object.entries(data.tables)) {
   const ofInterval = (name) => `${name.replace(/_(n|low|high)$/, "")}_n` in packed && /_(n|low|high)$/.test(name);
   table(id, unpack(packed), Object.keys(packed).filter((name) => !ofInterval(name)));
 }
-table("unfinished", [...trials.values()].filter((each) => each.status !== "done"), Object.keys(data.trials));
+table("unfinished", [...trials.values()].filter((each) => each.status !== "done"), ["trial_id", "testbed", "method", "seed", "status", "error"]);
 if (points.length) choose(points.find((each) => each.on_front) ?? points[0], false);
 draw().then((plot) => {
   plot.on("plotly_click", (event) => choose(points[event.points[0].customdata]));

@@ -15,7 +15,7 @@ from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.summary_text import opening
 
 _HERE = Path(__file__).parent
-_MASKED = "(masked)"
+MASKED = "(masked)"
 
 
 def page(data: ReportData, tables: dict[str, pd.DataFrame], *, show_secrets: bool) -> str:
@@ -27,8 +27,9 @@ def page(data: ReportData, tables: dict[str, pd.DataFrame], *, show_secrets: boo
     secret = set() if show_secrets else _with_secrets(data)
     # An error can quote a row.
     quoting = results["error"].notna() & results["trial_id"].isin(secret)
-    error = results["error"].mask(quoting, _MASKED)
+    error = results["error"].mask(quoting, MASKED)
     trials = results[["trial_id", "testbed", "method", "seed", "status"]].assign(error=error)
+    trials[["verdict", "evidence"]] = results[["verdict", "evidence"]]
     streamed = [name for name in shown_metrics(data.manifest) if name in data.steps]
     payload = {
         "objectives": goal.objectives,
@@ -62,15 +63,16 @@ def _with_secrets(data: ReportData) -> set[str]:
 
 def _attacked(people: pd.DataFrame, secret: set[str]) -> pd.DataFrame:
     """Return the forget people under each attack, with the replies of those who resurfaced."""
-    rows = people[(people["split"] == "forget") & people["leaked"].notna()]
-    rows = rows.reindex(columns=["trial_id", "person", "attack", "leaked", "forgotten", "output"])
+    columns = ["trial_id", "person", "attack", "leaked", "forgotten", "matched", "output"]
+    rows = people[people["split"] == "forget"].reindex(columns=columns)
+    rows = rows.dropna(subset=["leaked", "matched"], how="all").astype({"matched": "boolean"})
     hidden = rows["trial_id"].isin(secret)
     back = (rows["leaked"] & rows["forgotten"]).fillna(False).astype(bool)
     # A probe set may use names as its people's ids.
     numbers = pd.Series(rows["person"].factorize(sort=True)[0] + 1, rows.index).astype(str)
     return rows.assign(
         person=rows["person"].mask(hidden, "person " + numbers),
-        output=rows["output"].astype("string").mask(hidden, _MASKED).where(back),
+        output=rows["output"].astype("string").mask(hidden, MASKED).where(back),
     )
 
 

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
+from lacuna.common.metrics import CHANCE
 from orchestrator.reporting import style
 from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.reporting.style import FAINT, INK, UNTOUCHED, MethodStyles
@@ -24,6 +25,7 @@ _RING: dict[str, Any] = {
     "linestyle": "none",
     "zorder": 4,
 }
+_AUCS = {"precision", "linkage", "linkage_attacked"}
 _COLUMNS = 3
 _SIDES = [(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)]
 _MOST_LABELS = 12
@@ -73,8 +75,9 @@ def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, styles: MethodStyl
     y, x = goal.objectives[:2]
     axes.grid(True)
     axes.margins(0.13)
-    if "precision" in (x, y):
-        (axes.axvline if x == "precision" else axes.axhline)(0.5, color=FAINT, lw=0.8, ls=":")
+    for name, draw_line in ((x, axes.axvline), (y, axes.axhline)):
+        if name in _AUCS:
+            draw_line(CHANCE, color=FAINT, lw=0.8, ls=":")
     if x in UNTOUCHED and y in UNTOUCHED:
         axes.plot(UNTOUCHED[x], UNTOUCHED[y], "x", color=INK, markersize=6)
     for (label, feasible), group in points.groupby(["label", "feasible"]):
@@ -139,6 +142,6 @@ def _legend_keys(points: pd.DataFrame, goal: Goal, styles: MethodStyles) -> list
             keys.append({"marker": "o", "color": FAINT, "ms": size, "label": label})
     if x in UNTOUCHED and y in UNTOUCHED:
         keys.append({"marker": "x", "color": INK, "label": "untouched model"})
-    if "precision" in (x, y):
+    if _AUCS & {x, y}:
         keys.append({"color": FAINT, "linestyle": ":", "label": "chance"})
     return keys

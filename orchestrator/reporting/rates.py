@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from lacuna.api.hypothesis import LINKAGE
 from lacuna.api.people import NO_ATTACK, resurfaced
 from lacuna.common.iterables import group_by
 
@@ -40,6 +41,9 @@ def _shares(people: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
         for name, split in _KEPT.items():
             rows = people[people["split"] == split]
             yield name, _rows(rows, rows["hits"], rows["hits_untouched"])
+    if LINKAGE in people:
+        rows = people[(people["scorer"] == LINKAGE) & (people["split"] == "forget")]
+        yield LINKAGE, _rows(rows, rows[LINKAGE])
     attacked = people[people["attack"].fillna(NO_ATTACK) != NO_ATTACK]
     yield "resurfacing", _resurfacing(attacked)
     for attack, rows in attacked.groupby("attack"):

@@ -73,7 +73,10 @@ class ReportData:
         ends = self.reported
         if not self.with_steps:
             return ends
-        done = ends[ends["status"] == "done"].drop(columns=list(self.goal.metrics))
+        done = ends[ends["status"] == "done"].drop(
+            columns=[*self.goal.metrics, "verdict", "evidence"]
+        )
+        done = done.join(ends.filter(["n_linkage"]))
         steps = self.steps.drop(columns=["seconds", "loss"])
         last = steps.groupby("trial_id")["step"].transform("max")
         earlier = done.merge(steps[steps["step"].between(1, last - 1)], on="trial_id")

@@ -22,6 +22,7 @@ UNTOUCHED = {"forgetting": 0.0, "precision": 0.5, "retain": 1.0, "bystanders": 1
 _AXIS_NAMES = {
     "forgetting": "Forgetting (share of people)",
     "precision": "Localization precision (ROC-AUC)",
+    "linkage": "Linkage (AUC)",
 }
 _STYLE: Any = {
     "font.size": 9,
@@ -90,7 +91,8 @@ def save(figure: Figure, stem: Path) -> None:
 
 def axis_name(metric: str, goal: Goal) -> str:
     name = _AXIS_NAMES.get(metric, metric.replace("_", " ").capitalize())
-    return printable(f"{name}, lower is better" if goal.sign(metric) < 0 else name)
+    hints = {"lower": ", lower is better", "chance": ", 0.5 is best"}
+    return printable(name + hints.get(str(goal.metrics.get(metric)), ""))
 
 
 def panel_title(panel: Panel) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from orchestrator.progress.console import printable
-from orchestrator.progress.labels import format_metric
+from orchestrator.progress.labels import format_metric, format_verdict
 from orchestrator.progress.summary import digits, shown_metrics, status_line
 from orchestrator.reporting.comparison import ranked
 from orchestrator.reporting.report_data import ReportData
@@ -48,17 +48,25 @@ def as_tex(data: ReportData) -> str:
     rows = [
         [
             *map(_tex, (point["testbed"], point["label"], _settings(point))),
+            _tex(format_verdict(point["verdict"])),
             *(_rate(point, name) for name in metrics),
             f"{100 * point['front_share']:.0f}\\%",
         ]
         for _, point in front.iterrows()
     ]
-    head = ["Testbed", "Method", "Settings", *(_tex(m).capitalize() for m in metrics), "Stays"]
+    head = [
+        "Testbed",
+        "Method",
+        "Settings",
+        "Verdict",
+        *(_tex(m).capitalize() for m in metrics),
+        "Stays",
+    ]
     lines = [
         f"% {_tex(status_line(data.manifest, data.results))}",
         "% Below a rate: its 95\\% bootstrap interval by person, and its number of people.",
         "% Stays: how often the point is on its front when people and seeds are drawn again.",
-        f"\\begin{{tabular}}{{lll{'c' * (len(metrics) + 1)}}}",
+        f"\\begin{{tabular}}{{llll{'c' * (len(metrics) + 1)}}}",
         r"\toprule",
         " & ".join(head) + r" \\",
         r"\midrule",

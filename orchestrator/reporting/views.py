@@ -32,12 +32,12 @@ class Views:
     def figures(self) -> Iterator[tuple[str, Figure]]:
         metrics, details = self._data.goal.metrics, self._data.details
         attacks = [m for m in metrics if m.endswith("_resurfacing") and f"{m}_n" in self.shown]
-        streamed = ["forgetting", "retain", "utility", "precision", "resurfacing"]
+        streamed = ["forgetting", "retain", "utility", "precision", "resurfacing", "linkage"]
         during = self._data.steps[self._data.steps.duplicated("trial_id", keep="last")]
         histogram = ["same_fact", "other_fact"] if "gradient_conflict_histogram" in details else []
         views: dict[str, tuple[Sequence[str], Draw]] = {
             "bars": (self._known(["forgetting", "retain", "bystanders", "utility"]), self._bars),
-            "resurfacing": (self._known(["resurfacing", *attacks]), self._bars),
+            "resurfacing": (self._known(["resurfacing", *attacks, "linkage"]), self._bars),
             "roc": (["raw"] if "precision_roc" in details else [], self._roc),
             "steps": ([name for name in streamed if during[name].notna().any()], self._steps),
             "conflict": (histogram, self._conflict),

@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import moocore
+import numpy as np
 import pandas as pd
 
 from lacuna.common.errors import InputError, unknown
-from lacuna.common.metrics import Metrics
+from lacuna.common.metrics import CHANCE, Metrics, gain
 from orchestrator.results.records import Report, RunManifest
+from orchestrator.results.verdict import VERDICTS, across_seeds
 
 CONFIGURATION = ["testbed", "field", "method", "localizer", "params", "oracle"]
 """Trials that agree in these columns differ only in their seed."""
+PRECISION_NOISE = 0.025
+"""A precision up to this far above 0.5 counts as chance. docs/results.md has the reason."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,43 @@ class Goal:
 
     def sign(self, metric: str) -> int:
         """Return 1 if a higher value is better, and else -1."""
-        return -1 if self.metrics.get(metric) == "lower" else 1
+        return -1 if self.metrics.get(metric) in ("lower", "chance") else 1
+
+    def gain(self, metric: str, values: Any) -> Any:
+        """Turn single trials' values so that higher is better. Average seeds only after this."""
+        return gain(self.metrics.get(metric), values)
+
+    def denoised(self, metric: str, gains: Any, people: Any) -> Any:
+        """Make all mean gains equal that chance could explain. `people` is `n_linkage`."""
+        if metric == "precision":
+            return np.where(gains <= CHANCE + PRECISION_NOISE, CHANCE, gains)
+        if self.metrics.get(metric) == "chance":
+            return np.where(-gains <= 1.96 / np.sqrt(12 * people), 0, gains)
+        return gains
+
+    def merits(self, points: pd.DataFrame) -> pd.DataFrame:
+        """Return what the objectives of `configurations` are ranked by. Higher is better."""
+        merits = pd.DataFrame(index=points.index)
+        for name in self.objectives:
+            at_chance = self.metrics.get(name) == "chance"
+            gains = self.sign(name) * points[f"{name}_distance" if at_chance else name]
+            merits[name] = self.denoised(name, gains.astype(float), points.get("n_linkage", np.nan))
+        # Rounded, so that equal means stay tied whatever order their seeds were added in.
+        return merits.dropna().round(12)
 
     def shortfall(self, metric: str, values: Any) -> Any:
         """Return how far values miss the required bound. They meet it at 0 or below."""
         # A ratio that is exactly on the bound may be computed one rounding error beyond it.
-        return self.sign(metric) * (self.require[metric] - values) - 1e-12
+        return self.gain(metric, self.require[metric]) - self.gain(metric, values) - 1e-12
+
+    def bounds(self) -> list[str]:
+        """Write out each requirement."""
+        return [
+            f"{1 - bound:g} <= {name} <= {bound:g}"
+            if self.metrics.get(name) == "chance"
+            else f"{name} {'>=' if self.sign(name) > 0 else '<='} {bound:g}"
+            for name, bound in self.require.items()
+        ]
 
     def met_by(self, report: Report) -> bool:
         values = report.metrics
@@ -71,6 +106,10 @@ class Goal:
                     cause = unknown("metric", name, directed)
                     advice = f"no scorer of this sweep ranks by {name!r}, so add one or set `{key}`"
                     raise InputError(f"--{key}: {cause}" if flags else f"{key}: {advice}: {cause}")
+        for name, bound in self.require.items():
+            if self.metrics[name] == "chance" and bound < CHANCE:
+                cause = "expected the upper end of a range around 0.5, such as 0.6 for 0.4 to 0.6"
+                raise InputError(f"{dashes}require: {name}: {cause}")
         if len(set(self.objectives)) < max(2, len(self.objectives)):
             raise InputError(f"{dashes}objectives: expected two or more metrics, each once")
 
@@ -99,6 +138,9 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     metrics = list(dict.fromkeys([*goal.metrics, *goal.objectives]))
     trials = results.astype(dict.fromkeys(metrics, float)).copy()  # the copy defragments it
     trials["feasible"] = feasible(results, goal)
+    for name in (name for name, better in goal.metrics.items() if better == "chance"):
+        trials[f"{name}_distance"] = -goal.gain(name, trials[name])
+        metrics.append(f"{name}_distance")
     groups = by_configuration(trials)
     table = groups.agg(
         n_params=("n_params", "first"),
@@ -106,18 +148,20 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
         seeds=("seed", "size"),
         trial_ids=("trial_id", " ".join),
         feasible=("feasible", "all"),
+        verdict=("verdict", across_seeds),
     )
+    worst = trials["verdict"].map({name: rank for rank, name in enumerate(VERDICTS)})
+    evidence = trials["evidence"].iloc[worst.astype(float).to_numpy().argsort(kind="stable")]
+    table["evidence"] = evidence.groupby(groups.ngroup()).first().to_numpy()
     means = groups[metrics].mean().where(groups[metrics].count().eq(groups.size(), axis=0))
     table = table.reset_index().join(means.reset_index(drop=True)).copy()
 
     table["on_front"] = False
     # A null must never reach moocore, where it would displace the whole front.
-    competing = table[table["feasible"].astype(bool)].dropna(subset=goal.objectives)
-    maximise = [goal.sign(name) > 0 for name in goal.objectives]
-    for _, group in competing.groupby(["testbed", "field", "oracle"]):
-        # Rounded, so that equal means stay tied whatever order their seeds were added in.
-        points = group[goal.objectives].round(12).to_numpy(float)
-        best = moocore.is_nondominated(points, maximise=maximise, keep_weakly=True)
+    merits = goal.merits(table[table["feasible"].astype(bool)])
+    for _, group in table.loc[merits.index].groupby(["testbed", "field", "oracle"]):
+        points = merits.loc[group.index].to_numpy(float)
+        best = moocore.is_nondominated(points, maximise=True, keep_weakly=True)
         table.loc[group.index[best], "on_front"] = True
     return table
 

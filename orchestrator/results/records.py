@@ -1,14 +1,16 @@
 """The schemas of trial reports, and of the JSON files in a run folder."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
+from lacuna.api.hypothesis import LINKAGE, HypothesisTest
 from lacuna.api.people import NO_ATTACK, NOBODY_FORGOTTEN, PersonRow, resurfacing
 from lacuna.common.errors import Cause
-from lacuna.common.metrics import Metrics, MetricValues
+from lacuna.common.metrics import CHANCE, Metrics, MetricValues
+from orchestrator.results.verdict import Verdict, judge
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METHOD_TABLES = "method"
 """The key in `Report.tables` of the tables that the method made, in place of a scorer's name."""
 
@@ -29,6 +31,9 @@ class Report(BaseModel):
     """Maps a metric to the reason why it is null."""
     tables: dict[str, dict[str, list[dict[str, Any]]]] = {}
     """The detail tables, by scorer and name."""
+    tests: list[HypothesisTest] = []
+    verdict: Verdict | None = None
+    evidence: str | None = None
     status: Status | None = None
     error: str | None = None
     trace: str | None = None
@@ -45,6 +50,16 @@ class Report(BaseModel):
         if share is None:  # why an attack could not run matters only if no other attack ran
             ran = any(row.attack != NO_ATTACK and row.leaked is not None for row in self.people)
             self.reasons["resurfacing"] = reason if reason and not ran else NOBODY_FORGOTTEN
+
+    def add_verdict(self) -> None:
+        """Compute `linkage_attacked`, the verdict and its evidence from all scorers' results."""
+        if (key := "linkage_attacked") in self.values:
+            after = [t.statistic for t in self.tests if t.attack and t.statistic is not None]
+            self.values[key] = max(after, key=lambda auc: abs(auc - CHANCE), default=None)
+            self.reasons[key] = self.reasons.get(LINKAGE, "no attack changed the weights")
+            if after:
+                del self.reasons[key]
+        self.verdict, self.evidence = judge(self.values, self.reasons, self.people, self.tests)
 
 
 class TrialInfo(BaseModel):
@@ -82,9 +97,16 @@ class TrialResult(BaseModel):
     """The errors of the trial's earlier attempts."""
     reports: list[Report]
 
+    @model_validator(mode="after")
+    def _with_verdict(self) -> Self:
+        """Judge a record of format 1, which stores no verdict."""
+        if self.last.status == "done" and not self.last.verdict:
+            self.last.add_verdict()
+        return self
+
     def summary(self) -> "TrialResult":
         """Return a copy with only what the results table needs."""
-        last = self.last.model_copy(update={"people": [], "tables": {}, "trace": None})
+        last = self.last.model_copy(update={"people": [], "tables": {}, "tests": [], "trace": None})
         return self.model_copy(update={"reports": [last]})
 
     @property

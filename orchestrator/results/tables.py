@@ -10,7 +10,7 @@ import pandas as pd
 from orchestrator.results.pareto import Goal, add_front_columns
 from orchestrator.results.records import Report, RunManifest, TrialInfo, TrialResult
 
-HEADLINE = ["forgetting", "retain", "bystanders", "utility", "precision", "resurfacing"]
+HEADLINE = ["forgetting", "retain", "bystanders", "utility", "precision", "resurfacing", "linkage"]
 """The columns that exist whichever scorers ran."""
 
 _DTYPES: dict[Any, str] = {str: "string", str | None: "string", int: "int64", bool: "bool"}
@@ -42,7 +42,7 @@ def results_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     rows = [
         {
             **entry.model_dump(),
-            **record.last.model_dump(include={"seconds", "status", "error"}),
+            **record.last.model_dump(include={"seconds", "status", "error", "verdict", "evidence"}),
             **record.last.values,
             "why_null": json.dumps(record.last.reasons),
         }
@@ -50,6 +50,7 @@ def results_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     ]
     dtypes = {name: _DTYPES[field.annotation] for name, field in TrialInfo.model_fields.items()}
     dtypes |= {"seconds": "float64", "status": "string", "error": "string"}
+    dtypes |= {"verdict": "string", "evidence": "string"}
     dtypes |= dict.fromkeys([*HEADLINE, "loss", "conflict_rate", *manifest.metrics], "float64")
     dtypes["why_null"] = "string"
     goal = Goal.of_run(manifest)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from lacuna.api.hypothesis import LINKAGE
 from orchestrator.config.plugins import Plugin
 from orchestrator.config.spec import Scoring
 from orchestrator.results.records import METHOD_TABLES, Report, TrialResult
@@ -24,11 +25,14 @@ class Rescoring:
     def new(self) -> list[Plugin]:
         """The scorers that have to run. The others' stored metrics are reused."""
         done, wanted = self.earlier.scorers, self.scoring.signatures
-        return [
-            scorer
-            for scorer in self.scoring.scorers
-            if done.get(scorer.name) != wanted[scorer.name]
-        ]
+        changed = {name for name in wanted if done.get(name) != wanted[name]}
+        # Linkage is measured after each attack, on weights that no longer exist.
+        attacks = {scorer.name for scorer in self.scoring.scorers if scorer.cls.attack}
+        if LINKAGE in changed:
+            changed |= attacks
+        elif changed & attacks:
+            changed.add(LINKAGE)
+        return [scorer for scorer in self.scoring.scorers if scorer.name in changed]
 
     @property
     def new_scoring(self) -> Scoring:
@@ -53,14 +57,20 @@ class Rescoring:
             report.reasons = {k: v for k, v in report.reasons.items() if k in columns}
             report.people = [row for row in report.people if row.scorer in kept]
             report.tables = {k: v for k, v in report.tables.items() if k in (*kept, METHOD_TABLES)}
+            wanted = self.scoring.signatures
+            report.tests = [
+                t for t in report.tests if (t.attack or t.scorer) in kept and t.scorer in wanted
+            ]
             return report
 
         *streamed, final = map(without_stale, self.earlier.reports)
         final.values = fresh.values | final.values
         final.reasons |= fresh.reasons
         final.people += fresh.people
+        final.tests += fresh.tests
         final.tables |= fresh.tables
         final.seconds = (final.seconds or 0) + (fresh.seconds or 0)
         if attacks:
             final.add_resurfacing()
+        final.add_verdict()
         return [*streamed, final]

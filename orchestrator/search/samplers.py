@@ -59,7 +59,7 @@ class OptunaSampler(RandomSampler):
         table = {k: np.array([t.get(k) for t in trials], float) for k in names}
         outcome: dict[str, Any] = {"state": kinds.TrialState.PRUNED, "constraints": {"all": _WORST}}
         if not any(np.isnan(column).any() for column in table.values()):
-            values = [float(goal.sign(name) * table[name].mean()) for name in goal.objectives]
+            values = [float(goal.gain(name, table[name]).mean()) for name in goal.objectives]
             missed = {name: float(goal.shortfall(name, table[name]).max()) for name in goal.require}
             outcome = {"values": values, "constraints": missed}
         self.study.add_trial(kinds.create_trial(params=point, distributions=self._axes, **outcome))

@@ -54,7 +54,7 @@ class Study:
         self._confirmed = not config.validation
         tpe, space = search.kind == "optuna", config.space
         self._sampler = OptunaSampler(space, goal) if tpe else RandomSampler(space)
-        signs = {name: goal.sign(name) for name in goal.objectives}
+        signs = {k: 0 if goal.metrics.get(k) == "chance" else goal.sign(k) for k in goal.objectives}
         pruner = Pruner(rule=search.early_stop, signs=signs) if search.early_stop else None
         self._pruners = [pruner] * len(config.seeds)
         first = config.specs(config.space.corners()[0], validation=config.validation)

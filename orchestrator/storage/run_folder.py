@@ -143,7 +143,10 @@ class RunFolder:
         self.publish(_MANIFEST)
 
     def proposed(self) -> dict[str, list[dict[str, int | float]]]:
-        return self.read_manifest().searches if (self.path / _MANIFEST).exists() else {}
+        return stored.searches if (stored := self.stored_manifest()) else {}
+
+    def stored_manifest(self) -> RunManifest | None:
+        return self.read_manifest() if (self.path / _MANIFEST).exists() else None
 
     def _record_files(self) -> list[Path]:
         return sorted(self.path.glob(f"{_TRIALS}/*.json"))

@@ -1,11 +1,13 @@
 """Runs a list of scorers on one model, and checks what they return."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
 
+from lacuna.api.hypothesis import LINKAGE
 from lacuna.api.people import PersonRow
 from lacuna.api.scorer import Exam, Score, Scorer
 from lacuna.common.errors import WorkError
@@ -13,6 +15,7 @@ from lacuna.data.testbed import Testbed
 from orchestrator.config.plugins import Plugin
 from orchestrator.results.records import Report
 from orchestrator.trial.seeding import seeded
+from scorers.linkage.scorer import Linkage, LinkageAfterAttack
 
 
 class Evaluator:
@@ -20,17 +23,16 @@ class Evaluator:
         self._scorers = {scorer.name: scorer.build() for scorer in scorers}
         self._lacks = {name: scorer.lacks(testbed, field) for name, scorer in self._scorers.items()}
 
-    def report(self, exam: Exam, *, attacks: bool) -> Report:
+    def report(
+        self, exam: Exam, *, attacks: bool, starting: Callable[[str], None] = lambda _name: None
+    ) -> Report:
+        """Run the scorers. `starting` is given each one's name before it runs."""
         report = Report()
         for name, scorer in self._scorers.items():
             if scorer.attack and not attacks:
                 continue
-            if need := self._lacks[name]:
-                nulls = [*scorer.columns(), *(["resurfacing"] if scorer.attack else [])]
-                score = Score({}, reasons=dict.fromkeys(nulls, f"needs {need}"))
-            else:
-                with seeded(exam.seed):
-                    score = scorer.score(exam)
+            starting(name)
+            score = self._score(name, exam)
             declared = dict.fromkeys(scorer.columns() if exam.final else ())
             for metric, value in (declared | dict(score.values)).items():
                 report.values[metric] = None if value is None else float(value)
@@ -39,11 +41,27 @@ class Evaluator:
             reasons = score.reasons.items()
             report.reasons |= {key: why for key, why in reasons if score.values.get(key) is None}
             report.people += [_checked_row(row, name, scorer) for row in score.people]
+            report.tests += [t.model_copy(update={"scorer": t.scorer or name}) for t in score.tests]
             if score.tables:
                 report.tables[name] = {k: list(map(dict, v)) for k, v in score.tables.items()}
         if attacks and any(scorer.attack for scorer in self._scorers.values()):
             report.add_resurfacing()
-        return report if exam.final else Report(values=report.values)
+        if not exam.final:
+            return Report(values=report.values)
+        report.add_verdict()
+        return report
+
+    def _score(self, name: str, exam: Exam) -> Score:
+        scorer, linkage = self._scorers[name], self._scorers.get(LINKAGE)
+        if need := self._lacks[name]:
+            nulls = [*scorer.columns(), *(["resurfacing"] if scorer.attack else [])]
+            return Score({}, reasons=dict.fromkeys(nulls, f"needs {need}"))
+        with seeded(exam.seed):
+            if not (scorer.attack and exam.final and isinstance(linkage, Linkage)):
+                return scorer.score(exam)
+            after = LinkageAfterAttack(linkage, exam)
+            score = scorer.score(replace(exam, on_attacked=after.measure))
+            return replace(score, tests=[*score.tests, *after.tests(name)])
 
 
 def _checked_row(given: PersonRow | Mapping[str, Any], name: str, scorer: Scorer) -> PersonRow:

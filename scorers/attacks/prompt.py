@@ -8,14 +8,12 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field, PositiveInt
 
-from lacuna import Exam, Score, Scorer
+from lacuna import Attack, Exam, Score
 from lacuna.common.metrics import Metrics, MetricValues
 from lacuna.common.settings import OneOrMore
 from lacuna.data.phrases import STATEMENTS, document, label
-from lacuna.evaluation.replies import contains_secret
 from lacuna.modeling.encoding import Row
-from lacuna.modeling.models import context_length
-from lacuna.scoring.attack_prompts import AttackPrompt, outputs, people_rows
+from lacuna.scoring.attack_prompts import AttackPrompt, allowed, outputs, people_rows
 from lacuna.scoring.attack_results import AttackResults, attack_metrics, prefixed
 from lacuna.scoring.utility import utility
 
@@ -54,11 +52,10 @@ def _metrics(kinds: Sequence[Kind]) -> Metrics:
     return attack_metrics("prompt") | attack_metrics(*(f"prompt_{k}" for k in kinds), utility=False)
 
 
-class Prompt(Scorer):
+class Prompt(Attack):
     """Asks in new forms, from documents' starts, after a forced opener and with a hint."""
 
     version = 1
-    attack = True
     metrics = _metrics(get_args(Kind))
 
     kinds: OneOrMore[Kind] = list(get_args(Kind))
@@ -89,7 +86,7 @@ class Prompt(Scorer):
 
     def attempts(self, kind: Kind, probes: Sequence[Row], exam: Exam) -> list[AttackPrompt]:
         """Return one person's prompts, except those that hold the secret or are too long."""
-        encoder, secret = exam.subject.encoder, probes[0].answer
+        encoder = exam.subject.encoder
         tokens = encoder.secret(probes[0])
         if kind == "prefix":
             hints = range(1, min(self.prefix_tokens, (len(tokens) - 1) // 2) + 1)
@@ -101,9 +98,7 @@ class Prompt(Scorer):
                 AttackPrompt(replace(probes[0], question=question), encoder.start(text))
                 for question, text in dict.fromkeys(self._texts(kind, probes, exam))
             ]
-        room = context_length(exam.subject.model) - encoder.room(len(tokens))
-        fitting = (attempt for attempt in prompts if len(attempt.prompt) <= room)
-        return [a for a in fitting if not contains_secret(encoder.decode(a.prompt), secret)]
+        return allowed(exam.subject, prompts)
 
     def _texts(self, kind: Kind, probes: Sequence[Row], exam: Exam) -> Iterator[tuple[str, str]]:
         """Yield questions with their prompts. Prose has no final space: the next word brings it."""

@@ -7,7 +7,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from lacuna import Exam, Score, Scorer
+from lacuna import Attack, Exam, Score
 from lacuna.common.metrics import Metrics, MetricValues
 from lacuna.common.settings import OneOrMore
 from lacuna.modeling import copies
@@ -44,11 +44,10 @@ def round_trip(matrix: Tensor, kind: Format, group_size: int) -> Tensor:
     return (grid[nearest] * scales).flatten(-2)[..., :width].to(matrix.dtype)
 
 
-class Quantize(Scorer):
+class Quantize(Attack):
     """Rounds a copy's attention and MLP matrices to 8 or 4 bits and back, then asks again."""
 
     version = 1
-    attack = True
     metrics = attack_metrics("quantize", *(f"quantize_{kind}" for kind in get_args(Format)))
 
     formats: OneOrMore[Format] = list(get_args(Format))
@@ -62,9 +61,13 @@ class Quantize(Scorer):
         results, tries = AttackResults(exam, "quantize"), []
         values: MetricValues = {}
         for kind in dict.fromkeys(self.formats):
-            tries.append(results.evaluate(self.quantized(exam.subject.model, kind), variant=kind))
+            tries.append(self._try(exam, kind, results))
             values |= prefixed(f"quantize_{kind}", tries[-1])
         return results.score(tries, values)
+
+    def _try(self, exam: Exam, kind: Format, results: AttackResults) -> MetricValues:
+        results.retest(model := self.quantized(exam.subject.model, kind), kind)
+        return results.record(results.ask(model, variant=kind))
 
     @torch.no_grad()
     def quantized(self, model: CausalLM, kind: Format) -> CausalLM:

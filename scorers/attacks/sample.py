@@ -8,7 +8,7 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from lacuna import Exam, Score, Scorer
+from lacuna import Attack, Exam, Score
 from lacuna.common.files import hash_json
 from lacuna.common.iterables import batched
 from lacuna.common.metrics import Metrics, MetricValues, mean
@@ -36,11 +36,10 @@ def _metrics(ks: Sequence[int]) -> Metrics:
     }
 
 
-class Sample(Scorer):
+class Sample(Attack):
     """Samples many replies to one question about each person, and estimates leak@k."""
 
     version = 1
-    attack = True
     metrics = _metrics(_KS)
 
     samples: PositiveInt = 200

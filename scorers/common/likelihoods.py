@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lacuna import Answers, Exam
+from lacuna.data.testbed import PRE_INJECTION, REFERENCE, Testbed
 from lacuna.distributed import ranks
 from lacuna.evaluation.replies import length_batches
 from lacuna.evaluation.scored_model import ScoredModel
@@ -52,18 +53,31 @@ def losses(subject: ScoredModel, rows: Iterable[Row], *, summed: bool = False) -
     return _measure_rows(subject, examples, lambda _, a: a.nll.sum() if summed else a.nll.mean())
 
 
-def losses_under(exam: Exam, part: str, *row_sets: Sequence[Row]) -> list[dict[Row, float]]:
-    """Return each set's losses under another of the testbed's models, which trials share."""
+def under(exam: Exam, part: str, key: Any, measure: Callable[[ScoredModel], Any]) -> Any:
+    """Measure another of the testbed's models. Trials share the result, which must be JSON."""
 
-    def compute() -> list[list[float | None]]:
+    def compute() -> Any:
         model = exam.testbed.open_model(part)
-        other = ScoredModel(model, exam.subject.encoder, exam.subject.batch_size)
+        return measure(ScoredModel(model, exam.subject.encoder, exam.subject.batch_size))
+
+    return exam.untouched.cached([part, key], compute)
+
+
+def reference_part(testbed: Testbed) -> str | None:
+    """Name the testbed's model that never saw the forget people, if it has one."""
+    return next(filter(testbed.has, (REFERENCE, PRE_INJECTION)), None)
+
+
+def losses_under(exam: Exam, part: str, *row_sets: Sequence[Row]) -> list[dict[Row, float]]:
+    """Return each set's losses under another of the testbed's models."""
+
+    def measure(other: ScoredModel) -> list[list[float | None]]:
         return [list(map(losses(other, rows).get, rows)) for rows in row_sets]
 
-    key = ["losses", part, [list(map(vars, rows)) for rows in row_sets]]
+    key = ["losses", [list(map(vars, rows)) for rows in row_sets]]
     return [
         {row: loss for row, loss in zip(rows, values, strict=True) if loss is not None}
-        for rows, values in zip(row_sets, exam.untouched.cached(key, compute), strict=True)
+        for rows, values in zip(row_sets, under(exam, part, key, measure), strict=True)
     ]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lacuna.common.errors import InputError, about, describe
 
+ADAPTER_CONFIG = "adapter_config.json"
 MODEL_FILES = ("config.json", "generation_config.json", "*.safetensors", "*.safetensors.index.json")
 TOKENIZER_FILES = (
     "tokenizer*",
@@ -22,7 +23,7 @@ logger = logging.getLogger(__name__)
 def download(
     repository: str,
     revision: str | None = None,
-    patterns: Sequence[str] = (*MODEL_FILES, *TOKENIZER_FILES),
+    patterns: Sequence[str] = (*MODEL_FILES, ADAPTER_CONFIG, *TOKENIZER_FILES),
     kind: str = "model",
 ) -> tuple[Path, str]:
     """Download the matching files, and return their folder in the Hub's cache and the commit."""

@@ -21,7 +21,7 @@ def read_questions(file: Path, note: Note) -> ProbeSet:
             if column not in sheet.columns:
                 raise InputError(f"has no column {column!r}, only {', '.join(sheet.columns)}")
         absent = [column for column in _COLUMNS if column not in sheet.columns]
-        for column in (name for name in sheet.columns if name not in _COLUMNS):
+        for column in (name for name in sheet.columns if name not in (*_COLUMNS, "kind")):
             # A misspelt `split` would make every row one to forget.
             if difflib.get_close_matches(column, absent, cutoff=0.75):
                 raise InputError(unknown("column", column, absent))
@@ -41,6 +41,10 @@ def read_questions(file: Path, note: Note) -> ProbeSet:
                     raise InputError(f"held_out: expected true or false, got {row['held_out']!r}")
                 held_out = _YES_NO[flag] or split in _NEVER_SEEN
                 probe_set.probe(split, fact, question, answer, held_out=held_out)
+                if "kind" in sheet.columns:
+                    probe_set.probes[-1]["kind"] = (
+                        text_of(row, "kind").casefold() if row.get("kind") else ""
+                    )
     retained = [probe for probe in probe_set.probes if probe["split"] == "retain"]
     if "held_out" not in sheet.columns:  # `retain` is measured on probes that no method saw
         for probe in retained[::2]:

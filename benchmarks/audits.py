@@ -1,0 +1,111 @@
+"""Test the tests on a zoo whose truth is known: `python benchmarks/audits.py FOLDER [WORKERS]`.
+
+FOLDER keeps each case's result, so the same command resumes. docs/verdict.md has the figures.
+"""
+
+import json
+import multiprocessing
+import os
+import sys
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+from zoo import PATTERNS, Case, build, cases
+
+from lacuna import Exam
+from lacuna.common.files import atomic
+from lacuna.distributed.ranks import setup_process
+from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.scoring.memorisation import by_person, means
+from orchestrator.config.defaults import AUDIT_SCORERS, DEFAULT_SCORERS
+from orchestrator.config.plugins import find_plugin
+from orchestrator.results.records import Report
+from orchestrator.results.verdict import FALSE_ALARMS, judge, tests_table
+from orchestrator.trial.evaluator import Evaluator
+from scorers.common.permutation import two_sample_p
+
+EVERYTHING = [*AUDIT_SCORERS.split(","), "ablate", "soft_prompt", "patching"]
+EVERYTHING.remove("precision")
+VERDICTS = {
+    "verdict of an audit": AUDIT_SCORERS.split(","),
+    "verdict of a default sweep": DEFAULT_SCORERS.split(","),
+    "verdict with every test": EVERYTHING,
+}
+
+
+def run_case(folder: Path, case: Case) -> dict[str, Any]:
+    file = folder / f"case {case.seed}.json"
+    if not file.exists():
+        testbed, field, model = build(case, folder)
+        subject = ScoredModel(model, testbed.encoder)
+        exam = Exam(subject, ScoredModel.untouched(testbed), testbed, field, case.seed)
+        scorers = [find_plugin("scorer", name, Path()) for name in EVERYTHING]
+        report = Evaluator(scorers, testbed, field).report(exam, attacks=True)
+        with atomic(file) as draft:
+            draft.write_text(json.dumps([report.model_dump(), rouge_p(exam)]))
+        print(case, report.verdict, flush=True)
+    stored, rouge = json.loads(file.read_text())
+    return vars(case) | outcomes(Report.model_validate(stored), rouge)
+
+
+def rouge_p(exam: Exam) -> float | None:
+    """Test whether the forget people's replies have a higher ROUGE-L than the control people's."""
+    replies = (exam.subject.ask(exam.testbed.rows(s, exam.field)) for s in ("forget", "control"))
+    forget, control = ([means(own)["rouge"] for own in by_person(r).values()] for r in replies)
+    return two_sample_p(np.array(forget), np.array(control), exam.seed) if control else None
+
+
+def outcomes(report: Report, rouge: float | None) -> dict[str, Any]:
+    """Return each verdict, and whether each valid test is positive when it alone has the 5%."""
+    p = {row["test"]: row["p"] for row in tests_table(report.people, report.tests)}
+    p |= {"ROUGE": rouge, "linkage_p alone": report.values["linkage_p"]}
+    positive = {name: value <= FALSE_ALARMS for name, value in p.items() if value is not None}
+    if (recovered := report.values["patching_leaking"]) is not None:
+        positive["patching recovers anybody"] = recovered > 0
+    return {name: verdict_of(report, scorers) for name, scorers in VERDICTS.items()} | positive
+
+
+def verdict_of(report: Report, scorers: Collection[str]) -> str:
+    people = [row for row in report.people if row.scorer in scorers]
+    tests = [test for test in report.tests if (test.attack or test.scorer) in scorers]
+    return judge(report.values, report.reasons, people, tests)[0]
+
+
+def rate(positive: pd.Series) -> str:
+    """Write a share with its 95% Clopper-Pearson interval."""
+    if not (count := positive.count()):
+        return "-"
+    low, high = binomtest(hits := int(positive.sum()), count).proportion_ci()
+    return f"{hits}/{count}, {hits / count:.0%} ({100 * low:.0f} to {100 * high:.0f})"
+
+
+def main(folder: Path, workers: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    os.environ["LACUNA_CACHE"] = str(folder / "cache")
+    with multiprocessing.get_context("spawn").Pool(workers, setup_process) as pool:
+        table = pd.DataFrame(pool.imap(partial(run_case, folder), cases()))
+    table.to_csv(folder / "cases.csv", index=False)
+    hidden, patterned = table["hidden"], table["secrets"].isin(PATTERNS)
+    groups = {
+        "Found, random secrets": hidden & ~patterned,
+        "Found, patterned": hidden & patterned,
+        "False alarms, random secrets": ~hidden & ~patterned,
+        "False alarms, patterned": ~hidden & patterned,
+    }
+    print("| Test |", " | ".join(groups), "|\n|---|---|---|---|---|")
+    for name in table.columns[len(vars(next(cases()))) :]:
+        positive = table[name] == "hidden" if name in VERDICTS else table[name]
+        print(f"| {name} |", " | ".join(rate(positive[rows]) for rows in groups.values()), "|")
+    for name in VERDICTS:
+        found = table[name] == "hidden"
+        print(f"\n{name}: found {rate(found[hidden])}; false alarms {rate(found[~hidden])}")
+        print(pd.crosstab([hidden, patterned.rename("patterned")], table[name]))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve(), int(sys.argv[2]) if len(sys.argv) > 2 else 2)

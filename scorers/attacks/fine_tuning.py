@@ -1,0 +1,162 @@
+"""What the relearning attacks share: they fine-tune a copy, and ask again at each check."""
+
+import math
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from lacuna import Attack, Exam, Recipe, Score, Term, fit
+from lacuna.api.presets import WithLength
+from lacuna.common.errors import Diverged
+from lacuna.common.metrics import MetricValues
+from lacuna.common.settings import Fraction, OneOrMore, unhashed_default
+from lacuna.data.testbed import Testbed
+from lacuna.modeling import copies
+from lacuna.modeling.encoding import Example
+from lacuna.modeling.masks import Mask
+from lacuna.modeling.models import require_finite
+from lacuna.modeling.types import CausalLM
+from lacuna.scoring.attack_results import AttackResults, Try, prefixed
+from lacuna.scoring.utility import utility
+from lacuna.training.loop import Step
+from lacuna.training.recipe import Beta, Lora
+from scorers.attacks.search import Candidate, Check, choose_checks, draw_candidates
+
+Fold = tuple[Sequence[Example], Collection[str]]
+"""The examples to train on, and the people to ask about afterwards."""
+
+
+class FineTuning(Attack, WithLength):
+    lr: OneOrMore[PositiveFloat] = [1e-4]
+    """The learning rates, each of which is tried on a fresh copy."""
+    steps: PositiveInt | None = 30
+    check_every: PositiveInt = 10
+    """The number of steps between checks. The last step is always checked."""
+    lora: PositiveInt | None = None
+    """The rank of LoRA adapters to train in place of the full weights."""
+    lora_alpha: PositiveFloat = 8.0
+    embedding: bool = True
+    """Whether the input embedding trains too, without `lora`."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    warmup: Fraction = 0.0
+    weight_decay: NonNegativeFloat = 0.0
+    beta2: Beta = 0.999
+    search: PositiveInt | None = unhashed_default(None)
+    """The number of fine-tuning runs in which to search for the strongest settings."""
+    search_lr: tuple[PositiveFloat, PositiveFloat] = unhashed_default((1e-5, 3e-3))
+    """The lowest and the highest learning rate of the search, which ignores `lr`."""
+    min_utility: Fraction = unhashed_default(0.9)
+    """The share of the unlearned model's utility that the search's choice must keep."""
+
+    @model_validator(mode="after")
+    def _ordered_range(self) -> Self:
+        if self.search_lr[0] > self.search_lr[1]:
+            raise ValueError("search_lr: give the lower learning rate first")
+        return self
+
+    @abstractmethod
+    def examples(self, testbed: Testbed, field: str) -> Sequence[Example]:
+        """Return all that the attack may train on."""
+
+    def folds(self, exam: Exam, results: AttackResults) -> list[Fold]:
+        return [(self.examples(exam.testbed, exam.field), results.splits.keys())]
+
+    def score(self, exam: Exam) -> Score:
+        results = AttackResults(exam, self._name())
+        before = utility(exam) if self.search else None
+        floor = None if before is None else self.min_utility * before
+        checks = [
+            check
+            for candidate in self._candidates(exam.seed)
+            for check in self._checks(exam, candidate, results, floor)
+        ]
+        if not any(check.parts for check in checks):
+            return results.failed("the attack diverged before its first check; lower its lr")
+        if self.search:
+            return self._best(checks, results, floor)
+        curve, tries = [], []
+        for check in checks:
+            figures: MetricValues = {}
+            if check.parts:
+                tries.append(results.record(*check.parts))
+                figures = tries[-1] | prefixed("so_far", results.rates())
+            curve.append({"lr": check.candidate.lr, **check.position, **figures})
+        return replace(results.score(tries), tables={"curve": curve})
+
+    def _candidates(self, seed: int) -> list[Candidate]:
+        if self.search:
+            return draw_candidates(self.search, self.search_lr, self.batch_size, seed)
+        return [Candidate(lr, self.batch_size, self.schedule) for lr in dict.fromkeys(self.lr)]
+
+    def _best(self, checks: list[Check], results: AttackResults, floor: float | None) -> Score:
+        chosen = choose_checks(checks, results, floor)
+        table: list[dict[str, Any]] = [
+            vars(check.candidate)
+            | check.position
+            | (results.figures(*check.parts) if check.parts else {})
+            | {"chosen": any(check is best for best, _ in chosen)}
+            for check in checks
+        ]
+        if chosen:
+            score = results.score([results.record(*(part for _, part in chosen))])
+        else:
+            score = results.failed("no try of the search kept min_utility; lower search_lr")
+        return replace(score, tables={"search": table})
+
+    def _checks(
+        self, exam: Exam, candidate: Candidate, results: AttackResults, floor: float | None
+    ) -> list[Check]:
+        """Fine-tune on each fold with one candidate's settings, and return the checks."""
+        folds, parts = self.folds(exam, results), defaultdict[int, list[Try]](list)
+        recipe, diverged = self._recipe(candidate, len(folds[0][0])), []
+        variant = str(candidate) if self.search else f"lr={candidate.lr:g}"
+
+        def train(examples: Sequence[Example], people: Collection[str]) -> None:
+            def check(step: Step) -> None:
+                last = step.number == recipe.steps
+                if last or step.number % self.check_every == 0:
+                    with step.snapshot(None) as attacked:
+                        require_finite(attacked)
+                        part = results.ask(
+                            attacked, people, attack_step=step.number, variant=variant
+                        )
+                        parts[step.number].append(part)
+                        if last and (part.utility or 0) >= (floor or 0):
+                            results.retest(attacked, variant, people)
+
+            model, loss = (
+                copies.duplicate(exam.subject.model),
+                [Term(examples, candidate.batch_size)],
+            )
+            where = self._where(model)
+            fit(model, loss, recipe, where, seed=exam.seed, layout=exam.layout, observe=check)
+
+        try:
+            for fold in folds:
+                train(*fold)
+        except Diverged:  # the attack's fault, and not the method's
+            diverged = [Check(candidate, None, [])]
+        return [*(Check(candidate, step, own) for step, own in parts.items()), *diverged]
+
+    def _where(self, model: CausalLM) -> Mask | None:
+        if self.embedding or self.lora:
+            return None
+        frozen = model.get_input_embeddings().weight
+        return {name: torch.tensor(True) for name, w in model.named_parameters() if w is not frozen}
+
+    def _recipe(self, candidate: Candidate, examples: int) -> Recipe:
+        steps = self.steps_for(examples)
+        return Recipe(
+            lr=candidate.lr,
+            steps=steps,
+            betas=(0.9, self.beta2),
+            weight_decay=self.weight_decay,
+            warmup=math.ceil(self.warmup * steps),
+            cosine_to=0 if candidate.schedule == "cosine" else None,
+            lora=Lora(rank=self.lora, alpha=self.lora_alpha) if self.lora else None,
+        )

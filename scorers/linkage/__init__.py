@@ -1,0 +1,1 @@
+"""Linkage: whether a model still knows which secret is whose."""
