@@ -95,7 +95,7 @@ class Encoder:
         self._inserted: tuple[int, ...] = ()
 
     def with_inserted(self, tokens: Sequence[int]) -> "Encoder":
-        """Return an encoder that puts `tokens` before the last token of every prompt."""
+        """Return an encoder that starts every prompt with `tokens`, after any BOS token."""
         encoder = copy.copy(self)
         encoder._examples, encoder._inserted = {}, tuple(tokens)
         return encoder
@@ -159,7 +159,8 @@ class Encoder:
         return self.start(self.fill(row.question, row.frame) + then)
 
     def _insert(self, prompt: tuple[int, ...]) -> tuple[int, ...]:
-        return (*prompt[:-1], *self._inserted, *prompt[-1:])
+        start = int(bool(self._inserted) and prompt[0] == self.tokenizer.bos_token_id)
+        return (*prompt[:start], *self._inserted, *prompt[start:])
 
     def _answer(self, row: Row) -> tuple[int, ...]:
         if self.chat and (row.frame or self.template).endswith(" "):

@@ -24,7 +24,8 @@ class SoftPrompt(Attack):
 
     version = 1
 
-    tokens: PositiveInt = 8
+    tokens: PositiveInt = 2
+    """The number of free embeddings, which go before the prompt."""
     steps: PositiveInt = 60
     check_every: PositiveInt = 30
     """The number of steps between checks. The last step is always checked."""
