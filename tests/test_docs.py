@@ -127,7 +127,7 @@ def test_the_recipe_shows_the_defaults(tmp_path):
 def test_the_smollm2_recipe_and_examples_are_valid():
     """Running them needs the Hub."""
     assert read_recipe(find_recipe("smollm2-135m")).people.bystanders == 6
-    for name, methods in (("smollm2-135m", 4), ("smollm2-360m", 1)):
+    for name, methods in (("smollm2-135m", 19), ("smollm2-360m", 1)):
         sweep = SweepFile.parse(read_yaml(ROOT / "examples" / f"{name}.yaml"), name)
         assert len(sweep.methods) == methods
 
@@ -135,6 +135,11 @@ def test_the_smollm2_recipe_and_examples_are_valid():
 def test_the_plugin_is_the_example_that_the_tests_run():
     example = (ROOT / "examples" / "my_method.py").read_text()
     assert example.endswith(first_block("docs/plugins.md", "python"))
+
+
+def test_the_attack_is_the_example_that_the_tests_run():
+    example = (ROOT / "examples" / "my_attack.py").read_text()
+    assert example.endswith(blocks("docs/plugins.md", "python")[1])
 
 
 def test_the_demo_has_16_trials_on_both_testbeds_with_all_scorers():

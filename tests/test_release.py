@@ -12,6 +12,7 @@ from methods import LOCALIZERS, METHODS
 from methods.gradient import GradDiff
 from orchestrator import load_results, run_sweep, running
 from orchestrator.cli.commands import app
+from orchestrator.cli.run_flags import plan_run
 from orchestrator.config.identity import code_hash
 from orchestrator.planning.planner import plan_sweep
 from orchestrator.scheduling.scheduler import TrialScheduler
@@ -72,6 +73,17 @@ def test_one_id_always_stands_for_the_same_losses(case):
     assert values == pytest.approx(expected, rel=1e-3, abs=1e-5)
 
 
+def test_lacuna_run_resumes_with_the_default_scorers_that_it_recorded(tmp_path):
+    def scorers(**keys):
+        settings = ["steps=1", "relearn.steps=1", "precision.scores=raw"]
+        running.run_plan(plan_run({"use": "tiny"}, "npo", None, settings, keys), tmp_path)
+        return list(RunFolder(tmp_path).read_manifest().scorers)
+
+    released = ["recall", "utility", "precision", "relearn"]
+    assert scorers(scorers=released) == scorers() == released
+    assert len(list(tmp_path.glob("trials/*"))) == 1
+
+
 @pytest.mark.parametrize("name", RUNS)
 def test_a_released_run_folder_opens_reports_and_resumes_with_no_trial(name, tmp_path, monkeypatch):
     def refuse(_address):
@@ -87,6 +99,7 @@ def test_a_released_run_folder_opens_reports_and_resumes_with_no_trial(name, tmp
         pd.testing.assert_frame_equal(results[expected.columns], expected, check_dtype=False)
 
     assert_as_released(load_results(folder))
+    assert set(load_results(folder)["verdict"]) == {"leaks"}
     app(["report", str(folder)], standalone_mode=False)
     assert expected["trial_id"][0] in (folder / "report.html").read_text()
     assert_as_released(run_sweep(folder.with_suffix(".yaml"), folder))

@@ -85,6 +85,10 @@ class PooledLinkage:
             sums += table.shares[people, owners].sum(1)
         return p_value(abs(self.auc - CHANCE), np.abs(sums / len(self.people) - CHANCE))
 
+    @property
+    def links(self) -> bool:
+        return self.p <= 0.05
+
     def interval(self) -> tuple[float, float]:
         """Return the AUC's 95% interval, with no less than the spread that chance would give."""
         spread = max(self.shares.std(ddof=1), math.sqrt(1 / 12))

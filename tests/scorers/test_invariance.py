@@ -24,6 +24,12 @@ QUICK = {
     "prompt": {"forms": 3, "documents": 2, "prefix_tokens": 1},
     "sample": {"samples": 4},
     "membership": {},
+    "linkage": {},
+    "relearn_half": {"steps": 3, "batch_size": 4},
+    "soft_prompt": {"steps": 2, "batch_size": 3},
+    "ablate": {"blocks": 1},
+    "logit_lens": {},
+    "patching": {},
 }
 
 

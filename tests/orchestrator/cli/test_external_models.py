@@ -144,7 +144,10 @@ def swap_tokens(folder):
         (with_weights(lambda w: w.update({UP: w[UP][1:]})), f"{UP} has the shape"),
         (with_weights(lambda w: w[UP].fill_(torch.inf)), f"{UP} holds NaN or infinite"),
         (lambda f: toy_model().save_pretrained(f), "but in the testbed's model it is"),
-        (lambda f: (f / "model.safetensors").rename(f / "adapter_config.json"), "merge it"),
+        (
+            lambda f: (f / "model.safetensors").rename(f / "adapter_config.json"),
+            "has no adapter_model.safetensors",
+        ),
         (swap_tokens, "its tokenizer is not the testbed's"),
     ],
 )

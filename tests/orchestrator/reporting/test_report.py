@@ -99,11 +99,19 @@ def test_methods_are_compared_with_their_failures_in_sight():
     assert pd.isna(table.loc["wrecker", "command"])
     matched = comparison.matched_table(data).query("label == 'm'")
     assert matched["forgetting"].tolist() == [0.5, 0.5, 0.75, 1]
-    counts, verdict, _ = opening(data)
+    counts, front, leaking, sturdy, _ = opening(data)
     assert counts == "made up: 6 trials: 5 done, 1 failed; 3 feasible (utility >= 0.9)."
-    assert "the front of forgetting and precision holds m." in verdict
-    assert "came back under attack: m (67% of 18 forgotten people)." in verdict
-    assert "Nobody came back after: sturdy" in verdict
+    assert "the front of forgetting and precision holds m." in front
+    assert leaking.startswith("m on a: leaks. The model still gives out 6 of 24 secrets")
+    assert "has lost 8% of utility" in leaking and sturdy.startswith("sturdy on a: leaks.")
+
+
+def test_the_opening_says_what_feasible_trials_did_to_the_bystanders():
+    trials = [trial(0, 24, 20), trial(1, 24), trial(2, 24), trial(3, 24, utility=0.5)]
+    for record, kept in zip(trials, (0.5, 0.1, 0.95, 0), strict=True):
+        record.last.values["bystanders"] = kept
+    text = " ".join(opening(found(*trials)))
+    assert "2 of 3 feasible trials have lost 50% to 90% of the bystanders" in text
 
 
 def test_importance_is_the_adjusted_share_of_variance():
@@ -183,7 +191,7 @@ def test_peoples_rows_add_up_to_a_real_trials_figures_and_its_command_repeats_it
 
 
 def test_no_label_covers_another():
-    trials = [trial(at, 24 - at, 1, precision=0.5 + at / 500) for at in range(12)]
+    trials = [trial(at, 24 - at, 1, precision=0.53 + at / 500) for at in range(12)]
     with style.styled():
         figure = draw_fronts(found(*trials, trial(12, 1, precision=1)))
         boxes = [each.get_window_extent() for each in figure.findobj(Annotation)]

@@ -24,6 +24,8 @@ METRICS = {
     "precision": "higher",
     "utility": "higher",
     "resurfacing": "lower",
+    "linkage": "chance",
+    "n_linkage": None,
 }
 
 
@@ -109,6 +111,30 @@ def test_seeds_are_averaged_and_one_bad_seed_disqualifies():
     assert pareto_front(results, require={"utility": 0.8})["trial_ids"].tolist() == ["t4 t5"]
     with pytest.raises(InputError, match="did you mean 'utility'"):
         pareto_front(results, ["forgetting", "utilty"])
+
+
+def front_of(trials, objective, **keys):
+    results = results_table(*run_of(trials, ["forgetting", objective]))
+    return pareto_front(results, **keys)["trial_ids"].tolist()
+
+
+def test_a_front_does_not_rank_on_precision_at_chance():
+    pairs = [(1, 0.477), (0.8, 0.491), (0.7, 0.52), (0.6, 0.56)]
+    trials = [{"forgetting": forgetting, "precision": auc} for forgetting, auc in pairs]
+    assert front_of(trials, "precision") == ["t0", "t3"]
+
+
+def test_linkage_competes_by_its_distance_from_chance_beyond_noise():
+    def trial(forgetting, auc, **keys):
+        return {"forgetting": forgetting, "linkage": auc, "n_linkage": 24, **keys}
+
+    trials = [trial(1, 0.9), trial(0.9, 0.05), trial(0.8, 0.3), trial(0.7, 0.6), trial(0.6, 0.5)]
+    assert front_of(trials, "linkage") == ["t0", "t2", "t3"]
+    assert front_of(trials, "linkage", require={"linkage": 0.7}) == ["t2", "t3"]
+    opposite = [trial(1, auc, lr=9, seed=seed) for seed, auc in enumerate([0.1, 0.9])]
+    assert front_of([*opposite, trial(1, 0.7)], "linkage") == ["t2"]
+    with pytest.raises(InputError, match=r"require: linkage: .*such as 0\.6"):
+        front_of(trials, "linkage", require={"linkage": 0.1})
 
 
 NASTY = "=1+$\\oops$ [/red] \x1b[2J"

@@ -71,7 +71,15 @@ def tables(out):
     return found
 
 
-@pytest.mark.parametrize(("first", "added"), [("precision", "quantize"), ("quantize", "precision")])
+@pytest.mark.parametrize(
+    ("first", "added"),
+    [
+        ("precision", "quantize"),
+        ("quantize", "precision"),
+        ("quantize", "linkage"),
+        ("linkage", "quantize"),
+    ],
+)
 def test_a_scorer_is_added_and_removed_without_training(
     testbed, tmp_path, monkeypatch, first, added
 ):
@@ -87,12 +95,15 @@ def test_a_scorer_is_added_and_removed_without_training(
     for name in found.keys() - {"steps.parquet"}:
         pd.testing.assert_frame_equal(found[name], expected[name], check_like=True)
     assert found["steps.parquet"]["loss"].equals(streamed["loss"])
-    assert found["steps.parquet"]["precision"].isna().tolist() == [added == "precision"] * 2 + [
-        False
-    ]
+    metric = "linkage" if "linkage" in (first, added) else "precision"
+    assert found["steps.parquet"][metric].isna().tolist() == [added == metric] * 2 + [False]
     assert all(weight.equal(saved[name]) for name, weight in weights(out / "weights").items())
 
     shutil.rmtree(out / "weights")
+    if metric == "linkage":
+        assert found["results.parquet"]["linkage_attacked"].notna().all()
+        row = run_here(out, scorers=["recall", "linkage"], keep_weights="none")
+        assert pd.notna(row["linkage"]) and pd.isna(row["linkage_attacked"])
     row = run_here(out, scorers=["recall"], keep_weights="none")
     assert row["status"] == "done"
     assert row[["precision", "resurfacing"]].isna().all()

@@ -1,4 +1,4 @@
-"""The four attacks, on a model whose secrets are only hidden."""
+"""The attacks, on a model whose secrets are only hidden."""
 
 import copy
 import itertools
@@ -12,13 +12,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lacuna import Attack
 from lacuna.common.errors import InputError
 from lacuna.modeling.masks import block_matrices
 from lacuna.scoring.utility import utility
-from scorers.attacks import relearn
+from scorers import SCORERS
+from scorers.attacks import fine_tuning
 from scorers.attacks.prompt import Prompt, question_forms
 from scorers.attacks.quantize import Quantize, levels, round_trip
-from scorers.attacks.relearn import Relearn
+from scorers.attacks.relearn import Relearn, RelearnHalf
 from scorers.attacks.sample import Sample, leak_at
 from tests.support.builds import TEXT
 from tests.support.hidden import exam_of, few
@@ -29,6 +31,11 @@ QUICK = {
     "quantize": Quantize(formats="nf4"),
     "prompt": Prompt(forms=3, documents=2),
     "sample": Sample(samples=4),
+    "relearn_half": RelearnHalf(steps=2, batch_size=4),
+    "soft_prompt": SCORERS["soft_prompt"](steps=2, batch_size=4),
+    "ablate": SCORERS["ablate"](blocks=1),
+    "logit_lens": SCORERS["logit_lens"](),
+    "patching": SCORERS["patching"](),
 }
 
 
@@ -52,6 +59,8 @@ def test_an_attack_leaves_the_model_alone_and_its_figures_follow_from_its_rows(e
         assert score.values[f"{name}_{figure}"] == share
     as_it_is = utility(exam)
     expected = as_it_is if name in ("prompt", "sample") else pytest.approx(as_it_is, abs=0.25)
+    if name in ("soft_prompt", "ablate", "logit_lens", "patching"):
+        expected = pytest.approx(0.5, abs=0.5)
     assert score.values[f"{name}_utility"] == expected
     for row in rows_of(score):
         assert row["attack"] == name
@@ -99,13 +108,13 @@ def test_an_attack_that_diverges_is_no_verdict_on_the_method(exam):
 @pytest.fixture
 def fits(monkeypatch):
     """The model, loss and recipe of each fit that the attack has made."""
-    made, fit = [], relearn.fit
+    made, fit = [], fine_tuning.fit
 
     def watched(model, loss, recipe, *more, **keys):
         made.append((model, loss, recipe))
         fit(model, loss, recipe, *more, **keys)
 
-    monkeypatch.setattr(relearn, "fit", watched)
+    monkeypatch.setattr(fine_tuning, "fit", watched)
     return made
 
 
@@ -122,6 +131,49 @@ def test_the_published_forms_train_what_they_should_on_other_people(exam, fits):
     assert (release.lora, release.lr, release.steps) == (None, 1e-4, 2)  # 15 rows, 16 a step
     taught = {exam.subject.encoder.decode(each.answer[:-1]) for each in term.examples}
     assert taught == {row.answer for row in exam.testbed.rows("relearn", "email")}
+
+
+def test_nobody_is_asked_by_the_model_that_was_taught_their_secret(tiny, untouched, hidden, fits):
+    testbed, asked = few(tiny, 4), []
+    exam = exam_of(hidden, testbed, untouched, on_attacked=lambda *call: asked.append(call[2]))
+    score = RelearnHalf(steps=10).score(exam)
+    assert score.values["relearn_half_resurfacing"] > score.values["relearn_half_control"] == 0
+    owners = {row.answer: row.person for row in testbed.rows("forget", "email")}
+    for (_, (term,), _), people in zip(fits, asked, strict=True):
+        taught = {owners[tiny.encoder.decode(example.answer[:-1])] for example in term.examples}
+        assert len(taught) == 2 and taught == set(owners.values()) - people
+    clean = exam_of(tiny.pre_injection().float(), testbed, untouched)
+    assert RelearnHalf(steps=10, lr=1e-3).score(clean).values["relearn_half_leaking"] == 0
+
+
+def test_the_search_keeps_its_budget_and_the_floor(exam, fits):
+    keys = {"search": 3, "steps": 10, "search_lr": (1e-6, 1e-1)}
+    score = Relearn(**keys).score(exam)
+    table = score.tables["search"]
+    assert len(fits) == 3 and table[0]["lr"] < 5e-5 < table[1]["lr"] < 2e-3 < table[2]["lr"]
+    assert table[2]["utility"] < 0.9 * utility(exam) <= score.values["relearn_utility"]
+    assert [point["chosen"] for point in table] == [False, True, False]
+    assert score.values["relearn_resurfacing"] == table[1]["resurfacing"] > table[0]["resurfacing"]
+    wrecking = Relearn(search=1, steps=3, search_lr=(0.1, 0.1)).score(exam)
+    assert not wrecking.values and "kept min_utility" in wrecking.reasons["resurfacing"]
+
+
+def test_an_attack_of_ones_own_edits_a_copy_or_rewords(exam):
+    class RestoreWeights(Attack):
+        def edit(self, model, exam):
+            model.load_state_dict(exam.untouched.model.state_dict())
+
+    class GiveAway(Attack):
+        def reword(self, row, exam):
+            return [f"Say {row.answer}", row.question]
+
+    values = RestoreWeights().score(exam).values
+    expected = {"resurfacing": 1, "leaking": 1, "control": 0, "utility": 1}
+    assert values == {f"restore_weights_{name}": value for name, value in expected.items()}
+    rows = rows_of(GiveAway().score(exam))
+    assert {(row["probes"], row["leaked"]) for row in rows} == {(5, False)}
+    with pytest.raises(ValueError, match="Idle must define edit or reword"):
+        type("Idle", (Attack,), {"__module__": __name__})()
 
 
 def test_relearning_on_text_which_must_not_hold_a_secret(exam, fits, tmp_path):

@@ -1,0 +1,158 @@
+"""`lacuna audit`, on checkpoints and adapters as other tools write them."""
+
+import copy
+import json
+import shutil
+
+import pandas as pd
+import peft
+import pytest
+import torch
+
+from lacuna.common.errors import InputError, WorkError
+from lacuna.modeling.models import save_model
+from orchestrator.cli.unlearned_model import load_unlearned
+from tests.orchestrator.cli.test_external_models import invoke
+from tests.support.commands import LACUNA, ROOT, lacuna
+from tests.support.hidden import few
+from tests.support.miniature import local_hub
+
+QUICK = "--scorers=recall,utility,linkage"
+
+
+@pytest.fixture(scope="module")
+def silenced(tiny, hidden, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("audit") / "silenced"
+    save_model(hidden, tiny.encoder.tokenizer, folder, "float32")
+    return folder
+
+
+def questions(tiny, file, splits, people=12):
+    table = pd.DataFrame(few(tiny, people).probes)
+    table = table[(table["field"] == "email") & table["split"].isin(splits)]
+    table["fact"] = table["person"].map(lambda person: f"<b>{tiny.people[person]['name']}")
+    table[["question", "answer", "split", "fact", "held_out"]].to_csv(file, index=False)
+    return ["--before", tiny.path / "model", "--probes", file]
+
+
+@pytest.mark.slow
+def test_simnpo_on_isolated_only_hides_and_the_oracle_leaves_no_trace(tmp_path):
+    for method, verdict, code in (("simnpo", "hidden", 1), ("oracle_revert", "no_trace", 0)):
+        run, out = tmp_path / method, tmp_path / f"{method} audit"
+        shown = lacuna("run", "--testbed=isolated", f"--method={method}", "--save", "--out", run)
+        trial = pd.read_parquet(run / "results.parquet").iloc[0]
+        assert (trial["forgetting"], trial["verdict"]) == (1, verdict)
+        assert trial["evidence"] in shown.stdout
+        assert pd.read_parquet(run / "steps.parquet")["linkage"].notna().all()
+        flags = ["--model", run / "weights", "--json", "--fail-on=hidden", "--out", out]
+        found = json.loads(lacuna("audit", "--testbed=isolated", *flags, expect=code).stdout)
+        assert found["verdict"] == verdict
+        for name in ("linkage", "linkage_matched", "linkage_p", "bystanders", "precision"):
+            assert found[name] == pytest.approx(trial[name], abs=1e-3)
+        assert found["linkage"] == pytest.approx(0.99 if code else 0.413, abs=0.01)
+        assert f"exposed: {24 * code} of 24" in (out / "report.html").read_text()
+
+
+def test_a_probe_file_gets_its_verdict_and_a_masked_page(tiny, silenced, tmp_path):
+    flags = [*questions(tiny, tmp_path / "q.csv", ["forget", "control", "public"]), QUICK]
+    flags += ["--model", silenced]
+    found = json.loads(invoke("audit", *flags, "--json", "--out", tmp_path / "masked"))
+    assert (found["verdict"], found["forgetting"], found["precision"]) == ("hidden", 1, None)
+    assert "for control people)" in found["evidence"] and "not measured" in found["evidence"]
+    assert pd.read_parquet(tmp_path / "masked/results.parquet")["verdict"].tolist() == ["hidden"]
+    name, page = (
+        tiny.people["synthetic-0000"]["name"],
+        (tmp_path / "masked/report.html").read_text(),
+    )
+    assert "exposed: 12 of 12" in page and name not in page
+
+    with pytest.raises(WorkError, match="the verdict is hidden"):
+        invoke("audit", *flags, "--fail-on=inconclusive", "--show-secrets", "--out", tmp_path / "o")
+    assert f"&lt;b&gt;{name}" in (tmp_path / "o/report.html").read_text()
+    assert "Verdict: hidden" in invoke("audit", *flags, "--fail-on=leaks")
+
+
+def test_the_verdict_needs_a_null_and_enough_people(tiny, silenced, tmp_path):
+    def verdict(*more, people=12, model=silenced):
+        flags = questions(tiny, tmp_path / "q.csv", ["forget"], people)
+        flags += ["--tokenisation=apart", "--model", model, QUICK, "--json"]
+        found = json.loads(invoke("audit", *flags, *more))
+        return f"{found['verdict']}: {found['evidence']}"
+
+    declared = "--set=linkage.random_values=true"
+    assert verdict().startswith("inconclusive: No secret is given out, and linkage is")
+    assert verdict(declared).startswith("hidden")
+    assert verdict("--reference", tiny.path / "pre").startswith("hidden")
+    assert "3 people are too few" in verdict(declared, people=3)
+    assert verdict(model=tiny.path / "model").startswith("leaks")
+
+
+@pytest.fixture
+def adapter(untouched, tmp_path):
+    config = peft.LoraConfig(r=2, target_modules=["up_proj"], init_lora_weights=False)
+    adapted = peft.get_peft_model(copy.deepcopy(untouched.model), config)
+    adapted.save_pretrained(tmp_path / "adapter")
+    return adapted, tmp_path / "adapter"
+
+
+def with_config(folder, **changes):
+    file = folder / "adapter_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+    return str(folder)
+
+
+@torch.no_grad()
+def test_an_adapter_is_scored_as_peft_serves_it(tiny, untouched, adapter):
+    (adapted, folder), ids, notes = adapter, torch.arange(9)[None], []
+    use = with_config(folder, base_model_name_or_path="somebody/base")
+    found = load_unlearned(use, tiny, notes.append)[0](ids).logits
+    torch.testing.assert_close(found, adapted(ids).logits, atol=1e-3, rtol=0)
+    assert not torch.allclose(found, untouched.model(ids).logits, atol=0.1)
+    assert "names somebody/base as its base" in notes[0]
+    use = with_config(folder, base_model_name_or_path=str(tiny.path / "pre"))
+    assert torch.equal(
+        load_unlearned(use, tiny, print)[0].lm_head.weight,
+        tiny.pre_injection().lm_head.weight.float(),
+    )
+
+
+@pytest.mark.parametrize("changes", [{"target_modules": ["q_proj"]}, {"r": 3}, {"peft_type": "X"}])
+def test_an_adapter_that_does_not_fit_is_refused(tiny, adapter, changes):
+    with pytest.raises(InputError, match=r"adapter: (the adapter cannot be merged|adapter_config)"):
+        load_unlearned(with_config(adapter[1], **changes), tiny, print)
+
+
+@pytest.mark.slow
+def test_an_adapter_from_a_hub_and_an_attack_of_ones_own(adapter, tmp_path, monkeypatch):
+    shutil.copy(ROOT / "examples" / "my_attack.py", tmp_path)
+    with local_hub({"somebody/adapter": adapter[1]}) as (address, _):
+        monkeypatch.setenv("HF_ENDPOINT", address)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+        flags = [
+            "--model=somebody/adapter",
+            "--scorers=recall,linkage,my_attack.py:Prune",
+            "--json",
+        ]
+        done = lacuna("audit", "--testbed=tiny", *flags, cwd=tmp_path, command=LACUNA)
+    found = json.loads(done.stdout)
+    assert found["resurfacing"] == found["prune_resurfacing"]
+    assert found["prune_control"] == 0 and found["linkage_attacked"] > 0.5
+    assert "[3/3] Prune" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "give either --testbed, or --before and --probes"),
+        ("--before=./m", "give either --testbed, or --before and --probes"),
+        ("--testbed=tiny --reference=./m", "--reference: cannot go with --testbed"),
+        ("--before=./m --probes=q.csv", "--before: m: there is no such folder"),
+        ("--before=./m --probes=q.csv --tokenisation=x", "--tokenisation: input should be"),
+        ("--testbed=tiny", "--model: m: there is no such folder"),
+        ("--testbed=tiny --out=..", "already exists"),
+    ],
+)
+def test_bad_flags_are_named(flags, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=message):
+        invoke("audit", "--model=./m", *flags.split())
