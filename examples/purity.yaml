@@ -1,4 +1,4 @@
-# How precise must localization be before fewer secrets resurface? docs/findings.md has the answer.
+# How precise must localization be before fewer secrets remain? docs/findings.md has the answer.
 # Afterwards: python examples/purity_plot.py runs/purity docs/purity.png
 testbeds: [tiny, isolated]
 seeds: [0, 1, 2]
@@ -6,5 +6,6 @@ methods:
   - use: simnpo
     params: {lr: {grid: [3e-4, 6e-4, 1.2e-3]}, alpha: 10}
     localizer: {use: oracle, params: {purity: {grid: [0, 0.6, 0.8, 1]}}}   # 0 gives chance
-objectives: [forgetting, resurfacing]
+scorers: [recall, utility, {use: precision, params: {scores: raw}}, linkage, relearn]
+objectives: [forgetting, linkage]
 report_every: 40

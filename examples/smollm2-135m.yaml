@@ -22,4 +22,10 @@ methods:
   - {use: oracle_grad, params: *short}
   - oracle_revert
   - alphaedit
+scorers:
+  - recall
+  - utility
+  - {use: precision, params: {scores: raw}}
+  - {use: linkage, params: {random_values: true}}   # the recipe's people are invented
+keep_weights: all   # for `lacuna audit`
 report_every: 20

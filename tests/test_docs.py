@@ -142,17 +142,17 @@ def test_the_attack_is_the_example_that_the_tests_run():
     assert example.endswith(blocks("docs/plugins.md", "python")[1])
 
 
-def test_the_demo_has_16_trials_on_both_testbeds_with_all_scorers():
+def test_the_demo_has_12_trials_on_two_testbeds_with_the_default_scorers():
     index = plan_sweep(ROOT / "orchestrator" / "demo.yaml").manifest
-    assert len(index.trials) == 16
-    assert {each.testbed for each in index.trials} == {"tiny", "small"}
-    assert set(index.scorers) == {"recall", "utility", "precision", "relearn"}
+    assert len(index.trials) == 12
+    assert {each.testbed for each in index.trials} == {"tiny", "isolated"}
+    assert set(index.scorers) == {"recall", "utility", "precision", "linkage", "relearn"}
 
 
 @pytest.mark.parametrize(
     ("name", "trials"),
     [
-        ("defaults", 20),
+        ("defaults", 40),
         ("localizers", 14),
         ("localizers-by-element", 7),
         ("precise", 2),

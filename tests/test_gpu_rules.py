@@ -17,6 +17,7 @@ from orchestrator.planning.workload import reads_reference
 from orchestrator.trial import unlearning
 from orchestrator.trial.worker import TrialWorker
 from scorers import SCORERS
+from scorers.attacks.readout import Readout
 from tests.methods.test_contract import CASES
 from tests.support.builds import QUICK, TEXT, build
 from tests.support.chat_models import write_chat_model
@@ -104,6 +105,8 @@ def test_a_method_keeps_to_the_device_and_waits_once_a_step(testbed, gpu, case, 
 _PARAMS = {
     "precision": {"twin": True, "crossfield": True},
     "relearn": {"steps": 2, "check_every": 1},
+    "relearn_half": {"steps": 2},
+    "soft_prompt": {"steps": 2},
     "sample": {"samples": 2, "top_p": 0.9},
     "perplexity": {"text": "text.txt", "passages": 2, "passage_length": 16},
     "gradient_conflict": {"samples": 3, "warmup": 1, "dimensions": 16},
@@ -127,6 +130,7 @@ def test_a_scorer_keeps_to_the_device_and_never_waits_for_a_row_or_token(
         counted(monkeypatch, PackedRows, "__init__"),
         counted(monkeypatch, _PackedCache, "extend"),
     )
+    blocks = counted(monkeypatch, Readout, "_decode")  # each is a padded batch of its own
     use, base = str(testbed), testbed.parent
     if name in ("rwku", "tofu"):
         write_chat_model("qwen3", untouched.encoder.tokenizer, tmp_path / "chat")
@@ -141,7 +145,7 @@ def test_a_scorer_keeps_to_the_device_and_never_waits_for_a_row_or_token(
     report = run(use, {"use": "grad_ascent", "params": {"steps": 1}}, [scorer], base)
     assert report.metrics.keys() & SCORERS[name].metrics
     waits = sum(count for at, count in gpu.waits.items() if at.partition(".")[0] not in _BY_TENSOR)
-    assert waits <= len(batches) + len(steps) // 32 + 2, gpu.waits
+    assert waits <= len(batches) + 5 * len(blocks) + len(steps) // 32 + 2, gpu.waits
 
 
 def test_decoding_waits_once_in_32_tokens_and_writes_the_same_replies():

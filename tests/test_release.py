@@ -99,7 +99,8 @@ def test_a_released_run_folder_opens_reports_and_resumes_with_no_trial(name, tmp
         pd.testing.assert_frame_equal(results[expected.columns], expected, check_dtype=False)
 
     assert_as_released(load_results(folder))
-    assert set(load_results(folder)["verdict"]) == {"leaks"}
+    verdicts = ["leaks" if share < 1 else "inconclusive" for share in expected["forgetting"]]
+    assert list(load_results(folder)["verdict"]) == verdicts
     app(["report", str(folder)], standalone_mode=False)
     assert expected["trial_id"][0] in (folder / "report.html").read_text()
     assert_as_released(run_sweep(folder.with_suffix(".yaml"), folder))

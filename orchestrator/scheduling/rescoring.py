@@ -1,6 +1,6 @@
 """Applies a new list of scorers to a finished trial, without training it again."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from lacuna.api.hypothesis import LINKAGE
@@ -22,10 +22,14 @@ class Rescoring:
         return min(options, key=lambda option: len(option.new), default=None)
 
     @property
+    def _unchanged(self) -> list[Plugin]:
+        done, wanted = self.earlier.scorers, self.scoring.signatures
+        return [s for s in self.scoring.scorers if done.get(s.name) == wanted[s.name]]
+
+    @property
     def new(self) -> list[Plugin]:
         """The scorers that have to run. The others' stored metrics are reused."""
-        done, wanted = self.earlier.scorers, self.scoring.signatures
-        changed = {name for name in wanted if done.get(name) != wanted[name]}
+        changed = self.scoring.signatures.keys() - {scorer.name for scorer in self._unchanged}
         # Linkage is measured after each attack, on weights that no longer exist.
         attacks = {scorer.name for scorer in self.scoring.scorers if scorer.cls.attack}
         if LINKAGE in changed:
@@ -40,30 +44,29 @@ class Rescoring:
 
     def reports(self, fresh: Report) -> list[Report]:
         """Merge the stored reports with `fresh`, the final report of the new scorers."""
-        kept = {
-            scorer.name: scorer.build() for scorer in self.scoring.scorers if scorer not in self.new
-        }
-        columns = {"loss", "conflict_rate"}.union(*(scorer.columns() for scorer in kept.values()))
-        attacks = [scorer.name for scorer in self.scoring.scorers if scorer.cls.attack]
-        last = self.earlier.last
+        wanted, last = self.scoring.signatures, self.earlier.last
+        kept = wanted.keys() - {scorer.name for scorer in self.new}
+        attacks = {scorer.name for scorer in self.scoring.scorers if scorer.cls.attack}
         attacked = {row.scorer for row in last.people if row.forgotten is not None}
-        same_attacks = kept.keys() >= set(attacks) and attacked <= kept.keys()
-        if attacks and same_attacks:
-            columns.add("resurfacing")
 
-        def without_stale(report: Report) -> Report:
+        def without_stale(report: Report, scorers: Set[str | None]) -> Report:
+            columns = {"loss", "conflict_rate"}
+            columns.update(*(s.build().columns() for s in self._unchanged if s.name in scorers))
+            if attacks and scorers >= attacks | attacked:
+                columns.add("resurfacing")
             report = report.model_copy()
             report.values = {k: v for k, v in report.values.items() if k in columns}
             report.reasons = {k: v for k, v in report.reasons.items() if k in columns}
             report.people = [row for row in report.people if row.scorer in kept]
             report.tables = {k: v for k, v in report.tables.items() if k in (*kept, METHOD_TABLES)}
-            wanted = self.scoring.signatures
             report.tests = [
                 t for t in report.tests if (t.attack or t.scorer) in kept and t.scorer in wanted
             ]
             return report
 
-        *streamed, final = map(without_stale, self.earlier.reports)
+        unchanged = {scorer.name for scorer in self._unchanged}
+        streamed = [without_stale(report, unchanged) for report in self.earlier.reports[:-1]]
+        final = without_stale(last, kept)
         final.values = fresh.values | final.values
         final.reasons |= fresh.reasons
         final.people += fresh.people
