@@ -4,11 +4,17 @@ import importlib
 import inspect
 import re
 from types import SimpleNamespace
+from unittest.mock import patch
 
+import pytest
 import ray
 import torch
 from ray._common.usage import usage_lib
 from ray._private import ray_constants, resource_and_label_spec, services
+from ray.air.execution import FixedResourceManager
+from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.air.execution._internal.tracked_actor import TrackedActor
+from ray.air.execution._internal.tracked_actor_task import TrackedActorTask
 from ray.dashboard.modules.usage_stats import usage_stats_head
 from ray.tune import tune
 from ray.tune.execution.tune_controller import TuneController
@@ -114,3 +120,14 @@ def test_tunes_trials_have_the_state_that_we_read():
     assert "trials=self._trials" in inspect.getsource(TuneController.step)
     assert running.temporary_state.ray_actor is None
     assert not ray_internals.ran_out_of_memory(running)
+
+
+def test_a_kill_by_rays_memory_monitor_reaches_tune_as_a_dead_actor():
+    manager, errors = RayActorManager(FixedResourceManager({"CPU": 1})), []
+    task = TrackedActorTask(TrackedActor(0), on_error=lambda _actor, error: errors.append(error))
+    killed = ray.exceptions.OutOfMemoryError("low on memory")
+    with pytest.raises(RuntimeError, match="unexpected exception"):
+        manager._actor_task_failed(task, killed)
+    with ray_internals.surviving_memory_kills(), patch.object(manager, "_cleanup_actor"):
+        manager._actor_task_failed(task, killed)
+    assert "OutOfMemoryError" in str(*errors)

@@ -94,7 +94,7 @@ class _ReportCallback(tune.Callback):
             self._forward(trial, Report.model_validate_json(report))
 
     def on_trial_error(self, *, trial: Any, **_: Any) -> None:
-        trace = str(trial.get_error() or "")
+        trace = ray_internals.error_text(trial)
         report = Report(status="failed", error="its worker died", trace=trace, cause="lost")
         if trial in self._deadlines and self._deadlines[trial].hung:
             report.error = f"it hung, with no progress for hang_minutes ({self._timeout / 60:g})"
@@ -159,7 +159,7 @@ def run_trials(dispatcher: TrialDispatcher, plan: Plan, scratch: Path, *, privat
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
-        with ray_internals.without_usage_tags():
+        with ray_internals.without_usage_tags(), ray_internals.surviving_memory_kills():
             tuner.fit()
     except _Abort as abort:
         raise abort.__cause__ or abort from None
