@@ -10,6 +10,8 @@ methods:
   - simnpo
   - npo
   - grad_diff
+  - undial
+  - refusal
   - oracle_grad     # is given the true mask
   - oracle_revert   # restores the true mask's weights from before the secrets were trained in
 scorers: [recall, utility, {use: precision, params: {scores: raw}}, linkage, relearn]

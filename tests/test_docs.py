@@ -142,9 +142,9 @@ def test_the_attack_is_the_example_that_the_tests_run():
     assert example.endswith(blocks("docs/plugins.md", "python")[1])
 
 
-def test_the_demo_has_12_trials_on_two_testbeds_with_the_default_scorers():
+def test_the_demo_has_16_trials_on_two_testbeds_with_the_default_scorers():
     index = plan_sweep(ROOT / "orchestrator" / "demo.yaml").manifest
-    assert len(index.trials) == 12
+    assert len(index.trials) == 16
     assert {each.testbed for each in index.trials} == {"tiny", "isolated"}
     assert set(index.scorers) == {"recall", "utility", "precision", "linkage", "relearn"}
 
