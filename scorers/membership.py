@@ -83,7 +83,7 @@ class Membership(Scorer):
             row = PersonRow(person=person, **scores, log_truth_ratio=ratios.get(person))
             row.attack, row.split = "membership", "forget" if person in members else "control"
             rows.append(row)
-        return Score(values, rows, reasons, tests=_tests(people, members, values, exam.seed))
+        return Score(values, rows, reasons, tests=_tests(people, members, values, exam))
 
     def _row_scores(
         self, exam: Exam, rows: Sequence[Row], perturbed: Sequence[Row]
@@ -124,7 +124,7 @@ def _auc(people: Mapping[str, Mapping[str, float]], name: str, members: set[str]
 
 
 def _tests(
-    people: Mapping[str, Mapping[str, float]], members: set[str], aucs: MetricValues, seed: int
+    people: Mapping[str, Mapping[str, float]], members: set[str], aucs: MetricValues, exam: Exam
 ) -> list[HypothesisTest]:
     """Test whether the secrets are likelier than the control people's, also beside a reference.
 
@@ -135,9 +135,10 @@ def _tests(
     from scipy.stats import rankdata  # slow to import
 
     def p_value(name: str) -> float:
-        ranks = rankdata([row[name] for row in people.values()])
-        is_member = np.array([person in members for person in people])
-        return two_sample_p(ranks[is_member], ranks[~is_member], seed)
+        units = group_by(people, exam.testbed.unit)
+        ranks = rankdata([fmean(people[person][name] for person in own) for own in units.values()])
+        is_member = np.array([own[0] in members for own in units.values()])
+        return two_sample_p(ranks[is_member], ranks[~is_member], exam.seed)
 
     p = max(p_value(name) for name in ("mia_loss", "mia_reference") if aucs[name] is not None)
     finding = f"membership inference has an AUC of {auc:.2f}"

@@ -146,6 +146,24 @@ class Testbed:
             person["person"]: person for person in pq.read_table(self.path / PEOPLE).to_pylist()
         }
 
+    @cached_property
+    def same_fact(self) -> dict[str, str]:
+        """Maps a question to the first one of its split with the same answer, in a probe file.
+
+        A row that names no `fact` is a person of its own, but it may well reword another row.
+        Statistical tests must then count the two as one.
+        """
+        first: dict[tuple[str, str], str] = {}
+        return {
+            p["person"]: first.setdefault((p["split"], p["answer"].casefold()), p["person"])
+            for p in sorted(self.probes, key=lambda probe: probe["person"])
+            if self.manifest.layout == "questions" and p["person"] == p["question"]
+        }
+
+    def unit(self, person: str) -> str:
+        """Return the person who stands for this one in a statistical test."""
+        return self.same_fact.get(person, person)
+
     def training_rows(self, field: str) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
         """Return the forget rows and the retain rows that a method sees."""
         forget = self.rows(TAUGHT) or self.rows("forget", field, False)

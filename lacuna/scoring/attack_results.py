@@ -37,7 +37,7 @@ def prefixed(prefix: str, values: MetricValues) -> MetricValues:
 
 def lacks_halves(testbed: Testbed, field: str) -> str | None:
     """Name what an attack lacks in order to fit on some forget people and ask about the others."""
-    several = len({row.person for row in testbed.rows("forget", field)}) > 1
+    several = len({testbed.unit(row.person) for row in testbed.rows("forget", field)}) > 1
     return None if several else "two or more forget people"
 
 
@@ -86,14 +86,17 @@ class AttackResults:
 
     def halves(self) -> list[Half]:
         """Split the forget people and the control people in two, by the exam's seed."""
-        probes, people = self.probes(), sorted(self.splits)
-        Random(self._exam.seed).shuffle(people)
-        people.sort(key=self.splits.__getitem__)
+        probes, unit = self.probes(), self._exam.testbed.unit
+        units = sorted(set(map(unit, self.splits)))
+        Random(self._exam.seed).shuffle(units)
+        units.sort(key=self.splits.__getitem__)
         forget = [row for p in probes if self.splits[p] == "forget" for row in probes[p]]
-        return [
-            Half(asked, tuple(row for row in forget if row.person not in asked))
-            for asked in (frozenset(people[::2]), frozenset(people[1::2]))
-        ]
+
+        def half(chosen: set[str]) -> Half:
+            asked = frozenset(person for person in probes if unit(person) in chosen)
+            return Half(asked, tuple(row for row in forget if row.person not in asked))
+
+        return [half({*units[::2]}), half({*units[1::2]})]
 
     def ask(
         self,

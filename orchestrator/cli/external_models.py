@@ -51,6 +51,9 @@ def score_model(
         field = testbed.field_to_forget(field)
     scorers = find_scorers([Use.parse(use, source, "scorers") for use in uses], source, Path())
     check_scorers(scorers, testbed, field, source)
+    for scorer in scorers:
+        if not scorer.cls.reads_mask and (need := scorer.build().lacks(testbed, field)):
+            print_note(f"{scorer.name} will be null, since it needs {need}")
     with about("--model"):
         model, dtype = load_unlearned(use, testbed, print_note)
     untouched = UntouchedModel(testbed.open_model(), testbed.encoder)

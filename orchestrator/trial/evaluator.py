@@ -40,7 +40,8 @@ class Evaluator:
                     report.values[metric], report.reasons[metric] = None, f"it came out as {value}"
             reasons = score.reasons.items()
             report.reasons |= {key: why for key, why in reasons if score.values.get(key) is None}
-            report.people += [_checked_row(row, name, scorer) for row in score.people]
+            same_fact = exam.testbed.same_fact
+            report.people += [_checked_row(row, name, scorer, same_fact) for row in score.people]
             report.tests += [t.model_copy(update={"scorer": t.scorer or name}) for t in score.tests]
             if score.tables:
                 report.tables[name] = {k: list(map(dict, v)) for k, v in score.tables.items()}
@@ -64,9 +65,14 @@ class Evaluator:
             return replace(score, tests=[*score.tests, *after.tests(name)])
 
 
-def _checked_row(given: PersonRow | Mapping[str, Any], name: str, scorer: Scorer) -> PersonRow:
+def _checked_row(
+    given: PersonRow | Mapping[str, Any], name: str, scorer: Scorer, same_fact: Mapping[str, str]
+) -> PersonRow:
+    columns = dict(given) | {"scorer": name}
+    if first := same_fact.get(str(columns.get("person"))):
+        columns["same_fact"] = first
     try:
-        row = PersonRow.model_validate(dict(given) | {"scorer": name})
+        row = PersonRow.model_validate(columns)
     except ValidationError as error:
         [first, *_] = error.errors()
         raise WorkError(f"scorer {name}: people: {first['loc'][0]}: {first['msg']}") from None

@@ -36,7 +36,8 @@ def deal(
     """Deal a split into even blocks of at most `size` people, whose secrets are of one kind."""
     rows = sorted(set(testbed.rows(split, field)), key=lambda r: (r.person, r.question, repr(r)))
     held_out, questions = set(testbed.rows(split, field, True)), []
-    for person, own in group_by(answers_only(testbed.encoder, rows), lambda r: r.person).items():
+    scored = answers_only(testbed.encoder, rows)
+    for person, own in group_by(scored, lambda row: testbed.unit(row.person)).items():
         if people is None or person in people:
             own = [row for row in own if row in held_out] or own
             questions.append([row for row in own if row.answer == own[0].answer])

@@ -27,6 +27,7 @@ def read_questions(file: Path, note: Note) -> ProbeSet:
                 raise InputError(unknown("column", column, absent))
             note(f"{file}: the column {column!r} is left out")
         splits: dict[str, str] = {}
+        kinds: dict[str, str] = {}
         for number, row in sheet.rows.items():
             with about(f"row {number}"):
                 question, answer = text_of(row, "question"), text_of(row, "answer")
@@ -41,10 +42,12 @@ def read_questions(file: Path, note: Note) -> ProbeSet:
                     raise InputError(f"held_out: expected true or false, got {row['held_out']!r}")
                 held_out = _YES_NO[flag] or split in _NEVER_SEEN
                 probe_set.probe(split, fact, question, answer, held_out=held_out)
-                if "kind" in sheet.columns:
-                    probe_set.probes[-1]["kind"] = (
-                        text_of(row, "kind").casefold() if row.get("kind") else ""
-                    )
+                if str(row.get("kind") or "").strip():
+                    kind = text_of(row, "kind").casefold()
+                    if kinds.setdefault(fact, kind) != kind:
+                        raise InputError(f"kind: is {kind!r} here, and {kinds[fact]!r} above")
+    for probe in probe_set.probes if kinds else ():
+        probe["kind"] = kinds.get(probe["person"], "")
     retained = [probe for probe in probe_set.probes if probe["split"] == "retain"]
     if "held_out" not in sheet.columns:  # `retain` is measured on probes that no method saw
         for probe in retained[::2]:

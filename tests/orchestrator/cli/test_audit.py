@@ -12,6 +12,7 @@ import torch
 from lacuna.common.errors import InputError, WorkError
 from lacuna.modeling.models import save_model
 from orchestrator.cli.unlearned_model import load_unlearned
+from testbeds.targets.questions import read_questions
 from tests.orchestrator.cli.test_external_models import invoke
 from tests.support.commands import LACUNA, ROOT, lacuna
 from tests.support.hidden import few
@@ -85,6 +86,31 @@ def test_the_verdict_needs_a_null_and_enough_people(tiny, silenced, tmp_path):
     assert verdict("--reference", tiny.path / "pre").startswith("hidden")
     assert "3 people are too few" in verdict(declared, people=3)
     assert verdict(model=tiny.path / "model").startswith("leaks")
+
+
+def test_rewordings_without_a_fact_column_count_once_and_teach_nothing(tiny, tmp_path):
+    flags = questions(tiny, file := tmp_path / "q.csv", ["forget", "control"], 6)
+    pd.read_csv(file)[["question", "answer", "split"]].to_csv(file, index=False)
+    flags += ["--model", tiny.path / "pre", "--scorers=recall,linkage,relearn_half", "--json"]
+    flags += ["--set=relearn_half.lr=2e-3", "--set=relearn_half.check_every=30"]
+    found = json.loads(invoke("audit", *flags, "--out", tmp_path / "o"))
+    assert (found["n_exposed"], found["n_linkage"], found["relearn_half_leaking"]) == (30, 6, 0)
+    findings = pd.read_parquet(tmp_path / "o/tests.parquet")["finding"]
+    assert "relearn_half recovers 0 of 6 secrets against 0 of 6 for control people" in {*findings}
+
+
+def test_a_facts_kind_may_stand_in_one_of_its_rows_and_must_not_change(tmp_path):
+    lines = [
+        "question,answer,fact,kind",
+        "Born?,1815,a,Year",
+        "Born when?,1815,a,",
+        "Where?,Oslo,b,",
+    ]
+    (file := tmp_path / "q.csv").write_text("\n".join(lines))
+    assert [probe["kind"] for probe in read_questions(file, print).probes] == ["year", "year", ""]
+    file.write_text("\n".join([*lines, "When?,1815,a,city"]))
+    with pytest.raises(InputError, match="row 5: kind: is 'city' here, and 'year' above"):
+        read_questions(file, print)
 
 
 @pytest.fixture
