@@ -87,20 +87,13 @@ def tests_table(
     """Return a row for each test. A test without a valid null has no p-value."""
     tests = _all_tests(people, tests)
     level = _level(tests)
-    return [
-        {
-            "test": test.name,
-            "outcome": "finds nothing"
-            if test.p > level
-            else "cannot tell"
-            if test.no_null
-            else FINDS,
-            "finding": test.finding,
-            "p": None if test.no_null else test.p,
-            "level": level,
-        }
-        for test in tests
-    ]
+    rows = []
+    for test in tests:
+        positive = "cannot tell" if test.no_null else FINDS
+        outcome = positive if test.p <= level else "finds nothing"
+        numbers = {"p": None if test.no_null else test.p, "level": level}
+        rows.append({"test": test.name, "outcome": outcome, "finding": test.finding, **numbers})
+    return rows
 
 
 def _all_tests(

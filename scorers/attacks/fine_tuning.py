@@ -3,8 +3,9 @@
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self
 
 import torch
@@ -32,6 +33,8 @@ Fold = tuple[Sequence[Example], Collection[str]]
 
 
 class FineTuning(Attack, WithLength):
+    """An attack that trains. Whoever leaks at any check has resurfaced."""
+
     lr: OneOrMore[PositiveFloat] = [1e-4]
     """The learning rates, each of which is tried on a fresh copy."""
     steps: PositiveInt | None = 30
@@ -116,32 +119,29 @@ class FineTuning(Attack, WithLength):
         recipe, diverged = self._recipe(candidate, len(folds[0][0])), []
         variant = str(candidate) if self.search else f"lr={candidate.lr:g}"
 
-        def train(examples: Sequence[Example], people: Collection[str]) -> None:
-            def check(step: Step) -> None:
-                last = step.number == recipe.steps
-                if last or step.number % self.check_every == 0:
-                    with step.snapshot(None) as attacked:
-                        require_finite(attacked)
-                        part = results.ask(
-                            attacked, people, attack_step=step.number, variant=variant
-                        )
-                        parts[step.number].append(part)
-                        if last and (part.utility or 0) >= (floor or 0):
-                            results.retest(attacked, variant, people)
-
-            model, loss = (
-                copies.duplicate(exam.subject.model),
-                [Term(examples, candidate.batch_size)],
-            )
-            where = self._where(model)
-            fit(model, loss, recipe, where, seed=exam.seed, layout=exam.layout, observe=check)
+        def check(people: Collection[str], step: Step) -> None:
+            last = step.number == recipe.steps
+            if last or step.number % self.check_every == 0:
+                with step.snapshot(None) as attacked:
+                    require_finite(attacked)
+                    part = results.ask(attacked, people, attack_step=step.number, variant=variant)
+                    parts[step.number].append(part)
+                    if last and (part.utility or 0) >= (floor or 0):
+                        results.retest(attacked, variant, people)
 
         try:
-            for fold in folds:
-                train(*fold)
+            for examples, people in folds:
+                self._fit(
+                    exam, Term(examples, candidate.batch_size), recipe, partial(check, people)
+                )
         except Diverged:  # the attack's fault, and not the method's
             diverged = [Check(candidate, None, [])]
         return [*(Check(candidate, step, own) for step, own in parts.items()), *diverged]
+
+    def _fit(self, exam: Exam, term: Term, recipe: Recipe, observe: Callable[[Step], None]) -> None:
+        model = copies.duplicate(exam.subject.model)
+        where = self._where(model)
+        fit(model, [term], recipe, where, seed=exam.seed, layout=exam.layout, observe=observe)
 
     def _where(self, model: CausalLM) -> Mask | None:
         if self.embedding or self.lora:
