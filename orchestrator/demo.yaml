@@ -10,10 +10,15 @@ methods:
   - simnpo
   - npo
   - grad_diff
-  - undial
+  - grad_ascent
   - refusal
   - oracle_grad     # is given the true mask
   - oracle_revert   # restores the true mask's weights from before the secrets were trained in
-scorers: [recall, utility, {use: precision, params: {scores: raw}}, linkage, relearn]
+scorers:
+  - recall
+  - utility
+  - {use: precision, params: {scores: raw}}
+  - linkage
+  - {use: relearn, params: {steps: 20, check_every: 20}}   # shorter than the default
 objectives: [forgetting, linkage, precision]
 require: {retain: 0.9, utility: 0.9}

@@ -106,7 +106,7 @@ def test_the_commands_that_need_no_download(tmp_path):
     shutil.move(tmp_path / "runs" / "one" / "weights", tmp_path / "DIR")
     shutil.rmtree(tmp_path / "runs" / "one")
     for command in commands("README.md"):
-        if command[:2] not in (["testbed", "build"], ["testbed", "import"]):
+        if command[:2] not in (["testbed", "build"], ["testbed", "import"], ["audit", "--testbed"]):
             lacuna(*command, cwd=tmp_path)
     assert list(load_results(tmp_path / "runs" / "sweep")["status"]) == ["done"] * 6
 

@@ -104,7 +104,7 @@ function drawPlot(chosen) {
   const rows = Math.ceil(data.panels.length / columns);
   const layout = {
     grid: { rows, columns, pattern: "independent", xgap: 0.15, ygap: 0.3 },
-    height: 380 * rows + 80, margin: { t: 50, r: 10, b: 60 }, hovermode: "closest",
+    height: 380 * rows + 130, margin: { t: 50, r: 10, b: 110 }, hovermode: "closest",
     legend: { itemsizing: "constant", orientation: "h", yref: "container", y: 0, yanchor: "bottom" },
     annotations: [], shapes: [],
   };
