@@ -76,6 +76,8 @@ def _checked_row(
     except ValidationError as error:
         [first, *_] = error.errors()
         raise WorkError(f"scorer {name}: people: {first['loc'][0]}: {first['msg']}") from None
+    if scorer.attack and row.split == "control" and row.leaked is not None:
+        row.attack = row.attack or name
     if scorer.attack and row.forgotten is not None:
         if row.person is None or row.leaked is None:
             raise WorkError(f"scorer {name}: people: an attack's row needs `person` and `leaked`")
