@@ -10,7 +10,7 @@ import pytest
 from lacuna.training import loop
 from methods import LOCALIZERS, METHODS
 from methods.gradient import GradDiff
-from orchestrator import load_results, run_sweep, running
+from orchestrator import load_results, pareto_front, run_sweep, running
 from orchestrator.cli.commands import app
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.config.identity import code_hash
@@ -99,6 +99,7 @@ def test_a_released_run_folder_opens_reports_and_resumes_with_no_trial(name, tmp
         pd.testing.assert_frame_equal(results[expected.columns], expected, check_dtype=False)
 
     assert_as_released(load_results(folder))
+    assert len(pareto_front(expected, require={})) >= 1
     verdicts = ["leaks" if share < 1 else "inconclusive" for share in expected["forgetting"]]
     assert list(load_results(folder)["verdict"]) == verdicts
     app(["report", str(folder)], standalone_mode=False)

@@ -134,7 +134,8 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     It competes only if all its seeds are feasible, and a mean exists only if every seed has the
     metric, so one lucky seed cannot carry it. Validation trials are left out.
     """
-    results = results[~results["validation"]]
+    missing = {name: None for name in ("verdict", "evidence") if name not in results}
+    results = results[~results["validation"]].assign(**missing)  # release 0.1.0 wrote neither
     metrics = list(dict.fromkeys([*goal.metrics, *goal.objectives]))
     trials = results.astype(dict.fromkeys(metrics, float)).copy()  # the copy defragments it
     trials["feasible"] = feasible(results, goal)
