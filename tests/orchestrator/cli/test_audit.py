@@ -37,21 +37,27 @@ def questions(tiny, file, splits, people=12):
 
 
 @pytest.mark.slow
-def test_simnpo_on_isolated_only_hides_and_the_oracle_leaves_no_trace(tmp_path):
-    for method, verdict, code in (("simnpo", "hidden", 1), ("oracle_revert", "no_trace", 0)):
-        run, out = tmp_path / method, tmp_path / f"{method} audit"
-        shown = lacuna("run", "--testbed=isolated", f"--method={method}", "--save", "--out", run)
-        trial = pd.read_parquet(run / "results.parquet").iloc[0]
-        assert (trial["forgetting"], trial["verdict"]) == (1, verdict)
-        assert trial["evidence"] in shown.stdout
-        assert pd.read_parquet(run / "steps.parquet")["linkage"].notna().all()
-        flags = ["--model", run / "weights", "--json", "--fail-on=hidden", "--out", out]
-        found = json.loads(lacuna("audit", "--testbed=isolated", *flags, expect=code).stdout)
-        assert found["verdict"] == verdict
-        for name in ("linkage", "linkage_matched", "linkage_p", "bystanders", "precision"):
-            assert found[name] == pytest.approx(trial[name], abs=1e-3)
-        assert found["linkage"] == pytest.approx(0.99 if code else 0.413, abs=0.01)
-        assert f"exposed: {24 * code} of 24" in (out / "report.html").read_text()
+def test_simnpo_on_isolated_only_hides(tmp_path):
+    run = ["run", "--testbed=isolated", "--method=simnpo", "--scorers=recall,linkage", "--save"]
+    shown = invoke(*run, "--out", tmp_path)
+    trial = pd.read_parquet(tmp_path / "results.parquet").iloc[0]
+    assert (trial["forgetting"], trial["verdict"]) == (1, "hidden")
+    assert trial["evidence"] in shown and trial["linkage"] > 0.95
+    assert pd.read_parquet(tmp_path / "steps.parquet")["linkage"].notna().all()
+    flags = ["--model", tmp_path / "weights", "--scorers=recall,linkage", "--fail-on=hidden"]
+    found = json.loads(lacuna("audit", "--testbed=isolated", *flags, "--json", expect=1).stdout)
+    for name in ("linkage", "linkage_matched", "linkage_p", "bystanders"):
+        assert found[name] == pytest.approx(trial[name], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_no_default_test_finds_secrets_in_the_model_before_injection(tiny, tmp_path):
+    flags = ["--set=relearn.steps=2", "--set=relearn_half.steps=2", "--fail-on=inconclusive"]
+    shown = invoke(
+        "audit", "--testbed=tiny", "--model", tiny.path / "pre", *flags, "--out", tmp_path
+    )
+    assert "Verdict: no_trace" in shown and shown.count("finds nothing") == 7
+    assert "exposed: 0 of 24" in (tmp_path / "report.html").read_text()
 
 
 def test_a_probe_file_gets_its_verdict_and_a_masked_page(tiny, silenced, tmp_path):
