@@ -50,7 +50,7 @@ def test_a_reader_can_go_from_the_front_to_who_came_back(opened):
         name=NASTY,
     )
     expect(page.locator("h1")).to_have_text(NASTY)
-    expect(page.locator("#opening")).to_contain_text(f"came back under attack: {NASTY} (75% of 20")
+    expect(page.locator("#opening")).to_contain_text(f"{NASTY} on a: leaks. The model still gives")
     expect(page.locator("#plot .legend")).to_contain_text(NASTY)
     expect(page.locator("#unfinished")).to_contain_text("cannot encode")
     assert not page.locator("img").count()
