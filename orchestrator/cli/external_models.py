@@ -45,8 +45,8 @@ def score_model(
     uses, others, source = scorer_uses(names, assignments)
     for key in others:
         raise InputError(f"--set {key}: expected SCORER.KEY, for a scorer of --scorers")
-    for scorer in uses:
-        scorer["params"] = defaults.get(scorer["use"], {}) | scorer["params"]
+    for given in uses:
+        given["params"] = defaults.get(given["use"], {}) | given["params"]
     with about("--field"):
         field = testbed.field_to_forget(field)
     scorers = find_scorers([Use.parse(use, source, "scorers") for use in uses], source, Path())

@@ -69,8 +69,8 @@ def _checked_row(
     given: PersonRow | Mapping[str, Any], name: str, scorer: Scorer, same_fact: Mapping[str, str]
 ) -> PersonRow:
     columns = dict(given) | {"scorer": name}
-    if first := same_fact.get(str(columns.get("person"))):
-        columns["same_fact"] = first
+    if fact := same_fact.get(str(columns.get("person"))):
+        columns["same_fact"] = fact
     try:
         row = PersonRow.model_validate(columns)
     except ValidationError as error:
