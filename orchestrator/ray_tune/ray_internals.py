@@ -52,7 +52,8 @@ def kill_actor(trial: Any) -> None:
 
 def error_text(trial: Any) -> str:
     """Return a failed trial's error. `get_error` has it only once Tune has synced its folder."""
-    return Path(trial.error_file).read_text("utf-8") if trial.error_file else ""
+    failed = trial.run_metadata.error_filename
+    return Path(trial.error_file).read_text("utf-8") if failed else ""
 
 
 def ran_out_of_memory(trial: Any) -> bool:
