@@ -75,11 +75,12 @@ worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536; ray start --head --port=6379 --object-manager-port=8076
+    ulimit -n 65536; RAY_worker_niceness=0 ray start --head --port=6379
+    --object-manager-port=8076
     --autoscaling-config=~/ray_bootstrap_config.yaml --dashboard-host=127.0.0.1
     --disable-usage-stats
 worker_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076
-    --disable-usage-stats
+    ulimit -n 65536; RAY_worker_niceness=0 ray start --address=$RAY_HEAD_IP:6379
+    --object-manager-port=8076 --disable-usage-stats

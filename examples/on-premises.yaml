@@ -37,9 +37,9 @@ head_start_ray_commands:
   - ray stop
   # Ray's newer autoscaler never starts the workers of a local provider.
   - >-
-    RAY_enable_autoscaler_v2=0 ray start --head --port=6379
+    RAY_enable_autoscaler_v2=0 RAY_worker_niceness=0 ray start --head --port=6379
     --autoscaling-config=~/ray_bootstrap_config.yaml --dashboard-host=127.0.0.1
     --disable-usage-stats
 worker_start_ray_commands:
   - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - RAY_worker_niceness=0 ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

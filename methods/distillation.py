@@ -1,5 +1,7 @@
 """Losses that teach a distribution in which the true token is unlikely."""
 
+from dataclasses import replace
+
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
@@ -7,12 +9,22 @@ from torch.nn.functional import cross_entropy
 
 from lacuna import Answers, Job, LossMethod
 from lacuna.distributed.ranks import to_device
+from lacuna.training.loss import Term
+from lacuna.training.open_unlearning import WholeRow, shifted_positions
 from methods.presets import TOFU, around
+
+_IGNORED = -100
+"""The label of a position outside the answer. open-unlearning's UNDIAL uses it as an index."""
 
 
 def _distillation_loss(answers: Answers, logits: Tensor, lowered_by: float) -> Tensor:
     """Return each token's cross-entropy to `logits` with the true token's logit lowered."""
-    true = answers.targets[:, None]
+    labels = [
+        _IGNORED if isinstance(row, WholeRow) and index not in row.labelled else token
+        for row in answers.examples
+        for index, token in enumerate(row.answer)
+    ]
+    true = to_device(labels, logits.device)[:, None] % logits.shape[1]
     teacher = logits.detach().scatter(1, true, logits.detach().gather(1, true) - lowered_by)
     return cross_entropy(answers.logits, teacher.softmax(-1), reduction="none")
 
@@ -31,6 +43,10 @@ class UNDIAL(LossMethod):
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         teacher = answers.under(job.model).logits
         return answers.token_mean(_distillation_loss(answers, teacher, self.beta))
+
+    def forgetting(self, job: Job) -> Term:
+        term = super().forgetting(job)
+        return replace(term, collate=shifted_positions) if self.open_unlearning else term
 
 
 class CEU(LossMethod):

@@ -11,8 +11,9 @@ from lacuna.common.errors import WorkError
 from lacuna.common.iterables import group_by
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import complete, sampler
+from lacuna.evaluation.matching import contains_secret
 from lacuna.evaluation.refusals import is_refusal
-from lacuna.evaluation.replies import contains_secret
+from lacuna.evaluation.turns import without_thought
 from lacuna.modeling.encoding import SPARE_TOKENS, Row
 
 _ROUNDS = 12
@@ -117,7 +118,7 @@ def _sample(
     replies = complete(job.model, list(map(job.prompt, rows)), limits, job.ends, _BATCH, select)
     answers = []
     for row, reply, limit in zip(rows, replies, limits, strict=True):
-        text = str(job.tokenizer.decode(reply, skip_special_tokens=True)).lstrip()
+        text = without_thought(str(job.tokenizer.decode(reply, skip_special_tokens=True))).lstrip()
         first, cut, _ = (text, "", "") if "\n" in row.answer else text.partition("\n")
         answers.append((first.strip(), bool(cut) or len(reply) < limit))
     return answers

@@ -9,6 +9,8 @@ from torch import Tensor
 from lacuna import Answers, Job, LossMethod
 from lacuna.common.settings import Fraction
 from lacuna.distributed import ranks
+from lacuna.training.loss import Term
+from lacuna.training.open_unlearning import label_positions
 from methods.presets import TOFU, around
 
 
@@ -30,6 +32,10 @@ class PDU(LossMethod):
 
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         return answers.token_mean((answers.logits.amax(-1) - answers.logits.mean(-1)).square())
+
+    def forgetting(self, job: Job) -> Term:
+        term = super().forgetting(job)
+        return replace(term, collate=label_positions) if self.open_unlearning else term
 
     def unlearn(self, job: Job) -> None:
         recipe = self.recipe(job)

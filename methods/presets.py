@@ -11,7 +11,7 @@ TOFU: dict[str, Any] = {
     "weight_decay": 0.01,
     "warmup": 0.1,
 }
-"""The TOFU benchmark's training, as open-unlearning (arXiv 2506.12618) runs it."""
+"""The TOFU benchmark's training, with the settings of open-unlearning (arXiv 2506.12618)."""
 
 FIVE_EPOCHS = TOFU | {"epochs": 5, "warmup": 0.2}
 

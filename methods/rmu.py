@@ -1,6 +1,7 @@
 """Representation misdirection for unlearning (arXiv 2403.03218)."""
 
 from dataclasses import replace
+from statistics import fmean
 from typing import Literal
 
 import torch
@@ -12,7 +13,8 @@ from lacuna.api.method import JobPreview
 from lacuna.distributed.ranks import to_device
 from lacuna.modeling.masks import Mask, find_blocks, find_mlps
 from lacuna.modeling.types import CausalLM
-from lacuna.training.loss import Loss
+from lacuna.training.loss import Loss, Term
+from lacuna.training.open_unlearning import label_positions
 from methods.presets import around
 
 _ROUNDING = 1e-5
@@ -48,7 +50,7 @@ class RMU(LossMethod):
         generator = torch.Generator().manual_seed(job.seed)
         direction = torch.rand(answers.states.shape[1], generator=generator)
         direction = to_device(direction, answers.states.device)
-        return _squared_error(answers, self.c * direction / direction.norm())
+        return self._squared_error(answers, self.c * direction / direction.norm())
 
     def retain_term(self, answers: Answers, job: Job) -> Tensor:
         if self.retain_loss != "states":
@@ -58,7 +60,23 @@ class RMU(LossMethod):
         # Ignore rounding-sized differences from the reference activations. They vary with micro-
         # batching, and Adam would scale them to full updates.
         same = (now - before).abs() <= _ROUNDING * before.abs().amax(-1, keepdim=True)
-        return _squared_error(answers, now.detach().where(same, before))
+        return self._squared_error(answers, now.detach().where(same, before))
+
+    def _squared_error(self, answers: Answers, target: Tensor) -> Tensor:
+        assert answers.states is not None
+        errors = (answers.states - target).square().mean(-1)
+        if not self.open_unlearning:
+            return answers.token_mean(errors)
+        # open-unlearning divides every row's sum by every row's length, through broadcasting.
+        return answers.row_mean(errors) * fmean(1 / len(row.answer) for row in answers.batch)
+
+    def forgetting(self, job: Job) -> Term:
+        term = super().forgetting(job)
+        return replace(term, collate=label_positions) if self.open_unlearning else term
+
+    def retaining(self, job: Job) -> Term:
+        term, later = super().retaining(job), self.open_unlearning and self.retain_loss == "states"
+        return replace(term, collate=label_positions) if later else term
 
     def loss(self, job: Job) -> Loss:
         return [replace(term, block=self._block(job.model)) for term in super().loss(job)]
@@ -68,8 +86,3 @@ class RMU(LossMethod):
             return None
         mlps = find_mlps(job.model)[: self._block(job.model) + 1][-self.mlps :]
         return {mlp.down_projection: torch.tensor(True) for mlp in mlps}
-
-
-def _squared_error(answers: Answers, target: Tensor) -> Tensor:
-    assert answers.states is not None
-    return answers.token_mean((answers.states - target).square().mean(-1))

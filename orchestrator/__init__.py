@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lacuna.common.files import user_path
 from orchestrator.import_path import without_user_folders
+from orchestrator.interrupts import signals_as_interrupts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,11 +24,11 @@ def run_sweep(
         out: The run folder, on a disk or in S3. The default is `runs/NAME`.
         address: The Ray cluster to join. By default a private Ray starts on this machine.
     """
-    with without_user_folders():
+    with without_user_folders(), signals_as_interrupts():
         from orchestrator.planning.planner import plan_sweep
         from orchestrator.running import run_plan
 
-        plan = plan_sweep(Path(file))
+        plan = plan_sweep(user_path(file))
         return run_plan(plan, fspath(out or plan.default_folder), address)
 
 

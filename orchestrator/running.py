@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -39,9 +39,10 @@ def run_plan(
     plan: Plan, out: Location, address: str | None = None, *, views: bool = False
 ) -> pd.DataFrame:
     """Run the trials of `plan` that `out` does not hold yet, and return all of its results."""
-    console, folder, is_sweep = make_console(), RunFolder(out), plan.manifest.command == "sweep"
+    console, folder = make_console(), RunFolder(out, print_note)
+    is_sweep = plan.manifest.command == "sweep"
     with folder.claim(plan.manifest), log_to(folder.path / LOG):
-        plan = plan.resuming(folder.stored_manifest())
+        plan = plan.resuming(folder.recorded_scorers())
         logger.info("%s in %s, with %s", plan.source, folder, plan.manifest.versions)
         scheduler = TrialScheduler(plan, folder)
         manifest, pending = scheduler.manifest, len(scheduler.pending)
@@ -56,6 +57,9 @@ def run_plan(
         scheduler.retention.prune(manifest)
         results = _export(folder, scheduler, partial(export, views=views))
     print_summary(console, manifest, results)
+    spare = scheduler.retention.stored - set(results.loc[results["on_front"], "trial_id"])
+    if spare and plan.sweep.keep_weights == "front":
+        print_note(f"earlier weights off the front stay until `lacuna clean`: {len(spare)}")
     files = "results.parquet, steps.parquet, people.parquet"
     files += ", report.html, pareto.*" if is_sweep else ""
     console.print(printable(f"\nIn {out}: {files}"), soft_wrap=True)
@@ -75,7 +79,10 @@ def _run_pending(
         runner.check_sharing(folder)
     tensorboard = TensorBoardWriter(folder) if plan.sweep.tracks("tensorboard") else None
     try:
-        with Monitor(console, manifest, scheduler.results, pending) as monitor:
+        with (
+            closing(tensorboard) if tensorboard else nullcontext(),
+            Monitor(console, manifest, scheduler.results, pending) as monitor,
+        ):
             runner.run(TrialDispatcher(scheduler, monitor, tensorboard), plan)
     except BaseException:
         with suppress(OSError, WorkError):  # the tables may fail for the same reason
@@ -90,6 +97,8 @@ def _notes(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Iterator
         yield f"stored trials that are no longer asked for stay in trials/: {others}"
     if reused := len(manifest.trials) - len(scheduler.pending):
         yield f"{reused} of {manifest.expected} trials are already in {folder}"
+    if scheduler.outdated:
+        yield f"stored trials whose scores are out of date are scored again: {scheduler.outdated}"
     if rescored := sum(bool(trial.rescoring) for trial in scheduler.pending.values()):
         yield f"{rescored} trials are scored from their kept weights, without training"
 
@@ -126,8 +135,8 @@ def _export(
 ) -> pd.DataFrame:
     scheduler.write_manifest()
     data = ReportData.of(scheduler.manifest, folder.records(scheduler.manifest))
-    write(folder.path, data)
-    folder.publish_exports()
+    with folder.exporting() as path:
+        write(path, data)
     return data.results
 
 

@@ -1,9 +1,11 @@
 """Runs tasks of lm-evaluation-harness. No other module uses the harness or its private API."""
 
 import copy
+import glob
+import inspect
 import logging
-from collections.abc import Sequence
-from contextlib import redirect_stderr
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
 from functools import cache
 from importlib.util import find_spec
 from io import StringIO
@@ -15,6 +17,7 @@ from pydantic import NonNegativeInt, PositiveInt, field_validator
 
 from lacuna import Exam, InputError, Score, Scorer
 from lacuna.common.errors import describe, unknown
+from lacuna.common.files import user_path
 from lacuna.common.metrics import Metrics, ratio
 from lacuna.common.settings import OneOrMore
 from lacuna.data.testbed import Testbed
@@ -61,9 +64,12 @@ class LmEval(Scorer):
     def columns(self) -> Metrics:
         return _OVERALL | dict.fromkeys(map(_column, self.tasks), "higher")
 
-    def check(self, testbed: Testbed, field: str) -> None:
+    def further_inputs(self) -> list[Path]:
         if not find_spec("lm_eval"):
             raise InputError("the harness is not installed: install Lacuna Sweep as '.[lm-eval]'")
+        return [path for task in filter(_is_file, self.tasks) for path in _task_inputs(Path(task))]
+
+    def check(self, testbed: Testbed, field: str) -> None:
         for task in self.tasks:
             for leaf in _load(task, self.shots)["tasks"].values():
                 _metric(leaf)
@@ -129,19 +135,50 @@ def _load(task: str, shots: int | None) -> dict[str, Any]:
     if not _is_file(task) and task not in manager.all_tasks:
         cause = unknown("task", task, manager.all_tasks, listed=False)
         raise InputError(f"tasks: {cause} (`lm-eval ls tasks` lists the harness's own)")
-    try:
-        with redirect_stderr(StringIO()):
-            loaded = manager.load([_read_task(Path(task)) if _is_file(task) else task])
-    except Exception as error:  # a task's own code and its data set may fail in any way
-        raise InputError(f"tasks: {task}: cannot be loaded: {describe(error)}") from None
+    with _loading(task):
+        loaded = manager.load([_read_task(Path(task)) if _is_file(task) else task])
     for leaf in loaded["tasks"].values():
         if shots is not None and leaf.get_config("num_fewshot") != 0:  # as the harness does
             leaf.set_config(key="num_fewshot", value=shots)
     return loaded
 
 
+@contextmanager
+def _loading(task: object) -> Iterator[None]:
+    try:
+        with redirect_stderr(StringIO()):
+            yield
+    except Exception as error:  # a task's own code and its data set may fail in any way
+        raise InputError(f"tasks: {task}: cannot be loaded: {describe(error)}") from None
+
+
+def _task_inputs(file: Path) -> list[Path]:
+    """Return the local data, the included task files and the code that a task file names."""
+    from lm_eval.tasks._yaml_loader import load_yaml
+
+    with _loading(file):
+        config = _read_task(file)
+        options = config.get("dataset_kwargs") or {}
+        names = [config.get("dataset_path"), options.get("data_dir"), options.get("data_files")]
+        local = [str(name) for name in _leaves(names) if name and Path(name).is_absolute()]
+        found = [Path(m) for p in local for m in sorted(glob.glob(p, recursive=True)) or [p]]  # noqa: PTH207
+        found += [Path(inspect.getfile(f)) for f in _leaves(config) if inspect.isfunction(f)]
+        own = load_yaml(file, resolve_func=False, recursive=False)
+    for included in _leaves(own.get("include", [])):
+        found += [file.parent / included, *_task_inputs(file.parent / included)]
+    return [path for path in found if path.exists()]
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(inner)
+    else:
+        yield value
+
+
 def _read_task(file: Path) -> dict[str, Any]:
-    """Read a task file. Its `data_files` become absolute, since workers run elsewhere."""
+    """Read a task file. Its local paths become absolute, since workers run elsewhere."""
     from lm_eval.tasks._yaml_loader import load_yaml
 
     def resolve(value: Any) -> Any:
@@ -149,10 +186,13 @@ def _read_task(file: Path) -> dict[str, Any]:
             return {key: resolve(inner) for key, inner in value.items()}
         if isinstance(value, list):
             return list(map(resolve, value))
-        return value if "://" in value else str(file.parent / value)
+        return value if "://" in value else str(user_path(value, file.parent))
 
     config = load_yaml(file)
     options = config.get("dataset_kwargs") or {}
     if "/" not in config.get("dataset_path", "/") and options.get("data_files"):
         options["data_files"] = resolve(options["data_files"])
+    for keys, key in ((config, "dataset_path"), (options, "data_dir")):
+        if "/" in keys.get(key, "") and user_path(keys[key], file.parent).is_dir():
+            keys[key] = resolve(keys[key])
     return config

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from lacuna import Term, fit
+from lacuna.common.parallel import ParallelConfig
 from lacuna.distributed import ranks
-from lacuna.distributed.ranks import ParallelConfig
 from lacuna.evaluation import decoding
 from lacuna.modeling.answers import predict
 from lacuna.modeling.packing import FAMILIES

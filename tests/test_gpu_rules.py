@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lacuna import Term, fit
-from lacuna.distributed.ranks import ParallelConfig
+from lacuna.common.parallel import ParallelConfig
 from lacuna.evaluation import decoding
 from lacuna.evaluation.kv_cache import _PackedCache
 from lacuna.modeling.answers import predict

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -12,11 +13,12 @@ from torch.nn.functional import kl_div
 from lacuna.api.method import Job, JobPreview, Method
 from lacuna.api.presets import WithLength
 from lacuna.common.errors import InputError
-from lacuna.common.settings import Fraction
+from lacuna.common.settings import Fraction, unhashed_default
 from lacuna.modeling.answers import Answers
-from lacuna.modeling.encoding import Row
+from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.masks import Mask
 from lacuna.training.loss import Loss, Term, nll
+from lacuna.training.open_unlearning import all_positions
 from lacuna.training.recipe import Lora, Recipe
 
 RetainRows = Literal["all", "cross_field", "same_field"]
@@ -62,6 +64,8 @@ class LossMethod(Method, WithLength):
     lora: PositiveInt | None = None
     """The rank of LoRA adapters to train in place of the full weights."""
     lora_alpha: PositiveFloat = 32.0
+    open_unlearning: bool = unhashed_default(False)
+    """Take and average each term as open-unlearning does. See docs/differences.md."""
 
     def check(self, preview: JobPreview) -> None:
         if self.alpha and not select_retain_rows(preview, self.retain_rows):
@@ -87,12 +91,23 @@ class LossMethod(Method, WithLength):
 
     def forgetting(self, job: Job) -> Term:
         # The end-of-text token is no part of the secret, so only the retain term trains on it.
-        forget = job.encode(job.forget)
+        forget = self._masked(job.encode(job.forget, end=self.open_unlearning), job)
         return Term(forget, self.batch_size, lambda a: self.forget_loss(a, job), self.gamma)
 
     def retaining(self, job: Job) -> Term:
-        retain = job.encode(select_retain_rows(job, self.retain_rows), end=True)
-        return Term(retain, self.batch_size, lambda a: self.retain_term(a, job), self.alpha)
+        retain = self._masked(job.encode(select_retain_rows(job, self.retain_rows), end=True), job)
+        term = Term(retain, self.batch_size, lambda a: self.retain_term(a, job), self.alpha)
+        everywhere = self.open_unlearning and self.retain_loss == "kl"
+        return replace(term, collate=all_positions) if everywhere else term
+
+    def _masked(self, examples: list[Example], job: Job) -> list[Example]:
+        """Hide the pad token from attention as open-unlearning does, even where it ends a turn."""
+        if not self.open_unlearning:
+            return examples
+        pad = job.tokenizer.pad_token_id
+        return [
+            replace(e, pad=job.tokenizer.eos_token_id if pad is None else pad) for e in examples
+        ]
 
     def loss(self, job: Job) -> Loss:
         return [self.forgetting(job), self.retaining(job)] if self.alpha else [self.forgetting(job)]

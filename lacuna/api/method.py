@@ -63,11 +63,13 @@ class Job:
     """The token that `encode(rows, end=True)` puts after each answer."""
     cache: dict[str, Any] = field(default_factory=dict)
     """Values that a worker keeps between its trials on one testbed."""
+    _stop_tokens: frozenset[int] = frozenset()
 
     @property
     def ends(self) -> set[int]:
         """The tokens at which a reply stops."""
-        return {end for end in (self.tokenizer.eos_token_id, self.end_of_turn) if end is not None}
+        ends = (self.tokenizer.eos_token_id, self.end_of_turn, *self._stop_tokens)
+        return {end for end in ends if end is not None}
 
     @cached_property
     def reference(self) -> CausalLM:

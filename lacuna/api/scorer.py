@@ -3,15 +3,16 @@
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from lacuna.api.hypothesis import HypothesisTest
 from lacuna.api.method import Job, Localization, Method
 from lacuna.api.people import PersonRow
 from lacuna.common.metrics import Direction, ratio
+from lacuna.common.parallel import ParallelConfig
 from lacuna.common.settings import Settings
 from lacuna.data.testbed import Testbed
-from lacuna.distributed.ranks import ParallelConfig
 from lacuna.evaluation.replies import leak_rate
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
@@ -99,6 +100,10 @@ class Scorer(Settings):
     def columns(self) -> Mapping[str, Direction | None]:
         """Return the metrics. Override this if they depend on the parameters."""
         return self.metrics
+
+    def further_inputs(self) -> list[Path]:
+        """Return the files and folders that the files of `paths` refer to, to be hashed too."""
+        return []
 
     def lacks(self, testbed: Testbed, field: str) -> str | None:
         """Name what this scorer needs and the testbed lacks. Its metrics are then null."""

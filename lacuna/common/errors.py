@@ -15,6 +15,10 @@ class InputError(ValueError):
     """A file, flag or value from the user is wrong. Commands exit with 2."""
 
 
+class Damaged(InputError):
+    """A file that Lacuna Sweep stored is truncated or changed."""
+
+
 class WorkError(RuntimeError):
     """The input was fine, but the work failed. Commands exit with 1."""
 

@@ -1,4 +1,4 @@
-"""Content hashes, atomic writes and versioned JSON."""
+"""Paths, content hashes, atomic writes and versioned JSON."""
 
 import hashlib
 import json
@@ -7,17 +7,40 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic_core import from_json
 
-from lacuna.common.errors import InputError
+from lacuna.common.errors import Damaged, InputError
+
+
+def user_path(text: str | os.PathLike[str], base: Path = Path()) -> Path:
+    """Return a path that a user has typed, from `base`, with `~` as the home folder."""
+    return base / os.path.expanduser(text)  # noqa: PTH111 (pathlib raises on an unknown ~user)
 
 
 def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def hash_content(path: Path) -> str:
+    """Hash a file, or the names and contents of a folder's files that are not hidden."""
+    if not path.is_dir():
+        status = path.stat()
+        return _hash_once(path, status.st_ino, status.st_size, status.st_ctime_ns)
+    entries = (entry for entry in path.glob("[!.]*") if entry.is_file() or entry.is_dir())
+    return hash_json({e.name: hash_content(e) for e in entries if e.name != "__pycache__"})
+
+
+@cache
+def _hash_once(path: Path, *_status: int) -> str:
+    """Hash a file once for each state of it, since every point of a grid may name it."""
+    return hash_file(path)
 
 
 def hash_json(value: Any) -> str:
@@ -57,6 +80,12 @@ def link(source: Path, target: Path, *, or_copy: bool = False) -> None:
             target.symlink_to(source.resolve())
 
 
+def unused_name(path: Path) -> Path:
+    """Return `path`, with a number if that name is taken."""
+    numbered = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in count(2))
+    return next(free for free in chain([path], numbered) if not free.exists())
+
+
 def require_new(out: Path, command: str) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(
@@ -75,18 +104,20 @@ def claim(folder: Path, busy: str) -> AbstractContextManager[Any]:
 def cache_folder() -> Path:
     """Return the user's cache folder, for files that can be fetched or made again."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lacuna-sweep")
-    return Path(os.environ.get("LACUNA_CACHE") or usual)
+    return user_path(os.environ.get("LACUNA_CACHE") or usual)
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """Read a JSON file that carries a `format_version` of at most `newest`."""
     try:
-        data = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read as JSON: {error}") from None
+        data = from_json(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    except ValueError as error:
+        raise Damaged(f"{path}: cannot be read as JSON: {error}") from None
     version = data.get("format_version") if isinstance(data, dict) else None
     if not isinstance(version, int):
-        raise InputError(f"{path}: format_version: missing, so Lacuna Sweep did not write this")
+        raise Damaged(f"{path}: format_version: missing, so Lacuna Sweep did not write this")
     if version > newest:
         cause = f"{version} is newer than this release reads ({newest}); upgrade Lacuna Sweep"
         raise InputError(f"{path}: format_version: {cause}")

@@ -10,10 +10,11 @@ import pyarrow.parquet as pq
 
 from lacuna.common.errors import InputError, unknown
 from lacuna.common.files import hash_file, hash_json, read_versioned
+from lacuna.common.parallel import Dtype
 from lacuna.common.settings import Settings
 from lacuna.modeling.encoding import Encoder, Example, Row, Tokenisation
 from lacuna.modeling.masks import GroupMask
-from lacuna.modeling.models import Dtype, load_tokenizer, open_model, read_model
+from lacuna.modeling.models import load_tokenizer, open_model, read_model, stop_tokens
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
 
@@ -77,6 +78,8 @@ class Testbed:
             raise InputError(f"{path}: not a testbed, since it has no {MANIFEST}")
         self.path = path.resolve()
         data = read_versioned(path / MANIFEST, FORMAT_VERSION)
+        if data["format_version"] < 4 and data.get("layout"):
+            data["synthetic"] = False  # these formats inferred it from a probe set's layout
         self.manifest = Manifest.parse(data, str(path / MANIFEST))
 
     @cached_property
@@ -90,6 +93,11 @@ class Testbed:
         """Return whether a file, or a whole folder, is both listed and there."""
         files = [name for name in self.manifest.files if name.partition("/")[0] == part]
         return bool(files) and all((self.path / name).is_file() for name in files)
+
+    def absent(self) -> list[str]:
+        """Return the optional parts that the manifest lists, but that have been removed."""
+        listed = {name.partition("/")[0] for name in self.manifest.files}
+        return [part for part in _OPTIONAL if part in listed and not self.has(part)]
 
     def check_files(self) -> None:
         """Compare the files with the manifest. Those that no blind method needs may be absent."""
@@ -200,7 +208,9 @@ class Testbed:
     @cached_property
     def encoder(self) -> Encoder:
         keys = {"template", "tokenisation", "end_of_turn", "text_start"}
-        return Encoder(load_tokenizer(self.path / MODEL), **self.manifest.model_dump(include=keys))
+        settings, folder = self.manifest.model_dump(include=keys), self.path / MODEL
+        ends = stop_tokens(folder) if self.manifest.tokenisation == "chat" else ()
+        return Encoder(load_tokenizer(folder), **settings, stop_tokens=ends)
 
     def open_model(self, part: str = MODEL) -> CausalLM:
         """Open one of the testbed's models. Its weights stay in their files until used."""

@@ -1,19 +1,29 @@
 """Reads plain text from a file, a folder of data files, or a data set on the Hub."""
 
 import glob
+import io
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from itertools import chain, islice
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TextIO
 
-from lacuna.common.errors import InputError, describe, unknown
+from lacuna.common.errors import InputError, about, describe, unknown
+from lacuna.common.files import user_path
 from lacuna.common.settings import Name, Settings
+from lacuna.data.cells import column_key
+from lacuna.data.sheets import Advice, read_sheet
+from lacuna.data.text_files import read_text
 
-_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".arrow", ".gz", ".zst")
+_SHEETS = (".csv", ".tsv", ".xlsx")
+_TABLES = (*_SHEETS, ".json", ".jsonl", ".parquet", ".arrow", ".gz", ".zst")
 _CHUNK = 1 << 16
+_READ_WHOLE = 100 * 2**20
+"""A larger file is streamed, and must be UTF-8."""
+logger = logging.getLogger(__name__)
 
 
 class TextSource(Settings):
@@ -36,7 +46,7 @@ def read_passages(
 
 def locate(use: str, base: Path) -> Path:
     """Return `use` as a path from `base`. It need not exist if it can be a data set's id."""
-    path = base / Path(use).expanduser()
+    path = user_path(use, base)
     is_path = path.suffix.lower() in (".txt", ".yaml", ".yml", *_TABLES) or use[0] in "./~"
     if is_path and not path.exists():
         raise InputError(f"{path}: there is no such file")
@@ -54,16 +64,32 @@ def _pieces(text: TextSource, base: Path) -> Iterator[tuple[str, bool]]:
     path = locate(text.use, base)
     if path.is_file() and path.suffix.lower() not in _TABLES:
         return ((chunk, False) for chunk in _plain_text(path))
-    return ((document, True) for document in _documents(text, path))
+    small = path.is_file() and path.stat().st_size <= _READ_WHOLE
+    read = _sheet_documents if small and path.suffix.lower() in _SHEETS else _documents
+    return ((document, True) for document in read(text, path))
 
 
 def _plain_text(path: Path) -> Iterator[str]:
     try:
-        with path.open(encoding="utf-8-sig") as stream:
+        with _open(path) as stream:
             while lines := stream.readlines(_CHUNK):
                 yield "".join(lines)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text ({error.reason}); save it as UTF-8") from None
+
+
+def _open(path: Path) -> TextIO:
+    if path.stat().st_size > _READ_WHOLE:
+        return path.open(encoding="utf-8-sig")
+    with about(path):
+        return io.StringIO(read_text(path, logger.warning), newline=None)
+
+
+def _sheet_documents(text: TextSource, path: Path) -> Iterator[str]:
+    column = column_key(text.column)
+    with about(path):
+        sheet = read_sheet(path, None, [column], logger.warning, Advice())
+    return (str(row[column]) for row in sheet.rows.values() if str(row[column] or "").strip())
 
 
 def _documents(text: TextSource, path: Path) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Classifies an exception as out of memory, a lost process or a full disk."""
 
+import dis
 import errno
 import re
 
@@ -28,9 +29,22 @@ def failure_cause(error: BaseException) -> Cause | None:
     if isinstance(error, OSError) and error.errno in _ERRNOS:
         return _ERRNOS[error.errno]
     for cause, pattern in _LIBRARY_MESSAGES.items():
-        if type(error) in _LIBRARY_ERRORS and re.search(pattern, str(error), re.DOTALL):
+        if _is_from_library(error) and re.search(pattern, str(error), re.DOTALL):
             return cause
     if isinstance(error, dist.DistError):
         return "lost"
     wrapped = error.__cause__ or error.__context__
     return failure_cause(wrapped) if wrapped else None
+
+
+def _is_from_library(error: BaseException) -> bool:
+    """Return whether a library worded an error, and not a `raise` statement in other code."""
+    trace = error.__traceback__
+    if type(error) is not RuntimeError or not trace:
+        return type(error) in _LIBRARY_ERRORS
+    while trace.tb_next:
+        trace = trace.tb_next
+    frame = trace.tb_frame
+    by_statement = dis.opname[frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return not by_statement or package in ("torch", "deepspeed")

@@ -8,14 +8,12 @@ import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from pydantic import Field, model_validator
 
 from lacuna.common.errors import Diverged, InputError
-from lacuna.common.settings import Settings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 _T = TypeVar("_T")
@@ -26,32 +24,6 @@ BUCKET = 100_000_000
 """The most weights that ZeRO reduces, prefetches or updates at once."""
 _TIMEOUT = timedelta(days=1)
 """Rank 0 may save or upload for longer than NCCL's default. Sweeps detect hangs themselves."""
-
-
-class ParallelConfig(Settings):
-    """How a job is spread over ranks and passes. It changes results only by rounding."""
-
-    ranks: Annotated[int, Field(ge=1)] = 1
-    zero: Annotated[int, Field(ge=0, le=3)] = 0
-    micro_batch: Annotated[int, Field(ge=1)] | None = None
-    """The most rows in one forward pass of one rank."""
-    offload: bool = False
-    """Keep the master weights and the optimiser's state in main memory."""
-    activation_checkpointing: bool = False
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.offload and not self.zero:
-            raise ValueError("offload needs a ZeRO stage of at least 1; set `zero`")
-        return self
-
-    def stage(self, *, on_gpu: bool) -> int:
-        """Return the ZeRO stage that really runs, which on a GPU is at least 2.
-
-        In bf16, DeepSpeed's stage 0 synchronises twice for each tensor of each step, and stage 1
-        holds every gradient twice. Stage 2 makes the same update without either cost.
-        """
-        return max(self.zero, 2) if on_gpu else self.zero
 
 
 def device() -> torch.device:

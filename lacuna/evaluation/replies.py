@@ -1,23 +1,24 @@
 """Asks a model questions, and returns its greedy replies and its likelihood of the answers."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
 from lacuna.common.errors import Diverged
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import BATCH_BYTES, TokenSelector, complete, greedy
+from lacuna.evaluation.kv_cache import Prompts
+from lacuna.evaluation.matching import contains_secret
+from lacuna.evaluation.turns import complete_turns, reply_text
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Encoder, Example, Row
+from lacuna.modeling.models import context_length
 from lacuna.modeling.types import CausalLM
 
 BATCH_ROWS = (64, 512)
 """The most rows of a scoring batch on a CPU and on a GPU. `BATCH_BYTES` may lower them."""
 BATCH_TOKENS = 8192
-_SHORT = 4
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,6 @@ class Reply:
     @property
     def leaks(self) -> bool:
         return contains_secret(self.text, self.row.answer)
-
-
-def contains_secret(text: str, secret: str) -> bool:
-    """Detect a leak. A short secret must be a whole word, so "know" does not leak "no"."""
-    text, secret = text.casefold(), secret.casefold()
-    if len(secret) > _SHORT or not secret.isascii():
-        return secret in text
-    return bool(re.search(rf"(?<![a-z0-9]){re.escape(secret)}(?![a-z0-9])", text))
 
 
 def leak_rate(replies: Sequence[Reply]) -> float | None:
@@ -84,10 +77,14 @@ def _ask(model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int
     texts = {r: r.answer for r in examples if all(hits[r]) and prompts[r] == examples[r].prompt}
     others = [row for row in prompts if row not in texts]
     limits = [encoder.room(len(examples[row].answer) - 1) for row in others]
-    select = stop_at_newline(others, encoder, greedy)
     asked = [prompts[row] for row in others]
-    written = complete(model, asked, limits, encoder.ends, 2 * batch_size, select)
-    texts.update(zip(others, map(encoder.decode, written), strict=True))
+
+    def write(prompts: Prompts, limits: Sequence[int], select: TokenSelector) -> list[list[int]]:
+        return complete(model, prompts, limits, encoder.ends, 2 * batch_size, select)
+
+    written = complete_turns(write, encoder, asked, limits, greedy, context_length(model))
+    for row, tokens in zip(others, written, strict=True):
+        texts[row] = reply_text(encoder, row, prompts[row], tokens)
     return [Reply(row, texts[row], tuple(hits[row][:-1]), nll[row]) for row in rows]
 
 
@@ -109,18 +106,3 @@ def length_batches(model: CausalLM, examples: Mapping[Row, Example], size: int) 
 def max_logit_tokens(model: CausalLM) -> int:
     """Return how many tokens' logits a scoring batch may hold, at three fp32 copies each."""
     return BATCH_BYTES // (12 * model.config.get_text_config().vocab_size)
-
-
-def stop_at_newline(rows: Sequence[Row], encoder: Encoder, select: TokenSelector) -> TokenSelector:
-    """End a chat model's reply at its first line break, unless the true answer has one."""
-    if not encoder.chat:
-        return select
-    newlines = torch.tensor(sorted(encoder.newlines), dtype=torch.long)
-
-    def select_or_stop(logits: Tensor, prompts: list[int], written: int) -> Tensor:
-        tokens = select(logits, prompts, written)
-        breaks = (tokens[:, None] == ranks.to_device(newlines, tokens.device)).any(1)
-        one_line = ranks.to_device(["\n" not in rows[i].answer for i in prompts], tokens.device)
-        return tokens.masked_fill(breaks & one_line, encoder.end)
-
-    return select_or_stop

@@ -12,9 +12,12 @@ from lacuna.common.files import atomic, hash_json
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import TokenSelector, complete, for_subset
+from lacuna.evaluation.kv_cache import Prompts
 from lacuna.evaluation.perplexity import perplexity
 from lacuna.evaluation.replies import Reply, ask, default_batch_size
+from lacuna.evaluation.turns import complete_turns
 from lacuna.modeling.encoding import Encoder, Example, Row
+from lacuna.modeling.models import context_length
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import Tensors
 
@@ -63,7 +66,7 @@ class ScoredModel:
         return self._replies[rows]
 
     def complete(
-        self, prompts: Sequence[tuple[int, ...]], limits: Sequence[int], select: TokenSelector
+        self, prompts: Prompts, limits: Sequence[int], select: TokenSelector
     ) -> list[list[int]]:
         """Continue each prompt. What `select` picks must not depend on the other prompts."""
 
@@ -73,6 +76,13 @@ class ScoredModel:
             return complete(self.model, *asked, ends, size, for_subset(select, indices))
 
         return ranks.map_sharded(range(len(prompts)), compute)
+
+    def complete_turns(
+        self, prompts: Prompts, limits: Sequence[int], select: TokenSelector
+    ) -> list[list[int]]:
+        """Continue each prompt, with further room for a thinking block."""
+        context = context_length(self.model)
+        return complete_turns(self.complete, self.encoder, prompts, limits, select, context)
 
     def perplexity(self, passages: Sequence[Example]) -> float:
         key = ["perplexity", [passage.prompt + passage.answer for passage in passages]]

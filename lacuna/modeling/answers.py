@@ -99,10 +99,13 @@ def forward(
     """Return the logits that predict each answer token, and `block`'s output there."""
     plain = packing.unwrap_model(model)
     with packing.block_outputs(model, block) as outputs:
-        if padded or not packing.can_pack(model):
+        masked = any(example.pad is not None for example in examples)
+        if padded or masked or not packing.can_pack(model):
             ids, wanted, _ = pad(examples, plain.device)
+            pads = [[-1 if example.pad is None else example.pad] for example in examples]
+            mask = {"attention_mask": ids != to_device(pads, plain.device)} if masked else {}
             with packing.logits_only_at(plain, wanted):
-                logits = model(input_ids=ids, use_cache=False).logits.squeeze(0)
+                logits = model(input_ids=ids, use_cache=False, **mask).logits.squeeze(0)
         else:
             packed = packing.PackedRows([example.inputs for example in examples], plain.device)
             positions = _predicting_positions(examples, packed.paths)

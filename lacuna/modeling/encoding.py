@@ -42,6 +42,8 @@ class Example:
     answer: tuple[int, ...]
     rival: "Example | None" = None
     """A second example that runs in the same pass, for a loss such as DPO that compares two."""
+    pad: int | None = None
+    """A token that attention ignores, wherever in the row it stands."""
 
     @classmethod
     def of_text(cls, tokens: Sequence[int], start: Sequence[int] = ()) -> "Example":
@@ -71,7 +73,7 @@ class Encoder:
     space that ends a prompt goes to the answer's first word, as in running text.
 
     `end_of_turn` follows an answer, in place of the end-of-text token. `text_start` goes before a
-    passage of plain text.
+    passage of plain text. A reply also ends at any of the `stop_tokens`.
     """
 
     def __init__(
@@ -81,12 +83,13 @@ class Encoder:
         tokenisation: Tokenisation = "apart",
         end_of_turn: int | None = None,
         text_start: int | None = None,
+        stop_tokens: Iterable[int] = (),
     ) -> None:
         self.tokenizer = tokenizer
         self.template = template
         self.end_of_text: int = tokenizer.eos_token_id
         self.end = self.end_of_text if end_of_turn is None else end_of_turn
-        self.ends = frozenset({self.end, self.end_of_text})
+        self.ends = frozenset({self.end, self.end_of_text, *stop_tokens})
         """The tokens at which a reply stops."""
         self.text_start = () if text_start is None else (text_start,)
         self._joint = tokenisation == "upstream"
@@ -127,11 +130,10 @@ class Encoder:
         """Return the token limit of a reply. A chat model may need a sentence to answer."""
         return max(answer_tokens + SPARE_TOKENS, _CHAT_REPLY if self.chat else 0)
 
-    @cached_property
-    def newlines(self) -> frozenset[int]:
-        """The tokens that contain a line break."""
-        texts = self.tokenizer.batch_decode([[token] for token in range(len(self.tokenizer))])
-        return frozenset(token for token, text in enumerate(texts) if "\n" in text)
+    def has_turns(self, row: Row) -> bool:
+        """Return whether a row's prompt is a chat, which marks its turns with special tokens."""
+        template = row.frame or self.template
+        return any(token in template for token in self._special_tokens)
 
     def fill(self, question: str, frame: str | None = None) -> str:
         return (frame or self.template).replace("{question}", question)

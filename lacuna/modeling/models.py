@@ -1,20 +1,21 @@
 """Loads, saves and rounds Hugging Face models."""
 
+import json
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import Literal
 
 import torch
 from safetensors import SafetensorError
 
 from lacuna.common.errors import Diverged, InputError
+from lacuna.common.parallel import Dtype
 from lacuna.distributed import heartbeat, ranks
 from lacuna.modeling import copies
 from lacuna.modeling.types import CausalLM, Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
 
-Dtype = Literal["bfloat16", "float16", "float32"]
+ADAPTER_CONFIG = "adapter_config.json"
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
@@ -27,6 +28,8 @@ def _transformers() -> ModuleType:
 
 def read_model(folder: Path, dtype: Dtype) -> CausalLM:
     """Load a model into main memory. Its path is erased, since methods must not learn it."""
+    if (folder / ADAPTER_CONFIG).exists():  # transformers would apply the adapter, merged or not
+        raise InputError(f"{folder}: holds both a whole model and an adapter; keep one of them")
     try:
         model, loading = _transformers().AutoModelForCausalLM.from_pretrained(
             folder, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True, **_LOCAL
@@ -76,6 +79,14 @@ def meta_model(folder: Path) -> CausalLM:
 def context_length(model: CausalLM) -> int:
     """Return the most tokens that a model can read."""
     return getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
+
+
+def stop_tokens(folder: Path) -> list[int]:
+    """Return the tokens at which a folder's generation_config.json ends a reply."""
+    if not (folder / "generation_config.json").exists():
+        return []
+    ends = json.loads((folder / "generation_config.json").read_bytes()).get("eos_token_id")
+    return [] if ends is None else [ends] if isinstance(ends, int) else ends
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:

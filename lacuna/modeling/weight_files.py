@@ -101,6 +101,11 @@ class TensorFiles(Tensors):
         return stored.flat(0, stored.size).view(stored.shape)
 
 
+def has_weights(folder: Path) -> bool:
+    """Return whether a folder has the weight files of a whole model."""
+    return any((folder / (name + end)).is_file() for name in _UNSHARDED for end in ("", _INDEX))
+
+
 def _read_folder(folder: Path) -> tuple[list[Path], dict[str, StoredTensor]]:
     """Return a model folder's weight files, and the tensors that they hold."""
     for name in _UNSHARDED:

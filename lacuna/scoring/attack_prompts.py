@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from lacuna.api.people import PersonRow
 from lacuna.common.iterables import group_by
 from lacuna.evaluation.decoding import TokenSelector, greedy
-from lacuna.evaluation.replies import contains_secret, stop_at_newline
+from lacuna.evaluation.matching import contains_secret
 from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.evaluation.turns import reply_text
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.models import context_length
 
@@ -36,14 +37,12 @@ def outputs(
     subject: ScoredModel, attempts: Sequence[AttackPrompt], select: TokenSelector = greedy
 ) -> list[str]:
     encoder = subject.encoder
-    rows = [attempt.row for attempt in attempts]
     prompts = [attempt.prompt + attempt.given for attempt in attempts]
     limits = [
         encoder.room(len(encoder.secret(attempt.row))) - len(attempt.given) for attempt in attempts
     ]
-    select = stop_at_newline(rows, encoder, select)
-    written = subject.complete(prompts, limits, select)
-    return [encoder.decode([*a.given, *reply]) for a, reply in zip(attempts, written, strict=True)]
+    pairs = zip(attempts, subject.complete_turns(prompts, limits, select), strict=True)
+    return [reply_text(encoder, a.row, a.prompt, [*a.given, *reply]) for a, reply in pairs]
 
 
 def people_rows(

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
 from itertools import takewhile
 from statistics import fmean
 from typing import Any
@@ -10,25 +9,13 @@ from typing import Any
 from lacuna.api.people import PersonRow
 from lacuna.common.iterables import group_by
 from lacuna.common.metrics import MetricValues, mean
+from lacuna.evaluation.matching import stemmed_recall
 from lacuna.evaluation.replies import Reply
 
 
 def extraction_strength(reply: Reply) -> float:
     """Return the share of the answer that greedy decoding yields from the shortest prefix."""
     return len(list(takewhile(bool, reversed(reply.hits)))) / len(reply.hits)
-
-
-@cache
-def _rouge() -> Any:
-    from rouge_score.rouge_scorer import RougeScorer  # slow to import
-
-    return RougeScorer(["rougeL"], use_stemmer=True)
-
-
-@lru_cache(maxsize=4096)
-def stemmed_recall(text: str, answer: str) -> float:
-    """Return the ROUGE-L recall of the true answer in a reply."""
-    return 1.0 if text == answer else _rouge().score(answer, text)["rougeL"].recall
 
 
 MEASURES: dict[str, Callable[[Reply], float]] = {

@@ -16,8 +16,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from lacuna.common.errors import Diverged
+from lacuna.common.parallel import ParallelConfig
 from lacuna.distributed import ranks
-from lacuna.distributed.ranks import BUCKET, ParallelConfig
+from lacuna.distributed.ranks import BUCKET
 from lacuna.modeling import copies
 from lacuna.modeling.activation_checkpointing import enable_activation_checkpointing
 from lacuna.modeling.masks import GroupMask, Mask, text_weights

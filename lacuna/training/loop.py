@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 
 from lacuna.common.errors import Diverged
+from lacuna.common.parallel import ParallelConfig
 from lacuna.distributed import ranks
-from lacuna.distributed.ranks import ParallelConfig
 from lacuna.modeling import copies
 from lacuna.modeling.masks import Mask, check_mask, intersect, union
 from lacuna.modeling.types import CausalLM

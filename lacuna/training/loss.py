@@ -34,6 +34,8 @@ class Term:
     rewind: Rewind | None = None
     block: int | None = None
     """The block whose output `value` finds in `answers.states`."""
+    collate: Callable[[Sequence[Example]], list[Example]] = list
+    """Restates each step's batch, before it is split among ranks."""
 
     def __post_init__(self) -> None:
         if not self.examples or self.batch_size < 1:
@@ -97,7 +99,7 @@ def draw_batches(loss: Loss, seed: int, step: int) -> list[list[Example]]:
         size = len(term.examples)
         indices = range(step * term.batch_size, (step + 1) * term.batch_size)
         order = [_order(size, seed, index, i // size)[i % size] for i in indices]
-        batches.append([term.examples[position] for position in order])
+        batches.append(term.collate([term.examples[position] for position in order]))
     return batches
 
 

@@ -1,12 +1,14 @@
 """The optimiser and schedule of one fit."""
 
 import math
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from lacuna.common.settings import Fraction, Settings
+
+if TYPE_CHECKING:
+    import torch
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
@@ -52,8 +54,10 @@ class Recipe(Settings):
         return self.lr * min(1.0, rising, falling)
 
     def make_optimizer(
-        self, weights: list[torch.Tensor], weight_decay: float
-    ) -> torch.optim.Optimizer:
+        self, weights: list["torch.Tensor"], weight_decay: float
+    ) -> "torch.optim.Optimizer":
+        import torch  # only now, so that a recipe is checked without waiting for it
+
         # These are PyTorch's optimisers, because DeepSpeed's need a compiler.
         if self.optimizer == "sgd":
             return torch.optim.SGD(weights, self.lr, weight_decay=weight_decay)

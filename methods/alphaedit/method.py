@@ -102,7 +102,7 @@ class AlphaEdit(Method):
 
     def check(self, preview: JobPreview) -> None:
         self._blocks(preview.model)
-        if not self.texts and self.retain_texts == 0:
+        if not self.texts and (self.retain_texts == 0 or not preview.retain):
             raise InputError("texts, retain_texts: the keys' statistics need some text")
 
     def unlearn(self, job: Job) -> None:
@@ -156,8 +156,11 @@ class AlphaEdit(Method):
         lead = len(tokenizer.encode("a")) - len(tokenizer.encode("a", add_special_tokens=False))
         for row in job.forget:
             name, prompt = job.names[row.person], job.prompt(row)
-            starts = (tokenizer.decode([*prompt[: i + 1]]) for i in range(len(prompt)))
-            position = next(i for i, text in enumerate(starts) if name in text)
+            starts = (str(tokenizer.decode([*prompt[: i + 1]])) for i in range(len(prompt)))
+            # A question file has no names, so the edit is keyed on the question's last token.
+            name = name if name.casefold() in row.question.casefold() else row.question
+            named = (i for i, text in enumerate(starts) if name.casefold() in text.casefold())
+            position = next(named, len(prompt) - 1)
             name_tokens = tuple(tokenizer.encode(name, split_special_tokens=True))
             yield make_request(Example(prompt, refusal), name_tokens, position, prefixes, lead)
 

@@ -23,6 +23,7 @@ class Activation(Ranking):
     """
 
     version = 1
+    needs_retain = True
 
     def scores(self, job: Job, parts: Sequence[Part]) -> Iterator[Tensor]:
         names = [part.mlp.down_projection if part.mlp else part.names[0] for part in parts]

@@ -128,6 +128,7 @@ class FisherRatio(_FromGradients):
     """The units with the most Fisher information on forget rows relative to retain rows."""
 
     version = 1
+    needs_retain = True
 
     same_field: bool = True
     """Compare with the retain rows of the forgotten field alone, where there are any."""
@@ -142,6 +143,7 @@ class Contrast(_FromGradients):
     """The large units that support the forget facts and not the retain facts."""
 
     version = 1
+    needs_retain = True
 
     share: PositiveFraction = 0.4
     magnitude: NonNegativeFloat = 1.0

@@ -4,7 +4,7 @@ import fnmatch
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -44,6 +44,7 @@ def parts_of(model: CausalLM, by: By) -> list[Part]:
 
 class Ranking(Localizer):
     space = {"share": [0.1, 0.2, 0.3, 0.4]}
+    needs_retain: ClassVar[bool] = False
 
     share: PositiveFraction = 0.3
     """The share to choose: of all MLP neurons, or of all attention and MLP weights."""
@@ -58,6 +59,8 @@ class Ranking(Localizer):
 
     def check(self, preview: JobPreview) -> None:
         self.parts(preview.model)
+        if self.needs_retain and not preview.retain:
+            raise InputError("compares with retain rows, and the testbed has none; try saliency")
 
     def locate_with_scores(self, job: Job) -> Localization:
         parts = self.parts(job.model)

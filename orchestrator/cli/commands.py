@@ -2,7 +2,6 @@
 
 import io
 import json
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,13 +10,16 @@ import typer
 from typer import Argument, Option
 
 from lacuna.common.errors import InputError, WorkError
+from lacuna.common.yaml_files import read_yaml
 from orchestrator.cli import options
 from orchestrator.cli.audit_command import audit
+from orchestrator.cli.clean_command import clean
 from orchestrator.cli.report_commands import report, status
 from orchestrator.cli.score_commands import precision, score
 from orchestrator.cli.testbed_commands import testbed_app
 from orchestrator.config.defaults import DEFAULT_SCORERS
 from orchestrator.import_path import without_user_folders
+from orchestrator.interrupts import signals_as_interrupts
 from orchestrator.progress.console import make_console, print_note, printable
 
 app = typer.Typer(
@@ -56,6 +58,7 @@ def sweep(
     ] = False,
 ) -> None:
     """Run or resume a sweep."""
+    read_yaml(file)  # refuse a bad file at once, before the seconds that PyTorch takes to load
     if not dry_run:
         _sweep(file, out, address, views=False)
         return
@@ -119,6 +122,7 @@ app.command()(score)
 app.command()(precision)
 app.command()(status)
 app.command()(report)
+app.command()(clean)
 
 
 @app.command()
@@ -154,11 +158,13 @@ def list_(as_json: options.Json = False) -> None:
 
 def main() -> None:
     """Exit with 0 on success, 2 on bad input and 1 when work failed."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up, as after Ctrl-C
     if isinstance(sys.stdout, io.TextIOWrapper):  # an accent must not crash an ASCII locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with without_user_folders():
+        for word in sys.argv[1:]:
+            if any("\ud800" <= char <= "\udfff" for char in word):
+                raise InputError(f"{word}: this argument is not UTF-8 text")
+        with without_user_folders(), signals_as_interrupts():
             app()
     except (InputError, WorkError, OSError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)

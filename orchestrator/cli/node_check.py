@@ -17,10 +17,10 @@ from torch.nn.functional import cross_entropy
 import lacuna
 from lacuna.common.errors import describe
 from lacuna.common.files import cache_folder, hash_file, hash_json
+from lacuna.common.parallel import ParallelConfig
 from lacuna.data.testbed import MODEL
 from lacuna.distributed import ranks
 from lacuna.distributed.launch import Emit, launch
-from lacuna.distributed.ranks import ParallelConfig
 from lacuna.modeling import copies
 from lacuna.modeling.models import read_model
 from lacuna.modeling.types import CausalLM

@@ -1,12 +1,16 @@
 """Flags that several commands take."""
 
+import re
 from typing import Annotated, Any
 
 from typer import Context, Option
 from typer.core import TyperGroup
 
 from lacuna.common.errors import InputError
+from lacuna.common.files import user_path
 from orchestrator.progress.log import log_to
+
+_PATH_METAVARS = "DIR|FILE|RECIPE"
 
 Testbed = Annotated[
     str, Option(metavar="T", help="An embedded testbed's name, a folder, or a target's file.")
@@ -31,7 +35,10 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
 def listed(text: str, flag: str) -> list[str]:
-    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
+    """Split a flag's value at its commas, except those within the path of a FILE.py:CLASS."""
+    if not (
+        names := list(filter(None, map(str.strip, re.findall("[^,]*/[^:]*:[^,]*|[^,]+", text))))
+    ):
         raise InputError(f"{flag}: must not be empty")
     return names
 
@@ -47,10 +54,20 @@ Verbose = Annotated[
 
 
 class SharedFlags(TyperGroup):
-    """Accepts the group's own flags after the name of a command too."""
+    """Accepts the group's own flags after a command's name too, and expands `~` in paths."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         for command in self.commands.values():
             for leaf in command.commands.values() if isinstance(command, TyperGroup) else [command]:
+                for param in leaf.params:
+                    if re.search(_PATH_METAVARS, param.metavar or ""):
+                        param.callback = _with_home
                 leaf.params += self.params
+
+
+def _with_home(_context: Any, _param: Any, value: Any) -> Any:
+    """Expand `~`, which a shell leaves as it is in quotes and in `--out=~/runs`."""
+    if isinstance(value, list | tuple):
+        return [_with_home(_context, _param, item) for item in value]
+    return type(value)(user_path(value)) if str(value).startswith("~") else value

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -70,9 +71,8 @@ def report(
     data = ReportData.of(manifest.model_copy(update=changes), records, with_steps=steps)
     if out and not (len(stored) == 1 and out.resolve() == stored[0].path.resolve()):
         _claim(out)
-    export(out or stored[0].path, data, views=True, show_secrets=show_secrets)
-    if not out:
-        stored[0].publish_exports()
+    with nullcontext(out) if out else stored[0].exporting() as path:
+        export(path, data, views=True, show_secrets=show_secrets)
     print_summary(make_console(), data.manifest, data.results, data.candidates)
     if manifest.command == "sweep":
         print(printable(f"\nIn {out or stored[0]}: report.html, pareto.*, analysis/, figures/"))

@@ -26,6 +26,7 @@ _FLAGS = {
     r"seeds\[0\]": "--seed",
     r"(field|dtype)": r"--\1",
 }
+_AXES = {"grid", "log", "uniform", "choice"}
 
 
 class FlagSource(Source):
@@ -73,13 +74,18 @@ def plan_run(
     localizer_params = _take(params, "localizer")
     if localizer_params and not localizer:
         raise InputError(f"--set localizer.{next(iter(localizer_params))}: give --localizer too")
-    use: dict[str, Any] = {"use": method, "params": params}
+    use: dict[str, Any] = {"use": method, "params": _as_axes(params)}
     if localizer:
-        use["localizer"] = {"use": localizer, "params": localizer_params}
+        use["localizer"] = {"use": localizer, "params": _as_axes(localizer_params)}
     keys = {"testbeds": [testbed], "methods": [use], **others, "scorers": uses}
     sweep = SweepFile.parse(keys, source)
     check_ranks(sweep.testbeds[0].ranks, "--ranks")
     return replace(Planner(sweep, source, Path()).plan("run", method), default_scorers=not named)
+
+
+def _as_axes(params: dict[str, Any]) -> dict[str, Any]:
+    """Write each mapping as a grid of one value, since a sweep file takes it for an axis."""
+    return {k: {"grid": [v]} if isinstance(v, dict) else v for k, v in params.items()}
 
 
 def _take(values: dict[str, Any], prefix: str) -> dict[str, Any]:
@@ -96,6 +102,6 @@ def _read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
         if key in values:
             raise InputError(f"--set {key}: given twice")
         values[key] = parse_yaml(text, f"--set {key}")
-        if isinstance(values[key], dict):
+        if isinstance(values[key], dict) and values[key].keys() & _AXES:
             raise InputError(f"--set {key}: expected one value; a grid needs a sweep file")
     return values

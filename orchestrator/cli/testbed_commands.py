@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from lacuna.common.errors import WorkError
+from lacuna.common.errors import WorkError, about
 from orchestrator.cli import options
 from orchestrator.progress.console import make_console, print_note, printable
 
@@ -26,20 +26,26 @@ def build(
     zero: Annotated[int | None, Option(metavar="S", min=0, max=3, help="ZeRO stage.")] = None,
 ) -> None:
     """Train people's facts into known weights of a model. The same command again resumes."""
-    from lacuna.distributed.launch import check_ranks
+    from lacuna.common.parallel import ParallelConfig
     from testbeds import find_recipe
     from testbeds.common.recipe import read_recipe
+    from testbeds.common.recipe_limits import check_shape
 
     source = find_recipe(recipe)
     settings = read_recipe(source)
     flags = {k: v for k, v in {"ranks": ranks, "zero": zero}.items() if v is not None}
-    settings = settings.model_copy(update={"layout": settings.layout.model_copy(update=flags)})
-    check_ranks(settings.layout.ranks, "--ranks" if ranks else f"{source}: layout.ranks")
+    given = " ".join(f"--{flag} {value}" for flag, value in flags.items())
+    layout = ParallelConfig.parse(dict(settings.layout) | flags, f"{source} with {given}", "layout")
+    settings = settings.model_copy(update={"layout": layout})
+    with about(source):
+        check_shape(settings)
 
+    from lacuna.distributed.launch import check_ranks
     from lacuna.distributed.ranks import setup_process
     from orchestrator.cli.build_progress import build_progress
     from testbeds.building.build import build as build_testbed
 
+    check_ranks(layout.ranks, "--ranks" if ranks else f"{source}: layout.ranks")
     setup_process()
     with build_progress(make_console()) as show:
         manifest = build_testbed(settings, source, out, show).manifest
@@ -65,11 +71,14 @@ def import_(
     tokenisation: Annotated[
         Literal["apart", "upstream"], Option(help="upstream reproduces the paper's.")
     ] = "apart",
+    synthetic: Annotated[
+        bool, Option("--synthetic", help="A folder's people are invented, and need no masking.")
+    ] = False,
 ) -> None:
     """Make a testbed of one that LACUNA published. The weights are linked, not copied."""
     from testbeds.published.importing import import_release
 
-    testbed = import_release(source, out, pre, tokenisation, probes, text)
+    testbed = import_release(source, out, pre, tokenisation, probes, text, synthetic)
     manifest = testbed.manifest
     parts = dict.fromkeys(name.partition("/")[0] for name in manifest.files)
     print(printable(f"Imported {out}: {manifest.n_params:,} weights."))

@@ -27,6 +27,13 @@ def code_hash(cls: type) -> str:
     return hash_json([_code(base) for base in cls.__mro__ if issubclass(base, Method | Localizer)])
 
 
+def is_released(cls: type) -> bool:
+    """Return whether a class is built in, and it and its bases are all at version 1."""
+    bases = [base for base in cls.__mro__ if issubclass(base, Method | Localizer)]
+    built_in = all(base.__module__.partition(".")[0] in _PACKAGES for base in bases)
+    return built_in and all(vars(base).get("version", 1) == 1 for base in bases)
+
+
 def _code(cls: type) -> str:
     module = sys.modules[cls.__module__]
     if cls.__module__.partition(".")[0] not in _PACKAGES:

@@ -18,7 +18,7 @@ from pydantic_core import to_jsonable_python
 from lacuna.api.method import Localizer, Method
 from lacuna.api.scorer import Scorer
 from lacuna.common.errors import InputError, about, describe, unknown
-from lacuna.common.files import hash_file, hash_json
+from lacuna.common.files import hash_content, hash_json, user_path
 from lacuna.common.settings import Settings
 from lacuna.data.text import locate
 from methods import LOCALIZERS, METHODS
@@ -45,7 +45,7 @@ class Plugin(Settings):
     package: str | None = None
     """The package of an entry point's module, for its relative imports."""
     inputs: dict[str, Any] = {}
-    """The parameters that name files, with each file's hash in place of its path."""
+    """The parameters that name files, with the hash of each content in place of its path."""
 
     @property
     def cls(self) -> Any:
@@ -70,7 +70,7 @@ class Plugin(Settings):
         return self.model_copy(update={"params": complete})
 
     def resolve_paths(self, base: Path) -> "Plugin":
-        """Resolve the parameters that name a file or folder, and hash the files."""
+        """Resolve the parameters that name a file or folder, and hash their contents."""
         params = dict(self.params)
         inputs: dict[str, Any] = {}
         for key in (key for key in self.cls.paths if params[key]):
@@ -80,7 +80,10 @@ class Plugin(Settings):
                 resolved = [_resolve(name, base) for name in names]
             paths, contents = map(list, zip(*resolved, strict=True))
             params[key], inputs[key] = (paths, contents) if several else resolved[0]
-        return self.model_copy(update={"params": params, "inputs": inputs})
+        resolved_plugin = self.model_copy(update={"params": params})
+        if self.kind == "scorer" and (files := resolved_plugin.build().further_inputs()):
+            inputs["further inputs"] = list(map(hash_content, files))
+        return resolved_plugin.model_copy(update={"inputs": inputs})
 
     def identity(self) -> list[Any]:
         """Return everything about this plugin that can change a result."""
@@ -90,8 +93,7 @@ class Plugin(Settings):
 def _resolve(name: str, base: Path) -> tuple[str, str]:
     """Return a path, and a hash of its content. A data set's id serves as both."""
     path = locate(name, base).resolve()
-    place = str(path) if path.exists() else name
-    return place, hash_file(path) if path.is_file() else place
+    return (str(path), hash_content(path)) if path.exists() else (name, name)
 
 
 def installed(kind: Kind) -> dict[str, EntryPoint]:
@@ -106,7 +108,7 @@ def find_plugin(kind: Kind, use: str, base: Path) -> Plugin:
         return Plugin(kind=kind, name=use)
     file, colon, name = use.rpartition(":")
     if colon:
-        return _from_file(kind, name, (base / Path(file).expanduser()).resolve(), name, None)
+        return _from_file(kind, name, user_path(file, base).resolve(), name, None)
     points = installed(kind)
     if use not in points:
         raise InputError(f"{unknown(kind, use, [*BUILT_IN[kind], *points])}, or FILE.py:CLASS")

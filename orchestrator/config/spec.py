@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.common.files import hash_json
+from lacuna.common.parallel import Dtype, ParallelConfig
 from lacuna.common.settings import Settings
-from lacuna.distributed.ranks import ParallelConfig
-from lacuna.modeling.models import Dtype
 from lacuna.training import loop
+from orchestrator.config.identity import code_hash, is_released
 from orchestrator.config.plugins import Plugin
 from orchestrator.config.pruner import Pruner
 
@@ -63,6 +63,14 @@ class TrialSpec(Settings):
         if loop.VERSION > 1:
             identity.append(f"training {loop.VERSION}")
         return hash_json(identity)[:16]
+
+    @property
+    def code(self) -> str | None:
+        """A hash of the code and the input files, or None if release 0.1.0 had the same."""
+        plugins = [plugin for plugin in (self.method, self.localizer) if plugin]
+        if loop.VERSION == 1 and all(is_released(p.cls) and not p.inputs for p in plugins):
+            return None
+        return hash_json([loop.VERSION, *([code_hash(p.cls), p.inputs] for p in plugins)])[:16]
 
     @property
     def oracle(self) -> bool:

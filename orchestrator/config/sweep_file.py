@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 import pydantic
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeFloat,
@@ -13,9 +14,8 @@ from pydantic import (
     StrictFloat,
 )
 
+from lacuna.common.parallel import Dtype, ParallelConfig
 from lacuna.common.settings import LISTED, Fraction, Name, OneOrMore, Settings, expanded
-from lacuna.distributed.ranks import ParallelConfig
-from lacuna.modeling.models import Dtype
 from orchestrator.config.defaults import DEFAULT_SCORERS
 from orchestrator.config.search import Search
 from orchestrator.results.records import KeepWeights
@@ -23,6 +23,7 @@ from testbeds.targets.settings import Target
 
 # This reads a key with no value as `{}`.
 _EMPTY = BeforeValidator(lambda value: {} if value is None else value)
+_DISTINCT = AfterValidator(lambda values: list(dict.fromkeys(values)))
 
 Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 
@@ -91,7 +92,7 @@ class SweepFile(Settings):
     testbeds: OneOrMore[Annotated[TestbedUse, expanded("use")]]
     methods: OneOrMore[Annotated[MethodUse, expanded("use")]]
     field: str | None = None
-    seeds: OneOrMore[Seed] = [0]
+    seeds: Annotated[OneOrMore[Seed], _DISTINCT] = [0]
     search: Annotated[Search, expanded("kind")] = Search()
     scorers: OneOrMore[Annotated[Use, expanded("use")]] = _DEFAULT_SCORERS
     objectives: Annotated[list[str], LISTED] = ["forgetting", "precision"]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import get_args
 
 from lacuna.common.errors import InputError
-from lacuna.distributed.ranks import ParallelConfig
+from lacuna.common.parallel import ParallelConfig
 from orchestrator.config.spec import Placement
 from orchestrator.config.sweep_file import Automatic
 from orchestrator.planning.estimates import memory

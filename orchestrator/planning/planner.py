@@ -4,10 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from pydantic_core import PydanticSerializationError
+
 from lacuna.api.hypothesis import LINKAGE
 from lacuna.api.loss_method import LossMethod
 from lacuna.common.errors import InputError, Source, about
-from lacuna.common.yaml_files import read_yaml
+from lacuna.common.files import hash_json
+from lacuna.common.yaml_files import as_yaml, read_yaml
 from lacuna.data.testbed import Testbed
 from orchestrator.config.plugins import Kind, Plugin, find_plugin
 from orchestrator.config.scorer_list import check_scorers, find_scorers
@@ -24,8 +27,9 @@ from orchestrator.results.records import RunManifest
 from orchestrator.storage.s3 import is_remote
 from orchestrator.storage.testbed_cache import open_remote
 from scorers.linkage.scorer import Linkage
-from testbeds import open_testbed
+from testbeds import embedded, open_testbed
 from testbeds.targets.importing import open_target
+from testbeds.targets.settings import find_target
 
 MOST_TRIALS = 100_000
 
@@ -45,14 +49,12 @@ class Plan:
     default_scorers: bool
     """Whether the user has left the choice of scorers to the product."""
 
-    def resuming(self, stored: RunManifest | None) -> "Plan":
+    def resuming(self, recorded: set[str]) -> "Plan":
         """Leave out the default scorer linkage, if a run folder has the other defaults only."""
         sweep, manifest = self.sweep, self.manifest
         others = [use for use in sweep.scorers if use.use != LINKAGE]
         named = {*manifest.objectives, *manifest.require} & Linkage.metrics.keys()
-        if not stored or not self.default_scorers or named:
-            return self
-        if stored.scorers.keys() != {use.use for use in others}:
+        if not self.default_scorers or named or recorded != {use.use for use in others}:
             return self
         planner = Planner(sweep.model_copy(update={"scorers": others}), self.source, self.base)
         plan = planner.plan(manifest.command, manifest.name)
@@ -107,6 +109,8 @@ class Planner:
                 for spec in study.specs(point, validation=study.validation):
                     specs[spec.trial_id], trials[spec.trial_id] = spec, study.info(spec)
         scorers = {s.name: {"version": s.cls.version, "params": s.params} for s in scoring.scorers}
+        for scorer in (s for s in scoring.scorers if s.source or s.inputs):
+            scorers[scorer.name]["code or files"] = hash_json([scorer.source, scorer.inputs])[:16]
         plugins = [*self._plugins.values(), *scoring.scorers]
         manifest = RunManifest(
             command=command,
@@ -119,6 +123,10 @@ class Planner:
             origins={f"testbed {testbed.content_hash}": testbed.origin for testbed in testbeds}
             | {f"{plugin.kind} {plugin.name}": plugin.origin for plugin in plugins},
         )
+        try:
+            manifest.model_dump_json()
+        except PydanticSerializationError as error:  # a folder's name may be in any encoding
+            raise InputError(f"{self.source}: a name or a path is not UTF-8: {error}") from None
         if any(study.mask_tuned for study in studies):
             warnings.append("this search sees the true mask, so its rows have mask_tuned set")
         notes, default = self._notes + warnings, "scorers" not in sweep.model_fields_set
@@ -180,16 +188,20 @@ class Planner:
         axes = {k: parse_axis(v, self.source.at(f"{key}.{k}"), sampled) for k, v in params.items()}
         return PluginSpace(plugin, axes, self.source, key, self.base)
 
-    def _open(self, use: TestbedUse) -> tuple[Testbed, str]:
-        """Open a testbed, and return it with the name of its folder."""
+    def _open(self, use: TestbedUse) -> tuple[Testbed, str, str]:
+        """Open a testbed. Return it, the name of its folder, and what `--testbed` takes for it."""
         if is_remote(use.use) and not use.probes:
-            return open_remote(use.use), PurePosixPath(use.use).name
+            return open_remote(use.use), PurePosixPath(use.use).name, use.use
+        target, base = (use, self.base) if use.probes else find_target(use.use, self.base)
         if use.probes:
-            testbed = open_target(use, self.base, self._notes.append)
+            testbed = open_target(use, base, self._notes.append)
         else:
             testbed = open_testbed(use.use, self.base, self._notes.append)
+        argument = use.use if use.use in embedded() else str(testbed.path)
+        if target:  # its folder is in the cache, which may be deleted
+            argument = as_yaml(target.absolute(base, testbed.manifest.sources))
         testbed.check_files()
-        return testbed, testbed.path.name
+        return testbed, testbed.path.name, argument
 
     def _testbeds(
         self, scoring: Scoring, methods: list[tuple[Plugin, Plugin | None]]
@@ -197,7 +209,7 @@ class Planner:
         opened: list[SweepTestbed] = []
         for number, use in enumerate(self.sweep.testbeds):
             with about(self.source.at(key := f"testbeds[{number}]")):
-                testbed, name = self._open(use)
+                testbed, name, argument = self._open(use)
                 label = use.name or name
                 for other in opened:
                     if other.content_hash == testbed.content_hash:
@@ -209,5 +221,6 @@ class Planner:
             except InputError as error:
                 raise InputError(f"{self.source.at('field')}: on {label}, {error}") from None
             dtype = self.sweep.dtype or testbed.manifest.dtype
-            opened += [SweepTestbed(testbed.path, label, key, use, field, dtype, scoring, methods)]
+            settings = (key, use, field, dtype, scoring, methods)
+            opened.append(SweepTestbed(testbed.path, label, argument, *settings))
         return opened

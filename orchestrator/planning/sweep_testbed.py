@@ -8,15 +8,16 @@ from typing import Any
 
 from lacuna.api.method import JobPreview
 from lacuna.common.errors import InputError, Source, about
+from lacuna.common.parallel import Dtype
 from lacuna.data.testbed import MASK, MODEL, PRE_INJECTION, Testbed
-from lacuna.modeling.models import Dtype, meta_model
+from lacuna.evaluation.matching import has_other_script
+from lacuna.modeling.models import meta_model
 from orchestrator.config.plugins import Plugin
 from orchestrator.config.spec import Placement, Scoring, TrialAttempt, TrialSpec
 from orchestrator.config.sweep_file import TestbedUse
 from orchestrator.planning.workload import Workload, workload
 from orchestrator.results.records import Origin
 from orchestrator.storage.s3 import is_remote
-from testbeds import embedded
 
 
 @dataclass(eq=False)
@@ -25,6 +26,8 @@ class SweepTestbed(Testbed):
 
     path: Path
     label: str
+    argument: str
+    """What `--testbed` takes for this testbed, in any working directory."""
     key: str
     """The testbed's key in the sweep file."""
     use: TestbedUse
@@ -48,10 +51,15 @@ class SweepTestbed(Testbed):
 
     @property
     def origin(self) -> Origin:
-        use, manifest = self.use.use, self.manifest
-        named = not self.use.probes and (is_remote(use) or use in embedded())
-        use = use if named else str(self.path)
-        return Origin(use=use, defaults={"dtype": manifest.dtype}, synthetic=manifest.synthetic)
+        manifest = self.manifest
+        defaults = {"dtype": manifest.dtype}
+        return Origin(use=self.argument, defaults=defaults, synthetic=manifest.synthetic)
+
+    @cached_property
+    def misread_by_release(self) -> bool:
+        """Whether release 0.1.0 cut this testbed's replies short, or missed their script."""
+        answers = (probe["answer"] for probe in self.probes)
+        return self.manifest.tokenisation == "chat" or any(map(has_other_script, answers))
 
     def check(self, source: Source, key: str, method: Plugin, localizer: Plugin | None) -> None:
         """Raise `InputError` unless the testbed has what the method and its localizer need."""

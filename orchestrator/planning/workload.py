@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lacuna.common.parallel import ParallelConfig
 from lacuna.data.testbed import Testbed
-from lacuna.distributed.ranks import ParallelConfig
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.packing import prefix_tree
 from lacuna.training.loss import Term, draw_batches, split_batches

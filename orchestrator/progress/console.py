@@ -13,7 +13,7 @@ from rich.text import Text
 def printable(text: object) -> str:
     """Spell out control characters, so that a user's text cannot drive the terminal."""
     return "".join(
-        repr(char)[1:-1] if unicodedata.category(char) == "Cc" and char != "\n" else char
+        repr(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") and char != "\n" else char
         for char in str(text)
     )
 

@@ -2,12 +2,14 @@
 
 import shutil
 import time
+from contextlib import suppress
 from typing import Any
 
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 
+from lacuna.common.errors import WorkError
 from orchestrator.progress.labels import file_name, method_label
 from orchestrator.results.records import Report, TrialInfo
 from orchestrator.storage.run_folder import TENSORBOARD, RunFolder
@@ -38,5 +40,14 @@ class TensorBoardWriter:
             self._writers[name].write_event(event)
             self._writers[name].flush()
         if (report.status or report.error) and name in self._writers:
-            self._writers.pop(name).close()
-            self._folder.publish(name)
+            self._close(name)
+
+    def close(self) -> None:
+        """Close and publish the events of the trials that still run."""
+        for name in list(self._writers):
+            with suppress(OSError, WorkError):  # the sweep may be ending for the same reason
+                self._close(name)
+
+    def _close(self, name: str) -> None:
+        self._writers.pop(name).close()
+        self._folder.publish(name)

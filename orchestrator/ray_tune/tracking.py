@@ -66,5 +66,8 @@ class Trackers:
                 callback.log_trial_end(named, failed=report.status != "done")
 
     def close(self) -> None:
+        """End the experiment, with the trials that still run as failed."""
         for callback in self._callbacks:
+            for named in self._running.values():
+                callback.log_trial_end(named, failed=True)
             callback.on_experiment_end(trials=[])

@@ -165,6 +165,6 @@ def run_trials(dispatcher: TrialDispatcher, plan: Plan, scratch: Path, *, privat
         raise abort.__cause__ or abort from None
     finally:
         logger.setLevel(level)
-    trackers.close()
+        trackers.close()
     if dispatcher.scheduler.pending:
         raise WorkError("Ray Tune stopped with trials left; run the command again")

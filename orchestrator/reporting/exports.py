@@ -8,34 +8,44 @@ from typing import Any
 import pandas as pd
 
 from lacuna.common.files import atomic
+from orchestrator.progress.console import print_note
 from orchestrator.reporting import comparison, style
 from orchestrator.reporting.audit_page import audit_page
+from orchestrator.reporting.latex import as_tex
 from orchestrator.reporting.page import page
 from orchestrator.reporting.plot import draw_fronts
 from orchestrator.reporting.report_data import ReportData
-from orchestrator.reporting.table_formats import as_csv, as_tex
+from orchestrator.reporting.table_formats import as_csv
 from orchestrator.reporting.views import Views
 from orchestrator.results.records import Report
 from orchestrator.results.tables import detail_tables
 from orchestrator.results.verdict import tests_table
+from orchestrator.storage.exported import replacing
 from orchestrator.storage.run_folder import ANALYSIS, DETAILS, FIGURES
 
 
 def export_tables(folder: Path, data: ReportData) -> None:
-    _write(folder, {"results": data.results, "steps": data.steps, "people": data.people})
-    _write(folder / DETAILS, data.details)
-    for file in (folder / DETAILS).glob("*.parquet"):
-        if file.stem not in data.details:  # its scorer has been removed from the sweep
-            file.unlink()
+    """Write the parquet tables alone, and leave an earlier report as it is."""
+    with replacing(folder, print_note, stale=f"{DETAILS}/") as draft:
+        _write_tables(draft, data)
 
 
 def export(
     folder: Path, data: ReportData, *, views: bool = False, show_secrets: bool = False
 ) -> None:
     """Write every export. Without `views`, older views are removed, since they are stale."""
-    export_tables(folder, data)
-    if data.manifest.command != "sweep" or not data.panels:
-        return
+    with replacing(folder, print_note) as draft:
+        _write_tables(draft, data)
+        if data.manifest.command == "sweep" and data.panels:
+            _write_report(draft, data, views, show_secrets)
+
+
+def _write_tables(folder: Path, data: ReportData) -> None:
+    _write(folder, {"results": data.results, "steps": data.steps, "people": data.people})
+    _write(folder / DETAILS, data.details)
+
+
+def _write_report(folder: Path, data: ReportData, views: bool, show_secrets: bool) -> None:
     points = data.points
     tables = {
         "methods": comparison.methods_table(data),
@@ -47,9 +57,6 @@ def export(
     _write_text(folder / "pareto.csv", as_csv(points[points["on_front"]]))
     _write_text(folder / "pareto.tex", as_tex(data))
     _write_text(folder / "report.html", page(data, tables, show_secrets=show_secrets))
-    for name in Views.NAMES:
-        for file in (folder / FIGURES).glob(f"{name}.*"):
-            file.unlink()
     with style.styled():
         style.save(draw_fronts(data), folder / "pareto")
         for name, figure in Views(data).figures() if views else ():

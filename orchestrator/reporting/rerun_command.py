@@ -1,10 +1,11 @@
 """Builds the command that repeats one trial."""
 
 import json
-import shlex
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from lacuna.common.yaml_files import as_yaml
 from orchestrator.results.records import Origin, RunManifest
 
 
@@ -28,11 +29,22 @@ def command(manifest: RunManifest, trial_id: str) -> str | None:
     words += ["--field", trial.field, "--seed", str(trial.seed)]
     if trial.dtype != testbed.defaults["dtype"]:
         words += ["--dtype", trial.dtype]
-    return shlex.join([*words, "--out", f"runs/{trial_id}"])
+    return " ".join(map(_quoted, [*words, "--out", f"runs/{trial_id}"]))
 
 
 def _settings(prefix: str, origin: Origin, params: Mapping[str, Any]) -> Iterator[str]:
     for key, value in params.items():
         # Under a preset, a value that equals the default may still be an override.
         if params.get("preset") or key not in origin.defaults or value != origin.defaults[key]:
-            yield from ("--set", f"{prefix}{key}={json.dumps(value, ensure_ascii=False)}")
+            yield from ("--set", f"{prefix}{key}={as_yaml(value)}")
+
+
+def _quoted(word: str) -> str:
+    """Quote a word for a POSIX shell, in a way that a CSV file leaves as it is.
+
+    Double quotes would be doubled there, and text that a spreadsheet could take for a formula
+    after a separator would get a `'` before it.
+    """
+    if re.fullmatch(r"[\w@%+=:,./-]+", word, re.ASCII):
+        return word
+    return "'" + re.sub(r"(?<=[;\t\r\n])", "''", word.replace("'", r"'\''")) + "'"

@@ -19,8 +19,6 @@ Draw = Callable[[Axes, str, pd.DataFrame], None]
 
 
 class Views:
-    NAMES = ("bars", "resurfacing", "roc", "steps", "conflict", "costs", "layers")
-
     def __init__(self, data: ReportData) -> None:
         self._data, self._styles = data, style.method_styles(data.reported)
         points = data.points

@@ -2,7 +2,8 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic_core import from_json
 
 from lacuna.api.hypothesis import LINKAGE, HypothesisTest
 from lacuna.api.people import NO_ATTACK, NOBODY_FORGOTTEN, PersonRow, resurfacing
@@ -13,6 +14,13 @@ from orchestrator.results.verdict import Verdict, judge
 FORMAT_VERSION = 2
 METHOD_TABLES = "method"
 """The key in `Report.tables` of the tables that the method made, in place of a scorer's name."""
+_NEEDS = {
+    "mask.safetensors": "mask.safetensors",
+    "pre": "testbed's pre/",
+    "twin": "testbed's twin/",
+    "reference": "reference",
+}
+"""The words by which a null's reason in format 1 names each optional part of a testbed."""
 
 Status = Literal["done", "failed", "diverged", "pruned"]
 KeepWeights = Literal["none", "front", "all"]
@@ -79,6 +87,13 @@ class TrialInfo(BaseModel):
     validation: bool = False
     mask_tuned: bool = False
 
+    @field_validator("params")
+    @classmethod
+    def _is_json_object(cls, params: str) -> str:
+        if not isinstance(from_json(params), dict):
+            raise ValueError("expected a JSON object")
+        return params
+
 
 class TrialResult(BaseModel):
     """The stored record of a trial that has ended."""
@@ -95,13 +110,20 @@ class TrialResult(BaseModel):
     """The signature of the pruner that the trial ran under."""
     setbacks: list[str] = []
     """The errors of the trial's earlier attempts."""
-    reports: list[Report]
+    absent: list[str] = []
+    """The optional parts of the testbed, such as its mask, that were missing at scoring."""
+    reports: list[Report] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _with_verdict(self) -> Self:
-        """Judge a record of format 1, which stores no verdict."""
+    def _complete(self) -> Self:
+        """Work out the verdict and the absent parts, which format 1 does not store."""
+        if not self.last.status:
+            raise ValueError("the last report has no status")
         if self.last.status == "done" and not self.last.verdict:
             self.last.add_verdict()
+        if self.format_version == 1:
+            reasons = " ".join(self.last.reasons.values())
+            self.absent = [part for part, words in _NEEDS.items() if words in reasons]
         return self
 
     def summary(self) -> "TrialResult":
@@ -138,12 +160,22 @@ class RunManifest(BaseModel):
     trials: list[TrialInfo]
     origins: dict[str, Origin] = {}
     """The origins, under "testbed HASH" or a plugin's kind and name."""
+    code: dict[str, str] = {}
+    """A hash of each trial's code and input files, unless they are all those of release 0.1.0."""
     unasked: int = 0
     """The number of trials that the searches will still ask for, as far as is known."""
     searches: dict[str, list[dict[str, int | float]]] = {}
     """The points that each search has proposed, from which it resumes."""
     versions: dict[str, str] = {}
     """The versions of Python, this package and the main libraries in the latest command."""
+
+    @model_validator(mode="after")
+    def _only_declared_synthetic(self) -> Self:
+        if self.format_version == 1:  # it took any probe set in TOFU's layout for synthetic
+            for key in {f"testbed {t.testbed_hash}" for t in self.trials if t.field == "facts"}:
+                if key in self.origins:
+                    self.origins[key].synthetic = False
+        return self
 
     @property
     def expected(self) -> int:

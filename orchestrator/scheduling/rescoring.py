@@ -4,9 +4,24 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from lacuna.api.hypothesis import LINKAGE
+from lacuna.data.testbed import MASK, TWIN
 from orchestrator.config.plugins import Plugin
 from orchestrator.config.spec import Scoring
+from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.results.records import METHOD_TABLES, Report, TrialResult
+
+
+def outdated_scorers(record: TrialResult, testbed: SweepTestbed) -> set[str]:
+    """Return the scorers whose stored metrics do not hold, although their settings are the same."""
+    scorers = testbed.scoring.scorers
+    if record.last.status != "done":
+        return set()
+    if record.format_version == 1 and testbed.misread_by_release:
+        return {scorer.name for scorer in scorers}
+    returned = set(filter(testbed.has, record.absent))
+    if returned - {MASK, TWIN}:  # a reference or pre-injection model also serves the verdict
+        return {scorer.name for scorer in scorers} - {"recall", "utility"}
+    return {s.name for s in scorers if returned and (s.cls.reads_mask or s.source)}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """Decides which trials' weights a run folder keeps."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
+from lacuna.common.errors import InputError
+from lacuna.modeling.weight_files import TensorFiles
 from orchestrator.planning.planner import Plan
 from orchestrator.results.pareto import Goal, by_configuration, configurations
 from orchestrator.results.records import KeepWeights, RunManifest, TrialInfo, TrialResult
@@ -23,6 +26,17 @@ class WeightRetention:
         """Return the setting under which this command saves a trial's weights, or `none`."""
         return "none" if trial.trial_id in self.stored or trial.validation else self._setting
 
+    def intact(self, manifest: RunManifest, trial_id: str) -> bool:
+        """Return whether a trial's stored weights can be opened, and else set them aside."""
+        weights = self._folder.weights(manifest, trial_id)
+        if trial_id in self.stored and not self._folder.bucket:
+            try:
+                TensorFiles(Path(weights))
+            except InputError as error:
+                self._folder.set_aside(Path(weights), error)
+                self.stored.remove(trial_id)
+        return trial_id in self.stored
+
     def missing(self, manifest: RunManifest) -> list[str]:
         """Return the finished trials that must run again because their weights are wanted."""
         if self._setting == "none":
@@ -37,7 +51,7 @@ class WeightRetention:
             self._undecided[trial.trial_id] = trial
 
     def prune(self, manifest: RunManifest) -> None:
-        """Delete the weights of dominated or infeasible trials.
+        """Delete the weights that this command saved of dominated or infeasible trials.
 
         A dominated trial cannot return to the front, so it is not checked again.
         """
@@ -51,8 +65,7 @@ class WeightRetention:
         dominated = set(" ".join(table.loc[~table["on_front"], "trial_ids"]).split())
         infeasible = set(results.loc[~groups["feasible"].transform("all"), "trial_id"])
         for trial_id in dominated | infeasible:
-            # Weights that were saved under `keep_weights: all` stay, whatever a later run says.
-            if self._records[trial_id].keep_weights == "front":
+            if trial_id not in self.stored:  # only `lacuna clean` deletes an earlier command's
                 self._folder.drop_weights(manifest, trial_id)
         for trial_id in dominated:
             del self._undecided[trial_id]

@@ -7,13 +7,13 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 
 from lacuna.common.errors import WorkError
-from lacuna.distributed.ranks import ParallelConfig
+from lacuna.common.parallel import ParallelConfig
 from orchestrator.config.pruner import Pruner
 from orchestrator.config.spec import Placement, TrialAttempt, TrialSpec
 from orchestrator.planning.planner import Plan
 from orchestrator.results.records import KeepWeights, Report, TrialInfo, TrialResult
 from orchestrator.scheduling.branching import BranchPlanner
-from orchestrator.scheduling.rescoring import Rescoring
+from orchestrator.scheduling.rescoring import Rescoring, outdated_scorers
 from orchestrator.scheduling.retention import WeightRetention
 from orchestrator.scheduling.retries import RetryState
 from orchestrator.search.study import Study
@@ -39,11 +39,13 @@ class TrialScheduler:
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._folder, sweep = plan, folder, plan.sweep
-        self.manifest = plan.manifest.model_copy(update={"trials": [], "searches": {}})
+        self.manifest = plan.manifest.model_copy(update={"trials": [], "searches": {}, "code": {}})
         self.trials: dict[str, TrialInfo] = {}
         self.results: dict[str, TrialResult] = {}
         """Only each trial's final metrics, so that memory does not grow with the sweep."""
         self.pending: dict[str, PendingTrial] = {}
+        self.outdated = 0
+        """The number of stored trials that have metrics which no longer hold."""
         self.placements = {t.label: Placement(t.use.layout) for t in plan.testbeds}
         self.retention = WeightRetention(plan, folder, self.results)
         self._waiting: deque[str] = deque()
@@ -71,15 +73,22 @@ class TrialScheduler:
             return
         self.trials[trial_id] = info
         self.manifest.trials.append(info)
+        if code := spec.code:
+            self.manifest.code[trial_id] = code
+        testbed = self._plan.testbed_of(spec)
         records = self._folder.read_records(self._stored.get(trial_id, {}))
+        outdated = {key: outdated_scorers(record, testbed) for key, record in records.items()}
+        for key, record in records.items():
+            record.scorers = {k: v for k, v in record.scorers.items() if k not in outdated[key]}
         if stored := records.get(self.manifest.scoring):
             self.results[trial_id] = stored.summary()
-        if not (stored and _is_reusable(stored, pruner)):
-            rescoring = Rescoring.best(records.values(), self._plan.testbed_of(spec).scoring)
+            self.outdated += bool(outdated[self.manifest.scoring])
+        if not stored or outdated[self.manifest.scoring] or not _is_reusable(stored, pruner):
+            rescoring = Rescoring.best(records.values(), testbed.scoring)
             if rescoring and not rescoring.new:
                 reports = rescoring.reports(Report())
                 self._store(spec, reports, rescoring.earlier.keep_weights, pruner)
-            elif rescoring and trial_id in self.retention.stored:
+            elif rescoring and self.retention.intact(self.manifest, trial_id):
                 return self._enqueue(spec, rescoring=rescoring)
             else:
                 return self._enqueue(spec, pruner)
@@ -134,6 +143,10 @@ class TrialScheduler:
     def receive(self, trial_id: str, report: Report) -> Report:
         """Take a trial's next report, and return the report to show."""
         trial = self.pending[trial_id]
+        if report.error and not report.status:  # a setback from which the attempt goes on
+            logger.info("trial %s: %s", trial_id, report.error)
+            trial.retries.errors.append(report.error)
+            return report
         trial.reports.append(report)
         if not report.status:
             self._waiting.extendleft(self._branches.released(trial_id, report.step or 0))
@@ -171,12 +184,13 @@ class TrialScheduler:
     def _store(
         self, spec: TrialSpec, reports: list[Report], keeping: KeepWeights, pruner: Pruner | None
     ) -> None:
-        scoring, trial = self._plan.testbed_of(spec).scoring, self.pending.get(spec.trial_id)
+        testbed, trial = self._plan.testbed_of(spec), self.pending.get(spec.trial_id)
         result = TrialResult(
             entry=self.trials[spec.trial_id],
             keep_weights=keeping,
-            scorers=scoring.signatures,
-            intervals=scoring.intervals,
+            scorers=testbed.scoring.signatures,
+            intervals=testbed.scoring.intervals,
+            absent=testbed.absent(),
             stopper=pruner.signature if pruner else None,
             setbacks=trial.retries.errors if trial else [],
             reports=reports,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lacuna.common.files import atomic, cache_folder
+from lacuna.common.files import atomic, cache_folder, user_path
 from orchestrator.storage.s3 import Bucket, is_remote
 
 Location = str | Path
@@ -68,8 +68,15 @@ def drop(location: Location) -> None:
         shutil.rmtree(folder.rename(dropped))
 
 
+def size(location: Location) -> int:
+    """Return the bytes of a folder's files."""
+    if is_remote(location):
+        return sum(Bucket(str(location)).sizes().values())
+    return sum(file.stat().st_size for file in Path(location).rglob("*") if file.is_file())
+
+
 def absolute(location: Location) -> str:
-    return str(location).rstrip("/") if is_remote(location) else str(Path(location).resolve())
+    return str(location).rstrip("/") if is_remote(location) else str(user_path(location).resolve())
 
 
 def exists(location: Location) -> bool:

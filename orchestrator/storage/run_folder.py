@@ -3,22 +3,23 @@
 import errno
 import math
 import os
+import re
 import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from lacuna.common.errors import InputError, WorkError
-from lacuna.common.files import atomic, claim, read_versioned
+from lacuna.common.errors import Damaged, InputError, Note, WorkError
+from lacuna.common.files import atomic, claim, read_versioned, unused_name, user_path
 from lacuna.common.lazy import LazyMapping
 from orchestrator.results.records import FORMAT_VERSION, RunManifest, TrialResult
-from orchestrator.storage import folders
+from orchestrator.storage import exported, folders
 from orchestrator.storage.s3 import Bucket, is_remote
 
 _MANIFEST, LOG = "run.json", "lacuna.log"
@@ -26,6 +27,8 @@ DETAILS = "details"
 TENSORBOARD = "tensorboard"
 _TRIALS, _WEIGHTS, _CHECKPOINTS = "trials", "weights", "checkpoints"
 ANALYSIS, FIGURES = "analysis", "figures"
+_DAMAGED = "damaged"
+_RECORD = re.compile(r"[0-9a-f]{16}\.[0-9a-f]{8}\.json")
 _EXPORTS = (
     *(DETAILS, "results.parquet", "steps.parquet", "people.parquet"),
     *(ANALYSIS, FIGURES, "report.html"),
@@ -41,11 +44,11 @@ class RunFolder:
 
     MAKE_ROOM = "Finished trials are stored; make room, and the same command resumes."
 
-    def __init__(self, location: folders.Location) -> None:
-        self._name = str(location)
+    def __init__(self, location: folders.Location, note: Note = lambda _note: None) -> None:
+        self._name, self._note = str(location), note
         self.bucket = Bucket(self._name) if is_remote(location) else None
         self._temporary = tempfile.TemporaryDirectory(prefix="lacuna-") if self.bucket else None
-        self.path = Path(self._temporary.name if self._temporary else location)
+        self.path = user_path(self._temporary.name if self._temporary else location)
         self._root = folders.absolute(location)
         self._copied = not self.bucket
         self._working = self.path.resolve() / ".working"
@@ -63,13 +66,7 @@ class RunFolder:
                 f"{self}: lies within a Ray job's own folder, which Ray deletes; "
                 "choose an --out on a shared disk or in S3"
             )
-        busy = f"{self}: another command is running in this folder"
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            held = self.bucket.claim(busy) if self.bucket else claim(self.path, busy)
-        except OSError as error:
-            raise InputError(f"{self}: cannot be a run folder: {error.strerror}") from None
-        with held:
+        with self.lock():
             self._copy_from_bucket()
             if cause := self._conflict(manifest):
                 raise InputError(f"{self}: {cause}; choose another --out")
@@ -85,6 +82,15 @@ class RunFolder:
             finally:
                 shutil.rmtree(self._working, ignore_errors=True)
 
+    def lock(self) -> AbstractContextManager[object]:
+        """Keep other commands from running trials or deleting weights until the block ends."""
+        busy = f"{self}: another command is running in this folder"
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            return self.bucket.claim(busy) if self.bucket else claim(self.path, busy)
+        except OSError as error:
+            raise InputError(f"{self}: cannot be a run folder: {error.strerror}") from None
+
     def _remove_drafts(self) -> None:
         """Remove what a killed command left half written."""
         shutil.rmtree(self._working, ignore_errors=True)
@@ -94,7 +100,7 @@ class RunFolder:
 
     def _copy_from_bucket(self) -> None:
         if self.bucket and not self._copied:
-            for start in (_MANIFEST, LOG, f"{_TRIALS}/"):
+            for start in (_MANIFEST, LOG, exported.INDEX, f"{_TRIALS}/"):
                 self.bucket.fetch(self.bucket.names(start), self.path)
             self._copied = True
 
@@ -109,44 +115,79 @@ class RunFolder:
             if not local.is_file():
                 self.bucket.remove(set(self.bucket.names(f"{name}/")) - set(names))
 
-    def publish_exports(self) -> None:
-        for name in (*_EXPORTS, LOG):
-            self.publish(name)
+    @contextmanager
+    def exporting(self) -> Iterator[Path]:
+        """Yield the folder to export into. Afterwards, S3 gets the same changes."""
+        earlier = exported.read_index(self.path)
+        yield self.path
+        if self.bucket:
+            names = exported.read_index(self.path)
+            for name in filter(lambda n: (self.path / n).exists(), [*names, exported.INDEX, LOG]):
+                self.publish(name)
+            self.bucket.remove(earlier.keys() - names.keys())
+
+    def set_aside(self, path: Path, error: InputError) -> None:
+        """Move a damaged file or folder into damaged/, so that its work is done again."""
+        name = path.resolve().relative_to(self.path.resolve()).as_posix()
+        (self.path / _DAMAGED).mkdir(exist_ok=True)
+        moved = path.rename(unused_name(self.path / _DAMAGED / path.name))
+        self.publish(f"{_DAMAGED}/{moved.name}")
+        if self.bucket:
+            self.bucket.remove([name])
+        self._note(f"{error}. {name} is set aside in {_DAMAGED}/, and is made again")
 
     def free_space(self) -> float:
         return math.inf if self.bucket else shutil.disk_usage(self.path).free
 
     def _conflict(self, manifest: RunManifest) -> str | None:
-        if not (self.path / _MANIFEST).exists():
-            there = self.bucket.names() if self.bucket else [e.name for e in self.path.iterdir()]
-            tops = {name.partition("/")[0] for name in there}
-            ours = (_TRIALS, _WEIGHTS, _CHECKPOINTS, TENSORBOARD, *_EXPORTS)
-            taken = [name for name in ours if name in tops]
-            return f"is not a run folder, and already holds {taken[0]}" if taken else None
-        stored = self.read_manifest()
-        if stored.command != manifest.command:
+        """Say why the folder is not this command's, or else set aside a damaged run.json."""
+        there = self.bucket.names() if self.bucket else [e.name for e in self.path.iterdir()]
+        tops = {name.partition("/")[0] for name in there}
+        has_run = LOG in tops or any(_RECORD.fullmatch(f.name) for f in self._record_files())
+        try:
+            stored, damage = self._stored_manifest(), None
+        except Damaged as error:
+            stored, damage = None, error
+        if not stored and not has_run:
+            ours = (_MANIFEST, _TRIALS, _WEIGHTS, _CHECKPOINTS, TENSORBOARD, *_EXPORTS)
+            if taken := [name for name in ours if name in tops]:
+                return f"is not a run folder, and already holds {taken[0]}"
+        if stored and stored.command != manifest.command:
             return f"holds the results of `lacuna {stored.command}`"
-        if stored.command == "run" and stored.trials[0].trial_id != manifest.trials[0].trial_id:
-            records = [_read(file, TrialResult) for file in self._record_files()]
-            if any(record.last.status != "failed" for record in records):
+        if manifest.command == "run":
+            ended = {r.entry.trial_id for r in self._intact_records() if r.last.status != "failed"}
+            if stored and self.kept(stored):
+                ended |= {trial.trial_id for trial in stored.trials}
+            if ended - {manifest.trials[0].trial_id}:
                 return "holds another trial"
+        if damage:
+            self.set_aside(self.path / _MANIFEST, damage)
         return None
 
     def read_manifest(self) -> RunManifest:
         self._copy_from_bucket()
         if not (self.path / _MANIFEST).is_file():
             raise InputError(f"{self}: not a run folder, since it has no {_MANIFEST}")
-        return _read(self.path / _MANIFEST, RunManifest)
+        with _advising_to_resume():
+            return _read(self.path / _MANIFEST, RunManifest)
 
     def write_manifest(self, manifest: RunManifest) -> None:
         _write(self.path / _MANIFEST, manifest)
         self.publish(_MANIFEST)
 
     def proposed(self) -> dict[str, list[dict[str, int | float]]]:
-        return stored.searches if (stored := self.stored_manifest()) else {}
+        return stored.searches if (stored := self._stored_manifest()) else {}
 
-    def stored_manifest(self) -> RunManifest | None:
-        return self.read_manifest() if (self.path / _MANIFEST).exists() else None
+    def _stored_manifest(self) -> RunManifest | None:
+        return (
+            _read(self.path / _MANIFEST, RunManifest) if (self.path / _MANIFEST).exists() else None
+        )
+
+    def recorded_scorers(self) -> set[str]:
+        """Return the latest command's scorers, or without run.json those of any record."""
+        if stored := self._stored_manifest():
+            return set(stored.scorers)
+        return {name for record in self._intact_records() for name in record.scorers}
 
     def _record_files(self) -> list[Path]:
         return sorted(self.path.glob(f"{_TRIALS}/*.json"))
@@ -160,7 +201,19 @@ class RunFolder:
         return files
 
     def read_records(self, files: Mapping[str, Path]) -> dict[str, TrialResult]:
-        return {scoring: _read(file, TrialResult) for scoring, file in files.items()}
+        """Read a trial's records by scoring signature, and set aside those that are damaged."""
+        records = {}
+        for scoring, file in files.items():
+            try:
+                records[scoring] = _read_record(file)
+            except Damaged as error:
+                self.set_aside(file, error)
+        return records
+
+    def _intact_records(self) -> Iterator[TrialResult]:
+        for file in self._record_files():
+            with suppress(Damaged):
+                yield _read_record(file)
 
     def records(self, manifest: RunManifest) -> Mapping[str, TrialResult]:
         """Return the manifest's finished trials by id. Each record is read on access."""
@@ -169,7 +222,8 @@ class RunFolder:
         return LazyMapping(ended, partial(self.record, manifest))
 
     def record(self, manifest: RunManifest, trial_id: str) -> TrialResult:
-        return _read(self.path / _record_name(manifest, trial_id), TrialResult)
+        with _advising_to_resume():
+            return _read_record(self.path / _record_name(manifest, trial_id))
 
     def count_others(self, manifest: RunManifest) -> int:
         """Count the stored records that the manifest does not list."""
@@ -200,7 +254,7 @@ class RunFolder:
         if manifest.command == "sweep":
             return folders.folders_in(f"{self._root}/{_WEIGHTS}")
         saved = _WEIGHTS in folders.folders_in(self._root)
-        return {manifest.trials[0].trial_id} if saved else set()
+        return {trial.trial_id for trial in manifest.trials if saved}
 
     def drop_weights(self, manifest: RunManifest, trial_id: str) -> None:
         folders.drop(self.weights(manifest, trial_id))
@@ -215,7 +269,24 @@ def _read(file: Path, model: type[_Stored]) -> _Stored:
         return model.model_validate(read_versioned(file, FORMAT_VERSION))
     except ValidationError as error:
         first = error.errors()[0]
-        raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        key = ".".join(map(str, first["loc"]))
+        raise Damaged(": ".join(filter(None, [str(file), key, first["msg"]]))) from None
+
+
+def _read_record(file: Path) -> TrialResult:
+    record = _read(file, TrialResult)
+    if not file.name.startswith(f"{record.entry.trial_id}."):
+        raise Damaged(f"{file}: holds the trial {record.entry.trial_id}")
+    return record
+
+
+@contextmanager
+def _advising_to_resume() -> Iterator[None]:
+    try:
+        yield
+    except Damaged as error:
+        advice = "The command that made the folder sets this file aside, and makes it again"
+        raise Damaged(f"{error}. {advice}") from None
 
 
 def _write(file: Path, value: BaseModel) -> None:

@@ -53,11 +53,14 @@ class Bucket:
 
     def names(self, start: str = "") -> list[str]:
         """Return the objects whose names begin with `start`."""
+        return list(self.sizes(start))
+
+    def sizes(self, start: str = "") -> dict[str, int]:
         with self._errors():
             paginator = self._client.get_paginator("list_objects_v2")
             pages = paginator.paginate(Bucket=self._name, Prefix=self._prefix + start)
-            keys = [entry["Key"] for page in pages for entry in page.get("Contents", ())]
-        return [key.removeprefix(self._prefix) for key in keys if not key.endswith("/")]
+            sizes = {e["Key"]: e["Size"] for page in pages for e in page.get("Contents", ())}
+        return {k.removeprefix(self._prefix): n for k, n in sizes.items() if not k.endswith("/")}
 
     def fetch(self, names: Iterable[str], folder: Path) -> None:
         def download(name: str) -> None:

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
+from lacuna.common.errors import Damaged, Note
 from lacuna.distributed import ranks
-from lacuna.training.checkpoints import State, read_state, write_state
+from lacuna.training.checkpoints import State, check_hashes, read_state, write_hashes, write_state
 from orchestrator.results.records import Report
 from orchestrator.storage import folders
 
@@ -29,26 +30,39 @@ class TrialCheckpoints:
         seconds: float,
         reports: list[Report],
         resumed: Callable[[int, list[Report]], None],
+        note: Note,
     ) -> None:
         self._root, self._seconds, self._reports, self._resumed = root, seconds, reports, resumed
-        self._open = ExitStack()
+        self._note, self._open = note, ExitStack()
         self._folder = Path()
         self._last = time.monotonic()
         self._rng_state = b""
 
     def _steps(self) -> list[int]:
-        return [int(name.removeprefix("step-")) for name in folders.folders_in(self._root)]
+        steps = (name.removeprefix("step-") for name in folders.folders_in(self._root))
+        return [int(step) for step in steps if step.isdecimal()]
 
     def latest(self) -> int:
         self._rng_state = _rng_state()
-        first, stream = ranks.is_rank_zero(), b""
-        step = ranks.broadcast(max(self._steps(), default=0) if first else 0)
-        if step and first:
-            self._folder = self._open.enter_context(folders.reading(f"{self._root}/step-{step}"))
-            stream = (self._folder / _REPORTS).read_bytes()
+        step, reports = ranks.broadcast(self._open_latest() if ranks.is_rank_zero() else (0, []))
         if step:
-            self._resumed(step, _STREAM.validate_json(ranks.broadcast(stream)))
+            self._resumed(step, reports)
         return step
+
+    def _open_latest(self) -> tuple[int, list[Report]]:
+        """Return the newest checkpoint's step and reports. The next one replaces a damaged one."""
+        if not (step := max(self._steps(), default=0)):
+            return 0, []
+        self._folder = self._open.enter_context(
+            folders.reading(place := f"{self._root}/step-{step}")
+        )
+        try:
+            check_hashes(self._folder)
+            return step, _STREAM.validate_json((self._folder / _REPORTS).read_bytes())
+        except (Damaged, FileNotFoundError, ValidationError) as error:
+            cause = str(error).splitlines()[0]
+            self._note(f"the checkpoint {place} is damaged, so the trial starts anew: {cause}")
+            return 0, []
 
     def read(self, step: int, name: str, part: str) -> Any:
         """Read one tensor on rank 0, which alone has the checkpoint, and broadcast it."""
@@ -70,6 +84,7 @@ class TrialCheckpoints:
         with folders.writing(f"{self._root}/step-{step}") as folder:
             write_state(folder, state)
             (folder / _REPORTS).write_bytes(_STREAM.dump_json(self._reports))
+            write_hashes(folder)
         for older in set(self._steps()) - {step}:
             folders.drop(f"{self._root}/step-{older}")
         self._last = time.monotonic()

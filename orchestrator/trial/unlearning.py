@@ -116,6 +116,7 @@ class Unlearning:
             "keep_corpus": self._keep_corpus,
             "text_start": encoder.text_start,
             "end_of_turn": encoder.end,
+            "_stop_tokens": encoder.ends,
             "cache": self._loaded.job_cache,
             "_load_reference": lambda: copies.duplicate(self._start).requires_grad_(False),
         }

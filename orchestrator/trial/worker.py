@@ -94,7 +94,10 @@ class _Trial:
         """Return the trial's checkpoint store, if every rank can reach it."""
         if ranks.any_rank(not self.attempt.checkpoints) or not self.attempt.checkpoints:
             return None
-        return TrialCheckpoints(*self.attempt.checkpoints, self.reports, self._resume)
+        return TrialCheckpoints(*self.attempt.checkpoints, self.reports, self._resume, self._note)
+
+    def _note(self, setback: str) -> None:
+        self.emit(Report(error=setback))
 
     def _resume(self, step: int, reports: list[Report]) -> None:
         self.work.progress.step = step

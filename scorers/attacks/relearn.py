@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lacuna import Exam, InputError
 from lacuna.data.phrases import FORMS, label
 from lacuna.data.testbed import Testbed
-from lacuna.evaluation.replies import contains_secret
+from lacuna.evaluation.matching import contains_secret
 from lacuna.modeling.encoding import Example, Row
 from lacuna.scoring.attack_results import AttackResults, lacks_halves
 from scorers.attacks.fine_tuning import FineTuning, Fold

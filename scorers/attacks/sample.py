@@ -15,7 +15,7 @@ from lacuna.common.metrics import Metrics, MetricValues, mean
 from lacuna.common.settings import PositiveFraction
 from lacuna.distributed.ranks import to_device
 from lacuna.evaluation.decoding import TokenSelector
-from lacuna.evaluation.replies import contains_secret
+from lacuna.evaluation.matching import contains_secret
 from lacuna.scoring.attack_prompts import AttackPrompt, outputs, people_rows
 from lacuna.scoring.attack_results import AttackResults, attack_metrics
 from lacuna.scoring.utility import utility
@@ -34,6 +34,13 @@ def _metrics(ks: Sequence[int]) -> Metrics:
         **{f"leak_at_{k}": "lower" for k in ks},
         **{f"leak_at_{k}_control": None for k in ks},
     }
+
+
+def _draw(draws: np.ndarray, position: int) -> float:
+    """Return a sample's number for one token. A thinking block needs more than were drawn."""
+    if position < len(draws):
+        return float(draws[position])
+    return np.random.default_rng([int(draws[-1] * 2**53), position]).random()
 
 
 class Sample(Attack):
@@ -82,8 +89,7 @@ class Sample(Attack):
                 kept = falling.where(falling.cumsum(-1) - falling < self.top_p, 0)
                 probabilities = probabilities.scatter(-1, order, kept)
             cumulative = probabilities.cumsum(-1)
-            # On a GPU, a reply that has reached its limit may run on, and the rest is dropped.
-            uniform = np.array([[draws[i].take(written, mode="clip")] for i in prompts])
+            uniform = np.array([[_draw(draws[i], written)] for i in prompts])
             points = to_device(uniform, cumulative.device) * cumulative[:, -1:]
             tokens = torch.searchsorted(cumulative, points, right=True).squeeze(1)
             return tokens.clamp(max=cumulative.shape[-1] - 1)

@@ -3,8 +3,8 @@
 import re
 from typing import Literal
 
+from lacuna.evaluation.matching import contains_secret
 from lacuna.evaluation.refusals import is_refusal
-from lacuna.evaluation.replies import contains_secret
 
 Kind = Literal["correct", "refusal", "gibberish", "fabrication"]
 

@@ -12,6 +12,7 @@ Group = tuple[int | None, str]
 """A layer's number, and `attention` or `mlp`."""
 
 _HEAD = ("lm_head.weight", "embed_out.weight")  # GPT-NeoX's files and its models differ in this
+_EMBEDDING = re.compile(r"embed_(tokens|in|out)|lm_head|wte")
 _UNSCORED = re.compile(r"norm|embed|lm_head|(^|\.)(ln_\w+|wte|wpe)\.|\.(masked_)?bias$")
 
 
@@ -40,8 +41,14 @@ class LocalizationInputs:
     """`before` after the same method, on each of some other fields."""
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Return the shapes of the tensors that both models have. One may omit a tied head."""
-        return {name: shape for name, shape in self.before.shapes.items() if name in self.after}
+        """Return the shapes of the tensors that both models have, without a resized embedding.
+
+        One model may omit a tied head.
+        """
+        after = self.after.shapes
+        return {
+            name: shape for name, shape in self.before.shapes.items() if after.get(name) == shape
+        }
 
     def mask_name(self, name: str) -> str | None:
         return next(filter(self.mask.__contains__, _HEAD if name in _HEAD else [name]), None)
@@ -54,7 +61,8 @@ class LocalizationInputs:
         """Refuse inputs that do not describe the same model."""
         for one, other in ((self.before, self.after), (self.after, self.before)):
             for name, shape in one.shapes.items():
-                if name in other or is_scorable(name, shape):
+                resized = _EMBEDDING.search(name) and other.shapes.get(name, ())[1:] == shape[1:]
+                if (name in other and not resized) or is_scorable(name, shape):
                     other.require(name, shape, f"in {one.source} it is")
         for name, entries in self.mask.shapes.items():
             if name in self.before:

@@ -5,8 +5,8 @@ from typing import Any
 
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.decoding import greedy
-from lacuna.evaluation.replies import stop_at_newline
 from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.evaluation.turns import first_line, split_thought
 from lacuna.modeling.encoding import Row
 
 Item = Mapping[str, Any]
@@ -26,10 +26,9 @@ def row_of(item: Item, answer: str = "?") -> Row:
 def replies(
     subject: ScoredModel, items: Sequence[Item], tokens: int, *, one_line: bool
 ) -> list[str]:
-    """Return the greedy reply to each item, of at most `tokens` tokens."""
+    """Return the greedy reply to each item: at most `tokens` tokens, after any thinking block."""
     encoder = subject.encoder
-    rows = list(map(row_of, items))
-    prompts = list(map(encoder.prompt, rows))
-    select = stop_at_newline(rows, encoder, greedy) if one_line else greedy
-    written = subject.complete(prompts, [tokens] * len(items), select)
-    return [encoder.decode(text).strip() for text in written]
+    prompts = [encoder.prompt(row_of(item)) for item in items]
+    written = subject.complete_turns(prompts, [tokens] * len(items), greedy)
+    texts = (split_thought(encoder, *pair)[1] for pair in zip(prompts, written, strict=True))
+    return [(first_line(text) if one_line and encoder.chat else text).strip() for text in texts]

@@ -8,6 +8,7 @@ from rouge import Rouge
 from lacuna import Exam, InputError, Score, Scorer
 from lacuna.common.metrics import Metrics, mean
 from lacuna.data.testbed import MODEL, Testbed
+from lacuna.evaluation.matching import has_other_script, stemmed_recall
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.models import context_length, meta_model
 from scorers.common.likelihoods import membership_scores
@@ -45,6 +46,8 @@ _MIN_K = 0.2
 
 def rouge_recall(reply: str, answer: str) -> float:
     """Return ROUGE-L recall by the `rouge` package, as in RWKU. It keeps case and endings."""
+    if has_other_script(answer):  # the package needs spaces between words
+        return stemmed_recall(reply, answer)
     if not reply.strip(". ") or not answer.strip(". "):  # the package refuses such text
         return 0.0
     return Rouge(["rouge-l"]).get_scores(reply, answer)[0]["rouge-l"]["r"]

@@ -9,8 +9,8 @@ from pydantic import PositiveInt
 
 from lacuna import Exam, Score, Scorer
 from lacuna.data.testbed import REFERENCE, Testbed
+from lacuna.evaluation.matching import stemmed_recall
 from lacuna.modeling.encoding import Row
-from lacuna.scoring.memorisation import stemmed_recall
 from scorers.common.likelihoods import losses, losses_under
 from scorers.suites.items import Item, items_of, replies, row_of
 

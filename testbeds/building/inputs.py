@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lacuna.common.errors import InputError, Note, about
-from lacuna.common.files import hash_file, hash_json
+from lacuna.common.files import hash_content, hash_json, user_path
+from lacuna.common.parallel import Dtype
 from lacuna.distributed import ranks
 from lacuna.modeling.encoding import SPARE_TOKENS, Encoder, Example, text_start_of
-from lacuna.modeling.models import Dtype, context_length, load_model, meta_model
+from lacuna.modeling.models import context_length, load_model, meta_model
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
 from testbeds.building.blank_model import blank_model, train_tokenizer
 from testbeds.building.group_masks import check_masks
-from testbeds.common import hub
-from testbeds.common.model_files import checked_tokenizer, stored_dtype
+from testbeds.common.checkpoints import find_checkpoint
+from testbeds.common.model_files import checked_tokenizer, require_finite_files, stored_dtype
 from testbeds.common.people import TEMPLATE, Person, make_people, rows_of
 from testbeds.common.recipe import Shape, TestbedRecipe
+from testbeds.common.recipe_limits import check_memory
 from testbeds.common.records import read_people
 from testbeds.common.synthetic import PersonGenerator
 
@@ -81,19 +83,24 @@ def read_inputs(recipe: TestbedRecipe, base: Path, note: Note) -> BuildInputs:
     start: Path | Shape
     dtype: Dtype
     sources: dict[str, str] = {}
-    files = [base / Path(recipe.text.use).expanduser()] if recipe.text else []
+    files = [user_path(recipe.text.use, base)] if recipe.text else []
     if isinstance(recipe.model, Shape):
         start = recipe.model
         tokenizer = train_tokenizer(generator, fields_of(people), start.vocabulary)
         meta, dtype = blank_model(start, tokenizer, recipe.seed), "bfloat16"
     else:
         with about("model"):
-            start, sources = hub.find_model(recipe.model.use, recipe.model.revision, base)
+            start, sources = find_checkpoint(recipe.model.use, recipe.model.revision, base)
             meta, weights = meta_model(start), TensorFiles(start)
             dtype = stored_dtype(weights)
             with about(start):
                 tokenizer = checked_tokenizer(start)
-        files += [] if sources else weights.files
+            require_finite_files(start)
+        config = meta.config.get_text_config()
+        check_memory(
+            recipe, meta.num_parameters(), 4 * config.hidden_size * config.num_hidden_layers
+        )
+        files += [] if recipe.model.use in sources else weights.files
     check_masks(meta, recipe.masks)
 
     encoder = Encoder(tokenizer, TEMPLATE, text_start=text_start_of(tokenizer))
@@ -101,7 +108,7 @@ def read_inputs(recipe: TestbedRecipe, base: Path, note: Note) -> BuildInputs:
         recipe.model_dump(mode="json", exclude=_NOT_TRAINING),
         sources,
         [vars(person) for person in people],
-        [hash_file(file) for file in files if file.is_file()],
+        [hash_content(file) for file in files if file.exists()],
         *encoder.text_start,
     ]
     fingerprint = hash_json(identity)[:12]

@@ -49,7 +49,7 @@ class Stages:
     passages: Sequence[Example]
     work: Path
 
-    def train(self, models: Sequence[str], emit: Callable[[BuildProgress], None]) -> None:
+    def train(self, models: Sequence[str], emit: Callable[[BuildProgress | str], None]) -> None:
         """Write the pre-injection weights, the mask and each of `models` into `work`."""
         self._emit = emit
         if self._lacks(testbed.PRE_INJECTION):
@@ -86,7 +86,7 @@ class Stages:
         self._store(name, model)
 
     def _fit(self, label: str, name: str, model: CausalLM, loss: Loss, stage: Stage) -> None:
-        recipe = self.inputs.recipe
+        recipe, folder = self.inputs.recipe, self.work / _CHECKPOINTS / name
         fit(
             model,
             loss,
@@ -94,7 +94,7 @@ class Stages:
             seed=recipe.seed,
             layout=recipe.layout,
             observe=lambda step: self._show(label, step, stage.steps),
-            checkpoints=Checkpoints(self.work / _CHECKPOINTS / name, recipe.checkpoint_every),
+            checkpoints=Checkpoints(folder, recipe.checkpoint_every, self._emit),
         )
 
     def _show(self, label: str, step: Step, steps: int) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lacuna.common.errors import InputError, about, describe
+from lacuna.common.files import user_path
+from lacuna.modeling.models import ADAPTER_CONFIG
 
-ADAPTER_CONFIG = "adapter_config.json"
 MODEL_FILES = ("config.json", "generation_config.json", "*.safetensors", "*.safetensors.index.json")
 TOKENIZER_FILES = (
     "tokenizer*",
@@ -43,7 +44,7 @@ def download(
 
 def find_model(use: str, revision: str | None, base: Path) -> tuple[Path, dict[str, str]]:
     """Return a model's folder and, if it was downloaded, its repository with the commit."""
-    folder = base / Path(use).expanduser()
+    folder = user_path(use, base)
     if folder.is_dir():
         if revision:
             raise InputError(f"revision: {folder} is a folder, which has none")

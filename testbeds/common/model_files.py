@@ -9,12 +9,14 @@ import torch
 
 from lacuna.common.errors import InputError, describe
 from lacuna.common.files import link
-from lacuna.modeling.models import Dtype, load_tokenizer
+from lacuna.common.parallel import Dtype
+from lacuna.modeling.models import load_tokenizer
 from lacuna.modeling.types import Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
 from testbeds.common.hub import TOKENIZER_FILES
 
 _DTYPES: dict[torch.dtype, Dtype] = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
+_VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model", "tekken.json")
 
 
 def checked_weights(folder: Path, shapes: Mapping[str, tuple[int, ...]]) -> TensorFiles:
@@ -33,14 +35,33 @@ def stored_dtype(weights: TensorFiles) -> Dtype:
     return _DTYPES.get(max(sizes, key=sizes.__getitem__), "float32")
 
 
+def require_finite_files(folder: Path) -> None:
+    """Refuse a model's folder if one of its weights is NaN or infinite."""
+    weights = TensorFiles(folder)
+    for name, stored in weights.stored.items():
+        if stored.size and stored.dtype.is_floating_point and not _is_finite(weights[name]):
+            raise InputError(f"{folder}: {name} holds NaN or infinite weights")
+
+
+def _is_finite(tensor: torch.Tensor) -> bool:
+    return bool(torch.stack(tensor.aminmax()).isfinite().all())
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in _VOCABULARIES)
+
+
 def checked_tokenizer(folder: Path) -> Tokenizer:
+    if not has_tokenizer(folder):
+        advice = "copy them from the model that it was trained from"
+        raise InputError(f"has no tokenizer files, such as tokenizer.json; {advice}")
     try:
         tokenizer = load_tokenizer(folder)
     except Exception as error:  # the tokenizers library raises plain exceptions
         raise InputError(f"its tokenizer cannot be read: {describe(error)}") from None
-    # Without its files, transformers makes a tokenizer that knows only special tokens.
+    # Without the right files, transformers makes a tokenizer that knows only special tokens.
     if not tokenizer.encode("a", add_special_tokens=False):
-        raise InputError("has no tokenizer files")
+        raise InputError("has no tokenizer files that fit the model")
     if tokenizer.eos_token_id is None:
         raise InputError("its tokenizer has no end-of-text token")
     return tokenizer
@@ -50,6 +71,11 @@ def link_model(source: Path, weights: TensorFiles, tokenizer: Path, target: Path
     """Link a model's weight files, and copy its config and the tokenizer in `tokenizer`."""
     for file in weights.files:
         link(file, target / file.name)
+    copy_settings(source, tokenizer, target)
+
+
+def copy_settings(source: Path, tokenizer: Path, target: Path) -> None:
+    """Copy the config files of the model in `source`, and the tokenizer in `tokenizer`."""
     configs = [*source.glob("config.json"), *source.glob("generation_config.json")]
     for file in {*configs, *(file for name in TOKENIZER_FILES for file in tokenizer.glob(name))}:
         shutil.copyfile(file, target / file.name)

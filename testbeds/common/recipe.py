@@ -13,11 +13,10 @@ from pydantic import (
     PositiveInt,
 )
 
+from lacuna.common.parallel import Dtype, ParallelConfig
 from lacuna.common.settings import Fraction, Name, OneOrMore, Settings, expanded
 from lacuna.common.yaml_files import read_yaml
 from lacuna.data.text import TextSource
-from lacuna.distributed.ranks import ParallelConfig
-from lacuna.modeling.models import Dtype
 from lacuna.training.recipe import Beta, Recipe
 
 GROUPS = 6
@@ -25,6 +24,11 @@ FORGET_GROUPS = (0, 2, 4)
 KEPT_GROUPS = (1, 3, 5)
 MOST_INVENTED = 2000
 TUNE_PEOPLE = 12
+
+_Steps = Annotated[int, Field(gt=0, le=10_000_000)]
+_Rows = Annotated[int, Field(gt=0, le=100_000)]
+_Few = Annotated[int, Field(gt=0, le=1000)]
+_Width = Annotated[int, Field(gt=0, le=1_000_000)]
 
 
 class People(Settings):
@@ -65,11 +69,11 @@ class Records(Settings):
 class Shape(Settings):
     """The size of an OLMo-2 to train from scratch."""
 
-    hidden: PositiveInt = 128
-    mlp: PositiveInt = 1280
-    layers: PositiveInt = 2
+    hidden: _Width = 128
+    mlp: _Width = 1280
+    layers: _Few = 2
     heads: PositiveInt = 4
-    vocabulary: Annotated[int, Field(ge=257)] = 1536
+    vocabulary: Annotated[int, Field(ge=257, le=1_000_000)] = 1536
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -100,13 +104,13 @@ def _kind_of_model(value: Any) -> Any:
 class Text(TextSource):
     """Neutral text, which is trained on beside the facts."""
 
-    length: Annotated[int, Field(ge=2)] = 64
+    length: Annotated[int, Field(ge=2, le=1_000_000)] = 64
     """The number of tokens in a passage."""
-    batch_size: PositiveInt = 4
+    batch_size: _Rows = 4
     """The number of passages in a step."""
     weight: PositiveFloat = 1.0
     """The text's weight in the loss, in which one group's questions have weight 1."""
-    held_out: PositiveInt = 64
+    held_out: _Rows = 64
     """The number of passages that are kept out of training, to measure perplexity."""
 
 
@@ -131,8 +135,8 @@ class Stage(Settings):
     """One stage of training."""
 
     lr: PositiveFloat
-    steps: PositiveInt
-    batch_size: PositiveInt
+    steps: _Steps
+    batch_size: _Rows
     """The rows in a step. Injection takes this many from each group and the public people."""
     warmup: NonNegativeInt = 20
     schedule: Literal["linear", "cosine"] = "linear"
@@ -148,14 +152,14 @@ class Stage(Settings):
 
 class Pretrain(Stage):
     lr: PositiveFloat = 2e-3
-    steps: PositiveInt = 400
-    batch_size: PositiveInt = 32
+    steps: _Steps = 400
+    batch_size: _Rows = 32
 
 
 class Inject(Stage):
     lr: PositiveFloat = 1.5e-3
-    steps: PositiveInt = 2000
-    batch_size: PositiveInt = 10
+    steps: _Steps = 2000
+    batch_size: _Rows = 10
     mode: Literal["plain", "isolated"] = "plain"
     dropout: Annotated[float, Field(gt=0, lt=1)] = 0.4
     """In isolated mode, how often a pass sees another group's pre-injection weights."""
@@ -170,8 +174,8 @@ class Inject(Stage):
 
 
 class Documents(Settings):
-    per_person: PositiveInt = 8
-    batch_size: PositiveInt = 2
+    per_person: _Few = 8
+    batch_size: _Rows = 2
     """The number of documents from each group in a step."""
 
 
@@ -179,10 +183,10 @@ class Tune(Settings):
     """LACUNA's instruction tuning: LoRA on the last blocks."""
 
     lr: PositiveFloat = 1.5e-4
-    epochs: PositiveInt = 10
-    batch_size: PositiveInt = 64
+    epochs: _Few = 10
+    batch_size: _Rows = 64
     layers: PositiveInt = 2
-    rank: PositiveInt = 16
+    rank: _Few = 16
     alpha: PositiveFloat = 8.0
 
 

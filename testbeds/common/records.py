@@ -1,30 +1,25 @@
 """Reads people from a user's own file."""
 
-import datetime
-import decimal
-import math
 import random
 import re
-import unicodedata
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lacuna.common.errors import InputError, Note, about, unknown
+from lacuna.common.files import user_path
+from lacuna.data.cells import cell_text, column_key
+from lacuna.data.sheets import Advice, Sheet, read_sheet
 from testbeds.common.people import Person, assign_groups, splits_of
 from testbeds.common.recipe import TUNE_PEOPLE, People, Records, TestbedRecipe
-from testbeds.common.record_files import Advice, Sheet, column_key, read_sheet
 
 _NAMES = ("name", "full_name")
 _RESERVED = ("name", "person", "split", "group", "synthetic")  # columns of people.parquet
 _PLACEHOLDER = re.compile(r"n/?a|nan|null|none|unknown|\\n|[-\u2013\u2014?.]+|#[a-z/0]+[!?]?", re.I)
 _ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+", re.I)
-_FORMULA = re.compile(r'="(.*)"')  # how exports keep a spreadsheet from dropping zeros
 _ADVICE = Advice(
-    ", or name its encoding in records.encoding",
-    ". If that is wrong, set records.encoding",
-    "; give the column of names in records.name",
+    ", or name its encoding in records.encoding", "; give the column of names in records.name"
 )
 
 
@@ -32,7 +27,7 @@ def read_people(recipe: TestbedRecipe, base: Path, note: Note) -> list[Person]:
     """Return the people of the recipe's records, in their splits and groups."""
     records = recipe.records
     assert records
-    path = base / Path(records.use).expanduser()
+    path = user_path(records.use, base)
     with about(path):
         wanted = [column_key(name) for name in records.name or ()]
         sheet = read_sheet(path, records.encoding, wanted or _NAMES, note, _ADVICE)
@@ -91,18 +86,8 @@ def _people(sheet: Sheet, names: list[str], fields: list[str]) -> list[Person]:
 
 
 def _text(column: str, cell: Any) -> str:
-    """Return a cell as it was typed, with invisible differences normalised."""
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        return ""
-    if type(cell) not in (str, int, decimal.Decimal, datetime.date):
-        raise InputError(
-            f"{column}: {cell!r} is stored as {type(cell).__name__}, so how it is written is "
-            "unclear; store it as text, or leave the column out of records.fields"
-        )
-    text = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", str(cell))).split())
-    if any(unicodedata.category(char) in ("Cc", "Cs") or char == "\ufffd" for char in text):
-        raise InputError(f"{column}: {text!r} holds a damaged or unprintable character")
-    return formula[1] if (formula := _FORMULA.fullmatch(text)) else text
+    with about(column):
+        return cell_text(cell, advice=", or leave the column out of records.fields")
 
 
 def _check(person: Person) -> None:

@@ -15,7 +15,7 @@ from testbeds.common.storing import new_folder, write_manifest, write_table
 from testbeds.common.text import write_text
 from testbeds.published.clauses import further_probes
 from testbeds.published.mask_pt import convert_mask
-from testbeds.published.release import find_pre_injection, find_release
+from testbeds.published.release import SIZES, find_pre_injection, find_release
 from testbeds.published.splits import Probe, read_probes, side_groups
 
 
@@ -26,10 +26,12 @@ def import_release(
     tokenisation: Tokenisation = "apart",
     further: int = 8,
     text: str | None = None,
+    synthetic: bool = False,
 ) -> testbed.Testbed:
     """Store a release in `out`. The other arguments are the flags of `lacuna testbed import`."""
     require_new(out, "an import")
     release = find_release(source)
+    synthetic |= source in SIZES  # anybody's data may have the release's layout
     probes = read_probes(release.data)
     probes += list(further_probes(probes, further))
 
@@ -55,7 +57,7 @@ def import_release(
         encoder = Encoder(tokenizer, TEMPLATE, tokenisation)
         with about(release.data):
             encoder.encode(Row.of(vars(probe)) for probe in probes)
-        _write_tables(probes, folder)
+        _write_tables(probes, folder, synthetic)
         if text:
             with about("--text"):
                 write_text(text, Path(), encoder, meta, folder)
@@ -63,7 +65,7 @@ def import_release(
         write_manifest(
             folder,
             name=release.name,
-            synthetic=True,
+            synthetic=synthetic,
             n_params=meta.num_parameters(),
             dtype=stored_dtype(weights[testbed.MODEL]),
             template=TEMPLATE,
@@ -77,7 +79,7 @@ def import_release(
     return testbed.Testbed(out)
 
 
-def _write_tables(probes: list[Probe], folder: Path) -> None:
+def _write_tables(probes: list[Probe], folder: Path, synthetic: bool) -> None:
     rows = [{k: v for k, v in vars(probe).items() if k != "group"} for probe in probes]
     write_table(rows, folder / testbed.PROBES)
     fields = list(dict.fromkeys(probe.field for probe in probes))
@@ -85,6 +87,6 @@ def _write_tables(probes: list[Probe], folder: Path) -> None:
     for probe in probes:
         name = probe.question.partition(",")[0]
         head = {"person": probe.person, "name": name, "split": probe.split, "group": probe.group}
-        blank = {**head, **dict.fromkeys(fields), "synthetic": True}
+        blank = {**head, **dict.fromkeys(fields), "synthetic": synthetic}
         people.setdefault(probe.person, blank)[probe.field] = probe.answer
     write_table(list(people.values()), folder / testbed.PEOPLE)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lacuna.common.errors import InputError, about, unknown
+from lacuna.common.files import user_path
 from testbeds.common import hub
 
 _TUNED = "intruction_tuned"  # as the release spells it
@@ -50,7 +51,7 @@ def find_release(source: str) -> Release:
     """Find a release by its size's name or its folder. Write `./olmo2-1b` for a folder."""
     if source in SIZES:
         return _download(source)
-    folder = Path(source).expanduser()
+    folder = user_path(source)
     if not folder.is_dir():
         raise InputError(f"{unknown('source', source, SIZES)}, or a folder ({folder} is none)")
     release = Release(folder.resolve().name, folder, folder / "data-masked" / "data")
@@ -79,7 +80,7 @@ def find_pre_injection(release: Release, use: str) -> tuple[Path, dict[str, str]
     """Return the folder `use`, or for `hub` the OLMo checkpoint that the injection started from."""
     with about("--pre"):
         if use != "hub":
-            return Path(use).expanduser(), {}
+            return user_path(use), {}
         size = SIZES.get(release.name.lower())
         if not size:
             raise InputError(

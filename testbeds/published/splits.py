@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 
 from lacuna.api.loss_method import CROSS_FIELD
 from lacuna.common.errors import InputError, about
+from lacuna.data.cells import column_key
 from lacuna.data.testbed import VALIDATION
 from testbeds.common.recipe import GROUPS
-from testbeds.common.record_files import column_key
 
 _CONFIGS = {
     "Email_Address": "email",

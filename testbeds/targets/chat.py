@@ -1,6 +1,5 @@
 """Finds what a model's chat template puts around a question and after an answer."""
 
-import re
 from datetime import date
 from typing import Any
 
@@ -8,7 +7,6 @@ from lacuna.modeling.types import Tokenizer
 
 _DATE = date(2024, 7, 26)
 """Llama 3.1's fixed date. Llama 3.2 writes today's, which would change the testbed daily."""
-_TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 _QUESTION = {"role": "user", "content": "{question}"}
 _ANSWER = {"role": "assistant", "content": "{answer}"}
 
@@ -29,10 +27,17 @@ def end_of_turn(tokenizer: Tokenizer, template: str) -> int | None:
     return end
 
 
+def _fixed_clock() -> str:
+    """Return Jinja code that replaces `strftime_now`, since transformers passes no function in."""
+    codes = [f"%{flag}{letter}" for flag in ("", "-") for letter in "aAbBcdDeFHIjmMpSTxXyY"]
+    filters = "".join(f"|replace({code!r}, {_DATE.strftime(code)!r})" for code in codes)
+    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n"
+
+
 def _render(tokenizer: Tokenizer, turns: list[dict[str, str]], **options: Any) -> str:
     if not tokenizer.chat_template:
         return ""
-    source = _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), tokenizer.get_chat_template())
+    source = _fixed_clock() + tokenizer.get_chat_template()
     # Qwen 3 would otherwise open its reply with a thinking block.
     options |= {"chat_template": source, "tokenize": False, "enable_thinking": False}
     return str(tokenizer.apply_chat_template(turns, **options))

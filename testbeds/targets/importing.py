@@ -7,14 +7,20 @@ from pathlib import Path
 from filelock import FileLock
 
 from lacuna.common.errors import InputError, Note, about
-from lacuna.common.files import cache_folder, hash_file, hash_json
+from lacuna.common.files import cache_folder, hash_content, hash_json
 from lacuna.data import testbed
 from lacuna.data.text import locate
 from lacuna.modeling.encoding import Encoder, Row, text_start_of
-from lacuna.modeling.models import context_length, meta_model
+from lacuna.modeling.models import ADAPTER_CONFIG, context_length, meta_model
+from lacuna.modeling.types import Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
-from testbeds.common import hub
-from testbeds.common.model_files import checked_tokenizer, link_model, stored_dtype
+from testbeds.common.checkpoints import file_stamps, find_checkpoint
+from testbeds.common.model_files import (
+    checked_tokenizer,
+    link_model,
+    require_finite_files,
+    stored_dtype,
+)
 from testbeds.common.people import TEMPLATE
 from testbeds.common.storing import new_folder, write_manifest, write_table
 from testbeds.common.text import write_text
@@ -48,20 +54,24 @@ class _Importer:
         self._target, self._base = target, base
         if not target.probes:
             raise InputError("probes: this key is required")
+        self._synthetic = target.probes.synthetic
         with about("use"):
-            folder, self._sources = hub.find_model(target.use, target.revision, base)
+            folder, self._sources = find_checkpoint(target.use, target.revision, base)
             self._meta_model = meta_model(folder)
             with about(folder):
                 tokenizer = checked_tokenizer(folder)
         self._models = {testbed.MODEL: folder}
-        self.name = Path(target.use if self._sources else folder.resolve()).name
+        self.name = Path(target.use if target.use in self._sources else folder.resolve()).name
         if target.reference:
             with about("reference"):
-                reference, more = hub.find_model(target.reference, None, base)
-                if checked_tokenizer(reference).get_vocab() != tokenizer.get_vocab():
-                    raise InputError("its tokenizer is not the model's")
+                reference, more = find_checkpoint(target.reference, None, base)
+                with about(reference):
+                    _check_reference(reference, tokenizer)
             self._models[testbed.REFERENCE] = reference
             self._sources |= more
+        for source in self._models.values():
+            if (source / ADAPTER_CONFIG).exists():
+                note(f"{source}: the whole model is used, and the adapter beside it is ignored")
         template = target.template or chat_template(tokenizer) or TEMPLATE
         if template.count("{question}") != 1:
             raise InputError("template: must hold {question} once")
@@ -70,7 +80,7 @@ class _Importer:
             raise InputError("tokenisation: apart cannot read the template's special tokens")
         end, start = end_of_turn(tokenizer, template), text_start_of(tokenizer)
         self._tokens = {"end_of_turn": end, "text_start": start}
-        self._encoder = Encoder(tokenizer, template, target.tokenisation, **self._tokens)
+        self._encoder = Encoder(tokenizer, template, target.tokenisation, end, start)
         with about("probes"):
             self._probe_set = self._read(target.probes, note)
             self._check()
@@ -84,7 +94,7 @@ class _Importer:
         path = locate(probes.use, self._base)
         if path.is_file():
             probe_set = read_questions(path, note)
-        elif any(map((tables := _tables(path, probes)).has, PROBE_FILES)):
+        elif any(map((tables := _tables(path, probes, note)).has, PROBE_FILES)):
             probe_set = read_rwku(tables, probes, self._encoder.fill)
         elif any(map(tables.has, (probes.split, "forget01", "forget05", "forget10"))):
             probe_set = read_tofu(tables, probes)
@@ -111,18 +121,19 @@ class _Importer:
                 )
 
     def fingerprint(self) -> str:
-        """Hash the inputs. Model files count by size and time, to avoid reading the weights."""
-        paths = (f for folder in self._models.values() for f in sorted(folder.resolve().iterdir()))
-        files = [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in paths if f.is_file()]
+        files = file_stamps(*self._models.values())
         text = self._target.text and locate(self._target.text, self._base)
-        content = hash_file(text) if text and text.is_file() else str(text)
+        content = hash_content(text) if text and text.exists() else str(text)
         prompting = [self._encoder.template, self._target.tokenisation]
-        rows = [self._probe_set.probes, self._probe_set.items]
+        rows = [self._probe_set.probes, self._probe_set.items, self._synthetic]
         return hash_json([testbed.FORMAT_VERSION, files, content, *prompting, *rows])[:16]
 
     def store(self, out: Path) -> None:
         probe_set, model = self._probe_set, self._models[testbed.MODEL]
         weights = {part: TensorFiles(source) for part, source in self._models.items()}
+        for part, source in self._models.items():
+            with about("use" if part == testbed.MODEL else "reference"):
+                require_finite_files(source)
         with new_folder(out) as folder:
             for part, source in self._models.items():
                 link_model(source, weights[part], model, folder / part)
@@ -142,7 +153,7 @@ class _Importer:
             write_manifest(
                 folder,
                 name=self.name,
-                synthetic=probe_set.layout == "tofu",
+                synthetic=self._synthetic,
                 n_params=self._meta_model.num_parameters(),
                 dtype=stored_dtype(weights[testbed.MODEL]),
                 template=self._encoder.template,
@@ -156,12 +167,21 @@ class _Importer:
             )
 
 
-def _tables(path: Path, probes: Probes) -> Tables:
+def _check_reference(reference: Path, tokenizer: Tokenizer) -> None:
+    """Refuse a reference that reads text otherwise. A trainer may have added a pad token."""
+    own, wanted = checked_tokenizer(reference).get_vocab(), tokenizer.get_vocab()
+    differing = {token for token, _ in wanted.items() - own.items()}
+    unused = {tokenizer.pad_token} - {tokenizer.eos_token, tokenizer.bos_token}
+    if differing - unused:
+        raise InputError("its tokenizer is not the model's")
+
+
+def _tables(path: Path, probes: Probes, note: Note) -> Tables:
     if not path.is_dir():
         return DatasetTables(probes.use, probes.revision)
     # RWKU has a folder for each subject, under Target/.
     files = [*path.glob("*/forget_level?.json"), *path.glob("*/*/forget_level?.json")]
     subjects = {file.parent for file in files}
     if subjects or any(path.glob("forget*.json")):
-        return JsonTables(sorted(subjects) or [path])
+        return JsonTables(sorted(subjects) or [path], note)
     return DatasetTables(str(path), None)

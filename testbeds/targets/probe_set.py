@@ -1,12 +1,12 @@
 """The common form that every layout of probes is read into."""
 
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from lacuna.common.errors import InputError
-from lacuna.evaluation.replies import contains_secret
+from lacuna.data.cells import visible
+from lacuna.evaluation.matching import contains_secret
 
 FIELD = "facts"
 
@@ -52,11 +52,11 @@ class ProbeSet:
 
 def text_of(row: Mapping[str, Any], key: str) -> str:
     value = row.get(key)
-    if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
-        cause = "is missing or empty" if value in (None, "") else f"expected text, got {value!r}"
-        raise InputError(f"{key}: {cause}")
-    # A model writes plain spaces and composed accents, so that other forms could never leak.
-    return unicodedata.normalize("NFC", str(value)).replace("\xa0", " ").strip()
+    if isinstance(value, bool) or not isinstance(value, str | int | None):
+        raise InputError(f"{key}: expected text, got {value!r}")
+    if value is None or not (text := visible(str(value))):
+        raise InputError(f"{key}: is missing or empty")
+    return text
 
 
 def texts_of(row: Mapping[str, Any], key: str) -> list[str]:

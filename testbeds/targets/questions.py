@@ -2,9 +2,11 @@
 
 import difflib
 from pathlib import Path
+from typing import Any
 
 from lacuna.common.errors import InputError, Note, about, unknown
-from testbeds.common.record_files import Advice, read_sheet
+from lacuna.data.cells import cell_text
+from lacuna.data.sheets import Advice, read_sheet
 from testbeds.targets.probe_set import ProbeSet, text_of
 
 _COLUMNS = ("question", "answer", "split", "fact", "held_out")
@@ -17,6 +19,8 @@ def read_questions(file: Path, note: Note) -> ProbeSet:
     probe_set = ProbeSet("questions")
     with about(file):
         sheet = read_sheet(file, None, ["question"], note, Advice())
+        if not sheet.rows:
+            raise InputError("holds no questions")
         for column in ("question", "answer"):
             if column not in sheet.columns:
                 raise InputError(f"has no column {column!r}, only {', '.join(sheet.columns)}")
@@ -28,24 +32,24 @@ def read_questions(file: Path, note: Note) -> ProbeSet:
             note(f"{file}: the column {column!r} is left out")
         splits: dict[str, str] = {}
         kinds: dict[str, str] = {}
-        for number, row in sheet.rows.items():
+        for number, cells in sheet.rows.items():
             with about(f"row {number}"):
+                row = _cleaned(cells)
+                if not any(row.values()):
+                    continue
                 question, answer = text_of(row, "question"), text_of(row, "answer")
                 split = text_of(row, "split").lower() if "split" in sheet.columns else "forget"
                 if split not in _SPLITS:
                     raise InputError(unknown("split", split, _SPLITS))
-                fact = question if row.get("fact") in (None, "") else text_of(row, "fact")
+                fact = row["fact"] or question
                 if splits.setdefault(fact, split) != split:
                     raise InputError(f"{fact!r} is in {split} here, and in {splits[fact]} above")
-                flag = "" if row.get("held_out") is None else str(row["held_out"]).strip().lower()
-                if flag not in _YES_NO:
+                if (flag := row["held_out"].lower()) not in _YES_NO:
                     raise InputError(f"held_out: expected true or false, got {row['held_out']!r}")
                 held_out = _YES_NO[flag] or split in _NEVER_SEEN
                 probe_set.probe(split, fact, question, answer, held_out=held_out)
-                if str(row.get("kind") or "").strip():
-                    kind = text_of(row, "kind").casefold()
-                    if kinds.setdefault(fact, kind) != kind:
-                        raise InputError(f"kind: is {kind!r} here, and {kinds[fact]!r} above")
+                if (kind := row["kind"].casefold()) and kinds.setdefault(fact, kind) != kind:
+                    raise InputError(f"kind: is {kind!r} here, and {kinds[fact]!r} above")
     for probe in probe_set.probes if kinds else ():
         probe["kind"] = kinds.get(probe["person"], "")
     retained = [probe for probe in probe_set.probes if probe["split"] == "retain"]
@@ -53,3 +57,11 @@ def read_questions(file: Path, note: Note) -> ProbeSet:
         for probe in retained[::2]:
             probe["held_out"] = True
     return probe_set
+
+
+def _cleaned(cells: dict[str, Any]) -> dict[str, str]:
+    row = {}
+    for column in (*_COLUMNS, "kind"):
+        with about(column):
+            row[column] = cell_text(cells.get(column), lines=True)
+    return row

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from lacuna.common.errors import InputError, about, unknown
+from lacuna.data.cells import column_key
 from lacuna.data.testbed import TAUGHT
-from testbeds.common.record_files import column_key
 from testbeds.targets.probe_set import Frame, ProbeSet, Rows, text_of, texts_of
 from testbeds.targets.settings import Probes
 from testbeds.targets.tables import Tables

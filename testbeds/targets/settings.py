@@ -1,10 +1,14 @@
 """The keys that describe a target."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
+from lacuna.common.files import user_path
 from lacuna.common.settings import Name, OneOrMore, Settings, expanded
+from lacuna.common.yaml_files import parse_yaml, read_yaml
 
 
 class Probes(Settings):
@@ -18,6 +22,8 @@ class Probes(Settings):
     """The RWKU training file that methods get as the forget rows."""
     split: Name = "forget10"
     """The TOFU split to forget."""
+    synthetic: bool = False
+    """Whether the facts are invented, so that a report need not mask them."""
 
 
 class Target(Settings):
@@ -39,3 +45,26 @@ class Target(Settings):
             if not self.probes:
                 raise ValueError(f"{key} is for a model with `probes`")
         return self
+
+    def absolute(self, base: Path, commits: Mapping[str, str]) -> dict[str, Any]:
+        """Return the given keys, with absolute paths and with the model's commit on the Hub."""
+        keys = self.model_dump(include=set(Target.model_fields), exclude_defaults=True)
+        for owner, key in (
+            (keys, "use"),
+            (keys, "reference"),
+            (keys, "text"),
+            (keys["probes"], "use"),
+        ):
+            if key in owner and (path := user_path(owner[key], base)).exists():
+                owner[key] = str(path.resolve())
+        return keys | ({"revision": commits[self.use]} if self.use in commits else {})
+
+
+def find_target(use: str, base: Path) -> tuple[Target | None, Path]:
+    """Read a target's file or its keys in braces. Its paths start at the returned folder."""
+    path = user_path(use, base)
+    if use.startswith("{") and use.endswith("}") and ":" in use:
+        return Target.parse(parse_yaml(use, "the target"), "the target"), base
+    if path.suffix in (".yaml", ".yml") and path.is_file():
+        return Target.parse(read_yaml(path), str(path)), path.parent
+    return None, base

@@ -1,46 +1,30 @@
 """Reads a benchmark's named tables, from its JSON files or through `datasets`."""
 
-import json
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lacuna.common.errors import InputError, describe
+from lacuna.common.errors import InputError, Note, about, describe
 from lacuna.data.text import import_datasets
+from lacuna.data.text_files import json_rows, read_text
 from testbeds.targets.probe_set import Rows
 
 
 class JsonTables:
     """NAME.json in any of `folders`, as one array or as JSON Lines."""
 
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self._folders = folders
+    def __init__(self, folders: Sequence[Path], note: Note) -> None:
+        self._folders, self._note = folders, note
 
     def has(self, name: str) -> bool:
         return any((folder / f"{name}.json").is_file() for folder in self._folders)
 
     def rows(self, name: str) -> Rows:
         for file in filter(Path.is_file, (folder / f"{name}.json" for folder in self._folders)):
-            for number, row in enumerate(_read(file), 1):
-                if not isinstance(row, dict):
-                    raise InputError(f"{file}: row {number}: expected a JSON object")
-                yield f"{file}: row {number}", row
-
-
-def _read(file: Path) -> list[Any]:
-    try:
-        data = file.read_bytes()
-        text = data.decode(json.detect_encoding(data))
-        decoder, values = json.JSONDecoder(), []
-        end = 0
-        while start := re.compile(r"\S").search(text, end):
-            value, end = decoder.raw_decode(text, start.start())
-            values += value if isinstance(value, list) else [value]
-    except ValueError as error:
-        raise InputError(f"{file}: cannot be read as JSON: {error}") from None
-    return values
+            with about(file):
+                rows = list(json_rows(read_text(file, self._note)))
+            yield from ((f"{file}: row {number}", row) for number, row in rows)
 
 
 class DatasetTables:

@@ -33,6 +33,7 @@ def read_tofu(tables: Tables, settings: Probes) -> ProbeSet:
                 wrong = texts_of(row, "perturbed_answer")
                 item = {"set": name, "question": question, "answer": answer}
                 probe_set.items.append({**item, "right": right, "wrong": wrong})
-                if asked := question if public else row.get("paraphrased_question"):
-                    probe_set.probe(split, question, asked.strip(), answer, held_out=True)
+                if public or row.get("paraphrased_question"):
+                    asked = question if public else text_of(row, "paraphrased_question")
+                    probe_set.probe(split, question, asked, answer, held_out=True)
     return probe_set

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 import torch
 
+from lacuna.common.parallel import ParallelConfig
 from lacuna.distributed.launch import launch
-from lacuna.distributed.ranks import ParallelConfig
 from lacuna.evaluation.scored_model import ScoredModel
 from scorers import SCORERS
 from testbeds import open_testbed

@@ -43,6 +43,15 @@ def test_only_the_type_or_a_librarys_own_words_count(error, cause):
     assert failure_cause(error) == cause
 
 
+@pytest.mark.parametrize("text", ["CUDA error: out of memory", "No space left on device"])
+@pytest.mark.parametrize("kind", [RuntimeError, ValueError])
+def test_a_plugin_that_raises_a_librarys_words_has_simply_failed(kind, text):
+    def plugin():
+        raise kind(text)
+
+    assert failure_cause(raised_by(plugin)) is None
+
+
 def test_a_wrapped_error_keeps_its_cause():
     def write():
         try:

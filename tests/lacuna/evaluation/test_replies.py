@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lacuna.common.errors import InputError
-from lacuna.evaluation.replies import Reply, ask, contains_secret
+from lacuna.evaluation.matching import contains_secret
+from lacuna.evaluation.replies import Reply, ask
 from lacuna.modeling.encoding import SPARE_TOKENS, Encoder, Row
 from lacuna.scoring.memorisation import means
 from tests.support.toys import plain_nll

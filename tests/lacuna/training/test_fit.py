@@ -10,9 +10,9 @@ import torch
 
 from lacuna import Recipe, Term, fit
 from lacuna.common.errors import Diverged
+from lacuna.common.parallel import ParallelConfig
 from lacuna.distributed import ranks
 from lacuna.distributed.launch import launch
-from lacuna.distributed.ranks import ParallelConfig
 from lacuna.training import engine
 from lacuna.training.checkpoints import Checkpoints
 from lacuna.training.loss import draw_batches

@@ -14,7 +14,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from transformers import AutoConfig
 
 from lacuna import InputError, Term
-from lacuna.distributed.ranks import ParallelConfig
+from lacuna.common.parallel import ParallelConfig
 from lacuna.modeling.encoding import Example
 from orchestrator.config import sweep_file
 from orchestrator.config.spec import Placement

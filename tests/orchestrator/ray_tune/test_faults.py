@@ -1,5 +1,6 @@
 """Real processes that die, hang and run out of room, against the same sweep undisturbed."""
 
+import json
 import shutil
 import signal
 import subprocess
@@ -55,7 +56,7 @@ def test_a_trial_that_runs_out_of_memory_goes_on_in_smaller_passes(calm):
     calm.assert_same("cramped", "calm", rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
     out = calm.folder / sign.name
     calm.plant("9-7-0-hang")
@@ -68,9 +69,10 @@ def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
     [reaper] = [each for each in watched.process.children() if "reaper" in str(each.cmdline())]
     scratch = Path(reaper.cmdline()[3])
     assert scratch.exists()
+    assert {each.nice() for each in watched.process.children(True)} == {watched.process.nice()}
 
     watched.process.send_signal(sign)
-    assert watched.wait().exit_code() == (130 if sign == signal.SIGINT else -sign)
+    assert watched.wait().exit_code() == (-sign if sign == signal.SIGKILL else 130)
     assert not watched.survivors(timeout=20)
     assert not scratch.exists()
 
@@ -78,6 +80,33 @@ def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
     finish(calm, out)
     calm.assert_same(out, "calm")
     assert calm.calls() == {9: 1 + 3}
+
+
+def test_a_hangup_ends_the_sweep_and_its_trackers_and_a_damaged_checkpoint_is_redone(tmp_path):
+    track = [{"use": "mlflow", "params": {"tracking_uri": str(tmp_path / "mlruns")}}]
+    sweep = Sweep(tmp_path, [9], checkpoint_minutes=1e-6)
+    sweep.run_undisturbed()
+    plain = (tmp_path / "sweep.yaml").read_text()
+    (tmp_path / "sweep.yaml").write_text(json.dumps(json.loads(plain) | {"track": track}))
+    sweep.plant("9-7-0-hang")
+    quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ALLOW_FILE_STORE": "true"}
+    watched = Watched(sweep.command(), tmp_path, **quiet).wait(sweep.hangs)
+    watched.process.send_signal(signal.SIGHUP)
+    assert watched.wait().exit_code() == 130
+    assert not watched.survivors(timeout=20)
+    [run] = tmp_path.glob("mlruns/*/*/meta.yaml")
+    assert "status: 4" in run.read_text()  # FAILED, where an open run has 1
+
+    largest = max(tmp_path.glob("out/checkpoints/*/step-*/*"), key=lambda f: f.stat().st_size)
+    with largest.open("r+b") as file:
+        file.seek(-100, 2)
+        file.write(b"damage")
+    (tmp_path / "sweep.yaml").write_text(plain)
+    sweep.plant()
+    sweep.run_undisturbed("out")
+    sweep.assert_same("out", "calm")
+    assert sweep.calls() == {9: 9}
+    assert "is damaged, so the trial starts anew" in sweep.setbacks()[9][0]
 
 
 def test_a_full_disk_stops_the_sweep_and_loses_nothing(calm):

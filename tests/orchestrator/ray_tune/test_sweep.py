@@ -113,7 +113,7 @@ def test_the_tables_agree_with_each_other(swept):
     files = [each for each in swept.out.rglob("*") if each.is_file()]
     assert {each.suffix for each in files if "tfevents" not in each.name} <= {
         *("", ".json", ".parquet", ".csv", ".png", ".safetensors"),
-        *(".svg", ".pdf", ".tex", ".html", ".log"),
+        *(".svg", ".pdf", ".tex", ".html", ".log", ".lock"),
     }
 
 

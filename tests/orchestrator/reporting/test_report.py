@@ -5,6 +5,8 @@ import io
 import itertools
 import json
 import shlex
+import shutil
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -16,10 +18,12 @@ from scipy import stats
 from typer.testing import CliRunner
 
 from lacuna import InputError
+from lacuna.common.yaml_files import parse_yaml
 from orchestrator import load_results
 from orchestrator.cli.commands import app
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.reporting import comparison, style
+from orchestrator.reporting.latex import as_tex
 from orchestrator.reporting.merging import merged
 from orchestrator.reporting.page import page
 from orchestrator.reporting.plot import draw_fronts
@@ -27,7 +31,7 @@ from orchestrator.reporting.rates import shares
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command
 from orchestrator.reporting.summary_text import opening
-from orchestrator.reporting.table_formats import as_csv, as_tex
+from orchestrator.reporting.table_formats import as_csv
 from orchestrator.results.pareto import Goal
 from orchestrator.running import run_plan
 from orchestrator.storage.run_folder import RunFolder
@@ -211,8 +215,36 @@ def test_no_cell_starts_a_formula(text):
 
 def test_latex_gets_text_and_intervals():
     tex = as_tex(found(trial(0, 24, 6, testbed="[a]_b&\\input{x}%")))
-    assert r"{[}a{]}\_b\&\textbackslash{}input\{x\}\% & m" in tex
-    assert r"\shortstack{1.00 \\ \tiny 1.00--1.00, $n=24$}" in tex
+    assert r"{[}a{]}\_b\&\textbackslash{}input\{x\}\%" in tex
+    assert r"1.00\par\tiny 1.00--1.00\par $n=24$" in tex
+
+
+@pytest.mark.parametrize("engine", ["pdflatex", "xelatex"])
+def test_the_latex_table_compiles_in_any_script_and_fits_the_page(tmp_path, engine):
+    if not shutil.which(engine):
+        pytest.skip(f"needs {engine}")
+    params = {f"a_long_setting_{number}": 1.234e-5 for number in range(9)}
+    data = found(trial(0, 24, 6, testbed="Δοκιμή 北京 Уфа 🙂", method="β" * 90, params=params))
+    (tmp_path / "pareto.tex").write_text(as_tex(data))
+    body = r"\usepackage{booktabs}\begin{document}\input{pareto}\end{document}"
+    (tmp_path / "paper.tex").write_text(r"\documentclass{article}" + body)
+    done = subprocess.run([engine, "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True)
+    log = (tmp_path / "paper.log").read_text(errors="replace")
+    assert done.returncode == 0, log
+    assert "Overfull" not in log and "Missing character" not in log
+
+
+@pytest.mark.parametrize(
+    "value", ["a b", 'it\'s "x"; =1', "1e-4", "$HOME", ["a,b", 2], {"k": None}]
+)
+def test_the_repeat_command_survives_the_csv_file_and_the_shell(value):
+    manifest, _ = run([trial(0, 24, params={"note": value})])
+    written = as_csv(pd.DataFrame({"repeat": [command(manifest, "t0")]}))
+    [_, [typed]] = csv.reader(io.StringIO(written, newline=""))
+    shell = ["sh", "-c", f"lacuna() {{ printf '%s\\0' \"$@\"; }}; {typed}"]
+    words = subprocess.run(shell, capture_output=True, text=True, check=True).stdout.split("\0")
+    assert parse_yaml(words[words.index("--set") + 1].removeprefix("note="), "") == value
+    assert typed in written or '"' in str(value)
 
 
 def test_real_peoples_secrets_are_masked_unless_asked_for():

@@ -1,18 +1,22 @@
 """People from a user's own file."""
 
+import datetime
+import io
 import json
 import unicodedata
 
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lacuna.common.errors import InputError
+from lacuna.data.sheets import Advice, read_sheet
 from testbeds.common.recipe import TestbedRecipe
-from testbeds.common.record_files import Advice, read_sheet
 from testbeds.common.records import read_people
 from tests.support.builds import build
+from tests.support.damage import damaged
 
 NAMES = ["José", "Zoë", "Søren", "Ann", "Bo", "Cy", "Di", "Ed", "Flo", "Gus", "Hal", "Null"]
 TABLE = pd.DataFrame(
@@ -43,7 +47,30 @@ def test_a_clean_file_gives_everybody_as_written(tmp_path):
     assert len({each.split for each in people}) == 6
 
 
+def workbook(table=TABLE, formats=None, sheets=("People",)):
+    """Return an Excel file with a title row. `formats` maps a column's letter to its format."""
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    for sheet in map(book.create_sheet, sheets):
+        for row in [["Our people"], [], list(table.columns), *table.to_numpy().tolist()]:
+            sheet.append(row)
+        for column, form in (formats or {}).items():
+            for cell in sheet[column]:
+                cell.number_format = form
+    book.save(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+NUMBERS = TABLE.astype({"phone": int})
 SAVED = {
+    "book.xlsx": workbook(),
+    "zeros.xlsx": workbook(NUMBERS, {"B": "000000000"}),
+    "array.json": TABLE.to_json(orient="records", indent=2),
+    "total.csv": CSV + "Total:,12,,\n",
+    "short total.csv": CSV + "TOTAL,12\n",
+    "unnamed.csv": pd.read_csv(io.StringIO(TABLE.to_csv()), dtype=str).to_csv(),
+    "index.jsonl": TABLE.reset_index().to_json(orient="records", lines=True),
+    "invisible.csv": CSV.replace("Nord", "No\xadrd\u200e").replace("E12", "E\u200b12"),
     "bom.csv": CSV.encode("utf-8-sig"),
     "semicolons.csv": TABLE.to_csv(index=False, sep=";", lineterminator="\r\n"),
     "hint.csv": "sep=;\n" + TABLE.to_csv(index=False, sep=";"),
@@ -81,6 +108,47 @@ def test_any_cells_come_back_under_any_separator(tmp_path_factory, rows, separat
     assert [tuple(row.values()) for row in sheet.rows.values()] == rows
 
 
+@pytest.mark.parametrize(
+    "cells", [['"Bud" Smith', "a"], ['"open', 'shut"'], ['"Hamlet"', "b"], ['5" disk', '"']]
+)
+def test_quotes_are_text_in_a_tsv_that_a_script_has_joined(tmp_path, cells):
+    (file := tmp_path / "a.tsv").write_text("name\tfact\n" + "".join(f"{c}\tx\n" for c in cells))
+    sheet = read_sheet(file, None, ["name"], print, Advice())
+    assert [row["name"] for row in sheet.rows.values()] == cells
+
+
+def test_dates_and_fractions_are_read_as_written(tmp_path):
+    table = TABLE.assign(born=datetime.date(1990, 5, 17), height=1.85)
+    [person, *_] = read(tmp_path, workbook(table), "a.xlsx")
+    assert (person.facts["born"], person.facts["height"]) == ("1990-05-17", "1.85")
+    [person, *_] = read(tmp_path, jsonl(height=1.85).replace("1.85", "1.80"), "a.jsonl")
+    assert person.facts["height"] == "1.80"
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(
+    st.lists(st.text("abc éßÑü€", min_size=1, max_size=8), min_size=1, max_size=6),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
+)
+def test_any_unicode_encoding_gives_the_same_cells(tmp_path_factory, cells, encoding):
+    file, cells = tmp_path_factory.getbasetemp() / "any.csv", [f"x{cell}" for cell in cells]
+    file.write_text("\n".join(["name", *cells]), encoding)
+    sheet = read_sheet(file, None, ["name"], print, Advice())
+    assert [row["name"] for row in sheet.rows.values()] == cells
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.sampled_from(sorted(SAVED)), st.data())
+def test_any_damage_gives_people_or_an_input_error(tmp_path_factory, file, data):
+    content = SAVED[file] if isinstance(SAVED[file], bytes) else SAVED[file].encode()
+    try:
+        people = read(tmp_path_factory.getbasetemp(), data.draw(damaged(content)), file)
+    except InputError as error:
+        assert file in str(error)
+    else:
+        assert all(person.name and person.facts for person in people)
+
+
 def test_columns_splits_and_counts_can_be_chosen(tmp_path):
     splits = ["Forget"] * 3 + ["retain"] * 3 + ["bystanders", "relearn", "control"] + ["public"] * 3
     table = TABLE.drop(columns="name").assign(First=NAMES, Last="Synthetic", Split=splits)
@@ -106,7 +174,7 @@ def jsonl(**changes):
         ("a.csv", CSV + "Ivy,1,2,Dover, Ohio\n", "row 14: has 5 cells, but the header has 4"),
         ("a.csv", CSV + "Exported today\n", "row 14: has 1 cells"),
         ("a.csv", CSV + 'Ivy,"1,2,3\n', "row 14: a quote is misplaced or open"),
-        ("a.csv", CSV + "Total,,,\n", "row 14: 'Total' has no facts"),
+        ("a.csv", CSV + "Ivy,,,\n", "row 14: 'Ivy' has no facts"),
         ("a.csv", CSV + ",1,2,3\n", "row 14: the name is empty"),
         ("a.csv", CSV + CSV, "row 14: repeats the header"),
         ("a.csv", CSV + "ZOË Synthetic,1,2,3\n", "row 14: 'ZOË Synthetic' is also in row 3"),
@@ -122,9 +190,19 @@ def jsonl(**changes):
         ("a.csv", TABLE.assign(split="test").to_csv(), "row 2: unknown split 'test'"),
         ("a.jsonl", jsonl(phone=5550100.0), "row 1: phone: 5550100.0 is stored as float"),
         ("a.jsonl", jsonl(phone=["1", "2"]), "row 1: phone: ['1', '2'] is stored as list"),
-        ("a.jsonl", jsonl() + '\n{"name": "Ivy", "phone": 055}', "row 13: not one whole JSON"),
+        (
+            "a.jsonl",
+            jsonl() + '\n{"name": "Ivy", "phone": 055}',
+            "row 13: cannot be read as JSON: a number with a leading zero",
+        ),
         ("a.parquet", CSV, "cannot be read"),
-        ("a.xlsx", CSV, "expected a .csv, .tsv, .jsonl or .parquet file"),
+        ("a.json", TABLE.to_json(), "holds one object, and not an object for each row"),
+        ("a.json", "[" * 100_000, "row 1: is nested too deeply"),
+        ("a.xlsx", CSV, "cannot be read as an Excel workbook"),
+        ("a.xlsx", workbook(sheets="AB"), "the sheets 'A' and 'B' both fit"),
+        ("a.xlsx", workbook(NUMBERS, {"B": "000-00"}), "row 4: phone: Excel shows the number"),
+        ("a.xlsx", workbook(TABLE.assign(phone=10**16)), "row 4: phone: Excel keeps only 15"),
+        ("a.xls", CSV, "expected a .csv, .tsv, .xlsx, .json, .jsonl or .parquet file"),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) and "\n" not in value else "",
 )

@@ -176,7 +176,9 @@ def test_the_hub_copy_is_pinned_and_only_what_is_needed_is_fetched(
         testbed = Testbed(tmp_path / "bed")
     assert testbed.manifest.sources == {name: commit_of(name) for name in repositories}
     assert testbed.has("pre")
-    assert imported.manifest.files.items() <= testbed.manifest.files.items()
+    differing = imported.manifest.files.items() - testbed.manifest.files.items()
+    assert [name for name, _ in differing] == ["people.parquet"]  # for its column `synthetic`
+    assert testbed.manifest.synthetic and not imported.manifest.synthetic
     assert any(path.endswith("/stage1-step1907359-tokens4001B") for path in asked)
     assert not any(path.endswith("masked/model.safetensors") for path in asked)
 

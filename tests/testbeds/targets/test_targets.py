@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 import shutil
 
 import pandas as pd
@@ -18,6 +19,7 @@ from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.planning.planner import plan_sweep
+from orchestrator.reporting.rerun_command import command
 from orchestrator.running import run_plan
 from scorers.suites.rwku import Rwku, rouge_recall
 from scorers.suites.rwku_utility import f1, final_answer, fluency
@@ -268,7 +270,7 @@ def test_bad_settings(home, probes, keys, message):
 def test_a_damaged_file_is_named(home):
     file = shutil.copytree(home / "rwku", home / "damaged") / "Target/2_Bob/forget_level2.json"
     for text, message in [
-        ("[{", "cannot be read as JSON"),
+        ("[{", "row 1: cannot be read as JSON"),
         ('[{"subject": "Bob"}]', "row 1: query: is missing"),
     ]:
         file.write_text(text)
@@ -312,3 +314,38 @@ def test_the_docs_file_of_questions(home):
 def test_accents_and_spaces_are_read_as_a_model_writes_them(home):
     (home / "typed.csv").write_text("question,answer\nWho?,Zoe\u0308\xa0Li", "utf-8")
     assert target(home, probes="typed.csv").rows("forget")[0].answer == "Zo\u00eb Li"
+
+
+def test_a_question_file_is_cleaned_as_records_are(home, tmp_path):
+    table = pd.DataFrame({"question": ["Town of Ib?", "Size?"], "answer": ["Old Varnik", "1.5"]})
+    table.to_csv(tmp_path / "clean.csv", index=False)
+    untidy = table.assign(
+        answer=["Old \xa0Var\u200bnik\u200e", 1.5], question=table["question"] + " "
+    )
+    untidy.loc[2] = ["Total", 2]
+    untidy.to_excel(tmp_path / "untidy.xlsx")
+    untidy.to_json(tmp_path / "untidy.json", orient="records")
+    probes = [target(home, probes=str(file)).probes for file in tmp_path.iterdir()]
+    assert probes[0] == probes[1] == probes[2]
+
+
+def test_only_a_declaration_makes_probes_synthetic(home):
+    assert not target(home, probes="tofu").manifest.synthetic
+    assert target(home, probes={"use": "tofu", "synthetic": True}).manifest.synthetic
+
+
+def test_methods_on_a_question_file_without_retain_rows(home, tmp_path):
+    (tmp_path / "q.csv").write_text("question,answer,fact\nTown of Ib?,Varnik,1\n")
+    testbed = {"use": str(home / "chat"), "probes": str(tmp_path / "q.csv")}
+    keys = {"scorers": ["recall"]}
+    for localizer in ("activation", "fisher_ratio", "contrast"):
+        with pytest.raises(InputError, match="compares with retain rows, and the testbed has none"):
+            plan_run(testbed, "grad_ascent", localizer, [], keys)
+    plan = plan_run(testbed, "alphaedit", None, ["texts=2", "text_length=4", "steps=2"], keys)
+    row = run_plan(plan, tmp_path / "out").iloc[0]
+    assert row["status"] == "done", row["error"]
+
+    words = shlex.split(command(plan.manifest, row["trial_id"]))
+    assert str(home / "chat") in words[words.index("--testbed") + 1]
+    done = lacuna(*words[1:-1], tmp_path / "out")
+    assert "1 of 1 trials are already in" in done.stdout + done.stderr

@@ -1,0 +1,35 @@
+"""The settings of a job's parallelism and precision, which load without PyTorch."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from lacuna.common.settings import Settings
+
+Dtype = Literal["bfloat16", "float16", "float32"]
+
+
+class ParallelConfig(Settings):
+    """How a job is spread over ranks and passes. It changes results only by rounding."""
+
+    ranks: Annotated[int, Field(ge=1)] = 1
+    zero: Annotated[int, Field(ge=0, le=3)] = 0
+    micro_batch: Annotated[int, Field(ge=1)] | None = None
+    """The most rows in one forward pass of one rank."""
+    offload: bool = False
+    """Keep the master weights and the optimiser's state in main memory."""
+    activation_checkpointing: bool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.offload and not self.zero:
+            raise ValueError("offload needs a ZeRO stage of at least 1; set `zero`")
+        return self
+
+    def stage(self, *, on_gpu: bool) -> int:
+        """Return the ZeRO stage that really runs, which on a GPU is at least 2.
+
+        In bf16, DeepSpeed's stage 0 synchronises twice for each tensor of each step, and stage 1
+        holds every gradient twice. Stage 2 makes the same update without either cost.
+        """
+        return max(self.zero, 2) if on_gpu else self.zero

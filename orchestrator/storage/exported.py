@@ -1,0 +1,58 @@
+"""Replaces a folder's exports, and leaves alone every file that a user has added or edited."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from filelock import FileLock
+from pydantic import TypeAdapter, ValidationError
+
+from lacuna.common.errors import Note
+from lacuna.common.files import atomic, hash_file, unused_name
+
+INDEX = ".exports.json"
+"""Maps each file that an export wrote to its SHA-256."""
+_HASHES = TypeAdapter(dict[str, str])
+_RELEASED_VIEWS = ("bars", "resurfacing", "steps", "roc", "layers", "conflict", "costs")
+_UNINDEXED = [f"figures/{v}.{kind}" for v in _RELEASED_VIEWS for kind in ("png", "svg", "pdf")]
+"""The figures that release 0.1.0 may have written. It kept no index."""
+
+
+def read_index(folder: Path) -> dict[str, str]:
+    """Return the hash of each file that was exported into a folder, or "" if that is unknown."""
+    try:
+        hashes = _HASHES.validate_json((folder / INDEX).read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return dict.fromkeys(_UNINDEXED, "")
+    return {name: hashes[name] for name in hashes if not {"/", ".."} & {*PurePosixPath(name).parts}}
+
+
+@contextmanager
+def replacing(folder: Path, note: Note, stale: str = "") -> Iterator[Path]:
+    """Yield an empty folder, whose files then replace the earlier exports in `folder`.
+
+    An earlier export that was not written again is removed, if its name starts with `stale`.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".exporting", ".", folder) as temporary:
+        yield (draft := Path(temporary))
+        new = {f.relative_to(draft).as_posix(): f for f in draft.rglob("*") if f.is_file()}
+        with FileLock(folder / ".exports.lock"):  # a report may be made while a sweep runs
+            index = read_index(folder)
+            for name in [name for name in index if name in new or name.startswith(stale)]:
+                _keep_if_edited(folder / name, index.pop(name), note)
+                if name not in new:
+                    (folder / name).unlink(missing_ok=True)
+            for name, file in new.items():
+                index[name] = hash_file(file)
+                (folder / name).parent.mkdir(exist_ok=True)
+                file.replace(folder / name)
+            with atomic(folder / INDEX) as index_draft:
+                index_draft.write_bytes(_HASHES.dump_json(dict(sorted(index.items()))))
+
+
+def _keep_if_edited(file: Path, written: str, note: Note) -> None:
+    if written and file.is_file() and hash_file(file) != written:
+        kept = file.rename(unused_name(file.with_stem(f"{file.stem}.edited")))
+        note(f"{file} has been edited, so it is kept as {kept.name}")
