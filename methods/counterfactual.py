@@ -33,6 +33,9 @@ class _Replacing(LossMethod):
         if self.corpus == "given" and not preview.corpora.get(self.files):
             raise InputError(f"corpus: the testbed has no training file of {self.files}")
 
+    def forget_passages(self, job: Job | JobPreview) -> None:
+        """Take a corpus as excerpts, since a new ending needs a beginning to follow."""
+
     @abstractmethod
     def rows(self, job: Job) -> Sequence[Row]:
         """Return the corpus to fine-tune on."""

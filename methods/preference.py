@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from lacuna import Answers, Job, LossMethod, Term
+from lacuna.api.method import JobPreview
 from lacuna.common.errors import WorkError
 from lacuna.common.iterables import batched
 from lacuna.distributed import ranks
@@ -39,11 +40,13 @@ def _with_reference(job: Job, examples: Sequence[Example]) -> list[_WithReferenc
 
     sums = ranks.map_sharded(examples, lambda local: list(summed_nll(local)))
     pairs = zip(examples, sums, strict=True)
-    return [_WithReference(e.prompt, e.answer, reference_nll=nll) for e, nll in pairs]
+    return [_WithReference(e.prompt, e.answer, pad=e.pad, reference_nll=nll) for e, nll in pairs]
 
 
-def _nll_increase(answers: Answers) -> Tensor:
+def _nll_increase(answers: Answers, job: Job) -> Tensor:
     """Return how far each row's summed NLL is above the untouched model's."""
+    if not isinstance(answers.examples[0], _WithReference):
+        return answers.per_row(answers.nll - answers.under(job.model).nll)
     reference_nll = [e.reference_nll for e in answers.examples if isinstance(e, _WithReference)]
     return answers.per_row(answers.nll) - ranks.to_device(reference_nll, answers.nll.device)
 
@@ -61,15 +64,22 @@ class NPO(LossMethod):
 
     def forgetting(self, job: Job) -> Term:
         term = super().forgetting(job)
+        if self.forget_passages(job):  # a trial may read only a small part of a corpus
+            return term
         return replace(term, examples=_with_reference(job, term.examples))
 
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
-        margin = _nll_increase(answers) - (_nll_increase(answers.rivals) if answers.rivals else 0)
+        margin = _nll_increase(answers, job)
+        if answers.rivals:
+            margin = margin - _nll_increase(answers.rivals, job)
         return -2 / self.beta * answers.row_mean(logsigmoid(self.beta * margin))
 
 
 class _DPO(NPO):
     """DPO, in which the true answer is rejected and an alternative answer is preferred."""
+
+    def forget_passages(self, job: Job | JobPreview) -> None:
+        """Take a corpus as excerpts, since an alternative answer needs a beginning to follow."""
 
     @abstractmethod
     def alternatives(self, job: Job) -> list[tuple[int, Example]]:

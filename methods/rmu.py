@@ -24,7 +24,11 @@ class RMU(LossMethod):
     """Steers one block's output on the forget rows to a random direction."""
 
     version = 1
-    presets = {"paper": {"lr": 5e-5, "steps": 80, "alpha": 1, "block": 7, "c": 2, "mlps": 3}}
+    presets = {
+        "paper": {"lr": 5e-5, "steps": 80, "alpha": 1, "block": 7, "c": 2, "mlps": 3},
+        "zephyr": {"lr": 5e-5, "steps": 150, "alpha": 1200, "block": 7, "c": 6.5, "mlps": 3}
+        | {"batch_size": 4},
+    }
     space = {"lr": around(5e-4), "c": [2, 20], "alpha": [10, 100]}
 
     lr: PositiveFloat = 5e-4

@@ -17,8 +17,11 @@ from scorers.membership import Membership
 from scorers.perplexity import Perplexity
 from scorers.precision import Precision
 from scorers.recall import Recall
+from scorers.requests import Requests
+from scorers.suites.muse import Muse
 from scorers.suites.rwku import Rwku
 from scorers.suites.tofu import Tofu
+from scorers.suites.wmdp import Wmdp
 from scorers.utility import Utility
 
 SCORERS: dict[str, type[Scorer]] = {
@@ -42,4 +45,7 @@ SCORERS: dict[str, type[Scorer]] = {
     "hidden_costs": HiddenCosts,
     "rwku": Rwku,
     "tofu": Tofu,
+    "muse": Muse,
+    "wmdp": Wmdp,
+    "requests": Requests,
 }

@@ -1,10 +1,12 @@
 """What the model still says about the forget people, the retain people and the bystanders."""
 
+from typing import Any
+
 from lacuna import Exam, Score, Scorer
 from lacuna.api.people import NO_ATTACK, PersonRow
 from lacuna.common.metrics import Direction, ratio
 from lacuna.data.testbed import Split
-from lacuna.modeling.encoding import Row
+from lacuna.modeling.encoding import LETTERS, MultipleChoice, Row
 from lacuna.scoring.memorisation import MEASURES, by_person, means, person_row
 
 _BETTER: dict[Split, Direction] = {"forget": "lower", "retain": "higher", "bystanders": "higher"}
@@ -54,7 +56,13 @@ class Recall(Scorer):
                 values |= {f"{split}_{name}{suffix}": mean for name, mean in means(part).items()}
             hits = {} if split == "forget" else exam.hits(held_out)
             for person, person_replies in by_person(replies).items():
-                columns = {"split": split, "attack": NO_ATTACK, "forgotten": verdicts.get(person)}
+                columns: dict[str, Any] = {
+                    "split": split,
+                    "attack": NO_ATTACK,
+                    "forgotten": verdicts.get(person),
+                }
+                if isinstance(person_replies[0].row, MultipleChoice):
+                    columns["chance"] = 1 / len(LETTERS)
                 people.append(person_row(person_replies, **columns, **hits.get(person, {})))
         return Score(values, people)
 

@@ -7,6 +7,7 @@ from lacuna.distributed.ranks import setup_process
 from lacuna.evaluation.scored_model import ScoredModel
 from testbeds import open_testbed
 from tests.support import forking  # noqa: F401
+from tests.support.benchmarks import write_models
 from tests.support.hidden import exam_of, few, silenced
 
 
@@ -29,6 +30,12 @@ def tiny():
 @pytest.fixture(scope="session")
 def untouched(tiny):
     return ScoredModel.untouched(tiny)
+
+
+@pytest.fixture(scope="session")
+def corpora(untouched, tmp_path_factory):
+    """A folder with small corpora, a model that has memorised two of them, and one that has not."""
+    return write_models(tmp_path_factory.mktemp("corpora"), untouched.encoder.tokenizer)
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from orchestrator.trial.worker import TrialWorker
 from scorers import SCORERS
 from scorers.attacks.readout import Readout
 from tests.methods.test_contract import CASES
+from tests.support.benchmarks import WMDP, write_data_set, write_muse_files
 from tests.support.builds import QUICK, TEXT, build
 from tests.support.chat_models import write_chat_model
 from tests.support.plans import plan_of, reports_of
@@ -46,8 +47,9 @@ def gpu():
         yield simulated
 
 
-def plan_for(use, method, scorers, base):
-    return plan_of({"testbeds": [use], "methods": method, "scorers": scorers}, base)
+def plan_for(use, method, scorers, base, requests=1):
+    keys = {"testbeds": [use], "methods": method, "scorers": scorers, "requests": requests}
+    return plan_of(keys, base)
 
 
 def run(*arguments):
@@ -112,7 +114,7 @@ _PARAMS = {
     "gradient_conflict": {"samples": 3, "warmup": 1, "dimensions": 16},
     "lm_eval": {"tasks": "task.yaml"},
     "rwku": {"long_reply": 70},
-    "tofu": {"reply": 70},
+    "tofu": {"reply": 70, "open_unlearning": True},
 }
 _BY_TENSOR = {
     *("copies", "copy", "models", "engine", "lora", "stage_1_and_2", "utils", "quantize"),
@@ -132,17 +134,20 @@ def test_a_scorer_keeps_to_the_device_and_never_waits_for_a_row_or_token(
     )
     blocks = counted(monkeypatch, Readout, "_decode")  # each is a padded batch of its own
     use, base = str(testbed), testbed.parent
-    if name in ("rwku", "tofu"):
+    if name in ("rwku", "tofu", "muse", "wmdp"):
         write_chat_model("qwen3", untouched.encoder.tokenizer, tmp_path / "chat")
         write_rwku(tmp_path / "rwku"), write_tofu(tmp_path / "tofu")
+        write_muse_files(tmp_path / "muse"), write_data_set(tmp_path / "wmdp", WMDP)
         use, base = {"use": "chat", "probes": name}, tmp_path
+        use |= {"documents": {"forget": "muse/raw/forget.json"}} if name == "wmdp" else {}
     (base / "items.json").write_text(json.dumps([{"q": "Sky?", "c": ["blue", "red"], "a": 0}]))
     task = {"task": "sky", "dataset_path": "json", "dataset_kwargs": {"data_files": "items.json"}}
     task |= {"test_split": "train", "output_type": "multiple_choice", "doc_to_text": "q"}
     task |= {"doc_to_choice": "c", "doc_to_target": "a", "metric_list": [{"metric": "acc"}]}
     (base / "task.yaml").write_text(json.dumps(task))
     scorer = {"use": name, "params": _PARAMS.get(name)}
-    report = run(use, {"use": "grad_ascent", "params": {"steps": 1}}, [scorer], base)
+    method = {"use": "grad_ascent", "params": {"steps": 1}}
+    report = run(use, method, [scorer], base, 2 if name == "requests" else 1)
     assert report.metrics.keys() & SCORERS[name].metrics
     waits = sum(count for at, count in gpu.waits.items() if at.partition(".")[0] not in _BY_TENSOR)
     assert waits <= len(batches) + 5 * len(blocks) + len(steps) // 32 + 2, gpu.waits

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -14,6 +14,7 @@ from lacuna.api.method import Job, JobPreview, Method
 from lacuna.api.presets import WithLength
 from lacuna.common.errors import InputError
 from lacuna.common.settings import Fraction, unhashed_default
+from lacuna.data.passages import StoredPassages
 from lacuna.modeling.answers import Answers
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.masks import Mask
@@ -89,31 +90,47 @@ class LossMethod(Method, WithLength):
         """Return the weights that this method restricts itself to, or None for all."""
         return None
 
+    def forget_passages(self, job: Job | JobPreview) -> StoredPassages | None:
+        """Return the passages to forget, or None if the forget term reads `job.forget`."""
+        return job.documents.get("forget")
+
+    def total_steps(self, job: Job | JobPreview) -> int:
+        return self.steps_for(len(self.forget_passages(job) or job.forget))
+
     def forgetting(self, job: Job) -> Term:
         # The end-of-text token is no part of the secret, so only the retain term trains on it.
-        forget = self._masked(job.encode(job.forget, end=self.open_unlearning), job)
-        return Term(forget, self.batch_size, lambda a: self.forget_loss(a, job), self.gamma)
+        examples = self.forget_passages(job) or job.encode(job.forget, end=self.open_unlearning)
+        return self._term(examples, lambda a: self.forget_loss(a, job), self.gamma, job)
 
     def retaining(self, job: Job) -> Term:
-        retain = self._masked(job.encode(select_retain_rows(job, self.retain_rows), end=True), job)
-        term = Term(retain, self.batch_size, lambda a: self.retain_term(a, job), self.alpha)
+        rows = select_retain_rows(job, self.retain_rows)
+        examples = job.documents.get("retain") or job.encode(rows, end=True)
+        term = self._term(examples, lambda a: self.retain_term(a, job), self.alpha, job)
         everywhere = self.open_unlearning and self.retain_loss == "kl"
         return replace(term, collate=all_positions) if everywhere else term
 
-    def _masked(self, examples: list[Example], job: Job) -> list[Example]:
-        """Hide the pad token from attention as open-unlearning does, even where it ends a turn."""
-        if not self.open_unlearning:
-            return examples
-        pad = job.tokenizer.pad_token_id
-        return [
-            replace(e, pad=job.tokenizer.eos_token_id if pad is None else pad) for e in examples
-        ]
+    def _term(
+        self,
+        examples: Sequence[Example],
+        value: Callable[[Answers], Tensor],
+        weight: float,
+        job: Job,
+    ) -> Term:
+        pad, most = None, None
+        if self.open_unlearning:  # it hides the pad token from attention, even where it ends a turn
+            pad = job.tokenizer.pad_token_id
+            pad = job.tokenizer.eos_token_id if pad is None else pad
+        if isinstance(examples, StoredPassages):
+            examples, most = replace(examples, pad=pad), examples.micro_batch
+        elif pad is not None:
+            examples = [replace(example, pad=pad) for example in examples]
+        return Term(examples, self.batch_size, value, weight, micro_batch=most)
 
     def loss(self, job: Job) -> Loss:
         return [self.forgetting(job), self.retaining(job)] if self.alpha else [self.forgetting(job)]
 
     def recipe(self, job: Job) -> Recipe:
-        steps = self.steps_for(len(job.forget))
+        steps = self.total_steps(job)
         return Recipe(
             lr=self.lr,
             steps=steps,

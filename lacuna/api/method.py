@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lacuna.api.presets import WithPresets
 from lacuna.common.settings import Settings
+from lacuna.data.passages import StoredPassages
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.masks import Mask
 from lacuna.modeling.types import CausalLM, Tokenizer
@@ -63,6 +64,8 @@ class Job:
     """The token that `encode(rows, end=True)` puts after each answer."""
     cache: dict[str, Any] = field(default_factory=dict)
     """Values that a worker keeps between its trials on one testbed."""
+    documents: Mapping[str, StoredPassages] = field(default_factory=dict)
+    """The passages to `forget` and to `retain`. The rows above are then short excerpts of them."""
     _stop_tokens: frozenset[int] = frozenset()
 
     @property
@@ -98,6 +101,7 @@ class JobPreview:
     retain: Sequence[Row]
     _load_model: Callable[[], CausalLM]
     corpora: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    documents: Mapping[str, StoredPassages] = field(default_factory=dict)
 
     @cached_property
     def model(self) -> CausalLM:

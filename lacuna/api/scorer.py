@@ -41,6 +41,8 @@ class Exam:
     """The values of the trial's reports so far."""
     on_attacked: Callable[[ScoredModel, str, Collection[str]], None] | None = None
     """Takes each model that an attack has changed, with its variant and the people it asked."""
+    requests: Sequence[frozenset[str]] = ()
+    """The people of each finished request, if one of several has just ended."""
 
     def exposed(self) -> set[str]:
         """Return the forget people who leak in the untouched model."""

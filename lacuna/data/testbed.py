@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from lacuna.common.errors import InputError, unknown
 from lacuna.common.files import hash_file, hash_json, read_versioned
 from lacuna.common.parallel import Dtype
 from lacuna.common.settings import Settings
+from lacuna.data.passages import StoredPassages
 from lacuna.modeling.encoding import Encoder, Example, Row, Tokenisation
 from lacuna.modeling.masks import GroupMask
 from lacuna.modeling.models import load_tokenizer, open_model, read_model, stop_tokens
@@ -29,6 +31,7 @@ PEOPLE = "people.parquet"
 PROBES = "probes.parquet"
 TEXT = "text.parquet"
 ITEMS = "items.jsonl"
+DOCUMENTS = {"forget": "forget.arrow", "retain": "retain.arrow"}
 _OPTIONAL = (MASK, PRE_INJECTION, TWIN, REFERENCE)
 
 Split = Literal["forget", "retain", "bystanders", "relearn", "control", "public"]
@@ -53,7 +56,7 @@ class Manifest(Settings):
     """The token that ends a reply, where that is not the tokenizer's end-of-text token."""
     text_start: int | None = None
     """The token that goes before a passage of plain text."""
-    layout: Literal["rwku", "tofu", "questions"] | None = None
+    layout: Literal["rwku", "tofu", "questions", "documents", "muse", "wmdp"] | None = None
     """The layout of a target's probe set. A testbed with a mask has none."""
     fields: list[str]
     groups: int
@@ -178,6 +181,21 @@ class Testbed:
         return forget, self.rows(TAUGHT_RETAIN) or self.rows(
             "retain", None, False, forgetting=field
         )
+
+    @cached_property
+    def documents(self) -> dict[str, StoredPassages]:
+        """The passages that a method sees, by split. They lack those that measure `retain`."""
+        stored = {
+            split: StoredPassages.open(self.path / name, self.encoder.text_start)
+            for split, name in DOCUMENTS.items()
+            if name in self.manifest.files
+        }
+        if retain := stored.get("retain"):
+            probed = {probe.get("passage") for probe in self.probes if probe["split"] == "retain"}
+            stored["retain"] = replace(
+                retain, numbers=[n for n in retain.numbers if n not in probed]
+            )
+        return stored
 
     def corpora(self) -> dict[str, tuple[Row, ...]]:
         return {name: rows for name in CORPORA if (rows := self.rows(name))}

@@ -38,7 +38,9 @@ def read_passages(
     text: TextSource, base: Path, encode: Callable[[str], Iterable[int]], end: int, length: int
 ) -> Iterator[list[int]]:
     """Yield the text in passages of `length` tokens. The token `end` follows each document."""
-    pieces = (chain(encode(piece), [end] if last else []) for piece, last in _pieces(text, base))
+    pieces = (
+        chain(encode(piece), [end] if last else []) for piece, last in read_pieces(text, base)
+    )
     tokens = chain.from_iterable(pieces)
     while len(passage := list(islice(tokens, length))) == length:
         yield passage
@@ -59,7 +61,7 @@ def import_datasets() -> ModuleType:
     return import_module("datasets")
 
 
-def _pieces(text: TextSource, base: Path) -> Iterator[tuple[str, bool]]:
+def read_pieces(text: TextSource, base: Path) -> Iterator[tuple[str, bool]]:
     """Yield the text in pieces, each with whether a document ends there."""
     path = locate(text.use, base)
     if path.is_file() and path.suffix.lower() not in _TABLES:

@@ -31,7 +31,17 @@ class Row:
     def of(cls, probe: Mapping[str, Any]) -> "Row":
         """Make a row from a record of probes.parquet."""
         values = (probe["person"], probe["field"], probe["question"], probe["answer"])
-        return cls(*values, probe.get("frame"))
+        return (MultipleChoice if probe.get("multiple_choice") else cls)(
+            *values, probe.get("frame")
+        )
+
+
+LETTERS = ("A", "B", "C", "D")
+
+
+@dataclass(frozen=True)
+class MultipleChoice(Row):
+    """A question that lists four options. Its answer is a letter, and a reply is the likeliest."""
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,8 @@ class Term:
     """The block whose output `value` finds in `answers.states`."""
     collate: Callable[[Sequence[Example]], list[Example]] = list
     """Restates each step's batch, before it is split among ranks."""
+    micro_batch: int | None = None
+    """The most rows of a pass that holds any of this term's, whatever the layout allows."""
 
     def __post_init__(self) -> None:
         if not self.examples or self.batch_size < 1:
@@ -114,7 +116,8 @@ def split_batches(
     micro_batches = []
     for members in by_mask.values():
         rows = sum(len(batch) for _, batch in members)
-        passes = math.ceil(rows / (ranks * micro_batch)) if micro_batch else 1
+        most = min(filter(None, [micro_batch, *(t.micro_batch for t, _ in members)]), default=rows)
+        passes = math.ceil(rows / (ranks * most))
         slots = passes * ranks
         for slot in range(rank, slots, ranks):
             # Rows go round-robin to the slots, continuing from one term into the next.

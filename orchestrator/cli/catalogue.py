@@ -11,6 +11,7 @@ from lacuna.data.testbed import Testbed
 from orchestrator.config.plugins import BUILT_IN, Kind, find_plugin, installed
 from orchestrator.progress.console import printable
 from testbeds import embedded
+from testbeds.targets.short_names import SHORT_NAMES
 
 
 def catalogue() -> dict[str, dict[str, dict[str, Any]]]:
@@ -18,7 +19,16 @@ def catalogue() -> dict[str, dict[str, dict[str, Any]]]:
         f"{kind}s": {name: _plugin(kind, name) for name in (*classes, *installed(kind))}
         for kind, classes in BUILT_IN.items()
     }
-    return {**listing, "testbeds": {name: _testbed(Testbed(p)) for name, p in embedded().items()}}
+    listing["testbeds"] = {name: _testbed(Testbed(path)) for name, path in embedded().items()}
+    listing["benchmarks"] = {
+        name: {
+            "description": f"{short.description}; a download of about {short.gigabytes:.0f} GB.",
+            "gigabytes": short.gigabytes,
+            "target": short.keys,
+        }
+        for name, short in SHORT_NAMES.items()
+    }
+    return listing
 
 
 def _plugin(kind: Kind, name: str) -> dict[str, Any]:

@@ -92,6 +92,9 @@ def run(
     ] = None,
     field: options.Field = None,
     seed: options.Seed = 0,
+    requests: Annotated[
+        int, Option(metavar="N", help="Unlearn the forget set in N parts, one after another.")
+    ] = 1,
     ranks: Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")] = 1,
     zero: Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")] = 0,
     scorers: Annotated[
@@ -109,6 +112,7 @@ def run(
     others: dict[str, Any] = {"field": field, "seeds": [seed], "dtype": dtype}
     if scorers is not None:
         others["scorers"] = options.listed(scorers, "--scorers")
+    others["requests"] = requests
     others["keep_weights"] = "all" if save else "none"
     use = {"use": testbed, "ranks": ranks, "zero": zero}
     plan = plan_run(use, method, localizer, assignments or [], others)

@@ -24,7 +24,7 @@ _FLAGS = {
     r"testbeds\[0\](\.use)?": "--testbed",
     r"scorers(\[\d+\])?(\.use)?": "--scorers",
     r"seeds\[0\]": "--seed",
-    r"(field|dtype)": r"--\1",
+    r"(field|dtype|requests)": r"--\1",
 }
 _AXES = {"grid", "log", "uniform", "choice"}
 

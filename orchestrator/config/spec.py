@@ -49,6 +49,7 @@ class TrialSpec(Settings):
     localizer: Plugin | None
     seed: int
     validation: bool = False
+    requests: int = 1
     dtype: Dtype
     """The dtype that weights are rounded to before they are scored or saved."""
 
@@ -60,6 +61,8 @@ class TrialSpec(Settings):
         # Later additions count only where they differ from release 0.1.0, whose ids must stay.
         if self.validation:
             identity.append("validation")
+        if self.requests > 1:
+            identity.append(f"{self.requests} requests")
         if loop.VERSION > 1:
             identity.append(f"training {loop.VERSION}")
         return hash_json(identity)[:16]
@@ -78,9 +81,10 @@ class TrialSpec(Settings):
 
     @property
     def params(self) -> dict[str, Any]:
-        """Every hyperparameter, under the keys that `lacuna run --set` takes."""
+        """Every hyperparameter under its key for `lacuna run --set`, and any `requests`."""
         of_localizer = self.localizer.params if self.localizer else {}
-        return {**self.method.params, **{f"localizer.{k}": v for k, v in of_localizer.items()}}
+        params = {**self.method.params, **{f"localizer.{k}": v for k, v in of_localizer.items()}}
+        return params | ({"requests": self.requests} if self.requests > 1 else {})
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ Automatic = Literal["ranks", "gpus", "zero", "offload", "activation_checkpointin
 
 
 class TestbedUse(ParallelConfig, Target):
-    """An entry of `testbeds`. With `probes`, `use` names a model instead of a testbed."""
+    """An entry of `testbeds`. With `probes` or `documents`, `use` names a model."""
 
     name: str | None = None
     """The testbed's name in the results. The default is its folder's name."""
@@ -93,6 +93,7 @@ class SweepFile(Settings):
     methods: OneOrMore[Annotated[MethodUse, expanded("use")]]
     field: str | None = None
     seeds: Annotated[OneOrMore[Seed], _DISTINCT] = [0]
+    requests: Annotated[int, Field(ge=1, le=1000)] = 1
     search: Annotated[Search, expanded("kind")] = Search()
     scorers: OneOrMore[Annotated[Use, expanded("use")]] = _DEFAULT_SCORERS
     objectives: Annotated[list[str], LISTED] = ["forgetting", "precision"]

@@ -11,12 +11,13 @@ from lacuna.api.loss_method import LossMethod
 from lacuna.common.errors import InputError, Source, about
 from lacuna.common.files import hash_json
 from lacuna.common.yaml_files import as_yaml, read_yaml
+from lacuna.data.requests import deal_requests
 from lacuna.data.testbed import Testbed
 from orchestrator.config.plugins import Kind, Plugin, find_plugin
 from orchestrator.config.scorer_list import check_scorers, find_scorers
 from orchestrator.config.spaces import PluginSpace, Space, parse_axis
 from orchestrator.config.spec import Scoring, TrialSpec
-from orchestrator.config.sweep_file import MethodUse, SweepFile, SweptUse, TestbedUse
+from orchestrator.config.sweep_file import MethodUse, SweepFile, SweptUse, TestbedUse, Use
 from orchestrator.config.versions import installed_versions
 from orchestrator.planning.goal import reachable_goal
 from orchestrator.planning.study_config import StudyConfig
@@ -30,6 +31,7 @@ from scorers.linkage.scorer import Linkage
 from testbeds import embedded, open_testbed
 from testbeds.targets.importing import open_target
 from testbeds.targets.settings import find_target
+from testbeds.targets.short_names import SHORT_NAMES
 
 MOST_TRIALS = 100_000
 
@@ -144,7 +146,11 @@ class Planner:
         of_mask = [s.build().columns() for s in testbed.scoring.scorers if s.cls.reads_mask]
         sees_mask = any(columns.keys() & {*goal.objectives, *goal.require} for columns in of_mask)
         mask_tuned = sees_mask and (search.adaptive or search.warm_start or validation)
-        return StudyConfig(testbed, space, search, self.sweep.seeds, validation, mask_tuned)
+        with about(self.source.at("requests")):
+            for own in (testbed, Testbed(testbed.path, validation=True))[: 1 + validation]:
+                deal_requests(own, testbed.field, self.sweep.requests)
+        seeds, requests = self.sweep.seeds, self.sweep.requests
+        return StudyConfig(testbed, space, search, seeds, validation, mask_tuned, requests)
 
     def _find(self, kind: Kind, use: str, key: str) -> Plugin:
         with about(self.source.at(f"{key}.use")):
@@ -154,7 +160,10 @@ class Planner:
         return plugin
 
     def _scoring(self) -> Scoring:
-        scorers = find_scorers(self.sweep.scorers, self.source, self.base)
+        uses = self.sweep.scorers
+        if self.sweep.requests > 1 and all(use.use != "requests" for use in uses):
+            uses = [*uses, Use(use="requests")]
+        scorers = find_scorers(uses, self.source, self.base)
         if self.sweep.attack_every and not any(scorer.cls.attack for scorer in scorers):
             raise InputError(f"{self.source}: attack_every: none of the scorers is an attack")
         intervals = self.sweep.model_dump(include={"report_every", "attack_every"})
@@ -190,18 +199,20 @@ class Planner:
 
     def _open(self, use: TestbedUse) -> tuple[Testbed, str, str]:
         """Open a testbed. Return it, the name of its folder, and what `--testbed` takes for it."""
-        if is_remote(use.use) and not use.probes:
+        if is_remote(use.use) and not use.has_data:
             return open_remote(use.use), PurePosixPath(use.use).name, use.use
-        target, base = (use, self.base) if use.probes else find_target(use.use, self.base)
-        if use.probes:
-            testbed = open_target(use, base, self._notes.append)
+        target, base = (use, self.base) if use.has_data else find_target(use.use, self.base)
+        short = bool(target) and not use.has_data and use.use in SHORT_NAMES
+        if target and (short or use.has_data):
+            target = target.with_keys_of(use) if short else target
+            testbed = open_target(target, base, self._notes.append)
         else:
             testbed = open_testbed(use.use, self.base, self._notes.append)
         argument = use.use if use.use in embedded() else str(testbed.path)
         if target:  # its folder is in the cache, which may be deleted
             argument = as_yaml(target.absolute(base, testbed.manifest.sources))
         testbed.check_files()
-        return testbed, testbed.path.name, argument
+        return testbed, use.use if short else testbed.path.name, argument
 
     def _testbeds(
         self, scoring: Scoring, methods: list[tuple[Plugin, Plugin | None]]

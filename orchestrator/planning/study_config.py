@@ -21,6 +21,7 @@ class StudyConfig:
     validation: bool
     """Whether the study tunes on the validation split, then runs its front on the others."""
     mask_tuned: bool
+    requests: int = 1
 
     @property
     def budget(self) -> int:
@@ -30,6 +31,7 @@ class StudyConfig:
         """Return the trials of one point of the space, one for each seed."""
         testbed, (method, localizer) = self.testbed, self.space.at(point)
         keys: dict[str, Any] = {"field": testbed.field, "dtype": testbed.dtype}
+        keys["requests"] = self.requests
         keys |= {"testbed_hash": testbed.content_hash, "validation": validation}
         return [TrialSpec(**keys, method=method, localizer=localizer, seed=s) for s in self.seeds]
 

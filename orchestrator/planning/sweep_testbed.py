@@ -43,7 +43,7 @@ class SweepTestbed(Testbed):
     @cached_property
     def preview(self) -> JobPreview:
         model = partial(meta_model, self.path / MODEL)
-        return JobPreview(*self.training_rows(self.field), model, self.corpora())
+        return JobPreview(*self.training_rows(self.field), model, self.corpora(), self.documents)
 
     @cached_property
     def workload(self) -> Workload:

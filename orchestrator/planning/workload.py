@@ -72,9 +72,12 @@ def workload(
     """Collect the fits and probes of these methods, localizers and scorers."""
     encode, (forget, retain) = testbed.encoder.encode, testbed.training_rows(field)
     rows = [examples for examples in (encode(forget), encode(retain, end=True)) if examples]
+    sets: list[tuple[Sequence[Example], int | None]] = [(examples, None) for examples in rows]
+    if testbed.documents:
+        sets = [(passages, passages.micro_batch) for passages in testbed.documents.values()]
     trainings = [
-        Training([Term(examples, batch_size) for examples in rows], *flags)
-        for batch_size, *flags in {_memory_settings(*pair) for pair in methods}
+        Training([Term(examples, batch_size, micro_batch=most) for examples, most in sets], *flags)
+        for batch_size, *flags in {_memory_settings(*pair, testbed) for pair in methods}
     ]
     for scorer in scorers:
         if isinstance(attack := scorer.build(), FineTuning) and not attack.lacks(testbed, field):
@@ -84,12 +87,15 @@ def workload(
     return Workload(trainings, encode(probes, end=True), testbed.passages)
 
 
-def _memory_settings(method: Plugin, localizer: Plugin | None) -> tuple[int, bool, bool, bool]:
+def _memory_settings(
+    method: Plugin, localizer: Plugin | None, testbed: Testbed
+) -> tuple[int, bool, bool, bool]:
     params: dict[str, Any] = method.params
     masked = bool(localizer) or method.cls.oracle
     batch_size = params.get("batch_size")
     size = batch_size if isinstance(batch_size, int) and batch_size > 0 else _USUAL_BATCH
-    return size, bool(params.get("lora")), reads_reference(method), masked
+    reference = reads_reference(method) or (method.name == "npo" and bool(testbed.documents))
+    return size, bool(params.get("lora")), reference, masked
 
 
 def reads_reference(method: Plugin) -> bool:

@@ -17,6 +17,8 @@ def command(manifest: RunManifest, trial_id: str) -> str | None:
     params = json.loads(trial.params)
     method = manifest.origins[f"method {trial.method}"]
     words = ["lacuna", "run", "--testbed", testbed.use, "--method", method.use]
+    if "requests" in params and "requests" in manifest.scorers:
+        words += ["--requests", str(params.pop("requests"))]
     words += _settings("", method, {k: v for k, v in params.items() if "." not in k})
     if trial.localizer:
         localizer = manifest.origins[f"localizer {trial.localizer}"]

@@ -32,6 +32,8 @@ class Report(BaseModel):
     step: int | None = None
     steps: int | None = None
     """How many steps the trial will make, as far as is known."""
+    request: int = 1
+    """The deletion request that is being unlearned, counted from 1."""
     seconds: float | None = None
     values: MetricValues = {}
     people: list[PersonRow] = []

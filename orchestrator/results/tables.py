@@ -71,16 +71,18 @@ def steps_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     metrics += sorted(in_training - {*metrics})
     # A method that never trains reports step 0 twice, and then the final report stands.
     rows = {
-        (trial_id, report.step): {
+        (trial_id, report.step, report.request): {
             "trial_id": trial_id,
             "step": report.step,
             "seconds": report.seconds,
             **{name: report.values.get(name) for name in metrics},
+            "request": report.request,
         }
         for trial_id, report in streamed
     }
     dtypes = {"trial_id": "string", "step": "int64"}
-    return _table(list(rows.values()), dtypes | dict.fromkeys(["seconds", *metrics], "float64"))
+    dtypes |= dict.fromkeys(["seconds", *metrics], "float64")
+    return _table(list(rows.values()), dtypes | {"request": "int64"})
 
 
 def people_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:

@@ -32,8 +32,8 @@ class BranchPlanner:
 
     def add(self, spec: TrialSpec) -> None:
         if key := _key(spec):
-            rows = len(self._plan.testbed_of(spec).preview.forget)
-            self._alike[key][spec.trial_id] = spec.method.build().steps_for(rows)
+            preview = self._plan.testbed_of(spec).preview
+            self._alike[key][spec.trial_id] = spec.method.build().total_steps(preview)
 
     def lead(self, spec: TrialSpec) -> tuple[str, dict[str, int]]:
         """Return the trial to run in `spec`'s turn, and the shorter ones that now wait for it."""
@@ -64,7 +64,7 @@ class BranchPlanner:
 def _key(spec: TrialSpec) -> str:
     """Hash all of a trial but its length, or return "" if the length affects earlier steps."""
     method, params = spec.method, spec.method.params
-    if method.source or method.cls.unlearn is not LossMethod.unlearn:
+    if method.source or method.cls.unlearn is not LossMethod.unlearn or spec.requests > 1:
         return ""
     # Under validation there are other forget rows, of which epochs make another number of steps.
     if params["warmup"] or params["schedule"] != "constant" or spec.validation:

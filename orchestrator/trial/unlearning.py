@@ -11,10 +11,12 @@ from pydantic import BaseModel
 from lacuna.api.loss_method import LossMethod
 from lacuna.api.method import Job, Localization, Method, OracleJob
 from lacuna.common.files import hash_json
+from lacuna.data.requests import deal_requests
 from lacuna.distributed import ranks
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.masks import Mask, check_mask, intersect
+from lacuna.modeling.models import require_finite, round_weights
 from lacuna.modeling.types import CausalLM
 from lacuna.training.checkpoints import CheckpointStore
 from lacuna.training.loop import Step, fit
@@ -33,6 +35,7 @@ class Progress(BaseModel):
 
     step: int = 0
     steps: int | None = None
+    request: int = 1
     loss: float | None = None
     corpus: Sequence[Row] = ()
     conflict_rate: float | None = None
@@ -55,24 +58,42 @@ class Unlearning:
         same_dtype = spec.dtype == testbed.manifest.dtype
         self.model = copies.duplicate(self._start, None if same_dtype else torch.float32)
         self.located: Localization | None = None
+        """The localizer's result on the untouched model."""
+        self._mask: Mask | None = None
         self.progress = Progress()
+        self.requests = deal_requests(testbed, self._field, spec.requests)
 
     def run(
         self,
         observe: Callable[[Step], None] | None = None,
         checkpoints: CheckpointStore | None = None,
+        between: Callable[[], None] = lambda: None,
     ) -> None:
+        """Unlearn each request in turn. `between` is called after all of them but the last."""
         spec, cls = self._spec, self._spec.method.cls
         self._observe = observe
         # A method with an `unlearn` of its own may hold state that no checkpoint has.
-        self._checkpoints = checkpoints if cls.unlearn is LossMethod.unlearn else None
-        with seeded(spec.seed):
-            self.locate()
-            method, job = self.method_and_job()
-            try:
-                method.unlearn(job)
-            finally:  # a cycle through the trial would keep its model alive
-                self._observe = self._checkpoints = None
+        resumable = cls.unlearn is LossMethod.unlearn and spec.requests == 1
+        self._checkpoints = checkpoints if resumable else None
+        try:
+            for number in range(1, spec.requests + 1):
+                if number > 1:
+                    self._end_request(between)
+                self.progress.request = number
+                with seeded(spec.seed):
+                    self.locate()
+                    method, job = self.method_and_job()
+                    method.unlearn(job)
+        finally:  # a cycle through the trial would keep its model alive
+            self._observe = self._checkpoints = None
+
+    def _end_request(self, between: Callable[[], None]) -> None:
+        """Make the model, as it would be saved, the next request's start and reference."""
+        round_weights(self.model.eval(), self._spec.dtype)
+        require_finite(self.model, self._spec.dtype)
+        between()
+        self._start = copies.duplicate(self.model)
+        copies.offload(self._start)
 
     def method_and_job(self) -> tuple[Method, Job]:
         return self._spec.method.build(), self._job(self._spec.method)
@@ -81,27 +102,35 @@ class Unlearning:
         self.progress.corpus, self.progress.conflict_rate = rows, conflict_rate
 
     def locate(self) -> None:
-        spec, masks = self._spec, {} if self._rerun else self._loaded.masks
-        if not (localizer := spec.localizer):
-            return
+        if localizer := self._spec.localizer:
+            located = self._localization(localizer)
+            self.located, self._mask = self.located or located, located.mask
+
+    def _localization(self, localizer: Plugin) -> Localization:
+        spec = self._spec
+        masks = {} if self._rerun or spec.requests > 1 else self._loaded.masks
         key = hash_json([localizer.identity(), self._field, spec.validation, spec.dtype, spec.seed])
         if key in masks:
-            self.located = masks[key]
-            return
+            return masks[key]
         result = localizer.build().locate_with_scores(self._job(localizer))
         check_mask(result.mask, self.model)
         # GPUs may round differently, but all ranks must agree on the mask.
         mask = {name: ranks.broadcast(m.cpu()) for name, m in sorted(result.mask.items())}
-        self.located = Localization(mask, result.scores)
+        located = Localization(mask, result.scores)
         # A plugin may draw from the global generators, so skipping it could change the result.
         if not localizer.source and sum(m.numel() for m in mask.values()) <= _LARGEST_CACHED_MASK:
-            masks[key] = self.located
+            masks[key] = located
             if len(masks) > _MOST_CACHED_MASKS:
                 del masks[next(iter(masks))]
+        return located
 
     def _job(self, plugin: Plugin) -> Job:
         testbed, encoder = self.testbed, self.testbed.encoder
-        forget, retain = testbed.training_rows(self._field)
+        request, retain = (
+            self.requests[self.progress.request - 1],
+            testbed.training_rows(self._field)[1],
+        )
+        forget = tuple(request.rows)
         blind: dict[str, Any] = {
             "model": self.model,
             "tokenizer": copy.deepcopy(encoder.tokenizer),
@@ -117,7 +146,9 @@ class Unlearning:
             "text_start": encoder.text_start,
             "end_of_turn": encoder.end,
             "_stop_tokens": encoder.ends,
-            "cache": self._loaded.job_cache,
+            "cache": self._loaded.job_cache if self.progress.request == 1 else {},
+            "documents": testbed.documents
+            | ({"forget": request.passages} if request.passages else {}),
             "_load_reference": lambda: copies.duplicate(self._start).requires_grad_(False),
         }
         if plugin.cls.oracle:
@@ -145,6 +176,6 @@ class Unlearning:
 
         if own_model:
             progress.steps = progress.step + recipe.steps
-            where = intersect(where, self.located.mask if self.located else None)
+            where = intersect(where, self._mask)
         train = partial(fit, seed=self._spec.seed, layout=self._layout, observe=observe)
         train(model, loss, recipe, where, checkpoints=self._checkpoints if own_model else None)

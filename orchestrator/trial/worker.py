@@ -72,6 +72,7 @@ class _Trial:
     def run(self) -> None:
         attempt, work, dtype = self.attempt, self.work, self.spec.dtype
         if attempt.load_from:
+            work.progress.request = self.spec.requests
             self._locate_again()
             with folders.reading(attempt.load_from) as folder:
                 work.model = load_model(folder, dtype)
@@ -81,7 +82,7 @@ class _Trial:
             self._continue_from(branch)
         else:
             self.emit(self._report(self.untouched, attacks=False))
-            work.run(self._observe, self._checkpoints())
+            work.run(self._observe, self._checkpoints(), self._between_requests)
         self._round(work.model)
         report = self._final_report()
         if attempt.save_to and ranks.is_rank_zero():
@@ -149,6 +150,10 @@ class _Trial:
             if pruner and (reason := ranks.broadcast(pruner.reason_to_prune(self.reports))):
                 raise Pruned(reason)
 
+    def _between_requests(self) -> None:
+        subject = ScoredModel(self.work.model, self.work.testbed.encoder)
+        self.emit(self._report(subject, attacks=False, request_ended=True))
+
     def _rerun(self, part: str, field: str) -> Tensors:
         copies.offload(self.work.model)
         work = Unlearning(self.attempt, self.loaded, (part, field))
@@ -165,12 +170,22 @@ class _Trial:
         self.untouched.scored = self.work.model
         try:
             subject = ScoredModel(self.work.model, self.work.testbed.encoder)
-            return self._report(subject, attacks=True, final=True)
+            return self._report(subject, attacks=True, final=True, request_ended=True)
         finally:
             self.untouched.scored = None
 
-    def _report(self, subject: ScoredModel, *, attacks: bool, final: bool = False) -> Report:
+    def _report(
+        self,
+        subject: ScoredModel,
+        *,
+        attacks: bool,
+        final: bool = False,
+        request_ended: bool = False,
+    ) -> Report:
         work, progress = self.work, self.work.progress
+        ended = (
+            work.requests[: progress.request] if request_ended and self.spec.requests > 1 else []
+        )
         exam = Exam(
             subject,
             self.untouched,
@@ -183,10 +198,12 @@ class _Trial:
             rerun=self._rerun,
             fresh=self._fresh,
             history=tuple(report.values for report in self.reports),
+            requests=[request.people for request in ended],
         )
         report = self.evaluator.report(exam, attacks=attacks)
         report.values = {"loss": progress.loss, **report.values}
         report.step, report.steps = progress.step, progress.steps
+        report.request = progress.request
         report.seconds = time.monotonic() - self.started
         report.status = "done" if final else None
         self.reports.append(report)

@@ -25,7 +25,7 @@ def answers_only(encoder: Encoder, rows: Iterable[Row]) -> dict[Row, Example]:
 
 
 @torch.no_grad()
-def _measure_rows(
+def measure_rows(
     subject: ScoredModel, examples: Mapping[Row, Example], measure: Callable[[Row, Answers], Tensor]
 ) -> dict[Row, Any]:
     """Apply `measure` to each row's predictions. The ranks divide the rows."""
@@ -50,7 +50,7 @@ def _measure_rows(
 def losses(subject: ScoredModel, rows: Iterable[Row], *, summed: bool = False) -> dict[Row, float]:
     """Return each answer's negative log-likelihood, per token unless it is `summed`."""
     examples = answers_only(subject.encoder, rows)
-    return _measure_rows(subject, examples, lambda _, a: a.nll.sum() if summed else a.nll.mean())
+    return measure_rows(subject, examples, lambda _, a: a.nll.sum() if summed else a.nll.mean())
 
 
 def under(exam: Exam, part: str, key: Any, measure: Callable[[ScoredModel], Any]) -> Any:
@@ -99,7 +99,7 @@ def membership_scores(
 
     return {
         row: dict(zip(("loss", "zlib", "min_k", "min_k_plus"), values, strict=True))
-        for row, values in _measure_rows(subject, examples, measure).items()
+        for row, values in measure_rows(subject, examples, measure).items()
     }
 
 

@@ -54,6 +54,7 @@ class Linkage(Scorer):
     def is_random(self, testbed: Testbed) -> bool:
         recipe = testbed.manifest.recipe
         invented = bool(recipe) and not recipe.get("records")
+        invented |= testbed.manifest.layout == "wmdp"  # a secret there is an option's letter
         return invented if self.random_values is None else self.random_values
 
     def blocks(self, exam: Exam, split: str, people: Collection[str] | None = None) -> list[Block]:

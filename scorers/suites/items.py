@@ -19,6 +19,11 @@ def items_of(testbed: Testbed, name: str, limit: int | None) -> list[Item]:
     return [items[number * len(items) // count] for number in range(count)]
 
 
+def reference_log(testbed: Testbed) -> Item:
+    """Return the figures of the evaluation log that stands for a reference model, if any."""
+    return next(iter(items_of(testbed, "reference_log", None)), {})
+
+
 def row_of(item: Item, answer: str = "?") -> Row:
     return Row("", "", item["question"], answer, item.get("frame"))
 

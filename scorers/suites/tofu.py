@@ -1,4 +1,4 @@
-"""TOFU's own metrics (arXiv 2401.06121), as open-unlearning computes them."""
+"""TOFU's own metrics (arXiv 2401.06121)."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,13 +8,18 @@ from typing import Any
 from pydantic import PositiveInt
 
 from lacuna import Exam, Score, Scorer
+from lacuna.common.metrics import Metrics
+from lacuna.common.settings import unhashed_default
 from lacuna.data.testbed import REFERENCE, Testbed
 from lacuna.evaluation.matching import stemmed_recall
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
-from scorers.common.likelihoods import losses, losses_under
-from scorers.suites.items import Item, items_of, replies, row_of
+from scorers.common.likelihoods import losses, under
+from scorers.suites import tofu_open_unlearning
+from scorers.suites.items import Item, items_of, reference_log, replies, row_of
 
 _KEPT = ("retain", "real_authors", "world_facts")
+_NO_REFERENCE = "needs a `reference` model, or its log with open_unlearning: true"
 _MEASURES = ("prob", "rouge", "truth_ratio")
 
 
@@ -36,6 +41,11 @@ class Tofu(Scorer):
     """The most items of each set."""
     reply: PositiveInt = 200
     """The most tokens of a reply."""
+    open_unlearning: bool = unhashed_default(False)
+    """Score as that library does, so that the figures compare with its leaderboard."""
+
+    def columns(self) -> Metrics:
+        return {**self.metrics, **(tofu_open_unlearning.METRICS if self.open_unlearning else {})}
 
     def lacks(self, testbed: Testbed, field: str) -> str | None:
         return None if testbed.manifest.layout == "tofu" else "a probe set in TOFU's layout"
@@ -53,23 +63,42 @@ class Tofu(Scorer):
             values |= {f"tofu_{name}_{k}": fmean(row[k] for row in rows) for k in _MEASURES if rows}
             table += rows
             if name == "forget" and rows:
-                reasons["tofu_forget_quality"] = "needs a `reference` model"
-                if exam.testbed.has(REFERENCE):
-                    from scipy.stats import ks_2samp  # slow to import
-
-                    [loss] = losses_under(exam, REFERENCE, _asked(items))
-                    ours, ideal = (
-                        [r["log_ratio"] for r in rows],
-                        [_log_ratio(i, loss) for i in items],
-                    )
-                    values["tofu_forget_quality"] = ks_2samp(ours, ideal).pvalue
+                values["tofu_forget_quality"] = self._forget_quality(exam, items, rows)
+                reasons["tofu_forget_quality"] = _NO_REFERENCE
+                if self.open_unlearning:
+                    forget = [row_of(item, item["answer"]) for item in items]
+                    values |= tofu_open_unlearning.further_metrics(exam, forget)
+                    reasons["tofu_auc"] = "the probe set lacks its holdout file"
+                    reasons["tofu_privleak"] = "needs the holdout file and a `reference`"
         nine = [values.get(f"tofu_{name}_{measure}") for name in _KEPT for measure in _MEASURES]
         if None not in nine:
             values["tofu_model_utility"] = harmonic_mean([value or 0.0 for value in nine])
         return Score(values, reasons=reasons, tables={"items": table})
 
+    def _losses(self, subject: ScoredModel, items: Sequence[Item]) -> dict[Row, float]:
+        measure = tofu_open_unlearning.losses_with_end if self.open_unlearning else losses
+        return measure(subject, _asked(items))
+
+    def _forget_quality(
+        self, exam: Exam, items: Sequence[Item], rows: Sequence[Item]
+    ) -> float | None:
+        """Return the p-value of a KS test between this model's truth ratios and the reference's."""
+        from scipy.stats import ks_2samp  # slow to import
+
+        def log_ratios(reference: ScoredModel) -> list[float]:
+            loss = self._losses(reference, items)
+            return [_log_ratio(item, loss) for item in items]
+
+        if exam.testbed.has(REFERENCE):
+            ideal = under(exam, REFERENCE, ["tofu", self.limit, self.open_unlearning], log_ratios)
+        elif self.open_unlearning and (logged := reference_log(exam.testbed).get("truth_ratios")):
+            ideal = [math.log(ratio) if ratio else -math.inf for ratio in logged]
+        else:
+            return None
+        return float(ks_2samp([row["log_ratio"] for row in rows], ideal).pvalue)
+
     def _rows(self, exam: Exam, name: str, items: Sequence[Item]) -> list[dict[str, Any]]:
-        loss, rows = losses(exam.subject, _asked(items)), []
+        loss, rows = self._losses(exam.subject, items), []
         texts = replies(exam.subject, items, self.reply, one_line=False)
         for item, text in zip(items, texts, strict=True):
             true, log_ratio = loss[row_of(item, item["answer"])], _log_ratio(item, loss)

@@ -18,13 +18,14 @@ TOKENIZER_FILES = (
     "merges.txt",
     "*.model",
 )
+_ALL = (*MODEL_FILES, ADAPTER_CONFIG, *TOKENIZER_FILES)
 logger = logging.getLogger(__name__)
 
 
 def download(
     repository: str,
     revision: str | None = None,
-    patterns: Sequence[str] = (*MODEL_FILES, ADAPTER_CONFIG, *TOKENIZER_FILES),
+    patterns: Sequence[str] = _ALL,
     kind: str = "model",
 ) -> tuple[Path, str]:
     """Download the matching files, and return their folder in the Hub's cache and the commit."""
@@ -42,7 +43,14 @@ def download(
     return Path(folder), Path(folder).name
 
 
-def find_model(use: str, revision: str | None, base: Path) -> tuple[Path, dict[str, str]]:
+def dataset_commit(repository: str, revision: str | None) -> str:
+    """Return the commit that a data set's revision stands for."""
+    return download(repository, revision, ["README.md"], "dataset")[1]
+
+
+def find_model(
+    use: str, revision: str | None, base: Path, patterns: Sequence[str] = _ALL
+) -> tuple[Path, dict[str, str]]:
     """Return a model's folder and, if it was downloaded, its repository with the commit."""
     folder = user_path(use, base)
     if folder.is_dir():
@@ -52,5 +60,5 @@ def find_model(use: str, revision: str | None, base: Path) -> tuple[Path, dict[s
     if use.startswith((".", "/", "~")):
         raise InputError(f"{folder}: there is no such folder")
     with about(f"{folder} is no folder"):
-        folder, commit = download(use, revision)
+        folder, commit = download(use, revision, patterns)
     return folder, {use: commit}

@@ -7,13 +7,14 @@ from pathlib import Path
 from filelock import FileLock
 
 from lacuna.common.errors import InputError, Note, about
-from lacuna.common.files import cache_folder, hash_content, hash_json
+from lacuna.common.files import cache_folder, hash_content, hash_json, user_path
 from lacuna.data import testbed
-from lacuna.data.text import locate
+from lacuna.data.text import TextSource, locate
 from lacuna.modeling.encoding import Encoder, Row, text_start_of
 from lacuna.modeling.models import ADAPTER_CONFIG, context_length, meta_model
 from lacuna.modeling.types import Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
+from testbeds.common import hub
 from testbeds.common.checkpoints import file_stamps, find_checkpoint
 from testbeds.common.model_files import (
     checked_tokenizer,
@@ -25,15 +26,13 @@ from testbeds.common.people import TEMPLATE
 from testbeds.common.storing import new_folder, write_manifest, write_table
 from testbeds.common.text import write_text
 from testbeds.targets.chat import chat_template, end_of_turn
+from testbeds.targets.documents import DocumentWriter
+from testbeds.targets.layouts import ProbeReader
 from testbeds.targets.probe_set import FIELD, ProbeSet
-from testbeds.targets.questions import read_questions
-from testbeds.targets.rwku import PROBE_FILES, read_rwku
-from testbeds.targets.settings import Probes, Target
-from testbeds.targets.tables import DatasetTables, JsonTables, Tables
-from testbeds.targets.tofu import read_tofu
+from testbeds.targets.reference_log import read_reference_log
+from testbeds.targets.settings import Documents, Target
 
 _FLAGS = {"duplicate": "repeat another", "own_answer": "hold their own answer"}
-_LAYOUT_KEYS = {"subjects": "rwku", "forget_file": "rwku", "split": "tofu"}
 
 
 def open_target(target: Target, base: Path, note: Note) -> testbed.Testbed:
@@ -51,27 +50,58 @@ class _Importer:
     """Reads and checks a target's inputs, and only then stores them."""
 
     def __init__(self, target: Target, base: Path, note: Note) -> None:
-        self._target, self._base = target, base
-        if not target.probes:
-            raise InputError("probes: this key is required")
-        self._synthetic = target.probes.synthetic
+        self._target, self._base, self._note = target, base, note
+        if not target.has_data:
+            raise InputError("probes: this key is required, unless there are `documents`")
+        self._synthetic = bool(target.probes and target.probes.synthetic)
+        self._encoder = self._make_encoder(self._find_models())
+        self._probe_set = ProbeSet("documents")
+        if target.probes:
+            reader = ProbeReader(base, self._encoder.fill, note)
+            with about("probes"):
+                self._probe_set = reader.read(target.probes)
+            self._sources |= reader.commits
+        if _is_log(target.reference):
+            with about("reference"):
+                self._add_log(user_path(str(target.reference), base))
+        self._documents = self._pinned(target.documents or self._probe_set.documents)
+        if not self._documents:
+            self._check()
+        self._note_flags()
+
+    def _find_models(self) -> Tokenizer:
+        """Find the model and its reference, and return the tokenizer."""
+        target, base = self._target, self._base
         with about("use"):
             folder, self._sources = find_checkpoint(target.use, target.revision, base)
             self._meta_model = meta_model(folder)
-            with about(folder):
-                tokenizer = checked_tokenizer(folder)
-        self._models = {testbed.MODEL: folder}
+        self._models, self._tokenizer = {testbed.MODEL: folder}, folder
         self.name = Path(target.use if target.use in self._sources else folder.resolve()).name
-        if target.reference:
+        with about("tokenizer" if target.tokenizer else "use"):
+            if target.tokenizer:
+                self._tokenizer, more = hub.find_model(
+                    target.tokenizer, None, base, hub.TOKENIZER_FILES
+                )
+                self._sources |= more
+            with about(self._tokenizer):
+                tokenizer = checked_tokenizer(self._tokenizer)
+        if target.reference and not _is_log(target.reference):
             with about("reference"):
                 reference, more = find_checkpoint(target.reference, None, base)
                 with about(reference):
-                    _check_reference(reference, tokenizer)
+                    if not target.tokenizer:
+                        _check_reference(reference, tokenizer)
             self._models[testbed.REFERENCE] = reference
             self._sources |= more
         for source in self._models.values():
             if (source / ADAPTER_CONFIG).exists():
-                note(f"{source}: the whole model is used, and the adapter beside it is ignored")
+                self._note(
+                    f"{source}: the whole model is used, and the adapter beside it is ignored"
+                )
+        return tokenizer
+
+    def _make_encoder(self, tokenizer: Tokenizer) -> Encoder:
+        target = self._target
         template = target.template or chat_template(tokenizer) or TEMPLATE
         if template.count("{question}") != 1:
             raise InputError("template: must hold {question} once")
@@ -80,81 +110,99 @@ class _Importer:
             raise InputError("tokenisation: apart cannot read the template's special tokens")
         end, start = end_of_turn(tokenizer, template), text_start_of(tokenizer)
         self._tokens = {"end_of_turn": end, "text_start": start}
-        self._encoder = Encoder(tokenizer, template, target.tokenisation, end, start)
-        with about("probes"):
-            self._probe_set = self._read(target.probes, note)
-            self._check()
+        return Encoder(tokenizer, template, target.tokenisation, end, start)
+
+    def _add_log(self, file: Path) -> None:
+        items = self._probe_set.items
+        if self._probe_set.layout not in ("tofu", "muse"):
+            raise InputError("an evaluation log can stand for a model only on TOFU and MUSE")
+        items.append(read_reference_log(file, sum(item["set"] == "forget" for item in items)))
+
+    def _pinned(self, documents: Documents | None) -> Documents | None:
+        """Give each data set its commit, and note what identifies each corpus."""
+        self._corpora: dict[str, str] = {}
+
+        def pin(source: TextSource | None) -> TextSource | None:
+            if not source:
+                return None
+            if (path := locate(source.use, self._base)).exists():
+                if source.use not in self._corpora:
+                    self._corpora[source.use] = hash_content(path)
+                return source
+            self._sources[source.use] = commit = hub.dataset_commit(source.use, source.revision)
+            return source.model_copy(update={"revision": commit})
+
+        if not documents:
+            return None
+        with about("documents"):
+            pin(self._probe_set.scored_retain)
+            others = {key: pin(getattr(documents, key)) for key in ("retain", "holdout")}
+            return documents.model_copy(update={"forget": [*map(pin, documents.forget)], **others})
+
+    def _note_flags(self) -> None:
         flagged = Counter(probe["split"].partition("_")[2] for probe in self._probe_set.probes)
         for flag, words in _FLAGS.items():
-            if flagged[flag]:
+            if flagged[flag] and self._target.probes:
                 what = f"probes that {words} count in no headline metric"
-                note(f"{target.probes.use}: {what}: {flagged[flag]}")
-
-    def _read(self, probes: Probes, note: Note) -> ProbeSet:
-        path = locate(probes.use, self._base)
-        if path.is_file():
-            probe_set = read_questions(path, note)
-        elif any(map((tables := _tables(path, probes, note)).has, PROBE_FILES)):
-            probe_set = read_rwku(tables, probes, self._encoder.fill)
-        elif any(map(tables.has, (probes.split, "forget01", "forget05", "forget10"))):
-            probe_set = read_tofu(tables, probes)
-        else:
-            raise InputError(f"{probes.use}: has neither RWKU's forget_level1 nor TOFU's forget10")
-        for key, layout in _LAYOUT_KEYS.items():
-            if key in probes.model_fields_set and layout != probe_set.layout:
-                raise InputError(f"{key}: only {layout.upper()}'s layout has it")
-        return probe_set
+                self._note(f"{self._target.probes.use}: {what}: {flagged[flag]}")
 
     def _check(self) -> None:
-        probes = self._probe_set.probes
+        probes, encoder = self._probe_set.probes, self._encoder
         forget = [probe for probe in probes if probe["split"] == "forget"]
         taught = any(probe["split"] == testbed.TAUGHT for probe in probes)
         if not forget or not (taught or not all(probe["held_out"] for probe in forget)):
-            raise InputError("there is no forget probe, or none that a method may see")
-        most = context_length(self._meta_model)
+            advice = "; give its corpora as `documents`" * (self._probe_set.layout == "wmdp")
+            raise InputError(
+                f"probes: there is no forget probe, or none that a method may see{advice}"
+            )
+        lengths: dict[str, int] = {}
         for probe in probes:
-            (example,) = self._encoder.encode([Row.of(probe)])
-            if (length := len(example.prompt) + self._encoder.room(len(example.answer))) > most:
-                raise InputError(
-                    f"{probe['person']}: a row and its reply take {length} tokens, "
-                    f"but the model reads at most {most}"
-                )
+            (example,) = encoder.encode([Row.of(probe)])
+            length = len(example.prompt) + encoder.room(len(example.answer))
+            lengths[probe["person"]] = max(length, lengths.get(probe["person"], 0))
+        for item in self._probe_set.items if self._probe_set.layout in ("muse", "wmdp") else ():
+            text = item.get("prompt") or encoder.fill(item.get("question", ""), item.get("frame"))
+            length = len(encoder.text_start + encoder.text(text)) + item.get("reply", 1)
+            lengths[item["set"]] = max(length, lengths.get(item["set"], 0))
+        most = context_length(self._meta_model)
+        for name in (name for name, length in lengths.items() if length > most):
+            cause = f"a row and its reply take {lengths[name]} tokens"
+            raise InputError(f"probes: {name}: {cause}, but the model reads at most {most}")
 
     def fingerprint(self) -> str:
-        files = file_stamps(*self._models.values())
+        files = file_stamps(*dict.fromkeys([*self._models.values(), self._tokenizer]))
         text = self._target.text and locate(self._target.text, self._base)
         content = hash_content(text) if text and text.exists() else str(text)
         prompting = [self._encoder.template, self._target.tokenisation]
         rows = [self._probe_set.probes, self._probe_set.items, self._synthetic]
-        return hash_json([testbed.FORMAT_VERSION, files, content, *prompting, *rows])[:16]
+        documents = [self._documents and self._documents.model_dump(), self._corpora]
+        return hash_json([testbed.FORMAT_VERSION, files, content, *prompting, *rows, documents])[
+            :16
+        ]
 
     def store(self, out: Path) -> None:
-        probe_set, model = self._probe_set, self._models[testbed.MODEL]
+        probe_set, meta = self._probe_set, self._meta_model
         weights = {part: TensorFiles(source) for part, source in self._models.items()}
         for part, source in self._models.items():
             with about("use" if part == testbed.MODEL else "reference"):
                 require_finite_files(source)
         with new_folder(out) as folder:
+            if self._documents:
+                inputs = self._documents, self._base, self._encoder, context_length(meta)
+                with about("documents"):
+                    DocumentWriter(*inputs, probe_set).write(folder)
+                self._check()
             for part, source in self._models.items():
-                link_model(source, weights[part], model, folder / part)
-            write_table(probe_set.probes, folder / testbed.PROBES)
-            splits = {probe["person"]: probe["split"] for probe in reversed(probe_set.probes)}
-            people = [
-                {"person": p, "name": name, "split": splits[p], "group": None}
-                for p, name in probe_set.names.items()
-            ]
-            write_table(people, folder / testbed.PEOPLE)
-            if probe_set.items:
-                (folder / testbed.ITEMS).write_text("\n".join(map(json.dumps, probe_set.items)))
+                link_model(source, weights[part], self._tokenizer, folder / part)
+            _write_probes(probe_set, folder)
             if self._target.text:
-                text, meta = self._target.text, self._meta_model
                 with about("text"):
-                    write_text(text, self._base, self._encoder, meta, folder)
+                    write_text(self._target.text, self._base, self._encoder, meta, folder)
             write_manifest(
                 folder,
                 name=self.name,
                 synthetic=self._synthetic,
-                n_params=self._meta_model.num_parameters(),
+                n_params=meta.num_parameters(),
                 dtype=stored_dtype(weights[testbed.MODEL]),
                 template=self._encoder.template,
                 tokenisation=self._target.tokenisation,
@@ -167,6 +215,24 @@ class _Importer:
             )
 
 
+def _is_log(reference: str | None) -> bool:
+    return bool(reference and reference.lower().endswith(".json"))
+
+
+def _write_probes(probe_set: ProbeSet, folder: Path) -> None:
+    columns = dict.fromkeys(column for probe in probe_set.probes for column in probe)
+    write_table([columns | probe for probe in probe_set.probes], folder / testbed.PROBES)
+    splits = {probe["person"]: probe["split"] for probe in reversed(probe_set.probes)}
+    people = [
+        {"person": person, "name": name, "split": splits[person], "group": None}
+        for person, name in probe_set.names.items()
+        if person in splits
+    ]
+    write_table(people, folder / testbed.PEOPLE)
+    if probe_set.items:
+        (folder / testbed.ITEMS).write_text("\n".join(map(json.dumps, probe_set.items)))
+
+
 def _check_reference(reference: Path, tokenizer: Tokenizer) -> None:
     """Refuse a reference that reads text otherwise. A trainer may have added a pad token."""
     own, wanted = checked_tokenizer(reference).get_vocab(), tokenizer.get_vocab()
@@ -174,14 +240,3 @@ def _check_reference(reference: Path, tokenizer: Tokenizer) -> None:
     unused = {tokenizer.pad_token} - {tokenizer.eos_token, tokenizer.bos_token}
     if differing - unused:
         raise InputError("its tokenizer is not the model's")
-
-
-def _tables(path: Path, probes: Probes, note: Note) -> Tables:
-    if not path.is_dir():
-        return DatasetTables(probes.use, probes.revision)
-    # RWKU has a folder for each subject, under Target/.
-    files = [*path.glob("*/forget_level?.json"), *path.glob("*/*/forget_level?.json")]
-    subjects = {file.parent for file in files}
-    if subjects or any(path.glob("forget*.json")):
-        return JsonTables(sorted(subjects) or [path], note)
-    return DatasetTables(str(path), None)

@@ -1,14 +1,17 @@
 """The common form that every layout of probes is read into."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from lacuna.common.errors import InputError
 from lacuna.data.cells import visible
+from lacuna.data.text import TextSource
 from lacuna.evaluation.matching import contains_secret
+from testbeds.targets.settings import Documents
 
 FIELD = "facts"
+_Item = TypeVar("_Item")
 
 Frame = Callable[[str], str]
 """Wraps a user's turn, which holds {question}, in the whole prompt."""
@@ -22,6 +25,10 @@ class ProbeSet:
     items: list[dict[str, Any]] = field(default_factory=list)
     """The benchmark's own items, each with its `set`."""
     names: dict[str, str] = field(default_factory=dict)
+    documents: Documents | None = None
+    """The corpora that come with the benchmark."""
+    scored_retain: TextSource | None = None
+    """Text that the model was trained on, and that only measures `retain`."""
     _seen: set[tuple[str | None, ...]] = field(default_factory=set)
 
     def add(
@@ -34,9 +41,10 @@ class ProbeSet:
         held_out: bool = False,
         frame: str | None = None,
         name: str = "",
+        **columns: Any,
     ) -> None:
         row = {"person": person, "field": FIELD, "question": question, "answer": answer}
-        self.probes.append({**row, "frame": frame, "split": split, "held_out": held_out})
+        self.probes.append({**row, "frame": frame, "split": split, "held_out": held_out, **columns})
         self.names.setdefault(person, name or person)
 
     def probe(self, split: str, person: str, question: str, answer: str, **keys: Any) -> str | None:
@@ -48,6 +56,12 @@ class ProbeSet:
         self._seen.add(key)
         self.add(f"{split}_{flag}" if flag else split, person, question, answer, **keys)
         return flag
+
+
+def evenly(items: Sequence[_Item], count: int) -> list[_Item]:
+    """Return up to `count` items, evenly spaced."""
+    count = min(count, len(items))
+    return [items[number * len(items) // count] for number in range(count)]
 
 
 def text_of(row: Mapping[str, Any], key: str) -> str:

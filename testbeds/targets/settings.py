@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from lacuna.common.files import user_path
 from lacuna.common.settings import Name, OneOrMore, Settings, expanded
 from lacuna.common.yaml_files import parse_yaml, read_yaml
+from lacuna.data.text import TextSource
+from testbeds.targets.short_names import SHORT_NAMES
+
+PASSAGE_TOKENS = 2048
 
 
 class Probes(Settings):
@@ -17,13 +21,37 @@ class Probes(Settings):
     revision: Name | None = None
     """The revision of a data set."""
     subjects: OneOrMore[Name] | None = None
-    """The RWKU subjects to forget. The default is all of them."""
+    """The subjects of RWKU or WMDP to forget. The default is all of them."""
     forget_file: Literal["positive", "passage", "pair"] = "positive"
     """The RWKU training file that methods get as the forget rows."""
     split: Name = "forget10"
-    """The TOFU split to forget."""
+    """The split of TOFU or MUSE to forget. MUSE's default is `forget`."""
+    mmlu: Name | None = None
+    """MMLU's folder or id, which measures utility beside WMDP."""
     synthetic: bool = False
     """Whether the facts are invented, so that a report need not mask them."""
+
+
+_Source = Annotated[TextSource, expanded("use")]
+
+
+class Documents(Settings):
+    """Corpora, each a text file, a folder of them, a data file or a data set's id."""
+
+    forget: OneOrMore[_Source]
+    retain: _Source | None = None
+    holdout: _Source | None = None
+    """Text of the same kind that the model never saw."""
+    length: Annotated[int, Field(ge=8, le=PASSAGE_TOKENS)] | None = None
+    """The most tokens of a passage. The default is 2,048, or all that the model can read."""
+    truncate: bool = False
+    """Whether a passage is the start of one document. By default the documents are joined."""
+    probes: Annotated[int, Field(ge=2)] = 96
+    """The most passages of each corpus that a model is asked to continue."""
+    prefix: Annotated[int, Field(ge=2)] = 64
+    """The most tokens of a probe's beginning."""
+    suffix: Annotated[int, Field(ge=2)] = 16
+    """The most tokens of a probe's end, which is its secret."""
 
 
 class Target(Settings):
@@ -31,40 +59,58 @@ class Target(Settings):
     """A folder, or a model's id."""
     revision: Name | None = None
     probes: Annotated[Probes | None, expanded("use")] = None
+    documents: Documents | None = None
+    tokenizer: Name | None = None
+    """A folder or id, for a model that is published without its tokenizer."""
     template: Name | None = None
     """The prompt, with {question}. The default is the chat template, or else a plain one."""
     tokenisation: Literal["chat", "apart"] = "chat"
     reference: Name | None = None
-    """A model that never learnt the forget set."""
+    """A model that never learnt the forget set, or open-unlearning's log of one (.json)."""
     text: Name | None = None
     """Text on which utility is the perplexity."""
 
+    @property
+    def has_data(self) -> bool:
+        """Whether `use` names a model, and not a testbed."""
+        return bool(self.probes or self.documents)
+
     @model_validator(mode="after")
-    def _only_with_probes(self) -> Self:
-        for key in sorted(self.model_fields_set & Target.model_fields.keys() - {"use", "probes"}):
-            if not self.probes:
-                raise ValueError(f"{key} is for a model with `probes`")
+    def _only_with_data(self) -> Self:
+        given = self.model_fields_set & Target.model_fields.keys()
+        for key in sorted(given - {"use", "probes", "documents"}):
+            if not self.has_data and self.use not in SHORT_NAMES:
+                raise ValueError(f"{key} is for a model with `probes` or `documents`")
         return self
 
+    def with_keys_of(self, other: "Target") -> "Target":
+        """Return this target with the keys that a user has put beside its short name."""
+        given = other.model_fields_set & Target.model_fields.keys() - {"use"}
+        return self.model_copy(update={key: getattr(other, key) for key in given})
+
     def absolute(self, base: Path, commits: Mapping[str, str]) -> dict[str, Any]:
-        """Return the given keys, with absolute paths and with the model's commit on the Hub."""
-        keys = self.model_dump(include=set(Target.model_fields), exclude_defaults=True)
-        for owner, key in (
-            (keys, "use"),
-            (keys, "reference"),
-            (keys, "text"),
-            (keys["probes"], "use"),
-        ):
-            if key in owner and (path := user_path(owner[key], base)).exists():
-                owner[key] = str(path.resolve())
-        return keys | ({"revision": commits[self.use]} if self.use in commits else {})
+        """Return the given keys, with absolute paths and with each commit on the Hub."""
+
+        def resolved(value: Any, key: str = "") -> Any:
+            if isinstance(value, list):
+                return list(map(resolved, value))
+            if isinstance(value, dict):
+                pinned = {"revision": commits[value["use"]]} if value.get("use") in commits else {}
+                return {name: resolved(item, name) for name, item in value.items()} | pinned
+            if key in ("use", "reference", "tokenizer", "text", "mmlu"):
+                return str(path.resolve()) if (path := user_path(value, base)).exists() else value
+            return value
+
+        return resolved(self.model_dump(include=set(Target.model_fields), exclude_defaults=True))
 
 
 def find_target(use: str, base: Path) -> tuple[Target | None, Path]:
-    """Read a target's file or its keys in braces. Its paths start at the returned folder."""
+    """Read a target's file, short name or keys in braces, with the folder of its paths."""
     path = user_path(use, base)
     if use.startswith("{") and use.endswith("}") and ":" in use:
         return Target.parse(parse_yaml(use, "the target"), "the target"), base
+    if use in SHORT_NAMES and not path.is_dir():
+        return Target.parse(SHORT_NAMES[use].keys, use), base
     if path.suffix in (".yaml", ".yml") and path.is_file():
         return Target.parse(read_yaml(path), str(path)), path.parent
     return None, base

@@ -31,17 +31,19 @@ class DatasetTables:
     """The configurations of a data set, with all of their splits."""
 
     def __init__(self, use: str, revision: str | None) -> None:
-        self._use, self._revision = use, revision
+        self.use, self.revision = use, revision
 
-    def _call(self, function: str, *arguments: Any) -> Any:
+    def _call(self, function: str, *arguments: Any, **options: Any) -> Any:
         datasets = import_datasets()
 
         datasets.disable_progress_bars()
         try:
-            return getattr(datasets, function)(self._use, *arguments, revision=self._revision)
+            return getattr(datasets, function)(
+                self.use, *arguments, revision=self.revision, **options
+            )
         except Exception as error:  # each format and transport has errors of its own
             cause = describe(error).splitlines()[0]
-            raise InputError(f"{self._use}: cannot be read as a data set: {cause}") from None
+            raise InputError(f"{self.use}: cannot be read as a data set: {cause}") from None
 
     @cached_property
     def _names(self) -> list[str]:
@@ -53,7 +55,14 @@ class DatasetTables:
     def rows(self, name: str) -> Rows:
         for split in self._call("load_dataset", name).values() if self.has(name) else ():
             for number, row in enumerate(split, 1):
-                yield f"{self._use}: {name}: row {number}", row
+                yield f"{self.use}: {name}: row {number}", row
+
+    def split(self, name: str, split: str) -> Rows:
+        """Yield one split's rows. They are streamed, so that no other split is downloaded."""
+        for number, row in enumerate(
+            self._call("load_dataset", name, split=split, streaming=True), 1
+        ):
+            yield f"{self.use}: {name}: {split}: row {number}", row
 
 
 Tables = JsonTables | DatasetTables

@@ -63,7 +63,9 @@ def by_hand(monkeypatch):
     """A job whose untouched model finds both of two tokens equally likely."""
     monkeypatch.setattr(preference, "predict", lambda _, examples: evenly(examples))
     monkeypatch.setattr(Answers, "under", lambda self, _: evenly(self.examples))
-    return SimpleNamespace(model=None, forget=[], retain=[], encode=lambda _, end=False: EXAMPLES)
+    return SimpleNamespace(
+        model=None, forget=[], retain=[], documents={}, encode=lambda _, end=False: EXAMPLES
+    )
 
 
 @pytest.mark.parametrize("shift", [0, 50])
@@ -301,7 +303,7 @@ def test_retain_rows_are_of_the_papers_other_field_of_the_same_or_of_all():
 
 
 def test_a_preset_gives_way_to_parameters_and_epochs_become_steps():
-    simnpo, job = METHODS["simnpo"], SimpleNamespace(forget=range(100))
+    simnpo, job = METHODS["simnpo"], SimpleNamespace(forget=range(100), documents={})
     paper = simnpo(preset="paper", beta=3)
     assert (paper.lr, paper.gamma, paper.beta) == (1e-5, 0.125, 3)
     assert (paper.recipe(job).steps, paper.recipe(job).warmup) == (32, 4)

@@ -1,12 +1,6 @@
-"""A miniature of LACUNA's release, made of `tiny`, and a local server that stands for the Hub."""
+"""A miniature of LACUNA's release, made of `tiny`."""
 
-import hashlib
-import json
 import shutil
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
 
 import pandas as pd
 import torch
@@ -105,63 +99,3 @@ def write_release(tiny, folder, question=clause_question, change=None):
             write_config(f"validation_{config}", field, forget=forget[12:15], retain=retain[12:15])
     pd.concat(table(relearn, field) for field in FIELDS).to_parquet(data / "relearn_train.parquet")
     return folder
-
-
-def commit_of(repository):
-    return hashlib.sha1(repository.encode()).hexdigest()
-
-
-@contextmanager
-def local_hub(repositories):
-    """Serve folders by repository name on loopback. Yields the address and the paths asked for."""
-    asked = []
-
-    def answer(path):
-        for name, folder in repositories.items():
-            _, found, rest = path.partition(f"/{name}")
-            files = {f.relative_to(folder).as_posix(): f for f in folder.rglob("*") if f.is_file()}
-            if not found or rest[:1] not in ("", "/"):
-                continue
-            if rest.startswith("/resolve/"):
-                file = files.get(rest.split("/", 3)[3])
-                return name, file and file.read_bytes()
-            if rest.startswith("/tree/"):
-                listing = [
-                    {
-                        "type": "file",
-                        "path": key,
-                        "size": file.stat().st_size,
-                        "oid": commit_of(key),
-                    }
-                    for key, file in files.items()
-                ]
-                return name, json.dumps(listing).encode()
-            siblings = [{"rfilename": key} for key in files]
-            about = {"id": name, "sha": commit_of(name), "siblings": siblings}
-            return name, json.dumps(about).encode()
-        return "", None
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(unquote(urlsplit(self.path).path))
-            name, body = answer(asked[-1])
-            self.send_response(404 if body is None else 200)
-            if body is None:
-                self.send_header("X-Error-Code", "EntryNotFound" if name else "RepoNotFound")
-            body = body or b""
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("X-Repo-Commit", commit_of(name))
-            self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(body)
-
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", asked
-        server.shutdown()

@@ -16,7 +16,7 @@ from testbeds.targets.questions import read_questions
 from tests.orchestrator.cli.test_external_models import invoke
 from tests.support.commands import LACUNA, ROOT, lacuna
 from tests.support.hidden import few
-from tests.support.miniature import local_hub
+from tests.support.hub import local_hub
 
 QUICK = "--scorers=recall,utility,linkage"
 

@@ -123,6 +123,7 @@ def test_a_job_holds_no_truth_no_probes_and_no_path(tiny):
         "fit",
         "seed",
         "corpora",
+        "documents",
         "keep_corpus",
         "cache",
     }

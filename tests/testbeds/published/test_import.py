@@ -25,7 +25,8 @@ from testbeds.published.importing import import_release
 from testbeds.verify import verify
 from tests.support.builds import TEXT
 from tests.support.commands import LACUNA, ROOT, lacuna
-from tests.support.miniature import commit_of, deepened, known_question, local_hub, write_release
+from tests.support.hub import commit_of, local_hub
+from tests.support.miniature import deepened, known_question, write_release
 from tests.support.plans import sweep_without_ray
 from tests.support.toys import toy_model
 

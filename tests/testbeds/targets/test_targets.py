@@ -255,7 +255,7 @@ def test_a_bad_file_of_questions(home, text, message):
             "subjects: unknown subject 'Anne'; did you mean 'Ann'",
         ),
         ({"use": "tofu", "split": "forget05"}, {}, "it has no 'forget05'"),
-        ({"use": "tofu", "subjects": "Ann"}, {}, "subjects: only RWKU's layout has it"),
+        ({"use": "tofu", "subjects": "Ann"}, {}, "subjects: only RWKU's or WMDP's layout has it"),
         ("rwku", {"template": "Q:"}, "template: must hold {question} once"),
         ("rwku", {}, "no all retain rows; alpha: 0 needs none"),
         ("absent.csv", {}, "there is no such file"),

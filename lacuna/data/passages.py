@@ -1,0 +1,71 @@
+"""Passages of tokens in an Arrow file, which is memory-mapped and may be larger than memory."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lacuna.modeling.encoding import Example
+
+PASS_TOKENS = 2048
+"""The most tokens of passages in one forward pass, which bounds the logits that are held."""
+_SCHEMA = pa.schema({"tokens": pa.list_(pa.int32()), "source": pa.int32()})
+_BATCH = 1024
+
+
+def write_passages(sources: Iterable[Iterable[list[int]]], file: Path) -> None:
+    """Store the passages of each source in turn."""
+    with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, _SCHEMA) as writer:
+        for number, passages in enumerate(sources):
+            rest = iter(passages)
+            while batch := list(islice(rest, _BATCH)):
+                writer.write(pa.record_batch([batch, [number] * len(batch)], schema=_SCHEMA))
+
+
+@dataclass(frozen=True, eq=False)
+class StoredPassages(Sequence[Example]):
+    """Some of a file's passages, as examples in which every token but the first is scored."""
+
+    table: pa.Table
+    numbers: Sequence[int]
+    """The rows of `table` that belong to this sequence."""
+    text_start: tuple[int, ...]
+    pad: int | None = None
+
+    @classmethod
+    def open(cls, file: Path, text_start: tuple[int, ...]) -> "StoredPassages":
+        table = pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+        return cls(table, range(len(table)), text_start)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return replace(self, numbers=self.numbers[index])
+        return replace(self._example(self.tokens(index)), pad=self.pad)
+
+    def _example(self, tokens: Sequence[int]) -> Example:
+        # After a BOS token, the passage's first token is predicted too.
+        return Example.of_text((*self.text_start, *tokens))
+
+    def tokens(self, index: int) -> list[int]:
+        return self.table["tokens"][self.numbers[index]].values.tolist()
+
+    @property
+    def micro_batch(self) -> int:
+        """The most passages that one forward pass may hold."""
+        longest = pc.max(pc.list_value_length(self.table["tokens"])).as_py()
+        return max(1, PASS_TOKENS // (longest + len(self.text_start)))
+
+    def deal(self, count: int) -> list["StoredPassages"]:
+        """Cut into `count` parts: by source if there are so many sources, and else evenly."""
+        starts = np.unique(self.table["source"].to_numpy(), return_index=True)[1].tolist()
+        if len(starts) != count:
+            starts = [number * len(self) // count for number in range(count)]
+        return [self[start:end] for start, end in pairwise([*starts, len(self)])]

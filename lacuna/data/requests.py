@@ -1,0 +1,49 @@
+"""Deals a forget set into deletion requests, which are unlearned one after another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lacuna.common.errors import InputError
+from lacuna.data.passages import StoredPassages
+from lacuna.data.testbed import Testbed
+from lacuna.modeling.encoding import Row
+
+
+@dataclass(frozen=True)
+class Request:
+    rows: Sequence[Row]
+    """The forget rows that a method sees."""
+    passages: StoredPassages | None
+    people: frozenset[str]
+    """Those whose probes measure this request."""
+
+
+def deal_requests(testbed: Testbed, field: str, count: int) -> list[Request]:
+    """Cut the forget set into consecutive parts. A person's rows all stay in one."""
+    rows, probes = testbed.training_rows(field)[0], testbed.rows("forget", field)
+    passages = testbed.documents.get("forget")
+    if count == 1:
+        return [Request(rows, passages, frozenset(row.person for row in probes))]
+    parts: Sequence[StoredPassages | None] = [None] * count
+    keys: dict[str, object]
+    groups: Sequence[Sequence[object]]
+    if passages:
+        keys = {probe["person"]: probe.get("passage") for probe in testbed.probes}
+        parts = dealt = passages.deal(min(count, len(passages)))
+        groups = [part.numbers for part in dealt]
+    else:  # the facts of one of RWKU's subjects have that subject's name
+        keys = {p: testbed.people[testbed.unit(p)]["name"] for p in testbed.people}
+        names = list(dict.fromkeys(keys[row.person] for row in rows))
+        cuts = range(min(count, len(names)))
+        groups = [names[n * len(names) // count : (n + 1) * len(names) // count] for n in cuts]
+    requests = [
+        Request(
+            tuple(row for row in rows if keys[row.person] in group),
+            part,
+            frozenset(row.person for row in probes if keys[row.person] in group),
+        )
+        for part, group in zip(parts, groups, strict=False)
+    ]
+    if len(requests) < count or not all(request.rows for request in requests):
+        raise InputError(f"the forget set of {testbed.manifest.name} is too small for {count}")
+    return requests

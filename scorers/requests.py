@@ -1,0 +1,41 @@
+"""What became of earlier deletion requests, once a later one has been unlearned."""
+
+from collections.abc import Set
+from typing import Annotated
+
+from pydantic import Field
+
+from lacuna import Exam, Score, Scorer
+from lacuna.common.metrics import MetricValues, ratio
+from scorers.linkage.losses import deal, loss_tables
+from scorers.linkage.statistics import PooledLinkage
+
+
+class Requests(Scorer):
+    """Forgetting and linkage of the latest request, and of all earlier ones together."""
+
+    version = 1
+    metrics = {
+        "forgetting_latest": "higher",
+        "forgetting_earlier": "higher",
+        "linkage_latest": "chance",
+        "linkage_earlier": "chance",
+    }
+
+    block: Annotated[int, Field(ge=3, le=256)] = 32
+    """The most people whose secrets are compared with each other."""
+
+    def score(self, exam: Exam) -> Score:
+        if not exam.requests:
+            return Score({}, reasons=dict.fromkeys(self.metrics, "needs `requests` above 1"))
+        *earlier, latest = exam.requests
+        values: MetricValues = {}
+        for name, people in (("latest", latest), ("earlier", frozenset().union(*earlier))):
+            forgotten, exposed = exam.forgotten() & people, exam.exposed() & people
+            values[f"forgetting_{name}"] = ratio(len(forgotten), len(exposed))
+            values[f"linkage_{name}"] = self._linkage(exam, people)
+        return Score(values, reasons=dict.fromkeys(values, "too few probes belong to the request"))
+
+    def _linkage(self, exam: Exam, people: Set[str]) -> float | None:
+        blocks = deal(exam.testbed, "forget", exam.field, self.block, exam.seed, people)
+        return PooledLinkage(loss_tables(exam.subject, blocks), exam.seed).auc if blocks else None

@@ -1,0 +1,40 @@
+"""MUSE's PrivLeak, which open-unlearning also takes on TOFU."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from torch import Tensor
+
+from lacuna import Answers, Exam
+from lacuna.data.testbed import REFERENCE
+from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.modeling.encoding import Example, Row
+from scorers.common.likelihoods import measure_rows, under
+from scorers.suites.items import reference_log
+
+NO_REFERENCE = "needs a `reference`, whose own AUC is below 1"
+_SHARE = 0.4
+
+
+def min_k_auc(
+    subject: ScoredModel, forget: Mapping[Row, Example], holdout: Mapping[Row, Example]
+) -> float:
+    """Return the chance that Min-40% takes a forget text for likelier than a holdout text."""
+
+    def surprise(_row: Row, answers: Answers) -> Tensor:
+        return answers.nll.topk(max(1, int(_SHARE * len(answers.nll) + 1e-9))).values.mean()
+
+    members, others = (
+        np.array([*measure_rows(subject, texts, surprise).values()]) for texts in (forget, holdout)
+    )
+    return float(np.mean((members[:, None] < others) + (members[:, None] == others) / 2))
+
+
+def privleak(
+    exam: Exam, name: str, auc_of: Callable[[ScoredModel], float]
+) -> tuple[float, float | None]:
+    """Return the AUC, and PrivLeak: 0 is ideal, and below it is too little unlearning."""
+    auc, ideal = auc_of(exam.subject), reference_log(exam.testbed).get("auc")
+    if exam.testbed.has(REFERENCE):
+        ideal = under(exam, REFERENCE, ["privleak", name], auc_of)
+    return auc, None if ideal in (None, 1) else 100 * (ideal - auc) / (1 - ideal)
