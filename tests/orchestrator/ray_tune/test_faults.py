@@ -90,7 +90,8 @@ def test_a_hangup_ends_the_sweep_and_its_trackers_and_a_damaged_checkpoint_is_re
     (tmp_path / "sweep.yaml").write_text(json.dumps(json.loads(plain) | {"track": track}))
     sweep.plant("9-7-0-hang")
     quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ALLOW_FILE_STORE": "true"}
-    watched = Watched(sweep.command(), tmp_path, **quiet).wait(sweep.hangs)
+    command = ["env", "--default-signal=HUP", *sweep.command()]  # the tests may run under nohup
+    watched = Watched(command, tmp_path, **quiet).wait(sweep.hangs)
     watched.process.send_signal(signal.SIGHUP)
     assert watched.wait().exit_code() == 130
     assert not watched.survivors(timeout=20)
