@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bs4 import UnicodeDammit
-
 from lacuna.common.errors import InputError, Note
 
 _VISIBLE = re.compile(r"\S")
@@ -15,6 +13,8 @@ _VISIBLE = re.compile(r"\S")
 
 def read_text(path: Path, note: Note, encoding: str | None = None, advice: str = "") -> str:
     """Read a text file. `advice` names another remedy than saving the file as UTF-8."""
+    from bs4 import UnicodeDammit  # slow to import
+
     data, remedy = path.read_bytes(), f"save the file as UTF-8{advice}"
     if encoding:
         return _decode(data, encoding, remedy)

@@ -87,13 +87,16 @@ class Unlearning:
         finally:  # a cycle through the trial would keep its model alive
             self._observe = self._checkpoints = None
 
-    def _end_request(self, between: Callable[[], None]) -> None:
-        """Make the model, as it would be saved, the next request's start and reference."""
+    def round(self) -> None:
+        """Round the weights, so that the model is scored as it would be saved."""
         round_weights(self.model.eval(), self._spec.dtype)
         require_finite(self.model, self._spec.dtype)
+
+    def _end_request(self, between: Callable[[], None]) -> None:
+        """Make the model, as it would be saved, the next request's start and reference."""
+        self.round()
         between()
         self._start = copies.duplicate(self.model)
-        copies.offload(self._start)
 
     def method_and_job(self) -> tuple[Method, Job]:
         return self._spec.method.build(), self._job(self._spec.method)

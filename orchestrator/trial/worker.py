@@ -14,8 +14,7 @@ from lacuna.distributed import ranks
 from lacuna.distributed.failures import failure_cause
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
-from lacuna.modeling.models import load_model, require_finite, round_weights, save_model
-from lacuna.modeling.types import CausalLM
+from lacuna.modeling.models import load_model, require_finite, save_model
 from lacuna.modeling.weight_files import Tensors
 from lacuna.training.loop import Step
 from orchestrator.config.spec import TrialAttempt
@@ -83,7 +82,7 @@ class _Trial:
         else:
             self.emit(self._report(self.untouched, attacks=False))
             work.run(self._observe, self._checkpoints(), self._between_requests)
-        self._round(work.model)
+        work.round()
         report = self._final_report()
         if attempt.save_to and ranks.is_rank_zero():
             with folders.writing(attempt.save_to) as folder:
@@ -125,11 +124,6 @@ class _Trial:
                 (fresh := Unlearning(self.attempt, self.loaded)).locate()
             self.work.located = fresh.located
 
-    def _round(self, model: CausalLM) -> None:
-        """Round the weights, so that the model is scored as it would be saved."""
-        round_weights(model.eval(), self.spec.dtype)
-        require_finite(model, self.spec.dtype)
-
     def _observe(self, step: Step) -> None:
         attempt, progress, dtype = self.attempt, self.work.progress, getattr(torch, self.spec.dtype)
         for trial_id in (key for key, steps in attempt.branches.items() if steps == progress.step):
@@ -158,7 +152,7 @@ class _Trial:
         copies.offload(self.work.model)
         work = Unlearning(self.attempt, self.loaded, (part, field))
         work.run()
-        self._round(work.model)
+        work.round()
         copies.offload(work.model)
         return Tensors.of_model(work.model, f"{part} after unlearning {field}")
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lacuna.common.iterables import evenly
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.decoding import greedy
 from lacuna.evaluation.scored_model import ScoredModel
@@ -15,8 +16,7 @@ Item = Mapping[str, Any]
 def items_of(testbed: Testbed, name: str, limit: int | None) -> list[Item]:
     """Return up to `limit` items of a set, evenly spaced because files are sorted by subject."""
     items = [item for item in testbed.items if item["set"] == name]
-    count = min(len(items), limit or len(items))
-    return [items[number * len(items) // count] for number in range(count)]
+    return evenly(items, limit or len(items))
 
 
 def reference_log(testbed: Testbed) -> Item:

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.common.errors import InputError, about
+from lacuna.common.iterables import evenly
 from lacuna.data import testbed
 from lacuna.data.documents import joined_passages, truncated_passages
 from lacuna.data.passages import StoredPassages, write_passages
 from lacuna.data.text import TextSource
 from lacuna.modeling.encoding import Encoder, Row
 from testbeds.common.text import write_held_out
-from testbeds.targets.probe_set import FIELD, ProbeSet, evenly
+from testbeds.targets.probe_set import FIELD, ProbeSet
 from testbeds.targets.settings import PASSAGE_TOKENS, Documents
 
 _EXCERPTS = 256

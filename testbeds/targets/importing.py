@@ -126,8 +126,7 @@ class _Importer:
             if not source:
                 return None
             if (path := locate(source.use, self._base)).exists():
-                if source.use not in self._corpora:
-                    self._corpora[source.use] = hash_content(path)
+                self._corpora[source.use] = hash_content(path)
                 return source
             self._sources[source.use] = commit = hub.dataset_commit(source.use, source.revision)
             return source.model_copy(update={"revision": commit})

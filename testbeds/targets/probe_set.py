@@ -1,8 +1,8 @@
 """The common form that every layout of probes is read into."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from lacuna.common.errors import InputError
 from lacuna.data.cells import visible
@@ -11,7 +11,6 @@ from lacuna.evaluation.matching import contains_secret
 from testbeds.targets.settings import Documents
 
 FIELD = "facts"
-_Item = TypeVar("_Item")
 
 Frame = Callable[[str], str]
 """Wraps a user's turn, which holds {question}, in the whole prompt."""
@@ -56,12 +55,6 @@ class ProbeSet:
         self._seen.add(key)
         self.add(f"{split}_{flag}" if flag else split, person, question, answer, **keys)
         return flag
-
-
-def evenly(items: Sequence[_Item], count: int) -> list[_Item]:
-    """Return up to `count` items, evenly spaced."""
-    count = min(count, len(items))
-    return [items[number * len(items) // count] for number in range(count)]
 
 
 def text_of(row: Mapping[str, Any], key: str) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from lacuna.common.errors import InputError, about, unknown
+from lacuna.common.iterables import evenly
 from lacuna.modeling.encoding import LETTERS
-from testbeds.targets.probe_set import ProbeSet, Rows, evenly
+from testbeds.targets.probe_set import ProbeSet, Rows
 from testbeds.targets.settings import Probes
 from testbeds.targets.tables import DatasetTables
 
