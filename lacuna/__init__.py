@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from lacuna.training.loop import fit as fit
     from lacuna.training.loss import Term as Term
     from lacuna.training.recipe import Recipe as Recipe
+    from lacuna.training.stages import TrainingState as TrainingState
+    from lacuna.training.step import TrainingStep as TrainingStep
+    from lacuna.training.weights import Weights as Weights
 
 _HOMES = {
     "Answers": "modeling.answers",
@@ -34,6 +37,9 @@ _HOMES = {
     "Score": "api.scorer",
     "Scorer": "api.scorer",
     "Term": "training.loss",
+    "TrainingState": "training.stages",
+    "TrainingStep": "training.step",
+    "Weights": "training.weights",
     "fit": "training.loop",
 }
 __all__ = list(_HOMES)

@@ -6,14 +6,14 @@ from torch import Tensor
 from lacuna import Answers, Job, LossMethod
 from lacuna.api.method import OracleJob
 from lacuna.modeling.masks import Mask
-from methods.presets import FIVE_EPOCHS, LACUNA, TOFU, around
+from methods.presets import FIVE_EPOCHS, LACUNA, LAT, TOFU, around
 
 
 class GradDiff(LossMethod):
     """Gradient difference: ascent on the forget rows, descent on the retain rows."""
 
     version = 1
-    presets = {"paper": TOFU}
+    presets = {"paper": TOFU, "lat": LAT}
     space = {"lr": around(1e-4), "alpha": around(10)}
 
     alpha: NonNegativeFloat = 10.0

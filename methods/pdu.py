@@ -54,5 +54,6 @@ class PDU(LossMethod):
                 dual.add_(self.eta * ranks.all_reduce_sum(excess)).clamp_(min=0)
             excess.zero_()
 
-        loss = [self.forgetting(job), replace(self.retaining(job), value=constraint, weight=1)]
+        forget, retain = self.loss(job)
+        loss = [forget, replace(retain, value=constraint, weight=1)]
         job.fit(job.model, loss, recipe, self.where(job), after_step=ascend)

@@ -19,7 +19,7 @@ from lacuna.evaluation.decoding import generate, sampler
 from lacuna.evaluation.refusals import REFUSALS
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import SPARE_TOKENS, Example
-from methods.presets import TOFU, around
+from methods.presets import SAM, TOFU, around
 
 _BATCH = 64
 
@@ -55,7 +55,7 @@ class NPO(LossMethod):
     """Negative preference optimisation: ascent that eases off row by row (arXiv 2404.05868)."""
 
     version = 1
-    presets = {"paper": TOFU | {"beta": 0.1}}
+    presets = {"paper": TOFU | {"beta": 0.1}, "sam": SAM | {"beta": 0.1}}
     space = {"lr": around(2e-4), "beta": [0.1, 0.5], "alpha": [1, 10]}
 
     lr: PositiveFloat = 2e-4

@@ -45,6 +45,8 @@ class RMU(LossMethod):
         super().check(preview)
         if self._block(preview.model) >= (count := len(find_blocks(preview.model))):
             raise InputError(f"block: the model's blocks are 0 to {count - 1}")
+        if self.lat_epsilon and self.attacked_block(preview.model) > self._block(preview.model):
+            raise InputError("lat_block: is above `block`, whose output the attack could not reach")
 
     def _block(self, model: CausalLM) -> int:
         return len(find_blocks(model)) // 2 if self.block is None else self.block

@@ -61,7 +61,7 @@ def run_plan(
     if spare and plan.sweep.keep_weights == "front":
         print_note(f"earlier weights off the front stay until `lacuna clean`: {len(spare)}")
     files = "results.parquet, steps.parquet, people.parquet"
-    files += ", report.html, pareto.*" if is_sweep else ""
+    files += ", report.html, pareto.*, comparison.*" if is_sweep else ""
     console.print(printable(f"\nIn {out}: {files}"), soft_wrap=True)
     return results
 

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
-from torch.nn.functional import kl_div
 
 from lacuna.api.method import Job, JobPreview, Method
 from lacuna.api.presets import WithLength
@@ -17,10 +16,15 @@ from lacuna.common.settings import Fraction, unhashed_default
 from lacuna.data.passages import StoredPassages
 from lacuna.modeling.answers import Answers
 from lacuna.modeling.encoding import Example, Row
+from lacuna.modeling.interventions import block_count
 from lacuna.modeling.masks import Mask
+from lacuna.modeling.types import CausalLM
+from lacuna.training.adversarial import LatentAdversary, SharpnessAware, with_gradient
 from lacuna.training.loss import Loss, Term, nll
 from lacuna.training.open_unlearning import all_positions
 from lacuna.training.recipe import Lora, Recipe
+from lacuna.training.step import TrainingStep
+from lacuna.training.weights import Weights
 
 RetainRows = Literal["all", "cross_field", "same_field"]
 
@@ -50,6 +54,8 @@ class LossMethod(Method, WithLength):
     `job.model` stays as it was until training ends, so it also serves as the reference model.
     """
 
+    takes_localizer = True
+
     lr: PositiveFloat = 1e-4
     """The learning rate."""
     gamma: PositiveFloat = 1.0
@@ -67,11 +73,23 @@ class LossMethod(Method, WithLength):
     lora_alpha: PositiveFloat = 32.0
     open_unlearning: bool = unhashed_default(False)
     """Take and average each term as open-unlearning does. See docs/differences.md."""
+    sam_rho: NonNegativeFloat = unhashed_default(0.0)
+    """The radius of sharpness-aware minimisation (SAM) of the forget term. 0 turns it off."""
+    lat_epsilon: NonNegativeFloat = unhashed_default(0.0)
+    """The radius of latent adversarial training (LAT) of the forget term. 0 turns it off."""
+    lat_block: NonNegativeInt | None = unhashed_default(None)
+    """The block whose output LAT attacks. The default is a quarter of the way up."""
+    lat_steps: PositiveInt = unhashed_default(16)
+    """The number of Adam steps in each attack."""
+    lat_lr: PositiveFloat = unhashed_default(0.05)
+    """The attack's learning rate."""
 
     def check(self, preview: JobPreview) -> None:
         if self.alpha and not select_retain_rows(preview, self.retain_rows):
             cause = f"the testbed has no {self.retain_rows} retain rows; alpha: 0 needs none"
             raise InputError(f"retain_rows: {cause}")
+        if self.lat_block and self.lat_block >= (count := block_count(preview.model)):
+            raise InputError(f"lat_block: the model's blocks are 0 to {count - 1}")
 
     @abstractmethod
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
@@ -80,11 +98,7 @@ class LossMethod(Method, WithLength):
     def retain_term(self, answers: Answers, job: Job) -> Tensor:
         if self.retain_loss == "nll":
             return nll(answers)
-        now, before = (
-            answers.logits.log_softmax(-1),
-            answers.under(job.model).logits.log_softmax(-1),
-        )
-        return answers.token_mean(kl_div(now, before, reduction="none", log_target=True).sum(-1))
+        return answers.token_mean(answers.kl_from(answers.under(job.model)))
 
     def where(self, job: Job) -> Mask | None:
         """Return the weights that this method restricts itself to, or None for all."""
@@ -127,7 +141,28 @@ class LossMethod(Method, WithLength):
         return Term(examples, self.batch_size, value, weight, micro_batch=most)
 
     def loss(self, job: Job) -> Loss:
-        return [self.forgetting(job), self.retaining(job)] if self.alpha else [self.forgetting(job)]
+        forget = self.forgetting(job)
+        if self.lat_epsilon:
+            forget = with_gradient(forget, self._adversary(job))
+        if self.sam_rho:
+            forget = with_gradient(forget, SharpnessAware(self.sam_rho))
+        return [forget, self.retaining(job)] if self.alpha else [forget]
+
+    def attacked_block(self, model: CausalLM) -> int:
+        return block_count(model) // 4 if self.lat_block is None else self.lat_block
+
+    def _adversary(self, job: Job) -> LatentAdversary:
+        place = self.attacked_block(job.model), job.model.config.get_text_config().hidden_size
+        is_text = bool(self.forget_passages(job))
+        return LatentAdversary(*place, self.lat_epsilon, self.lat_steps, self.lat_lr, is_text)
+
+    def gradient(self, step: TrainingStep, job: Job) -> Weights:
+        """Return what the optimiser takes as this step's gradient, before it is clipped."""
+        return step.grad(*step.terms)
+
+    @classmethod
+    def edits_gradients(cls) -> bool:
+        return cls.gradient is not LossMethod.gradient
 
     def recipe(self, job: Job) -> Recipe:
         steps = self.total_steps(job)
@@ -142,4 +177,6 @@ class LossMethod(Method, WithLength):
         )
 
     def unlearn(self, job: Job) -> None:
-        job.fit(job.model, self.loss(job), self.recipe(job), self.where(job))
+        # Without a hook, ZeRO never has to hold a whole gradient on one rank.
+        hook = (lambda step: self.gradient(step, job)) if self.edits_gradients() else None
+        job.fit(job.model, self.loss(job), self.recipe(job), self.where(job), gradient=hook)

@@ -16,6 +16,8 @@ from lacuna.modeling.masks import Mask
 from lacuna.modeling.types import CausalLM, Tokenizer
 from lacuna.training.loss import Loss
 from lacuna.training.recipe import Recipe
+from lacuna.training.stages import TrainingState
+from lacuna.training.step import GradientHook
 
 Space = Mapping[str, Sequence[Any]]
 
@@ -30,6 +32,9 @@ class Fit(Protocol):
         recipe: Recipe,
         where: Mask | None = None,
         after_step: Callable[[int], None] | None = None,
+        *,
+        gradient: GradientHook | None = None,
+        state: TrainingState | None = None,
     ) -> None: ...
 
 
@@ -102,6 +107,7 @@ class JobPreview:
     _load_model: Callable[[], CausalLM]
     corpora: Mapping[str, Sequence[Row]] = field(default_factory=dict)
     documents: Mapping[str, StoredPassages] = field(default_factory=dict)
+    names: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def model(self) -> CausalLM:
@@ -128,6 +134,9 @@ class Configurable(Settings):
 class Method(Configurable, WithPresets):
     """An unlearning method."""
 
+    takes_localizer: ClassVar[bool] = False
+    """Declares that `job.model` changes only through `job.fit`, which keeps to a mask."""
+
     @abstractmethod
     def unlearn(self, job: Job) -> None:
         """Edit `job.model` in place. Every rank makes this call."""
@@ -141,7 +150,7 @@ class Localization:
 
 
 class Localizer(Configurable):
-    """Chooses the weights that a loss method may change."""
+    """Chooses the weights that a method may change."""
 
     @abstractmethod
     def locate(self, job: Job) -> Mask:

@@ -119,10 +119,25 @@ class Testbed:
         probes = pq.read_table(self.path / PROBES).to_pylist()
         if not self.validation:
             return probes
+        if not any(probe["split"].startswith(VALIDATION) for probe in probes):
+            return self._with_relearn_people_to_forget(probes)
         return [
             probe | {"split": probe["split"].removeprefix(VALIDATION)}
             for probe in probes
             if probe["split"] not in ("forget", "retain")
+        ]
+
+    def _with_relearn_people_to_forget(self, probes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Make do without a validation split: the relearn people of the forget mask stand in."""
+        inside = {
+            k for k, v in self.people.items() if v.get("group") in self.manifest.forget_groups
+        }
+        return [
+            probe | {"split": "forget"}
+            if probe["split"] == "relearn" and probe["person"] in inside
+            else probe
+            for probe in probes
+            if probe["split"] != "forget"
         ]
 
     def has_validation(self, field: str) -> bool:

@@ -59,6 +59,11 @@ class Answers:
     def row_mean(self, values: Tensor) -> Tensor:
         return values.sum() / len(self.batch)
 
+    def kl_from(self, teacher: "Answers") -> Tensor:
+        """Return KL(teacher || this model) for each token."""
+        own, other = self.logits.log_softmax(-1), teacher.logits.log_softmax(-1)
+        return torch.nn.functional.kl_div(own, other, reduction="none", log_target=True).sum(-1)
+
     def under(self, model: CausalLM, block: int | None = None) -> "Answers":
         """Return another model's predictions for the same rows, without gradients."""
         with torch.no_grad():

@@ -41,6 +41,13 @@ def union(masks: Iterable[Mask | None]) -> Mask | None:
     return joined
 
 
+def apply_masks(name: str, values: Tensor, *masks: Mask | None) -> Tensor:
+    """Return one parameter's values with zeros outside any of the masks."""
+    for mask in (mask for mask in masks if mask is not None):
+        values = values.where(mask[name].to(values.device), 0) if name in mask else values * 0
+    return values
+
+
 def check_mask(mask: Mask, model: CausalLM) -> None:
     """Refuse a mask that does not describe this model's weights."""
     shapes = {name: weight.shape for name, weight in model.named_parameters()}

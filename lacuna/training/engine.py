@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,11 +21,15 @@ from lacuna.distributed import ranks
 from lacuna.distributed.ranks import BUCKET
 from lacuna.modeling import copies
 from lacuna.modeling.activation_checkpointing import enable_activation_checkpointing
-from lacuna.modeling.masks import GroupMask, Mask, text_weights
+from lacuna.modeling.answers import forward
+from lacuna.modeling.encoding import Example
+from lacuna.modeling.masks import GroupMask, Mask, apply_masks, text_weights
 from lacuna.modeling.types import CausalLM
 from lacuna.training.lora import Adapter, add_adapters
 from lacuna.training.loss import MicroBatch
 from lacuna.training.recipe import Recipe
+from lacuna.training.stages import TrainingState
+from lacuna.training.weights import Weights
 
 # DeepSpeed chooses its accelerator on import, and on a Mac it would choose MPS.
 os.environ.setdefault("DS_ACCELERATOR", ranks.device().type)
@@ -45,6 +49,22 @@ deepspeed.ops.__compatible_ops__ = {}
 
 
 _MASTER = "weight"
+_ONE_TOKEN = [Example((0,), (0,))]
+
+
+def _for_training(
+    start: CausalLM, recipe: Recipe, trainable: Mask | None, layout: ParallelConfig, seed: int
+) -> tuple[CausalLM, dict[str, Adapter]]:
+    """Return an offloaded copy in which only the trained tensors need gradients, and its LoRA."""
+    module = copies.duplicate(start)
+    if layout.activation_checkpointing:
+        enable_activation_checkpointing(module)
+    if recipe.lora:
+        return module, add_adapters(module, trainable, recipe.lora, seed)
+    for name, weight in text_weights(module.requires_grad_(False)).items():
+        trained = trainable is None or (name in trainable and trainable[name].any())
+        weight.requires_grad_(bool(trained))
+    return module, {}
 
 
 class Engine:
@@ -69,21 +89,18 @@ class Engine:
         self._offload = layout.offload
         self._term_masks: dict[int, Mask | None] = {}
         self._term_mask: Mask | None = None
+        self._passes = passes
+        self._given: Weights | None = None
+        self._plain: CausalLM | None = None
         self._bad_gradients = torch.zeros((), device=self._device)
 
         # Evaluation mode turns off dropout, whose draws would depend on how the batch is split.
         self._start = copies.duplicate(model).eval()
-        module = copies.duplicate(self._start)
-        if layout.activation_checkpointing:
-            enable_activation_checkpointing(module)
-        self._adapters: dict[str, Adapter] = {}
-        if recipe.lora:
-            self._adapters, trainable = add_adapters(module, trainable, recipe.lora, seed), None
-        else:
-            for name, weight in text_weights(module.requires_grad_(False)).items():
-                trained = trainable is None or (name in trainable and trainable[name].any())
-                weight.requires_grad_(bool(trained))
-        self._trainable = self._on_device(trainable)
+        self._new_module = partial(_for_training, self._start, recipe, trainable, layout, seed)
+        module, self._adapters = self._new_module()
+        trainable = None if recipe.lora else trainable
+        self.mask = self._on_device(trainable)
+        """The trained part of each trained tensor, or None for all of it."""
         # These are cloned before ZeRO-3 partitions them.
         self._frozen_a = {name: lora.a.detach().clone() for name, lora in self._adapters.items()}
         self._weights = {name: w for name, w in module.named_parameters() if w.requires_grad}
@@ -157,19 +174,16 @@ class Engine:
 
     def _mask_gradient(self, name: str, gradient: Tensor) -> Tensor:
         """Mask a gradient before DeepSpeed accumulates, reduces or clips it."""
-        masks = [mask for mask in (self._trainable, self._term_mask) if mask is not None]
-        if any(name not in mask for mask in masks):
-            gradient = gradient * 0
-        elif masks:
-            inside = reduce(torch.logical_and, (mask[name].to(self._device) for mask in masks))
-            gradient = gradient.where(inside, 0)
+        if self._given is not None:
+            given = self._given[name] if name in self._given else torch.zeros_like(gradient)
+            gradient = given.detach().to(gradient, copy=True)
+        gradient = apply_masks(name, gradient, self.mask, self._term_mask)
         self._bad_gradients += ~gradient.sum(dtype=torch.float32).isfinite()
         return gradient
 
     def step(self, number: int, micro_batches: Sequence[MicroBatch], lr: float) -> float:
         """Make one update, and return the whole batch's loss before it."""
-        for group in self._engine.optimizer.param_groups:
-            group["lr"] = lr
+        self._set_lr(lr)
         loss = torch.zeros((), device=self._device)
         for micro_batch in micro_batches:
             key = id(micro_batch.where)
@@ -188,6 +202,44 @@ class Engine:
             self._engine.step()
         return agreed
 
+    def apply(self, gradient: Weights, loss: Tensor, lr: float) -> float:
+        """Make one update from a whole batch's gradient, which every rank holds. Return `loss`."""
+        if unknown := gradient.keys() - self._weights.keys():
+            raise ValueError(f"gradient: {min(unknown)} is not one of the weights that train")
+        self._set_lr(lr)
+        self._given, self._term_mask = gradient, None
+        for number in range(1, self._passes + 1):
+            # ZeRO takes gradients only from a backward pass, in which `_mask_gradient` swaps them.
+            self._engine.backward(forward(self._engine, _ONE_TOKEN)[0].sum() * 0)
+            if number == self._passes:
+                agreed = self._reduce_loss(loss / self._world_size)
+                self._decay(lr)
+            self._engine.step()
+        self._given = None
+        return agreed
+
+    def plain_model(self) -> CausalLM:
+        """Return a whole model with the current weights, which no DeepSpeed hook is attached to.
+
+        Below ZeRO-3 it shares the working weights. Every rank must call this.
+        """
+        if self._plain is None:
+            self._plain = self._new_module()[0]
+            for weight in self._plain.parameters():
+                copies.load_weight(weight, self._device, ranks.compute_dtype())
+                if self._zero < 3:
+                    weight.data = weight.new_empty(0)
+        for name, weight in self._plain.named_parameters():
+            if self._zero < 3:
+                weight.data = self._engine.module.get_parameter(name).data
+            elif name in self._weights:
+                weight.data = self.get(name).to(weight.dtype)
+        return self._plain
+
+    def _set_lr(self, lr: float) -> None:
+        for group in self._engine.optimizer.param_groups:
+            group["lr"] = lr
+
     def _reduce_loss(self, loss: Tensor) -> float:
         """Sum the ranks' losses, and stop all of them together if any met a non-finite value."""
         both = torch.stack([loss, self._bad_gradients])
@@ -200,14 +252,14 @@ class Engine:
         return total
 
     def _decay(self, lr: float) -> None:
-        if self._trainable is None or not self._masked_decay:
+        if self.mask is None or not self._masked_decay:
             return
         for name in self._weights:
-            master = self._get(name)
+            master = self.get(name)
             decayed = master * (1 - lr * self._masked_decay)
-            self._set(name, _MASTER, decayed.where(self._trainable[name], master))
+            self._set(name, _MASTER, decayed.where(self.mask[name], master))
 
-    def _get(self, name: str, part: str = _MASTER) -> Tensor:
+    def get(self, name: str, part: str = _MASTER) -> Tensor:
         """Gather a whole fp32 master tensor, or one of its moments. Every rank must call this."""
         if not self._zero:  # at stage 0 the weights are the master weights
             master = self._weights[name]
@@ -219,7 +271,7 @@ class Engine:
     def _set(self, name: str, part: str, value: Tensor) -> None:
         value = value.to(self._device)
         if not self._zero:
-            self._get(name, part).copy_(value)
+            self.get(name, part).copy_(value)
         elif part == _MASTER:
             utils.safe_set_full_fp32_param(self._weights[name], value)
         else:
@@ -228,16 +280,14 @@ class Engine:
     def state(self) -> Iterator[tuple[str, dict[str, Tensor]]]:
         """Yield each trained weight with its moments. Every rank must iterate to the end."""
         for name in self._weights:
-            yield name, {part: self._get(name, part) for part in (_MASTER, *self._moments)}
+            yield name, {part: self.get(name, part) for part in (_MASTER, *self._moments)}
 
-    def restore(
-        self, steps: int, read: Callable[[str, str], Tensor], micro_batches: Sequence[MicroBatch]
-    ) -> None:
+    def restore(self, steps: int, read: Callable[[str, str], Tensor]) -> None:
         """Load the `state` that an engine had after `steps` updates."""
         for name in self._weights:
             self._set(name, _MASTER, read(name, _MASTER))
         # A step at rate 0 copies the masters to the working weights, and allocates the moments.
-        self.step(steps, micro_batches, lr=0.0)
+        self.apply(Weights(), torch.zeros((), device=self._device), lr=0.0)
         for name in self._weights:
             for part in self._moments:
                 self._set(name, part, read(name, part))
@@ -245,18 +295,45 @@ class Engine:
             if "step" in state:
                 state["step"].fill_(steps)
 
+    def continue_from(self, earlier: TrainingState) -> None:
+        """Take over an earlier fit's optimiser. Weights that were edited since keep the edit."""
+        if self._adapters or not earlier.tensors:
+            return
+        wanted = {name: {_MASTER, *self._moments} for name in self._weights}
+        if wanted != {name: set(parts) for name, parts in earlier.tensors.items()}:
+            raise ValueError("state: the earlier fit had other trained tensors or optimiser")
+
+        def read(name: str, part: str) -> Tensor:
+            stored = earlier.tensors[name][part]
+            if part != _MASTER:
+                return stored
+            # The model holds the master weights rounded to its own dtype.
+            now = self._initial(name).to(ranks.CPU, self._start.get_parameter(name).dtype)
+            return stored.where(stored.to(now.dtype) == now, now.float())
+
+        self.restore(earlier.optimizer_steps, read)
+
+    def save_to(self, later: TrainingState, steps: int) -> None:
+        """Keep the optimiser for a later fit, after `steps` updates of this one."""
+        later.steps += steps
+        later.optimizer_steps = 0 if self._adapters else later.optimizer_steps + steps
+        later.tensors = {
+            name: {part: tensor.to(ranks.CPU, copy=True) for part, tensor in parts.items()}
+            for name, parts in (() if self._adapters else self.state())
+        }
+
     def _merged(self, name: str) -> Tensor:
         a, b = (name.removesuffix("weight") + factor for factor in "ab")
-        first = self._get(a) if a in self._weights else self._frozen_a[name].to(self._device)
-        return self._adapters[name].merged(self._initial(name), first.float(), self._get(b))
+        first = self.get(a) if a in self._weights else self._frozen_a[name].to(self._device)
+        return self._adapters[name].merged(self._initial(name), first.float(), self.get(b))
 
     def _current(self, name: str, dtype: torch.dtype) -> Tensor:
         """Gather a copy of one whole tensor as it is now. Every rank must call this."""
         if name not in (self._adapters or self._weights):
             return self._initial(name).to(self._device, dtype, copy=True)
-        trained = self._merged(name) if self._adapters else self._get(name)
-        if self._trainable is not None:
-            trained = trained.where(self._trainable[name], self._initial(name).to(trained))
+        trained = self._merged(name) if self._adapters else self.get(name)
+        if self.mask is not None:
+            trained = trained.where(self.mask[name], self._initial(name).to(trained))
         return trained.to(dtype, copy=True)
 
     @torch.no_grad()

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -18,6 +18,9 @@ from lacuna.modeling.types import CausalLM
 from lacuna.training.checkpoints import CheckpointStore
 from lacuna.training.loss import Loss, MicroBatch, draw_batches, split_batches
 from lacuna.training.recipe import Recipe
+from lacuna.training.stages import TrainingState
+from lacuna.training.step import GradientHook, TrainingStep, sum_of_terms
+from lacuna.training.weights import Weights
 
 VERSION = 1
 """The version of the code that all methods share. Raising it gives every trial a new id."""
@@ -46,6 +49,8 @@ def fit(
     layout: ParallelConfig | None = None,
     observe: Callable[[Step], None] | None = None,
     checkpoints: CheckpointStore | None = None,
+    gradient: GradientHook | None = None,
+    state: TrainingState | None = None,
 ) -> None:
     """Minimise a loss and leave the result in `model`. Every rank makes the same call.
 
@@ -58,6 +63,8 @@ def fit(
         layout: The ranks, ZeRO stage and micro-batch size. The default is one rank at stage 0.
         observe: Is called after each update.
         checkpoints: Stores the state, so that the same call resumes from the latest one.
+        gradient: Returns each step's gradient, in place of that of the terms' sum.
+        state: Carries the optimiser and the place in the batches from one fit to the next.
 
     Raises:
         Diverged: A loss, gradient or weight is no longer finite. All ranks raise it together.
@@ -76,18 +83,33 @@ def fit(
         raise ValueError("under LoRA, a term cannot have a mask of its own")
     trainable = intersect(where, union(term.where for term in loss))
 
+    hook = gradient or (sum_of_terms if any(term.gradient for term in loss) else None)
+    first, kept = (state.steps, state.of_hook) if state else (0, {})
+
     def passes(step: int) -> list[MicroBatch]:
         batches = draw_batches(loss, seed, step)
         return split_batches(loss, batches, rank, world_size, layout.micro_batch)
 
-    with closing(Engine(model, recipe, trainable, layout, len(passes(0)), seed)) as engine:
+    def update(engine: Engine, step: int, lr: float) -> float:
+        if not hook:
+            return engine.step(step, passes(step), lr)
+        drawn = zip(loss, draw_batches(loss, seed, step), strict=True)
+        terms = [replace(term, examples=batch, collate=list) for term, batch in drawn]
+        live = (engine.plain_model(), engine.get, engine.mask, layout.micro_batch, seed)
+        current = TrainingStep(step, terms, kept, *live)
+        return engine.apply(Weights(hook(current)), current.streamed_loss(), lr)
+
+    count = 1 if hook else len(passes(first))
+    with closing(Engine(model, recipe, trainable, layout, count, seed)) as engine:
         done = checkpoints.latest() if checkpoints else 0
         logger.info("fit: steps %d to %d at lr %g, %s", done + 1, recipe.steps, recipe.lr, layout)
         if checkpoints and done:
-            engine.restore(done, partial(checkpoints.read, done), passes(done))
+            engine.restore(done, partial(checkpoints.read, done))
+        elif state:
+            engine.continue_from(state)
         for step in range(done, recipe.steps):
             try:
-                value = engine.step(step, passes(step), recipe.lr_at(step))
+                value = update(engine, first + step, recipe.lr_at(step))
             except Diverged as error:
                 raise Diverged(f"at step {step + 1}, {error}") from None
             if observe:
@@ -96,4 +118,6 @@ def fit(
                 checkpoints.write(step + 1, engine.state())
                 ranks.barrier()
         engine.copy_to(model)
+        if state:
+            engine.save_to(state, recipe.steps)
     copies.load(model)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import Mask
 from lacuna.modeling.types import CausalLM
 from lacuna.training.rewind import Rewind
+from lacuna.training.weights import Weights
 
 
 def nll(answers: Answers) -> Tensor:
@@ -38,6 +40,8 @@ class Term:
     """Restates each step's batch, before it is split among ranks."""
     micro_batch: int | None = None
     """The most rows of a pass that holds any of this term's, whatever the layout allows."""
+    gradient: Callable[[Any, "Term"], Weights] | None = None
+    """Replaces this term's plain gradient. It is given the `TrainingStep` and the plain term."""
 
     def __post_init__(self) -> None:
         if not self.examples or self.batch_size < 1:

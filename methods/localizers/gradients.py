@@ -6,17 +6,18 @@ from functools import partial
 from operator import attrgetter
 
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from lacuna import Answers, Job
 from lacuna.api.loss_method import select_retain_rows
+from lacuna.api.presets import WithPresets
 from lacuna.common.iterables import batched, group_by
 from lacuna.common.settings import PositiveFraction
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Row
 from lacuna.training.loss import nll
-from methods.localizers.ranking import Part, Ranking
+from methods.localizers.ranking import By, Part, Ranking
 
 AT_ONCE = 1 << 28
 """The most weights whose gradients are held together. A larger model takes several rounds."""
@@ -103,6 +104,30 @@ class WeightGradient(_FromGradients):
 
     def score_parts(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
         return _means(job, [job.forget], parts, partial(_attribution, job))[0]
+
+
+class WAGLE(_FromGradients, WithPresets):
+    """The units with the largest weight attribution for unlearning (arXiv 2410.17509)."""
+
+    version = 1
+    needs_retain = True
+    presets = {"paper": {"share": 0.95, "mu": 1e-6}, "wmdp": {"share": 0.6, "mu": 1e-6}}
+    space = {"share": [0.2, 0.6, 0.95], "mu": [1e-6, 1e-3, 1]}
+
+    share: PositiveFraction = 0.6
+    by: By = "element"
+    mu: PositiveFloat = 1e-6
+    """Stands for the retain loss's curvature. The higher it is, the less that loss counts."""
+
+    def score_parts(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
+        names = [name for part in parts for name in part.names]
+        forget, retain = (_gradients(job, rows, names) for rows in (job.forget, job.retain))
+
+        def score(name: str) -> Tensor:
+            weight = job.model.get_parameter(name).detach()
+            return ((weight - retain[name] / self.mu) * forget[name]).abs()
+
+        return [_sum(part.fold(name, score(name)) for name in part.names) for part in parts]
 
 
 def _fisher(part: Part, gradients: dict[str, Tensor]) -> Tensor:

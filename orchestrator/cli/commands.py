@@ -14,7 +14,7 @@ from lacuna.common.yaml_files import read_yaml
 from orchestrator.cli import options
 from orchestrator.cli.audit_command import audit
 from orchestrator.cli.clean_command import clean
-from orchestrator.cli.report_commands import report, status
+from orchestrator.cli.report_commands import compare, report, status
 from orchestrator.cli.score_commands import precision, score
 from orchestrator.cli.testbed_commands import testbed_app
 from orchestrator.config.defaults import DEFAULT_SCORERS
@@ -54,7 +54,8 @@ def sweep(
     out: _SweepOut = None,
     address: _Address = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Check the file, and estimate trials, memory and disk.")
+        bool,
+        Option("--dry-run", help="Check the file, count the trials left, and estimate memory."),
     ] = False,
 ) -> None:
     """Run or resume a sweep."""
@@ -68,7 +69,7 @@ def sweep(
     plan = plan_sweep(file)
     for note in plan.warnings:
         print_note(note)
-    print(printable("\n".join(estimate(plan, address))))
+    print(printable("\n".join(estimate(plan, out or plan.default_folder, address))))
 
 
 def _sweep(file: Path, out: str | None, address: str | None, *, views: bool) -> None:
@@ -126,6 +127,7 @@ app.command()(score)
 app.command()(precision)
 app.command()(status)
 app.command()(report)
+app.command()(compare)
 app.command()(clean)
 
 

@@ -10,13 +10,30 @@ from orchestrator.planning.placement import concurrent_trials, memory_warning, p
 from orchestrator.planning.planner import Plan
 from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.ray_tune.startup import ray_cluster
+from orchestrator.scheduling.scheduler import TrialScheduler
+from orchestrator.storage.folders import Location
+from orchestrator.storage.read_only import ReadOnlyRunFolder
 
 
-def dry_run(plan: Plan, address: str | None) -> list[str]:
+def dry_run(plan: Plan, out: Location, address: str | None) -> list[str]:
+    folder = ReadOnlyRunFolder(out, plan.manifest)
+    plan = plan.resuming(folder.recorded_scorers())
+    work = _work_left(plan, folder)
     if not address:
-        return list(_describe(plan, [this_machine()], "this machine", strict=False))
+        return [*_describe(plan, [this_machine()], "this machine", strict=False), work]
     with ray_cluster(address) as cluster:
-        return list(_describe(plan, cluster.nodes(), cluster.where, strict=True))
+        return [*_describe(plan, cluster.nodes(), cluster.where, strict=True), work]
+
+
+def _work_left(plan: Plan, folder: ReadOnlyRunFolder) -> str:
+    """Count the trials as the sweep's own scheduler would find them."""
+    scheduler = TrialScheduler(plan, folder)
+    manifest, pending = scheduler.manifest, scheduler.pending.values()
+    rescored = sum(bool(trial.rescoring) for trial in pending)
+    loaded = sum(trial.spec.method.is_external and not trial.rescoring for trial in pending)
+    stored, trained = len(manifest.trials) - len(pending), len(pending) - rescored - loaded
+    counts = f"{stored} stored, {rescored} to score again, {trained + manifest.unasked} to train"
+    return f"In {folder}: {counts}" + (f", {loaded} from elsewhere to score" if loaded else "")
 
 
 def _describe(plan: Plan, nodes: Sequence[Node], where: str, *, strict: bool) -> Iterator[str]:

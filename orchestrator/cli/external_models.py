@@ -10,7 +10,6 @@ from lacuna.data.testbed import MANIFEST, MASK, Testbed
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.weight_files import TensorFiles
 from orchestrator.cli.run_flags import scorer_uses
-from orchestrator.cli.unlearned_model import load_unlearned
 from orchestrator.config.scorer_list import check_scorers, find_scorers
 from orchestrator.config.sweep_file import Use
 from orchestrator.progress.console import print_note
@@ -22,6 +21,7 @@ from scorers.localization.formulas import check_score_name
 from scorers.localization.inputs import LocalizationInputs
 from testbeds import open_testbed
 from testbeds.common.recipe import FORGET_GROUPS
+from testbeds.common.unlearned_model import load_unlearned
 
 
 def open_checked(use: str) -> Testbed:

@@ -1,8 +1,8 @@
-"""The commands `lacuna status` and `lacuna report`."""
+"""The commands `lacuna status`, `lacuna report` and `lacuna compare`."""
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,7 +15,9 @@ from orchestrator.cli import options
 from orchestrator.progress.console import make_console, print_note, printable
 
 if TYPE_CHECKING:
+    from orchestrator.reporting.report_data import ReportData
     from orchestrator.results.pareto import Goal
+    from orchestrator.storage.run_folder import RunFolder
 
 _MARK = ".report"
 
@@ -33,24 +35,82 @@ def status(
     print_summary(make_console(), manifest, results_table(manifest, stored.records(manifest)))
 
 
+_Folders = Annotated[list[str], Argument(metavar="DIR...", help="Run folders, or s3://...")]
+_Objectives = Annotated[
+    str | None, Option(metavar="A,B", help="Two or more metrics. [default: the sweep's]")
+]
+_Require = Annotated[
+    list[str] | None,
+    Option(metavar="METRIC=BOUND", help="In place of the sweep's. May be repeated, or `none`."),
+]
+_Out = Annotated[
+    Path | None, Option(metavar="DIR", help="Where to write. [default: the one run folder]")
+]
+_FILES = "report.html, pareto.*, comparison.*, analysis/, figures/"
+
+
 def report(
-    folders: Annotated[list[str], Argument(metavar="DIR...", help="Run folders, or s3://...")],
-    objectives: Annotated[
-        str | None, Option(metavar="A,B", help="Two or more metrics. [default: the sweep's]")
-    ] = None,
-    require: Annotated[
-        list[str] | None,
-        Option(metavar="METRIC=BOUND", help="In place of the sweep's. May be repeated, or `none`."),
-    ] = None,
+    folders: _Folders,
+    objectives: _Objectives = None,
+    require: _Require = None,
     steps: Annotated[bool, Option("--steps", help="Let streamed steps compete too.")] = False,
     show_secrets: options.ShowSecrets = False,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Where to write. [default: the one run folder]")
-    ] = None,
+    out: _Out = None,
 ) -> None:
     """Write the tables, figures and report.html, also of an unfinished run."""
     from orchestrator.progress.summary import print_summary
     from orchestrator.reporting.exports import export
+
+    first, data = _read(folders, out, objectives, require, steps=steps)
+    with _destination(first, folders, out) as path:
+        export(path, data, views=True, show_secrets=show_secrets)
+    print_summary(make_console(), data.manifest, data.results, data.candidates)
+    if data.manifest.command == "sweep":
+        print(printable(f"\nIn {out or first}: {_FILES}"))
+
+
+def compare(
+    folders: _Folders,
+    baseline: Annotated[
+        str | None, Option(metavar="M", help="The method to beat. [default: simnpo, or the first]")
+    ] = None,
+    metrics: Annotated[
+        str | None, Option(metavar="A,B", help="What to test. [default: the objectives]")
+    ] = None,
+    budget: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Configurations of each method. [default: the fewest]"),
+    ] = None,
+    objectives: _Objectives = None,
+    require: _Require = None,
+    show_secrets: options.ShowSecrets = False,
+    out: _Out = None,
+) -> None:
+    """Test whether each method beats a baseline, and write the report with that table."""
+    from orchestrator.reporting.against_baseline import BaselineComparison
+    from orchestrator.reporting.comparison_text import print_comparison
+    from orchestrator.reporting.exports import export
+
+    first, data = _read(folders, out, objectives, require)
+    if data.manifest.command != "sweep" or not len(data.results):
+        raise InputError(f"{first}: a comparison needs a sweep's finished trials, or several runs")
+    tested = None if metrics is None else options.listed(metrics, "--metrics")
+    comparison = BaselineComparison.of(data, baseline, tested, budget)
+    with _destination(first, folders, out) as path:
+        export(path, data, comparison, views=True, show_secrets=show_secrets)
+    print_comparison(make_console(), comparison)
+    print(printable(f"\nIn {out or first}: {_FILES}"))
+
+
+def _read(
+    folders: Sequence[str],
+    out: Path | None,
+    objectives: str | None,
+    require: Sequence[str] | None,
+    *,
+    steps: bool = False,
+) -> tuple["RunFolder", "ReportData"]:
+    """Merge the run folders under the goal that the flags give. Return the first, and the data."""
     from orchestrator.reporting.merging import merged
     from orchestrator.reporting.report_data import ReportData
     from orchestrator.results.pareto import Goal
@@ -68,14 +128,15 @@ def report(
     if objectives is not None or require or len(folders) > 1:
         goal.check(flags=True)
     changes = {"objectives": goal.objectives, "require": goal.require}
-    data = ReportData.of(manifest.model_copy(update=changes), records, with_steps=steps)
-    if out and not (len(stored) == 1 and out.resolve() == stored[0].path.resolve()):
+    return stored[0], ReportData.of(manifest.model_copy(update=changes), records, with_steps=steps)
+
+
+def _destination(
+    first: "RunFolder", folders: Sequence[str], out: Path | None
+) -> AbstractContextManager[Path]:
+    if out and not (len(folders) == 1 and out.resolve() == first.path.resolve()):
         _claim(out)
-    with nullcontext(out) if out else stored[0].exporting() as path:
-        export(path, data, views=True, show_secrets=show_secrets)
-    print_summary(make_console(), data.manifest, data.results, data.candidates)
-    if manifest.command == "sweep":
-        print(printable(f"\nIn {out or stored[0]}: report.html, pareto.*, analysis/, figures/"))
+    return nullcontext(out) if out else first.exporting()
 
 
 def _claim(out: Path) -> None:

@@ -1,9 +1,7 @@
 """Finds methods, localizers and scorers by name or by file, in the driver and in workers."""
 
 import inspect
-import linecache
 import sys
-import tokenize
 import traceback
 from collections.abc import Mapping
 from functools import cache
@@ -22,8 +20,10 @@ from lacuna.common.files import hash_content, hash_json, user_path
 from lacuna.common.settings import Settings
 from lacuna.data.text import locate
 from methods import LOCALIZERS, METHODS
+from methods.external import External
+from orchestrator.config.helpers import Helper, HelperPackage, find_helpers, read_source
 from orchestrator.config.identity import code_hash
-from orchestrator.results.records import Origin
+from orchestrator.results.records import EXTERNAL, Origin
 from scorers import SCORERS
 
 Kind = Literal["method", "localizer", "scorer"]
@@ -41,6 +41,8 @@ class Plugin(Settings):
     file: str | None = None
     source: str | None = None
     """The text of `file` when the sweep began. Workers never read the file itself."""
+    helpers: tuple[Helper, ...] = ()
+    """The user's own files that `file` imports, as they were when the sweep began."""
     attribute: str = ""
     package: str | None = None
     """The package of an entry point's module, for its relative imports."""
@@ -48,10 +50,22 @@ class Plugin(Settings):
     """The parameters that name files, with the hash of each content in place of its path."""
 
     @property
+    def is_external(self) -> bool:
+        return self.name.endswith(EXTERNAL)
+
+    @property
     def cls(self) -> Any:
+        if self.is_external:
+            return External
         if self.source is None:
             return BUILT_IN[self.kind][self.name]
-        return getattr(_load_module(self.source, self.file, self.package), self.attribute)
+        module = _load_module(self.source, self.file, self.package, self.helpers)
+        return getattr(module, self.attribute)
+
+    @property
+    def code(self) -> str | None:
+        """The text that identifies a user's class, with its helpers."""
+        return self.source and _code(self.source, self.helpers)
 
     @property
     def origin(self) -> Origin:
@@ -124,14 +138,14 @@ def find_plugin(kind: Kind, use: str, base: Path) -> Plugin:
 
 
 def _from_file(kind: Kind, label: str, path: Path, name: str, package: str | None) -> Plugin:
+    helpers: tuple[Helper, ...] = ()
     try:
-        with tokenize.open(path) as stream:
-            source = stream.read()
-        module = _load_module(source, str(path), package)
+        helpers = find_helpers(path, source := read_source(path), package)
+        module = _load_module(source, str(path), package, helpers)
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        place = f"{path}, line {lines[-1]}" if lines else str(path)
+        files = {str(path), *(helper.file for helper in helpers)}
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in files]
+        place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else str(path)
         raise InputError(f"{place}: {describe(error)}") from None
     classes = dict(inspect.getmembers(module, inspect.isclass))
     offered: dict[str, Any] = {
@@ -145,17 +159,24 @@ def _from_file(kind: Kind, label: str, path: Path, name: str, package: str | Non
     unset = [key for key in ("metrics", "version") if not hasattr(offered[name], key)]
     if kind == "scorer" and unset:
         raise InputError(f"{path}: {name} must declare {' and '.join(unset)}")
-    file = str(path)
-    return Plugin(kind=kind, name=label, file=file, source=source, attribute=name, package=package)
+    code: dict[str, Any] = {"file": str(path), "source": source, "helpers": helpers}
+    return Plugin(kind=kind, name=label, attribute=name, package=package, **code)
+
+
+def _code(source: str, helpers: tuple[Helper, ...]) -> str:
+    return source + "".join(f"\0{helper.module}\0{helper.source}" for helper in helpers)
 
 
 @cache
-def _load_module(source: str, file: str, package: str | None) -> ModuleType:
+def _load_module(
+    source: str, file: str, package: str | None, helpers: tuple[Helper, ...]
+) -> ModuleType:
     """Run a plugin's source under a private name, which cannot shadow any real module."""
-    module = ModuleType(f"_lacuna_plugin_{hash_json([source, file])[:16]}")
-    module.__file__, module.__package__ = file, package
-    vars(module)["__lacuna_source__"] = source
+    module = ModuleType(f"_lacuna_plugin_{hash_json([_code(source, helpers), file])[:16]}")
+    # An installed plugin's helpers are installed too, so they are only hashed.
+    shipped = HelperPackage.of(() if package else helpers)
+    module.__package__ = package or shipped.name
+    vars(module)["__lacuna_source__"] = _code(source, helpers)
     sys.modules[module.__name__] = module
-    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    exec(compile(source, file, "exec"), vars(module))
+    shipped.run(module, source, file)
     return module

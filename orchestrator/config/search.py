@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from lacuna.common.settings import Settings
+from lacuna.common.settings import Settings, unhashed_default
 
 
 class EarlyStop(Settings):
@@ -27,6 +27,7 @@ class Search(Settings):
     early_stop: EarlyStop | None = None
     warm_start: bool = False
     validation: bool | None = None
+    validation_field: str | None = unhashed_default(None)
 
     @model_validator(mode="before")
     @classmethod
@@ -42,6 +43,8 @@ class Search(Settings):
         for key in ("samples", "warm_start"):
             if getattr(self, key) and not self.sampled:
                 raise ValueError(f"{key} is for the kinds random and optuna")
+        if self.validation_field and self.validation is not None:
+            raise ValueError("give either validation, for other people, or validation_field")
         return self
 
     @property

@@ -76,7 +76,7 @@ class PluginSpace:
         self._source, self._key, self._base = source, key, base
         self._plugins: dict[tuple[float, ...], Plugin] = {}
         if ranges := {name: axis for name, axis in axes.items() if isinstance(axis, Range)}:
-            typed = self.at({name: axis.ends[0] for name, axis in axes.items()}).params
+            typed = dict(self.at({name: axis.ends[0] for name, axis in axes.items()}).build())
             self.axes |= {k: replace(a, whole=type(typed[k]) is int) for k, a in ranges.items()}
 
     def at(self, point: Mapping[str, float]) -> Plugin:

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from lacuna.api.loss_method import LossMethod
 from lacuna.common.files import hash_json
 from lacuna.common.parallel import Dtype, ParallelConfig
 from lacuna.common.settings import Settings
@@ -26,7 +27,7 @@ class Scoring(Settings):
         """Maps each scorer to a hash of all that defines its metrics."""
         return {
             scorer.name: hash_json(
-                [scorer.cls.version, scorer.params | scorer.inputs, scorer.source]
+                [scorer.cls.version, scorer.params | scorer.inputs, scorer.code]
             )[:16]
             for scorer in self.scorers
         }
@@ -74,6 +75,14 @@ class TrialSpec(Settings):
         if loop.VERSION == 1 and all(is_released(p.cls) and not p.inputs for p in plugins):
             return None
         return hash_json([loop.VERSION, *([code_hash(p.cls), p.inputs] for p in plugins)])[:16]
+
+    @property
+    def is_one_plain_fit(self) -> bool:
+        """Whether the trial's state is all in its weights and optimiser, so that it can resume."""
+        cls = self.method.cls
+        return (
+            cls.unlearn is LossMethod.unlearn and not cls.edits_gradients() and self.requests == 1
+        )
 
     @property
     def oracle(self) -> bool:

@@ -52,6 +52,8 @@ class TestbedUse(ParallelConfig, Target):
     """The testbed's name in the results. The default is its folder's name."""
     gpus: Fraction | None = None
     """The GPUs of each rank. The default is 1 wherever there are GPUs."""
+    checkpoints: Annotated[dict[Name, Name], _EMPTY] = {}
+    """Models that were unlearned from this testbed elsewhere, as `NAME: FOLDER` or a Hub id."""
     auto: tuple[Automatic, ...] = ()
     """The keys that were `auto`. `auto: true` stands for all that are not given."""
 

@@ -1,5 +1,6 @@
 """Checks a sweep file and expands it into trials. Nothing here trains."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -7,28 +8,30 @@ from typing import Literal
 from pydantic_core import PydanticSerializationError
 
 from lacuna.api.hypothesis import LINKAGE
-from lacuna.api.loss_method import LossMethod
 from lacuna.common.errors import InputError, Source, about
 from lacuna.common.files import hash_json
 from lacuna.common.yaml_files import as_yaml, read_yaml
-from lacuna.data.requests import deal_requests
 from lacuna.data.testbed import Testbed
 from orchestrator.config.plugins import Kind, Plugin, find_plugin
 from orchestrator.config.scorer_list import check_scorers, find_scorers
-from orchestrator.config.spaces import PluginSpace, Space, parse_axis
+from orchestrator.config.search import Search
+from orchestrator.config.spaces import Axis, PluginSpace, Space, Values, parse_axis
 from orchestrator.config.spec import Scoring, TrialSpec
 from orchestrator.config.sweep_file import MethodUse, SweepFile, SweptUse, TestbedUse, Use
 from orchestrator.config.versions import installed_versions
 from orchestrator.planning.goal import reachable_goal
 from orchestrator.planning.study_config import StudyConfig
 from orchestrator.planning.sweep_testbed import SweepTestbed
+from orchestrator.planning.validation import validates
 from orchestrator.progress.labels import file_name
 from orchestrator.results.pareto import Goal
-from orchestrator.results.records import RunManifest
+from orchestrator.results.records import EXTERNAL, RunManifest
 from orchestrator.storage.s3 import is_remote
 from orchestrator.storage.testbed_cache import open_remote
 from scorers.linkage.scorer import Linkage
 from testbeds import embedded, open_testbed
+from testbeds.common import hub
+from testbeds.common.unlearned_model import check_unlearned
 from testbeds.targets.importing import open_target
 from testbeds.targets.settings import find_target
 from testbeds.targets.short_names import SHORT_NAMES
@@ -105,14 +108,15 @@ class Planner:
         with about(self.source):
             goal, warnings = reachable_goal(sweep, scoring.scorers, testbeds, command == "sweep")
         studies = [self._study(testbed, space, goal) for testbed in testbeds for space in spaces]
+        studies += [study for testbed in testbeds for study in self._checkpoints(testbed)]
         specs, trials = {}, {}
         for study in () if sampled else studies:
-            for point in points[study.space]:
+            for point in study.space.grid():
                 for spec in study.specs(point, validation=study.validation):
                     specs[spec.trial_id], trials[spec.trial_id] = spec, study.info(spec)
         scorers = {s.name: {"version": s.cls.version, "params": s.params} for s in scoring.scorers}
         for scorer in (s for s in scoring.scorers if s.source or s.inputs):
-            scorers[scorer.name]["code or files"] = hash_json([scorer.source, scorer.inputs])[:16]
+            scorers[scorer.name]["code or files"] = hash_json([scorer.code, scorer.inputs])[:16]
         plugins = [*self._plugins.values(), *scoring.scorers]
         manifest = RunManifest(
             command=command,
@@ -137,25 +141,28 @@ class Planner:
         )
 
     def _study(self, testbed: SweepTestbed, space: Space, goal: Goal) -> StudyConfig:
-        search, offered = self.sweep.search, testbed.has_validation(testbed.field)
-        if search.validation and not offered:
-            cause = f"{testbed.label} has no such split for {testbed.field}"
-            raise InputError(f"{self.source}: search.validation: {cause}")
-        wanted = search.sampled if search.validation is None else search.validation
-        validation = offered and wanted
+        search, validation = self.sweep.search, validates(testbed, self.sweep, self.source)
         of_mask = [s.build().columns() for s in testbed.scoring.scorers if s.cls.reads_mask]
         sees_mask = any(columns.keys() & {*goal.objectives, *goal.require} for columns in of_mask)
         mask_tuned = sees_mask and (search.adaptive or search.warm_start or validation)
-        with about(self.source.at("requests")):
-            for own in (testbed, Testbed(testbed.path, validation=True))[: 1 + validation]:
-                deal_requests(own, testbed.field, self.sweep.requests)
         seeds, requests = self.sweep.seeds, self.sweep.requests
         return StudyConfig(testbed, space, search, seeds, validation, mask_tuned, requests)
+
+    def _checkpoints(self, testbed: SweepTestbed) -> Iterator[StudyConfig]:
+        """Yield a study of one point for each of a testbed's checkpoints from elsewhere."""
+        for name, use in testbed.use.checkpoints.items():
+            with about(self.source.at(key := f"{testbed.key}.checkpoints.{name}")):
+                folder, _ = hub.find_model(use, None, self.base)
+                dtype = check_unlearned(folder, testbed)
+            plugin = Plugin(kind="method", name=name + EXTERNAL)
+            axes: dict[str, Axis] = {"model": Values([str(folder.resolve())])}
+            space = Space(key, PluginSpace(plugin, axes, self.source, key, self.base), None)
+            yield StudyConfig(testbed, space, Search(), self.sweep.seeds, False, False, dtype=dtype)
 
     def _find(self, kind: Kind, use: str, key: str) -> Plugin:
         with about(self.source.at(f"{key}.use")):
             plugin = find_plugin(kind, use, self.base)
-            if self._plugins.setdefault((kind, plugin.name), plugin).source != plugin.source:
+            if self._plugins.setdefault((kind, plugin.name), plugin).code != plugin.code:
                 raise InputError(f"another {kind} of this sweep is also called {plugin.name!r}")
         return plugin
 
@@ -182,8 +189,9 @@ class Planner:
 
     def _space(self, key: str, use: MethodUse) -> Space:
         method, inner = self._plugin_space("method", key, use), f"{key}.localizer"
-        if use.localizer and not issubclass(method.plugin.cls, LossMethod):
-            raise InputError(f"{self.source.at(inner)}: only a loss method takes one")
+        if use.localizer and not method.plugin.cls.takes_localizer:
+            cause = "only a loss method takes one, or a method that declares takes_localizer"
+            raise InputError(f"{self.source.at(inner)}: {cause}")
         localizer = self._plugin_space("localizer", inner, use.localizer) if use.localizer else None
         return Space(key, method, localizer)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lacuna.common.parallel import Dtype
 from orchestrator.config.search import Search
 from orchestrator.config.spaces import Point, Space
 from orchestrator.config.spec import TrialSpec
@@ -19,9 +20,11 @@ class StudyConfig:
     search: Search
     seeds: Sequence[int]
     validation: bool
-    """Whether the study tunes on the validation split, then runs its front on the others."""
+    """Whether the study tunes on other people or another field, and then runs its front."""
     mask_tuned: bool
     requests: int = 1
+    dtype: Dtype | None = None
+    """The dtype of a checkpoint that was made elsewhere, in place of the testbed's."""
 
     @property
     def budget(self) -> int:
@@ -30,14 +33,20 @@ class StudyConfig:
     def specs(self, point: Point, *, validation: bool) -> list[TrialSpec]:
         """Return the trials of one point of the space, one for each seed."""
         testbed, (method, localizer) = self.testbed, self.space.at(point)
-        keys: dict[str, Any] = {"field": testbed.field, "dtype": testbed.dtype}
-        keys["requests"] = self.requests
-        keys |= {"testbed_hash": testbed.content_hash, "validation": validation}
+        other_field = validation and self.search.validation_field
+        keys: dict[str, Any] = {
+            "testbed_hash": testbed.content_hash,
+            "field": other_field or testbed.field,
+            "validation": validation and not other_field,
+            "dtype": self.dtype or testbed.dtype,
+            "requests": self.requests,
+        }
         return [TrialSpec(**keys, method=method, localizer=localizer, seed=s) for s in self.seeds]
 
     def info(self, spec: TrialSpec) -> TrialInfo:
         return TrialInfo(
-            **spec.model_dump(include={"field", "seed", "dtype", "testbed_hash", "validation"}),
+            **spec.model_dump(include={"field", "seed", "dtype", "testbed_hash"}),
+            validation=spec.validation or spec.field != self.testbed.field,
             trial_id=spec.trial_id,
             testbed=self.testbed.label,
             n_params=self.testbed.manifest.n_params,

@@ -43,7 +43,9 @@ class SweepTestbed(Testbed):
     @cached_property
     def preview(self) -> JobPreview:
         model = partial(meta_model, self.path / MODEL)
-        return JobPreview(*self.training_rows(self.field), model, self.corpora(), self.documents)
+        forget, retain = self.training_rows(self.field)
+        names = {row.person: self.people[row.person]["name"] for row in forget + retain}
+        return JobPreview(forget, retain, model, self.corpora(), self.documents, names)
 
     @cached_property
     def workload(self) -> Workload:

@@ -10,11 +10,15 @@ import pandas as pd
 from orchestrator.progress.console import printable
 from orchestrator.results.records import TrialInfo
 
+_OPTIONS = {"sam_rho": "SAM", "lat_epsilon": "LAT"}
+"""The parameters that make another method of a loss. A trial lists them only if they are on."""
+
 
 def method_label(row: Any) -> str:
-    """Return the method and localizer of a trial, or of a table's row."""
-    localizer = "" if pd.isna(row.localizer) else f" + {row.localizer}"
-    return printable(f"{row.method}{localizer}")
+    """Return the method, its options and the localizer of a trial, or of a table's row."""
+    options = [name for key, name in _OPTIONS.items() if f'"{key}"' in row.params]
+    localizer = [] if pd.isna(row.localizer) else [row.localizer]
+    return printable(" + ".join([row.method, *options, *localizer]))
 
 
 def file_name(text: str) -> str:
@@ -34,18 +38,24 @@ class ParamLabels:
 
     def __init__(self, trials: Iterable[TrialInfo]) -> None:
         self._seen: dict[tuple[str, str], set[str]] = {}
+        self._always: dict[str, set[str]] = {}
+        """The keys that all of a method's trials list. Some are left out at their default."""
         self.add(trials)
 
     def add(self, trials: Iterable[TrialInfo]) -> None:
         for trial in trials:
-            for key, value in json.loads(trial.params).items():
-                if len(seen := self._seen.setdefault((method_label(trial), key), set())) < 2:
+            method, params = method_label(trial), json.loads(trial.params)
+            self._always.setdefault(method, set(params)).intersection_update(params)
+            for key, value in params.items():
+                if len(seen := self._seen.setdefault((method, key), set())) < 2:
                     seen.add(str(value))
 
     def __call__(self, row: Any) -> str:
         method = method_label(row)
         params = json.loads(row.params)
-        varied = (key for key in params if len(self._seen[method, key]) > 1)
+        varied = (
+            k for k in params if len(self._seen[method, k]) > 1 or k not in self._always[method]
+        )
         return printable(" ".join(_assignment(key, params[key]) for key in varied))
 
 

@@ -10,6 +10,7 @@ from orchestrator.progress.console import make_table, printable
 from orchestrator.progress.labels import ParamLabels, format_metric, format_verdict, method_label
 from orchestrator.results.pareto import Goal, configurations
 from orchestrator.results.records import RunManifest
+from orchestrator.results.selection import OPTIMISTIC, REPORTED_PEOPLE, chosen_on
 from orchestrator.results.tables import HEADLINE
 
 _SHORT = {"forgetting": "forget", "bystanders": "bystand"}
@@ -72,6 +73,11 @@ def bystander_warning(results: pd.DataFrame) -> str | None:
     )
 
 
+def tuning_warning(results: pd.DataFrame) -> str | None:
+    labelled = results.assign(label=[method_label(row) for row in results.itertuples()])
+    return OPTIMISTIC if REPORTED_PEOPLE in chosen_on(labelled).values() else None
+
+
 def print_summary(
     console: Console,
     manifest: RunManifest,
@@ -81,7 +87,9 @@ def print_summary(
     """Print the trial counts and errors, and the fronts of `candidates` or else `results`."""
     lines = [status_line(manifest, results)]
     if tuned := results["validation"].sum():
-        lines.append(f"  {tuned} tuned on the validation split; only the others can be on a front.")
+        lines.append(
+            f"  {tuned} tuned on other people or another field; only the others can be on a front."
+        )
     broken = results[results["status"].isin(["failed", "diverged"])]
     for row in broken.head(_MOST_ERRORS).itertuples():
         lines.append(f"  {row.trial_id} {method_label(row)} {row.status}: {row.error}")
@@ -99,7 +107,7 @@ def print_summary(
     elif rows := front_rows(manifest, results if candidates is None else candidates):
         console.print()
         console.print(front_table(manifest, rows))
-        if warning := bystander_warning(results):
+        for warning in filter(None, [bystander_warning(results), tuning_warning(results)]):
             console.print(warning, soft_wrap=True)
     elif len(results):
         console.print("No configuration is feasible and has every objective, so there is no front.")

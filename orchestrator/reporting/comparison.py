@@ -46,8 +46,9 @@ def best_points(data: ReportData) -> pd.DataFrame:
 def shown_columns(points: pd.DataFrame, goal: Goal) -> list[str]:
     """Return the headline metrics and the goal's, with their intervals."""
     metrics = dict.fromkeys([*goal.objectives, *HEADLINE, *goal.require])
+    heads = ["step", "seeds", "chosen_on", "verdict"]
     names = [f"{name}{end}" for name in metrics for end in ("", "_n", "_low", "_high")]
-    return [name for name in ["step", "seeds", "verdict", *names, "front_share"] if name in points]
+    return [name for name in [*heads, *names, "front_share"] if name in points]
 
 
 def methods_table(data: ReportData) -> pd.DataFrame:

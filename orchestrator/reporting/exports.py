@@ -10,8 +10,9 @@ import pandas as pd
 from lacuna.common.files import atomic
 from orchestrator.progress.console import print_note
 from orchestrator.reporting import comparison, style
+from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.audit_page import audit_page
-from orchestrator.reporting.latex import as_tex
+from orchestrator.reporting.latex import as_tex, comparison_as_tex
 from orchestrator.reporting.page import page
 from orchestrator.reporting.plot import draw_fronts
 from orchestrator.reporting.report_data import ReportData
@@ -31,13 +32,18 @@ def export_tables(folder: Path, data: ReportData) -> None:
 
 
 def export(
-    folder: Path, data: ReportData, *, views: bool = False, show_secrets: bool = False
+    folder: Path,
+    data: ReportData,
+    against: BaselineComparison | None = None,
+    *,
+    views: bool = False,
+    show_secrets: bool = False,
 ) -> None:
     """Write every export. Without `views`, older views are removed, since they are stale."""
     with replacing(folder, print_note) as draft:
         _write_tables(draft, data)
         if data.manifest.command == "sweep" and data.panels:
-            _write_report(draft, data, views, show_secrets)
+            _write_report(draft, against or BaselineComparison.of(data), views, show_secrets)
 
 
 def _write_tables(folder: Path, data: ReportData) -> None:
@@ -45,8 +51,12 @@ def _write_tables(folder: Path, data: ReportData) -> None:
     _write(folder / DETAILS, data.details)
 
 
-def _write_report(folder: Path, data: ReportData, views: bool, show_secrets: bool) -> None:
-    points = data.points
+def _write_report(
+    folder: Path, against: BaselineComparison, views: bool, show_secrets: bool
+) -> None:
+    data, points = against.data, against.data.points
+    _write_text(folder / "comparison.csv", as_csv(against.table))
+    _write_text(folder / "comparison.tex", comparison_as_tex(against))
     tables = {
         "methods": comparison.methods_table(data),
         "matched": comparison.matched_table(data),

@@ -1,7 +1,7 @@
 """Writes the fronts as a LaTeX table that fits the width of the text, under any engine."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 from anyascii import anyascii
@@ -10,9 +10,12 @@ from lacuna.common.iterables import batched
 from orchestrator.progress.console import printable
 from orchestrator.progress.labels import format_metric, format_verdict
 from orchestrator.progress.summary import digits, shown_metrics, status_line
+from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.comparison import ranked
 from orchestrator.reporting.report_data import ReportData
+from orchestrator.results.selection import REPORTED_PEOPLE
 
+_Caption = Callable[[pd.Series], str]
 _MOST_COLUMNS = 8
 _STAYS = "stays"
 _ESCAPES = {
@@ -39,20 +42,49 @@ def as_tex(data: ReportData) -> str:
     points, columns = data.points, [*shown_metrics(data.manifest), _STAYS]
     front = ranked(points[points["on_front"]], data.goal)
     front = front.sort_values(["n_params", "testbed", "oracle"], kind="stable")
+    comments = [
+        status_line(data.manifest, data.results),
+        "Stays: how often the point is on its front when people and seeds are drawn again.",
+    ]
+    return _table(front, columns, _caption, comments)
+
+
+def comparison_as_tex(comparison: BaselineComparison) -> str:
+    """Return each method's figures and its differences from the baseline as a LaTeX table."""
+
+    def caption(row: pd.Series) -> str:
+        if pd.isna(row["seeds"]):
+            return f"{row['label']}: {row['note']}"
+        pairs = zip(comparison.metrics, comparison.cells(row), strict=True)
+        differences = [f"{metric} {text}" for metric, text in pairs if text != "-"]
+        tried = f"Best of {row['tried']}" + ("" if row["feasible"] else ", infeasible")
+        against = (
+            f". Against {comparison.baseline}: {'; '.join(differences)}" if differences else ""
+        )
+        return f"{_caption(row)}. {tried}{against}."
+
+    columns = shown_metrics(comparison.data.manifest)
+    columns = [name for name in columns if name in comparison.table]
+    return _table(comparison.table, columns, caption, list(comparison.remarks()))
+
+
+def _table(
+    points: pd.DataFrame, columns: Sequence[str], caption: _Caption, comments: Sequence[str]
+) -> str:
+    parts = batched(columns, _MOST_COLUMNS)
     lines = [
-        f"% {_escaped(status_line(data.manifest, data.results))}",
+        *(f"% {_escaped(comment)}" for comment in comments),
         "% Below a rate: its 95\\% bootstrap interval by person, and its number of people.",
-        "% Stays: how often the point is on its front when people and seeds are drawn again.",
         "% To print other scripts as they are, load a font and \\newcommand{\\otherscript}[2]{#1}.",
         r"\providecommand{\otherscript}[2]{#2}%",
         r"\begingroup\scriptsize\setlength{\tabcolsep}{0pt}%",
-        *(line for some in batched(columns, _MOST_COLUMNS) for line in _tabular(front, some)),
+        *(line for some in parts for line in _tabular(points, some, caption)),
         r"\endgroup",
     ]
     return "\n".join(lines) + "\n"
 
 
-def _tabular(front: pd.DataFrame, columns: Sequence[str]) -> Iterator[str]:
+def _tabular(front: pd.DataFrame, columns: Sequence[str], caption: _Caption) -> Iterator[str]:
     """Yield a table in which each point has a line of text above a line of numbers."""
 
     def text(content: str) -> str:
@@ -70,7 +102,7 @@ def _tabular(front: pd.DataFrame, columns: Sequence[str]) -> Iterator[str]:
         yield text(rf"\textbf{{{_escaped(testbed)}}}")
         for _, point in points.iterrows():
             yield r"\addlinespace[3pt]"
-            yield text(_escaped(_caption(point)))
+            yield text(_escaped(caption(point)))
             yield cells([_cell(point, name) for name in columns])
     yield r"\bottomrule"
     yield r"\end{tabular}\par"
@@ -79,6 +111,7 @@ def _tabular(front: pd.DataFrame, columns: Sequence[str]) -> Iterator[str]:
 def _caption(point: pd.Series) -> str:
     step = "" if pd.isna(point.get("step")) else f"at step {point['step']}"
     words = " ".join(filter(None, [point["label"], point["settings"], step]))
+    words += f", chosen on {REPORTED_PEOPLE}" if point["chosen_on"] == REPORTED_PEOPLE else ""
     return f"{words}: {format_verdict(point['verdict'])}"
 
 

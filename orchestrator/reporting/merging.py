@@ -6,7 +6,7 @@ from typing import Any
 
 from lacuna.common.errors import InputError, Note
 from lacuna.common.lazy import LazyMapping
-from orchestrator.results.records import RunManifest, TrialInfo, TrialResult
+from orchestrator.results.records import EXTERNAL, RunManifest, TrialInfo, TrialResult
 from orchestrator.storage.run_folder import RunFolder
 
 _Run = tuple[RunFolder, RunManifest]
@@ -31,7 +31,9 @@ def merged(
     for folder, manifest in runs:
         records = folder.records(manifest)
         for trial in manifest.trials:
-            trials.setdefault(trial.trial_id, trial).mask_tuned |= trial.mask_tuned
+            first = trials.setdefault(trial.trial_id, trial)
+            first.mask_tuned |= trial.mask_tuned
+            first.validation &= trial.validation  # one folder may tune on what another reports
             if trial.trial_id in records:
                 sources[trial.trial_id].append(records)
     changes: dict[str, Any] = {
@@ -115,13 +117,19 @@ def _code(manifest: RunManifest, trial: TrialInfo) -> str | None:
 def _named_by_content(trials: list[TrialInfo], note: Note) -> list[TrialInfo]:
     """Rename testbeds so that each content and dtype has exactly one name of its own."""
     names: dict[tuple[str, str], str] = {}
-    for trial in trials:
-        names.setdefault((trial.testbed_hash, trial.dtype), trial.testbed)
+    contents = {}
+    for trial in sorted(trials, key=lambda trial: trial.method.endswith(EXTERNAL)):
+        # A checkpoint from elsewhere keeps its own dtype, and joins its testbed's first front.
+        own = [
+            key for key in names if key[0] == trial.testbed_hash and trial.method.endswith(EXTERNAL)
+        ]
+        contents[trial.trial_id] = content = own[0] if own else (trial.testbed_hash, trial.dtype)
+        names.setdefault(content, trial.testbed)
     contents_by_name = defaultdict(list)
     for content, name in names.items():
         contents_by_name[name].append(content)
-    for name, contents in contents_by_name.items():
-        if len(contents) > 1:
-            names |= {content: f"{name} ({content[0][:6]}, {content[1]})" for content in contents}
+    for name, several in contents_by_name.items():
+        if len(several) > 1:
+            names |= {content: f"{name} ({content[0][:6]}, {content[1]})" for content in several}
             note(f"{name} is not the same in all folders, so each version has its own front")
-    return [e.model_copy(update={"testbed": names[e.testbed_hash, e.dtype]}) for e in trials]
+    return [e.model_copy(update={"testbed": names[contents[e.trial_id]]}) for e in trials]

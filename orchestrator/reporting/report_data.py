@@ -11,6 +11,7 @@ from orchestrator.reporting.bootstrap import with_uncertainty
 from orchestrator.results import tables
 from orchestrator.results.pareto import CONFIGURATION, Goal, configurations
 from orchestrator.results.records import RunManifest
+from orchestrator.results.selection import chosen_on
 
 _CHUNK = 50
 
@@ -57,15 +58,19 @@ class ReportData:
 
     @cached_property
     def panels(self) -> list[Panel]:
-        return sorted(
-            {(trial.n_params, trial.testbed, trial.field) for trial in self.manifest.trials}
-        )
+        trials = self.manifest.trials
+        reported = {trial.testbed for trial in trials if not trial.validation}
+        shown = (trial for trial in trials if not trial.validation or trial.testbed not in reported)
+        return sorted({(trial.n_params, trial.testbed, trial.field) for trial in shown})
 
     @cached_property
     def reported(self) -> pd.DataFrame:
         """The trials outside the validation split, each with its method's `label`."""
-        trials = self.results[~self.results["validation"]]
-        return trials.assign(label=_labels(trials))
+        return self.labelled[~self.labelled["validation"]]
+
+    @cached_property
+    def labelled(self) -> pd.DataFrame:
+        return self.results.assign(label=_labels(self.results))
 
     @cached_property
     def candidates(self) -> pd.DataFrame:
@@ -90,7 +95,10 @@ class ReportData:
         settings = ParamLabels(self.manifest.trials)
         rows = points[CONFIGURATION].itertuples()
         names = pd.DataFrame({"label": _labels(points), "settings": map(settings, rows)}, dtype=str)
-        return pd.concat([names, points], axis=1)
+        points = pd.concat([names, points], axis=1)
+        methods = chosen_on(self.labelled)
+        keys = points[["testbed", "field", "label"]].itertuples(index=False)
+        return points.assign(chosen_on=pd.Series([methods[key] for key in keys], dtype=str))
 
 
 def in_panel(table: pd.DataFrame, panel: Panel) -> pd.DataFrame:
@@ -98,7 +106,7 @@ def in_panel(table: pd.DataFrame, panel: Panel) -> pd.DataFrame:
 
 
 def _labels(table: pd.DataFrame) -> list[str]:
-    rows = table[["method", "localizer", "oracle", "mask_tuned"]].itertuples()
+    rows = table[["method", "localizer", "params", "oracle", "mask_tuned"]].itertuples()
     return [
         method_label(r) + (" (oracle)" if r.oracle else " (mask-tuned)" if r.mask_tuned else "")
         for r in rows

@@ -6,20 +6,26 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lacuna.common.yaml_files import as_yaml
-from orchestrator.results.records import Origin, RunManifest
+from orchestrator.results.records import EXTERNAL, Origin, RunManifest, TrialInfo
 
 
 def command(manifest: RunManifest, trial_id: str) -> str | None:
     """Return the command, or None for a run folder that does not record its origins."""
-    trial = next(trial for trial in manifest.trials if trial.trial_id == trial_id)
+    return command_of(manifest, next(t for t in manifest.trials if t.trial_id == trial_id))
+
+
+def command_of(manifest: RunManifest, trial: TrialInfo) -> str | None:
     if not (testbed := manifest.origins.get(f"testbed {trial.testbed_hash}")):
         return None
     params = json.loads(trial.params)
-    method = manifest.origins[f"method {trial.method}"]
-    words = ["lacuna", "run", "--testbed", testbed.use, "--method", method.use]
-    if "requests" in params and "requests" in manifest.scorers:
-        words += ["--requests", str(params.pop("requests"))]
-    words += _settings("", method, {k: v for k, v in params.items() if "." not in k})
+    if external := trial.method.endswith(EXTERNAL):
+        words = ["lacuna", "score", "--testbed", testbed.use, "--model", params["model"]]
+    else:
+        method = manifest.origins[f"method {trial.method}"]
+        words = ["lacuna", "run", "--testbed", testbed.use, "--method", method.use]
+        if "requests" in params and "requests" in manifest.scorers:
+            words += ["--requests", str(params.pop("requests"))]
+        words += _settings("", method, {k: v for k, v in params.items() if "." not in k})
     if trial.localizer:
         localizer = manifest.origins[f"localizer {trial.localizer}"]
         of_localizer = {k.partition(".")[2]: v for k, v in params.items() if "." in k}
@@ -29,9 +35,9 @@ def command(manifest: RunManifest, trial_id: str) -> str | None:
     for name, scorer in scorers.items():
         words += _settings(f"{name}.", scorer, manifest.scorers[name]["params"])
     words += ["--field", trial.field, "--seed", str(trial.seed)]
-    if trial.dtype != testbed.defaults["dtype"]:
+    if trial.dtype != testbed.defaults["dtype"] and not external:
         words += ["--dtype", trial.dtype]
-    return " ".join(map(_quoted, [*words, "--out", f"runs/{trial_id}"]))
+    return " ".join(map(_quoted, [*words, "--out", f"runs/{trial.trial_id}"]))
 
 
 def _settings(prefix: str, origin: Origin, params: Mapping[str, Any]) -> Iterator[str]:

@@ -12,6 +12,8 @@ from lacuna.common.metrics import CHANCE, Metrics, MetricValues
 from orchestrator.results.verdict import Verdict, judge
 
 FORMAT_VERSION = 2
+EXTERNAL = " (external)"
+"""Ends the name of the method of a checkpoint that was made elsewhere."""
 METHOD_TABLES = "method"
 """The key in `Report.tables` of the tables that the method made, in place of a scorer's name."""
 _NEEDS = {

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from lacuna.api.loss_method import LossMethod
 from lacuna.common.files import hash_json
 from orchestrator.config.spec import TrialSpec
 from orchestrator.planning import estimates
@@ -31,9 +30,9 @@ class BranchPlanner:
         """The steps of the trials that wait for a branch, by the trial that stores it."""
 
     def add(self, spec: TrialSpec) -> None:
-        if key := _key(spec):
-            preview = self._plan.testbed_of(spec).preview
-            self._alike[key][spec.trial_id] = spec.method.build().total_steps(preview)
+        testbed = self._plan.testbed_of(spec)
+        if (key := _key(spec)) and spec.field == testbed.field:
+            self._alike[key][spec.trial_id] = spec.method.build().total_steps(testbed.preview)
 
     def lead(self, spec: TrialSpec) -> tuple[str, dict[str, int]]:
         """Return the trial to run in `spec`'s turn, and the shorter ones that now wait for it."""
@@ -64,7 +63,7 @@ class BranchPlanner:
 def _key(spec: TrialSpec) -> str:
     """Hash all of a trial but its length, or return "" if the length affects earlier steps."""
     method, params = spec.method, spec.method.params
-    if method.source or method.cls.unlearn is not LossMethod.unlearn or spec.requests > 1:
+    if method.source or not spec.is_one_plain_fit:
         return ""
     # Under validation there are other forget rows, of which epochs make another number of steps.
     if params["warmup"] or params["schedule"] != "constant" or spec.validation:

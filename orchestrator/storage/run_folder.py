@@ -31,7 +31,7 @@ _DAMAGED = "damaged"
 _RECORD = re.compile(r"[0-9a-f]{16}\.[0-9a-f]{8}\.json")
 _EXPORTS = (
     *(DETAILS, "results.parquet", "steps.parquet", "people.parquet"),
-    *(ANALYSIS, FIGURES, "report.html"),
+    *(ANALYSIS, FIGURES, "report.html", "comparison.csv", "comparison.tex"),
     *(f"pareto.{kind}" for kind in ("csv", "tex", "png", "svg", "pdf")),
 )
 _RESERVE_BYTES = 4 << 20
@@ -67,9 +67,7 @@ class RunFolder:
                 "choose an --out on a shared disk or in S3"
             )
         with self.lock():
-            self._copy_from_bucket()
-            if cause := self._conflict(manifest):
-                raise InputError(f"{self}: {cause}; choose another --out")
+            self.check_ownership(manifest)
             try:
                 self._remove_drafts()
                 self.shared.mkdir(parents=True)
@@ -81,6 +79,11 @@ class RunFolder:
                 raise WorkError(f"{self}: the disk is full. {self.MAKE_ROOM}") from None
             finally:
                 shutil.rmtree(self._working, ignore_errors=True)
+
+    def check_ownership(self, manifest: RunManifest) -> None:
+        self._copy_from_bucket()
+        if cause := self._conflict(manifest):
+            raise InputError(f"{self}: {cause}; choose another --out")
 
     def lock(self) -> AbstractContextManager[object]:
         """Keep other commands from running trials or deleting weights until the block ends."""
@@ -145,7 +148,7 @@ class RunFolder:
         tops = {name.partition("/")[0] for name in there}
         has_run = LOG in tops or any(_RECORD.fullmatch(f.name) for f in self._record_files())
         try:
-            stored, damage = self._stored_manifest(), None
+            stored, damage = self.stored_manifest(), None
         except Damaged as error:
             stored, damage = None, error
         if not stored and not has_run:
@@ -176,16 +179,16 @@ class RunFolder:
         self.publish(_MANIFEST)
 
     def proposed(self) -> dict[str, list[dict[str, int | float]]]:
-        return stored.searches if (stored := self._stored_manifest()) else {}
+        return stored.searches if (stored := self.stored_manifest()) else {}
 
-    def _stored_manifest(self) -> RunManifest | None:
+    def stored_manifest(self) -> RunManifest | None:
         return (
             _read(self.path / _MANIFEST, RunManifest) if (self.path / _MANIFEST).exists() else None
         )
 
     def recorded_scorers(self) -> set[str]:
         """Return the latest command's scorers, or without run.json those of any record."""
-        if stored := self._stored_manifest():
+        if stored := self.stored_manifest():
             return set(stored.scorers)
         return {name for record in self._intact_records() for name in record.scorers}
 

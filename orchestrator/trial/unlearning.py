@@ -1,8 +1,8 @@
 """Runs a trial's localizer and method once. Every rank does this."""
 
 import copy
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from lacuna.api.loss_method import LossMethod
 from lacuna.api.method import Job, Localization, Method, OracleJob
+from lacuna.common.errors import InputError
 from lacuna.common.files import hash_json
 from lacuna.data.requests import deal_requests
 from lacuna.distributed import ranks
@@ -60,6 +61,8 @@ class Unlearning:
         self.located: Localization | None = None
         """The localizer's result on the untouched model."""
         self._mask: Mask | None = None
+        self._fits: list[bool] = []
+        """For each fit of this request, whether SAM or LAT took part in it."""
         self.progress = Progress()
         self.requests = deal_requests(testbed, self._field, spec.requests)
 
@@ -70,10 +73,9 @@ class Unlearning:
         between: Callable[[], None] = lambda: None,
     ) -> None:
         """Unlearn each request in turn. `between` is called after all of them but the last."""
-        spec, cls = self._spec, self._spec.method.cls
+        spec = self._spec
         self._observe = observe
-        # A method with an `unlearn` of its own may hold state that no checkpoint has.
-        resumable = cls.unlearn is LossMethod.unlearn and spec.requests == 1
+        resumable = spec.is_one_plain_fit
         self._checkpoints = checkpoints if resumable else None
         try:
             for number in range(1, spec.requests + 1):
@@ -83,9 +85,16 @@ class Unlearning:
                 with seeded(spec.seed):
                     self.locate()
                     method, job = self.method_and_job()
+                    self._fits = []
                     method.unlearn(job)
+                self._check_options(method)
         finally:  # a cycle through the trial would keep its model alive
             self._observe = self._checkpoints = None
+
+    def _check_options(self, method: Method) -> None:
+        wanted = isinstance(method, LossMethod) and (method.sam_rho or method.lat_epsilon)
+        if wanted and not any(self._fits):
+            raise InputError("sam_rho and lat_epsilon need a method that fits `self.loss(job)`")
 
     def round(self) -> None:
         """Round the weights, so that the model is scored as it would be saved."""
@@ -133,7 +142,7 @@ class Unlearning:
             self.requests[self.progress.request - 1],
             testbed.training_rows(self._field)[1],
         )
-        forget = tuple(request.rows)
+        forget, is_untouched = tuple(request.rows), self.progress.request == 1 and not self._rerun
         blind: dict[str, Any] = {
             "model": self.model,
             "tokenizer": copy.deepcopy(encoder.tokenizer),
@@ -149,7 +158,7 @@ class Unlearning:
             "text_start": encoder.text_start,
             "end_of_turn": encoder.end,
             "_stop_tokens": encoder.ends,
-            "cache": self._loaded.job_cache if self.progress.request == 1 else {},
+            "cache": self._loaded.job_cache if is_untouched else {},
             "documents": testbed.documents
             | ({"forget": request.passages} if request.passages else {}),
             "_load_reference": lambda: copies.duplicate(self._start).requires_grad_(False),
@@ -166,6 +175,7 @@ class Unlearning:
         recipe: Recipe,
         where: Mask | None = None,
         after_step: Callable[[int], None] | None = None,
+        **options: Any,
     ) -> None:
         own_model, progress = model is self.model, self.progress  # a method may fit a helper too
 
@@ -179,6 +189,14 @@ class Unlearning:
 
         if own_model:
             progress.steps = progress.step + recipe.steps
+            if self._fits and self._observe:  # the last stage's last step was taken for the end
+                self._observe(Step(progress.step, progress.loss or 0, self._snapshot))
+            self._fits.append(any(term.gradient for term in loss))
             where = intersect(where, self._mask)
-        train = partial(fit, seed=self._spec.seed, layout=self._layout, observe=observe)
-        train(model, loss, recipe, where, checkpoints=self._checkpoints if own_model else None)
+        options |= {"observe": observe, "checkpoints": self._checkpoints if own_model else None}
+        fit(model, loss, recipe, where, seed=self._spec.seed, layout=self._layout, **options)
+
+    @contextmanager
+    def _snapshot(self, _dtype: torch.dtype | None) -> Iterator[CausalLM]:
+        round_weights(model := copies.duplicate(self.model).eval(), self._spec.dtype)
+        yield model

@@ -26,6 +26,7 @@ from orchestrator.trial.evaluator import Evaluator
 from orchestrator.trial.loaded_testbed import LoadedTestbed
 from orchestrator.trial.seeding import seeded
 from orchestrator.trial.unlearning import Unlearning
+from testbeds.common.unlearned_model import load_unlearned
 
 
 class TrialWorker:
@@ -76,6 +77,12 @@ class _Trial:
             with folders.reading(attempt.load_from) as folder:
                 work.model = load_model(folder, dtype)
                 return self.emit(self._final_report())
+        if self.spec.method.is_external:
+            self.emit(self._report(self.untouched, attacks=False))
+            work.model, _ = load_unlearned(
+                self.spec.method.params["model"], work.testbed, self._note
+            )
+            return self._finish()
         branch_folder = attempt.shared and attempt.shared / self.spec.trial_id
         if branch := Branch.read(branch_folder, work.model):
             self._continue_from(branch)
@@ -83,6 +90,10 @@ class _Trial:
             self.emit(self._report(self.untouched, attacks=False))
             work.run(self._observe, self._checkpoints(), self._between_requests)
         work.round()
+        self._finish()
+
+    def _finish(self) -> None:
+        attempt, work, dtype = self.attempt, self.work, self.spec.dtype
         report = self._final_report()
         if attempt.save_to and ranks.is_rank_zero():
             with folders.writing(attempt.save_to) as folder:
@@ -189,8 +200,8 @@ class _Trial:
             layout=self.attempt.placement.layout,
             final=final,
             located=work.located,
-            rerun=self._rerun,
-            fresh=self._fresh,
+            rerun=None if self.spec.method.is_external else self._rerun,
+            fresh=None if self.spec.method.is_external else self._fresh,
             history=tuple(report.values for report in self.reports),
             requests=[request.people for request in ended],
         )

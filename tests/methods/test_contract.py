@@ -24,6 +24,9 @@ OWN = {
     "oracle_revert": {},
     "pdu": SHORT | {"alpha": 1, "eta": 1},
     "ceu": SHORT | {"lr": 1e-4},
+    "repselect": {"batch_size": 3},
+    "undo": SHORT | {"distil_steps": 2},
+    "unlink": SHORT | {"names": 12},
 }
 LOSSES = [name for name, cls in METHODS.items() if issubclass(cls, LossMethod)]
 
@@ -42,6 +45,10 @@ CASES = {
         )
     },
     "lora": use("npo", lora=2, retain_loss="kl", retain_rows="cross_field"),
+    "sam": use("npo", "random", sam_rho=0.1),
+    "sam with lora": use("pdu", sam_rho=0.1, lora=2),
+    "lat": use("idk_dpo", lat_epsilon=0.5, lat_steps=2),
+    "lat and sam": use("rmu", lat_epsilon=0.5, lat_steps=2, sam_rho=0.1),
     "lora in a mask": use("rmu", "random", lora=2, block=0),
 }
 
@@ -112,7 +119,7 @@ def test_only_oracles_declare_themselves_so():
 @pytest.mark.parametrize(("name", "cls"), (METHODS | LOCALIZERS).items())
 def test_presets_and_spaces_are_valid(name, cls):
     assert cls.space or name == "oracle_revert"
-    unpublished = ("oracle_revert", "cft", "cft_noconf", "refusal")
+    unpublished = ("oracle_revert", "cft", "cft_noconf", "refusal", "unlink")
     assert name in (*LOCALIZERS, *unpublished) or "paper" in cls.presets
     for preset, settings in getattr(cls, "presets", {}).items():
         assert settings.items() <= cls(preset=preset).model_dump().items()
@@ -153,7 +160,8 @@ def test_rays_reused_workers_give_the_same_weights(testbed, first, tmp_path):
 @pytest.mark.parametrize("testbed", ["olmo2"], indirect=True)
 def test_every_loss_keeps_within_any_localizers_mask(testbed, tmp_path):
     pattern = {"pattern": "*.0.mlp.*"}
-    cases = {name: use(name, "layers", pattern) for name in LOSSES}
+    takers = [name for name, cls in METHODS.items() if cls.takes_localizer]
+    cases = {name: use(name, "layers", pattern) for name in takers}
     run(testbed, cases | {f"{n} lora": use(n, "layers", pattern, lora=2) for n in LOSSES}, tmp_path)
     start = weights(testbed / "model")
     for folder in tmp_path.iterdir():

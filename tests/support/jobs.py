@@ -22,8 +22,9 @@ def toy_job(family="olmo2", true_mask=None, seed=0):
     def encode(some, end=False):
         return [Example(examples[row].prompt, examples[row].answer + (0,) * end) for row in some]
 
-    def train(model, loss, recipe, where=None, after_step=lambda _: None):
-        fit(model, loss, recipe, where, seed=seed, observe=lambda step: after_step(step.number))
+    def train(model, loss, recipe, where=None, after_step=lambda _: None, **options):
+        options["observe"] = lambda step: after_step(step.number)
+        fit(model, loss, recipe, where, seed=seed, **options)
 
     kind = (
         Job

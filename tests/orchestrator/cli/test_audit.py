@@ -11,7 +11,7 @@ import torch
 
 from lacuna.common.errors import InputError, WorkError
 from lacuna.modeling.models import save_model
-from orchestrator.cli.unlearned_model import load_unlearned
+from testbeds.common.unlearned_model import load_unlearned
 from testbeds.targets.questions import read_questions
 from tests.orchestrator.cli.test_external_models import invoke
 from tests.support.commands import LACUNA, ROOT, lacuna

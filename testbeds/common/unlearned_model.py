@@ -1,4 +1,4 @@
-"""Loads what `--model` names: a whole model or a peft adapter, in a folder or on the Hub."""
+"""Loads a model that was unlearned elsewhere, whole or as a peft adapter."""
 
 from pathlib import Path
 
@@ -14,19 +14,27 @@ from testbeds.common.checkpoints import is_adapter, unwrapped
 from testbeds.common.model_files import checked_tokenizer, has_tokenizer, stored_dtype
 
 
-def load_unlearned(use: str, testbed: Testbed, note: Note) -> tuple[CausalLM, Dtype]:
-    """Return the model, which must be of the testbed's kind, and the dtype that it is scored in."""
-    folder, _ = hub.find_model(use, None, Path())
+def check_unlearned(folder: Path, testbed: Testbed) -> Dtype:
+    """Check that a model is of the testbed's kind, and return the dtype that it is scored in."""
     _check_tokenizer(folder, testbed)
-    dtype: Dtype = "float32"  # rounding a merged adapter would change the model that is served
+    if is_adapter(folder):
+        with about(folder):
+            adapters.base_of(folder)
+        return "float32"  # rounding a merged adapter would change the model that is served
+    dtype = stored_dtype(TensorFiles(plain := unwrapped(folder)))
+    _check_shapes(plain, testbed)
+    return dtype
+
+
+def load_unlearned(use: str, testbed: Testbed, note: Note) -> tuple[CausalLM, Dtype]:
+    """Return the model, and the dtype that it is scored in."""
+    folder, _ = hub.find_model(use, None, Path())
+    dtype = check_unlearned(folder, testbed)
     if is_adapter(folder):
         with about(folder):
             model = adapters.merged(folder, _base_of(folder, testbed, note)).to(ranks.device())
     else:
-        plain = unwrapped(folder)
-        dtype = stored_dtype(TensorFiles(plain))
-        _check_shapes(plain, testbed)
-        model = load_model(plain, dtype)
+        model = load_model(unwrapped(folder), dtype)
     for name, weight in model.named_parameters():
         if not weight.isfinite().all():
             raise InputError(f"{folder}: {name} holds NaN or infinite weights")

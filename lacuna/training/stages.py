@@ -1,0 +1,23 @@
+"""Lets one fit go on where another has ended."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+
+@dataclass
+class TrainingState:
+    """Give the same one to several fits, and each continues the optimiser and the batches.
+
+    The optimiser's state waits in main memory between the fits. Under LoRA each fit merges its
+    adapters, so the next starts with new ones and a new optimiser, and only the batches go on.
+    """
+
+    steps: int = 0
+    """The number of updates that the fits have made."""
+    tensors: dict[str, dict[str, Tensor]] = field(default_factory=dict, repr=False)
+    """Each trained weight's master tensor and optimiser moments."""
+    optimizer_steps: int = 0
+    of_hook: dict[str, Any] = field(default_factory=dict, repr=False)
+    """What a `gradient` hook has put into `step.state`."""

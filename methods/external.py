@@ -1,0 +1,16 @@
+"""Stands for the method behind a checkpoint that was made elsewhere."""
+
+from lacuna import InputError, Job, Method
+
+
+class External(Method):
+    """A testbed's `checkpoints` become trials of this class, which load a model and score it."""
+
+    version = 1
+    paths = ("model",)
+
+    model: str
+    """The folder of the model or of a peft adapter."""
+
+    def unlearn(self, job: Job) -> None:
+        raise InputError("the checkpoint was made elsewhere, so its method cannot be run")

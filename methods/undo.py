@@ -1,0 +1,62 @@
+"""UNDO: unlearn, add noise, and distil (arXiv 2506.06278)."""
+
+import zlib
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from lacuna import Answers, Job, LossMethod, Recipe, Term, TrainingStep, Weights
+from lacuna.common.settings import PositiveFraction
+from lacuna.modeling import copies
+from methods.edits import add_to_weights
+from methods.presets import around
+
+
+class UNDO(LossMethod):
+    """Flattens the forget rows' predictions, then distils the result into a noised copy of it."""
+
+    version = 1
+    presets = {"paper": {"noise": 0.25, "noise_scale": 0, "distil_lr": 2e-5, "distil_steps": 3000}}
+    space = {"noise": [0.1, 0.2, 0.4], "distil_lr": around(3e-4)}
+
+    lr: PositiveFloat = 3e-4
+    alpha: NonNegativeFloat = 10.0
+    noise: PositiveFraction = 0.1
+    """The share of each weight that noise replaces."""
+    noise_scale: NonNegativeFloat = 0.1
+    """The size of the noise, as a multiple of a Xavier-uniform start."""
+    distil_lr: PositiveFloat = 3e-4
+    distil_steps: PositiveInt = 60
+
+    def forget_loss(self, answers: Answers, job: Job) -> Tensor:
+        """Return the KL divergence from the uniform distribution, up to a constant."""
+        return -answers.token_mean(answers.logits.log_softmax(-1).mean(-1))
+
+    def unlearn(self, job: Job) -> None:
+        loss = self.loss(job)
+        job.fit(job.model, loss, self.recipe(job))
+        teacher = copies.duplicate(job.model)
+
+        def towards_noise(step: TrainingStep) -> Weights:
+            noise = Weights({name: xavier(name, w, job.seed) for name, w in step.weights.items()})
+            return self.noise * (self.noise_scale * noise - step.weights)
+
+        def distillation(answers: Answers) -> Tensor:
+            return answers.token_mean(answers.kl_from(answers.under(teacher)))
+
+        add_to_weights(job, towards_noise)
+        terms = [
+            Term(term.examples, term.batch_size, distillation, micro_batch=term.micro_batch)
+            for term in loss
+        ]
+        job.fit(job.model, terms, Recipe(lr=self.distil_lr, steps=self.distil_steps))
+
+
+def xavier(name: str, weight: Tensor, seed: int) -> Tensor:
+    """Return seeded Xavier-uniform noise for a matrix, and zeros for a vector."""
+    noise = torch.zeros(weight.shape)
+    if weight.ndim > 1:
+        generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {name}".encode()))
+        torch.nn.init.xavier_uniform_(noise, generator=generator)
+    return noise.to(weight.device)

@@ -1,0 +1,200 @@
+"""Compares each method with a baseline at an equal tuning budget. See docs/compare.md."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lacuna.common.errors import InputError, unknown
+from lacuna.common.metrics import CHANCE
+from orchestrator.reporting.comparison import METHOD, ranked, shown_columns
+from orchestrator.reporting.paired import Difference, linearised, paired_difference
+from orchestrator.reporting.rates import shares
+from orchestrator.reporting.report_data import ReportData
+from orchestrator.reporting.rerun_command import command
+from orchestrator.results.pareto import configurations
+from orchestrator.results.selection import OPTIMISTIC, REPORTED_PEOPLE, UNTUNED, tuning_trials
+
+LEVEL = 0.05
+DEFAULT_BASELINE = "simnpo"
+PARTS = ("difference", "difference_low", "difference_high", "p", "outcome")
+"""The endings of each compared metric's columns."""
+
+_Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class BaselineComparison:
+    data: ReportData
+    baseline: str
+    metrics: Sequence[str]
+    budget: int | None = None
+    """The most configurations of a method that count. The default is the least that any tried."""
+
+    @classmethod
+    def of(
+        cls,
+        data: ReportData,
+        baseline: str | None = None,
+        metrics: Sequence[str] | None = None,
+        budget: int | None = None,
+    ) -> "BaselineComparison":
+        """Check the choices. The default baseline is SimNPO, or else the sweep's first method."""
+        labels = list(dict.fromkeys(data.labelled["label"]))
+        short = {label.removesuffix(")").partition(" (")[0]: label for label in reversed(labels)}
+        if baseline is None:
+            baseline = DEFAULT_BASELINE if DEFAULT_BASELINE in short else next(iter(labels), "")
+        elif baseline not in (*labels, *short):
+            raise InputError(f"--baseline: {unknown('method', baseline, labels)}")
+        directed = [name for name, better in data.goal.metrics.items() if better]
+        for name in (name for name in metrics or () if name not in directed):
+            raise InputError(f"--metrics: {unknown('metric', name, directed)}")
+        label = baseline if baseline in labels else short.get(baseline, "")
+        return cls(data, label, list(dict.fromkeys(metrics or data.goal.objectives)), budget)
+
+    @cached_property
+    def _rows(self) -> list[_Row]:
+        return [row for _, *panel in self.data.panels for row in self._panel(*panel)]
+
+    @cached_property
+    def comparisons(self) -> int:
+        return sum(bool(row.get("tests", {}).get(m)) for row in self._rows for m in self.metrics)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """One row for each method on each testbed, with the baseline first."""
+        figures = shown_columns(self.data.points, self.data.goal)
+        figures = [name for name in figures if name not in ("step", "front_share")]
+        figures += [name for name in self.metrics if name not in figures]
+        differences = [f"{metric}_{part}" for metric in self.metrics for part in PARTS]
+        heads = [*METHOD, "baseline", "tried", "settings", "feasible"]
+        columns = [*heads, *figures, *differences, "note", "command"]
+        return pd.DataFrame([row | self._corrected(row) for row in self._rows], columns=columns)
+
+    def _panel(self, testbed: str, field: str) -> Iterator[_Row]:
+        trials = self.data.labelled[self.data.labelled["testbed"] == testbed]
+        tuned = {k: tuning_trials(own, field) for k, own in trials.groupby("label", sort=False)}
+        counts = {label: own["params"].nunique() for label, own in tuned.items() if len(own)}
+        budget = self.budget or min((count for count in counts.values() if count > 1), default=1)
+        rows = {
+            label: {"testbed": testbed, "field": field, "label": label, "baseline": self.baseline}
+            | self._chosen(self._within(tuned[label], budget), field, counts[label])
+            for label in sorted(counts, key=lambda label: label != self.baseline)
+        }
+        theirs = rows.get(self.baseline, {})
+        for row in rows.values():
+            if row is not theirs and "trial_ids" in row:
+                if "trial_ids" in theirs:
+                    row["tests"] = {name: self._test(name, row, theirs) for name in self.metrics}
+                else:
+                    row["note"] = "the baseline has no figures here"
+            yield row
+
+    def _within(self, trials: pd.DataFrame, budget: int) -> pd.DataFrame:
+        """Keep the first configurations of a search, or a seeded random choice from a grid."""
+        tried = trials["params"].drop_duplicates()
+        if not self.data.manifest.searches:
+            tried = tried.sort_values().sample(frac=1, random_state=0)
+        return trials[trials["params"].isin(tried[:budget])]
+
+    def _chosen(self, trials: pd.DataFrame, field: str, of_all: int) -> _Row:
+        """Return the figures, on the reported people, of the configuration that tuned best."""
+        goal, points = self.data.goal, self.data.points
+        row: _Row = {"tried": trials["params"].nunique()}
+        tried = configurations(trials.assign(validation=False), goal)
+        tried = tried.loc[goal.merits(tried).index]
+        if not len(tried):
+            return row | {"note": "no configuration has every objective"}
+        misses = sum(goal.shortfall(name, tried[name]).clip(lower=0) for name in goal.require)
+        tried["miss"] = pd.Series(misses, tried.index, float).fillna(np.inf)
+        order = ranked(tried, goal).sort_values(
+            ["feasible", "miss"], ascending=[False, True], kind="stable"
+        )
+        best, label = order.iloc[0], trials["label"].iloc[0]
+        same = (points[[*METHOD, "params"]] == [best["testbed"], field, label, best["params"]]).all(
+            axis=1
+        )
+        found = points[same & points["step"].isna() if "step" in points else same]
+        if not len(found):
+            cause = "has not run on the reported people"
+            if row["tried"] < of_all:
+                cause += f"; sweep this method with {row['tried']} configurations"
+            return row | {
+                "note": f"the best one {cause}" if best["feasible"] else "none was feasible"
+            }
+        row |= dict(found.iloc[0])
+        row["command"] = command(self.data.manifest, row["trial_ids"].split()[0])
+        if row["chosen_on"] == REPORTED_PEOPLE and row["tried"] == 1:
+            row["chosen_on"] = UNTUNED
+        return row
+
+    def _test(self, metric: str, own: _Row, theirs: _Row) -> Difference | None:
+        first, second = (self._by_seed_and_person(metric, row) for row in (own, theirs))
+        first, second = first.align(second, join="inner")
+        differences = (first - second).to_numpy(float)
+        return None if np.isnan(differences).any() else paired_difference(differences)
+
+    @cached_property
+    def _shares(self) -> dict[str, pd.DataFrame]:
+        return dict(shares(self.data.people, self.metrics))
+
+    def _by_seed_and_person(self, metric: str, row: _Row) -> pd.DataFrame:
+        """Return a table whose rows average to each seed's figure. Only a rate has many columns."""
+        trials = self.data.results.set_index("trial_id").loc[row["trial_ids"].split()]
+        table = trials[[metric]]
+        people = self._shares.get(metric)
+        if people is not None and table[metric].notna().all():
+            people = people[people["split"] == people["split"].iloc[0]]
+            sums = people.groupby(["trial_id", "person"])[["part", "whole"]].sum()
+            if (sums := sums[sums.index.isin(trials.index, level=0)].unstack(fill_value=0)).size:
+                part, whole = (sums[name].reindex(trials.index) for name in ("part", "whole"))
+                values = linearised(part.to_numpy(float), whole.to_numpy(float))
+                table = pd.DataFrame(values, trials.index, part.columns)
+        if self.data.goal.metrics.get(metric) == "chance":
+            table = (table - CHANCE).mul(np.where(trials[metric] < CHANCE, -1, 1), axis=0)
+        return table.set_axis(trials["seed"])
+
+    def _corrected(self, row: _Row) -> _Row:
+        """Add the intervals and p-values, by Bonferroni's rule over the whole table."""
+        added: _Row = {}
+        for metric, test in row.get("tests", {}).items():
+            if test:
+                p, better = (
+                    min(1, test.p * self.comparisons),
+                    test.mean * self.data.goal.sign(metric) > 0,
+                )
+                outcome = "no clear difference" if p >= LEVEL else "better" if better else "worse"
+                values = (test.mean, *test.interval(LEVEL / self.comparisons), p, outcome)
+                added |= {f"{metric}_{part}": v for part, v in zip(PARTS, values, strict=True)}
+        if untested := [metric for metric, test in row.get("tests", {}).items() if not test]:
+            cause = "is null, or has neither people's rows nor two shared seeds"
+            added["note"] = f"no interval for {', '.join(untested)}, which {cause}"
+        return added
+
+    def remarks(self) -> Iterator[str]:
+        """Yield the sentences that must stand beside the table."""
+        yield (
+            f"Each difference is the method's figure less that of {self.baseline}. The intervals "
+            f"hold together at {1 - LEVEL:.0%}, over {self.comparisons} comparisons."
+        )
+        goal, table = self.data.goal, self.table
+        for name in (name for name in self.metrics if goal.metrics.get(name) == "chance"):
+            yield f"For {name}, it is the difference in the distance from {CHANCE}."
+        if (table["seeds"] == 1).any():
+            yield "With one seed, an interval covers other people but not other seeds."
+        if table["tried"].nunique() > 1:
+            yield "The budgets differ, since some methods have fewer configurations than others."
+        if (table["chosen_on"] == REPORTED_PEOPLE).any():
+            yield OPTIMISTIC
+
+    def cells(self, row: pd.Series) -> list[str]:
+        """Write a row's differences as text, one for each metric."""
+        texts = []
+        for metric in self.metrics:
+            mean, low, high, _, outcome = (row[f"{metric}_{part}"] for part in PARTS)
+            text = f"{mean:+.2f} ({low:+.2f} to {high:+.2f}), {outcome}"
+            texts.append("-" if pd.isna(mean) else text)
+        return texts
