@@ -1,30 +1,46 @@
 """The difference between two methods that ran on the same people with the same seeds."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, stats
 
-_UNSEEN = 3
-"""If all of n people agree, as many as 3 / n of others may still differ (the rule of three)."""
+_LEAST_P = 1e-12
 
 
 @dataclass(frozen=True)
 class Difference:
     mean: float
-    standard_error: float
-    degrees_of_freedom: float
+    variances: list[tuple[float, int]]
+    """The parts of the mean's variance, each with its degrees of freedom."""
+    people: int
+
+    def margin(self, level: float) -> float:
+        """Return the half-width of the interval that misses the truth with probability `level`.
+
+        Each part gets its own t quantile (Banerjee, 1961). One quantile at Satterthwaite's degrees
+        of freedom is too narrow with few seeds.
+        """
+        squares = (part * stats.t.isf(level / 2, freedom) ** 2 for part, freedom in self.variances)
+        # If all n people agree, 3 / n of others may still differ at 5% (the rule of three).
+        unseen = -math.log(level) / self.people if self.people > 1 else 0
+        return max(math.sqrt(sum(squares)), unseen)
 
     def interval(self, level: float) -> tuple[float, float]:
-        """Return the interval that misses the true difference with probability `level`."""
-        half = stats.t.isf(level / 2, self.degrees_of_freedom) * self.standard_error
-        return self.mean - half, self.mean + half
+        return self.mean - self.margin(level), self.mean + self.margin(level)
 
     @property
     def p(self) -> float:
-        if not self.standard_error:
-            return float(not self.mean)
-        return 2 * stats.t.sf(abs(self.mean) / self.standard_error, self.degrees_of_freedom)
+        """The level at which the interval just reaches 0."""
+
+        def excess(log_level: float) -> float:
+            return self.margin(math.exp(log_level)) - abs(self.mean)
+
+        if excess(0) >= 0:
+            return 1.0
+        lowest = math.log(_LEAST_P)
+        return _LEAST_P if excess(lowest) <= 0 else math.exp(optimize.brentq(excess, lowest, 0))
 
 
 def linearised(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
@@ -36,25 +52,20 @@ def linearised(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 def paired_difference(differences: np.ndarray) -> Difference | None:
     """Estimate the mean of a [seeds, people] table, with both seeds and people taken as samples.
 
-    This is a two-way analysis of variance with random effects, and Satterthwaite's degrees of
-    freedom. A table of one row or one column gets a paired t-test, and a single cell gets None.
+    The variance comes from the mean squares of a two-way analysis of variance. A table of one row
+    or one column gets a paired t-test, and a single cell gets None.
     """
-    seeds, people = differences.shape
-    if differences.size < 2:
+    (seeds, people), cells = differences.shape, differences.size
+    if cells < 2:
         return None
     mean, by_seed, by_person = differences.mean(), differences.mean(1), differences.mean(0)
     if seeds == 1 or people == 1:
-        variance, freedom = differences.var(ddof=1), float(differences.size - 1)
-    else:
-        of_seeds, of_people = people * by_seed.var(ddof=1), seeds * by_person.var(ddof=1)
-        residuals = differences - by_seed[:, None] - by_person + mean
-        of_both = np.square(residuals).sum() / ((seeds - 1) * (people - 1))
-        # The variance is of_seeds + of_people - of_both, with no component below zero.
-        if of_seeds <= of_both:
-            variance, freedom = max(of_people, of_both), people - 1
-        else:
-            variance = of_seeds + max(0, of_people - of_both)
-            freedom = variance**2 / (of_seeds**2 / (seeds - 1) + of_people**2 / (people - 1))
-    error = np.sqrt(variance / differences.size)
-    least = _UNSEEN / people / 2 if people > 1 else 0
-    return Difference(float(mean), float(max(error, least)), float(freedom))
+        return Difference(mean, [(differences.var(ddof=1) / cells, cells - 1)], people)
+    residuals = differences - by_seed[:, None] - by_person + mean
+    of_both = np.square(residuals).sum() / ((seeds - 1) * (people - 1))
+    of_people = max(0, seeds * by_person.var(ddof=1) - of_both)
+    # Rates are multiples of 1 / people, so seeds that differ by person can tie by chance.
+    of_seeds = max(people * by_seed.var(ddof=1), min(of_both, 1 / (12 * people)))
+    return Difference(
+        mean, [(of_seeds / cells, seeds - 1), (of_people / cells, people - 1)], people
+    )

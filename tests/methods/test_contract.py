@@ -14,7 +14,7 @@ from methods import LOCALIZERS, METHODS
 from orchestrator import load_results
 from orchestrator.trial.worker import TrialWorker
 from tests.support.builds import QUICK, build, weights
-from tests.support.commands import lacuna
+from tests.support.commands import ROOT, lacuna
 from tests.support.plans import plan_of
 from tests.support.toys import really_partitioned, toy_model
 
@@ -49,6 +49,10 @@ CASES = {
     "sam with lora": use("pdu", sam_rho=0.1, lora=2),
     "lat": use("idk_dpo", lat_epsilon=0.5, lat_steps=2),
     "lat and sam": use("rmu", lat_epsilon=0.5, lat_steps=2, sam_rho=0.1),
+    **{
+        name: {"use": f"{ROOT}/examples/my_hooks.py:{name}", "params": SHORT, "localizer": "random"}
+        for name in ("Projected", "Steered", "OwnReplies", "Rounds")
+    },
     "lora in a mask": use("rmu", "random", lora=2, block=0),
 }
 
