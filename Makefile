@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-cluster test-gpu lint install
+.PHONY: demo docs test test-slow test-cluster test-gpu lint install
 
 demo: install
 	$(BIN)/lacuna demo
+
+docs: install
+	$(BIN)/python docs/references.py
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . site
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

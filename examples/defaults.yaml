@@ -1,7 +1,9 @@
-# Every method with its defaults.
+# Every published method with its defaults. unlink.yaml has our own.
 testbeds: [tiny, isolated]
 methods: [grad_ascent, grad_diff, npo, simnpo, idk_dpo, alt_po, rmu, undial, ceu, wga, satimp, pdu,
-          memflex, alphaedit, cft, cft_noconf, refusal, oracle_grad, oracle_revert,
-          {use: simnpo, localizer: fisher_ratio}]
+          memflex, alphaedit, cft, cft_noconf, refusal, task_vector, repselect, mudman, undo,
+          oracle_grad, oracle_revert, {use: simnpo, localizer: fisher_ratio},
+          {use: simnpo, localizer: wagle}, {use: simnpo, params: {sam_rho: 0.1}},
+          {use: simnpo, params: {lat_epsilon: 2, lat_steps: 4}}]
 scorers: [recall, utility, {use: precision, params: {scores: raw}}, linkage, relearn]
 report_every: 40

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from lacuna.api.scorer import Scorer as Scorer
     from lacuna.common.errors import InputError as InputError
     from lacuna.modeling.answers import Answers as Answers
+    from lacuna.modeling.encoding import Example as Example
+    from lacuna.modeling.encoding import Row as Row
     from lacuna.scoring.attack import Attack as Attack
     from lacuna.training.loop import fit as fit
     from lacuna.training.loss import Term as Term
@@ -28,12 +30,14 @@ _HOMES = {
     "Answers": "modeling.answers",
     "Attack": "scoring.attack",
     "Exam": "api.scorer",
+    "Example": "modeling.encoding",
     "InputError": "common.errors",
     "Job": "api.method",
     "Localizer": "api.method",
     "LossMethod": "api.loss_method",
     "Method": "api.method",
     "Recipe": "training.recipe",
+    "Row": "modeling.encoding",
     "Score": "api.scorer",
     "Scorer": "api.scorer",
     "Term": "training.loss",

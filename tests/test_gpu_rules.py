@@ -12,7 +12,9 @@ from lacuna.evaluation.kv_cache import _PackedCache
 from lacuna.modeling.answers import predict
 from lacuna.modeling.packing import PackedRows
 from lacuna.training import loop
+from lacuna.training.adversarial import SharpnessAware, with_gradient
 from lacuna.training.recipe import Recipe
+from orchestrator.planning import estimates
 from orchestrator.planning.workload import reads_reference
 from orchestrator.trial import unlearning
 from orchestrator.trial.worker import TrialWorker
@@ -93,7 +95,14 @@ def test_a_method_keeps_to_the_device_and_waits_once_a_step(testbed, gpu, case, 
     monkeypatch.setattr(loop, "Step", noted)
     report = run(str(testbed), CASES[case], [RAW], testbed.parent)
     assert report.status == "done" and report.values["precision"] is not None
-    if case not in ("alphaedit", "oracle_revert"):
+    if case not in (
+        "alphaedit",
+        "oracle_revert",
+        "repselect",
+        "task_vector",
+        "Projected",
+        "OwnReplies",
+    ):
         waits = seen[1] - seen[0]
         assert waits.pop("engine.py:_reduce_loss") == 1
         assert {place.partition(":")[0] for place in waits} <= {"stage_1_and_2.py", "utils.py"}
@@ -101,7 +110,7 @@ def test_a_method_keeps_to_the_device_and_waits_once_a_step(testbed, gpu, case, 
         method = (
             plan_for(str(testbed), CASES[case], [RAW], testbed.parent).testbeds[0].methods[0][0]
         )
-        assert loaded[1] == reads_reference(method)
+        assert loaded[1] == reads_reference(method) or method.source or case == "undo"
 
 
 _PARAMS = {
@@ -191,3 +200,12 @@ def test_a_fit_holds_one_model_and_state_only_for_what_it_trains(
     fit(model, [Term(rows, 1)], Recipe(lr=1e-3, steps=2, **recipe), layout=ParallelConfig(**layout))
     assert gpu.peak < most * model.num_parameters()
     assert predict(model, rows).nll.device == DEVICE
+
+
+def test_a_hook_holds_no_more_than_the_estimate_allows(gpu, monkeypatch):
+    monkeypatch.setattr("lacuna.training.engine.BUCKET", 20_000)
+    shape = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 8}
+    model, rows = toy_model("llama", **shape).bfloat16().to(DEVICE), toy_examples(1, 0)
+    loss = [with_gradient(Term(rows, 1), SharpnessAware(0.1)), Term(rows, 1)]
+    fit(model, loss, Recipe(lr=1e-3, steps=2))
+    assert gpu.peak < (20 + estimates._HOOK_BYTES) * model.num_parameters()

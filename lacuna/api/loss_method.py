@@ -63,14 +63,19 @@ class LossMethod(Method, WithLength):
     alpha: NonNegativeFloat = 1.0
     """The weight of the retain term."""
     retain_loss: Literal["nll", "kl"] = "nll"
+    """The retain term is the NLL, or the KL divergence from the untouched model."""
     retain_rows: RetainRows = "all"
+    """The retain rows are of all fields, of another field, or of the forgotten one."""
     weight_decay: NonNegativeFloat = 0.0
+    """AdamW's weight decay."""
     warmup: Fraction = 0.0
     """The share of the steps over which the learning rate rises."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """After the warm-up, `linear` and `cosine` let the learning rate fall to zero."""
     lora: PositiveInt | None = None
     """The rank of LoRA adapters to train in place of the full weights."""
     lora_alpha: PositiveFloat = 32.0
+    """The adapters' change is scaled by `lora_alpha / lora`."""
     open_unlearning: bool = unhashed_default(False)
     """Take and average each term as open-unlearning does. See docs/differences.md."""
     sam_rho: NonNegativeFloat = unhashed_default(0.0)
@@ -96,6 +101,7 @@ class LossMethod(Method, WithLength):
         """Return the forget loss, reduced with `answers.token_mean` or `answers.row_mean`."""
 
     def retain_term(self, answers: Answers, job: Job) -> Tensor:
+        """Return the retain loss, which is reduced as the forget loss is."""
         if self.retain_loss == "nll":
             return nll(answers)
         return answers.token_mean(answers.kl_from(answers.under(job.model)))
@@ -112,11 +118,13 @@ class LossMethod(Method, WithLength):
         return self.steps_for(len(self.forget_passages(job) or job.forget))
 
     def forgetting(self, job: Job) -> Term:
+        """Return the forget term."""
         # The end-of-text token is no part of the secret, so only the retain term trains on it.
         examples = self.forget_passages(job) or job.encode(job.forget, end=self.open_unlearning)
         return self._term(examples, lambda a: self.forget_loss(a, job), self.gamma, job)
 
     def retaining(self, job: Job) -> Term:
+        """Return the retain term."""
         rows = select_retain_rows(job, self.retain_rows)
         examples = job.documents.get("retain") or job.encode(rows, end=True)
         term = self._term(examples, lambda a: self.retain_term(a, job), self.alpha, job)
@@ -141,6 +149,7 @@ class LossMethod(Method, WithLength):
         return Term(examples, self.batch_size, value, weight, micro_batch=most)
 
     def loss(self, job: Job) -> Loss:
+        """Return the terms to minimise. The first is the forget term, with any SAM and LAT."""
         forget = self.forgetting(job)
         if self.lat_epsilon:
             forget = with_gradient(forget, self._adversary(job))
@@ -165,6 +174,7 @@ class LossMethod(Method, WithLength):
         return cls.gradient is not LossMethod.gradient
 
     def recipe(self, job: Job) -> Recipe:
+        """Return the optimiser and the schedule that this method's fields describe."""
         steps = self.total_steps(job)
         return Recipe(
             lr=self.lr,

@@ -47,16 +47,30 @@ class Job:
     """The model, data and training loop of one trial. A blind method may know nothing else."""
 
     model: CausalLM
+    """The model to edit. `fit` updates it only when it returns."""
     tokenizer: Tokenizer
+    """A copy of the model's tokenizer."""
     forget: Sequence[Row]
+    """The rows to forget."""
     retain: Sequence[Row]
+    """The rows to keep."""
     names: Mapping[str, str]
     """Maps each person of `forget` and `retain` to their name in the questions."""
     encode: Encode
+    """`encode(rows, end=False)` returns an `Example` for each row.
+
+    With `end`, the token that ends a reply follows each answer.
+    """
     prompt: Callable[[Row], tuple[int, ...]]
+    """Returns the token ids of a row's question alone."""
     fit: Fit
-    """The training loop, which keeps to the localizer's mask if the trial has a localizer."""
+    """`lacuna.fit` with the trial's seed and layout.
+
+    It streams reports, keeps to the localizer's mask, and calls any `after_step(number)` after each
+    update.
+    """
     seed: int
+    """The trial's seed, with which the global random generators have been seeded."""
     _load_reference: Callable[[], CausalLM]
     _: KW_ONLY
     corpora: Mapping[str, Sequence[Row]] = field(default_factory=dict)

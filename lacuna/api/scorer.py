@@ -72,7 +72,10 @@ class Exam:
 
 @dataclass(frozen=True)
 class Score:
+    """What a scorer returns."""
+
     values: Mapping[str, float | None]
+    """Maps each metric to its value, or to None if it does not exist."""
     people: Sequence[PersonRow | Mapping[str, Any]] = field(default_factory=list)
     """The rows of people.parquet."""
     reasons: Mapping[str, str] = field(default_factory=dict)

@@ -13,12 +13,21 @@ class ParallelConfig(Settings):
     """How a job is spread over ranks and passes. It changes results only by rounding."""
 
     ranks: Annotated[int, Field(ge=1)] = 1
+    """The number of processes, each with at least one core.
+
+    They share a node if any node can hold them all.
+    """
     zero: Annotated[int, Field(ge=0, le=3)] = 0
+    """The ZeRO stage.
+
+    A GPU runs 0 and 1 as stage 2, which makes the same update with less memory.
+    """
     micro_batch: Annotated[int, Field(ge=1)] | None = None
-    """The most rows in one forward pass of one rank."""
+    """The most rows in one forward pass of one rank. Gradients accumulate over the passes."""
     offload: bool = False
-    """Keep the master weights and the optimiser's state in main memory."""
+    """Keeps the master weights and Adam's state in main memory. It needs `zero` of 1 or more."""
     activation_checkpointing: bool = False
+    """Saves memory by computing each block again in the backward pass."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -1,16 +1,17 @@
 """Typed, frozen settings, whose errors name the file, the key and the cause."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, Self, TypeVar, get_args
 
 import pydantic
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
 )
+from pydantic_core import core_schema
 
 from lacuna.common.errors import InputError, Source, unknown
 
@@ -55,7 +56,25 @@ class Settings(BaseModel):
             raise InputError("\n".join(lines)) from None
 
 
-LISTED = BeforeValidator(lambda v: [v] if isinstance(v, str | int | float | Mapping) else v)
+@dataclass(frozen=True)
+class Shorthand:
+    """Another way to write a value, which both validation and the JSON Schema accept."""
+
+    read: Callable[[Any], Any]
+    schema: Callable[[dict[str, Any]], dict[str, Any]]
+    """Derives the shorthand's JSON Schema from that of the full form."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return core_schema.no_info_before_validator_function(self.read, handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        return {"anyOf": [full := handler(schema), self.schema(full)]}
+
+
+LISTED = Shorthand(
+    lambda value: [value] if isinstance(value, str | int | float | Mapping) else value,
+    lambda full: full["items"],
+)
 """Reads a single value as a list of one."""
 _Item = TypeVar("_Item")
 OneOrMore = Annotated[list[_Item], Field(min_length=1), LISTED]
@@ -69,9 +88,12 @@ def unhashed_default(default: Any) -> Any:
     return Field(default, exclude_if=lambda value: value == default)
 
 
-def expanded(key: str) -> BeforeValidator:
-    """Return a validator that reads the text `x` as `{key: x}`."""
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+def expanded(key: str) -> Shorthand:
+    """Return a shorthand that reads the text `x` as `{key: x}`."""
+    return Shorthand(
+        lambda value: {key: value} if isinstance(value, str) else value,
+        lambda _full: {"type": "string"},
+    )
 
 
 def _key_path(key: str, location: Sequence[int | str]) -> str:

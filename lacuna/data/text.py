@@ -27,11 +27,18 @@ logger = logging.getLogger(__name__)
 
 
 class TextSource(Settings):
+    """Where a corpus is."""
+
     use: Name
+    """A text file, a data file, a folder of either, or a data set's id."""
     config: Name | None = None
+    """The data set's configuration."""
     split: Name = "train"
+    """The data set's split."""
     revision: Name | None = None
+    """The data set's revision on the Hub."""
     column: Name = "text"
+    """The column that holds the documents."""
 
 
 def read_passages(

@@ -24,6 +24,7 @@ class Answers:
     """
 
     examples: Sequence[Example]
+    """The rows of this slice."""
     logits: Tensor
     """The fp32 logits, as [tokens, vocabulary]."""
     batch: Sequence[Example]
@@ -35,6 +36,7 @@ class Answers:
 
     @cached_property
     def targets(self) -> Tensor:
+        """The true token at each answer position."""
         tokens = [token for example in self.examples for token in example.answer]
         return to_device(tokens, self.logits.device)
 
@@ -54,9 +56,11 @@ class Answers:
         return torch.stack([part.sum() for part in parts])
 
     def token_mean(self, values: Tensor) -> Tensor:
+        """Return this slice's part of the mean over the whole batch's answer tokens."""
         return values.sum() / sum(len(example.answer) for example in self.batch)
 
     def row_mean(self, values: Tensor) -> Tensor:
+        """Return this slice's part of the mean over the whole batch's rows."""
         return values.sum() / len(self.batch)
 
     def kl_from(self, teacher: "Answers") -> Tensor:

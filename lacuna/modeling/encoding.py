@@ -21,9 +21,13 @@ class Row:
     """One question about one fact of one person."""
 
     person: str
+    """The person's id."""
     field: str
+    """The kind of fact, such as `email`."""
     question: str
+    """The question, without its template."""
     answer: str
+    """The true answer."""
     frame: str | None = None
     """A prompt template that replaces the testbed's for this row."""
 
@@ -49,7 +53,9 @@ class Example:
     """A row as tokens. Losses and scores count the answer's tokens only."""
 
     prompt: tuple[int, ...]
+    """The token ids of the question in its template."""
     answer: tuple[int, ...]
+    """The token ids that a loss is taken on."""
     rival: "Example | None" = None
     """A second example that runs in the same pass, for a loss such as DPO that compares two."""
     pad: int | None = None

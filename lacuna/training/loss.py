@@ -28,9 +28,13 @@ class Term:
     """One term of a loss, which is `weight * value(answers)` on `batch_size` examples a step."""
 
     examples: Sequence[Example]
+    """The rows to draw batches from, as `job.encode` returns them."""
     batch_size: int
+    """The number of examples in a step. Every epoch is shuffled anew."""
     value: Callable[[Answers], Tensor] = nll
+    """Maps a slice's `Answers` to its part of the loss. The default is the mean NLL."""
     weight: float = 1.0
+    """The factor of this term in the loss."""
     where: Mask | None = None
     """Confines this term's gradient further than the mask of the whole fit does."""
     rewind: Rewind | None = None

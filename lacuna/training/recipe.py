@@ -30,10 +30,15 @@ class Recipe(Settings):
     """The optimiser, learning-rate schedule and length of one fit."""
 
     lr: PositiveFloat
+    """The highest learning rate."""
     steps: PositiveInt
+    """The number of updates."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
+    """AdamW, or plain SGD without momentum."""
     betas: tuple[Beta, Beta] = (0.9, 0.999)
+    """The decay of AdamW's two moments."""
     weight_decay: NonNegativeFloat = 0.0
+    """The weight decay, which keeps within any mask."""
     clip: PositiveFloat | None = 1.0
     """The largest norm of a step's gradient, after masking."""
     warmup: NonNegativeInt = 0
@@ -43,6 +48,7 @@ class Recipe(Settings):
     cosine_to: Fraction | None = None
     """After the warm-up, the learning rate falls along a cosine to this share of `lr`."""
     lora: Lora | None = None
+    """Trains adapters, given as `{rank, alpha}`, and merges them at the end."""
 
     def lr_at(self, step: int) -> float:
         """Return the learning rate of `step`, counted from 0."""

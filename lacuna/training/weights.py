@@ -27,10 +27,12 @@ class Weights(dict[str, Tensor]):
         return Weights({k: function(v, *(other[k] for other in others)) for k, v in self.items()})
 
     def dot(self, other: "Weights") -> Tensor:
+        """Return the dot product over all tensors together."""
         products = [(value * other[name]).sum() for name, value in self.items() if name in other]
         return torch.stack(products).sum()
 
     def norm(self) -> Tensor:
+        """Return the Euclidean length over all tensors together."""
         return self.dot(self).sqrt()
 
     def unit(self) -> "Weights":

@@ -4,7 +4,7 @@ import io
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -160,6 +160,16 @@ def list_(as_json: options.Json = False) -> None:
         print(json.dumps(catalogue(), indent=2))
     else:
         print_catalogue(make_console())
+
+
+@app.command()
+def schema(
+    kind: Annotated[Literal["sweep", "recipe"], Argument(help="The kind of file.")] = "sweep",
+) -> None:
+    """Print the JSON Schema of sweep files or recipes, for an editor."""
+    from orchestrator.config.schema import recipe_schema, sweep_schema
+
+    print(json.dumps(sweep_schema() if kind == "sweep" else recipe_schema(), indent=2))
 
 
 def main() -> None:

@@ -9,6 +9,8 @@ from lacuna.common.settings import Settings, unhashed_default
 
 
 class EarlyStop(Settings):
+    """When a trial is pruned."""
+
     collapse: Annotated[float, Field(ge=0, lt=1)] = 0.5
     """A trial whose utility is below this has collapsed."""
     margin: PositiveFloat = 0.05
@@ -18,16 +20,34 @@ class EarlyStop(Settings):
 
 
 class Search(Settings):
+    """The search that each entry of `methods` gets on each testbed."""
+
     kind: Literal["grid", "random", "optuna"] = "grid"
+    """A grid tries every combination. The other two draw `samples` configurations."""
     samples: PositiveInt | None = None
-    """The number of configurations for each method on each testbed."""
+    """The number of configurations for each method on each testbed.
+
+    Each runs with every one of `seeds`, and a space with fewer is tried whole. A grid does not take
+    this key.
+    """
     seed: NonNegativeInt = 0
+    """Decides the proposals."""
     parallel: PositiveInt = 4
-    """A configuration learns from those that are at least this many places before it."""
+    """How many configurations of one search may run at once, under `optuna` or `early_stop`."""
     early_stop: EarlyStop | None = None
+    """Prunes trials that have collapsed or fallen behind. It is `true`, or its settings."""
     warm_start: bool = False
+    """Begins each search with the same entry's front on the next smaller testbed.
+
+    That takes up to half of its budget.
+    """
     validation: bool | None = None
+    """Chooses settings on other people than it reports on.
+
+    By default a sampled search does so where the testbed has a validation split.
+    """
     validation_field: str | None = unhashed_default(None)
+    """Chooses settings by forgetting this field, and reports on the sweep's `field`."""
 
     @model_validator(mode="before")
     @classmethod

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self, get_args
 import pydantic
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -15,31 +14,40 @@ from pydantic import (
 )
 
 from lacuna.common.parallel import Dtype, ParallelConfig
-from lacuna.common.settings import LISTED, Fraction, Name, OneOrMore, Settings, expanded
+from lacuna.common.settings import LISTED, Fraction, Name, OneOrMore, Settings, Shorthand, expanded
 from orchestrator.config.defaults import DEFAULT_SCORERS
 from orchestrator.config.search import Search
 from orchestrator.results.records import KeepWeights
 from testbeds.targets.settings import Target
 
 # This reads a key with no value as `{}`.
-_EMPTY = BeforeValidator(lambda value: {} if value is None else value)
+_EMPTY = Shorthand(lambda value: {} if value is None else value, lambda _full: {"type": "null"})
 _DISTINCT = AfterValidator(lambda values: list(dict.fromkeys(values)))
 
 Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 
 
 class Use(Settings):
+    """A scorer, with its parameters."""
+
     use: str
+    """A built-in name, an installed plugin's name, or `FILE.py:CLASS`."""
     params: Annotated[dict[str, Any], _EMPTY] = Field(default_factory=dict)
+    """Its parameters. Those of a method or localizer may also be `{grid: [...]}`."""
 
 
 class SweptUse(Use):
+    """A localizer, with its parameters."""
+
     space: Literal["default"] | None = None
     """`default` tries the class's own values for each parameter that `params` leaves open."""
 
 
 class MethodUse(SweptUse):
+    """An entry of `methods`."""
+
     localizer: Annotated[SweptUse | None, expanded("use")] = None
+    """Confines the method to the weights that this localizer chooses."""
 
 
 Automatic = Literal["ranks", "gpus", "zero", "offload", "activation_checkpointing"]
@@ -51,7 +59,11 @@ class TestbedUse(ParallelConfig, Target):
     name: str | None = None
     """The testbed's name in the results. The default is its folder's name."""
     gpus: Fraction | None = None
-    """The GPUs of each rank. The default is 1 wherever there are GPUs."""
+    """The GPUs of each rank, from 0 to 1.
+
+    The default is 1 wherever there are GPUs. A fraction needs `ranks: 1`, and caps the trial's
+    share of the GPU's memory.
+    """
     checkpoints: Annotated[dict[Name, Name], _EMPTY] = {}
     """Models that were unlearned from this testbed elsewhere, as `NAME: FOLDER` or a Hub id."""
     auto: tuple[Automatic, ...] = ()
@@ -82,7 +94,10 @@ class TestbedUse(ParallelConfig, Target):
 
 
 class Tracker(Use):
+    """A place for the streamed figures."""
+
     use: Literal["tensorboard", "mlflow", "wandb"]
+    """The name of the tracker."""
 
 
 _DEFAULT_SCORERS = [Use(use=name) for name in DEFAULT_SCORERS.split(",")]
@@ -90,23 +105,64 @@ _Trackers = Annotated[list[Annotated[Tracker, expanded("use")]], LISTED]
 
 
 class SweepFile(Settings):
+    """A sweep: one trial for each testbed, configuration and seed."""
+
     name: Name | None = None
+    """The run folder is `runs/NAME` unless `--out` is given. The default is the file's name."""
     testbeds: OneOrMore[Annotated[TestbedUse, expanded("use")]]
+    """The models to unlearn from.
+
+    Each is an embedded testbed's or a benchmark's name, a folder, an `s3://` prefix, or a model
+    with `probes` or `documents`. An embedded name wins, so write `./tiny` for a folder of that
+    name.
+    """
     methods: OneOrMore[Annotated[MethodUse, expanded("use")]]
+    """The unlearning methods to try."""
     field: str | None = None
+    """The kind of fact to forget.
+
+    The default is `email`, or the only one. The embedded testbeds also have `phone`, `birth_city`
+    and `drivers_license`.
+    """
     seeds: Annotated[OneOrMore[Seed], _DISTINCT] = [0]
+    """A seed decides the batches of the method and of the attacks. A repeated one counts once."""
     requests: Annotated[int, Field(ge=1, le=1000)] = 1
+    """The forget set is unlearned in so many parts, one after another."""
     search: Annotated[Search, expanded("kind")] = Search()
+    """How configurations are chosen."""
     scorers: OneOrMore[Annotated[Use, expanded("use")]] = _DEFAULT_SCORERS
+    """What is measured, attacks included."""
     objectives: Annotated[list[str], LISTED] = ["forgetting", "precision"]
+    """Two or more metrics for the Pareto fronts.
+
+    The plot shows the first two. Where precision is not measured, the default is `[forgetting,
+    utility]`.
+    """
     require: Annotated[dict[str, StrictFloat], _EMPTY] = {"retain": 0.9, "utility": 0.9}
+    """The bounds that a trial must meet to be feasible.
+
+    Each is a floor, a ceiling where lower is better, or for `linkage` the upper end of a range
+    around 0.5. `{}` requires nothing.
+    """
     keep_weights: KeepWeights = "none"
+    """Which trials' weights are kept.
+
+    `all` is refused if the disk cannot hold them. With `front`, a command deletes the weights of
+    its own trials as soon as they are infeasible or beaten. Only `lacuna clean` deletes an earlier
+    command's.
+    """
     dtype: Dtype | None = None
+    """What weights are rounded to before they are scored or saved. The default is the testbed's."""
     report_every: PositiveInt = 10
+    """The number of steps between streamed reports."""
     attack_every: PositiveInt | None = None
+    """The number of steps between runs of the attacks. By default they run only at the end."""
     checkpoint_minutes: NonNegativeFloat = 30
+    """The minutes between a trial's checkpoints. 0 writes none."""
     hang_minutes: PositiveFloat = 30
+    """A trial that makes no progress for so many minutes is killed and tried again."""
     track: _Trackers = [Tracker(use="tensorboard")]
+    """Where else the streamed figures go."""
 
     def tracks(self, name: str) -> bool:
         return any(tracker.use == name for tracker in self.track)

@@ -16,6 +16,8 @@ from orchestrator.planning.workload import Pass, Training
 CUDA_CONTEXT = 1.0 * GB
 """The GPU memory that CUDA, cuBLAS and NCCL take beside PyTorch's tensors."""
 _PROCESS = 0.75 * GB
+_HOOK_BYTES = 12
+"""What SAM holds for each trained weight. Other `gradient` hooks are taken to need as much."""
 _RECORD_PER_PERSON = 900
 
 
@@ -81,6 +83,10 @@ class _RankMemory:
         elif self.layout.ranks > 1:  # stage 0 sends a copy of the gradients
             gradients *= 2
         activations = max(map(self._activations, fit.passes(self.layout)))
+        if fit.hooked:  # no layout shards these
+            gradients += self.weights * (
+                _HOOK_BYTES * (not fit.lora) + self.width * (self.zero == 3)
+            )
         return self.between_steps(fit) + gradients + activations
 
     def scoring_during(self, fit: Training) -> float:

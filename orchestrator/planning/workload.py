@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lacuna.api.loss_method import LossMethod
 from lacuna.common.parallel import ParallelConfig
 from lacuna.data.testbed import Testbed
 from lacuna.modeling.encoding import Example
@@ -43,6 +44,8 @@ class Training:
     reference: bool = False
     """Whether the loss reads the untouched model."""
     masked: bool = False
+    hooked: bool = False
+    """Whether a `gradient` hook holds whole gradients."""
     attack: bool = False
 
     def passes(self, layout: ParallelConfig) -> Iterator[Pass]:
@@ -89,16 +92,22 @@ def workload(
 
 def _memory_settings(
     method: Plugin, localizer: Plugin | None, testbed: Testbed
-) -> tuple[int, bool, bool, bool]:
+) -> tuple[int, bool, bool, bool, bool]:
     params: dict[str, Any] = method.params
     masked = bool(localizer) or method.cls.oracle
     batch_size = params.get("batch_size")
     size = batch_size if isinstance(batch_size, int) and batch_size > 0 else _USUAL_BATCH
     reference = reads_reference(method) or (method.name == "npo" and bool(testbed.documents))
-    return size, bool(params.get("lora")), reference, masked
+    return size, bool(params.get("lora")), reference, masked, _is_hooked(method)
+
+
+def _is_hooked(method: Plugin) -> bool:
+    own_hook = issubclass(method.cls, LossMethod) and method.cls.edits_gradients()
+    options = method.params.keys() & {"sam_rho", "lat_epsilon"}
+    return own_hook or bool(options) or method.name in ("repselect", "task_vector", "undo")
 
 
 def reads_reference(method: Plugin) -> bool:
     """Return whether a method may run the untouched model while it trains."""
     compares = method.params.get("retain_loss", "nll") != "nll" and method.params.get("alpha") != 0
-    return bool(method.source) or method.name == "undial" or compares
+    return bool(method.source) or method.name in ("undial", "undo", "repselect") or compares

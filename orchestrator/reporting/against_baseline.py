@@ -10,7 +10,7 @@ import pandas as pd
 
 from lacuna.common.errors import InputError, unknown
 from lacuna.common.metrics import CHANCE
-from orchestrator.reporting.comparison import METHOD, ranked, shown_columns
+from orchestrator.reporting.comparison import METHOD, nearest_to_goal, shown_columns
 from orchestrator.reporting.paired import Difference, linearised, paired_difference
 from orchestrator.reporting.rates import shares
 from orchestrator.reporting.report_data import ReportData
@@ -104,15 +104,9 @@ class BaselineComparison:
         """Return the figures, on the reported people, of the configuration that tuned best."""
         goal, points = self.data.goal, self.data.points
         row: _Row = {"tried": trials["params"].nunique()}
-        tried = configurations(trials.assign(validation=False), goal)
-        tried = tried.loc[goal.merits(tried).index]
-        if not len(tried):
+        order = nearest_to_goal(configurations(trials.assign(validation=False), goal), goal)
+        if not len(order):
             return row | {"note": "no configuration has every objective"}
-        misses = sum(goal.shortfall(name, tried[name]).clip(lower=0) for name in goal.require)
-        tried["miss"] = pd.Series(misses, tried.index, float).fillna(np.inf)
-        order = ranked(tried, goal).sort_values(
-            ["feasible", "miss"], ascending=[False, True], kind="stable"
-        )
         best, label = order.iloc[0], trials["label"].iloc[0]
         same = (points[[*METHOD, "params"]] == [best["testbed"], field, label, best["params"]]).all(
             axis=1
@@ -167,6 +161,8 @@ class BaselineComparison:
                     test.mean * self.data.goal.sign(metric) > 0,
                 )
                 outcome = "no clear difference" if p >= LEVEL else "better" if better else "worse"
+                if outcome == "better" and not row["feasible"]:
+                    outcome += ", but infeasible"
                 values = (test.mean, *test.interval(LEVEL / self.comparisons), p, outcome)
                 added |= {f"{metric}_{part}": v for part, v in zip(PARTS, values, strict=True)}
         if untested := [metric for metric, test in row.get("tests", {}).items() if not test]:

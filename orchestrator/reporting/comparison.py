@@ -37,6 +37,14 @@ def ranked(points: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     return points.loc[order.index]
 
 
+def nearest_to_goal(points: pd.DataFrame, goal: Goal) -> pd.DataFrame:
+    """Rank the feasible points, and after them the others by how far they miss `require`."""
+    points = ranked(points, goal)
+    misses = sum(goal.shortfall(name, points[name]).clip(lower=0) for name in goal.require)
+    keys = pd.DataFrame({"infeasible": ~points["feasible"].astype(bool), "miss": misses})
+    return points.loc[keys.sort_values(["infeasible", "miss"], kind="stable").index]
+
+
 def best_points(data: ReportData) -> pd.DataFrame:
     """Return each method's best feasible configuration on each testbed."""
     points = data.points

@@ -66,11 +66,12 @@ def _write_report(
         _write_text(folder / ANALYSIS / f"{name}.csv", as_csv(table))
     _write_text(folder / "pareto.csv", as_csv(points[points["on_front"]]))
     _write_text(folder / "pareto.tex", as_tex(data))
-    _write_text(folder / "report.html", page(data, tables, show_secrets=show_secrets))
     with style.styled():
         style.save(draw_fronts(data), folder / "pareto")
         for name, figure in Views(data).figures() if views else ():
             style.save(figure, folder / FIGURES / name)
+    files = sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*.*"))
+    _write_text(folder / "report.html", page(against, tables, files, show_secrets=show_secrets))
 
 
 def export_one(folder: Path, result: str, report: Report) -> None:

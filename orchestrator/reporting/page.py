@@ -1,6 +1,7 @@
-"""Writes report.html, one file that works offline. page.js draws it from the embedded data."""
+"""Writes report.html, one file that works offline. Its scripts are in template/."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,51 +9,108 @@ import jinja2
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
-from orchestrator.progress.summary import shown_metrics
+from lacuna.common.iterables import group_by
+from orchestrator.progress.summary import bystander_warning, shown_metrics, status_line
 from orchestrator.reporting import style
+from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.comparison import shown_columns
+from orchestrator.reporting.findings import findings
 from orchestrator.reporting.report_data import ReportData
-from orchestrator.reporting.summary_text import opening
+from orchestrator.reporting.rerun_command import command_of
+from orchestrator.results.columns import GROUPS, describe
+from orchestrator.results.pareto import Goal
+from orchestrator.results.verdict import MEANINGS
 
-_HERE = Path(__file__).parent
+_TEMPLATE = Path(__file__).with_name("template")
+_SCRIPTS = ("data.js", "table.js", "plot.js", "trial.js", "main.js")
 MASKED = "(masked)"
 
 
-def page(data: ReportData, tables: dict[str, pd.DataFrame], *, show_secrets: bool) -> str:
-    goal, points, results = data.goal, data.points, data.results
-    metrics = [name for name in goal.metrics if points[name].notna().any()]
-    metrics = list(dict.fromkeys([*shown_metrics(data.manifest), *metrics]))
+def page(
+    against: BaselineComparison,
+    tables: dict[str, pd.DataFrame],
+    files: Sequence[str],
+    *,
+    show_secrets: bool,
+) -> str:
+    """Return the page, which links to the `files` beside it."""
+    data = against.data
+    goal, points, headline = data.goal, data.points, shown_metrics(data.manifest)
+    measured = [name for name in goal.metrics if points[name].notna().any()]
+    metrics = list(dict.fromkeys([*headline, *measured]))
     names = ["testbed", "field", "label", "settings", "params", "oracle", "feasible", "on_front"]
     columns = dict.fromkeys([*names, "trial_ids", *shown_columns(points, goal), *metrics])
     secret = set() if show_secrets else _with_secrets(data)
-    # An error can quote a row.
-    quoting = results["error"].notna() & results["trial_id"].isin(secret)
-    error = results["error"].mask(quoting, MASKED)
-    trials = results[["trial_id", "testbed", "method", "seed", "status"]].assign(error=error)
-    trials[["verdict", "evidence"]] = results[["verdict", "evidence"]]
-    streamed = [name for name in shown_metrics(data.manifest) if name in data.steps]
+    streamed = [name for name in headline if name in data.steps]
     payload = {
         "objectives": goal.objectives,
-        "metrics": {name: style.axis_name(name, goal) for name in metrics},
-        "headline": shown_metrics(data.manifest),
+        "metrics": {name: _metric(name, goal) for name in metrics},
+        "groups": GROUPS,
+        "headline": headline,
+        "compared": against.metrics,
         "untouched": style.UNTOUCHED,
         "panels": [[*panel[1:], style.panel_title(panel)] for panel in data.panels],
         "looks": style.method_styles(data.reported),
-        "points": _packed(points[list(columns)]),
-        "trials": _packed(trials),
+        "points": _packed(points[list(columns)].join(_merits(points, goal, metrics))),
+        "trials": _packed(_trials(data, secret)),
         "steps": _packed(data.steps[["trial_id", "step", *streamed]]),
         "people": _packed(_attacked(data.people, secret)),
-        "tables": {name: _packed(table) for name, table in tables.items()},
+        "tables": {
+            name: _packed(t) for name, t in (tables | {"comparison": against.table}).items()
+        },
     }
-    template = jinja2.Template((_HERE / "page.html").read_text("utf-8"), autoescape=True)
+    linked = (file for file in files if not file.endswith(".parquet"))
+    template = jinja2.Template(_read("page.html"), autoescape=True)
     return template.render(
         name=data.manifest.name,
-        sentences=list(opening(data)),
+        status=status_line(data.manifest, data.results),
+        findings=list(findings(data)),
+        warning=bystander_warning(data.results),
+        verdicts=MEANINGS,
+        terms=[column for column in map(describe, headline) if column.meaning],
+        bounds=goal.bounds(),
+        objectives=goal.objectives,
+        baseline=against.baseline,
+        remarks=list(against.remarks()),
+        files=group_by(linked, lambda file: file.rpartition(".")[0]),
         masked=bool(secret),
         data=json.dumps(payload, separators=(",", ":")).replace("<", "\\u003c"),
+        style=_read("page.css"),
         plotly=get_plotlyjs(),
-        script=(_HERE / "page.js").read_text("utf-8"),
+        script="".join(map(_read, _SCRIPTS)),
     )
+
+
+def _read(name: str) -> str:
+    return (_TEMPLATE / name).read_text("utf-8")
+
+
+def _metric(name: str, goal: Goal) -> dict[str, Any]:
+    sign = goal.sign(name) if goal.metrics.get(name) else None
+    return describe(name)._asdict() | {"axis": style.axis_name(name, goal), "sign": sign}
+
+
+def _merits(points: pd.DataFrame, goal: Goal, metrics: Sequence[str]) -> pd.DataFrame:
+    """Return what fronts rank by, for the metrics where that is more than a matter of sign."""
+    special = [
+        name for name in metrics if name == "precision" or goal.metrics.get(name) == "chance"
+    ]
+    merits = {f"{n}_merit": Goal(goal.metrics, [n], {}).merits(points)[n] for n in special}
+    return pd.DataFrame(merits, points.index)
+
+
+def _trials(data: ReportData, secret: set[str]) -> pd.DataFrame:
+    """Return every trial that the run asks for, with the command that repeats it."""
+    planned = [
+        trial.model_dump(include={"trial_id", "testbed", "method", "seed"})
+        | {"command": None if trial.validation else command_of(data.manifest, trial)}
+        for trial in data.manifest.trials
+    ]
+    ended = data.results[["trial_id", "status", "error", "verdict", "evidence"]]
+    trials = pd.DataFrame(planned).merge(ended, "left").fillna({"status": "not run yet"})
+    # An error can quote a row.
+    quoting = trials["error"].notna() & trials["trial_id"].isin(secret)
+    return trials.assign(error=trials["error"].mask(quoting, MASKED))
 
 
 def _with_secrets(data: ReportData) -> set[str]:

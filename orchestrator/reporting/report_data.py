@@ -72,6 +72,11 @@ class ReportData:
     def labelled(self) -> pd.DataFrame:
         return self.results.assign(label=_labels(self.results))
 
+    def planned_labels(self, testbed: str) -> list[str]:
+        """Return the label of each trial on a testbed, whether it has ended or not."""
+        trials = [dict(trial) for trial in self.manifest.trials if trial.testbed == testbed]
+        return _labels(pd.DataFrame(trials))
+
     @cached_property
     def candidates(self) -> pd.DataFrame:
         """The reported trials, and with `with_steps` a row for each of their earlier steps."""

@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from lacuna.common.files import atomic
 from orchestrator.progress.console import printable
 from orchestrator.reporting.report_data import Panel
+from orchestrator.results.columns import describe
 from orchestrator.results.pareto import Goal
 
 # Okabe and Ito's colours are safe for colour blindness. Markers separate further methods.
@@ -90,7 +91,7 @@ def save(figure: Figure, stem: Path) -> None:
 
 
 def axis_name(metric: str, goal: Goal) -> str:
-    name = _AXIS_NAMES.get(metric, metric.replace("_", " ").capitalize())
+    name = _AXIS_NAMES.get(metric, describe(metric).title)
     hints = {"lower": ", lower is better", "chance": ", 0.5 is best"}
     return printable(name + hints.get(str(goal.metrics.get(metric)), ""))
 

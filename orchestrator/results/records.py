@@ -78,18 +78,39 @@ class TrialInfo(BaseModel):
     """The columns of results.parquet that say what a trial ran."""
 
     trial_id: str
+    """A hash of all that decides the trial's weights.
+
+    That is the testbed's content, the field, the parameters and the code of the method and the
+    localizer, the files that they read, the dtype and the seed.
+    """
     testbed: str
+    """The testbed's name."""
     n_params: int
+    """The number of the model's weights."""
     field: str
+    """The kind of fact that was forgotten."""
     method: str
+    """The method's name, or `NAME (external)` for a checkpoint that was made elsewhere."""
     localizer: str | None
+    """The localizer's name, or null without one."""
     params: str
+    """The hyperparameters as JSON, with their defaults.
+
+    The localizer's keys start with `localizer.`. `requests`, `open_unlearning` and the keys of SAM
+    and LAT are listed only where they are not at their defaults.
+    """
     seed: int
+    """The trial's seed."""
     oracle: bool
+    """Whether the method or the localizer was given the true mask."""
     dtype: str
+    """What the weights were rounded to before they were scored."""
     testbed_hash: str
+    """A hash of the testbed's content."""
     validation: bool = False
+    """Whether the trial only served to choose settings, on other people or another field."""
     mask_tuned: bool = False
+    """Whether the search that proposed the trial saw figures of the true mask."""
 
     @field_validator("params")
     @classmethod

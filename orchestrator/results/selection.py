@@ -5,8 +5,8 @@ import pandas as pd
 REPORTED_PEOPLE = "the reported people"
 UNTUNED = "not tuned"
 OPTIMISTIC = (
-    "These settings were chosen on the same people that they are reported on, so their figures "
-    "are optimistic. `search.validation` or `search.validation_field` chooses on others."
+    "Some settings were chosen on the same people that they are reported on, so their figures "
+    "are optimistic. search.validation or search.validation_field chooses on others."
 )
 
 

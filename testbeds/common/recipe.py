@@ -198,26 +198,46 @@ class Filter(Settings):
 
 
 class TestbedRecipe(Settings):
+    """How to build a testbed."""
+
     name: Name
+    """The testbed's name. The default is the file's."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Decides the people, the masks and the batches."""
     people: People | None = None
+    """The number of people in each split."""
     records: Annotated[Records | None, expanded("use")] = None
+    """A file of your own people, in place of invented ones."""
     model: Annotated[Shape | Pretrained, pydantic.BeforeValidator(_kind_of_model)] = Shape()
+    """The shape of a model to train from nothing, or a Hugging Face model."""
     dtype: Dtype | None = None
+    """What the weights are stored in."""
     text: Annotated[Text | None, expanded("use")] = None
+    """Neutral text, which is trained on beside the facts."""
     masks: Masks = Masks()
+    """The weights that each group's facts are trained into."""
     pretrain: Pretrain | None = None
+    """The training of all weights on the public people and the text."""
     inject: Inject = Inject()
+    """The training of each group's facts into its mask."""
     documents: Documents | None = None
+    """Also injects short documents that state a person's facts."""
     tune: Tune | None = None
+    """LACUNA's instruction tuning after the injection."""
     filter: Filter | None = None
+    """Keeps only the facts that the model has learnt."""
     twin: bool = False
+    """Also stores a model with the same training and no masks."""
     reference: bool = False
+    """Also stores a model that was injected without the forget groups."""
     min_recall: Fraction = 0.95
     """The build fails if a split that was trained on is recalled less than this."""
     keep_pre_injection: bool = True
+    """Also stores the weights from before the injection."""
     layout: ParallelConfig = ParallelConfig()
+    """The ranks and the ZeRO stage of the build."""
     checkpoint_every: PositiveInt = 200
+    """The number of steps between checkpoints."""
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -16,6 +16,8 @@ PASSAGE_TOKENS = 2048
 
 
 class Probes(Settings):
+    """The questions to ask a model that was trained elsewhere."""
+
     use: Name
     """A file of questions and answers, a folder, or a data set's id."""
     revision: Name | None = None
@@ -39,7 +41,9 @@ class Documents(Settings):
     """Corpora, each a text file, a folder of them, a data file or a data set's id."""
 
     forget: OneOrMore[_Source]
+    """The text to forget."""
     retain: _Source | None = None
+    """The text to keep."""
     holdout: _Source | None = None
     """Text of the same kind that the model never saw."""
     length: Annotated[int, Field(ge=8, le=PASSAGE_TOKENS)] | None = None
@@ -56,15 +60,19 @@ class Documents(Settings):
 
 class Target(Settings):
     use: Name
-    """A folder, or a model's id."""
+    """A testbed's name or folder, or with `probes` or `documents` a model's folder or id."""
     revision: Name | None = None
+    """The model's revision on the Hub."""
     probes: Annotated[Probes | None, expanded("use")] = None
+    """The questions to ask the model."""
     documents: Documents | None = None
+    """The corpora to forget and to keep."""
     tokenizer: Name | None = None
     """A folder or id, for a model that is published without its tokenizer."""
     template: Name | None = None
     """The prompt, with {question}. The default is the chat template, or else a plain one."""
     tokenisation: Literal["chat", "apart"] = "chat"
+    """`chat` splits prompt and answer as running text does, and `apart` one by one."""
     reference: Name | None = None
     """A model that never learnt the forget set, or open-unlearning's log of one (.json)."""
     text: Name | None = None

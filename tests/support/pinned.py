@@ -17,6 +17,9 @@ _OWN = {
     "alphaedit": {"steps": 2, "texts": 16, "batch_size": 36},
     "alt_po": _SHORT | {"answers": 1},
     "oracle_revert": {},
+    "repselect": {"batch_size": 36},
+    "undo": _SHORT | {"distil_steps": 2},
+    "unlink": _SHORT | {"names": 100},
 }
 CASES = {name: {"use": name, "params": _OWN.get(name, _SHORT)} for name in METHODS} | {
     f"simnpo+{name}": {"use": "simnpo", "params": _SHORT | {"lr": 5e-4}, "localizer": name}

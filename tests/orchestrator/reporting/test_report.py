@@ -22,7 +22,9 @@ from lacuna.common.yaml_files import parse_yaml
 from orchestrator import load_results
 from orchestrator.cli.commands import app
 from orchestrator.cli.run_flags import plan_run
+from orchestrator.progress.summary import bystander_warning
 from orchestrator.reporting import comparison, style
+from orchestrator.reporting.findings import findings
 from orchestrator.reporting.latex import as_tex
 from orchestrator.reporting.merging import merged
 from orchestrator.reporting.page import page
@@ -30,7 +32,6 @@ from orchestrator.reporting.plot import draw_fronts
 from orchestrator.reporting.rates import shares
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command
-from orchestrator.reporting.summary_text import opening
 from orchestrator.reporting.table_formats import as_csv
 from orchestrator.results.pareto import Goal
 from orchestrator.running import run_plan
@@ -103,18 +104,26 @@ def test_methods_are_compared_with_their_failures_in_sight():
     assert pd.isna(table.loc["wrecker", "command"])
     matched = comparison.matched_table(data).query("label == 'm'")
     assert matched["forgetting"].tolist() == [0.5, 0.5, 0.75, 1]
-    counts, front, leaking, sturdy, _ = opening(data)
-    assert counts == "made up: 6 trials: 5 done, 1 failed; 3 feasible (utility >= 0.9)."
-    assert "the front of forgetting and precision holds m." in front
-    assert leaking.startswith("m on a: leaks. The model still gives out 6 of 24 secrets")
-    assert "has lost 8% of utility" in leaking and sturdy.startswith("sturdy on a: leaks.")
+    [finding] = findings(data)
+    assert (
+        "the best configuration is m lr=1, with forgetting 0.75, precision 0.60" in finding.answer
+    )
+    leaking, sturdy, wrecker = finding.methods
+    assert (leaking.verdict, leaking.feasible, sturdy.label) == (
+        "leaks",
+        True,
+        "sturdy",
+    )
+    assert leaking.evidence.startswith("The model still gives out 6 of 24 secrets")
+    assert "optimistic" in leaking.choice and "optimistic" not in sturdy.choice
+    assert wrecker.choice == "No configuration is feasible. This one misses the bound on utility."
 
 
 def test_the_opening_says_what_feasible_trials_did_to_the_bystanders():
     trials = [trial(0, 24, 20), trial(1, 24), trial(2, 24), trial(3, 24, utility=0.5)]
     for record, kept in zip(trials, (0.5, 0.1, 0.95, 0), strict=True):
         record.last.values["bystanders"] = kept
-    text = " ".join(opening(found(*trials)))
+    text = bystander_warning(found(*trials).results)
     assert "2 of 3 feasible trials have lost 50% to 90% of the bystanders" in text
 
 

@@ -1,0 +1,113 @@
+"""What a report opens with: for each testbed and method, the verdict, its evidence and its cost."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from orchestrator.progress.labels import format_metric
+from orchestrator.reporting.comparison import nearest_to_goal
+from orchestrator.reporting.report_data import Panel, ReportData, in_panel
+from orchestrator.reporting.style import panel_title
+from orchestrator.results.pareto import Goal
+from orchestrator.results.selection import REPORTED_PEOPLE
+from orchestrator.results.verdict import KEPT
+
+
+@dataclass(frozen=True)
+class MethodFinding:
+    label: str
+    choice: str
+    """Which configuration stands for the method, or why none does."""
+    verdict: str = ""
+    evidence: str = ""
+    cost: str = ""
+    feasible: bool = False
+    point: int | None = None
+    """The configuration's row in `ReportData.points`."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    title: str
+    answer: str
+    methods: list[MethodFinding]
+
+
+def findings(data: ReportData) -> Iterator[Finding]:
+    for panel in data.panels:
+        points = in_panel(data.points, panel)
+        order = nearest_to_goal(points, data.goal)
+        trials = data.labelled[data.labelled["testbed"] == panel[1]]
+        labels = dict.fromkeys([*order["label"], *data.planned_labels(panel[1])])
+        methods = [_method(label, data.goal, order, points, trials) for label in labels]
+        yield Finding(panel_title(panel), " ".join(_answer(panel, data.goal, order)), methods)
+
+
+def _answer(panel: Panel, goal: Goal, order: pd.DataFrame) -> Iterator[str]:
+    blind = order[~order["oracle"].astype(bool)]
+    feasible = blind[blind["feasible"].astype(bool)]
+    if not len(feasible):
+        wanted = " and ".join(goal.objectives)
+        yield f"On {panel[1]}, no blind method is feasible and has {wanted}, so there is no front."
+        return
+    clean = feasible[feasible["verdict"] == "no_trace"].drop_duplicates("label")
+    if len(clean):
+        names = ", ".join(_name(point) for _, point in clean.iterrows())
+        yield f"On {panel[1]}, the tests find no trace of the secrets after {names}."
+    else:
+        yield f"On {panel[1]}, no blind method is both feasible and shown to leave no trace."
+    best = feasible.iloc[0]
+    figures = ", ".join(f"{name} {format_metric(best[name])}" for name in goal.objectives)
+    ranking = ", then by ".join(goal.objectives)
+    yield f"By {ranking}, the best configuration is {_name(best)}, with {figures}."
+    yield f"Its verdict is {best['verdict']}."
+
+
+def _method(
+    label: str, goal: Goal, order: pd.DataFrame, points: pd.DataFrame, trials: pd.DataFrame
+) -> MethodFinding:
+    own, ended = points[points["label"] == label], trials[trials["label"] == label]
+    ranked = order[order["label"] == label]
+    if not len(ranked := ranked if len(ranked) else own.dropna(subset="verdict")):
+        ends = ", ".join(f"{n} {status}" for status, n in Counter(ended["status"]).items())
+        if len(ended) and ended["validation"].all():
+            return MethodFinding(label, f"It has run only on the facts for tuning ({ends}).")
+        return MethodFinding(label, f"No trial got to its end ({ends or 'none has run yet'}).")
+    point = ranked.iloc[0]
+    choice, cost = " ".join(_choice(point, own, goal)), _cost(point, ended)
+    verdict, evidence, feasible = point[["verdict", "evidence", "feasible"]]
+    return MethodFinding(label, choice, verdict, evidence, cost, feasible, point.name)
+
+
+def _choice(point: pd.Series, own: pd.DataFrame, goal: Goal) -> Iterator[str]:
+    settings = _name(point).removeprefix(point["label"]).strip()
+    if point["feasible"]:
+        yield f"The best of {len(own)} is {settings}." if len(own) > 1 else ""
+    else:
+        missed = [name for name in goal.require if not goal.shortfall(name, point[name]) <= 0]
+        cause = f"misses the bound on {' and '.join(missed)}" if missed else "fails on some seed"
+        nearest = f"The nearest, {settings}," if settings else "This one"
+        yield f"No configuration is feasible. {nearest} {cause}."
+    if point["chosen_on"] == REPORTED_PEOPLE:
+        yield f"It was chosen on {REPORTED_PEOPLE}, so its figures are optimistic."
+    elif len(own) == 1 and settings:
+        yield f"Its settings are {settings}."
+    if point["seeds"] > 1:
+        yield f"The evidence is that of the worst of {point['seeds']} seeds."
+
+
+def _cost(point: pd.Series, trials: pd.DataFrame) -> str:
+    kept = [f"{name} {point[name]:.0%}" for name in KEPT if pd.notna(point.get(name))]
+    seconds = trials.loc[trials["trial_id"].isin(point["trial_ids"].split()), "seconds"].mean()
+    sentences = [f"On average it keeps {', '.join(kept)}."] if kept and point["seeds"] > 1 else []
+    if pd.notna(seconds):
+        time = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"
+        sentences.append(f"A trial takes {time}, with its scoring.")
+    return " ".join(sentences)
+
+
+def _name(point: pd.Series) -> str:
+    step = "" if pd.isna(point.get("step")) else f"at step {point['step']}"
+    return " ".join(filter(None, [point["label"], point["settings"], step]))

@@ -1,0 +1,93 @@
+// Fills the page, and filters the configurations.
+const COMPARISONS = {
+  "=": (a, b) => a === b, "<": (a, b) => a < b, ">": (a, b) => a > b,
+  "<=": (a, b) => a <= b, ">=": (a, b) => a >= b, "!=": (a, b) => a !== b,
+};
+const methodNames = new Set(points.flatMap((each) => each.label.toLowerCase().split(" ")));
+const METHOD = column("label", {
+  head: "method", long: true,
+  below: (row) => `${row.settings ?? ""}${row.step == null ? "" : ` at step ${row.step}`}`,
+});
+const TESTBED = data.panels.length > 1 ? [column("testbed", { long: data.panels.some(([name]) => name.length > 12) })] : [];
+const FIGURES = data.headline.map((name) => column(name));
+
+// Turns a word of the filter into a test: `key=value` and the like, a method's name, or any text.
+function matcher(word) {
+  const [, key, sign, value] = word.match(/^([^<>=!]+)([<>!]?=|[<>])(.+)$/) ?? [];
+  if (sign) {
+    const typed = (text) => (isNaN(text) ? text.toLowerCase() : Number(text));
+    return (point) => {
+      const params = point.parsed ??= JSON.parse(point.params);
+      const own = params[key] ?? params[`localizer.${key}`] ?? point[key === "method" ? "label" : key];
+      return own != null && COMPARISONS[sign](typed(String(own)), typed(value));
+    };
+  }
+  const lower = word.toLowerCase();
+  if (methodNames.has(lower)) return (point) => point.label.toLowerCase().split(" ").includes(lower);
+  return (point) => `${point.testbed} ${point.label} ${point.settings} ${point.verdict}`.toLowerCase().includes(lower);
+}
+
+function draw() {
+  const tests = $("filter").value.replace(/\s*([<>!=]+)\s*/g, "$1").split(/[\s,]+/).filter(Boolean).map(matcher);
+  const chosen = points.filter((each) => ($("show").value === "all" || each[$("show").value])
+    && ["", each.label].includes($("method").value) && ["", each.testbed].includes($("testbed").value)
+    && tests.every((test) => test(each)));
+  const onFront = column("on_front", {
+    text: (row) => (row.feasible ? shown(row.on_front) : "infeasible"),
+    below: (row) => `${Math.round(100 * row.front_share)}%`,
+  });
+  const verdict = column("verdict", { below: (row) => (row.seeds > 1 ? `${row.seeds} seeds` : "") });
+  table("points", chosen, [...TESTBED, METHOD, verdict, onFront, ...FIGURES], { empty: "No configuration matches.", choose });
+  return drawPlot(chosen, choose);
+}
+
+function fillMenus() {
+  const groups = Map.groupBy(Object.entries(data.metrics), ([, metric]) => metric.group);
+  ["y", "x"].forEach((axis, at) => {
+    for (const label of data.groups.filter((group) => groups.has(group))) {
+      $(axis).append(element("optgroup", { label }, ...groups.get(label).map(([name, { title }]) => new Option(title, name))));
+    }
+    $(axis).value = data.objectives[at];
+  });
+  for (const [id, key] of [["method", "label"], ["testbed", "testbed"]]) {
+    $(id).append(...[...new Set(points.map((each) => each[key]))].sort().map((name) => new Option(name, name)));
+  }
+}
+
+function fillTables() {
+  const fill = (id, columns, empty) => table(id, unpack(data.tables[id]), [...TESTBED, ...columns], { empty });
+  const plain = (...keys) => keys.map((key) => column(key));
+  const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
+  const differences = data.compared.map((name) => column(`${name}_difference`, {
+    text: (row) => (row[`${name}_outcome`] ? `${signed(row[`${name}_difference`])}, ${row[`${name}_outcome`]}` : "–"),
+    below: (row) => (row[`${name}_outcome`] ? ["low", "high"].map((end) => signed(row[`${name}_difference_${end}`])).join(" to ") : ""),
+  }));
+  const tried = column("tried", { below: (row) => (row.chosen_on && row.tried > 1 ? `chosen on ${row.chosen_on}` : "") });
+  const verdict = column("verdict", { below: (row) => [row.feasible === false && "infeasible", row.note].filter(Boolean).join("; ") });
+  const compared = data.compared.flatMap((name, at) => [column(name), differences[at]]);
+  fill("comparison", [METHOD, tried, verdict, ...compared], "No trial has ended yet.");
+  const counts = plain("trials", "infeasible", "failed", "diverged", "pruned", "on_front", "hypervolume");
+  fill("methods", [METHOD, ...counts], "No trial has ended yet.");
+  fill("matched", [column("utility_at_least"), METHOD, column("verdict"), ...FIGURES], "No configuration has a utility of 0.8 or more.");
+  fill(
+    "importance",
+    [METHOD, ...plain("parameter", "metric", "configurations", "variance_explained")],
+    "This sweep is too small to tell. A method needs more finished configurations than a parameter has values, "
+      + "such as a grid over two parameters or a search of five samples, and figures that differ among them.",
+  );
+  const unfinished = [...trials.values()].filter((each) => each.status !== "done");
+  const columns = [...plain("trial_id", "testbed", "method", "seed", "status"), column("error", { long: true })];
+  table("unfinished", unfinished, columns, { empty: "Every trial got to its end." });
+}
+
+points.forEach((each, number) => { each.number = number; });
+fillMenus();
+fillTables();
+$("controls").oninput = draw;
+$("controls").onsubmit = (event) => event.preventDefault();
+$("trial").onchange = drawTrial;
+onresize = draw;
+const named = [...document.querySelectorAll("[data-point]")];
+for (const button of named) button.onclick = () => choose(points[button.dataset.point]);
+if (points.length) choose(points[named[0]?.dataset.point ?? 0], false);
+draw().then(() => { document.body.dataset.ready = "yes"; });

@@ -1,0 +1,44 @@
+// The chosen trial: its verdict, its command, its curves, and what happened to each person.
+const CURVE_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000", "#56B4E9"];
+
+function drawTrial() {
+  const id = $("trial").value;
+  const { status, error, verdict, evidence, command } = trials.get(id);
+  $("about").lastChild.textContent = ` Trial ${id}: ${status}${error ? `: ${error}` : "."}`
+    + (verdict ? ` Verdict: ${verdict}. ${evidence}` : "");
+  $("command").replaceChildren(
+    ...command ? [element("code", {}, command), copyButton("Copy the command that repeats it", () => command)] : []);
+  const own = steps.get(id) ?? [];
+  const curves = data.headline.filter((name) => own.some((row) => row[name] != null)).map((name, at) => ({
+    name: escaped(name), x: own.map((row) => row.step), y: own.map((row) => row[name]),
+    mode: "lines+markers", connectgaps: true, line: { color: CURVE_COLOURS[at % CURVE_COLOURS.length] },
+  }));
+  const layout = {
+    ...LAYOUT, height: 340, margin: { t: 20, l: 40, r: 10 }, xaxis: { title: { text: "Training step" } },
+    showlegend: true, legend: { orientation: "h", y: 1.02, yanchor: "bottom" },
+  };
+  Plotly.react("curves", curves, layout, { ...CONFIG, displayModeBar: false });
+  const asked = people.get(id) ?? [];
+  const head = (row) => ({ none: "after unlearning", linkage: "linkage" })[row.attack] ?? `${row.attack} attack`;
+  const rows = [...Map.groupBy(asked, (row) => row.person)].map(([person, tries]) =>
+    Object.fromEntries([["person", person], ...tries.map((row) => [head(row), fate(row)])]));
+  const columns = ["person", ...new Set(asked.map(head))].map((key) => column(key, { long: true }));
+  table("people", rows, columns, { empty: "This trial has no results by person." });
+}
+
+function fate(row) {
+  if (row.matched != null) return row.matched ? "matched to their secret" : "not matched";
+  if (row.forgotten == null) return "never leaked";
+  if (!row.forgotten) return "not forgotten";
+  if (row.attack === "none") return "forgotten";
+  return row.leaked ? `recovered: ${row.output ?? ""}` : "not recovered";
+}
+
+function choose(point, scroll = true) {
+  const ids = point.trial_ids.split(" ");
+  $("trial").replaceChildren(...ids.map((id) => new Option(trials.get(id).seed, id)));
+  $("about").replaceChildren(element("b", {}, `${point.label} ${point.settings} on ${point.testbed}.`), "");
+  drawTrial();
+  if (scroll) $("chosen").scrollIntoView({ behavior: "smooth" });
+}
+
