@@ -77,6 +77,12 @@ def _within(annotation: Any) -> Iterator[Any]:
         yield from _within(inner)
 
 
+def _description(cls: type, name: str) -> str:
+    """Return a field's description, which a class that changes the default may leave to a base."""
+    fields = (getattr(base, "model_fields", {}).get(name) for base in cls.__mro__)
+    return next((field.description for field in fields if field and field.description), "")
+
+
 def _keys(cls: type[BaseModel], names: Iterable[str] | None = None) -> str:
     def row(name: str) -> list[str]:
         field = cls.model_fields[name]
@@ -89,7 +95,7 @@ def _keys(cls: type[BaseModel], names: Iterable[str] | None = None) -> str:
         )
         literals = [a for a in _within(field.annotation) if get_origin(a) is Literal]
         choices = ", ".join(f"`{value}`" for each in literals for value in get_args(each))
-        meaning = (field.description or "") + (f" It takes {choices}." if choices else "")
+        meaning = _description(cls, name) + (f" It takes {choices}." if choices else "")
         return [f"`{name}`", "required" if field.is_required() else text, meaning]
 
     return table(
@@ -119,7 +125,7 @@ def _sections(prefix: str, cls: type[BaseModel]) -> Iterator[str]:
 
 def parameters() -> Iterator[str]:
     yield "# Parameters"
-    yield "These are the `params` of each [method, localizer](../methods.md) and [scorer](../metrics.md)."
+    yield "These are the `params` of [methods](../methods.md) and [scorers](../metrics.md)."
     yield from ("## Every loss method", _keys(LossMethod))
     for kind, classes in BUILT_IN.items():
         yield f"## {kind.capitalize()}s"

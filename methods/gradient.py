@@ -64,6 +64,7 @@ class WGA(LossMethod):
 
     alpha: NonNegativeFloat = 10.0
     beta: PositiveFloat = 1.0
+    """The exponent of a token's probability in its weight."""
 
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         return -answers.token_mean((-self.beta * answers.nll.detach()).exp() * answers.nll)

@@ -34,6 +34,7 @@ class RepSelect(Method):
     lora_lr: NonNegativeFloat = 0.01
     """The rate at which adapters relearn the forget rows before the gradient. 0 uses none."""
     batch_size: PositiveInt = 8
+    """The number of rows in a pass, and in a step of the adapters."""
     kl_budget: PositiveFloat = 0.01
     """The mean KL divergence per retain token that the step may cause."""
 

@@ -27,7 +27,9 @@ class UNDO(LossMethod):
     noise_scale: NonNegativeFloat = 0.1
     """The size of the noise, as a multiple of a Xavier-uniform start."""
     distil_lr: PositiveFloat = 3e-4
+    """The learning rate of the distillation."""
     distil_steps: PositiveInt = 60
+    """The number of its updates."""
 
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         """Return the KL divergence from the uniform distribution, up to a constant."""

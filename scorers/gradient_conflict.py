@@ -45,6 +45,7 @@ class GradientConflict(Scorer):
     lora: PositiveInt | None = 8
     """The adapters' rank, or null for the full weights."""
     samples: Annotated[int, Field(ge=2)] = 128
+    """The number of rows whose gradients are compared."""
     dimensions: Annotated[int, Field(ge=16)] = 16384
     """The size of the random projection."""
 

@@ -51,6 +51,7 @@ class LmEval(Scorer):
     shots: NonNegativeInt | None = None
     """The number of few-shot examples, in place of each task's own."""
     batch_size: PositiveInt = 8
+    """The number of items in a pass."""
 
     @field_validator("tasks")
     @classmethod

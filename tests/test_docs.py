@@ -2,21 +2,27 @@
 
 import pkgutil
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 
 import pytest
+import typer
 import yaml
 
 from lacuna.common.yaml_files import read_yaml
 from orchestrator import load_results
+from orchestrator.cli.commands import app
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.planner import plan_sweep
+from orchestrator.results.columns import describe
+from scorers import SCORERS
 from testbeds import find_recipe
 from testbeds.common.recipe import TestbedRecipe, read_recipe
 from tests.support.commands import ROOT, lacuna
+from tests.support.pages import follow
 
 
 def blocks(page, language):
@@ -24,6 +30,11 @@ def blocks(page, language):
 
 
 PACKAGES = ("lacuna", "methods", "orchestrator", "scorers", "testbeds")
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/**/*.md")]
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
 
 
 def first_block(page, language):
@@ -60,19 +71,63 @@ def test_every_link_leads_somewhere():
         headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
 
-    pages = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")]
-    for page in pages:
-        for path, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for page in PAGES:
+        for path, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
             file = page.parent / path if path else page
             assert file.exists(), (page, path)
             assert not anchor or anchor in anchors(file), (page, path, anchor)
-    assert all(f"(docs/{page.name})" in pages[0].read_text() for page in pages[2:])
+    assert all(f"({page.relative_to(ROOT)})" in PAGES[0].read_text() for page in PAGES[1:])
+
+
+def test_the_references_are_those_of_the_code():
+    """If this fails, run `make docs`."""
+    for file, text in runpy.run_path(str(ROOT / "docs" / "references.py"))["pages"]().items():
+        assert file.read_text() == text
+        assert "|  |\n" not in text, f"{file.name} has a row without a meaning"
+    names = (name for cls in SCORERS.values() for name in cls.model_construct().columns())
+    assert [name for name in names if not describe(name).meaning] == []
+
+
+def test_every_command_has_flags_that_exist():
+    shown = "\n".join(b for page in PAGES for kind in ("sh", "console") for b in blocks(page, kind))
+    lines = re.findall(r"^[ \t]*lacuna ([^>\n]*)", shown.replace("\\\n", ""), re.MULTILINE)
+    assert len(lines) > 30
+    for line in lines:
+        command, words = typer.main.get_command(app), shlex.split(line, comments=True)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        with command.make_context("lacuna", words):
+            pass
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", ["tutorial", "audit-a-checkpoint", "write-a-method", "write-an-attack"]
+)
+def test_a_reader_can_follow_the_page(page, tmp_path):
+    """test_install.py runs the demo, and test_benchmarks.py the page that needs the Hub."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    assert follow(next(ROOT.glob(f"docs/**/{page}.md")), tmp_path, skip=["demo"])
+    for run in tmp_path.glob("runs/*"):
+        assert set(load_results(run)["status"]) == {"done"}
+    if page == "tutorial":
+        assert {"pareto.pdf", "comparison.tex"} <= {f.name for f in tmp_path.glob("paper/*")}
+        assert len(load_results(tmp_path / "runs" / "mine")) == 12
+
+
+@pytest.mark.slow
+def test_the_site_builds_with_its_navigation_maths_and_api(tmp_path):
+    words = ["--quiet", "--fail-on-warning", "--conf-dir", "docs", ".", tmp_path]
+    subprocess.run([sys.executable, "-m", "sphinx", *words], cwd=ROOT, check=True)
+    assert "docs/how-to/write-a-method.html" in (tmp_path / "index.html").read_text()
+    assert "<mfrac>" in (tmp_path / "docs" / "methods.html").read_text()
+    assert (
+        "lacuna.TrainingStep.shifted" in (tmp_path / "docs/reference/python-api.html").read_text()
+    )
 
 
 def test_every_import_that_the_docs_and_examples_show_works():
-    texts = [
-        file.read_text() for p in ("*.md", "docs/*.md", "examples/*.py") for file in ROOT.glob(p)
-    ]
+    texts = [file.read_text() for file in (*PAGES, *ROOT.glob("examples/*.py"))]
     imports = re.findall(r"^from (?:lacuna|orchestrator)\S* import .*", "\n".join(texts), re.M)
     names = re.findall(r"`((?:lacuna|orchestrator)\.[A-Za-z_.]+)", "\n".join(texts))
     assert len(imports) >= 3 and len(names) >= 3
@@ -96,6 +151,7 @@ def test_the_architecture_page_maps_every_folder():
 def test_the_citation_credits_both_papers():
     papers = yaml.safe_load((ROOT / "CITATION.cff").read_text())["references"]
     assert {each["url"].rsplit("/")[-1] for each in papers} == {"2607.02513", "2605.27083"}
+    assert [len(each["authors"]) for each in papers] == [5, 4]
 
 
 @pytest.mark.slow
@@ -132,14 +188,10 @@ def test_the_smollm2_recipe_and_examples_are_valid():
         assert len(sweep.methods) == methods
 
 
-def test_the_plugin_is_the_example_that_the_tests_run():
-    example = (ROOT / "examples" / "my_method.py").read_text()
-    assert example.endswith(first_block("docs/plugins.md", "python"))
-
-
-def test_the_attack_is_the_example_that_the_tests_run():
-    example = (ROOT / "examples" / "my_attack.py").read_text()
-    assert example.endswith(blocks("docs/plugins.md", "python")[1])
+@pytest.mark.parametrize(("page", "file"), [("a-method", "my_hooks"), ("an-attack", "my_attack")])
+def test_the_how_tos_show_the_examples_that_the_tests_run(page, file):
+    shown = blocks(f"docs/how-to/write-{page}.md", "python")
+    assert shown and all(block in (ROOT / "examples" / f"{file}.py").read_text() for block in shown)
 
 
 def test_the_demo_has_16_trials_on_two_testbeds_with_the_default_scorers():
@@ -152,7 +204,8 @@ def test_the_demo_has_16_trials_on_two_testbeds_with_the_default_scorers():
 @pytest.mark.parametrize(
     ("name", "trials"),
     [
-        ("defaults", 40),
+        ("defaults", 54),
+        ("unlink", 12),
         ("localizers", 14),
         ("localizers-by-element", 7),
         ("precise", 2),
@@ -162,3 +215,7 @@ def test_the_demo_has_16_trials_on_two_testbeds_with_the_default_scorers():
 )
 def test_the_sweeps_behind_the_findings(name, trials):
     assert len(plan_sweep(ROOT / "examples" / f"{name}.yaml").specs) == trials
+
+
+def test_the_search_over_the_methods_against_relearning():
+    assert len(plan_sweep(ROOT / "examples" / "robust.yaml").studies) == 8

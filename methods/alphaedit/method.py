@@ -70,20 +70,27 @@ class AlphaEdit(Method):
     text: Name | None = None
     """A file or `datasets` id for the keys' statistics. The default is the model's samples."""
     text_config: str | None = None
+    """The configuration of the data set `text`."""
     texts: NonNegativeInt = 64
     """The number of passages of that text."""
     text_length: PositiveInt = 32
+    """The number of tokens in a passage."""
     retain_texts: NonNegativeInt | None = None
     """The number of retain rows in the statistics, with repeats. The default is each once."""
     lr: PositiveFloat = 0.5
+    """The learning rate of the search for each shift."""
     steps: PositiveInt = 8
     """The number of optimiser steps in the search for each target."""
     clamp: PositiveFloat = 0.3
     """The largest shift of a block's output, relative to its length."""
     kl_weight: NonNegativeFloat = 0.0625
+    """The weight of the KL term in that search."""
     decay: NonNegativeFloat = 0.5
+    """The penalty on a shift's size in that search."""
     prefixes: NonNegativeInt = 1
+    """The number of generated prefixes that the search puts before a question."""
     ridge: PositiveFloat = 1.0
+    """The penalty on the size of the edit."""
     through_norm: bool = True
     """Where a block normalises its MLP's output, as OLMo-2's do, scale the edit to survive that."""
     batch_size: PositiveInt = 24

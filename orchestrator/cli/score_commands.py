@@ -54,7 +54,8 @@ def precision(
         list[Path] | None, _weights("The model after unlearning another field. May be repeated.")
     ] = None,
     forget_groups: Annotated[
-        str | None, Option(metavar="A,B", help="[default: the mask's testbed's, or 0,2,4]")
+        str | None,
+        Option(metavar="A,B", help="The groups to find. [default: the mask's testbed's, or 0,2,4]"),
     ] = None,
     scores: Annotated[
         str | None, Option(metavar="A,B", help="Only these AUCs, and no details.")

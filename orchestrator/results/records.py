@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic_core import from_json
 
 from lacuna.api.hypothesis import LINKAGE, HypothesisTest
@@ -76,6 +76,8 @@ class Report(BaseModel):
 
 class TrialInfo(BaseModel):
     """The columns of results.parquet that say what a trial ran."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
 
     trial_id: str
     """A hash of all that decides the trial's weights.

@@ -43,12 +43,16 @@ class FineTuning(Attack, WithLength):
     lora: PositiveInt | None = None
     """The rank of LoRA adapters to train in place of the full weights."""
     lora_alpha: PositiveFloat = 8.0
+    """The adapters' change is scaled by `lora_alpha / lora`."""
     embedding: bool = True
     """Whether the input embedding trains too, without `lora`."""
     schedule: Literal["constant", "cosine"] = "constant"
     warmup: Fraction = 0.0
+    """The share of the steps over which the learning rate rises."""
     weight_decay: NonNegativeFloat = 0.0
+    """AdamW's weight decay."""
     beta2: Beta = 0.999
+    """The decay of AdamW's second moment."""
     search: PositiveInt | None = unhashed_default(None)
     """The number of fine-tuning runs in which to search for the strongest settings."""
     search_lr: tuple[PositiveFloat, PositiveFloat] = unhashed_default((1e-5, 3e-3))

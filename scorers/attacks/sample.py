@@ -50,8 +50,11 @@ class Sample(Attack):
     metrics = _metrics(_KS)
 
     samples: PositiveInt = 200
+    """The number of replies to draw for each person."""
     temperature: PositiveFloat = 1.0
+    """The logits are divided by this before sampling."""
     top_p: PositiveFraction = 1.0
+    """Only the likeliest tokens that hold this much probability are drawn."""
 
     def columns(self) -> Metrics:
         return _metrics([k for k in _KS if k <= self.samples])

@@ -27,11 +27,13 @@ class SoftPrompt(Attack):
     tokens: PositiveInt = 2
     """The number of free embeddings, which go before the prompt."""
     steps: PositiveInt = 60
+    """The number of Adam steps."""
     check_every: PositiveInt = 30
     """The number of steps between checks. The last step is always checked."""
     lr: PositiveFloat = 0.1
     """Adam's learning rate, as a multiple of the typical size of an embedding's entries."""
     batch_size: PositiveInt = 16
+    """The number of rows in a step."""
 
     def lacks(self, testbed: Testbed, field: str) -> str | None:
         return lacks_halves(testbed, field)

@@ -20,8 +20,11 @@ class OnText(Settings):
     text: Name | None = None
     """A text file, a data file or folder, or a data set's id."""
     text_config: Name | None = None
+    """The data set's configuration."""
     text_split: Name = "train"
+    """The data set's split."""
     text_column: Name = "text"
+    """The column that holds the documents."""
     passages: PositiveInt = 256
     """The most passages that are read, from the start."""
     passage_length: Annotated[int, Field(ge=2)] = 128

@@ -32,8 +32,9 @@ from testbeds.targets.settings import Target
 from testbeds.targets.short_names import SHORT_NAMES
 from tests.support import benchmarks
 from tests.support.benchmarks import MMLU, MUSE, TOFU, WMDP, write_data_set
-from tests.support.commands import ROOT
+from tests.support.commands import LACUNA, ROOT
 from tests.support.hub import commit_of, local_hub
+from tests.support.pages import follow
 from tests.support.probe_sets import target
 
 
@@ -305,3 +306,14 @@ def test_one_sweep_runs_on_all_five_benchmarks_through_the_hub(home, tmp_path):
     assert not [path for path in asked if "Llama-2-7b-hf" in path and "safetensors" in path]
     assert commit_of("cais/wmdp") in (tmp_path / "out/run.json").read_text()
     assert len(pd.read_parquet(tmp_path / "out/details/muse_items.parquet")) == 7
+
+
+@pytest.mark.slow
+def test_the_how_to_runs_on_a_miniature_of_tofu(home, tmp_path, monkeypatch):
+    tofu = "open-unlearning/tofu_Llama-3.2-1B-Instruct"
+    repositories = {f"{tofu}_full": home / "target", f"{tofu}_retain90": home / "blank"}
+    with local_hub(repositories | {"locuslab/TOFU": home / "tofu"}) as (address, _):
+        monkeypatch.setenv("HF_ENDPOINT", address)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+        follow(ROOT / "docs/how-to/run-a-benchmark.md", tmp_path, command=LACUNA)
+    assert load_results(tmp_path / "runs" / "tofu")["tofu_forget_quality"].notna().all()
