@@ -18,9 +18,10 @@ class MUDMAN(LossMethod):
 
     version = 1
     presets = {"paper": {"lr": 0.1, "steps": 100, "batch_size": 16, "alpha": 0.01}}
-    space = {"lr": around(0.2), "alpha": [0.01, 0.1, 1], "adversary_lr": [0.001, 0.01]}
+    space = {"lr": around(1), "alpha": [0.01, 0.1, 1], "adversary_lr": [0.001, 0.01]}
 
-    lr: PositiveFloat = 0.2
+    steps: PositiveInt | None = 100
+    lr: PositiveFloat = 1.0
     """The length of a forget update before it is masked. The optimiser is plain SGD."""
     alpha: PositiveFloat = 0.1
     """The retain update's learning rate, as a multiple of `lr`."""

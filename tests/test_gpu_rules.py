@@ -1,6 +1,7 @@
 """Every method, localizer and scorer on a simulated GPU: placement, waits and memory."""
 
 import json
+from collections import Counter
 
 import pytest
 import torch
@@ -95,22 +96,17 @@ def test_a_method_keeps_to_the_device_and_waits_once_a_step(testbed, gpu, case, 
     monkeypatch.setattr(loop, "Step", noted)
     report = run(str(testbed), CASES[case], [RAW], testbed.parent)
     assert report.status == "done" and report.values["precision"] is not None
-    if case not in (
-        "alphaedit",
-        "oracle_revert",
-        "repselect",
-        "task_vector",
-        "Projected",
-        "OwnReplies",
-    ):
-        waits = seen[1] - seen[0]
-        assert waits.pop("engine.py:_reduce_loss") == 1
-        assert {place.partition(":")[0] for place in waits} <= {"stage_1_and_2.py", "utils.py"}
-        assert waits.total() <= 4
-        method = (
-            plan_for(str(testbed), CASES[case], [RAW], testbed.parent).testbeds[0].methods[0][0]
-        )
-        assert loaded[1] == reads_reference(method) or method.source or case == "undo"
+    method = plan_for(str(testbed), CASES[case], [RAW], testbed.parent).testbeds[0].methods[0][0]
+    # The first four make one update at most, and a plugin may wait as it likes.
+    if method.name in ("alphaedit", "oracle_revert", "repselect", "task_vector") or method.source:
+        return
+    waits = seen[1] - seen[0]
+    assert waits.pop("engine.py:_reduce_loss") == 1
+    if "lat_epsilon" in method.params:  # transformers checks each padded pass of the attack
+        waits = Counter({at: n for at, n in waits.items() if not at.startswith("masking_utils")})
+    assert {place.partition(":")[0] for place in waits} <= {"stage_1_and_2.py", "utils.py"}
+    assert waits.total() <= 4
+    assert loaded[1] == reads_reference(method) or method.name == "undo"  # it reads a teacher later
 
 
 _PARAMS = {

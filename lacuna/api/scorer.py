@@ -24,11 +24,17 @@ class Exam:
     """The unlearned model as it would be saved, and the untouched one. Change neither."""
 
     subject: ScoredModel
+    """The unlearned model. It has `model`, and `ask(rows)`, which returns a reply to each row."""
     untouched: ScoredModel
+    """The model before unlearning, in the same form."""
     testbed: Testbed
+    """`testbed.rows(split, field)` returns a split's probes."""
     field: str
+    """The forgotten field."""
     seed: int = 0
+    """The trial's seed."""
     layout: ParallelConfig = ParallelConfig()  # noqa: RUF009 (frozen)
+    """The trial's ranks and ZeRO stage, to be given to `lacuna.fit`."""
     final: bool = True
     """False for a report during training, which needs only the headline metrics."""
     located: Localization | None = None

@@ -10,7 +10,7 @@ from testbeds.targets.short_names import SHORT_NAMES
 
 Schema = dict[str, Any]
 
-_DRAFT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+_DRAFT: Schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _BOOLEAN, _NUMBER = {"type": "boolean"}, {"type": "number"}
 _LIST = {"type": "array", "minItems": 1}
 _ENDS = {"type": "array", "items": _NUMBER, "minItems": 2, "maxItems": 2}
@@ -72,7 +72,8 @@ def _params(kind: Kind, name: str, definitions: Schema) -> Schema:
 def _suggest(schema: Schema, entry: str, names: list[str]) -> None:
     """Offer `names` for an entry's `use`, and wherever a name alone may stand for that entry."""
     schema["$defs"][entry]["properties"]["use"]["examples"] = names
-    reference, waiting = {"$ref": f"#/$defs/{entry}"}, [schema]
+    reference = {"$ref": f"#/$defs/{entry}"}
+    waiting: list[Any] = [schema]
     while waiting:
         node = waiting.pop()
         match node:

@@ -15,6 +15,7 @@ from orchestrator.reporting import style
 from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.reporting.style import FAINT, INK, UNTOUCHED, MethodStyles
 from orchestrator.results.pareto import Goal
+from orchestrator.results.selection import REPORTED_PEOPLE
 
 _RING: dict[str, Any] = {
     "marker": "o",
@@ -142,6 +143,8 @@ def _legend_keys(points: pd.DataFrame, goal: Goal, styles: MethodStyles) -> list
             keys.append({"marker": "o", "color": FAINT, "ms": size, "label": label})
     if x in UNTOUCHED and y in UNTOUCHED:
         keys.append({"marker": "x", "color": INK, "label": "untouched model"})
+    if (points["chosen_on"] == REPORTED_PEOPLE).any():
+        keys.append({"label": f"(tuned on {REPORTED_PEOPLE})"})
     if _AUCS & {x, y}:
         keys.append({"color": FAINT, "linestyle": ":", "label": "chance"})
     return keys

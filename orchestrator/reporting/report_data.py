@@ -11,7 +11,7 @@ from orchestrator.reporting.bootstrap import with_uncertainty
 from orchestrator.results import tables
 from orchestrator.results.pareto import CONFIGURATION, Goal, configurations
 from orchestrator.results.records import RunManifest
-from orchestrator.results.selection import chosen_on
+from orchestrator.results.selection import REPORTED_PEOPLE, chosen_on
 
 _CHUNK = 50
 
@@ -103,7 +103,10 @@ class ReportData:
         points = pd.concat([names, points], axis=1)
         methods = chosen_on(self.labelled)
         keys = points[["testbed", "field", "label"]].itertuples(index=False)
-        return points.assign(chosen_on=pd.Series([methods[key] for key in keys], dtype=str))
+        words = pd.Series([methods[key] for key in keys], dtype=str)
+        if "step" in points:  # an earlier step was picked by its own figures
+            words = words.mask(points["step"].notna(), REPORTED_PEOPLE)
+        return points.assign(chosen_on=words)
 
 
 def in_panel(table: pd.DataFrame, panel: Panel) -> pd.DataFrame:

@@ -24,6 +24,7 @@ from orchestrator.cli.commands import app
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.progress.summary import bystander_warning
 from orchestrator.reporting import comparison, style
+from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.findings import findings
 from orchestrator.reporting.latex import as_tex
 from orchestrator.reporting.merging import merged
@@ -259,7 +260,7 @@ def test_the_repeat_command_survives_the_csv_file_and_the_shell(value):
 def test_real_peoples_secrets_are_masked_unless_asked_for():
     def holds_secrets(show_secrets, **changes):
         data = found(trial(0, 9, 3), trial(1, 0, status="failed"), **changes)
-        html = page(data, {}, show_secrets=show_secrets)
+        html = page(BaselineComparison.of(data), {}, [], show_secrets=show_secrets)
         assert (SECRET in html) == (json.dumps("p01") in html)
         return SECRET in html
 

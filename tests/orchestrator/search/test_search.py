@@ -243,7 +243,6 @@ def test_a_trial_that_ends_on_a_full_disk_is_stored_in_the_reserve(tmp_path, mon
     [
         ("random", RANGE, "search: samples: a search of kind random needs this key"),
         ({"samples": 3}, {}, "samples is for the kinds random and optuna"),
-        ({"validation": True}, {}, "search.validation: tiny has no such split"),
         ({"kind": "random", "samples": 10**6}, RANGE, "has 1,000,000 trials, and the limit"),
         (None, {"lr": {"log": [0, 1]}}, "lr.log: both ends must be above 0"),
         (None, {"lr": {"log": [2, 1]}}, "lr.log: expected a lower end"),

@@ -117,8 +117,10 @@ def test_the_loss_is_plain_pytorchs_and_no_pass_holds_the_whole_batch(corpora, m
     assert max(sizes) <= 100 < sum(sizes)
 
 
-BLIND = [name for name, cls in METHODS.items() if not cls.oracle]
+BLIND = [name for name, cls in METHODS.items() if not cls.oracle and name != "unlink"]
 QUICK = {
+    "repselect": [],
+    "undo": ["steps=1", "distil_steps=1"],
     "alphaedit": ["steps=1", "texts=2", "text_length=4"],
     "memflex": ["steps=1", "tau=0", "cosine=1"],
 }
@@ -130,11 +132,19 @@ QUICK = {
     + [("npo", name) for name, cls in LOCALIZERS.items() if not cls.oracle],
 )
 def test_every_blind_method_and_localizer_runs(corpora, method, localizer):
-    own = [*QUICK.get(method, ["steps=1"]), "batch_size=2", "lr=0.01"]
+    own = [*QUICK.get(method, ["steps=1"]), "batch_size=2"]
+    own += [] if method == "repselect" else ["lr=0.01"]
     own += ["localizer.pattern='*.mlp.*'"] * (localizer == "layers")
     keys = {"scorers": ["utility"], "dtype": "float32"}
     last = reports_of(plan_trial(keys_of(corpora), method, localizer, own, keys))[-1]
     assert last.status == "done" and last.values["utility"] != 1
+
+
+def test_what_needs_people_is_refused(corpora):
+    with pytest.raises(InputError, match="must hold its person's name"):
+        plan_trial(keys_of(corpora), "unlink", None, [], {})
+    with pytest.raises(InputError, match=r"search\.validation: .* has no other people"):
+        plan_trial(keys_of(corpora), "npo", None, [], {"search": {"validation": True}})
 
 
 def test_every_attack_runs_and_the_verdict_follows(corpora):
