@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test test-slow test-cluster test-gpu lint install
+.PHONY: demo docs test test-slow test-long test-cluster test-gpu lint install
 
 demo: install
 	$(BIN)/lacuna demo
@@ -14,7 +14,10 @@ test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: install
-	$(BIN)/pytest -m 'slow or gpu' --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m '(slow or gpu) and not long' --numprocesses 2 --dist worksteal
+
+test-long: install
+	$(BIN)/pytest -m long --numprocesses 2 --dist worksteal
 
 test-gpu: install
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("no GPU found")'

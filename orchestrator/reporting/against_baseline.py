@@ -89,6 +89,8 @@ class BaselineComparison:
             if row is not theirs and "trial_ids" in row:
                 if "trial_ids" in theirs:
                     row["tests"] = {name: self._test(name, row, theirs) for name in self.metrics}
+                    if set(self._trials(row)["seed"]) != set(self._trials(theirs)["seed"]):
+                        row["note"] = "the differences are over the seeds that the baseline shares"
                 else:
                     row["note"] = "the baseline has no figures here"
             yield row
@@ -107,23 +109,23 @@ class BaselineComparison:
         order = nearest_to_goal(configurations(trials.assign(validation=False), goal), goal)
         if not len(order):
             return row | {"note": "no configuration has every objective"}
-        best, label = order.iloc[0], trials["label"].iloc[0]
-        same = (points[[*METHOD, "params"]] == [best["testbed"], field, label, best["params"]]).all(
-            axis=1
-        )
+        best = order.iloc[0]
+        wanted = [best["testbed"], field, trials["label"].iloc[0], best["params"]]
+        same = (points[[*METHOD, "params"]] == wanted).all(axis=1)
         found = points[same & points["step"].isna() if "step" in points else same]
         if not len(found):
-            cause = "has not run on the reported people"
+            note = "the best one has not run on the reported people"
             if row["tried"] < of_all:
-                cause += f"; sweep this method with {row['tried']} configurations"
-            return row | {
-                "note": f"the best one {cause}" if best["feasible"] else "none was feasible"
-            }
+                note += f"; sweep this method with {row['tried']} configurations"
+            return row | {"note": note if best["feasible"] else "none was feasible"}
         row |= dict(found.iloc[0])
         row["command"] = command(self.data.manifest, row["trial_ids"].split()[0])
         if row["chosen_on"] == REPORTED_PEOPLE and row["tried"] == 1:
             row["chosen_on"] = UNTUNED
         return row
+
+    def _trials(self, row: _Row) -> pd.DataFrame:
+        return self.data.results.set_index("trial_id").loc[row["trial_ids"].split()]
 
     def _test(self, metric: str, own: _Row, theirs: _Row) -> Difference | None:
         first, second = (self._by_seed_and_person(metric, row) for row in (own, theirs))
@@ -137,7 +139,7 @@ class BaselineComparison:
 
     def _by_seed_and_person(self, metric: str, row: _Row) -> pd.DataFrame:
         """Return a table whose rows average to each seed's figure. Only a rate has many columns."""
-        trials = self.data.results.set_index("trial_id").loc[row["trial_ids"].split()]
+        trials = self._trials(row)
         table = trials[[metric]]
         people = self._shares.get(metric)
         if people is not None and table[metric].notna().all():
@@ -156,10 +158,8 @@ class BaselineComparison:
         added: _Row = {}
         for metric, test in row.get("tests", {}).items():
             if test:
-                p, better = (
-                    min(1, test.p * self.comparisons),
-                    test.mean * self.data.goal.sign(metric) > 0,
-                )
+                p = min(1, test.p * self.comparisons)
+                better = test.mean * self.data.goal.sign(metric) > 0
                 outcome = "no clear difference" if p >= LEVEL else "better" if better else "worse"
                 if outcome == "better" and not row["feasible"]:
                     outcome += ", but infeasible"

@@ -29,6 +29,7 @@ def calm(tmp_path_factory):
     return sweep
 
 
+@pytest.mark.long
 def test_ranks_that_are_killed_or_hang_cost_no_result(tmp_path):
     layout = {"use": "tiny", "ranks": 2, "zero": 3}
     sweep = Sweep(tmp_path, [5, 6, 7, 8], layout, checkpoint_minutes=1e-6, hang_minutes=0.3)
@@ -38,8 +39,8 @@ def test_ranks_that_are_killed_or_hang_cost_no_result(tmp_path):
     sweep.assert_same("out", "calm")
     hung = "it hung, with no progress for hang_minutes (0.3)"
     assert sweep.setbacks() == {5: ["its worker died"], 6: ["rank 1 died"], 7: [hung], 8: [hung]}
-    # Each went on from its checkpoint: the broken step again, and one to restore the optimiser.
-    assert all(calls <= steps + 2 for steps, calls in sweep.calls().items())
+    # Each went on from its checkpoint: only the broken step ran again.
+    assert all(calls <= steps + 1 for steps, calls in sweep.calls().items())
     assert not list(tmp_path.glob("out/checkpoints/*"))
     log = (tmp_path / "out" / "lacuna.log").read_text()
     assert log.count("attempt 2 on 2 ranks, CPU, ZeRO-3") == log.count("trying again") == 4
@@ -56,7 +57,9 @@ def test_a_trial_that_runs_out_of_memory_goes_on_in_smaller_passes(calm):
     calm.assert_same("cramped", "calm", rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "sign", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long), signal.SIGKILL]
+)
 def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
     out = calm.folder / sign.name
     calm.plant("9-7-0-hang")
@@ -79,7 +82,7 @@ def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
     calm.plant()
     finish(calm, out)
     calm.assert_same(out, "calm")
-    assert calm.calls() == {9: 1 + 3}
+    assert calm.calls() == {9: 3}
 
 
 def test_a_hangup_ends_the_sweep_and_its_trackers_and_a_damaged_checkpoint_is_redone(tmp_path):

@@ -190,7 +190,7 @@ def simnpo(*steps):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("ranks", "zero"), [(1, 2), (2, 3)])
+@pytest.mark.parametrize(("ranks", "zero"), [pytest.param(1, 2, marks=pytest.mark.long), (2, 3)])
 def test_a_rank_that_raises_dies_or_diverges_costs_only_its_own_trial(tmp_path, ranks, zero):
     """The last trial runs on the workers that the diverged one has left."""
     methods = [troubled("raise", "die", "nan", rank=ranks - 1), simnpo(3)]

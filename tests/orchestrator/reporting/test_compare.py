@@ -107,3 +107,10 @@ def test_the_command_writes_csv_latex_and_the_report(tmp_path):
     assert r"=mine\_{[}b{]}" in (tmp_path / "run" / "comparison.tex").read_text()
     for flags in (["--baseline", "simpo"], ["--metrics", "forgeting"]):
         assert f"{flags[0]}: " in lacuna("compare", folder, *flags, expect=2).stderr
+
+
+def test_only_shared_seeds_are_paired():
+    records = [trial(n, 6 + 12 * n, method="simnpo", seed=n, params={}) for n in (0, 1)]
+    row = table_of([*records, trial(2, 12, method="b")], "simnpo", ["forgetting"]).loc["b"]
+    assert row["forgetting_difference"] == pytest.approx(0.25)
+    assert "seeds that the baseline shares" in row["note"]

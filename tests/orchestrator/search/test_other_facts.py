@@ -42,6 +42,7 @@ def test_an_embedded_testbed_lends_relearn_people_of_the_forget_mask(tiny):
         ({"validation_field": "phone"}, "phone", 24, "the field phone"),
     ],
 )
+@pytest.mark.slow
 def test_a_search_chooses_on_other_facts(tmp_path, capsys, search, field, people, words):
     results = sweep(tmp_path, search=search)
     tuned, reported = results[results["validation"]], results[~results["validation"]]
@@ -64,6 +65,7 @@ def test_a_bad_validation_field_is_refused(search, cause):
         plan_of(SWEEP | {"search": search})
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_elsewhere_and_a_dry_run_of_what_is_left(tmp_path, capsys):
     def dry_run(**keys):
         (tmp_path / "dry.yaml").write_text(json.dumps(SWEEP | keys))

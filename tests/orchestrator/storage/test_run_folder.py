@@ -102,6 +102,7 @@ def test_a_damaged_file_is_set_aside_and_only_its_work_is_redone(sweep, capsys, 
     pd.testing.assert_frame_equal(sweep.figures(), before)
 
 
+@pytest.mark.slow
 def test_a_mask_that_is_put_back_fills_in_precision(sweep):
     mask = (sweep.folder / "bed/mask.safetensors").rename(sweep.folder / "mask")
     sweep.run(keep_weights="all")
@@ -112,6 +113,7 @@ def test_a_mask_that_is_put_back_fills_in_precision(sweep):
     assert sweep.figures()["precision"].equals(load_results(sweep.folder / "fresh")["precision"])
 
 
+@pytest.mark.slow
 def test_trials_of_different_code_are_not_averaged_as_seeds(sweep):
     sweep.run("one"), sweep.run("two", seeds=[1])
     with (sweep.folder / "mine.py").open("a") as code:

@@ -111,7 +111,7 @@ def test_a_sweep_in_s3_survives_a_killed_driver_and_equals_one_on_disk(tiny, tmp
 
     sweep.plant()
     lacuna(*sweep.command(out)[1:], cwd=tmp_path)
-    assert sweep.calls() == {6: 1 + 2}
+    assert sweep.calls() == {6: 2}
     assert not Bucket(out).names("checkpoints/")
     with folders.reading(out) as copy:
         sweep.assert_same(copy, "calm")
