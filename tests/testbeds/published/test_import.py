@@ -301,7 +301,7 @@ def test_the_example_sweeps_plan_as_they_are(tiny, tmp_path, size):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", ["olmo2-1b", "olmo3-7b"])
+@pytest.mark.parametrize("size", ["olmo2-1b", pytest.param("olmo3-7b", marks=pytest.mark.long)])
 def test_the_example_sweeps_run_with_fewer_steps_ranks_and_texts(tiny, tmp_path, size):
     file = example_on_a_miniature(tiny, tmp_path, size)
     sweep = yaml.safe_load(file.read_text())
