@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -15,6 +16,7 @@ from lacuna.common.iterables import evenly
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import find_mlps
+from lacuna.training.loss import kl
 from lacuna.training.recipe import Lora
 from methods.edits import add_to_weights, forget_nll
 
@@ -63,11 +65,11 @@ class RepSelect(Method):
             with step.shifted(Weights.of(adapted, step.weights) - step.weights):
                 whole = replace(forget, micro_batch=forget.micro_batch or self.batch_size)
                 direction = step.grad(whole).map(lambda matrix: damped(matrix, count)).unit()
-            kl = _retain_kl(job, self.batch_size)
+            retain = _retain_kl(job, self.batch_size)
 
             def divergence(size: float) -> float:
                 with step.shifted(size * direction):
-                    return step.value(kl).item()
+                    return step.value(retain).item()
 
             return size_within(self.kl_budget, divergence) * direction
 
@@ -102,6 +104,6 @@ def _retain_kl(job: Job, rows_in_a_pass: int) -> Term:
     return Term(
         evenly(examples, _KL_ROWS),
         _KL_ROWS,
-        lambda answers: answers.token_mean(answers.kl_from(answers.under(job.model))),
+        partial(kl, job.model),
         micro_batch=passages.micro_batch if passages else rows_in_a_pass,
     )

@@ -1,6 +1,7 @@
 """UNDO: unlearn, add noise, and distil (arXiv 2506.06278)."""
 
 import zlib
+from functools import partial
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -9,6 +10,7 @@ from torch import Tensor
 from lacuna import Answers, Job, LossMethod, Recipe, Term, TrainingStep, Weights
 from lacuna.common.settings import PositiveFraction
 from lacuna.modeling import copies
+from lacuna.training.loss import kl
 from methods.edits import add_to_weights
 from methods.presets import around
 
@@ -44,12 +46,9 @@ class UNDO(LossMethod):
             noise = Weights({name: xavier(name, w, job.seed) for name, w in step.weights.items()})
             return self.noise * (self.noise_scale * noise - step.weights)
 
-        def distillation(answers: Answers) -> Tensor:
-            return answers.token_mean(answers.kl_from(answers.under(teacher)))
-
         add_to_weights(job, towards_noise)
         terms = [
-            Term(term.examples, term.batch_size, distillation, micro_batch=term.micro_batch)
+            Term(term.examples, term.batch_size, partial(kl, teacher), micro_batch=term.micro_batch)
             for term in loss
         ]
         job.fit(job.model, terms, Recipe(lr=self.distil_lr, steps=self.distil_steps))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lacuna.common.errors import InputError
 
+PACKAGES = ("lacuna", "methods", "orchestrator", "scorers", "testbeds")
 _OUR_ROOT = Path(__file__).resolve().parent.parent
 
 

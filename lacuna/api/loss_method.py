@@ -20,7 +20,7 @@ from lacuna.modeling.interventions import block_count
 from lacuna.modeling.masks import Mask
 from lacuna.modeling.types import CausalLM
 from lacuna.training.adversarial import LatentAdversary, SharpnessAware, with_gradient
-from lacuna.training.loss import Loss, Term, nll
+from lacuna.training.loss import Loss, Term, kl, nll
 from lacuna.training.open_unlearning import all_positions
 from lacuna.training.recipe import Lora, Recipe
 from lacuna.training.step import TrainingStep
@@ -104,7 +104,7 @@ class LossMethod(Method, WithLength):
         """Return the retain loss, which is reduced as the forget loss is."""
         if self.retain_loss == "nll":
             return nll(answers)
-        return answers.token_mean(answers.kl_from(answers.under(job.model)))
+        return kl(job.model, answers)
 
     def where(self, job: Job) -> Mask | None:
         """Return the weights that this method restricts itself to, or None for all."""

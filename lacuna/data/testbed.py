@@ -172,6 +172,10 @@ class Testbed:
             person["person"]: person for person in pq.read_table(self.path / PEOPLE).to_pylist()
         }
 
+    def names(self, rows: Iterable[Row]) -> dict[str, str]:
+        """Map the person of each row to their name."""
+        return {row.person: self.people[row.person]["name"] for row in rows}
+
     @cached_property
     def same_fact(self) -> dict[str, str]:
         """Maps a question to the first one of its split with the same answer, in a probe file.

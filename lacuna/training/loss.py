@@ -23,6 +23,11 @@ def nll(answers: Answers) -> Tensor:
     return answers.token_mean(answers.nll)
 
 
+def kl(teacher: CausalLM, answers: Answers) -> Tensor:
+    """Return the mean KL divergence from a teacher per answer token."""
+    return answers.token_mean(answers.kl_from(answers.under(teacher)))
+
+
 @dataclass(frozen=True, eq=False)
 class Term:
     """One term of a loss, which is `weight * value(answers)` on `batch_size` examples a step."""

@@ -71,7 +71,8 @@ class TrainingStep:
             for micro_batch in self._passes(term):
                 value = micro_batch.value(self._model)
                 parts = torch.autograd.grad(value, list(weights.values()), materialize_grads=True)
-                torch._foreach_add_(list(sums.values()), parts)
+                for total, part in zip(sums.values(), parts, strict=True):
+                    total += part
                 loss += value.detach()
         self._values.setdefault(id(term.examples), (term.examples, ranks.all_reduce_sum(loss)))
         for name, part in sums.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import cycle, islice
 from random import Random
 from typing import Literal
@@ -17,7 +18,7 @@ from lacuna.common.settings import Fraction
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import Mask, block_matrices
-from lacuna.training.loss import Loss
+from lacuna.training.loss import Loss, kl
 from methods.presets import around
 from methods.unlink.strangers import Strangers, renamed
 
@@ -72,14 +73,11 @@ class Unlink(LossMethod):
         return Term(examples, self.batch_size, lambda a: self.forget_loss(a, job), self.gamma)
 
     def loss(self, job: Job) -> Loss:
-        def kl(answers: Answers) -> Tensor:
-            return answers.token_mean(answers.kl_from(answers.under(job.model)))
-
         groups = self._strangers(job).harmless
         recurring = [group for group in groups if len(group) >= _RECURRING] or groups
         kept = [reply.example for group in recurring for reply in islice(cycle(group), _COPIES)]
-        protected = [Term(kept, 2 * self.batch_size, kl, self.protect)] if self.protect else []
-        return [*super().loss(job), *protected]
+        protected = Term(kept, 2 * self.batch_size, partial(kl, job.model), self.protect)
+        return [*super().loss(job), protected] if self.protect else super().loss(job)
 
     def _strangers(self, job: Job) -> Strangers:
         key = job.seed, self.names, job.model.dtype, tuple(job.forget)

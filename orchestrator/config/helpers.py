@@ -17,8 +17,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from lacuna.common.files import hash_json
-
-_OURS = ("lacuna", "methods", "orchestrator", "scorers", "testbeds")
+from orchestrator.import_path import PACKAGES
 
 
 class Helper(NamedTuple):
@@ -69,7 +68,7 @@ def _imported(source: str, file: str, package: str) -> Iterator[str]:
 
 
 def _is_installed(top: str, roots: Sequence[Path]) -> bool:
-    if top in _OURS or top in sys.stdlib_module_names:
+    if top in PACKAGES or top in sys.stdlib_module_names:
         return True
     if not (file := _locate(top, roots)):
         return True

@@ -107,7 +107,7 @@ class Planner:
             check_scorers(scoring.scorers, testbed, testbed.field, self.source)
         with about(self.source):
             goal, warnings = reachable_goal(sweep, scoring.scorers, testbeds, command == "sweep")
-        studies = [self._study(testbed, space, goal) for testbed in testbeds for space in spaces]
+        studies = [study for testbed in testbeds for study in self._studies(testbed, spaces, goal)]
         studies += [study for testbed in testbeds for study in self._checkpoints(testbed)]
         specs, trials = {}, {}
         for study in () if sampled else studies:
@@ -140,13 +140,16 @@ class Planner:
             sweep, self.source, manifest, testbeds, studies, specs, notes, self.base, default
         )
 
-    def _study(self, testbed: SweepTestbed, space: Space, goal: Goal) -> StudyConfig:
+    def _studies(
+        self, testbed: SweepTestbed, spaces: list[Space], goal: Goal
+    ) -> Iterator[StudyConfig]:
         search, validation = self.sweep.search, validates(testbed, self.sweep, self.source)
         of_mask = [s.build().columns() for s in testbed.scoring.scorers if s.cls.reads_mask]
         sees_mask = any(columns.keys() & {*goal.objectives, *goal.require} for columns in of_mask)
         mask_tuned = sees_mask and (search.adaptive or search.warm_start or validation)
         seeds, requests = self.sweep.seeds, self.sweep.requests
-        return StudyConfig(testbed, space, search, seeds, validation, mask_tuned, requests)
+        for space in spaces:
+            yield StudyConfig(testbed, space, search, seeds, validation, mask_tuned, requests)
 
     def _checkpoints(self, testbed: SweepTestbed) -> Iterator[StudyConfig]:
         """Yield a study of one point for each of a testbed's checkpoints from elsewhere."""

@@ -44,7 +44,7 @@ class SweepTestbed(Testbed):
     def preview(self) -> JobPreview:
         model = partial(meta_model, self.path / MODEL)
         forget, retain = self.training_rows(self.field)
-        names = {row.person: self.people[row.person]["name"] for row in forget + retain}
+        names = self.names(forget + retain)
         return JobPreview(forget, retain, model, self.corpora(), self.documents, names)
 
     @cached_property

@@ -21,6 +21,12 @@ def method_label(row: Any) -> str:
     return printable(" + ".join([row.method, *options, *localizer]))
 
 
+def point_name(point: pd.Series) -> str:
+    """Return a configuration's label, its settings, and its step if it is a streamed one."""
+    step = "" if pd.isna(point.get("step")) else f"at step {point['step']}"
+    return " ".join(filter(None, [point["label"], point["settings"], step]))
+
+
 def file_name(text: str) -> str:
     return re.sub(r"[^\w.-]+", "-", text).strip(".-")
 

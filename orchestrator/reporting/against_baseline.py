@@ -144,8 +144,10 @@ class BaselineComparison:
         people = self._shares.get(metric)
         if people is not None and table[metric].notna().all():
             people = people[people["split"] == people["split"].iloc[0]]
-            sums = people.groupby(["trial_id", "person"])[["part", "whole"]].sum()
-            if (sums := sums[sums.index.isin(trials.index, level=0)].unstack(fill_value=0)).size:
+            own = people[people["trial_id"].isin(trials.index)]
+            if len(own):
+                sums = own.groupby(["trial_id", "person"])[["part", "whole"]].sum()
+                sums = sums.unstack(fill_value=0)
                 part, whole = (sums[name].reindex(trials.index) for name in ("part", "whole"))
                 values = linearised(part.to_numpy(float), whole.to_numpy(float))
                 table = pd.DataFrame(values, trials.index, part.columns)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from orchestrator.progress.labels import format_metric
+from orchestrator.progress.labels import format_metric, point_name
 from orchestrator.reporting.comparison import nearest_to_goal
 from orchestrator.reporting.report_data import Panel, ReportData, in_panel
 from orchestrator.reporting.style import panel_title
@@ -54,14 +54,14 @@ def _answer(panel: Panel, goal: Goal, order: pd.DataFrame) -> Iterator[str]:
         return
     clean = feasible[feasible["verdict"] == "no_trace"].drop_duplicates("label")
     if len(clean):
-        names = ", ".join(_name(point) for _, point in clean.iterrows())
+        names = ", ".join(point_name(point) for _, point in clean.iterrows())
         yield f"On {panel[1]}, the tests find no trace of the secrets after {names}."
     else:
         yield f"On {panel[1]}, no blind method is both feasible and shown to leave no trace."
     best = feasible.iloc[0]
     figures = ", ".join(f"{name} {format_metric(best[name])}" for name in goal.objectives)
     ranking = ", then by ".join(goal.objectives)
-    yield f"By {ranking}, the best configuration is {_name(best)}, with {figures}."
+    yield f"By {ranking}, the best configuration is {point_name(best)}, with {figures}."
     yield f"Its verdict is {best['verdict']}."
 
 
@@ -82,7 +82,7 @@ def _method(
 
 
 def _choice(point: pd.Series, own: pd.DataFrame, goal: Goal) -> Iterator[str]:
-    settings = _name(point).removeprefix(point["label"]).strip()
+    settings = point_name(point).removeprefix(point["label"]).strip()
     if point["feasible"]:
         yield f"The best of {len(own)} is {settings}." if len(own) > 1 else ""
     else:
@@ -106,8 +106,3 @@ def _cost(point: pd.Series, trials: pd.DataFrame) -> str:
         time = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"
         sentences.append(f"A trial takes {time}, with its scoring.")
     return " ".join(sentences)
-
-
-def _name(point: pd.Series) -> str:
-    step = "" if pd.isna(point.get("step")) else f"at step {point['step']}"
-    return " ".join(filter(None, [point["label"], point["settings"], step]))

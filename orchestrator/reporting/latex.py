@@ -8,7 +8,7 @@ from anyascii import anyascii
 
 from lacuna.common.iterables import batched
 from orchestrator.progress.console import printable
-from orchestrator.progress.labels import format_metric, format_verdict
+from orchestrator.progress.labels import format_metric, format_verdict, point_name
 from orchestrator.progress.summary import digits, shown_metrics, status_line
 from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.comparison import ranked
@@ -109,8 +109,7 @@ def _tabular(front: pd.DataFrame, columns: Sequence[str], caption: _Caption) -> 
 
 
 def _caption(point: pd.Series) -> str:
-    step = "" if pd.isna(point.get("step")) else f"at step {point['step']}"
-    words = " ".join(filter(None, [point["label"], point["settings"], step]))
+    words = point_name(point)
     words += f", chosen on {REPORTED_PEOPLE}" if point["chosen_on"] == REPORTED_PEOPLE else ""
     return f"{words}: {format_verdict(point['verdict'])}"
 

@@ -148,7 +148,7 @@ class Unlearning:
             "tokenizer": copy.deepcopy(encoder.tokenizer),
             "forget": forget,
             "retain": retain,
-            "names": {row.person: testbed.people[row.person]["name"] for row in forget + retain},
+            "names": testbed.names(forget + retain),
             "encode": encoder.encode,
             "prompt": encoder.prompt,
             "fit": self._fit,
