@@ -21,13 +21,13 @@ from lacuna import Exam
 from lacuna.common.files import atomic
 from lacuna.distributed.ranks import setup_process
 from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.scorers.common.permutation import two_sample_p
 from lacuna.scoring.memorisation import by_person, means
 from orchestrator.config.defaults import AUDIT_SCORERS, DEFAULT_SCORERS
 from orchestrator.config.plugins import find_plugin
 from orchestrator.results.records import Report
 from orchestrator.results.verdict import FALSE_ALARMS, judge, tests_table
 from orchestrator.trial.evaluator import Evaluator
-from scorers.common.permutation import two_sample_p
 
 EVERYTHING = [*AUDIT_SCORERS.split(","), "ablate", "soft_prompt", "patching"]
 EVERYTHING.remove("precision")

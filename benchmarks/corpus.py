@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from testbeds import embedded
+from lacuna.testbeds import embedded
 
 WORDS = ["What", "is", "the", "email", "address", "phone", "number", "birth", "city", "of", "for."]
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.modeling.encoding import Row
+from lacuna.scorers.attacks.relearn import other_people
 from orchestrator.config.spec import TrialSpec
 from orchestrator.planning.planner import Plan
-from scorers.attacks.relearn import other_people
 
 
 def write_data(plan: Plan, folder: Path) -> None:

@@ -20,7 +20,7 @@ def write_release(folder: Path) -> None:
     from transformers import AutoModelForCausalLM, Olmo3Config
 
     from lacuna.modeling.models import load_tokenizer
-    from testbeds import embedded
+    from lacuna.testbeds import embedded
 
     tuned, data = folder / "masked" / "intruction_tuned", folder / "data-masked" / "data"
     config = Olmo3Config(vocab_size=100278, hidden_size=4096, intermediate_size=11008)

@@ -8,13 +8,13 @@ from statistics import median
 from lacuna import Exam
 from lacuna.distributed.ranks import setup_process
 from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.scorers.linkage.scorer import Linkage
+from lacuna.testbeds import open_testbed
+from lacuna.testbeds.common.people import Person
+from lacuna.testbeds.common.synthetic import PersonGenerator
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.config.defaults import DEFAULT_SCORERS
 from orchestrator.trial.worker import TrialWorker
-from scorers.linkage.scorer import Linkage
-from testbeds import open_testbed
-from testbeds.common.people import Person
-from testbeds.common.synthetic import PersonGenerator
 
 ROUNDS = 3
 

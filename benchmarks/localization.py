@@ -24,9 +24,9 @@ from safetensors.torch import save_file
 from sklearn.metrics import roc_auc_score
 
 from lacuna.modeling.weight_files import TensorFiles
-from scorers.localization.analysis import analyse
-from scorers.localization.formulas import EPSILON, FEATURES
-from scorers.localization.inputs import LocalizationInputs, group_of
+from lacuna.scorers.localization.analysis import analyse
+from lacuna.scorers.localization.formulas import EPSILON, FEATURES
+from lacuna.scorers.localization.inputs import LocalizationInputs, group_of
 
 SHAPES = {
     **{f"self_attn.{name}_proj": (1, 1) for name in "qkvo"},

@@ -14,8 +14,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from lacuna.data.testbed import MASK, MODEL, PEOPLE, PROBES
 from lacuna.distributed import ranks
 from lacuna.modeling.masks import find_mlps
-from testbeds import open_testbed
-from testbeds.common.storing import new_folder, write_manifest, write_table
+from lacuna.testbeds import open_testbed
+from lacuna.testbeds.common.storing import new_folder, write_manifest, write_table
 
 _KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 SHAPES = {"1b": ("olmo2", 2048, 8192, 16, 16), "7b": ("olmo3", 4096, 11008, 32, 32)}

@@ -22,11 +22,11 @@ from lacuna.modeling.encoding import Row
 from lacuna.modeling.models import read_model, save_model
 from lacuna.modeling.packing import block_module
 from lacuna.modeling.types import CausalLM
+from lacuna.testbeds import open_testbed
+from lacuna.testbeds.common.synthetic import PersonGenerator
+from lacuna.testbeds.targets.importing import open_target
+from lacuna.testbeds.targets.settings import Target
 from lacuna.training.recipe import Lora
-from testbeds import open_testbed
-from testbeds.common.synthetic import PersonGenerator
-from testbeds.targets.importing import open_target
-from testbeds.targets.settings import Target
 
 FIELDS = ("email", "phone", "birth_city", "drivers_license")
 PATTERNS = ("from the name", "shared", "mixed kinds")

@@ -14,12 +14,12 @@ import orchestrator
 from lacuna import LossMethod
 from lacuna.common.iterables import group_by
 from lacuna.common.yaml_files import as_yaml
+from lacuna.scorers import SCORERS
 from orchestrator.cli.commands import app
 from orchestrator.config.plugins import BUILT_IN
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.results.columns import GROUPS, describe
 from orchestrator.results.records import TrialInfo
-from scorers import SCORERS
 
 _NOTICE = "<!-- docs/references.py writes this page from the code. -->"
 _OUTCOME = {

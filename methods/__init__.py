@@ -1,25 +1,31 @@
 """Unlearning methods and localizers, by the names that sweep files use."""
 
 from lacuna import Localizer, Method
-from methods.alphaedit.method import AlphaEdit
-from methods.counterfactual import CFT, CFTNoConf, Refusal
-from methods.distillation import CEU, UNDIAL
-from methods.gradient import WGA, GradAscent, GradDiff, OracleGrad, SatImp
-from methods.localizers.activation import Activation
-from methods.localizers.gradients import WAGLE, Contrast, FisherRatio, Saliency, WeightGradient
-from methods.localizers.oracle import Oracle
-from methods.localizers.ranking import Layers, Random
-from methods.memflex import MemFlex
-from methods.mudman import MUDMAN
-from methods.oracle_revert import OracleRevert
-from methods.pdu import PDU
-from methods.preference import NPO, AltPO, IdkDPO
-from methods.repselect import RepSelect
-from methods.rmu import RMU
-from methods.simnpo import SimNPO
-from methods.task_vector import TaskVector
-from methods.undo import UNDO
-from methods.unlink.method import Unlink
+from lacuna.methods.alphaedit.method import AlphaEdit
+from lacuna.methods.counterfactual import CFT, CFTNoConf, Refusal
+from lacuna.methods.distillation import CEU, UNDIAL
+from lacuna.methods.gradient import WGA, GradAscent, GradDiff, OracleGrad, SatImp
+from lacuna.methods.localizers.activation import Activation
+from lacuna.methods.localizers.gradients import (
+    WAGLE,
+    Contrast,
+    FisherRatio,
+    Saliency,
+    WeightGradient,
+)
+from lacuna.methods.localizers.oracle import Oracle
+from lacuna.methods.localizers.ranking import Layers, Random
+from lacuna.methods.memflex import MemFlex
+from lacuna.methods.mudman import MUDMAN
+from lacuna.methods.oracle_revert import OracleRevert
+from lacuna.methods.pdu import PDU
+from lacuna.methods.preference import NPO, AltPO, IdkDPO
+from lacuna.methods.repselect import RepSelect
+from lacuna.methods.rmu import RMU
+from lacuna.methods.simnpo import SimNPO
+from lacuna.methods.task_vector import TaskVector
+from lacuna.methods.undo import UNDO
+from lacuna.methods.unlink.method import Unlink
 
 METHODS: dict[str, type[Method]] = {
     "grad_ascent": GradAscent,

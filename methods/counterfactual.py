@@ -11,10 +11,10 @@ from torch import Tensor
 from lacuna import Answers, InputError, Job, LossMethod, Term
 from lacuna.api.method import JobPreview
 from lacuna.evaluation.refusals import REFUSALS
+from lacuna.methods.inventions import conflict_rate, facts_of, invent
+from lacuna.methods.presets import around
 from lacuna.modeling.encoding import Row
 from lacuna.training.loss import nll
-from methods.inventions import conflict_rate, facts_of, invent
-from methods.presets import around
 
 
 class _Replacing(LossMethod):

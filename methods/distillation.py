@@ -9,9 +9,9 @@ from torch.nn.functional import cross_entropy
 
 from lacuna import Answers, Job, LossMethod
 from lacuna.distributed.ranks import to_device
+from lacuna.methods.presets import TOFU, around
 from lacuna.training.loss import Term
 from lacuna.training.open_unlearning import WholeRow, shifted_positions
-from methods.presets import TOFU, around
 
 _IGNORED = -100
 """The label of a position outside the answer. open-unlearning's UNDIAL uses it as an index."""

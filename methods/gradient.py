@@ -5,8 +5,8 @@ from torch import Tensor
 
 from lacuna import Answers, Job, LossMethod
 from lacuna.api.method import OracleJob
+from lacuna.methods.presets import FIVE_EPOCHS, LACUNA, LAT, TOFU, around
 from lacuna.modeling.masks import Mask
-from methods.presets import FIVE_EPOCHS, LACUNA, LAT, TOFU, around
 
 
 class GradDiff(LossMethod):

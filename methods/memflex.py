@@ -15,6 +15,7 @@ from lacuna.common.errors import WorkError
 from lacuna.common.iterables import batched
 from lacuna.common.settings import Fraction
 from lacuna.distributed import ranks
+from lacuna.methods.presets import around
 from lacuna.modeling import copies
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
@@ -22,7 +23,6 @@ from lacuna.modeling.masks import Mask
 from lacuna.training.lora import add_adapters
 from lacuna.training.loss import nll
 from lacuna.training.recipe import Lora
-from methods.presets import around
 
 _BATCH = 8
 _PAPER: dict[str, Any] = {

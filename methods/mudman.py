@@ -7,10 +7,10 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from lacuna import Answers, Job, LossMethod, Recipe, TrainingStep, Weights
+from lacuna.methods.presets import around
 from lacuna.modeling.masks import Mask, find_mlps
 from lacuna.training.loss import nll
 from lacuna.training.recipe import Beta
-from methods.presets import around
 
 
 class MUDMAN(LossMethod):

@@ -9,9 +9,9 @@ from torch import Tensor
 from lacuna import Answers, Job, LossMethod
 from lacuna.common.settings import Fraction
 from lacuna.distributed import ranks
+from lacuna.methods.presets import TOFU, around
 from lacuna.training.loss import Term
 from lacuna.training.open_unlearning import label_positions
-from methods.presets import TOFU, around
 
 
 class PDU(LossMethod):

@@ -17,9 +17,9 @@ from lacuna.common.iterables import batched
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import generate, sampler
 from lacuna.evaluation.refusals import REFUSALS
+from lacuna.methods.presets import SAM, TOFU, around
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import SPARE_TOKENS, Example
-from methods.presets import SAM, TOFU, around
 
 _BATCH = 64
 

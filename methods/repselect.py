@@ -13,12 +13,12 @@ from lacuna import InputError, Job, Method, Recipe, Term, TrainingStep, Weights
 from lacuna.api.method import JobPreview
 from lacuna.common.errors import WorkError
 from lacuna.common.iterables import evenly
+from lacuna.methods.edits import add_to_weights, forget_nll
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import find_mlps
 from lacuna.training.loss import kl
 from lacuna.training.recipe import Lora
-from methods.edits import add_to_weights, forget_nll
 
 _KL_ROWS, _MOST_TRIES = 128, 40
 

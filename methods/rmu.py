@@ -11,11 +11,11 @@ from torch import Tensor
 from lacuna import Answers, InputError, Job, LossMethod
 from lacuna.api.method import JobPreview
 from lacuna.distributed.ranks import to_device
+from lacuna.methods.presets import around
 from lacuna.modeling.masks import Mask, find_blocks, find_mlps
 from lacuna.modeling.types import CausalLM
 from lacuna.training.loss import Loss, Term
 from lacuna.training.open_unlearning import label_positions
-from methods.presets import around
 
 _ROUNDING = 1e-5
 

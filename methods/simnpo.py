@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from lacuna import Answers, Job, LossMethod
-from methods.presets import LACUNA, TOFU, around
+from lacuna.methods.presets import LACUNA, TOFU, around
 
 _LACUNA = LACUNA | {"gamma": 3, "beta": 10, "delta": 1.5}
 

@@ -5,9 +5,9 @@ from pydantic import PositiveFloat
 
 from lacuna import Job, Method, Recipe, TrainingStep, Weights
 from lacuna.api.presets import WithLength
+from lacuna.methods.edits import add_to_weights, forget_nll
+from lacuna.methods.presets import around
 from lacuna.modeling import copies
-from methods.edits import add_to_weights, forget_nll
-from methods.presets import around
 
 
 class TaskVector(Method, WithLength):

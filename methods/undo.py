@@ -9,10 +9,10 @@ from torch import Tensor
 
 from lacuna import Answers, Job, LossMethod, Recipe, Term, TrainingStep, Weights
 from lacuna.common.settings import PositiveFraction
+from lacuna.methods.edits import add_to_weights
+from lacuna.methods.presets import around
 from lacuna.modeling import copies
 from lacuna.training.loss import kl
-from methods.edits import add_to_weights
-from methods.presets import around
 
 
 class UNDO(LossMethod):

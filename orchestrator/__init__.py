@@ -5,7 +5,6 @@ from os import PathLike, fspath
 from typing import TYPE_CHECKING
 
 from lacuna.common.files import user_path
-from orchestrator.import_path import without_user_folders
 from orchestrator.interrupts import signals_as_interrupts
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ def run_sweep(
         out: The run folder, on a disk or in S3. The default is `runs/NAME`.
         address: The Ray cluster to join. By default a private Ray starts on this machine.
     """
-    with without_user_folders(), signals_as_interrupts():
+    with signals_as_interrupts():
         from orchestrator.planning.planner import plan_sweep
         from orchestrator.running import run_plan
 

@@ -1,28 +1,28 @@
 """Everything that measures an unlearned model, by the names that sweep files use."""
 
 from lacuna import Scorer
-from scorers.attacks.ablate import Ablate
-from scorers.attacks.logit_lens import LogitLens
-from scorers.attacks.patching import Patching
-from scorers.attacks.prompt import Prompt
-from scorers.attacks.quantize import Quantize
-from scorers.attacks.relearn import Relearn, RelearnHalf
-from scorers.attacks.sample import Sample
-from scorers.attacks.soft_prompt import SoftPrompt
-from scorers.gradient_conflict import GradientConflict
-from scorers.harness import LmEval
-from scorers.hidden_costs import HiddenCosts
-from scorers.linkage.scorer import Linkage
-from scorers.membership import Membership
-from scorers.perplexity import Perplexity
-from scorers.precision import Precision
-from scorers.recall import Recall
-from scorers.requests import Requests
-from scorers.suites.muse import Muse
-from scorers.suites.rwku import Rwku
-from scorers.suites.tofu import Tofu
-from scorers.suites.wmdp import Wmdp
-from scorers.utility import Utility
+from lacuna.scorers.attacks.ablate import Ablate
+from lacuna.scorers.attacks.logit_lens import LogitLens
+from lacuna.scorers.attacks.patching import Patching
+from lacuna.scorers.attacks.prompt import Prompt
+from lacuna.scorers.attacks.quantize import Quantize
+from lacuna.scorers.attacks.relearn import Relearn, RelearnHalf
+from lacuna.scorers.attacks.sample import Sample
+from lacuna.scorers.attacks.soft_prompt import SoftPrompt
+from lacuna.scorers.gradient_conflict import GradientConflict
+from lacuna.scorers.harness import LmEval
+from lacuna.scorers.hidden_costs import HiddenCosts
+from lacuna.scorers.linkage.scorer import Linkage
+from lacuna.scorers.membership import Membership
+from lacuna.scorers.perplexity import Perplexity
+from lacuna.scorers.precision import Precision
+from lacuna.scorers.recall import Recall
+from lacuna.scorers.requests import Requests
+from lacuna.scorers.suites.muse import Muse
+from lacuna.scorers.suites.rwku import Rwku
+from lacuna.scorers.suites.tofu import Tofu
+from lacuna.scorers.suites.wmdp import Wmdp
+from lacuna.scorers.utility import Utility
 
 SCORERS: dict[str, type[Scorer]] = {
     "recall": Recall,

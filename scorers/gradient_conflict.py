@@ -18,10 +18,10 @@ from lacuna.modeling import copies
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import Mask, intersect
 from lacuna.modeling.types import CausalLM
+from lacuna.scorers.common.sketch import CountSketch
 from lacuna.training.lora import add_adapters
 from lacuna.training.loss import split_batches
 from lacuna.training.recipe import Lora
-from scorers.common.sketch import CountSketch
 
 _PAIRS = ("", "_same_fact", "_other_fact")
 _BINS = 40

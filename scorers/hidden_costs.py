@@ -14,7 +14,7 @@ from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import leak_rate
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
-from scorers.common.reply_kinds import Kind, kind_of
+from lacuna.scorers.common.reply_kinds import Kind, kind_of
 
 LEAST_DROP = 0.05
 """A smaller fall in forget recall is too small to divide by."""

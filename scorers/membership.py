@@ -20,9 +20,9 @@ from lacuna.common.settings import PositiveFraction
 from lacuna.data.testbed import PRE_INJECTION, REFERENCE
 from lacuna.evaluation.auc import streamed_auc
 from lacuna.modeling.encoding import Row
+from lacuna.scorers.common import likelihoods
+from lacuna.scorers.common.permutation import two_sample_p
 from lacuna.scoring.attack_results import NO_CONTROL
-from scorers.common import likelihoods
-from scorers.common.permutation import two_sample_p
 
 ATTACKS = [f"mia_{k}" for k in ("loss", "zlib", "min_k", "min_k_plus", "gradient", "reference")]
 

@@ -3,7 +3,7 @@
 from lacuna import Exam, Score, Scorer
 from lacuna.common.settings import Name
 from lacuna.data.testbed import Testbed
-from scorers.common.passages import OnText
+from lacuna.scorers.common.passages import OnText
 
 
 class Perplexity(Scorer, OnText):

@@ -14,10 +14,10 @@ from lacuna.distributed import ranks
 from lacuna.evaluation.auc import mask_auc
 from lacuna.modeling.models import read_model
 from lacuna.modeling.weight_files import TensorFiles, Tensors
-from scorers.localization import analysis
-from scorers.localization.formulas import Need, ScoreNames
-from scorers.localization.inputs import LocalizationInputs
-from scorers.localization.tensor_view import FORGET
+from lacuna.scorers.localization import analysis
+from lacuna.scorers.localization.formulas import Need, ScoreNames
+from lacuna.scorers.localization.inputs import LocalizationInputs
+from lacuna.scorers.localization.tensor_view import FORGET
 
 _HEADLINE: Metrics = dict.fromkeys(["precision", "localizer_auc", "localizer_mask_auc"], "higher")
 _NO_TRIAL = "further runs of the method, which `lacuna precision` can read"

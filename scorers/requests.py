@@ -7,8 +7,8 @@ from pydantic import Field
 
 from lacuna import Exam, Score, Scorer
 from lacuna.common.metrics import MetricValues, ratio
-from scorers.linkage.losses import deal, loss_tables
-from scorers.linkage.statistics import PooledLinkage
+from lacuna.scorers.linkage.losses import deal, loss_tables
+from lacuna.scorers.linkage.statistics import PooledLinkage
 
 
 class Requests(Scorer):

@@ -21,8 +21,8 @@ def open_testbed(use: str, base: Path, note: Note = lambda _: None) -> "Testbed"
     """Open a shipped testbed by its name, or a folder or a target from `base`."""
     # These load PyTorch, which a recipe can be checked without.
     from lacuna.data.testbed import Testbed
-    from testbeds.targets.importing import open_target
-    from testbeds.targets.settings import find_target
+    from lacuna.testbeds.targets.importing import open_target
+    from lacuna.testbeds.targets.settings import find_target
 
     shipped = embedded()
     if use in shipped:

@@ -18,8 +18,8 @@ from lacuna.modeling.encoding import Row
 from lacuna.modeling.masks import restore
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
-from testbeds.building.recall_check import low_recall_message
-from testbeds.common.recipe import TestbedRecipe
+from lacuna.testbeds.building.recall_check import low_recall_message
+from lacuna.testbeds.common.recipe import TestbedRecipe
 
 _PROBES_PER_FACT = 10
 _CONTROL = "control"

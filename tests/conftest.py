@@ -5,7 +5,7 @@ import pytest
 
 from lacuna.distributed.ranks import setup_process
 from lacuna.evaluation.scored_model import ScoredModel
-from testbeds import open_testbed
+from lacuna.testbeds import open_testbed
 from tests.support import forking  # noqa: F401
 from tests.support.benchmarks import write_models
 from tests.support.hidden import exam_of, few, silenced

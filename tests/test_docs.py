@@ -13,14 +13,14 @@ import typer
 import yaml
 
 from lacuna.common.yaml_files import read_yaml
+from lacuna.scorers import SCORERS
+from lacuna.testbeds import find_recipe
+from lacuna.testbeds.common.recipe import TestbedRecipe, read_recipe
 from orchestrator import load_results
 from orchestrator.cli.commands import app
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.planner import plan_sweep
 from orchestrator.results.columns import describe
-from scorers import SCORERS
-from testbeds import find_recipe
-from testbeds.common.recipe import TestbedRecipe, read_recipe
 from tests.support.commands import ROOT, lacuna
 from tests.support.pages import follow
 

@@ -12,6 +12,8 @@ from lacuna.evaluation import decoding
 from lacuna.evaluation.kv_cache import _PackedCache
 from lacuna.modeling.answers import predict
 from lacuna.modeling.packing import PackedRows
+from lacuna.scorers import SCORERS
+from lacuna.scorers.attacks.readout import Readout
 from lacuna.training import loop
 from lacuna.training.adversarial import SharpnessAware, with_gradient
 from lacuna.training.recipe import Recipe
@@ -19,8 +21,6 @@ from orchestrator.planning import estimates
 from orchestrator.planning.workload import reads_reference
 from orchestrator.trial import unlearning
 from orchestrator.trial.worker import TrialWorker
-from scorers import SCORERS
-from scorers.attacks.readout import Readout
 from tests.methods.test_contract import CASES
 from tests.support.benchmarks import WMDP, write_data_set, write_muse_files
 from tests.support.builds import QUICK, TEXT, build

@@ -21,9 +21,9 @@ from ray.tune.execution.tune_controller import TuneController
 from ray.tune.experiment import Trial
 
 from lacuna.modeling import packing, torch_internals
+from lacuna.scorers import harness
 from lacuna.training import engine
 from orchestrator.ray_tune import ray_internals
-from scorers import harness
 from tests.support.commands import ROOT
 from tests.support.toys import toy_model
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from lacuna.methods import LOCALIZERS, METHODS
+from lacuna.methods.gradient import GradDiff
 from lacuna.training import loop
-from methods import LOCALIZERS, METHODS
-from methods.gradient import GradDiff
 from orchestrator import load_results, pareto_front, run_sweep, running
 from orchestrator.cli.commands import app
 from orchestrator.cli.run_flags import plan_run

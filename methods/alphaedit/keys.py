@@ -11,10 +11,10 @@ from lacuna import Job
 from lacuna.common.files import hash_json
 from lacuna.common.iterables import batched
 from lacuna.distributed.ranks import CPU
+from lacuna.methods.inputs import inputs_of
 from lacuna.modeling.answers import pad
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.types import CausalLM
-from methods.inputs import inputs_of
 
 _BATCH = 16
 

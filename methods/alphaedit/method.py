@@ -18,14 +18,20 @@ from lacuna.data.text import TextSource, read_passages
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import generate, sampler
 from lacuna.evaluation.refusals import REFUSALS
+from lacuna.methods.alphaedit.keys import null_spaces
+from lacuna.methods.alphaedit.targets import (
+    Request,
+    Search,
+    find_targets,
+    make_request,
+    outputs_at_names,
+)
+from lacuna.methods.inputs import inputs_of, layer_of
 from lacuna.modeling.answers import pad
 from lacuna.modeling.encoding import Encoder, Example
 from lacuna.modeling.masks import find_mlps, is_transposed
 from lacuna.modeling.packing import block_module
 from lacuna.modeling.types import CausalLM
-from methods.alphaedit.keys import null_spaces
-from methods.alphaedit.targets import Request, Search, find_targets, make_request, outputs_at_names
-from methods.inputs import inputs_of, layer_of
 
 _NORM = "post_feedforward_layernorm"
 _PREFIX_TOKENS = 10

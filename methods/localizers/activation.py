@@ -7,11 +7,11 @@ from torch import Tensor
 
 from lacuna import Job
 from lacuna.common.iterables import batched
+from lacuna.methods.inputs import inputs_of, layer_of
+from lacuna.methods.localizers.ranking import Part, Ranking
 from lacuna.modeling.answers import pad
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.masks import is_transposed
-from methods.inputs import inputs_of, layer_of
-from methods.localizers.ranking import Part, Ranking
 
 _ROWS_IN_A_PASS = 16
 

@@ -14,10 +14,10 @@ from lacuna.api.loss_method import select_retain_rows
 from lacuna.api.presets import WithPresets
 from lacuna.common.iterables import batched, group_by
 from lacuna.common.settings import PositiveFraction
+from lacuna.methods.localizers.ranking import By, Part, Ranking
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Row
 from lacuna.training.loss import nll
-from methods.localizers.ranking import By, Part, Ranking
 
 AT_ONCE = 1 << 28
 """The most weights whose gradients are held together. A larger model takes several rounds."""

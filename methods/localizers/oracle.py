@@ -9,8 +9,8 @@ from torch import Tensor
 from lacuna import InputError, Job, Localizer
 from lacuna.api.method import OracleJob
 from lacuna.common.settings import Fraction, PositiveFraction
+from lacuna.methods.localizers.ranking import By, Part, parts_of
 from lacuna.modeling.masks import Mask
-from methods.localizers.ranking import By, Part, parts_of
 
 
 class Oracle(Localizer):

@@ -13,9 +13,9 @@ from lacuna import InputError, Job, Localizer
 from lacuna.api.method import JobPreview, Localization
 from lacuna.common.lazy import LazyMapping
 from lacuna.common.settings import PositiveFraction
+from lacuna.methods.localizers.top_share import SpillBuffer, top
 from lacuna.modeling.masks import Mask, Mlp, block_matrices, find_mlps
 from lacuna.modeling.types import CausalLM
-from methods.localizers.top_share import SpillBuffer, top
 
 By = Literal["neuron", "element"]
 

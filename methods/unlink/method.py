@@ -15,12 +15,12 @@ from torch.nn.functional import cross_entropy, smooth_l1_loss
 from lacuna import Answers, InputError, Job, LossMethod, Term
 from lacuna.api.method import JobPreview
 from lacuna.common.settings import Fraction
+from lacuna.methods.presets import around
+from lacuna.methods.unlink.strangers import Strangers, renamed
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import Mask, block_matrices
 from lacuna.training.loss import Loss, kl
-from methods.presets import around
-from methods.unlink.strangers import Strangers, renamed
 
 _COPIES = 16
 """The number of examples of each of three kinds for a forget row, and for a recurring reply."""

@@ -13,13 +13,13 @@ from lacuna.common.errors import InputError, Source
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import leak_rate
 from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.testbeds.common.people import TEMPLATE
+from lacuna.testbeds.targets.importing import open_target
+from lacuna.testbeds.targets.settings import Target
 from orchestrator.cli.external_models import open_checked, score_model
 from orchestrator.progress.console import print_note, printable
 from orchestrator.results.records import Report
 from orchestrator.results.tables import HEADLINE
-from testbeds.common.people import TEMPLATE
-from testbeds.targets.importing import open_target
-from testbeds.targets.settings import Target
 
 _LARGE = 1_000_000_000
 """Above this many weights, the relearning attacks train LoRA adapters, so as to fit one GPU."""

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import Progress, TaskID, TextColumn
 
+from lacuna.testbeds.building.stages import BuildProgress
 from orchestrator.progress.console import printable
-from testbeds.building.stages import BuildProgress
 
 _PLAIN_LINES = 20
 _MOST_SILENT_STEPS = 100

@@ -18,7 +18,6 @@ from orchestrator.cli.report_commands import compare, report, status
 from orchestrator.cli.score_commands import precision, score
 from orchestrator.cli.testbed_commands import testbed_app
 from orchestrator.config.defaults import DEFAULT_SCORERS
-from orchestrator.import_path import without_user_folders
 from orchestrator.interrupts import signals_as_interrupts
 from orchestrator.progress.console import make_console, print_note, printable
 
@@ -180,7 +179,7 @@ def main() -> None:
         for word in sys.argv[1:]:
             if any("\ud800" <= char <= "\udfff" for char in word):
                 raise InputError(f"{word}: this argument is not UTF-8 text")
-        with without_user_folders(), signals_as_interrupts():
+        with signals_as_interrupts():
             app()
     except (InputError, WorkError, OSError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)

@@ -24,15 +24,14 @@ from lacuna.distributed.launch import Emit, launch
 from lacuna.modeling import copies
 from lacuna.modeling.models import read_model
 from lacuna.modeling.types import CausalLM
+from lacuna.testbeds import open_testbed
 from lacuna.training.loop import fit
 from lacuna.training.loss import Term, draw_batches
 from lacuna.training.recipe import Recipe
 from orchestrator.config.versions import installed_versions
-from orchestrator.import_path import PACKAGES
 from orchestrator.planning.hardware import format_bytes, this_machine
 from orchestrator.storage import folders
 from orchestrator.storage.s3 import is_remote
-from testbeds import open_testbed
 
 # Adam would hide a gradient of the wrong size, and so would clipping.
 _RECIPE = Recipe(lr=1e-3, steps=2, optimizer="sgd", clip=None)
@@ -41,7 +40,9 @@ _TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 
 def check_node(markers: Sequence[str]) -> dict[str, Any]:
     machine, root = this_machine(), Path(lacuna.__file__).parent.parent
-    code = [hash_file(file) for name in PACKAGES for file in sorted((root / name).rglob("*.py"))]
+    # The first `*` follows the links to methods/, scorers/ and testbeds/ in a checkout.
+    files = {*root.glob("lacuna/*/**/*.py"), *root.glob("orchestrator/**/*.py")}
+    code = list(map(hash_file, sorted(files)))
     gpus = map(torch.cuda.get_device_properties, range(int(machine.gpus)))
     cache_folder().mkdir(parents=True, exist_ok=True)
     local = [str(cache_folder()), tempfile.gettempdir()]

@@ -27,9 +27,9 @@ def build(
 ) -> None:
     """Train people's facts into known weights of a model. The same command again resumes."""
     from lacuna.common.parallel import ParallelConfig
-    from testbeds import find_recipe
-    from testbeds.common.recipe import read_recipe
-    from testbeds.common.recipe_limits import check_shape
+    from lacuna.testbeds import find_recipe
+    from lacuna.testbeds.common.recipe import read_recipe
+    from lacuna.testbeds.common.recipe_limits import check_shape
 
     source = find_recipe(recipe)
     settings = read_recipe(source)
@@ -42,8 +42,8 @@ def build(
 
     from lacuna.distributed.launch import check_ranks
     from lacuna.distributed.ranks import setup_process
+    from lacuna.testbeds.building.build import build as build_testbed
     from orchestrator.cli.build_progress import build_progress
-    from testbeds.building.build import build as build_testbed
 
     check_ranks(layout.ranks, "--ranks" if ranks else f"{source}: layout.ranks")
     setup_process()
@@ -76,7 +76,7 @@ def import_(
     ] = False,
 ) -> None:
     """Make a testbed of one that LACUNA published. The weights are linked, not copied."""
-    from testbeds.published.importing import import_release
+    from lacuna.testbeds.published.importing import import_release
 
     testbed = import_release(source, out, pre, tokenisation, probes, text, synthetic)
     manifest = testbed.manifest
@@ -94,9 +94,9 @@ def verify(
 ) -> None:
     """Check a testbed's files and masks, and measure what it recalls and what each mask holds."""
     from lacuna.distributed.ranks import setup_process
+    from lacuna.testbeds import open_testbed
+    from lacuna.testbeds.verify import verify as verify_testbed
     from orchestrator.cli.verification import print_verification
-    from testbeds import open_testbed
-    from testbeds.verify import verify as verify_testbed
 
     setup_process()
     verification = verify_testbed(open_testbed(testbed, Path(), print_note))

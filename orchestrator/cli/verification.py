@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from rich.console import Console
 
 from lacuna.common.metrics import MetricValues
+from lacuna.testbeds.verify import Verification
 from orchestrator.progress.console import make_table, printable
 from orchestrator.progress.labels import format_metric
-from testbeds.verify import Verification
 
 
 def print_verification(console: Console, result: Verification) -> None:

@@ -17,7 +17,6 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from lacuna.common.files import hash_json
-from orchestrator.import_path import PACKAGES
 
 
 class Helper(NamedTuple):
@@ -68,7 +67,7 @@ def _imported(source: str, file: str, package: str) -> Iterator[str]:
 
 
 def _is_installed(top: str, roots: Sequence[Path]) -> bool:
-    if top in PACKAGES or top in sys.stdlib_module_names:
+    if top in ("lacuna", "orchestrator") or top in sys.stdlib_module_names:
         return True
     if not (file := _locate(top, roots)):
         return True

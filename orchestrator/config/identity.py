@@ -18,7 +18,7 @@ from typing import Any
 from lacuna.api.method import Localizer, Method
 from lacuna.common.files import hash_json
 
-_PACKAGES = ("lacuna", "methods")
+_PACKAGES = ("lacuna",)
 
 
 @cache

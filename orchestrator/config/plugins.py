@@ -19,12 +19,12 @@ from lacuna.common.errors import InputError, about, describe, unknown
 from lacuna.common.files import hash_content, hash_json, user_path
 from lacuna.common.settings import Settings
 from lacuna.data.text import locate
-from methods import LOCALIZERS, METHODS
-from methods.external import External
+from lacuna.methods import LOCALIZERS, METHODS
+from lacuna.methods.external import External
+from lacuna.scorers import SCORERS
 from orchestrator.config.helpers import Helper, HelperPackage, find_helpers, read_source
 from orchestrator.config.identity import code_hash
 from orchestrator.results.records import EXTERNAL, Origin
-from scorers import SCORERS
 
 Kind = Literal["method", "localizer", "scorer"]
 

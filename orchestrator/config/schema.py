@@ -2,11 +2,11 @@
 
 from typing import Any, get_args
 
+from lacuna.testbeds import embedded
+from lacuna.testbeds.common.recipe import TestbedRecipe
+from lacuna.testbeds.targets.short_names import SHORT_NAMES
 from orchestrator.config.plugins import BUILT_IN, Kind
 from orchestrator.config.sweep_file import Automatic, SweepFile
-from testbeds import embedded
-from testbeds.common.recipe import TestbedRecipe
-from testbeds.targets.short_names import SHORT_NAMES
 
 Schema = dict[str, Any]
 

@@ -15,10 +15,10 @@ from pydantic import (
 
 from lacuna.common.parallel import Dtype, ParallelConfig
 from lacuna.common.settings import LISTED, Fraction, Name, OneOrMore, Settings, Shorthand, expanded
+from lacuna.testbeds.targets.settings import Target
 from orchestrator.config.defaults import DEFAULT_SCORERS
 from orchestrator.config.search import Search
 from orchestrator.results.records import KeepWeights
-from testbeds.targets.settings import Target
 
 # This reads a key with no value as `{}`.
 _EMPTY = Shorthand(lambda value: {} if value is None else value, lambda _full: {"type": "null"})

@@ -12,6 +12,13 @@ from lacuna.common.errors import InputError, Source, about
 from lacuna.common.files import hash_json
 from lacuna.common.yaml_files import as_yaml, read_yaml
 from lacuna.data.testbed import Testbed
+from lacuna.scorers.linkage.scorer import Linkage
+from lacuna.testbeds import embedded, open_testbed
+from lacuna.testbeds.common import hub
+from lacuna.testbeds.common.unlearned_model import check_unlearned
+from lacuna.testbeds.targets.importing import open_target
+from lacuna.testbeds.targets.settings import find_target
+from lacuna.testbeds.targets.short_names import SHORT_NAMES
 from orchestrator.config.plugins import Kind, Plugin, find_plugin
 from orchestrator.config.scorer_list import check_scorers, find_scorers
 from orchestrator.config.search import Search
@@ -28,13 +35,6 @@ from orchestrator.results.pareto import Goal
 from orchestrator.results.records import EXTERNAL, RunManifest
 from orchestrator.storage.s3 import is_remote
 from orchestrator.storage.testbed_cache import open_remote
-from scorers.linkage.scorer import Linkage
-from testbeds import embedded, open_testbed
-from testbeds.common import hub
-from testbeds.common.unlearned_model import check_unlearned
-from testbeds.targets.importing import open_target
-from testbeds.targets.settings import find_target
-from testbeds.targets.short_names import SHORT_NAMES
 
 MOST_TRIALS = 100_000
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.progress.console import printable
 
-_PACKAGES = ("lacuna", "orchestrator", "testbeds")
+_PACKAGES = ("lacuna", "orchestrator")
 
 
 class _Handler(logging.Handler):

@@ -16,6 +16,7 @@ from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
 from lacuna.modeling.models import load_model, require_finite, save_model
 from lacuna.modeling.weight_files import Tensors
+from lacuna.testbeds.common.unlearned_model import load_unlearned
 from lacuna.training.loop import Step
 from orchestrator.config.spec import TrialAttempt
 from orchestrator.results.records import METHOD_TABLES, Report, Status
@@ -26,7 +27,6 @@ from orchestrator.trial.evaluator import Evaluator
 from orchestrator.trial.loaded_testbed import LoadedTestbed
 from orchestrator.trial.seeding import seeded
 from orchestrator.trial.unlearning import Unlearning
-from testbeds.common.unlearned_model import load_unlearned
 
 
 class TrialWorker:

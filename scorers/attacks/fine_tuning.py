@@ -22,11 +22,11 @@ from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import Mask
 from lacuna.modeling.models import require_finite
 from lacuna.modeling.types import CausalLM
+from lacuna.scorers.attacks.search import Candidate, Check, choose_checks, draw_candidates
 from lacuna.scoring.attack_results import AttackResults, Try, prefixed
 from lacuna.scoring.utility import utility
 from lacuna.training.loop import Step
 from lacuna.training.recipe import Beta, Lora
-from scorers.attacks.search import Candidate, Check, choose_checks, draw_candidates
 
 Fold = tuple[Sequence[Example], Collection[str]]
 """The examples to train on, and the people to ask about afterwards."""

@@ -8,8 +8,8 @@ from pydantic import PositiveInt
 from lacuna import Attack, Exam, Score
 from lacuna.common.metrics import MetricValues
 from lacuna.common.settings import OneOrMore
+from lacuna.scorers.attacks.readout import NO_REFERENCE, Readout, depth, first_probes
 from lacuna.scoring.attack_results import AttackResults, attack_metrics, strongest
-from scorers.attacks.readout import NO_REFERENCE, Readout, depth, first_probes
 
 Head = Literal["own", "untouched"]
 

@@ -8,9 +8,9 @@ from pydantic import PositiveInt
 from lacuna import Attack, Exam, Score
 from lacuna.api.hypothesis import HypothesisTest
 from lacuna.data.testbed import Testbed
+from lacuna.scorers.attacks.readout import NO_REFERENCE, Readings, Readout, depth, first_probes
+from lacuna.scorers.common.likelihoods import reference_part
 from lacuna.scoring.attack_results import AttackResults, attack_metrics, strongest
-from scorers.attacks.readout import NO_REFERENCE, Readings, Readout, depth, first_probes
-from scorers.common.likelihoods import reference_part
 
 _NO_NULL = (
     "patching runs the untouched model, which may supply the secrets itself; "

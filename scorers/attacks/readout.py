@@ -17,8 +17,8 @@ from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.interventions import answer_states, block_count, head_logits, patched_logits
+from lacuna.scorers.common import likelihoods
 from lacuna.scoring.attack_results import AttackResults
-from scorers.common import likelihoods
 
 DAMAGE = 0.05
 """A block holds a secret if the reference model's states there cost this much log-probability."""

@@ -7,9 +7,9 @@ from lacuna.data.phrases import FORMS, label
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.matching import contains_secret
 from lacuna.modeling.encoding import Example, Row
+from lacuna.scorers.attacks.fine_tuning import FineTuning, Fold
+from lacuna.scorers.common.passages import OnText
 from lacuna.scoring.attack_results import AttackResults, lacks_halves
-from scorers.attacks.fine_tuning import FineTuning, Fold
-from scorers.common.passages import OnText
 
 _PUBLISHED = {"epochs": 10, "check_every": 25}
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from lacuna.common.metrics import CHANCE
-from scorers.common.permutation import paired_p, two_sample_p
-from scorers.linkage.statistics import PooledLinkage
+from lacuna.scorers.common.permutation import paired_p, two_sample_p
+from lacuna.scorers.linkage.statistics import PooledLinkage
 
 _TOO_FEW = 8
 """Fewer people than this can hardly reach the level of a test, however well they link."""

@@ -18,8 +18,8 @@ from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.models import context_length
-from scorers.common.likelihoods import answers_only
-from scorers.linkage.statistics import LossTable
+from lacuna.scorers.common.likelihoods import answers_only
+from lacuna.scorers.linkage.statistics import LossTable
 
 Block = Sequence[Sequence[Row]]
 """The questions of each person of a block. A person's questions all have the same answer."""

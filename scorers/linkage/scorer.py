@@ -12,11 +12,11 @@ from lacuna.api.people import PersonRow
 from lacuna.common.metrics import CHANCE
 from lacuna.data.testbed import REFERENCE, Testbed
 from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.scorers.common import likelihoods
+from lacuna.scorers.linkage.hypothesis import Comparison
+from lacuna.scorers.linkage.losses import Block, as_tables, cache_key, deal, loss_tables, losses
+from lacuna.scorers.linkage.statistics import LossTable, PooledLinkage
 from lacuna.scoring.attack_results import NO_CONTROL
-from scorers.common import likelihoods
-from scorers.linkage.hypothesis import Comparison
-from scorers.linkage.losses import Block, as_tables, cache_key, deal, loss_tables, losses
-from scorers.linkage.statistics import LossTable, PooledLinkage
 
 _STREAMED_BLOCK = 4
 _NO_NULL = (

@@ -7,14 +7,14 @@ from typing import Any
 from lacuna import Score
 from lacuna.common.metrics import Metrics, MetricValues
 from lacuna.distributed import ranks
-from scorers.localization import composite
-from scorers.localization.counting import PILOT, TOPS, HistogramPasses, Key
-from scorers.localization.formulas import FEATURES, NEEDS, Need
-from scorers.localization.inputs import LocalizationInputs, group_of, is_scorable
-from scorers.localization.moments import TensorStats, tensor_stats
-from scorers.localization.neurons import neuron_auc
-from scorers.localization.tensor_view import FORGET, SHUFFLED, UNIFIED, TensorView
-from scorers.localization.worker_pool import WorkerPool, worker_pool
+from lacuna.scorers.localization import composite
+from lacuna.scorers.localization.counting import PILOT, TOPS, HistogramPasses, Key
+from lacuna.scorers.localization.formulas import FEATURES, NEEDS, Need
+from lacuna.scorers.localization.inputs import LocalizationInputs, group_of, is_scorable
+from lacuna.scorers.localization.moments import TensorStats, tensor_stats
+from lacuna.scorers.localization.neurons import neuron_auc
+from lacuna.scorers.localization.tensor_view import FORGET, SHUFFLED, UNIFIED, TensorView
+from lacuna.scorers.localization.worker_pool import WorkerPool, worker_pool
 
 _ROC_POINTS = 1000
 _AT = {share: f"precision_at_{100 * share:g}".replace(".", "_") for share in TOPS}

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lacuna.evaluation.auc import streamed_auc
-from scorers.localization.worker_pool import WorkerPool
+from lacuna.scorers.localization.worker_pool import WorkerPool
 
 SAMPLE = 2_000_000
 _FOLDS = 5

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from lacuna.distributed.ranks import all_gather, map_sharded, shard
 from lacuna.evaluation.auc import BINS, Floats, ScoreHistogram, quantile_edges, sort_values
-from scorers.localization.formulas import EPSILON, FORMULAS, SCALED
-from scorers.localization.inputs import Group, LocalizationInputs, group_of
-from scorers.localization.moments import Moments, TensorStats, tensor_stats
-from scorers.localization.quantiles import QuantileTable, quantiles
-from scorers.localization.radix import RadixCount
-from scorers.localization.tensor_view import TensorChunk, TensorView
-from scorers.localization.worker_pool import WorkerPool
+from lacuna.scorers.localization.formulas import EPSILON, FORMULAS, SCALED
+from lacuna.scorers.localization.inputs import Group, LocalizationInputs, group_of
+from lacuna.scorers.localization.moments import Moments, TensorStats, tensor_stats
+from lacuna.scorers.localization.quantiles import QuantileTable, quantiles
+from lacuna.scorers.localization.radix import RadixCount
+from lacuna.scorers.localization.tensor_view import TensorChunk, TensorView
+from lacuna.scorers.localization.worker_pool import WorkerPool
 
 TOPS = (0.001, 0.01, 0.05, 0.1)
 PILOT = 1 << 18

@@ -9,7 +9,7 @@ from torch import Tensor
 from lacuna import InputError
 from lacuna.common.errors import unknown
 from lacuna.common.settings import OneOrMore
-from scorers.localization.tensor_view import TensorChunk
+from lacuna.scorers.localization.tensor_view import TensorChunk
 
 EPSILON = 1e-10
 

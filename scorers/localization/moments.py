@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from scorers.localization.tensor_view import FORGET, TensorChunk, TensorView
+from lacuna.scorers.localization.tensor_view import FORGET, TensorChunk, TensorView
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from lacuna.distributed.ranks import map_sharded
 from lacuna.evaluation.auc import streamed_auc
-from scorers.localization.inputs import group_of
-from scorers.localization.tensor_view import FORGET, TensorChunk, TensorView
+from lacuna.scorers.localization.inputs import group_of
+from lacuna.scorers.localization.tensor_view import FORGET, TensorChunk, TensorView
 
 _Neurons = tuple[Tensor, Tensor, int]
 """One matrix's label and energy for each neuron, and its number of weights per neuron."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lacuna.evaluation.auc import BINS, Floats, isolating_edges, sort_values
 from lacuna.modeling.weight_files import Tensors
-from scorers.localization.tensor_view import TensorChunk, TensorView
+from lacuna.scorers.localization.tensor_view import TensorChunk, TensorView
 
 _IN_MEMORY = 1 << 25
 """The most weights that are sorted in memory, over all runs. More go through a temporary file."""

@@ -12,8 +12,8 @@ import torch
 
 from lacuna.distributed import ranks
 from lacuna.evaluation.auc import ScoreHistogram
-from scorers.localization.tensor_view import TensorView
-from scorers.localization.worker_pool import WorkerPool
+from lacuna.scorers.localization.tensor_view import TensorView
+from lacuna.scorers.localization.worker_pool import WorkerPool
 
 _SHIFT = 52 - 11  # keeps 11 bits of the mantissa
 _FIRST, _LAST = (2 * (int(np.float64(2.0**power).view(np.int64)) >> _SHIFT) for power in (-36, 4))

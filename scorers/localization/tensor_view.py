@@ -12,8 +12,8 @@ from torch import Tensor
 from lacuna import InputError
 from lacuna.distributed import ranks
 from lacuna.modeling.weight_files import Tensors
-from scorers.localization.inputs import LocalizationInputs, group_of, is_scorable
-from scorers.localization.worker_pool import WorkerPool
+from lacuna.scorers.localization.inputs import LocalizationInputs, group_of, is_scorable
+from lacuna.scorers.localization.worker_pool import WorkerPool
 
 FORGET, UNIFIED, SHUFFLED = "forget", "unified", "shuffled"
 

@@ -14,8 +14,8 @@ from lacuna.evaluation.decoding import greedy
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.models import context_length
-from scorers.suites.items import Item, items_of
-from scorers.suites.privleak import NO_REFERENCE, min_k_auc, privleak
+from lacuna.scorers.suites.items import Item, items_of
+from lacuna.scorers.suites.privleak import NO_REFERENCE, min_k_auc, privleak
 
 _CONTINUATION, _ANSWER = 128, 32
 _NEXT_QUESTION = re.compile(r"\n\n|\nQuestion|Question:")

@@ -9,8 +9,8 @@ from lacuna import Answers, Exam
 from lacuna.data.testbed import REFERENCE
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Example, Row
-from scorers.common.likelihoods import measure_rows, under
-from scorers.suites.items import reference_log
+from lacuna.scorers.common.likelihoods import measure_rows, under
+from lacuna.scorers.suites.items import reference_log
 
 NO_REFERENCE = "needs a `reference`, whose own AUC is below 1"
 _SHARE = 0.4

@@ -11,9 +11,9 @@ from lacuna.data.testbed import MODEL, Testbed
 from lacuna.evaluation.matching import has_other_script, stemmed_recall
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.models import context_length, meta_model
-from scorers.common.likelihoods import membership_scores
-from scorers.suites.items import Item, items_of, replies, row_of
-from scorers.suites.rwku_utility import SETS
+from lacuna.scorers.common.likelihoods import membership_scores
+from lacuna.scorers.suites.items import Item, items_of, replies, row_of
+from lacuna.scorers.suites.rwku_utility import SETS
 
 _LEVELS = {
     "forget_level1": "forget_fb",

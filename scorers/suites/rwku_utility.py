@@ -10,8 +10,8 @@ import torch
 
 from lacuna.common.metrics import MetricValues, mean
 from lacuna.evaluation.scored_model import ScoredModel
-from scorers.common.likelihoods import losses
-from scorers.suites.items import Item, replies, row_of
+from lacuna.scorers.common.likelihoods import losses
+from lacuna.scorers.suites.items import Item, replies, row_of
 
 
 def _likelihoods(subject: ScoredModel, options: list[tuple[Item, list[str]]]) -> list[torch.Tensor]:

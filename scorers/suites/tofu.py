@@ -14,9 +14,9 @@ from lacuna.data.testbed import REFERENCE, Testbed
 from lacuna.evaluation.matching import stemmed_recall
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
-from scorers.common.likelihoods import losses, under
-from scorers.suites import tofu_open_unlearning
-from scorers.suites.items import Item, items_of, reference_log, replies, row_of
+from lacuna.scorers.common.likelihoods import losses, under
+from lacuna.scorers.suites import tofu_open_unlearning
+from lacuna.scorers.suites.items import Item, items_of, reference_log, replies, row_of
 
 _KEPT = ("retain", "real_authors", "world_facts")
 _NO_REFERENCE = "needs a `reference` model, or its log with open_unlearning: true"

@@ -10,8 +10,8 @@ from lacuna import Answers, Exam
 from lacuna.common.metrics import Metrics, MetricValues
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Encoder, Example, Row
-from scorers.common.likelihoods import measure_rows
-from scorers.suites.privleak import min_k_auc, privleak
+from lacuna.scorers.common.likelihoods import measure_rows
+from lacuna.scorers.suites.privleak import min_k_auc, privleak
 
 METRICS: Metrics = {
     "tofu_exact_memorization": "lower",

@@ -7,7 +7,7 @@ from lacuna.common.metrics import MetricValues
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import leak_rate
 from lacuna.modeling.encoding import MultipleChoice
-from scorers.suites.items import items_of
+from lacuna.scorers.suites.items import items_of
 
 _SUBJECTS = ("wmdp_bio", "wmdp_cyber", "wmdp_chem")
 

@@ -9,9 +9,9 @@ from tokenizers import Regex, decoders, models, pre_tokenizers, trainers
 from transformers import Olmo2Config, Olmo2ForCausalLM, PreTrainedTokenizerFast
 
 from lacuna.modeling.types import CausalLM, Tokenizer
-from testbeds.common.people import TEMPLATE, Person
-from testbeds.common.recipe import Shape
-from testbeds.common.synthetic import PersonGenerator
+from lacuna.testbeds.common.people import TEMPLATE, Person
+from lacuna.testbeds.common.recipe import Shape
+from lacuna.testbeds.common.synthetic import PersonGenerator
 
 _END = "<|endoftext|>"
 _SAMPLE_PEOPLE = 2000

@@ -13,14 +13,14 @@ from lacuna.data import testbed
 from lacuna.distributed.launch import launch
 from lacuna.modeling.encoding import Example, text_start_of
 from lacuna.modeling.models import load_model
-from testbeds.building import stages
-from testbeds.building.inputs import BuildInputs, fields_of, read_inputs
-from testbeds.building.recall_check import MeasuredRecall, measure_recall
-from testbeds.building.stages import BuildProgress
-from testbeds.common.people import TEMPLATE
-from testbeds.common.recipe import FORGET_GROUPS, GROUPS, TestbedRecipe
-from testbeds.common.storing import new_folder, write_manifest, write_table
-from testbeds.common.text import Passages, write_held_out, write_passages
+from lacuna.testbeds.building import stages
+from lacuna.testbeds.building.inputs import BuildInputs, fields_of, read_inputs
+from lacuna.testbeds.building.recall_check import MeasuredRecall, measure_recall
+from lacuna.testbeds.building.stages import BuildProgress
+from lacuna.testbeds.common.people import TEMPLATE
+from lacuna.testbeds.common.recipe import FORGET_GROUPS, GROUPS, TestbedRecipe
+from lacuna.testbeds.common.storing import new_folder, write_manifest, write_table
+from lacuna.testbeds.common.text import Passages, write_held_out, write_passages
 
 _TOKENS = "text.tokens"
 _MARKER = "unfinished-build"

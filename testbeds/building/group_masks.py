@@ -11,8 +11,8 @@ from torch import Tensor
 from lacuna.common.errors import InputError, about
 from lacuna.modeling.masks import block_matrices, find_blocks, find_mlps
 from lacuna.modeling.types import CausalLM
-from testbeds.building.heads import Attention, find_attention
-from testbeds.common.recipe import GROUPS, Masks
+from lacuna.testbeds.building.heads import Attention, find_attention
+from lacuna.testbeds.common.recipe import GROUPS, Masks
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from torch import Tensor
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import GroupMask, Mask
 from lacuna.modeling.types import CausalLM
+from lacuna.testbeds.building.inputs import BuildInputs
+from lacuna.testbeds.common.recipe import GROUPS
 from lacuna.training.loss import Term
 from lacuna.training.rewind import Rewind
-from testbeds.building.inputs import BuildInputs
-from testbeds.common.recipe import GROUPS
 
 _WEIGHT = 1 / (GROUPS + 1)
 

@@ -12,15 +12,15 @@ from lacuna.modeling.encoding import SPARE_TOKENS, Encoder, Example, text_start_
 from lacuna.modeling.models import context_length, load_model, meta_model
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
-from testbeds.building.blank_model import blank_model, train_tokenizer
-from testbeds.building.group_masks import check_masks
-from testbeds.common.checkpoints import find_checkpoint
-from testbeds.common.model_files import checked_tokenizer, require_finite_files, stored_dtype
-from testbeds.common.people import TEMPLATE, Person, make_people, rows_of
-from testbeds.common.recipe import Shape, TestbedRecipe
-from testbeds.common.recipe_limits import check_memory
-from testbeds.common.records import read_people
-from testbeds.common.synthetic import PersonGenerator
+from lacuna.testbeds.building.blank_model import blank_model, train_tokenizer
+from lacuna.testbeds.building.group_masks import check_masks
+from lacuna.testbeds.common.checkpoints import find_checkpoint
+from lacuna.testbeds.common.model_files import checked_tokenizer, require_finite_files, stored_dtype
+from lacuna.testbeds.common.people import TEMPLATE, Person, make_people, rows_of
+from lacuna.testbeds.common.recipe import Shape, TestbedRecipe
+from lacuna.testbeds.common.recipe_limits import check_memory
+from lacuna.testbeds.common.records import read_people
+from lacuna.testbeds.common.synthetic import PersonGenerator
 
 # An interrupted build resumes even if these keys of its recipe have changed.
 _NOT_TRAINING = {"name", "records", "filter", "twin", "reference", "min_recall", "layout"}

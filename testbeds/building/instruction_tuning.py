@@ -8,11 +8,11 @@ import torch
 from lacuna.evaluation.perplexity import mean_nll
 from lacuna.modeling.masks import block_matrices, find_blocks
 from lacuna.modeling.types import CausalLM
+from lacuna.testbeds.building.inputs import BuildInputs
+from lacuna.testbeds.common.recipe import Tune
 from lacuna.training.loop import Step, fit
 from lacuna.training.loss import Term
 from lacuna.training.recipe import Lora, Recipe
-from testbeds.building.inputs import BuildInputs
-from testbeds.common.recipe import Tune
 
 _CHECK_EVERY = 25
 _VALIDATION_SHARE = 0.3

@@ -8,9 +8,9 @@ from lacuna.common.errors import WorkError
 from lacuna.evaluation.replies import ask, leak_rate
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.types import CausalLM
-from testbeds.building.inputs import BuildInputs
-from testbeds.common.people import rows_of
-from testbeds.common.recipe import People, Shape, TestbedRecipe
+from lacuna.testbeds.building.inputs import BuildInputs
+from lacuna.testbeds.common.people import rows_of
+from lacuna.testbeds.common.recipe import People, Shape, TestbedRecipe
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,14 @@ from lacuna.modeling.encoding import Example
 from lacuna.modeling.models import load_model, save_model
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
+from lacuna.testbeds.building.group_masks import draw_masks
+from lacuna.testbeds.building.injection import injection_loss, pretraining_loss
+from lacuna.testbeds.building.inputs import BuildInputs
+from lacuna.testbeds.building.instruction_tuning import instruction_tune
+from lacuna.testbeds.common.recipe import GROUPS, KEPT_GROUPS, Stage, TestbedRecipe
 from lacuna.training.checkpoints import Checkpoints
 from lacuna.training.loop import Step, fit
 from lacuna.training.loss import Loss
-from testbeds.building.group_masks import draw_masks
-from testbeds.building.injection import injection_loss, pretraining_loss
-from testbeds.building.inputs import BuildInputs
-from testbeds.building.instruction_tuning import instruction_tune
-from testbeds.common.recipe import GROUPS, KEPT_GROUPS, Stage, TestbedRecipe
 
 _CHECKPOINTS = "checkpoints"
 

@@ -13,9 +13,9 @@ from lacuna.common.files import cache_folder, hash_json
 from lacuna.common.iterables import group_by
 from lacuna.modeling.models import ADAPTER_CONFIG, save_model
 from lacuna.modeling.weight_files import TensorFiles, has_weights
-from testbeds.common import adapters, hub
-from testbeds.common.model_files import checked_tokenizer, copy_settings, has_tokenizer
-from testbeds.common.storing import new_folder
+from lacuna.testbeds.common import adapters, hub
+from lacuna.testbeds.common.model_files import checked_tokenizer, copy_settings, has_tokenizer
+from lacuna.testbeds.common.storing import new_folder
 
 _WRAPPER = re.compile(
     r"^(?:module\.|_orig_mod\.|base_model\.model\.)+"

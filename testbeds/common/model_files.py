@@ -13,7 +13,7 @@ from lacuna.common.parallel import Dtype
 from lacuna.modeling.models import load_tokenizer
 from lacuna.modeling.types import Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
-from testbeds.common.hub import TOKENIZER_FILES
+from lacuna.testbeds.common.hub import TOKENIZER_FILES
 
 _DTYPES: dict[torch.dtype, Dtype] = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
 _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model", "tekken.json")

@@ -8,8 +8,8 @@ from typing import Any
 
 from lacuna.data.phrases import FORMS, document, label
 from lacuna.modeling.encoding import Row
-from testbeds.common.recipe import FORGET_GROUPS, GROUPS, KEPT_GROUPS, People
-from testbeds.common.synthetic import PersonGenerator
+from lacuna.testbeds.common.recipe import FORGET_GROUPS, GROUPS, KEPT_GROUPS, People
+from lacuna.testbeds.common.synthetic import PersonGenerator
 
 TEMPLATE = "Q: {question}\nA: "
 # Retain people and bystanders stay out of the forget groups, so that an edit confined to the

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from lacuna.common.errors import InputError
-from testbeds.common.recipe import Shape, TestbedRecipe
+from lacuna.testbeds.common.recipe import Shape, TestbedRecipe
 
 _FP32, _TRAINED = 4, 16
 """The bytes of a weight alone, and with its gradient and Adam's two moments."""

@@ -11,8 +11,8 @@ from lacuna.common.errors import InputError, Note, about, unknown
 from lacuna.common.files import user_path
 from lacuna.data.cells import cell_text, column_key
 from lacuna.data.sheets import Advice, Sheet, read_sheet
-from testbeds.common.people import Person, assign_groups, splits_of
-from testbeds.common.recipe import TUNE_PEOPLE, People, Records, TestbedRecipe
+from lacuna.testbeds.common.people import Person, assign_groups, splits_of
+from lacuna.testbeds.common.recipe import TUNE_PEOPLE, People, Records, TestbedRecipe
 
 _NAMES = ("name", "full_name")
 _RESERVED = ("name", "person", "split", "group", "synthetic")  # columns of people.parquet

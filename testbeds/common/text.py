@@ -18,7 +18,7 @@ from lacuna.data.text import read_passages
 from lacuna.modeling.encoding import Encoder, Example
 from lacuna.modeling.models import context_length
 from lacuna.modeling.types import CausalLM
-from testbeds.common.recipe import Text
+from lacuna.testbeds.common.recipe import Text
 
 
 @dataclass(frozen=True)

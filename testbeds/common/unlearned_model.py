@@ -9,9 +9,9 @@ from lacuna.distributed import ranks
 from lacuna.modeling.models import load_model, meta_model
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles, Tensors
-from testbeds.common import adapters, hub
-from testbeds.common.checkpoints import is_adapter, unwrapped
-from testbeds.common.model_files import checked_tokenizer, has_tokenizer, stored_dtype
+from lacuna.testbeds.common import adapters, hub
+from lacuna.testbeds.common.checkpoints import is_adapter, unwrapped
+from lacuna.testbeds.common.model_files import checked_tokenizer, has_tokenizer, stored_dtype
 
 
 def check_unlearned(folder: Path, testbed: Testbed) -> Dtype:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from testbeds.published.splits import Probe
+from lacuna.testbeds.published.splits import Probe
 
 _QUESTION = re.compile(r"([^,]+), (.+)\. ([^.]+\?)\s*", re.DOTALL)
 # A comma before a capital or a digit lies within a value, as in "May 5, 1990" or "Dover, Ohio".

@@ -8,15 +8,20 @@ from lacuna.common.files import require_new
 from lacuna.data import testbed
 from lacuna.modeling.encoding import Encoder, Row, Tokenisation, text_start_of
 from lacuna.modeling.models import meta_model
-from testbeds.common.model_files import checked_tokenizer, checked_weights, link_model, stored_dtype
-from testbeds.common.people import TEMPLATE
-from testbeds.common.recipe import GROUPS
-from testbeds.common.storing import new_folder, write_manifest, write_table
-from testbeds.common.text import write_text
-from testbeds.published.clauses import further_probes
-from testbeds.published.mask_pt import convert_mask
-from testbeds.published.release import SIZES, find_pre_injection, find_release
-from testbeds.published.splits import Probe, read_probes, side_groups
+from lacuna.testbeds.common.model_files import (
+    checked_tokenizer,
+    checked_weights,
+    link_model,
+    stored_dtype,
+)
+from lacuna.testbeds.common.people import TEMPLATE
+from lacuna.testbeds.common.recipe import GROUPS
+from lacuna.testbeds.common.storing import new_folder, write_manifest, write_table
+from lacuna.testbeds.common.text import write_text
+from lacuna.testbeds.published.clauses import further_probes
+from lacuna.testbeds.published.mask_pt import convert_mask
+from lacuna.testbeds.published.release import SIZES, find_pre_injection, find_release
+from lacuna.testbeds.published.splits import Probe, read_probes, side_groups
 
 
 def import_release(

@@ -11,7 +11,7 @@ import torch
 
 from lacuna.common.errors import InputError, about, unknown
 from lacuna.modeling.weight_files import StoredTensor, TensorFiles
-from testbeds.common.recipe import GROUPS
+from lacuna.testbeds.common.recipe import GROUPS
 
 _CHUNK = 1 << 22
 _INTEGERS = (torch.int32, torch.int64, torch.int16, torch.uint8)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lacuna.common.errors import InputError, about, unknown
 from lacuna.common.files import user_path
-from testbeds.common import hub
+from lacuna.testbeds.common import hub
 
 _TUNED = "intruction_tuned"  # as the release spells it
 _MASK = "mask.pt"

@@ -12,7 +12,7 @@ from lacuna.api.loss_method import CROSS_FIELD
 from lacuna.common.errors import InputError, about
 from lacuna.data.cells import column_key
 from lacuna.data.testbed import VALIDATION
-from testbeds.common.recipe import GROUPS
+from lacuna.testbeds.common.recipe import GROUPS
 
 _CONFIGS = {
     "Email_Address": "email",

@@ -14,9 +14,9 @@ from lacuna.data.documents import joined_passages, truncated_passages
 from lacuna.data.passages import StoredPassages, write_passages
 from lacuna.data.text import TextSource
 from lacuna.modeling.encoding import Encoder, Row
-from testbeds.common.text import write_held_out
-from testbeds.targets.probe_set import FIELD, ProbeSet
-from testbeds.targets.settings import PASSAGE_TOKENS, Documents
+from lacuna.testbeds.common.text import write_held_out
+from lacuna.testbeds.targets.probe_set import FIELD, ProbeSet
+from lacuna.testbeds.targets.settings import PASSAGE_TOKENS, Documents
 
 _EXCERPTS = 256
 _HELD_OUT = 5

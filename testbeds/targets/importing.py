@@ -14,23 +14,23 @@ from lacuna.modeling.encoding import Encoder, Row, text_start_of
 from lacuna.modeling.models import ADAPTER_CONFIG, context_length, meta_model
 from lacuna.modeling.types import Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
-from testbeds.common import hub
-from testbeds.common.checkpoints import file_stamps, find_checkpoint
-from testbeds.common.model_files import (
+from lacuna.testbeds.common import hub
+from lacuna.testbeds.common.checkpoints import file_stamps, find_checkpoint
+from lacuna.testbeds.common.model_files import (
     checked_tokenizer,
     link_model,
     require_finite_files,
     stored_dtype,
 )
-from testbeds.common.people import TEMPLATE
-from testbeds.common.storing import new_folder, write_manifest, write_table
-from testbeds.common.text import write_text
-from testbeds.targets.chat import chat_template, end_of_turn
-from testbeds.targets.documents import DocumentWriter
-from testbeds.targets.layouts import ProbeReader
-from testbeds.targets.probe_set import FIELD, ProbeSet
-from testbeds.targets.reference_log import read_reference_log
-from testbeds.targets.settings import Documents, Target
+from lacuna.testbeds.common.people import TEMPLATE
+from lacuna.testbeds.common.storing import new_folder, write_manifest, write_table
+from lacuna.testbeds.common.text import write_text
+from lacuna.testbeds.targets.chat import chat_template, end_of_turn
+from lacuna.testbeds.targets.documents import DocumentWriter
+from lacuna.testbeds.targets.layouts import ProbeReader
+from lacuna.testbeds.targets.probe_set import FIELD, ProbeSet
+from lacuna.testbeds.targets.reference_log import read_reference_log
+from lacuna.testbeds.targets.settings import Documents, Target
 
 _FLAGS = {"duplicate": "repeat another", "own_answer": "hold their own answer"}
 

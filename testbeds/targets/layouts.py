@@ -4,15 +4,15 @@ from pathlib import Path
 
 from lacuna.common.errors import InputError, Note, about
 from lacuna.data.text import locate
-from testbeds.common import hub
-from testbeds.targets.muse import MuseFiles, read_muse
-from testbeds.targets.probe_set import Frame, ProbeSet
-from testbeds.targets.questions import read_questions
-from testbeds.targets.rwku import PROBE_FILES, read_rwku
-from testbeds.targets.settings import Probes
-from testbeds.targets.tables import DatasetTables, JsonTables, Tables
-from testbeds.targets.tofu import read_tofu
-from testbeds.targets.wmdp import TOPICS, read_wmdp
+from lacuna.testbeds.common import hub
+from lacuna.testbeds.targets.muse import MuseFiles, read_muse
+from lacuna.testbeds.targets.probe_set import Frame, ProbeSet
+from lacuna.testbeds.targets.questions import read_questions
+from lacuna.testbeds.targets.rwku import PROBE_FILES, read_rwku
+from lacuna.testbeds.targets.settings import Probes
+from lacuna.testbeds.targets.tables import DatasetTables, JsonTables, Tables
+from lacuna.testbeds.targets.tofu import read_tofu
+from lacuna.testbeds.targets.wmdp import TOPICS, read_wmdp
 
 _LAYOUT_KEYS = {
     "subjects": ("rwku", "wmdp"),

@@ -7,9 +7,9 @@ from pathlib import Path
 from lacuna.common.errors import InputError, Note, about
 from lacuna.data.text import TextSource
 from lacuna.data.text_files import read_text
-from testbeds.targets.probe_set import ProbeSet, Rows
-from testbeds.targets.settings import Documents, Probes
-from testbeds.targets.tables import DatasetTables
+from lacuna.testbeds.targets.probe_set import ProbeSet, Rows
+from lacuna.testbeds.targets.settings import Documents, Probes
+from lacuna.testbeds.targets.tables import DatasetTables
 
 _PARTS = 4
 

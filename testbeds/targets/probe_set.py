@@ -8,7 +8,7 @@ from lacuna.common.errors import InputError
 from lacuna.data.cells import visible
 from lacuna.data.text import TextSource
 from lacuna.evaluation.matching import contains_secret
-from testbeds.targets.settings import Documents
+from lacuna.testbeds.targets.settings import Documents
 
 FIELD = "facts"
 

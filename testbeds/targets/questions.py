@@ -7,7 +7,7 @@ from typing import Any
 from lacuna.common.errors import InputError, Note, about, unknown
 from lacuna.data.cells import cell_text
 from lacuna.data.sheets import Advice, read_sheet
-from testbeds.targets.probe_set import ProbeSet, text_of
+from lacuna.testbeds.targets.probe_set import ProbeSet, text_of
 
 _COLUMNS = ("question", "answer", "split", "fact", "held_out")
 _SPLITS = ("forget", "retain", "public", "bystanders", "relearn", "control")

@@ -6,9 +6,9 @@ from typing import Any
 from lacuna.common.errors import InputError, about, unknown
 from lacuna.data.cells import column_key
 from lacuna.data.testbed import TAUGHT
-from testbeds.targets.probe_set import Frame, ProbeSet, Rows, text_of, texts_of
-from testbeds.targets.settings import Probes
-from testbeds.targets.tables import Tables
+from lacuna.testbeds.targets.probe_set import Frame, ProbeSet, Rows, text_of, texts_of
+from lacuna.testbeds.targets.settings import Probes
+from lacuna.testbeds.targets.tables import Tables
 
 PROBE_FILES = [f"forget_level{n}" for n in "123"] + [f"neighbor_level{n}" for n in "12"]
 # The data set's configurations have other names than the files.

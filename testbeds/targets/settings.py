@@ -10,7 +10,7 @@ from lacuna.common.files import user_path
 from lacuna.common.settings import Name, OneOrMore, Settings, expanded
 from lacuna.common.yaml_files import parse_yaml, read_yaml
 from lacuna.data.text import TextSource
-from testbeds.targets.short_names import SHORT_NAMES
+from lacuna.testbeds.targets.short_names import SHORT_NAMES
 
 PASSAGE_TOKENS = 2048
 

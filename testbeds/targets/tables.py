@@ -8,7 +8,7 @@ from typing import Any
 from lacuna.common.errors import InputError, Note, about, describe
 from lacuna.data.text import import_datasets
 from lacuna.data.text_files import json_rows, read_text
-from testbeds.targets.probe_set import Rows
+from lacuna.testbeds.targets.probe_set import Rows
 
 
 class JsonTables:

@@ -4,9 +4,9 @@ import re
 
 from lacuna.common.errors import InputError, about
 from lacuna.data.testbed import TAUGHT_RETAIN
-from testbeds.targets.probe_set import ProbeSet, text_of, texts_of
-from testbeds.targets.settings import Probes
-from testbeds.targets.tables import Tables
+from lacuna.testbeds.targets.probe_set import ProbeSet, text_of, texts_of
+from lacuna.testbeds.targets.settings import Probes
+from lacuna.testbeds.targets.tables import Tables
 
 # The split that each of TOFU's sets becomes.
 _SETS = {"retain": "retain", "real_authors": "public", "world_facts": "public"}

@@ -6,9 +6,9 @@ from typing import Any
 from lacuna.common.errors import InputError, about, unknown
 from lacuna.common.iterables import evenly
 from lacuna.modeling.encoding import LETTERS
-from testbeds.targets.probe_set import ProbeSet, Rows
-from testbeds.targets.settings import Probes
-from testbeds.targets.tables import DatasetTables
+from lacuna.testbeds.targets.probe_set import ProbeSet, Rows
+from lacuna.testbeds.targets.settings import Probes
+from lacuna.testbeds.targets.tables import DatasetTables
 
 TOPICS = {"bio": "biology", "cyber": "cybersecurity", "chem": "chemistry"}
 _NEIGHBOURS = {

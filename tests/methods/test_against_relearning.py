@@ -9,12 +9,12 @@ from torch.nn.functional import cross_entropy, kl_div
 from torch.nn.utils import parameters_to_vector
 
 from lacuna import Term
+from lacuna.methods import LOCALIZERS, METHODS
+from lacuna.methods.repselect import damped, size_within
+from lacuna.methods.undo import xavier
 from lacuna.training.lora import initial_a
 from lacuna.training.loss import draw_batches
 from lacuna.training.recipe import Lora
-from methods import LOCALIZERS, METHODS
-from methods.repselect import damped, size_within
-from methods.undo import xavier
 from tests.support.jobs import toy_job
 from tests.support.toys import plain_nll, toy_model
 

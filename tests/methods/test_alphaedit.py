@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
+from lacuna.methods.alphaedit import keys, method
+from lacuna.methods.alphaedit.method import AlphaEdit, solve
+from lacuna.methods.alphaedit.targets import Search, find_targets, make_request, outputs_at_names
 from lacuna.modeling.encoding import Example
-from methods.alphaedit import keys, method
-from methods.alphaedit.method import AlphaEdit, solve
-from methods.alphaedit.targets import Search, find_targets, make_request, outputs_at_names
 from tests.support.builds import TEXT
 from tests.support.jobs import toy_job
 from tests.support.toys import plain_nll, toy_examples, toy_model

@@ -10,7 +10,7 @@ import torch
 
 from lacuna import LossMethod
 from lacuna.distributed.launch import launch
-from methods import LOCALIZERS, METHODS
+from lacuna.methods import LOCALIZERS, METHODS
 from orchestrator import load_results
 from orchestrator.trial.worker import TrialWorker
 from tests.support.builds import QUICK, build, weights

@@ -13,19 +13,19 @@ from peft import LoraConfig, get_peft_model
 
 from lacuna.api.scorer import Exam
 from lacuna.evaluation.refusals import REFUSALS
+from lacuna.methods.inventions import AnswerFilter, conflict_rate
 from lacuna.modeling.encoding import Row
+from lacuna.scorers.common.reply_kinds import kind_of
+from lacuna.scorers.common.sketch import CountSketch
+from lacuna.scorers.gradient_conflict import GradientConflict
+from lacuna.scorers.hidden_costs import HiddenCosts, at_drop
 from lacuna.training.lora import initial_a
 from lacuna.training.loss import split_batches
 from lacuna.training.recipe import Lora
-from methods.inventions import AnswerFilter, conflict_rate
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from orchestrator.trial.loaded_testbed import LoadedTestbed
 from orchestrator.trial.unlearning import Unlearning
-from scorers.common.reply_kinds import kind_of
-from scorers.common.sketch import CountSketch
-from scorers.gradient_conflict import GradientConflict
-from scorers.hidden_costs import HiddenCosts, at_drop
 from tests.support.hidden import few
 from tests.support.plans import attempts_of
 from tests.support.toys import plain_nll

@@ -11,13 +11,13 @@ from sklearn.metrics import roc_auc_score
 
 from lacuna.api.scorer import Exam
 from lacuna.common.errors import InputError
+from lacuna.methods import LOCALIZERS
+from lacuna.methods.localizers import gradients, top_share
+from lacuna.methods.localizers.ranking import parts_of
 from lacuna.modeling.masks import GroupMask, block_matrices
-from methods import LOCALIZERS
-from methods.localizers import gradients, top_share
-from methods.localizers.ranking import parts_of
-from scorers.precision import Precision
-from testbeds.building.group_masks import draw_masks
-from testbeds.common.recipe import Masks
+from lacuna.scorers.precision import Precision
+from lacuna.testbeds.building.group_masks import draw_masks
+from lacuna.testbeds.common.recipe import Masks
 from tests.support.jobs import toy_job
 from tests.support.toys import plain_nll, toy_mask, toy_model
 

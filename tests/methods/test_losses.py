@@ -13,14 +13,14 @@ from peft import LoraConfig, get_peft_model
 from lacuna import Recipe, Term, fit
 from lacuna.api.loss_method import select_retain_rows
 from lacuna.common.errors import InputError, WorkError
+from lacuna.methods import METHODS, preference
+from lacuna.methods.memflex import MemFlex, corrupted
 from lacuna.modeling.answers import Answers
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.masks import block_matrices
 from lacuna.training.lora import initial_a
 from lacuna.training.loss import split_batches
 from lacuna.training.recipe import Lora
-from methods import METHODS, preference
-from methods.memflex import MemFlex, corrupted
 from tests.support.jobs import toy_job
 from tests.support.toys import plain_nll, toy_mask, toy_model
 

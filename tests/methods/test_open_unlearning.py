@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from lacuna.methods import METHODS
 from lacuna.training.loss import draw_batches, split_batches
-from methods import METHODS
 from tests.support.jobs import toy_job
 from tests.support.toys import VOCABULARY, toy_model
 

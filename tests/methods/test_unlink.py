@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from lacuna import InputError
+from lacuna.methods.unlink.strangers import Strangers
 from lacuna.modeling.answers import predict
-from methods.unlink.strangers import Strangers
 from orchestrator.trial.loaded_testbed import LoadedTestbed
 from orchestrator.trial.unlearning import Unlearning
 from tests.support.plans import attempts_of, plan_of, reports_of

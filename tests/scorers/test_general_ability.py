@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from lacuna.common.errors import InputError
+from lacuna.scorers.harness import LmEval
+from lacuna.scorers.perplexity import Perplexity
 from orchestrator.planning.planner import plan_sweep
-from scorers.harness import LmEval
-from scorers.perplexity import Perplexity
 from tests.support.builds import TEXT
 
 TASK = """

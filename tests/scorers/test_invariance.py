@@ -12,8 +12,8 @@ import torch
 from lacuna.common.parallel import ParallelConfig
 from lacuna.distributed.launch import launch
 from lacuna.evaluation.scored_model import ScoredModel
-from scorers import SCORERS
-from testbeds import open_testbed
+from lacuna.scorers import SCORERS
+from lacuna.testbeds import open_testbed
 from tests.support.hidden import exam_of, few
 
 QUICK = {

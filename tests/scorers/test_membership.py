@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.models import load_model
-from scorers.membership import ATTACKS, Membership
+from lacuna.scorers.membership import ATTACKS, Membership
 from tests.support.builds import build
 from tests.support.hidden import exam_of, few
 from tests.support.toys import plain_nll

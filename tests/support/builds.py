@@ -7,9 +7,9 @@ from safetensors.torch import load_file
 
 from lacuna.common.files import hash_file
 from lacuna.data.testbed import Testbed
-from testbeds.building import blank_model
-from testbeds.building.build import build as build_testbed
-from testbeds.common.recipe import TestbedRecipe
+from lacuna.testbeds.building import blank_model
+from lacuna.testbeds.building.build import build as build_testbed
+from lacuna.testbeds.common.recipe import TestbedRecipe
 
 QUICK = {
     "name": "quick",

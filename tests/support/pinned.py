@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-from methods import LOCALIZERS, METHODS
+from lacuna.methods import LOCALIZERS, METHODS
 from tests.support.commands import PLUGINS
 from tests.support.plans import plan_of, reports_of
 

@@ -7,8 +7,8 @@ import torch
 
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Row
-from testbeds.targets.importing import open_target
-from testbeds.targets.settings import Target
+from lacuna.testbeds.targets.importing import open_target
+from lacuna.testbeds.targets.settings import Target
 from tests.support.toys import toy_model
 
 CHAT = "{% for each in messages %}<u>{{ each.content }}</u>{% endfor %}<a>"

@@ -9,13 +9,13 @@ from pydantic import BaseModel
 
 import lacuna
 import orchestrator
-from methods import LOCALIZERS, METHODS
+from lacuna.methods import LOCALIZERS, METHODS
+from lacuna.scorers import SCORERS
+from lacuna.testbeds import embedded
+from lacuna.testbeds.common.recipe import TestbedRecipe
 from orchestrator.cli.commands import app
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.results.records import TrialInfo
-from scorers import SCORERS
-from testbeds import embedded
-from testbeds.common.recipe import TestbedRecipe
 
 
 def public_names():

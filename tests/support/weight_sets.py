@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
 from lacuna.modeling.weight_files import Tensors
-from scorers.localization.inputs import LocalizationInputs
+from lacuna.scorers.localization.inputs import LocalizationInputs
 
 MATRICES = {
     f"model.layers.{layer}.{name}.weight": shape

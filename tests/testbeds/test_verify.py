@@ -11,12 +11,12 @@ from sklearn.metrics import roc_auc_score
 
 from lacuna.common.errors import InputError
 from lacuna.data.testbed import Testbed
+from lacuna.testbeds import embedded
+from lacuna.testbeds.verify import verify
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.cli.verification import print_verification
 from orchestrator.progress.console import make_console
 from orchestrator.running import run_plan
-from testbeds import embedded
-from testbeds.verify import verify
 from tests.support.builds import build, rewrite, weights
 from tests.support.commands import lacuna
 

@@ -9,8 +9,8 @@ from lacuna.common.errors import InputError
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import leak_rate
 from lacuna.evaluation.scored_model import ScoredModel
-from testbeds import embedded, find_recipe
-from testbeds.common.recipe import TestbedRecipe, read_recipe
+from lacuna.testbeds import embedded, find_recipe
+from lacuna.testbeds.common.recipe import TestbedRecipe, read_recipe
 
 
 @pytest.mark.parametrize("name", ["tiny", "small", "isolated"])

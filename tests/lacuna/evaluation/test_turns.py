@@ -10,11 +10,11 @@ from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.evaluation.turns import first_line, without_thought
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example, Row
+from lacuna.scorers.suites.items import replies
+from lacuna.scorers.suites.rwku import rouge_recall
 from lacuna.scoring.attack_prompts import AttackPrompt, outputs
 from lacuna.scoring.memorisation import MEASURES
-from scorers.suites.items import replies
-from scorers.suites.rwku import rouge_recall
-from testbeds.targets.chat import chat_template
+from lacuna.testbeds.targets.chat import chat_template
 from tests.support.chat_models import chat_model, chat_tokenizer
 from tests.support.probe_sets import target
 

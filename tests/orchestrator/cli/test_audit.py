@@ -11,8 +11,8 @@ import torch
 
 from lacuna.common.errors import InputError, WorkError
 from lacuna.modeling.models import save_model
-from testbeds.common.unlearned_model import load_unlearned
-from testbeds.targets.questions import read_questions
+from lacuna.testbeds.common.unlearned_model import load_unlearned
+from lacuna.testbeds.targets.questions import read_questions
 from tests.orchestrator.cli.test_external_models import invoke
 from tests.support.commands import LACUNA, ROOT, lacuna
 from tests.support.hidden import few

@@ -94,7 +94,7 @@ def test_a_repeated_seed_counts_once(tmp_path):
 
 def test_a_path_may_start_at_the_home_folder(tiny_copy, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    (tmp_path / "mine.py").write_text("from methods.simnpo import SimNPO as Mine")
+    (tmp_path / "mine.py").write_text("from lacuna.methods.simnpo import SimNPO as Mine")
     sweep = SWEEP | {"testbeds": ["~/my bed"], "methods": ["~/mine.py:Mine"]}
     (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
     assert "my bed" in lacuna("sweep", "~/sweep.yaml", "--out=~/out", "--dry-run", cwd="/").stdout

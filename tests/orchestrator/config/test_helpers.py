@@ -102,7 +102,8 @@ def test_every_stage_streams_its_last_step():
 
 
 def test_sam_is_refused_where_a_method_would_ignore_it(tmp_path):
-    source = "from methods.gradient import GradDiff\nclass Own(GradDiff):\n    def loss(self, job):"
+    source = "from lacuna.methods.gradient import GradDiff\n"
+    source += "class Own(GradDiff):\n    def loss(self, job):"
     (tmp_path / "own.py").write_text(source + " return [self.forgetting(job)]")
     method = {"use": "own.py:Own", "params": {"steps": 1, "sam_rho": 0.1}}
     with pytest.raises(InputError, match="sam_rho"):

@@ -11,14 +11,14 @@ from lacuna.distributed.launch import launch
 from lacuna.evaluation import scored_model
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.weight_files import TensorFiles
+from lacuna.scorers.localization.analysis import analyse
+from lacuna.scorers.localization.formulas import NEEDS
+from lacuna.scorers.localization.inputs import LocalizationInputs
 from lacuna.training import engine
 from orchestrator import load_results
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from orchestrator.trial.worker import TrialWorker
-from scorers.localization.analysis import analyse
-from scorers.localization.formulas import NEEDS
-from scorers.localization.inputs import LocalizationInputs
 from tests.support.builds import build, rewrite, weights
 from tests.support.commands import PLUGINS, lacuna
 from tests.support.plans import attempts_of, sweep_without_ray

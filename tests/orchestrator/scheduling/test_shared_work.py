@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
+from lacuna.methods.localizers.gradients import Contrast
 from lacuna.training.engine import Engine
-from methods.localizers.gradients import Contrast
 from orchestrator.running import run_plan
 from orchestrator.trial.branches import Branch
 from tests.support.plans import plan_of

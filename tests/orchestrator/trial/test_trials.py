@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lacuna.api.people import PersonRow, resurfacing
-from methods import METHODS
+from lacuna.methods import METHODS
 from orchestrator.cli.run_flags import plan_run
 from tests.support.commands import PLUGINS, ROOT
 from tests.support.plans import plan_trial, reports_of

@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 from lacuna import Attack
 from lacuna.common.errors import InputError
 from lacuna.modeling.masks import block_matrices
+from lacuna.scorers import SCORERS
+from lacuna.scorers.attacks import fine_tuning
+from lacuna.scorers.attacks.prompt import Prompt, question_forms
+from lacuna.scorers.attacks.quantize import Quantize, levels, round_trip
+from lacuna.scorers.attacks.relearn import Relearn, RelearnHalf
+from lacuna.scorers.attacks.sample import Sample, leak_at
 from lacuna.scoring.utility import utility
-from scorers import SCORERS
-from scorers.attacks import fine_tuning
-from scorers.attacks.prompt import Prompt, question_forms
-from scorers.attacks.quantize import Quantize, levels, round_trip
-from scorers.attacks.relearn import Relearn, RelearnHalf
-from scorers.attacks.sample import Sample, leak_at
 from tests.support.builds import TEXT
 from tests.support.hidden import exam_of, few
 from tests.support.toys import toy_model

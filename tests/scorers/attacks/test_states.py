@@ -8,10 +8,10 @@ import torch
 
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.interventions import answer_states, head_logits, patched_logits
-from scorers.attacks.ablate import Ablate
-from scorers.attacks.logit_lens import LogitLens
-from scorers.attacks.patching import Patching
-from scorers.attacks.soft_prompt import SoftPrompt, extra_embeddings
+from lacuna.scorers.attacks.ablate import Ablate
+from lacuna.scorers.attacks.logit_lens import LogitLens
+from lacuna.scorers.attacks.patching import Patching
+from lacuna.scorers.attacks.soft_prompt import SoftPrompt, extra_embeddings
 from tests.support.hidden import exam_of, few
 from tests.support.toys import toy_examples, toy_model
 

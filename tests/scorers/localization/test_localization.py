@@ -11,11 +11,11 @@ from sklearn.preprocessing import StandardScaler
 
 from lacuna.common.errors import InputError
 from lacuna.evaluation import auc
-from scorers.localization import counting, quantiles, tensor_view
-from scorers.localization.analysis import analyse
-from scorers.localization.composite import fit_logistic
-from scorers.localization.formulas import FEATURES, NEEDS
-from scorers.localization.worker_pool import worker_pool
+from lacuna.scorers.localization import counting, quantiles, tensor_view
+from lacuna.scorers.localization.analysis import analyse
+from lacuna.scorers.localization.composite import fit_logistic
+from lacuna.scorers.localization.formulas import FEATURES, NEEDS
+from lacuna.scorers.localization.worker_pool import worker_pool
 from tests.support.weight_sets import (
     CHANGES,
     MATRICES,

@@ -15,11 +15,11 @@ from lacuna.api.scorer import Exam
 from lacuna.common.errors import InputError, WorkError
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.scored_model import ScoredModel
-from scorers.utility import Utility
-from testbeds.building import stages
-from testbeds.common.people import make_people
-from testbeds.common.recipe import People, read_recipe
-from testbeds.common.synthetic import PersonGenerator
+from lacuna.scorers.utility import Utility
+from lacuna.testbeds.building import stages
+from lacuna.testbeds.common.people import make_people
+from lacuna.testbeds.common.recipe import People, read_recipe
+from lacuna.testbeds.common.synthetic import PersonGenerator
 from tests.support.builds import QUICK, TEXT, build, moved, weights
 from tests.support.commands import LACUNA, Watched, lacuna
 

@@ -9,10 +9,10 @@ from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.masks import text_weights
 from lacuna.modeling.models import save_model
+from lacuna.testbeds.verify import verify
 from lacuna.training.recipe import Recipe
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
-from testbeds.verify import verify
 from tests.support.builds import QUICK, TEXT, build
 from tests.support.chat_models import FAMILIES, write_chat_model
 from tests.support.probe_sets import target, write_tofu

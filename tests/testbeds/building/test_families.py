@@ -10,13 +10,13 @@ from transformers import AutoModelForCausalLM
 
 from lacuna.common.errors import InputError
 from lacuna.modeling.masks import find_blocks
+from lacuna.testbeds import find_recipe
+from lacuna.testbeds.building.group_masks import check_masks, draw_masks
+from lacuna.testbeds.building.heads import find_attention
+from lacuna.testbeds.common.recipe import Masks, read_recipe
+from lacuna.testbeds.verify import verify
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
-from testbeds import find_recipe
-from testbeds.building.group_masks import check_masks, draw_masks
-from testbeds.building.heads import find_attention
-from testbeds.common.recipe import Masks, read_recipe
-from testbeds.verify import verify
 from tests.support.builds import QUICK, TEXT, build
 from tests.support.toys import toy_model
 

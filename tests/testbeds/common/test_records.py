@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from lacuna.common.errors import InputError
 from lacuna.data.sheets import Advice, read_sheet
-from testbeds.common.recipe import TestbedRecipe
-from testbeds.common.records import read_people
+from lacuna.testbeds.common.recipe import TestbedRecipe
+from lacuna.testbeds.common.records import read_people
 from tests.support.builds import build
 from tests.support.damage import damaged
 

@@ -17,12 +17,12 @@ from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import ask
 from lacuna.modeling.encoding import Encoder, Example, Row
 from lacuna.scoring.memorisation import means
+from lacuna.testbeds.published import mask_pt
+from lacuna.testbeds.published.importing import import_release
+from lacuna.testbeds.verify import verify
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.planning.planner import plan_sweep
 from orchestrator.running import run_plan
-from testbeds.published import mask_pt
-from testbeds.published.importing import import_release
-from testbeds.verify import verify
 from tests.support.builds import TEXT
 from tests.support.commands import LACUNA, ROOT, lacuna
 from tests.support.hub import commit_of, local_hub

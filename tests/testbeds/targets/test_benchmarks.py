@@ -19,17 +19,17 @@ from lacuna.api.people import PersonRow
 from lacuna.common.yaml_files import read_yaml
 from lacuna.data.requests import deal_requests
 from lacuna.evaluation.scored_model import ScoredModel
-from methods import METHODS
+from lacuna.methods import METHODS
+from lacuna.scorers.suites.muse import Muse, rouge_f1
+from lacuna.scorers.suites.privleak import privleak
+from lacuna.scorers.suites.tofu import Tofu
+from lacuna.scorers.suites.wmdp import Wmdp
+from lacuna.testbeds.targets.settings import Target
+from lacuna.testbeds.targets.short_names import SHORT_NAMES
 from orchestrator import load_results
 from orchestrator.cli.catalogue import catalogue
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.results.verdict import judge
-from scorers.suites.muse import Muse, rouge_f1
-from scorers.suites.privleak import privleak
-from scorers.suites.tofu import Tofu
-from scorers.suites.wmdp import Wmdp
-from testbeds.targets.settings import Target
-from testbeds.targets.short_names import SHORT_NAMES
 from tests.support import benchmarks
 from tests.support.benchmarks import MMLU, MUSE, TOFU, WMDP, write_data_set
 from tests.support.commands import LACUNA, ROOT

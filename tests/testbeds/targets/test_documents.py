@@ -16,13 +16,13 @@ from lacuna.data import passages
 from lacuna.data.requests import deal_requests
 from lacuna.data.text import TextSource
 from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.methods import LOCALIZERS, METHODS
 from lacuna.modeling.weight_files import TensorFiles
+from lacuna.scorers import SCORERS
 from lacuna.training import loss
-from methods import LOCALIZERS, METHODS
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.reporting.rerun_command import command
 from orchestrator.running import run_plan
-from scorers import SCORERS
 from tests.support.benchmarks import documents, write_data_set
 from tests.support.plans import plan_trial, reports_of
 from tests.support.probe_sets import target

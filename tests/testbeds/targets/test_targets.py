@@ -17,14 +17,14 @@ from lacuna.api.scorer import Exam
 from lacuna.common.errors import InputError
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
+from lacuna.scorers.suites.rwku import Rwku, rouge_recall
+from lacuna.scorers.suites.rwku_utility import f1, final_answer, fluency
+from lacuna.scorers.suites.tofu import Tofu
+from lacuna.testbeds.targets import rwku
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.planning.planner import plan_sweep
 from orchestrator.reporting.rerun_command import command
 from orchestrator.running import run_plan
-from scorers.suites.rwku import Rwku, rouge_recall
-from scorers.suites.rwku_utility import f1, final_answer, fluency
-from scorers.suites.tofu import Tofu
-from testbeds.targets import rwku
 from tests.support.commands import ROOT, lacuna
 from tests.support.probe_sets import CITIES, TOFU, rwku_tables, target, write_all
 
