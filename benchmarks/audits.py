@@ -18,16 +18,16 @@ from scipy.stats import binomtest
 from zoo import PATTERNS, Case, build, cases
 
 from lacuna import Exam
+from lacuna.auditing.protocol import Evaluator
+from lacuna.auditing.verdict import FALSE_ALARMS, judge, tests_table
 from lacuna.common.files import atomic
+from lacuna.common.permutation import two_sample_p
 from lacuna.distributed.ranks import setup_process
 from lacuna.evaluation.scored_model import ScoredModel
-from lacuna.scorers.common.permutation import two_sample_p
+from lacuna.plugins.plugin import find_plugin
 from lacuna.scoring.memorisation import by_person, means
 from orchestrator.config.defaults import AUDIT_SCORERS, DEFAULT_SCORERS
-from orchestrator.config.plugins import find_plugin
 from orchestrator.results.records import Report
-from orchestrator.results.verdict import FALSE_ALARMS, judge, tests_table
-from orchestrator.trial.evaluator import Evaluator
 
 EVERYTHING = [*AUDIT_SCORERS.split(","), "ablate", "soft_prompt", "patching"]
 EVERYTHING.remove("precision")

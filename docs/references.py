@@ -14,9 +14,9 @@ import orchestrator
 from lacuna import LossMethod
 from lacuna.common.iterables import group_by
 from lacuna.common.yaml_files import as_yaml
+from lacuna.plugins.plugin import BUILT_IN
 from lacuna.scorers import SCORERS
 from orchestrator.cli.commands import app
-from orchestrator.config.plugins import BUILT_IN
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.results.columns import GROUPS, describe
 from orchestrator.results.records import TrialInfo

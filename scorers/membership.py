@@ -16,12 +16,12 @@ from lacuna.api.hypothesis import HypothesisTest
 from lacuna.api.people import PersonRow
 from lacuna.common.iterables import group_by
 from lacuna.common.metrics import MetricValues
+from lacuna.common.permutation import two_sample_p
 from lacuna.common.settings import PositiveFraction
 from lacuna.data.testbed import PRE_INJECTION, REFERENCE
 from lacuna.evaluation.auc import streamed_auc
 from lacuna.modeling.encoding import Row
 from lacuna.scorers.common import likelihoods
-from lacuna.scorers.common.permutation import two_sample_p
 from lacuna.scoring.attack_results import NO_CONTROL
 
 ATTACKS = [f"mia_{k}" for k in ("loss", "zlib", "min_k", "min_k_plus", "gradient", "reference")]

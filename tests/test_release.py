@@ -57,7 +57,7 @@ def test_a_search_is_stored_under_its_released_key(tmp_path):
 
 
 def test_a_new_version_changes_the_ids_of_its_class_and_subclasses_only(monkeypatch):
-    monkeypatch.setattr("orchestrator.config.plugins.code_hash", code_hash.__wrapped__)
+    monkeypatch.setattr("lacuna.plugins.plugin.code_hash", code_hash.__wrapped__)
     monkeypatch.setattr(GradDiff, "version", 2)
     changed = {case for case in IDS if id_of(case) != IDS[case]}
     assert changed == {"grad_diff", "grad_ascent", "oracle_grad"}

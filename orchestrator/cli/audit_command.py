@@ -9,13 +9,13 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from lacuna.auditing.verdict import VERDICTS, tests_table
 from lacuna.common.errors import InputError, WorkError
 from lacuna.common.files import require_new
 from orchestrator.cli import options
 from orchestrator.config.defaults import AUDIT_SCORERS
 from orchestrator.progress.console import make_console, make_table, printable
 from orchestrator.results.records import Report
-from orchestrator.results.verdict import VERDICTS, tests_table
 
 _FailOn = StrEnum("_FailOn", {name: name for name in VERDICTS[:-1]})  # type: ignore[misc]
 _FAIL_HELP = "Exit with 1 on this verdict, or on a worse one."

@@ -8,9 +8,9 @@ from rich.console import Console
 
 from lacuna.common.errors import InputError
 from lacuna.data.testbed import Testbed
+from lacuna.plugins.plugin import BUILT_IN, Kind, find_plugin, installed
 from lacuna.testbeds import embedded
 from lacuna.testbeds.targets.short_names import SHORT_NAMES
-from orchestrator.config.plugins import BUILT_IN, Kind, find_plugin, installed
 from orchestrator.progress.console import printable
 
 

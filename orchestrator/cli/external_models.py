@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.api.scorer import Exam
+from lacuna.auditing.protocol import Evaluator
 from lacuna.common.errors import Diverged, InputError, WorkError, about
 from lacuna.data.testbed import MANIFEST, MASK, Testbed
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.weight_files import TensorFiles
+from lacuna.plugins.scorer_list import check_scorers, find_scorers
 from lacuna.scorers.localization.analysis import analyse
 from lacuna.scorers.localization.formulas import check_score_name
 from lacuna.scorers.localization.inputs import LocalizationInputs
@@ -16,11 +18,9 @@ from lacuna.testbeds import open_testbed
 from lacuna.testbeds.common.recipe import FORGET_GROUPS
 from lacuna.testbeds.common.unlearned_model import load_unlearned
 from orchestrator.cli.run_flags import scorer_uses
-from orchestrator.config.scorer_list import check_scorers, find_scorers
 from orchestrator.config.sweep_file import Use
 from orchestrator.progress.console import print_note
 from orchestrator.results.records import Report
-from orchestrator.trial.evaluator import Evaluator
 from orchestrator.trial.loaded_testbed import UntouchedModel
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any, get_args
 
+from lacuna.plugins.plugin import BUILT_IN, Kind
 from lacuna.testbeds import embedded
 from lacuna.testbeds.common.recipe import TestbedRecipe
 from lacuna.testbeds.targets.short_names import SHORT_NAMES
-from orchestrator.config.plugins import BUILT_IN, Kind
 from orchestrator.config.sweep_file import Automatic, SweepFile
 
 Schema = dict[str, Any]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lacuna.common.errors import InputError, Source, about, unknown
-from orchestrator.config.plugins import Plugin
+from lacuna.plugins.plugin import Plugin
 
 _RANGES = ("log", "uniform")
 _LOCALIZER = "localizer."

@@ -9,9 +9,9 @@ from lacuna.api.loss_method import LossMethod
 from lacuna.common.files import hash_json
 from lacuna.common.parallel import Dtype, ParallelConfig
 from lacuna.common.settings import Settings
+from lacuna.plugins.plugin import Plugin
 from lacuna.training import loop
 from orchestrator.config.identity import code_hash, is_released
-from orchestrator.config.plugins import Plugin
 from orchestrator.config.pruner import Pruner
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from lacuna.common.errors import InputError
 from lacuna.common.metrics import Metrics
 from lacuna.data.testbed import Testbed
-from orchestrator.config.plugins import Plugin
+from lacuna.plugins.plugin import Plugin
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.results.pareto import Goal
 

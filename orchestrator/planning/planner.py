@@ -12,6 +12,8 @@ from lacuna.common.errors import InputError, Source, about
 from lacuna.common.files import hash_json
 from lacuna.common.yaml_files import as_yaml, read_yaml
 from lacuna.data.testbed import Testbed
+from lacuna.plugins.plugin import Kind, Plugin, find_plugin
+from lacuna.plugins.scorer_list import check_scorers, find_scorers
 from lacuna.scorers.linkage.scorer import Linkage
 from lacuna.testbeds import embedded, open_testbed
 from lacuna.testbeds.common import hub
@@ -19,8 +21,6 @@ from lacuna.testbeds.common.unlearned_model import check_unlearned
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import find_target
 from lacuna.testbeds.targets.short_names import SHORT_NAMES
-from orchestrator.config.plugins import Kind, Plugin, find_plugin
-from orchestrator.config.scorer_list import check_scorers, find_scorers
 from orchestrator.config.search import Search
 from orchestrator.config.spaces import Axis, PluginSpace, Space, Values, parse_axis
 from orchestrator.config.spec import Scoring, TrialSpec

@@ -12,7 +12,7 @@ from lacuna.common.parallel import Dtype
 from lacuna.data.testbed import MASK, MODEL, PRE_INJECTION, Testbed
 from lacuna.evaluation.matching import has_other_script
 from lacuna.modeling.models import meta_model
-from orchestrator.config.plugins import Plugin
+from lacuna.plugins.plugin import Plugin
 from orchestrator.config.spec import Placement, Scoring, TrialAttempt, TrialSpec
 from orchestrator.config.sweep_file import TestbedUse
 from orchestrator.planning.workload import Workload, workload

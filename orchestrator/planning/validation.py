@@ -3,7 +3,7 @@
 from lacuna.common.errors import InputError, Source, about
 from lacuna.data.requests import deal_requests
 from lacuna.data.testbed import Testbed
-from orchestrator.config.scorer_list import check_scorers
+from lacuna.plugins.scorer_list import check_scorers
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.sweep_testbed import SweepTestbed
 

@@ -9,9 +9,9 @@ from lacuna.common.parallel import ParallelConfig
 from lacuna.data.testbed import Testbed
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.packing import prefix_tree
+from lacuna.plugins.plugin import Plugin
 from lacuna.scorers.attacks.fine_tuning import FineTuning
 from lacuna.training.loss import Term, draw_batches, split_batches
-from orchestrator.config.plugins import Plugin
 
 _STEPS, _USUAL_BATCH = 8, 16
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from lacuna.auditing.page import audit_page
+from lacuna.auditing.verdict import tests_table
 from lacuna.common.files import atomic
 from orchestrator.progress.console import print_note
 from orchestrator.reporting import comparison, style
 from orchestrator.reporting.against_baseline import BaselineComparison
-from orchestrator.reporting.audit_page import audit_page
 from orchestrator.reporting.latex import as_tex, comparison_as_tex
 from orchestrator.reporting.page import page
 from orchestrator.reporting.plot import draw_fronts
@@ -20,7 +21,6 @@ from orchestrator.reporting.table_formats import as_csv
 from orchestrator.reporting.views import Views
 from orchestrator.results.records import Report
 from orchestrator.results.tables import detail_tables
-from orchestrator.results.verdict import tests_table
 from orchestrator.storage.exported import replacing
 from orchestrator.storage.run_folder import ANALYSIS, DETAILS, FIGURES
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from lacuna.auditing.verdict import KEPT
 from orchestrator.progress.labels import format_metric, point_name
 from orchestrator.reporting.comparison import nearest_to_goal
 from orchestrator.reporting.report_data import Panel, ReportData, in_panel
 from orchestrator.reporting.style import panel_title
 from orchestrator.results.pareto import Goal
 from orchestrator.results.selection import REPORTED_PEOPLE
-from orchestrator.results.verdict import KEPT
 
 
 @dataclass(frozen=True)

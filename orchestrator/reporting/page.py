@@ -9,6 +9,7 @@ import jinja2
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
+from lacuna.auditing.verdict import MEANINGS
 from lacuna.common.iterables import group_by
 from orchestrator.progress.summary import bystander_warning, shown_metrics, status_line
 from orchestrator.reporting import style
@@ -19,7 +20,6 @@ from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command_of
 from orchestrator.results.columns import GROUPS, describe
 from orchestrator.results.pareto import Goal
-from orchestrator.results.verdict import MEANINGS
 
 _TEMPLATE = Path(__file__).with_name("template")
 _SCRIPTS = ("data.js", "table.js", "plot.js", "trial.js", "main.js")

@@ -8,10 +8,10 @@ import moocore
 import numpy as np
 import pandas as pd
 
+from lacuna.auditing.verdict import VERDICTS, across_seeds
 from lacuna.common.errors import InputError, unknown
 from lacuna.common.metrics import CHANCE, Metrics, gain
 from orchestrator.results.records import Report, RunManifest
-from orchestrator.results.verdict import VERDICTS, across_seeds
 
 CONFIGURATION = ["testbed", "field", "method", "localizer", "params", "oracle"]
 """Trials that agree in these columns differ only in their seed."""

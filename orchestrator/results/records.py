@@ -7,9 +7,9 @@ from pydantic_core import from_json
 
 from lacuna.api.hypothesis import LINKAGE, HypothesisTest
 from lacuna.api.people import NO_ATTACK, NOBODY_FORGOTTEN, PersonRow, resurfacing
+from lacuna.auditing.verdict import Verdict, judge
 from lacuna.common.errors import Cause
 from lacuna.common.metrics import CHANCE, Metrics, MetricValues
-from orchestrator.results.verdict import Verdict, judge
 
 FORMAT_VERSION = 2
 EXTERNAL = " (external)"

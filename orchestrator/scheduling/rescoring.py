@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lacuna.api.hypothesis import LINKAGE
 from lacuna.data.testbed import MASK, TWIN
-from orchestrator.config.plugins import Plugin
+from lacuna.plugins.plugin import Plugin
 from orchestrator.config.spec import Scoring
 from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.results.records import METHOD_TABLES, Report, TrialResult

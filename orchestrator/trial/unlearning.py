@@ -14,19 +14,19 @@ from lacuna.common.errors import InputError
 from lacuna.common.files import hash_json
 from lacuna.data.requests import deal_requests
 from lacuna.distributed import ranks
+from lacuna.distributed.seeding import seeded
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.masks import Mask, check_mask, intersect
 from lacuna.modeling.models import require_finite, round_weights
 from lacuna.modeling.types import CausalLM
+from lacuna.plugins.plugin import Plugin
 from lacuna.training.checkpoints import CheckpointStore
 from lacuna.training.loop import Step, fit
 from lacuna.training.loss import Loss
 from lacuna.training.recipe import Recipe
-from orchestrator.config.plugins import Plugin
 from orchestrator.config.spec import TrialAttempt
 from orchestrator.trial.loaded_testbed import LoadedTestbed
-from orchestrator.trial.seeding import seeded
 
 _MOST_CACHED_MASKS, _LARGEST_CACHED_MASK = 16, 1 << 23
 

@@ -8,10 +8,12 @@ import torch
 
 from lacuna.api.method import Job, Method
 from lacuna.api.scorer import Exam
+from lacuna.auditing.protocol import Evaluator
 from lacuna.common.errors import Diverged, Pruned, WorkError, describe
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
 from lacuna.distributed.failures import failure_cause
+from lacuna.distributed.seeding import seeded
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
 from lacuna.modeling.models import load_model, require_finite, save_model
@@ -23,9 +25,7 @@ from orchestrator.results.records import METHOD_TABLES, Report, Status
 from orchestrator.storage import folders
 from orchestrator.trial.branches import Branch
 from orchestrator.trial.checkpoints import TrialCheckpoints
-from orchestrator.trial.evaluator import Evaluator
 from orchestrator.trial.loaded_testbed import LoadedTestbed
-from orchestrator.trial.seeding import seeded
 from orchestrator.trial.unlearning import Unlearning
 
 

@@ -9,11 +9,11 @@ from pydantic import Field
 from lacuna import Exam, Score, Scorer
 from lacuna.api.hypothesis import LINKAGE, HypothesisTest
 from lacuna.api.people import PersonRow
+from lacuna.auditing.linkage import Comparison
 from lacuna.common.metrics import CHANCE
 from lacuna.data.testbed import REFERENCE, Testbed
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.scorers.common import likelihoods
-from lacuna.scorers.linkage.hypothesis import Comparison
 from lacuna.scorers.linkage.losses import Block, as_tables, cache_key, deal, loss_tables, losses
 from lacuna.scorers.linkage.statistics import LossTable, PooledLinkage
 from lacuna.scoring.attack_results import NO_CONTROL

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from lacuna.common.metrics import CHANCE
-from lacuna.scorers.common.permutation import SHUFFLES, Array, p_value
+from lacuna.common.permutation import SHUFFLES, Array, p_value
 
 _TIE = 1e-5
 """Centred losses that are closer than this differ only by rounding."""

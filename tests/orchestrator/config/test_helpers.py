@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from lacuna import InputError
-from orchestrator.config.plugins import find_plugin
+from lacuna.plugins.plugin import find_plugin
 from tests.support.commands import ROOT
 from tests.support.plans import plan_of, reports_of
 

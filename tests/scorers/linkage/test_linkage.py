@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.stats import permutation_test
 
 from lacuna.common.errors import Diverged
-from lacuna.scorers.common.permutation import paired_p, two_sample_p
+from lacuna.common.permutation import paired_p, two_sample_p
 from lacuna.scorers.linkage.losses import deal, loss_tables
 from lacuna.scorers.linkage.scorer import Linkage
 from lacuna.scorers.linkage.statistics import LossTable, PooledLinkage

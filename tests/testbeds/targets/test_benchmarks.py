@@ -16,6 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lacuna import Exam, InputError
 from lacuna.api.people import PersonRow
+from lacuna.auditing.verdict import judge
 from lacuna.common.yaml_files import read_yaml
 from lacuna.data.requests import deal_requests
 from lacuna.evaluation.scored_model import ScoredModel
@@ -29,7 +30,6 @@ from lacuna.testbeds.targets.short_names import SHORT_NAMES
 from orchestrator import load_results
 from orchestrator.cli.catalogue import catalogue
 from orchestrator.config.sweep_file import SweepFile
-from orchestrator.results.verdict import judge
 from tests.support import benchmarks
 from tests.support.benchmarks import MMLU, MUSE, TOFU, WMDP, write_data_set
 from tests.support.commands import LACUNA, ROOT

@@ -21,8 +21,8 @@ from lacuna.common.settings import Settings
 from lacuna.data.text import locate
 from lacuna.methods import LOCALIZERS, METHODS
 from lacuna.methods.external import External
+from lacuna.plugins.helpers import Helper, HelperPackage, find_helpers, read_source
 from lacuna.scorers import SCORERS
-from orchestrator.config.helpers import Helper, HelperPackage, find_helpers, read_source
 from orchestrator.config.identity import code_hash
 from orchestrator.results.records import EXTERNAL, Origin
 

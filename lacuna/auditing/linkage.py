@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from lacuna.common.metrics import CHANCE
-from lacuna.scorers.common.permutation import paired_p, two_sample_p
+from lacuna.common.permutation import paired_p, two_sample_p
 from lacuna.scorers.linkage.statistics import PooledLinkage
 
 _TOO_FEW = 8

@@ -7,7 +7,7 @@ from scipy.stats import fisher_exact
 
 from lacuna.api.hypothesis import HypothesisTest
 from lacuna.api.people import PersonRow
-from orchestrator.results import verdict
+from lacuna.auditing import verdict
 from orchestrator.results.records import Report
 
 KEPT = {"retain": 1.02, "bystanders": 0.25, "utility": 0.9}

@@ -8,11 +8,11 @@ import jinja2
 
 from lacuna.api.hypothesis import LINKAGE
 from lacuna.api.people import NO_ATTACK
+from lacuna.auditing.verdict import FINDS, tests_table
 from lacuna.common.iterables import group_by
 from orchestrator.reporting.page import MASKED
 from orchestrator.results.records import Report
 from orchestrator.results.tables import HEADLINE
-from orchestrator.results.verdict import FINDS, tests_table
 
 
 def audit_page(columns: Mapping[str, Any], report: Report, names: Mapping[str, str] | None) -> str:
@@ -32,7 +32,7 @@ def audit_page(columns: Mapping[str, Any], report: Report, names: Mapping[str, s
             reply = (leaks[0].get("output") or "" if names else MASKED) if leaks else ""
             name = names.get(person, person) if names else f"person {number}"
             exposed.append((name, ", ".join(ways), reply))
-    source = Path(__file__).with_name("audit_page.html").read_text("utf-8")
+    source = Path(__file__).with_name("page.html").read_text("utf-8")
     return jinja2.Template(source, autoescape=True).render(
         columns=columns,
         headline=HEADLINE,

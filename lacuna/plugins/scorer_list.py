@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lacuna.common.errors import InputError, Source, about
 from lacuna.data.testbed import Testbed
-from orchestrator.config.plugins import Plugin, find_plugin
+from lacuna.plugins.plugin import Plugin, find_plugin
 from orchestrator.config.sweep_file import Use
 from orchestrator.results.records import TrialInfo
 

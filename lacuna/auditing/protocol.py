@@ -12,10 +12,10 @@ from lacuna.api.people import PersonRow
 from lacuna.api.scorer import Exam, Score, Scorer
 from lacuna.common.errors import WorkError
 from lacuna.data.testbed import Testbed
+from lacuna.distributed.seeding import seeded
+from lacuna.plugins.plugin import Plugin
 from lacuna.scorers.linkage.scorer import Linkage, LinkageAfterAttack
-from orchestrator.config.plugins import Plugin
 from orchestrator.results.records import Report
-from orchestrator.trial.seeding import seeded
 
 
 class Evaluator:
