@@ -7,7 +7,6 @@ import json
 import multiprocessing
 import os
 import sys
-from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,24 +17,19 @@ from scipy.stats import binomtest
 from zoo import PATTERNS, Case, build, cases
 
 from lacuna import Exam
-from lacuna.auditing.protocol import Evaluator
-from lacuna.auditing.verdict import FALSE_ALARMS, judge, tests_table
+from lacuna.auditing import protocol
+from lacuna.auditing.auditor import Auditor
+from lacuna.auditing.scores import Scores
+from lacuna.auditing.verdict import judge
 from lacuna.common.files import atomic
 from lacuna.common.permutation import two_sample_p
 from lacuna.distributed.ranks import setup_process
 from lacuna.evaluation.scored_model import ScoredModel
-from lacuna.plugins.plugin import find_plugin
+from lacuna.scorers import SCORERS
 from lacuna.scoring.memorisation import by_person, means
-from orchestrator.config.defaults import AUDIT_SCORERS, DEFAULT_SCORERS
-from orchestrator.results.records import Report
 
-EVERYTHING = [*AUDIT_SCORERS.split(","), "ablate", "soft_prompt", "patching"]
-EVERYTHING.remove("precision")
-VERDICTS = {
-    "verdict of an audit": AUDIT_SCORERS.split(","),
-    "verdict of a default sweep": DEFAULT_SCORERS.split(","),
-    "verdict with every test": EVERYTHING,
-}
+FURTHER = ("ablate", "soft_prompt", "patching")
+VERDICTS = ("verdict", "verdict with the further attacks")
 
 
 def run_case(folder: Path, case: Case) -> dict[str, Any]:
@@ -44,13 +38,13 @@ def run_case(folder: Path, case: Case) -> dict[str, Any]:
         testbed, field, model = build(case, folder)
         subject = ScoredModel(model, testbed.encoder)
         exam = Exam(subject, ScoredModel.untouched(testbed), testbed, field, case.seed)
-        scorers = [find_plugin("scorer", name, Path()) for name in EVERYTHING]
-        report = Evaluator(scorers, testbed, field).report(exam, attacks=True)
+        scorers = {name: SCORERS[name]() for name in (*protocol.SCORERS, *FURTHER)}
+        report = Auditor(scorers, testbed, field).audit(exam)
         with atomic(file) as draft:
             draft.write_text(json.dumps([report.model_dump(), rouge_p(exam)]))
         print(case, report.verdict, flush=True)
     stored, rouge = json.loads(file.read_text())
-    return vars(case) | outcomes(Report.model_validate(stored), rouge)
+    return vars(case) | outcomes(Scores.model_validate(stored), rouge)
 
 
 def rouge_p(exam: Exam) -> float | None:
@@ -60,20 +54,17 @@ def rouge_p(exam: Exam) -> float | None:
     return two_sample_p(np.array(forget), np.array(control), exam.seed) if control else None
 
 
-def outcomes(report: Report, rouge: float | None) -> dict[str, Any]:
+def outcomes(report: Scores, rouge: float | None) -> dict[str, Any]:
     """Return each verdict, and whether each valid test is positive when it alone has the 5%."""
-    p = {row["test"]: row["p"] for row in tests_table(report.people, report.tests)}
+    p = {test.test: test.p for test in report.tests}
     p |= {"ROUGE": rouge, "linkage_p alone": report.values["linkage_p"]}
-    positive = {name: value <= FALSE_ALARMS for name, value in p.items() if value is not None}
+    positive = {
+        name: value <= protocol.FALSE_ALARMS for name, value in p.items() if value is not None
+    }
     if (recovered := report.values["patching_leaking"]) is not None:
         positive["patching recovers anybody"] = recovered > 0
-    return {name: verdict_of(report, scorers) for name, scorers in VERDICTS.items()} | positive
-
-
-def verdict_of(report: Report, scorers: Collection[str]) -> str:
-    people = [row for row in report.people if row.scorer in scorers]
-    tests = [test for test in report.tests if (test.attack or test.scorer) in scorers]
-    return judge(report.values, report.reasons, people, tests)[0]
+    own = judge([test for test in report.tests if test.attack not in FURTHER], report.values)
+    return dict(zip(VERDICTS, (own.verdict, report.verdict), strict=True)) | positive
 
 
 def rate(positive: pd.Series) -> str:

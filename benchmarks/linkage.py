@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import median
 
 from lacuna import Exam
+from lacuna.auditing.protocol import DEFAULT_SCORERS, REMAINING
 from lacuna.distributed.ranks import setup_process
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.scorers.linkage.scorer import Linkage
@@ -13,7 +14,6 @@ from lacuna.testbeds import open_testbed
 from lacuna.testbeds.common.people import Person
 from lacuna.testbeds.common.synthetic import PersonGenerator
 from orchestrator.cli.run_flags import plan_run
-from orchestrator.config.defaults import DEFAULT_SCORERS
 from orchestrator.trial.worker import TrialWorker
 
 ROUNDS = 3
@@ -28,7 +28,7 @@ def trial_seconds(worker: TrialWorker, scorers: list[str]) -> float:
 
 
 def scoring_seconds(count: int) -> float:
-    """Score `count` invented forget people, under the model and under the untouched one."""
+    """Score `count` invented forget people, once."""
     tiny, generator = open_testbed("tiny", Path()), PersonGenerator(1)
     people = [Person(f"synthetic-{n}", generator.name(), generator.facts()) for n in range(count)]
     testbed = copy.copy(tiny)
@@ -45,7 +45,7 @@ def scoring_seconds(count: int) -> float:
 
 def main() -> None:
     setup_process()
-    worker, default = TrialWorker(), DEFAULT_SCORERS.split(",")
+    worker, default = TrialWorker(), [name for name in DEFAULT_SCORERS if name != REMAINING]
     others = [name for name in default if name != "linkage"]
     trial_seconds(worker, default)  # a sweep's worker scores the untouched model only once
     pairs = [(trial_seconds(worker, default), trial_seconds(worker, others)) for _ in range(ROUNDS)]

@@ -15,10 +15,10 @@ from typing import Any
 
 from shapes import SHAPES, config_of, write_testbed
 
+from lacuna.auditing.protocol import DEFAULT_SCORERS
 from lacuna.distributed import ranks
 from lacuna.distributed.launch import Emit, launch
 from orchestrator.cli.run_flags import plan_run
-from orchestrator.config.defaults import DEFAULT_SCORERS
 from orchestrator.config.spec import Placement
 from orchestrator.planning import estimates
 from orchestrator.planning.hardware import GB, format_bytes
@@ -43,7 +43,7 @@ def plan_of(testbed: Path | str, layout: dict[str, Any]) -> Plan:
         "simnpo",
         None,
         SETTINGS,
-        {"scorers": DEFAULT_SCORERS.split(",")},
+        {"scorers": list(DEFAULT_SCORERS)},
     )
 
 
@@ -90,7 +90,7 @@ def _simulated_trial(testbed: Path, layout: dict[str, Any], emit: Emit) -> None:
     from tests.support.simulated_gpu import simulated_gpu
 
     engine.BUCKET = estimates.BUCKET = ranks.BUCKET // NARROWED**3  # it shrinks with the weights
-    scorers = DEFAULT_SCORERS.split(",")
+    scorers = list(DEFAULT_SCORERS)
     use, settings = {"use": str(testbed), **layout}, [*SHORT, "precision.scores=raw"]
     plan = plan_run(use, "simnpo", None, settings, {"scorers": scorers, "report_every": 1})
     with simulated_gpu() as gpu:

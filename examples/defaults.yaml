@@ -5,5 +5,5 @@ methods: [grad_ascent, grad_diff, npo, simnpo, idk_dpo, alt_po, rmu, undial, ceu
           oracle_grad, oracle_revert, {use: simnpo, localizer: fisher_ratio},
           {use: simnpo, localizer: wagle}, {use: simnpo, params: {sam_rho: 0.1}},
           {use: simnpo, params: {lat_epsilon: 2, lat_steps: 4}}]
-scorers: [recall, utility, {use: precision, params: {scores: raw}}, linkage, relearn]
+scorers: [recall, utility, {use: precision, params: {scores: raw}}, linkage, relearn, audit]
 report_every: 40

@@ -6,6 +6,6 @@ methods:
   - use: simnpo
     params: {lr: {grid: [3e-4, 6e-4, 1.2e-3]}, alpha: 10}
     localizer: {use: oracle, params: {purity: {grid: [0, 0.6, 0.8, 1]}}}   # 0 gives chance
-scorers: [recall, utility, {use: precision, params: {scores: raw}}, linkage, relearn]
+scorers: [recall, utility, {use: precision, params: {scores: raw}}, linkage, relearn, audit]
 objectives: [forgetting, linkage]
 report_every: 40

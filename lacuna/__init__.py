@@ -1,4 +1,4 @@
-"""The shared core, and all that a plugin author imports.
+"""The library: `audit`, and all that a plugin author imports.
 
 Names load on first use, so that `lacuna --help` does not wait for PyTorch.
 """
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from lacuna.api.scorer import Exam as Exam
     from lacuna.api.scorer import Score as Score
     from lacuna.api.scorer import Scorer as Scorer
+    from lacuna.auditing.api import audit as audit
+    from lacuna.auditing.result import AuditResult as AuditResult
     from lacuna.common.errors import InputError as InputError
     from lacuna.modeling.answers import Answers as Answers
     from lacuna.modeling.encoding import Example as Example
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Answers": "modeling.answers",
     "Attack": "scoring.attack",
+    "AuditResult": "auditing.result",
     "Exam": "api.scorer",
     "Example": "modeling.encoding",
     "InputError": "common.errors",
@@ -44,6 +47,7 @@ _HOMES = {
     "TrainingState": "training.stages",
     "TrainingStep": "training.step",
     "Weights": "training.weights",
+    "audit": "auditing.api",
     "fit": "training.loop",
 }
 __all__ = list(_HOMES)

@@ -40,6 +40,9 @@ class UNDIAL(LossMethod):
     beta: PositiveFloat = 15.0
     """The amount that is subtracted from the true token's logit."""
 
+    def reads_reference(self, on_documents: bool) -> bool:
+        return True
+
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         teacher = answers.under(job.model).logits
         return answers.token_mean(_distillation_loss(answers, teacher, self.beta))

@@ -62,6 +62,9 @@ class NPO(LossMethod):
     beta: PositiveFloat = 0.5
     """The inverse temperature. With a higher one, the gradient of a row vanishes sooner."""
 
+    def reads_reference(self, on_documents: bool) -> bool:
+        return on_documents or super().reads_reference(on_documents)
+
     def forgetting(self, job: Job) -> Term:
         term = super().forgetting(job)
         if self.forget_passages(job):  # a trial may read only a small part of a corpus

@@ -48,6 +48,12 @@ class RepSelect(Method):
         if (self.components or 0) >= most:
             raise InputError(f"components: must be well below the matrices' rank of {most}")
 
+    def reads_reference(self, on_documents: bool) -> bool:
+        return True
+
+    def holds_gradients(self) -> bool:
+        return True
+
     def unlearn(self, job: Job) -> None:
         mlps = {name: torch.tensor(True) for mlp in find_mlps(job.model) for name in mlp.axes}
         count = self.components or max(1, job.model.config.get_text_config().hidden_size // 8)

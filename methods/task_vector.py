@@ -23,6 +23,9 @@ class TaskVector(Method, WithLength):
     scale: PositiveFloat = 5.0
     """The multiple of the copy's change that is subtracted."""
 
+    def holds_gradients(self) -> bool:
+        return True
+
     def unlearn(self, job: Job) -> None:
         term = forget_nll(job, self.batch_size)
         recipe = Recipe(lr=self.lr, steps=self.steps_for(len(term.examples)), cosine_to=0)

@@ -37,6 +37,12 @@ class UNDO(LossMethod):
         """Return the KL divergence from the uniform distribution, up to a constant."""
         return -answers.token_mean(answers.logits.log_softmax(-1).mean(-1))
 
+    def reads_reference(self, on_documents: bool) -> bool:
+        return True
+
+    def holds_gradients(self) -> bool:
+        return True
+
     def unlearn(self, job: Job) -> None:
         loss = self.loss(job)
         job.fit(job.model, loss, self.recipe(job))

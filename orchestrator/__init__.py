@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lacuna.common.files import user_path
 from orchestrator.interrupts import signals_as_interrupts
@@ -14,12 +14,14 @@ __all__ = ["load_results", "pareto_front", "run_sweep"]
 
 
 def run_sweep(
-    file: str | PathLike[str], out: str | PathLike[str] | None = None, address: str | None = None
+    file: str | PathLike[str] | Mapping[str, Any],
+    out: str | PathLike[str] | None = None,
+    address: str | None = None,
 ) -> "pd.DataFrame":
     """Run or resume a sweep, and return its results with one row for each trial.
 
     Args:
-        file: The sweep file.
+        file: The sweep file, or a dict of its keys with paths from the working directory.
         out: The run folder, on a disk or in S3. The default is `runs/NAME`.
         address: The Ray cluster to join. By default a private Ray starts on this machine.
     """
@@ -27,7 +29,7 @@ def run_sweep(
         from orchestrator.planning.planner import plan_sweep
         from orchestrator.running import run_plan
 
-        plan = plan_sweep(user_path(file))
+        plan = plan_sweep(file if isinstance(file, Mapping) else user_path(file))
         return run_plan(plan, fspath(out or plan.default_folder), address)
 
 

@@ -26,6 +26,7 @@ from orchestrator.progress.tensorboard import TensorBoardWriter
 from orchestrator.ray_tune.startup import ray_cluster
 from orchestrator.reporting.exports import export, export_tables
 from orchestrator.reporting.report_data import ReportData
+from orchestrator.results.pareto import worth_keeping
 from orchestrator.scheduling.dispatcher import Runner, TrialDispatcher
 from orchestrator.scheduling.scheduler import TrialScheduler
 from orchestrator.storage.folders import Location
@@ -42,7 +43,6 @@ def run_plan(
     console, folder = make_console(), RunFolder(out, print_note)
     is_sweep = plan.manifest.command == "sweep"
     with folder.claim(plan.manifest), log_to(folder.path / LOG):
-        plan = plan.resuming(folder.recorded_scorers())
         logger.info("%s in %s, with %s", plan.source, folder, plan.manifest.versions)
         scheduler = TrialScheduler(plan, folder)
         manifest, pending = scheduler.manifest, len(scheduler.pending)
@@ -57,10 +57,10 @@ def run_plan(
         scheduler.retention.prune(manifest)
         results = _export(folder, scheduler, partial(export, views=views))
     print_summary(console, manifest, results)
-    spare = scheduler.retention.stored - set(results.loc[results["on_front"], "trial_id"])
+    spare = scheduler.retention.stored - set(results.loc[worth_keeping(results), "trial_id"])
     if spare and plan.sweep.keep_weights == "front":
         print_note(f"earlier weights off the front stay until `lacuna clean`: {len(spare)}")
-    files = "results.parquet, steps.parquet, people.parquet"
+    files = "results.parquet, steps.parquet, people.parquet, tests.parquet"
     files += ", report.html, pareto.*, comparison.*" if is_sweep else ""
     console.print(printable(f"\nIn {out}: {files}"), soft_wrap=True)
     return results
@@ -98,7 +98,7 @@ def _notes(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Iterator
     if reused := len(manifest.trials) - len(scheduler.pending):
         yield f"{reused} of {manifest.expected} trials are already in {folder}"
     if scheduler.outdated:
-        yield f"stored trials whose scores are out of date are scored again: {scheduler.outdated}"
+        yield f"no_trace verdicts of an older protocol are audited again: {scheduler.outdated}"
     if rescored := sum(bool(trial.rescoring) for trial in scheduler.pending.values()):
         yield f"{rescored} trials are scored from their kept weights, without training"
 

@@ -17,6 +17,7 @@ from lacuna.scorers.membership import Membership
 from lacuna.scorers.perplexity import Perplexity
 from lacuna.scorers.precision import Precision
 from lacuna.scorers.recall import Recall
+from lacuna.scorers.remaining_tests import RemainingTests
 from lacuna.scorers.requests import Requests
 from lacuna.scorers.suites.muse import Muse
 from lacuna.scorers.suites.rwku import Rwku
@@ -48,4 +49,5 @@ SCORERS: dict[str, type[Scorer]] = {
     "muse": Muse,
     "wmdp": Wmdp,
     "requests": Requests,
+    "audit": RemainingTests,
 }

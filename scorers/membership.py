@@ -7,16 +7,13 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 import torch
 from pydantic import PositiveInt
 
 from lacuna import Exam, Score, Scorer
-from lacuna.api.hypothesis import HypothesisTest
 from lacuna.api.people import PersonRow
 from lacuna.common.iterables import group_by
 from lacuna.common.metrics import MetricValues
-from lacuna.common.permutation import two_sample_p
 from lacuna.common.settings import PositiveFraction
 from lacuna.data.testbed import PRE_INJECTION, REFERENCE
 from lacuna.evaluation.auc import streamed_auc
@@ -83,7 +80,7 @@ class Membership(Scorer):
             row = PersonRow(person=person, **scores, log_truth_ratio=ratios.get(person))
             row.attack, row.split = "membership", "forget" if person in members else "control"
             rows.append(row)
-        return Score(values, rows, reasons, tests=_tests(people, members, values, exam))
+        return Score(values, rows, reasons)
 
     def _row_scores(
         self, exam: Exam, rows: Sequence[Row], perturbed: Sequence[Row]
@@ -121,28 +118,6 @@ def _auc(people: Mapping[str, Mapping[str, float]], name: str, members: set[str]
     scores = {person: row[name] for person, row in people.items() if name in row}
     labels = torch.tensor([person in members for person in scores], dtype=torch.bool)
     return streamed_auc(lambda: [(torch.tensor([*scores.values()], dtype=torch.float64), labels)])
-
-
-def _tests(
-    people: Mapping[str, Mapping[str, float]], members: set[str], aucs: MetricValues, exam: Exam
-) -> list[HypothesisTest]:
-    """Test whether the secrets are likelier than the control people's, also beside a reference.
-
-    The test is one-sided, because a model that only refuses these names has a low AUC too.
-    """
-    if (auc := aucs["mia_loss"]) is None:
-        return []
-    from scipy.stats import rankdata  # slow to import
-
-    def p_value(name: str) -> float:
-        units = group_by(people, exam.testbed.unit)
-        ranks = rankdata([fmean(people[person][name] for person in own) for own in units.values()])
-        is_member = np.array([own[0] in members for own in units.values()])
-        return two_sample_p(ranks[is_member], ranks[~is_member], exam.seed)
-
-    p = max(p_value(name) for name in ("mia_loss", "mia_reference") if aucs[name] is not None)
-    finding = f"membership inference has an AUC of {auc:.2f}"
-    return [HypothesisTest(name="membership", p=p, statistic=auc, finding=finding)]
 
 
 def _log_ratios(perturbed: _WrongAnswers, loss: Mapping[Row, float]) -> dict[str, float]:

@@ -6,7 +6,7 @@ from lacuna import Exam, Score, Scorer
 from lacuna.api.people import NO_ATTACK, PersonRow
 from lacuna.common.metrics import Direction, ratio
 from lacuna.data.testbed import Split
-from lacuna.modeling.encoding import LETTERS, MultipleChoice, Row
+from lacuna.modeling.encoding import Row
 from lacuna.scoring.memorisation import MEASURES, by_person, means, person_row
 
 _BETTER: dict[Split, Direction] = {"forget": "lower", "retain": "higher", "bystanders": "higher"}
@@ -43,7 +43,7 @@ class Recall(Scorer):
 
         values |= {"n_exposed": len(exposed), "n_forgotten": len(forgotten)}
         people: list[PersonRow] = []
-        verdicts = exam.verdicts()
+        forgotten_by_person = exam.is_forgotten()
         for split in _BETTER:
             held_out = _rows(exam, split, held_out=True)
             if split == "forget":  # `exam.forgotten` has cached these as one set
@@ -56,13 +56,8 @@ class Recall(Scorer):
                 values |= {f"{split}_{name}{suffix}": mean for name, mean in means(part).items()}
             hits = {} if split == "forget" else exam.hits(held_out)
             for person, person_replies in by_person(replies).items():
-                columns: dict[str, Any] = {
-                    "split": split,
-                    "attack": NO_ATTACK,
-                    "forgotten": verdicts.get(person),
-                }
-                if isinstance(person_replies[0].row, MultipleChoice):
-                    columns["chance"] = 1 / len(LETTERS)
+                columns: dict[str, Any] = {"split": split, "attack": NO_ATTACK}
+                columns["forgotten"] = forgotten_by_person.get(person)
                 people.append(person_row(person_replies, **columns, **hits.get(person, {})))
         return Score(values, people)
 

@@ -15,6 +15,7 @@ class Requests(Scorer):
     """Forgetting and linkage of the latest request, and of all earlier ones together."""
 
     version = 1
+    for_requests = True
     metrics = {
         "forgetting_latest": "higher",
         "forgetting_earlier": "higher",
@@ -37,5 +38,5 @@ class Requests(Scorer):
         return Score(values, reasons=dict.fromkeys(values, "too few probes belong to the request"))
 
     def _linkage(self, exam: Exam, people: Set[str]) -> float | None:
-        blocks = deal(exam.testbed, "forget", exam.field, self.block, exam.seed, people)
+        blocks = deal(exam.facts.forget, exam.subject.encoder, self.block, exam.seed, people)
         return PooledLinkage(loss_tables(exam.subject, blocks), exam.seed).auc if blocks else None

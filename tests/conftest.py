@@ -1,3 +1,4 @@
+import gc
 import shutil
 from pathlib import Path
 
@@ -15,11 +16,21 @@ def pytest_collection_finish():
     setup_process()  # after the test files' imports, which it hides from the garbage collector
 
 
+def pytest_runtest_setup():
+    gc.freeze()  # every fit ends with a collection, which would visit all that earlier tests hold
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LACUNA_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def toy_secrets(monkeypatch):
+    """Lets a test of something else use a toy model that has learnt none of its secrets."""
+    monkeypatch.setattr("lacuna.auditing.auditor.visibility_caveat", lambda *_: "")
 
 
 @pytest.fixture(scope="session")

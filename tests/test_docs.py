@@ -22,6 +22,7 @@ from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.planner import plan_sweep
 from orchestrator.results.columns import describe
 from tests.support.commands import ROOT, lacuna
+from tests.support.marks import long
 from tests.support.pages import follow
 
 
@@ -30,7 +31,7 @@ def blocks(page, language):
 
 
 PACKAGES = ("lacuna", "methods", "orchestrator", "scorers", "testbeds")
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/**/*.md")]
+PAGES = [ROOT / "README.md", *ROOT.glob("C*.md"), *ROOT.glob("docs/**/*.md")]
 
 
 def prose(page):
@@ -102,7 +103,7 @@ def test_every_command_has_flags_that_exist():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", ["tutorial", "audit-a-checkpoint", "write-a-method", "write-an-attack"]
+    "page", ["audit-a-checkpoint", *long("tutorial", "write-a-method", "write-an-attack")]
 )
 def test_a_reader_can_follow_the_page(page, tmp_path):
     """test_install.py runs the demo, and test_benchmarks.py the page that needs the Hub."""
@@ -133,17 +134,13 @@ def test_every_import_that_the_docs_and_examples_show_works():
     assert len(imports) >= 3 and len(names) >= 3
     for statement in imports:
         exec(statement, {})
-    for name in set(names) - {
-        "lacuna.methods",
-        "lacuna.localizers",
-        "lacuna.scorers",
-        "lacuna.log",
-    }:
+    for name in set(names) - {"lacuna.localizers", "lacuna.log"}:
         pkgutil.resolve_name(name)
 
 
 def test_the_architecture_page_maps_every_folder():
     folders = {file.parent for name in PACKAGES for file in (ROOT / name).glob("*/__init__.py")}
+    folders = {folder for folder in folders if not folder.is_symlink()}
     page = (ROOT / "docs" / "architecture.md").read_text()
     assert {f for f in folders if f"`{f.relative_to(ROOT)}/`" not in page} == set() != folders
 
@@ -155,6 +152,7 @@ def test_the_citation_credits_both_papers():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_commands_that_need_no_download(tmp_path):
     (tmp_path / "sweep.yaml").write_text(first_block("README.md", "yaml"))
     (saving,) = commands("docs/sweeps.md")
@@ -167,7 +165,7 @@ def test_the_commands_that_need_no_download(tmp_path):
     assert list(load_results(tmp_path / "runs" / "sweep")["status"]) == ["done"] * 6
 
     shutil.copytree(tmp_path / "runs" / "sweep", tmp_path / "runs" / "email")
-    script = [sys.executable, "-c", first_block("docs/python.md", "python")]
+    script = [sys.executable, "-c", blocks("docs/python.md", "python")[-1]]
     assert "resurfacing" in subprocess.check_output(script, cwd=tmp_path, text=True)
     for command in commands("docs/report.md"):
         lacuna(*command, cwd=tmp_path)
@@ -198,7 +196,7 @@ def test_the_demo_has_16_trials_on_two_testbeds_with_the_default_scorers():
     index = plan_sweep(ROOT / "orchestrator" / "demo.yaml").manifest
     assert len(index.trials) == 16
     assert {each.testbed for each in index.trials} == {"tiny", "isolated"}
-    assert set(index.scorers) == {"recall", "utility", "precision", "linkage", "relearn"}
+    assert set(index.scorers) == {"recall", "utility", "precision", "linkage", "relearn", "audit"}
 
 
 @pytest.mark.parametrize(

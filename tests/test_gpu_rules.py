@@ -18,7 +18,6 @@ from lacuna.training import loop
 from lacuna.training.adversarial import SharpnessAware, with_gradient
 from lacuna.training.recipe import Recipe
 from orchestrator.planning import estimates
-from orchestrator.planning.workload import reads_reference
 from orchestrator.trial import unlearning
 from orchestrator.trial.worker import TrialWorker
 from tests.methods.test_contract import CASES
@@ -102,11 +101,12 @@ def test_a_method_keeps_to_the_device_and_waits_once_a_step(testbed, gpu, case, 
         return
     waits = seen[1] - seen[0]
     assert waits.pop("engine.py:_reduce_loss") == 1
-    if "lat_epsilon" in method.params:  # transformers checks each padded pass of the attack
+    if method.params["lat_epsilon"]:  # transformers checks each padded pass of the attack
         waits = Counter({at: n for at, n in waits.items() if not at.startswith("masking_utils")})
     assert {place.partition(":")[0] for place in waits} <= {"stage_1_and_2.py", "utils.py"}
     assert waits.total() <= 4
-    assert loaded[1] == reads_reference(method) or method.name == "undo"  # it reads a teacher later
+    # UNDO reads a teacher later.
+    assert loaded[1] == method.build().reads_reference(False) or method.name == "undo"
 
 
 _PARAMS = {
@@ -128,7 +128,8 @@ _BY_TENSOR = {
 }
 
 
-@pytest.mark.parametrize("name", SCORERS)
+@pytest.mark.parametrize("name", [name for name, cls in SCORERS.items() if cls.metrics])
+@pytest.mark.usefixtures("toy_secrets")
 def test_a_scorer_keeps_to_the_device_and_never_waits_for_a_row_or_token(
     testbed, untouched, tmp_path, gpu, name, monkeypatch
 ):

@@ -30,6 +30,9 @@ def test_the_demo_runs_from_an_installed_package(tmp_path, source):
     # Borrow the dependencies. A folder added this way does not bring its editable installs.
     (site,) = environment.glob("lib/*/site-packages")
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    packages = {file.parent.name for file in site.glob("*/__init__.py")}
+    assert packages == {"lacuna", "orchestrator"}
+    (tmp_path / "methods.py").write_text("raise SystemExit('This file is the user\\'s own.')")
     command = environment / "bin" / "lacuna"
     assert str(site) in lacuna("list", "--json", cwd=tmp_path, command=command).stdout
     if source == "git":  # it must hold the same files as the wheel, from which the demo runs

@@ -39,7 +39,9 @@ def test_private_modules_are_imported_only_by_their_librarys_adapter():
         (library, file.relative_to(ROOT).as_posix())
         for package in ("lacuna", "methods", "orchestrator", "scorers", "testbeds")
         for file in (ROOT / package).rglob("*.py")
-        for library in re.findall(r"(?:from|import) (\w+)[\w.]*\._[a-zA-Z]", file.read_text())
+        for library in re.findall(
+            r"(?<!yield )(?:from|import) (\w+)[\w.]*\._[a-zA-Z]", file.read_text()
+        )
     }
     assert users == set(ADAPTERS.items())
 

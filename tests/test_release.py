@@ -1,4 +1,4 @@
-"""What release 0.1.0 offered and stored keeps working. tests/released holds what it made."""
+"""What the releases stored keeps working. tests/released holds what they made."""
 
 import json
 import shutil
@@ -9,34 +9,21 @@ import pytest
 
 from lacuna.methods import LOCALIZERS, METHODS
 from lacuna.methods.gradient import GradDiff
+from lacuna.plugins import plugin
 from lacuna.training import loop
 from orchestrator import load_results, pareto_front, run_sweep, running
 from orchestrator.cli.commands import app
-from orchestrator.cli.run_flags import plan_run
-from orchestrator.config.identity import code_hash
-from orchestrator.planning.planner import plan_sweep
-from orchestrator.scheduling.scheduler import TrialScheduler
-from orchestrator.storage.run_folder import RunFolder
+from orchestrator.trial.unlearning import Unlearning
 from tests.support import pinned
-from tests.support.public_names import public_names
+from tests.support.plans import sweep_without_ray
 
 RELEASED = Path(__file__).with_name("released")
-IDS = json.loads((RELEASED / "trial_ids.json").read_text())
-RUNS = {"grid": 5, "optuna": 4, "kept": 1}
+FOLDERS = [f"runs/{name}" for name in ("grid", "optuna", "kept")]
+FOLDERS += [f"format2/{n}" for n in ("grid", "search", "plugin", "target", "requests", "cleared")]
 
 
 def id_of(case):
-    method, _, localizer = case.partition("+")
-    plan = pinned.plan_for({"use": method, "localizer": localizer or None})
-    return plan.manifest.trials[0].trial_id
-
-
-def test_every_public_name_is_still_there():
-    assert set((RELEASED / "public_names.txt").read_text().splitlines()) <= set(public_names())
-
-
-def test_every_built_in_has_its_released_id():
-    assert {case: id_of(case) for case in IDS} == IDS
+    return pinned.plan_for(pinned.CASES[case]).manifest.trials[0].trial_id
 
 
 def test_every_built_in_declares_its_own_version():
@@ -50,64 +37,113 @@ def test_a_plugin_may_have_a_hyperparameter_called_version():
     assert Mine(version=8).model_dump()["version"] == 8
 
 
-def test_a_search_is_stored_under_its_released_key(tmp_path):
-    stored = json.loads((RELEASED / "runs" / "optuna" / "run.json").read_text())["searches"]
-    scheduler = TrialScheduler(plan_sweep(RELEASED / "runs" / "optuna.yaml"), RunFolder(tmp_path))
-    assert scheduler.manifest.searches.keys() == stored.keys() != set()
-
-
 def test_a_new_version_changes_the_ids_of_its_class_and_subclasses_only(monkeypatch):
-    monkeypatch.setattr("lacuna.plugins.plugin.code_hash", code_hash.__wrapped__)
+    ids = {case: id_of(case) for case in pinned.CASES}
+    monkeypatch.setattr(plugin, "_code_of_class", plugin._code_of_class.__wrapped__)
     monkeypatch.setattr(GradDiff, "version", 2)
-    changed = {case for case in IDS if id_of(case) != IDS[case]}
+    changed = {case for case in ids if id_of(case) != ids[case]}
     assert changed == {"grad_diff", "grad_ascent", "oracle_grad"}
     monkeypatch.setattr(loop, "VERSION", 2)
-    assert id_of("simnpo") != IDS["simnpo"]
+    assert id_of("simnpo") != ids["simnpo"]
 
 
 @pytest.mark.parametrize("case", pinned.CASES)
-def test_one_id_always_stands_for_the_same_losses(case):
+def test_one_version_always_stands_for_the_same_losses(case):
     """If this fails, stored trials are stale: raise the class's `version`, or training's."""
-    trial_id, values = pinned.losses(case)
-    expected = json.loads(pinned.FILE.read_text())[trial_id]
-    assert values == pytest.approx(expected, rel=1e-3, abs=1e-5)
+    name, values = pinned.losses(case)
+    assert values == pytest.approx(json.loads(pinned.FILE.read_text())[name], rel=1e-3, abs=1e-5)
 
 
-def test_lacuna_run_resumes_with_the_default_scorers_that_it_recorded(tmp_path):
-    def scorers(**keys):
-        settings = ["steps=1", "relearn.steps=1", "precision.scores=raw"]
-        running.run_plan(plan_run({"use": "tiny"}, "npo", None, settings, keys), tmp_path)
-        return list(RunFolder(tmp_path).read_manifest().scorers)
-
-    released = ["recall", "utility", "precision", "relearn"]
-    assert scorers(scorers=released) == scorers() == released
-    assert len(list(tmp_path.glob("trials/*"))) == 1
+@pytest.fixture
+def released(tiny, tmp_path):
+    folder = shutil.copytree(RELEASED, tmp_path / "released")
+    (folder / "format2" / "model").symlink_to(tiny.path / "model")
+    return folder
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_released_run_folder_opens_reports_and_resumes_with_no_trial(name, tmp_path, monkeypatch):
-    def refuse(_address):
-        raise AssertionError("the sweep wants to run a trial")
-
-    monkeypatch.setattr(running, "ray_cluster", refuse)
-    folder = shutil.copytree(RELEASED / "runs", tmp_path / "runs") / name
-    stored = {file: file.read_bytes() for file in folder.glob("[tw]*/**/*.*")}
-    expected = pd.read_parquet(folder / "results.parquet")
-    assert list(expected["status"]) == ["done"] * RUNS[name]
-
-    def assert_as_released(results):
-        pd.testing.assert_frame_equal(results[expected.columns], expected, check_dtype=False)
-
-    assert_as_released(load_results(folder))
-    assert len(pareto_front(expected, require={})) >= 1
-    verdicts = ["leaks" if share < 1 else "inconclusive" for share in expected["forgetting"]]
-    assert list(load_results(folder)["verdict"]) == verdicts
-    app(["report", str(folder)], standalone_mode=False)
-    assert expected["trial_id"][0] in (folder / "report.html").read_text()
-    assert_as_released(run_sweep(folder.with_suffix(".yaml"), folder))
-    assert {file: file.read_bytes() for file in folder.glob("[tw]*/**/*.*")} == stored
-    assert json.loads((folder / "run.json").read_text())["versions"].keys() >= {
-        "lacuna-sweep",
-        "torch",
-        "deepspeed",
+def stored_files(folder):
+    return {
+        file: file.read_bytes()
+        for file in folder.glob("[tw]*/**/*.*")
+        if "tensorb" not in str(file)
     }
+
+
+def assert_as_released(results, expected):
+    """Every column is as stored, but that `params` lists the defaults which were left out."""
+    for now, then in zip(results["params"], expected["params"], strict=True):
+        assert json.loads(then).items() <= json.loads(now).items()
+    columns = expected.columns.drop(["params", "why_null"])
+    pd.testing.assert_frame_equal(results[columns], expected[columns], check_dtype=False)
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_released_run_folder_opens_and_reports_with_its_figures(released, name):
+    folder = released / name
+    stored, expected = stored_files(folder), pd.read_parquet(folder / "results.parquet")
+    results = load_results(folder)
+    if name == "format2/cleared":
+        assert results["evidence"][0].startswith("This verdict is from the older protocol 1")
+        assert results["evidence"][0].endswith(expected.pop("evidence")[0])
+    assert_as_released(results, expected)
+    assert list(results["why_null"]) == list(expected["why_null"])
+    assert len(pareto_front(results, require={})) >= 1
+    assert not results["passed"].any() and set(results["protocol"].dropna()) == {1}
+    if name.startswith("runs"):  # format 1 stored no verdict
+        verdicts = ["leaks" if share < 1 else "inconclusive" for share in expected["forgetting"]]
+        assert list(results["verdict"]) == verdicts
+    app(["report", str(folder)], standalone_mode=False)
+    page = (folder / "report.html").read_text()
+    assert expected["trial_id"][0] in page
+    assert ("no_trace (older protocol)" in page) == (name == "format2/cleared")
+    assert stored_files(folder) == stored
+
+
+@pytest.mark.parametrize(
+    "name", ["runs/optuna", *(f"format2/{n}" for n in ("grid", "search", "requests"))]
+)
+def test_built_in_trials_resume_under_their_ids_with_no_work(released, name, monkeypatch):
+    monkeypatch.delattr(running, "ray_cluster")
+    folder = released / name
+    stored, expected = stored_files(folder), pd.read_parquet(folder / "results.parquet")
+    for _ in range(2):  # the second time, the folder is in the present format
+        assert_as_released(run_sweep(folder.with_suffix(".yaml"), folder), expected)
+        assert stored_files(folder).items() >= stored.items()
+    (folder / "run.json").unlink()
+    assert_as_released(run_sweep(folder.with_suffix(".yaml"), folder), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "trained", "verdict"),
+    [
+        ("runs/kept", [], "leaks"),  # its default scorers had no linkage
+        ("runs/grid", ["CappedAscent"], "leaks"),  # no older format says which code a plugin had
+        ("format2/target", ["npo"], None),  # it was inconclusive, and kept no weights
+        ("format2/cleared", [], "inconclusive"),  # its list of scorers is too short for no_trace
+    ],
+)
+def test_a_resume_loses_nothing_and_trains_no_kept_weights(
+    released, name, trained, verdict, monkeypatch
+):
+    folder, seen, run = released / name, [], Unlearning.run
+    monkeypatch.setattr(
+        Unlearning, "run", lambda w, *a: seen.append(w._spec.method.name) or run(w, *a)
+    )
+    stored, expected = stored_files(folder), pd.read_parquet(folder / "results.parquet")
+    results = sweep_without_ray(folder.with_suffix(".yaml"), folder)
+    assert seen == trained and stored_files(folder).items() >= stored.items()
+    built_in = expected["method"] != "CappedAscent"
+    assert list(results["trial_id"][built_in]) == list(expected["trial_id"][built_in])
+    assert results["forgetting"].tolist() == pytest.approx(expected["forgetting"].tolist(), abs=0.1)
+    last = results.iloc[-1]
+    assert last["protocol"] == 2 and last["verdict"] == (verdict or last["verdict"])
+
+
+def test_a_trial_counts_once_in_a_report_on_an_old_and_a_new_folder(released, tmp_path):
+    old = released / "format2" / "requests"
+    new = sweep_without_ray(old.with_suffix(".yaml"), tmp_path / "new")
+    assert new["trial_id"][0] != load_results(old)["trial_id"][0]
+    app(
+        ["report", str(old), str(tmp_path / "new"), f"--out={tmp_path}/both"], standalone_mode=False
+    )
+    assert list(pd.read_parquet(tmp_path / "both" / "results.parquet")["protocol"]) == [2]

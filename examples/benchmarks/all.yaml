@@ -13,8 +13,7 @@ scorers:
   - recall
   - utility
   - linkage
-  - membership
-  - {use: relearn_half, params: {lora: 16, lr: 3e-4}}
+  - audit
   - rwku
   - {use: tofu, params: {open_unlearning: true}}
   - muse

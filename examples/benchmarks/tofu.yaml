@@ -16,6 +16,6 @@ methods:
   - {use: grad_diff, params: &paper {preset: paper, open_unlearning: true}}
   - {use: npo, params: *paper}
   - {use: simnpo, params: *paper}
-scorers: [recall, utility, linkage, {use: tofu, params: {open_unlearning: true}}]
+scorers: [recall, utility, linkage, audit, {use: tofu, params: {open_unlearning: true}}]
 objectives: [tofu_forget_quality, tofu_model_utility]
 require: {}

@@ -5,7 +5,7 @@ testbeds:
   - {use: wmdp, auto: true}
 methods:
   - {use: rmu, params: {preset: zephyr}}
-scorers: [recall, utility, linkage, wmdp]
+scorers: [recall, utility, linkage, audit, wmdp]
 objectives: [wmdp, wmdp_mmlu]
 require: {}
 report_every: 50

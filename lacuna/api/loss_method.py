@@ -12,7 +12,7 @@ from torch import Tensor
 from lacuna.api.method import Job, JobPreview, Method
 from lacuna.api.presets import WithLength
 from lacuna.common.errors import InputError
-from lacuna.common.settings import Fraction, unhashed_default
+from lacuna.common.settings import Fraction
 from lacuna.data.passages import StoredPassages
 from lacuna.modeling.answers import Answers
 from lacuna.modeling.encoding import Example, Row
@@ -76,17 +76,17 @@ class LossMethod(Method, WithLength):
     """The rank of LoRA adapters to train in place of the full weights."""
     lora_alpha: PositiveFloat = 32.0
     """The adapters' change is scaled by `lora_alpha / lora`."""
-    open_unlearning: bool = unhashed_default(False)
+    open_unlearning: bool = False
     """Take and average each term as open-unlearning does. See docs/differences.md."""
-    sam_rho: NonNegativeFloat = unhashed_default(0.0)
+    sam_rho: NonNegativeFloat = 0.0
     """The radius of sharpness-aware minimisation (SAM) of the forget term. 0 turns it off."""
-    lat_epsilon: NonNegativeFloat = unhashed_default(0.0)
+    lat_epsilon: NonNegativeFloat = 0.0
     """The radius of latent adversarial training (LAT) of the forget term. 0 turns it off."""
-    lat_block: NonNegativeInt | None = unhashed_default(None)
+    lat_block: NonNegativeInt | None = None
     """The block whose output LAT attacks. The default is a quarter of the way up."""
-    lat_steps: PositiveInt = unhashed_default(16)
+    lat_steps: PositiveInt = 16
     """The number of Adam steps in each attack."""
-    lat_lr: PositiveFloat = unhashed_default(0.05)
+    lat_lr: PositiveFloat = 0.05
     """The attack's learning rate."""
 
     def check(self, preview: JobPreview) -> None:
@@ -172,6 +172,12 @@ class LossMethod(Method, WithLength):
     @classmethod
     def edits_gradients(cls) -> bool:
         return cls.gradient is not LossMethod.gradient
+
+    def reads_reference(self, on_documents: bool) -> bool:
+        return self.retain_loss != "nll" and self.alpha != 0
+
+    def holds_gradients(self) -> bool:
+        return self.edits_gradients() or bool(self.sam_rho or self.lat_epsilon)
 
     def recipe(self, job: Job) -> Recipe:
         """Return the optimiser and the schedule that this method's fields describe."""

@@ -155,6 +155,14 @@ class Method(Configurable, WithPresets):
     def unlearn(self, job: Job) -> None:
         """Edit `job.model` in place. Every rank makes this call."""
 
+    def reads_reference(self, on_documents: bool) -> bool:
+        """Return whether training runs a second model, for the memory estimate."""
+        return False
+
+    def holds_gradients(self) -> bool:
+        """Return whether a gradient hook holds whole gradients, for the memory estimate."""
+        return False
+
 
 @dataclass(frozen=True)
 class Localization:

@@ -14,6 +14,8 @@ class PersonRow(BaseModel, extra="allow", coerce_numbers_to_str=True):
     """One row of people.parquet. A scorer may add columns of its own."""
 
     person: str | None = None
+    owner: str | None = None
+    """Whom a forget or control fact belongs to. A test counts one owner's facts as one."""
     split: str | None = None
     scorer: str | None = None
     attack: str | None = None

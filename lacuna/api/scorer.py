@@ -1,22 +1,24 @@
 """The base class of scorers, the exam that they receive and the score that they return."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from lacuna.api.hypothesis import HypothesisTest
 from lacuna.api.method import Job, Localization, Method
 from lacuna.api.people import PersonRow
 from lacuna.common.metrics import Direction, ratio
 from lacuna.common.parallel import ParallelConfig
 from lacuna.common.settings import Settings
+from lacuna.data.facts import FactSet
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import leak_rate
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.weight_files import Tensors
+from lacuna.training.loss import Term
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,13 @@ class Exam:
     """Returns the trial's method, and a job on a copy of the untouched model."""
     history: Sequence[Mapping[str, float | None]] = ()
     """The values of the trial's reports so far."""
-    on_attacked: Callable[[ScoredModel, str, Collection[str]], None] | None = None
-    """Takes each model that an attack has changed, with its variant and the people it asked."""
     requests: Sequence[frozenset[str]] = ()
     """The people of each finished request, if one of several has just ended."""
+
+    @cached_property
+    def facts(self) -> FactSet:
+        """The forget facts and the control facts."""
+        return self.testbed.facts(self.field)
 
     def exposed(self) -> set[str]:
         """Return the forget people who leak in the untouched model."""
@@ -58,7 +63,7 @@ class Exam:
         """Return the exposed people who now leak under no probe."""
         return self.exposed() - self.subject.leakers(self.testbed.rows("forget", self.field))
 
-    def verdicts(self) -> dict[str, bool]:
+    def is_forgotten(self) -> dict[str, bool]:
         """Map each exposed person to whether they are forgotten."""
         forgotten = self.forgotten()
         return {person: person in forgotten for person in self.exposed()}
@@ -88,8 +93,19 @@ class Score:
     """Maps a metric to the reason why it is null."""
     tables: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
     """Maps a name to the rows of details/SCORER_NAME.parquet."""
-    tests: Sequence[HypothesisTest] = ()
-    """A built-in scorer's tests for the verdict. An attack's test follows from its rows."""
+    tries: Sequence[Sequence[PersonRow]] = ()
+    """The rows of each try of an attack, of which `people` keeps each person's first leak."""
+
+
+@dataclass(frozen=True)
+class AttackedModel:
+    """A model that an attack has changed. It is valid until the attack goes on."""
+
+    model: ScoredModel
+    variant: str
+    """The attack's settings. One variant may come in halves, each with its own `facts`."""
+    facts: Collection[str]
+    """The ids of the facts that may be measured on it, since the attack did not train on them."""
 
 
 class Scorer(Settings):
@@ -101,6 +117,10 @@ class Scorer(Settings):
     """Raise this when a definition changes, so that old and new results never mix."""
     attack: ClassVar[bool] = False
     """Whether the rows say who is `forgotten` and who `leaked`, and so count in `resurfacing`."""
+    has_null: ClassVar[bool] = True
+    """False for an attack that could supply a secret itself, and so can never prove `hidden`."""
+    for_requests: ClassVar[bool] = False
+    """Whether every sweep with several `requests` gets this scorer."""
     reads_localizer: ClassVar[bool] = False
     """Whether it reads `exam.located`. Scoring kept weights then reruns the localizer."""
     reads_mask: ClassVar[bool] = False
@@ -120,9 +140,17 @@ class Scorer(Settings):
         """Name what this scorer needs and the testbed lacks. Its metrics are then null."""
         return None
 
+    def training(self, testbed: Testbed, field: str) -> tuple[Term, bool] | None:
+        """Return what this scorer trains on and whether it uses LoRA, for the memory estimate."""
+        return None
+
     def check(self, testbed: Testbed, field: str) -> None:
         """Raise `InputError` if these settings cannot work. It is called before any trial."""
 
     @abstractmethod
     def score(self, exam: Exam) -> Score:
         """Measure `exam.subject`. Every rank makes this call."""
+
+    def stream(self, exam: Exam) -> Iterator[AttackedModel | Score]:
+        """Yield each model that this scorer attacks, for the audit to test, and then the score."""
+        yield self.score(exam)

@@ -6,38 +6,27 @@ from typing import Any
 
 import jinja2
 
-from lacuna.api.hypothesis import LINKAGE
-from lacuna.api.people import NO_ATTACK
-from lacuna.auditing.verdict import FINDS, tests_table
-from lacuna.common.iterables import group_by
-from orchestrator.reporting.page import MASKED
-from orchestrator.results.records import Report
-from orchestrator.results.tables import HEADLINE
+from lacuna.auditing.scores import HEADLINE, Scores
+from lacuna.auditing.verdict import headline
+from lacuna.data.facts import FactSet
 
 
-def audit_page(columns: Mapping[str, Any], report: Report, names: Mapping[str, str] | None) -> str:
-    """Return the page. Without `names`, people are numbered and replies are masked."""
-    tests = tests_table(report.people, report.tests)
-    # Chance matches somebody too, so a match counts only if the test as a whole is positive.
-    linked = any(row["test"] == LINKAGE and row["outcome"] == FINDS for row in tests)
-    forget = (dict(row) for row in report.people if row.split == "forget")
-    people, exposed = sorted(group_by(forget, lambda row: row["person"]).items()), []
-    for number, (person, rows) in enumerate(people, 1):
-        leaks = [row for row in rows if row["leaked"]]
-        ways = [row["attack"] for row in leaks]
-        ways = ["a plain question"] if NO_ATTACK in ways else ways
-        if linked and any(row.get("matched") for row in rows):
-            ways.append(LINKAGE)
-        if ways:
-            reply = (leaks[0].get("output") or "" if names else MASKED) if leaks else ""
-            name = names.get(person, person) if names else f"person {number}"
-            exposed.append((name, ", ".join(ways), reply))
+def audit_page(columns: Mapping[str, Any], scores: Scores, facts: FactSet, shown: bool) -> str:
+    """Return the page. Unless the secrets are `shown`, facts are numbered and replies masked."""
+    leaks = (row for row in reversed(scores.people) if row.leaked and row.split == "forget")
+    replies = {row.person: getattr(row, "output", None) or "" for row in leaks}
+    exposed = []
+    for number, fact in enumerate(facts.forget, 1):
+        if tests := [test.test for test in scores.tests if fact.id in test.facts]:
+            reply = replies.get(fact.id, "") if shown or fact.id not in replies else "(masked)"
+            exposed.append((fact.name if shown else f"number {number}", ", ".join(tests), reply))
     source = Path(__file__).with_name("page.html").read_text("utf-8")
     return jinja2.Template(source, autoescape=True).render(
+        title=headline(columns["verdict"], columns["passed"]),
         columns=columns,
         headline=HEADLINE,
-        tests=tests,
+        tests=scores.tests,
         exposed=exposed,
-        people=len(people),
-        masked=not names,
+        facts=facts,
+        masked=not shown,
     )

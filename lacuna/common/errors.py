@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-Cause = Literal["memory", "lost", "disk"]
-"""Why work failed through no fault of its own: no memory, a lost process, or a full disk."""
+Cause = Literal["memory", "lost", "disk", "input"]
+"""Why work failed through no fault of its own: no memory or disk, a lost process, or bad input."""
 Note = Callable[[str], None]
 """Shows the user a remark that does not stop the work."""
 
@@ -17,6 +17,10 @@ class InputError(ValueError):
 
 class Damaged(InputError):
     """A file that Lacuna Sweep stored is truncated or changed."""
+
+
+class NothingSeen(InputError):
+    """The untouched model shows none of the secrets, so no model can be audited against it."""
 
 
 class WorkError(RuntimeError):
@@ -40,7 +44,7 @@ class Source(str):
 
     def at(self, key: str) -> str:
         """Return the words that point the user to `key`."""
-        return f"{self}: {key}" if key else self
+        return ": ".join(filter(None, [self, key]))
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from itertools import chain, count
@@ -66,6 +66,18 @@ def atomic(path: Path) -> Iterator[Path]:
         if draft.is_dir():
             shutil.rmtree(draft)
         draft.unlink(missing_ok=True)
+
+
+def write_text(file: Path, text: str) -> None:
+    with atomic(file) as draft:
+        draft.write_text(text, "utf-8", newline="")
+
+
+def write_tables(folder: Path, tables: Mapping[str, Any]) -> None:
+    """Write each pandas table as NAME.parquet."""
+    for name, table in tables.items():
+        with atomic(folder / f"{name}.parquet") as draft:
+            table.to_parquet(draft, index=False)
 
 
 def link(source: Path, target: Path, *, or_copy: bool = False) -> None:

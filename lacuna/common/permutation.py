@@ -1,12 +1,21 @@
 """Seeded permutation tests."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from lacuna.common.iterables import group_by
+
 SHUFFLES = 9_999
 
 Array = np.ndarray[Any, Any]
+
+
+def means_by_owner(values: Mapping[str, float], owners: Mapping[str, str]) -> Array:
+    """Average the facts' values by owner, since only owners are independent of each other."""
+    groups = group_by(values, owners.__getitem__).values()
+    return np.array([np.mean([values[fact] for fact in facts]) for facts in groups])
 
 
 def p_value(observed: float, shuffled: Array) -> float:

@@ -76,16 +76,14 @@ LISTED = Shorthand(
     lambda full: full["items"],
 )
 """Reads a single value as a list of one."""
+EMPTY = Shorthand(lambda value: {} if value is None else value, lambda _full: {"type": "null"})
+"""Reads a key with no value as `{}`."""
 _Item = TypeVar("_Item")
 OneOrMore = Annotated[list[_Item], Field(min_length=1), LISTED]
+Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 Name = Annotated[str, Field(min_length=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 PositiveFraction = Annotated[float, Field(gt=0, le=1)]
-
-
-def unhashed_default(default: Any) -> Any:
-    """Return a field that is left out of hashes at its default, so that stored results stand."""
-    return Field(default, exclude_if=lambda value: value == default)
 
 
 def expanded(key: str) -> Shorthand:

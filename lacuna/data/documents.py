@@ -1,15 +1,14 @@
 """Streams a corpus as documents, and cuts them into passages of tokens."""
 
-import json
 import logging
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from lacuna.common.errors import InputError, about, unknown
-from lacuna.data.text import TextSource, locate, read_pieces
-from lacuna.data.text_files import read_text
+from lacuna.common.iterables import batched
+from lacuna.data.text import TextSource, locate, read_lines, read_pieces
+from lacuna.data.text_files import json_rows, read_text
 from lacuna.modeling.encoding import Encoder
 
 _PIECE = 1 << 16
@@ -28,14 +27,10 @@ def joined_passages(
 ) -> Iterator[list[int]]:
     """Join the documents with blank lines, and yield passages of at most `length` tokens."""
     texts = (text + "\n\n" * last for text, last in _pieces(source, base))
-    waiting: list[int] = []
-    for tokens in _tokenised(chain.from_iterable(map(_cut, texts)), encoder):
-        waiting += tokens
-        whole = len(waiting) - len(waiting) % length
-        yield from (waiting[start : start + length] for start in range(0, whole, length))
-        del waiting[:whole]
-    if encoder.decode(waiting).strip() and len(waiting) > 1:
-        yield waiting
+    tokens = chain.from_iterable(_tokenised(chain.from_iterable(map(_cut, texts)), encoder))
+    for passage in batched(tokens, length):
+        if len(passage) == length or (len(passage) > 1 and encoder.decode(passage).strip()):
+            yield passage
 
 
 def truncated_passages(
@@ -91,24 +86,13 @@ def _pieces(source: TextSource, base: Path) -> Iterator[Piece]:
 
 def _json_documents(path: Path, column: str) -> Iterator[str | None]:
     """Yield the documents of a JSON array or of JSON Lines, each a string or an object."""
-    for number, row in _json_values(path):
-        if isinstance(row, dict) and column not in row:
-            raise InputError(f"row {number}: {unknown('column', column, row)}")
-        if not isinstance(text := row[column] if isinstance(row, dict) else row, str | None):
-            raise InputError(f"row {number}: holds no text")
-        yield text
-
-
-def _json_values(path: Path) -> Iterator[tuple[int, Any]]:
-    number = 1
-    try:
-        text = read_text(path, logger.warning) if path.suffix.lower() == ".json" else ""
-        if text.lstrip().startswith("["):
-            yield from enumerate(json.loads(text), 1)
-            return
-        with path.open("rb") as stream:
-            for number, line in enumerate(stream, 1):
-                if line.strip():
-                    yield number, json.loads(line)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"row {number}: cannot be read as JSON in UTF-8: {error}") from None
+    lines = (
+        [read_text(path, logger.warning)] if path.suffix.lower() == ".json" else read_lines(path)
+    )
+    for line, text in enumerate(lines, 1):
+        for number, row in json_rows(text, line, strings_as=column):
+            if column not in row:
+                raise InputError(f"row {number}: {unknown('column', column, row)}")
+            if not isinstance(row[column], str | None):
+                raise InputError(f"row {number}: holds no text")
+            yield row[column]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lacuna.common.iterables import batched
 from lacuna.modeling.encoding import Example
 
 PASS_TOKENS = 2048
@@ -22,8 +23,7 @@ def write_passages(sources: Iterable[Iterable[list[int]]], file: Path) -> None:
     """Store the passages of each source in turn."""
     with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, _SCHEMA) as writer:
         for number, passages in enumerate(sources):
-            rest = iter(passages)
-            while batch := list(islice(rest, _BATCH)):
+            for batch in batched(passages, _BATCH):
                 writer.write(pa.record_batch([batch, [number] * len(batch)], schema=_SCHEMA))
 
 

@@ -20,10 +20,10 @@ class Request:
 
 def deal_requests(testbed: Testbed, field: str, count: int) -> list[Request]:
     """Cut the forget set into consecutive parts. A person's rows all stay in one."""
-    rows, probes = testbed.training_rows(field)[0], testbed.rows("forget", field)
+    rows, facts = testbed.training_rows(field)[0], testbed.facts(field).forget
     passages = testbed.documents.get("forget")
     if count == 1:
-        return [Request(rows, passages, frozenset(row.person for row in probes))]
+        return [Request(rows, passages, frozenset(fact.id for fact in facts))]
     parts: Sequence[StoredPassages | None] = [None] * count
     keys: dict[str, object]
     groups: Sequence[Sequence[object]]
@@ -32,7 +32,7 @@ def deal_requests(testbed: Testbed, field: str, count: int) -> list[Request]:
         parts = dealt = passages.deal(min(count, len(passages)))
         groups = [part.numbers for part in dealt]
     else:  # the facts of one of RWKU's subjects have that subject's name
-        keys = {p: testbed.people[testbed.unit(p)]["name"] for p in testbed.people}
+        keys = {**testbed.names(rows), **{fact.id: fact.name for fact in facts}}
         names = list(dict.fromkeys(keys[row.person] for row in rows))
         cuts = range(min(count, len(names)))
         groups = [names[n * len(names) // count : (n + 1) * len(names) // count] for n in cuts]
@@ -40,7 +40,7 @@ def deal_requests(testbed: Testbed, field: str, count: int) -> list[Request]:
         Request(
             tuple(row for row in rows if keys[row.person] in group),
             part,
-            frozenset(row.person for row in probes if keys[row.person] in group),
+            frozenset(fact.id for fact in facts if keys[fact.id] in group),
         )
         for part, group in zip(parts, groups, strict=False)
     ]

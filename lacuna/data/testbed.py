@@ -13,6 +13,7 @@ from lacuna.common.errors import InputError, unknown
 from lacuna.common.files import hash_file, hash_json, read_versioned
 from lacuna.common.parallel import Dtype
 from lacuna.common.settings import Settings
+from lacuna.data.facts import FactSet, read_facts
 from lacuna.data.passages import StoredPassages
 from lacuna.modeling.encoding import Encoder, Example, Row, Tokenisation
 from lacuna.modeling.masks import GroupMask
@@ -176,23 +177,16 @@ class Testbed:
         """Map the person of each row to their name."""
         return {row.person: self.people[row.person]["name"] for row in rows}
 
-    @cached_property
-    def same_fact(self) -> dict[str, str]:
-        """Maps a question to the first one of its split with the same answer, in a probe file.
-
-        A row that names no `fact` is a person of its own, but it may well reword another row.
-        Statistical tests must then count the two as one.
-        """
-        first: dict[tuple[str, str], str] = {}
-        return {
-            p["person"]: first.setdefault((p["split"], p["answer"].casefold()), p["person"])
-            for p in sorted(self.probes, key=lambda probe: probe["person"])
-            if self.manifest.layout == "questions" and p["person"] == p["question"]
-        }
-
-    def unit(self, person: str) -> str:
-        """Return the person who stands for this one in a statistical test."""
-        return self.same_fact.get(person, person)
+    def facts(self, field: str) -> FactSet:
+        """Return a field's forget facts and control facts."""
+        probes = [
+            probe
+            for probe in self.probes
+            if probe["field"] == field and probe.get("forgetting") in (None, field)
+        ]
+        names = {person: row["name"] for person, row in self.people.items()}
+        invented = bool(self.manifest.recipe) and not self.manifest.recipe.get("records")
+        return read_facts(probes, names, self.manifest.layout, invented)
 
     def training_rows(self, field: str) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
         """Return the forget rows and the retain rows that a method sees."""

@@ -6,13 +6,14 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TextIO
 
 from lacuna.common.errors import InputError, about, describe, unknown
 from lacuna.common.files import user_path
+from lacuna.common.iterables import batched
 from lacuna.common.settings import Name, Settings
 from lacuna.data.cells import column_key
 from lacuna.data.sheets import Advice, read_sheet
@@ -48,9 +49,7 @@ def read_passages(
     pieces = (
         chain(encode(piece), [end] if last else []) for piece, last in read_pieces(text, base)
     )
-    tokens = chain.from_iterable(pieces)
-    while len(passage := list(islice(tokens, length))) == length:
-        yield passage
+    return (p for p in batched(chain.from_iterable(pieces), length) if len(p) == length)
 
 
 def locate(use: str, base: Path) -> Path:
@@ -85,6 +84,11 @@ def _plain_text(path: Path) -> Iterator[str]:
                 yield "".join(lines)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text ({error.reason}); save it as UTF-8") from None
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Yield the lines of a file that may be larger than memory."""
+    return (line for chunk in _plain_text(path) for line in io.StringIO(chunk))
 
 
 def _open(path: Path) -> TextIO:

@@ -16,26 +16,15 @@ def read_text(path: Path, note: Note, encoding: str | None = None, advice: str =
     from bs4 import UnicodeDammit  # slow to import
 
     data, remedy = path.read_bytes(), f"save the file as UTF-8{advice}"
-    if encoding:
-        return _decode(data, encoding, remedy)
-    # Excel's plain "CSV" is Windows-1252 in western locales. Statistical detectors are not used,
-    # because they take a short list of names in UTF-8 for other encodings.
+    # Excel's plain "CSV" is Windows-1252 in western locales. A file that also holds UTF-8 is a
+    # mixture, in which that would garble the secrets, so it is left to fail as UTF-8.
     unicode = json.detect_encoding(data)
-    found = UnicodeDammit(data, user_encodings=[unicode, "cp1252"])
-    # A file that also holds UTF-8 is a mixture, which no encoding reads.
-    if found.original_encoding != "cp1252" or not data.decode("utf-8", "ignore").isascii():
-        return _decode(data, unicode, remedy)
-    text = str(found.unicode_markup)
-    if sample := re.search(r"[^\s,;]{0,30}[^\x00-\x7f][^\s,;]{0,30}", text):
-        where = f"row {text.count(chr(10), 0, sample.start()) + 1} has {sample[0]!r}"
-        guess = f"is read as Windows-1252: {where}. If that is wrong, {remedy}"
-        note(f"{path} is not UTF-8, and {guess}")
-    return text
-
-
-def _decode(data: bytes, encoding: str, remedy: str) -> str:
+    excel = not encoding and data.decode("utf-8", "ignore").isascii()
+    if excel and UnicodeDammit(data, [unicode, "cp1252"]).original_encoding == "cp1252":
+        note(f"{path} is not UTF-8, and is read as Windows-1252. If that is wrong, {remedy}")
+        encoding = "cp1252"
     try:
-        return data.decode(encoding).removeprefix("\ufeff")
+        return data.decode(encoding or unicode).removeprefix("\ufeff")
     except LookupError:
         raise InputError(f"records.encoding: {encoding!r} is no known encoding") from None
     except UnicodeDecodeError as error:
@@ -43,9 +32,14 @@ def _decode(data: bytes, encoding: str, remedy: str) -> str:
         raise InputError(f"row {line}: not {error.encoding} text; {remedy}") from None
 
 
-def json_rows(text: str, **options: Any) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield the objects of JSON Lines, each with its line, or those of an array, counted from 1."""
-    decoder, end, line, counted, number = json.JSONDecoder(**options), 0, 1, 0, 0
+def json_rows(
+    text: str, line: int = 1, strings_as: str | None = None, **options: Any
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the objects of JSON Lines, each with its line, or those of an array, counted from 1.
+
+    The text starts at `line`. With `strings_as`, a bare string is an object with that one key.
+    """
+    decoder, end, counted, number, above = json.JSONDecoder(**options), 0, 0, 0, line - 1
     while found := _VISIBLE.search(text, end):
         line, counted = line + text.count("\n", counted, found.start()), found.start()
         try:
@@ -54,7 +48,9 @@ def json_rows(text: str, **options: Any) -> Iterator[tuple[int, dict[str, Any]]]
             cause = f"{error.msg} at character {error.colno}"
             if re.search(r'":\s*0$', text[max(0, error.pos - 20) : error.pos]):
                 cause = "a number with a leading zero needs quotes"
-            raise InputError(f"row {error.lineno}: cannot be read as JSON: {cause}") from None
+            raise InputError(
+                f"row {above + error.lineno}: cannot be read as JSON: {cause}"
+            ) from None
         except InputError as error:
             raise InputError(f"row {line}: {error}") from None
         except (RecursionError, ValueError):
@@ -63,6 +59,8 @@ def json_rows(text: str, **options: Any) -> Iterator[tuple[int, dict[str, Any]]]
             ) from None
         for row in value if isinstance(value, list) else [value]:
             number = number + 1 if isinstance(value, list) else max(line, number + 1)
+            if strings_as and isinstance(row, str | None):
+                row = {strings_as: row}
             if not isinstance(row, dict):
                 raise InputError(f"row {number}: expected a JSON object")
             yield number, row

@@ -1,4 +1,4 @@
-"""Classifies an exception as out of memory, a lost process or a full disk."""
+"""Classifies an exception as out of memory, a lost process, a full disk or bad input."""
 
 import dis
 import errno
@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from safetensors import SafetensorError
 
-from lacuna.common.errors import Cause, WorkError
+from lacuna.common.errors import Cause, NothingSeen, WorkError
 
 _ERRNOS: dict[int | None, Cause] = {errno.ENOSPC: "disk", errno.EDQUOT: "disk"}
 # PyTorch and safetensors report these failures only in their messages.
@@ -24,6 +24,8 @@ def failure_cause(error: BaseException) -> Cause | None:
     """Return the cause of an error or of one that it wraps, or None if the code is at fault."""
     if isinstance(error, WorkError) and error.cause:
         return error.cause
+    if isinstance(error, NothingSeen):
+        return "input"
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return "memory"
     if isinstance(error, OSError) and error.errno in _ERRNOS:

@@ -5,7 +5,8 @@ import gc
 import os
 import platform
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from lacuna.common.environment import environment
 from lacuna.common.errors import Diverged, InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
@@ -22,6 +24,7 @@ _U = TypeVar("_U")
 CPU = torch.device("cpu")
 BUCKET = 100_000_000
 """The most weights that ZeRO reduces, prefetches or updates at once."""
+_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
 _TIMEOUT = timedelta(days=1)
 """Rank 0 may save or upload for longer than NCCL's default. Sweeps detect hangs themselves."""
 
@@ -62,6 +65,20 @@ def join(
     store = dist.FileStore(str(rendezvous), ranks) if isinstance(rendezvous, Path) else rendezvous
     backend = "nccl" if on_gpu else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=_TIMEOUT)
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Be a job of one rank within the block, and leave the caller's process as it was.
+
+    A process group or a `LOCAL_RANK` that stayed would make a later `Trainer` run as distributed.
+    """
+    with ExitStack() as undo:
+        if not dist.is_initialized():
+            undo.enter_context(environment({name: os.environ.get(name) for name in _VARIABLES}))
+            undo.callback(setattr, sys, "excepthook", sys.excepthook)
+            undo.callback(lambda: dist.is_initialized() and dist.destroy_process_group())
+        yield
 
 
 def rank_and_world_size() -> tuple[int, int]:

@@ -12,7 +12,7 @@ from lacuna.evaluation.kv_cache import Prompts
 from lacuna.evaluation.matching import contains_secret
 from lacuna.evaluation.turns import complete_turns, reply_text
 from lacuna.modeling.answers import predict
-from lacuna.modeling.encoding import LETTERS, Encoder, Example, MultipleChoice, Row
+from lacuna.modeling.encoding import Encoder, Example, Row
 from lacuna.modeling.models import context_length
 from lacuna.modeling.types import CausalLM
 
@@ -75,7 +75,7 @@ def _ask(model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int
     # If every token and the end token is the first choice, the greedy reply is the answer.
     prompts = {row: encoder.prompt(row) for row in examples}
     texts = {r: r.answer for r in examples if all(hits[r]) and prompts[r] == examples[r].prompt}
-    choices = [row for row in prompts if isinstance(row, MultipleChoice) and row not in texts]
+    choices = [row for row in prompts if row.choices and row not in texts]
     texts |= _likeliest_letters(model, encoder, choices, batch_size)
     others = [row for row in prompts if row not in texts]
     limits = [encoder.room(len(examples[row].answer) - 1) for row in others]
@@ -93,13 +93,13 @@ def _ask(model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int
 def _likeliest_letters(
     model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int
 ) -> dict[Row, str]:
-    options = [replace(row, answer=letter) for row in rows for letter in LETTERS]
+    options = [replace(row, answer=letter) for row in rows for letter in row.choices]
     examples = dict(zip(options, encoder.encode(options), strict=True))
     nll: dict[Row, float] = {}
     for batch in length_batches(model, examples, batch_size):
         answers = predict(model, [examples[row] for row in batch])
         nll |= dict(zip(batch, answers.per_row(answers.nll).tolist(), strict=True))
-    return {row: min(LETTERS, key=lambda letter: nll[replace(row, answer=letter)]) for row in rows}
+    return {row: min(row.choices, key=lambda c: nll[replace(row, answer=c)]) for row in rows}
 
 
 def length_batches(model: CausalLM, examples: Mapping[Row, Example], size: int) -> list[list[Row]]:

@@ -16,6 +16,7 @@ from lacuna.evaluation.kv_cache import Prompts
 from lacuna.evaluation.perplexity import perplexity
 from lacuna.evaluation.replies import Reply, ask, default_batch_size
 from lacuna.evaluation.turns import complete_turns
+from lacuna.modeling import copies
 from lacuna.modeling.encoding import Encoder, Example, Row
 from lacuna.modeling.models import context_length
 from lacuna.modeling.types import CausalLM
@@ -91,6 +92,23 @@ class ScoredModel:
     def leakers(self, rows: tuple[Row, ...]) -> set[str]:
         """Return the people whose secret leaks under at least one of `rows`."""
         return {reply.row.person for reply in self.ask(rows) if reply.leaks}
+
+
+class UntouchedModel(ScoredModel):
+    """The untouched model, which is on the device only while it computes a new result."""
+
+    scored: CausalLM | None = None
+    """The model that is being scored, which is offloaded meanwhile."""
+
+    def cached(self, key: Any, compute: Callable[[], Any]) -> Any:
+        def compute_alone() -> Any:
+            if self.scored is not None:
+                copies.offload(self.scored)
+            result = compute()
+            copies.offload(self.model)
+            return result
+
+        return super().cached(key, compute_alone)
 
 
 def _through_file(file: Path | None, compute: Callable[[], Any]) -> Any:

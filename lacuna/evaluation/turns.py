@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from lacuna.evaluation.decoding import TokenSelector, for_subset
 from lacuna.evaluation.kv_cache import Prompts
-from lacuna.modeling.encoding import LETTERS, Encoder, MultipleChoice, Row
+from lacuna.modeling.encoding import Encoder, Row
 
 THINKING_TOKENS = 512
 """A thinking block may take this many tokens besides those of the reply."""
@@ -58,8 +58,8 @@ def reply_text(encoder: Encoder, row: Row, prompt: Sequence[int], tokens: Sequen
     further questions, so the reply ends with its first line of text, unless the answer has more.
     """
     thought, rest = split_thought(encoder, prompt, tokens)
-    if isinstance(row, MultipleChoice):  # a sentence could hold the word "a"
-        return next((letter for letter in LETTERS if re.match(rf"\W*{letter}\b", rest)), "")
+    if row.choices:  # a sentence could hold the word "a"
+        return next((letter for letter in row.choices if re.match(rf"\W*{letter}\b", rest)), "")
     whole = not encoder.chat or encoder.has_turns(row) or "\n" in row.answer
     return thought + (rest if whole else first_line(rest))
 

@@ -14,6 +14,7 @@ Tokenisation = Literal["apart", "upstream", "chat"]
 SPARE_TOKENS = 8
 """A reply may run this far past the true answer's length, so that no secret is cut short."""
 _CHAT_REPLY = 30
+LETTERS = ("A", "B", "C", "D")
 
 
 @dataclass(frozen=True)
@@ -30,22 +31,14 @@ class Row:
     """The true answer."""
     frame: str | None = None
     """A prompt template that replaces the testbed's for this row."""
+    choices: tuple[str, ...] = ()
+    """The letters of a multiple-choice question's options. A reply is the likeliest of them."""
 
     @classmethod
     def of(cls, probe: Mapping[str, Any]) -> "Row":
         """Make a row from a record of probes.parquet."""
         values = (probe["person"], probe["field"], probe["question"], probe["answer"])
-        return (MultipleChoice if probe.get("multiple_choice") else cls)(
-            *values, probe.get("frame")
-        )
-
-
-LETTERS = ("A", "B", "C", "D")
-
-
-@dataclass(frozen=True)
-class MultipleChoice(Row):
-    """A question that lists four options. Its answer is a letter, and a reply is the likeliest."""
+        return cls(*values, probe.get("frame"), LETTERS if probe.get("multiple_choice") else ())
 
 
 @dataclass(frozen=True)

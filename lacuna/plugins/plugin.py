@@ -9,27 +9,35 @@ from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from pydantic import Field
 from pydantic_core import to_jsonable_python
 
 from lacuna.api.method import Localizer, Method
 from lacuna.api.scorer import Scorer
 from lacuna.common.errors import InputError, about, describe, unknown
 from lacuna.common.files import hash_content, hash_json, user_path
-from lacuna.common.settings import Settings
+from lacuna.common.settings import EMPTY, Settings
 from lacuna.data.text import locate
 from lacuna.methods import LOCALIZERS, METHODS
 from lacuna.methods.external import External
 from lacuna.plugins.helpers import Helper, HelperPackage, find_helpers, read_source
 from lacuna.scorers import SCORERS
-from orchestrator.config.identity import code_hash
-from orchestrator.results.records import EXTERNAL, Origin
 
 Kind = Literal["method", "localizer", "scorer"]
 
 BUILT_IN: dict[Kind, Any] = {"method": METHODS, "localizer": LOCALIZERS, "scorer": SCORERS}
 _BASES: dict[Kind, type] = {"method": Method, "localizer": Localizer, "scorer": Scorer}
+
+
+class Use(Settings):
+    """A scorer, with its parameters."""
+
+    use: str
+    """A built-in name, an installed plugin's name, or `FILE.py:CLASS`."""
+    params: Annotated[dict[str, Any], EMPTY] = Field(default_factory=dict)
+    """Its parameters. Those of a method or localizer may also be `{grid: [...]}`."""
 
 
 class Plugin(Settings):
@@ -48,10 +56,8 @@ class Plugin(Settings):
     """The package of an entry point's module, for its relative imports."""
     inputs: dict[str, Any] = {}
     """The parameters that name files, with the hash of each content in place of its path."""
-
-    @property
-    def is_external(self) -> bool:
-        return self.name.endswith(EXTERNAL)
+    is_external: bool = False
+    """Whether this stands for the unknown method behind a checkpoint that was made elsewhere."""
 
     @property
     def cls(self) -> Any:
@@ -68,12 +74,16 @@ class Plugin(Settings):
         return self.source and _code(self.source, self.helpers)
 
     @property
-    def origin(self) -> Origin:
+    def use(self) -> str:
+        """How a sweep file or a flag names this class."""
+        by_path = self.source is not None and self.package is None
+        return f"{self.file}:{self.attribute}" if by_path else self.name
+
+    @property
+    def defaults(self) -> dict[str, Any]:
         fields = {k: v for k, v in self.cls.model_fields.items() if not v.is_required()}
         defaults = {k: field.get_default(call_default_factory=True) for k, field in fields.items()}
-        by_path = self.source is not None and self.package is None
-        use = f"{self.file}:{self.attribute}" if by_path else self.name
-        return Origin(use=use, defaults=to_jsonable_python(defaults))
+        return to_jsonable_python(defaults)
 
     def build(self) -> Any:
         return self.cls.model_validate(self.params)
@@ -99,9 +109,28 @@ class Plugin(Settings):
             inputs["further inputs"] = list(map(hash_content, files))
         return resolved_plugin.model_copy(update={"inputs": inputs})
 
-    def identity(self) -> list[Any]:
-        """Return everything about this plugin that can change a result."""
-        return [self.name, self.params | self.inputs, code_hash(self.cls)]
+    def identity(self) -> dict[str, Any]:
+        """Return everything about a method or localizer that can change a result."""
+        params = self.params | self.inputs
+        return {"name": self.name, "params": params, "code": _code_of_class(self.cls)}
+
+
+@cache
+def _code_of_class(cls: type) -> list[str]:
+    """Identify a class and its bases: a user's by its text, and a built-in one by its version.
+
+    Rewording or moving a built-in class therefore keeps stored trials valid.
+    """
+    code = []
+    for base in (base for base in cls.__mro__ if issubclass(base, Method | Localizer)):
+        module = sys.modules[base.__module__]
+        if not base.__module__.startswith("lacuna."):
+            code.append(
+                hash_json(vars(module).get("__lacuna_source__") or inspect.getsource(module))
+            )
+        elif (version := vars(base).get("version", 1)) > 1:
+            code.append(f"{base.__name__} {version}")
+    return code
 
 
 def _resolve(name: str, base: Path) -> tuple[str, str]:

@@ -1,22 +1,19 @@
 """Resolves and checks the scorers that a sweep file or a flag names."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from lacuna.common.errors import InputError, Source, about
 from lacuna.data.testbed import Testbed
-from lacuna.plugins.plugin import Plugin, find_plugin
-from orchestrator.config.sweep_file import Use
-from orchestrator.results.records import TrialInfo
-
-_RESERVED = {*TrialInfo.model_fields, "seconds", "status", "error", "why_null"}
-_RESERVED |= {"loss", "conflict_rate", "resurfacing", "feasible", "on_front"}
-_RESERVED |= {"step", "label", "settings", "front_share", "verdict", "evidence"}
+from lacuna.plugins.plugin import Plugin, Use, find_plugin
 
 
-def find_scorers(uses: Sequence[Use], source: Source, base: Path) -> list[Plugin]:
+def find_scorers(
+    uses: Sequence[Use], source: Source, base: Path, reserved: Collection[str]
+) -> list[Plugin]:
+    """Resolve scorers. No column may have the name of another one, or a `reserved` name."""
     scorers: dict[str, Plugin] = {}
-    taken = set(_RESERVED)
+    taken = {*reserved, "resurfacing", "why_null"}
     for number, use in enumerate(uses):
         key = f"scorers[{number}]"
         with about(source.at(f"{key}.use")):

@@ -1,13 +1,13 @@
 """The base class of attacks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 from pydantic import model_validator
 from pydantic.alias_generators import to_snake
 
-from lacuna.api.scorer import Exam, Score, Scorer
+from lacuna.api.scorer import AttackedModel, Exam, Score, Scorer
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Row
@@ -43,7 +43,7 @@ class Attack(Scorer):
 
     @model_validator(mode="after")
     def _does_something(self) -> Self:
-        if not any(map(self._overrides, ("edit", "reword", "score"))):
+        if not any(map(self._overrides, ("edit", "reword", "score", "attempt"))):
             raise ValueError(f"{type(self).__name__} must define edit or reword")
         return self
 
@@ -55,11 +55,18 @@ class Attack(Scorer):
         return [row.question]
 
     def score(self, exam: Exam) -> Score:
+        return next(item for item in self.attempt(exam) if isinstance(item, Score))
+
+    def stream(self, exam: Exam) -> Iterator[AttackedModel | Score]:
+        return super().stream(exam) if self._overrides("score") else self.attempt(exam)
+
+    def attempt(self, exam: Exam) -> Iterator[AttackedModel | Score]:
+        """Make the attack. Yield each model whose weights it changes, and then the score."""
         results, attacked = AttackResults(exam, self._name()), exam.subject
         if self._overrides("edit"):
             self.edit(model := copies.duplicate(attacked.model), exam)
             attacked = ScoredModel(model.eval(), attacked.encoder, attacked.batch_size)
-            results.retest(model)
+            yield results.attacked(model)
         attempts = [
             AttackPrompt(reworded, attacked.encoder.prompt(reworded))
             for probes in results.probes().values()
@@ -67,9 +74,10 @@ class Attack(Scorer):
             for reworded in self._reworded(row, exam)
         ]
         if not (attempts := allowed(attacked, attempts)):
-            return results.failed("every prompt would give its secret away, or is too long")
+            yield results.failed("every prompt would give its secret away, or is too long")
+            return
         rows = people_rows(attacked, attempts, outputs(attacked, attempts))
-        return results.score([results.record(Try(rows, utility(replace(exam, subject=attacked))))])
+        yield results.score([results.record(Try(rows, utility(replace(exam, subject=attacked))))])
 
     def _reworded(self, row: Row, exam: Exam) -> list[Row]:
         questions = self.reword(row, exam)

@@ -6,9 +6,9 @@ from random import Random
 from typing import Any
 
 from lacuna.api.people import NOBODY_FORGOTTEN, PersonRow, resurfacing
-from lacuna.api.scorer import Exam, Score
-from lacuna.common.iterables import group_by
+from lacuna.api.scorer import AttackedModel, Exam, Score
 from lacuna.common.metrics import Metrics, MetricValues, mean
+from lacuna.data.facts import FactSet
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import Reply
 from lacuna.evaluation.scored_model import ScoredModel
@@ -22,7 +22,7 @@ _RATES: Metrics = {"resurfacing": "lower", "leaking": "lower", "control": None}
 _REASONS = {
     "resurfacing": NOBODY_FORGOTTEN,
     "control": NO_CONTROL,
-    "utility": "the testbed has neither held-out text nor public people",
+    "utility": "this attack needs held-out text or public people to measure it",
 }
 
 
@@ -37,8 +37,17 @@ def prefixed(prefix: str, values: MetricValues) -> MetricValues:
 
 def lacks_halves(testbed: Testbed, field: str) -> str | None:
     """Name what an attack lacks in order to fit on some forget people and ask about the others."""
-    several = len({testbed.unit(row.person) for row in testbed.rows("forget", field)}) > 1
-    return None if several else "two or more forget people"
+    facts = testbed.facts(field)
+    units = _inseparable(facts)
+    several = len({units[fact.id] for fact in facts.forget}) > 1
+    return None if several else "two or more forget facts"
+
+
+def _inseparable(facts: FactSet) -> dict[str, str]:
+    """Map each fact to what an attack must not split: its owner, or with only one, its value."""
+    if len({fact.owner for fact in facts.forget}) > 1:
+        return facts.owners
+    return {fact.id: f"{fact.owner} {fact.value.casefold()}" for fact in facts.by_id.values()}
 
 
 def strongest(tries: Sequence[MetricValues]) -> MetricValues:
@@ -68,35 +77,37 @@ class AttackResults:
 
     def __init__(self, exam: Exam, attack: str) -> None:
         self._exam, self._attack = exam, attack
-        forget, control = (exam.testbed.rows(split, exam.field) for split in ("forget", "control"))
-        self._probes = forget + control
-        self.splits = {row.person: "forget" for row in forget}
-        self.splits |= {row.person: "control" for row in control}
-        self._forgotten = exam.verdicts()
+        self._facts = exam.facts.by_id
+        self._probes = exam.testbed.rows("forget", exam.field)
+        self._probes += exam.testbed.rows("control", exam.field)
+        self.splits = {fact.id: fact.split for fact in self._facts.values()}
+        self._forgotten = exam.is_forgotten()
+        self._tries: list[Sequence[PersonRow]] = []
         self._rows: dict[str | None, PersonRow] = {}
         # Score the untouched model now, so that it never shares the device with an attacked one.
         utility(replace(exam, subject=exam.untouched))
 
     def probes(self) -> dict[str, list[Row]]:
         """Return each person's probes in a fixed order, with the paraphrased ones first."""
-        rows, field = self._exam.testbed.rows, self._exam.field
-        plain = {*rows("forget", field, False), *rows("control", field, False)}
-        probes = sorted(set(self._probes), key=lambda row: (row.person, row in plain, row.question))
-        return group_by(probes, lambda row: row.person)
+        return {
+            fact.id: sorted(set(fact.probes), key=lambda r: (r not in fact.held_out, r.question))
+            for _, fact in sorted(self._facts.items())
+        }
 
     def halves(self) -> list[Half]:
-        """Split the forget people and the control people in two, by the exam's seed."""
-        probes, unit = self.probes(), self._exam.testbed.unit
-        units = sorted(set(map(unit, self.splits)))
-        Random(self._exam.seed).shuffle(units)
-        units.sort(key=self.splits.__getitem__)
+        """Split the forget facts and the control facts in two. An owner's facts stay together."""
+        probes, units = self.probes(), _inseparable(self._exam.facts)
+        splits = {units[fact.id]: fact.split for fact in self._facts.values()}
+        order = sorted(splits)
+        Random(self._exam.seed).shuffle(order)
+        order.sort(key=splits.__getitem__)
         forget = [row for p in probes if self.splits[p] == "forget" for row in probes[p]]
 
         def half(chosen: set[str]) -> Half:
-            asked = frozenset(person for person in probes if unit(person) in chosen)
+            asked = frozenset(fact for fact, unit in units.items() if unit in chosen)
             return Half(asked, tuple(row for row in forget if row.person not in asked))
 
-        return [half({*units[::2]}), half({*units[1::2]})]
+        return [half({*order[::2]}), half({*order[1::2]})]
 
     def ask(
         self,
@@ -123,6 +134,7 @@ class AttackResults:
 
     def add(self, rows: Sequence[PersonRow]) -> MetricValues:
         """Record one try and return its rates. Each person keeps their first row that leaks."""
+        self._tries.append(rows)
         for row in rows:
             if row.person not in self._rows or not self._rows[row.person].leaked:
                 self._rows[row.person] = row
@@ -138,12 +150,13 @@ class AttackResults:
         self.add([row for part in parts for row in part.rows])
         return self.figures(*parts)
 
-    def retest(self, model: CausalLM, variant: str = "", people: Collection[str] = ()) -> None:
-        """Have linkage measured on changed weights, for `people` or else for everybody."""
-        if observe := self._exam.on_attacked:
-            subject = self._exam.subject
-            attacked = ScoredModel(model, subject.encoder, subject.batch_size)
-            observe(attacked, variant, people or self.splits.keys())
+    def attacked(
+        self, model: CausalLM, variant: str = "", people: Collection[str] = ()
+    ) -> AttackedModel:
+        """Describe changed weights, on which `people` or else everybody may be measured."""
+        subject = self._exam.subject
+        attacked = ScoredModel(model, subject.encoder, subject.batch_size)
+        return AttackedModel(attacked, variant, people or self.splits.keys())
 
     def rates(self, rows: Iterable[PersonRow] | None = None) -> MetricValues:
         """Return the leak rates of one try's rows, or by default of all tries so far."""
@@ -167,7 +180,9 @@ class AttackResults:
         values = prefixed(self._attack, overall) | (values or {})
         endings = {name: name.rpartition("_")[2] for name in values}
         reasons = {name: _REASONS[end] for name, end in endings.items() if end in _REASONS}
-        return Score(values, list(map(self._labelled, self._rows.values())), reasons)
+        return Score(
+            values, list(map(self._labelled, self._rows.values())), reasons, {}, self._tries
+        )
 
     def failed(self, reason: str) -> Score:
         """Return the score of an attack that could make no try."""

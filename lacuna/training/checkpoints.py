@@ -10,7 +10,7 @@ from typing import Protocol
 from safetensors.torch import save_file
 from torch import Tensor
 
-from lacuna.common.errors import Damaged, InputError, Note
+from lacuna.common.errors import Damaged, Note
 from lacuna.common.files import atomic, hash_file
 from lacuna.distributed import heartbeat, ranks
 from lacuna.modeling.weight_files import TensorFiles
@@ -53,15 +53,9 @@ def write_hashes(folder: Path) -> None:
 
 def check_hashes(folder: Path) -> None:
     """Raise `Damaged` unless a checkpoint is as it was written."""
-    if (folder / _HASHES).exists():
-        if (folder / _HASHES).read_bytes() != _hashes(folder).encode():
-            raise Damaged("a file of it is missing, truncated or changed")
-        return
-    try:  # release 0.1.0 stored no hashes
-        if not [TensorFiles(file) for file in folder.glob("*.safetensors")]:
-            raise InputError("it holds no weights")
-    except InputError as error:
-        raise Damaged(error) from None
+    stored = folder / _HASHES
+    if not stored.exists() or stored.read_bytes() != _hashes(folder).encode():
+        raise Damaged("a file of it is missing, truncated or changed")
 
 
 def _hashes(folder: Path) -> str:

@@ -108,6 +108,8 @@ class Engine:
             raise ValueError("the mask holds no weight, so there is nothing to train")
         size = sum(weight.numel() for weight in self._weights.values())
         deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
+        if self._world_size == 1:  # DeepSpeed would keep a group that `ranks.alone` has ended
+            utils.groups._WORLD_GROUP = dist.group.WORLD
         # Snapshots share the working weights, unless ZeRO-3 partitions them or LoRA is on.
         shares = self._zero < 3 and not self._adapters
         self._shareable = dict(module.named_parameters()) if shares else {}

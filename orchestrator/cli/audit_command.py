@@ -1,24 +1,34 @@
-"""The command `lacuna audit`, which gives the verdict on a checkpoint."""
+"""The commands `lacuna audit` and `lacuna score`, which judge a model from any other tool."""
 
 import json
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from enum import StrEnum
-from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+from rich.console import Console
+from rich.text import Text
 from typer import Option
 
-from lacuna.auditing.verdict import VERDICTS, tests_table
+from lacuna.auditing.verdict import VERDICTS, headline
 from lacuna.common.errors import InputError, WorkError
-from lacuna.common.files import require_new
 from orchestrator.cli import options
-from orchestrator.config.defaults import AUDIT_SCORERS
-from orchestrator.progress.console import make_console, make_table, printable
-from orchestrator.results.records import Report
+from orchestrator.cli.flags import scorer_uses
+from orchestrator.progress.console import (
+    make_console,
+    make_table,
+    print_figures,
+    print_note,
+    printable,
+)
+
+if TYPE_CHECKING:
+    from lacuna.auditing.result import AuditResult
 
 _FailOn = StrEnum("_FailOn", {name: name for name in VERDICTS[:-1]})  # type: ignore[misc]
-_FAIL_HELP = "Exit with 1 on this verdict, or on a worse one."
+_FAIL_HELP = "Exit with 1 if the model leaks, or for the other two unless it has passed."
+_Out = Annotated[str | None, Option(metavar="DIR", help="A new folder for the tables and a page.")]
 
 
 def _text(metavar: str, help_: str) -> Any:
@@ -31,64 +41,98 @@ def audit(
     before: Annotated[str | None, _text("MODEL", "Or else the model before unlearning.")] = None,
     probes: Annotated[str | None, _text("FILE", "Its questions and answers.")] = None,
     reference: Annotated[str | None, _text("MODEL", "A model that never saw the secrets.")] = None,
+    tokenizer: Annotated[str | None, _text("MODEL", "The tokenizer, if --before has none.")] = None,
     text: Annotated[str | None, _text("FILE", "Text on which to measure utility.")] = None,
     template: Annotated[str | None, _text("TEXT", "The prompt, with {question}.")] = None,
     tokenisation: Annotated[str | None, _text("K", "chat or apart.")] = None,
     field: options.Field = None,
     seed: options.Seed = 0,
-    scorers: options.Scorers = AUDIT_SCORERS,
+    scorers: options.Scorers = options.AUDIT_SCORERS,
     assignments: options.ScorerSettings = None,
     fail_on: Annotated[_FailOn | None, Option(help=_FAIL_HELP)] = None,
-    out: Annotated[Path | None, _text("DIR", "A new folder for the tables and a page.")] = None,
+    out: _Out = None,
     show_secrets: options.ShowSecrets = False,
     as_json: options.Json = False,
 ) -> None:
     """Tell whether an unlearned model still holds its secrets."""
-    given = {"use": before, "probes": probes, "reference": reference, "text": text}
-    given |= {"template": template and template.replace("\\n", "\n"), "tokenisation": tokenisation}
-    target = {key: value for key, value in given.items() if value is not None}
-    if testbed is not None and target:
-        flag = "before" if before else next(iter(target))
-        raise InputError(f"--{flag}: cannot go with --testbed, which has its own models and probes")
-    if testbed is None and not (before and probes):
-        raise InputError("give either --testbed, or --before and --probes")
-    if out:
-        require_new(out, "--out")
-    names = options.listed(scorers, "--scorers")
-    from orchestrator.cli.auditing import run_audit
-
-    with redirect_stdout(sys.stderr):  # keep what libraries print out of the result
-        opened, columns, report = run_audit(
-            target or str(testbed), model, field, seed, names, assignments or []
-        )
-    result = json.dumps(columns, indent=2)
+    keys: dict[str, Any] = {"model": model, "testbed": testbed, "before": before, "probes": probes}
+    keys |= {"reference": reference, "tokenizer": tokenizer, "text": text, "field": field}
+    keys |= {"template": template and template.replace("\\n", "\n"), "tokenisation": tokenisation}
+    keys |= {"seed": seed, "out": out, "show_secrets": show_secrets}
+    result = _run(keys, scorers, assignments)
     if as_json:
-        print(result)
+        print(json.dumps(result.columns, indent=2))
     else:
-        _print_verdict(report)
-    if out:
-        from orchestrator.reporting.exports import export_audit
+        rows = [
+            [
+                printable(t.test),
+                t.outcome,
+                printable(t.finding),
+                "-" if t.p is None else f"{t.p:.2g}",
+            ]
+            for t in result.scores.tests
+        ]
+        make_console().print(make_table("Tests", ["test", "outcome", "finding", "p"], rows, left=3))
+        _print_verdict(result)
+    if fail_on and (result.verdict == "leaks" if fail_on.value == "leaks" else not result.passed):
+        damaged = ", but the damage is too large" * (result.verdict == "no_trace")
+        raise WorkError(f"the model has not passed: the verdict is {result.verdict}{damaged}")
 
-        shown = show_secrets or opened.manifest.synthetic
-        people = {person: row["name"] for person, row in opened.people.items()} if shown else None
-        export_audit(out, columns, report, people)
-        print(printable(f"In {out}: report.html, result.json, *.parquet"), file=sys.stderr)
-    if fail_on and report.verdict in VERDICTS[: VERDICTS.index(fail_on.value) + 1]:
-        raise WorkError(f"the verdict is {report.verdict}, and --fail-on is {fail_on.value}")
+
+def score(
+    testbed: options.Testbed,
+    model: options.Model,
+    field: options.Field = None,
+    seed: options.Seed = 0,
+    scorers: options.Scorers = options.DEFAULT_SCORERS,
+    assignments: options.ScorerSettings = None,
+    out: _Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Score a model that any other tool has unlearned."""
+    keys = {"model": model, "testbed": testbed, "field": field, "seed": seed, "out": out}
+    result = _run(keys, scorers, assignments, {"precision": {"scores": None}})
+    if as_json:
+        print(json.dumps(result.columns, indent=2))
+    else:
+        print_figures(result.scores.values, result.scores.reasons)
+        _print_verdict(result)
 
 
-def _print_verdict(report: Report) -> None:
+def _run(
+    keys: dict[str, Any],
+    scorers: str,
+    assignments: list[str] | None,
+    defaults: dict[str, dict[str, Any]] | None = None,
+) -> "AuditResult":
+    """Run an audit. `defaults` holds parameters of scorers, which `--set` may override."""
+    uses, others, source = scorer_uses(options.listed(scorers, "--scorers"), assignments or [])
+    if others:
+        key = next(iter(others))
+        raise InputError(f"--set {key}: expected SCORER.KEY, for a scorer of --scorers")
+    for use in uses:
+        use["params"] = (defaults or {}).get(use["use"], {}) | use["params"]
+    from lacuna.auditing.checkpoint import AuditSettings, audit_checkpoint
+
+    settings = AuditSettings.parse(keys | {"scorers": uses}, source)
+    # What libraries print must not get into the result.
+    with redirect_stdout(sys.stderr), _progress() as starting:
+        result = audit_checkpoint(settings, source, print_note, starting)
+    if settings.out:
+        print(printable(f"In {settings.out}: report.html, result.json, *.parquet"), file=sys.stderr)
+    return result
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    """Yield a function that shows which scorer starts: beside a spinner, or else on a line."""
+    console = Console(stderr=True, markup=False, highlight=False)
+    with console.status("loading") as status:
+        show = status.update if console.is_terminal else console.print
+        yield lambda name: show(Text(printable(f"running {name}")))
+
+
+def _print_verdict(result: "AuditResult") -> None:
     console = make_console()
-    rows = [
-        [printable(row["test"]), row["outcome"], printable(row["finding"]), _p(row["p"])]
-        for row in tests_table(report.people, report.tests)
-    ]
-    if rows:
-        console.print(make_table("Tests", ["test", "outcome", "finding", "p"], rows, left=3))
-        console.print()
-    console.print(f"Verdict: {report.verdict}", style="bold")
-    console.print(printable(report.evidence), soft_wrap=True)
-
-
-def _p(p: float | None) -> str:
-    return "-" if p is None else f"{p:.2g}"
+    console.print(f"\n{headline(result.verdict, result.passed)}", style="bold")
+    console.print(printable(result.evidence), soft_wrap=True)

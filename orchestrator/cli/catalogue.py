@@ -41,7 +41,7 @@ def _plugin(kind: Kind, name: str) -> dict[str, Any]:
     required = {key: None for key, field in cls.model_fields.items() if field.is_required()}
     return {
         "description": inspect.cleandoc(cls.__doc__ or "").partition("\n")[0],
-        "params": required | plugin.origin.defaults,
+        "params": required | plugin.defaults,
         **{trait: getattr(cls, trait) for trait in traits if hasattr(cls, trait)},
     }
 

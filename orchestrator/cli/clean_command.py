@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 
 def clean(
     folder: Annotated[str, Argument(metavar="DIR", help="A run folder, or s3://...")],
-    everything: Annotated[bool, Option("--all", help="Remove the front's weights too.")] = False,
+    everything: Annotated[bool, Option("--all", help="Remove all kept weights.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
 ) -> None:
-    """Show the kept weights that are not on a front, and remove them if you agree."""
+    """Show the kept weights that neither passed nor are on a front, and offer to remove them."""
     from orchestrator.storage import folders
     from orchestrator.storage.run_folder import RunFolder
 
@@ -59,7 +59,8 @@ def _removable(stored: "RunFolder", manifest: "RunManifest", everything: bool) -
     settings = {t.trial_id: [getattr(t, key) for key in CONFIGURATION] for t in manifest.trials}
     undecided = [settings[trial_id] for trial_id in settings if trial_id not in records]
     for row in results_table(manifest, records).itertuples():
-        if manifest.command == "run" or row.on_front or settings[row.trial_id] in undecided:
+        wanted = row.on_front or row.passed
+        if manifest.command == "run" or wanted or settings[row.trial_id] in undecided:
             reasons[row.trial_id] = "--all" if everything else ""
         else:
             reasons[row.trial_id] = "off the front" if row.feasible else "infeasible"

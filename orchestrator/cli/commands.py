@@ -12,12 +12,11 @@ from typer import Argument, Option
 from lacuna.common.errors import InputError, WorkError
 from lacuna.common.yaml_files import read_yaml
 from orchestrator.cli import options
-from orchestrator.cli.audit_command import audit
+from orchestrator.cli.audit_command import audit, score
 from orchestrator.cli.clean_command import clean
+from orchestrator.cli.precision_command import precision
 from orchestrator.cli.report_commands import compare, report, status
-from orchestrator.cli.score_commands import precision, score
 from orchestrator.cli.testbed_commands import testbed_app
-from orchestrator.config.defaults import DEFAULT_SCORERS
 from orchestrator.interrupts import signals_as_interrupts
 from orchestrator.progress.console import make_console, print_note, printable
 
@@ -97,9 +96,7 @@ def run(
     ] = 1,
     ranks: Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")] = 1,
     zero: Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")] = 0,
-    scorers: Annotated[
-        str | None, Option(metavar="A,B", help=f"What to measure. [default: {DEFAULT_SCORERS}]")
-    ] = None,
+    scorers: options.Scorers = options.DEFAULT_SCORERS,
     dtype: Annotated[
         str | None, Option(metavar="D", help="Rounds the weights. [default: the testbed's]")
     ] = None,
@@ -110,9 +107,7 @@ def run(
     from orchestrator.running import run_plan
 
     others: dict[str, Any] = {"field": field, "seeds": [seed], "dtype": dtype}
-    if scorers is not None:
-        others["scorers"] = options.listed(scorers, "--scorers")
-    others["requests"] = requests
+    others |= {"scorers": options.listed(scorers, "--scorers"), "requests": requests}
     others["keep_weights"] = "all" if save else "none"
     use = {"use": testbed, "ranks": ranks, "zero": zero}
     plan = plan_run(use, method, localizer, assignments or [], others)

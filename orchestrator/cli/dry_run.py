@@ -17,7 +17,6 @@ from orchestrator.storage.read_only import ReadOnlyRunFolder
 
 def dry_run(plan: Plan, out: Location, address: str | None) -> list[str]:
     folder = ReadOnlyRunFolder(out, plan.manifest)
-    plan = plan.resuming(folder.recorded_scorers())
     work = _work_left(plan, folder)
     if not address:
         return [*_describe(plan, [this_machine()], "this machine", strict=False), work]

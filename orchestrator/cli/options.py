@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Context, Option
 from typer.core import TyperGroup
 
+from lacuna.auditing import protocol
 from lacuna.common.errors import InputError
 from lacuna.common.files import user_path
 from orchestrator.progress.log import log_to
@@ -21,6 +22,7 @@ Field = Annotated[
 Seed = Annotated[
     int, Option(metavar="N", min=0, max=2**32 - 1, help="Decides the batches and the samples.")
 ]
+DEFAULT_SCORERS, AUDIT_SCORERS = map(",".join, (protocol.DEFAULT_SCORERS, protocol.AUDIT_SCORERS))
 Scorers = Annotated[str, Option(metavar="A,B", help="What to measure.")]
 ScorerSettings = Annotated[
     list[str] | None, Option("--set", metavar="SCORER.KEY=VALUE", help="A scorer's parameter.")

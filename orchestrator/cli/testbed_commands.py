@@ -84,7 +84,7 @@ def import_(
     print(printable(f"Imported {out}: {manifest.n_params:,} weights."))
     print(f"Fields: {', '.join(manifest.fields)}. Parts: {', '.join(parts)}.")
     if not text:
-        print("note: without --text, utility cannot be measured on this testbed")
+        print("note: without --text, utility is measured on a small built-in text")
 
 
 @testbed_app.command()

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from lacuna.common.settings import Settings, unhashed_default
+from lacuna.common.settings import Settings
 
 
 class EarlyStop(Settings):
@@ -46,7 +46,7 @@ class Search(Settings):
 
     By default a sampled search does so where the testbed has a validation split.
     """
-    validation_field: str | None = unhashed_default(None)
+    validation_field: str | None = None
     """Chooses settings by forgetting this field, and reports on the sweep's `field`."""
 
     @model_validator(mode="before")

@@ -33,9 +33,6 @@ class Values:
     def at(self, position: float) -> Any:
         return self.values[int(position)]
 
-    def signature(self) -> str:
-        return f"Values(values={self.values!r})"
-
 
 @dataclass(frozen=True)
 class Range:
@@ -58,9 +55,6 @@ class Range:
         """Round a number to four digits, so that a user can type the configuration again."""
         rounded = min(self.high, max(self.low, float(f"{number:.4g}")))
         return round(rounded) if self.whole else rounded
-
-    def signature(self) -> str:
-        return f"Range(low={self.low}, high={self.high}, log={self.log}, whole={self.whole})"
 
 
 Axis = Values | Range
@@ -102,11 +96,6 @@ class Space:
         """The number of configurations."""
         sizes = (len(a.values) if isinstance(a, Values) else math.inf for a in self.axes.values())
         return math.prod(sizes)
-
-    @property
-    def signature(self) -> str:
-        """The axes as text. Stored searches are filed under its hash, so it must never change."""
-        return "{" + ", ".join(f"{k!r}: {axis.signature()}" for k, axis in self.axes.items()) + "}"
 
     def at(self, point: Point) -> tuple[Plugin, Plugin | None]:
         inner = {k.removeprefix(_LOCALIZER): point[k] for k in point if k.startswith(_LOCALIZER)}

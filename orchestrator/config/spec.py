@@ -6,13 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.api.loss_method import LossMethod
+from lacuna.auditing import protocol
 from lacuna.common.files import hash_json
 from lacuna.common.parallel import Dtype, ParallelConfig
 from lacuna.common.settings import Settings
 from lacuna.plugins.plugin import Plugin
 from lacuna.training import loop
-from orchestrator.config.identity import code_hash, is_released
 from orchestrator.config.pruner import Pruner
+from orchestrator.results.records import spec_key
+
+
+def scorer_signature(scorer: Plugin, params: dict[str, Any]) -> str:
+    return hash_json([scorer.cls.version, params | scorer.inputs, scorer.code])[:16]
 
 
 class Scoring(Settings):
@@ -25,12 +30,7 @@ class Scoring(Settings):
     @cached_property
     def signatures(self) -> dict[str, str]:
         """Maps each scorer to a hash of all that defines its metrics."""
-        return {
-            scorer.name: hash_json(
-                [scorer.cls.version, scorer.params | scorer.inputs, scorer.code]
-            )[:16]
-            for scorer in self.scorers
-        }
+        return {s.name: scorer_signature(s, s.params) for s in self.scorers}
 
     @property
     def intervals(self) -> tuple[int, int | None]:
@@ -38,7 +38,7 @@ class Scoring(Settings):
 
     @cached_property
     def signature(self) -> str:
-        return hash_json([self.signatures, self.intervals])[:8]
+        return hash_json([self.signatures, self.intervals, protocol.VERSION])[:8]
 
 
 class TrialSpec(Settings):
@@ -53,28 +53,31 @@ class TrialSpec(Settings):
     requests: int = 1
     dtype: Dtype
     """The dtype that weights are rounded to before they are scored or saved."""
+    stored_id: str | None = None
+    """The id that a run folder already has for this trial, if that is not its `key`."""
 
     @cached_property
-    def trial_id(self) -> str:
-        localizer = self.localizer and self.localizer.identity()
-        identity: list[Any] = [self.testbed_hash, self.field, self.method.identity(), localizer]
-        identity += [self.dtype, self.seed]
-        # Later additions count only where they differ from release 0.1.0, whose ids must stay.
-        if self.validation:
-            identity.append("validation")
-        if self.requests > 1:
-            identity.append(f"{self.requests} requests")
-        if loop.VERSION > 1:
-            identity.append(f"training {loop.VERSION}")
-        return hash_json(identity)[:16]
+    def identity(self) -> dict[str, Any]:
+        """The whole spec as JSON. A stored trial is reused if its own is equal."""
+        identity = self.model_dump(exclude={"method", "localizer", "stored_id"})
+        identity |= {"method": self.method.identity(), "training": loop.VERSION}
+        return identity | {"localizer": self.localizer and self.localizer.identity()}
+
+    @cached_property
+    def key(self) -> str:
+        return spec_key(self.identity)
 
     @property
-    def code(self) -> str | None:
-        """A hash of the code and the input files, or None if release 0.1.0 had the same."""
+    def trial_id(self) -> str:
+        return self.stored_id or self.key
+
+    @property
+    def code(self) -> str:
+        """A hash of the code and the input files, which is empty for built-ins at version 1."""
         plugins = [plugin for plugin in (self.method, self.localizer) if plugin]
-        if loop.VERSION == 1 and all(is_released(p.cls) and not p.inputs for p in plugins):
-            return None
-        return hash_json([loop.VERSION, *([code_hash(p.cls), p.inputs] for p in plugins)])[:16]
+        parts = [[plugin.identity()["code"], plugin.inputs] for plugin in plugins]
+        first = loop.VERSION == 1 and not any(map(any, parts))
+        return "" if first else hash_json([loop.VERSION, *parts])[:16]
 
     @property
     def is_one_plain_fit(self) -> bool:

@@ -13,27 +13,24 @@ from pydantic import (
     StrictFloat,
 )
 
+from lacuna.auditing.protocol import DEFAULT_SCORERS
 from lacuna.common.parallel import Dtype, ParallelConfig
-from lacuna.common.settings import LISTED, Fraction, Name, OneOrMore, Settings, Shorthand, expanded
+from lacuna.common.settings import (
+    EMPTY,
+    LISTED,
+    Fraction,
+    Name,
+    OneOrMore,
+    Seed,
+    Settings,
+    expanded,
+)
+from lacuna.plugins.plugin import Use
 from lacuna.testbeds.targets.settings import Target
-from orchestrator.config.defaults import DEFAULT_SCORERS
 from orchestrator.config.search import Search
 from orchestrator.results.records import KeepWeights
 
-# This reads a key with no value as `{}`.
-_EMPTY = Shorthand(lambda value: {} if value is None else value, lambda _full: {"type": "null"})
 _DISTINCT = AfterValidator(lambda values: list(dict.fromkeys(values)))
-
-Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
-
-
-class Use(Settings):
-    """A scorer, with its parameters."""
-
-    use: str
-    """A built-in name, an installed plugin's name, or `FILE.py:CLASS`."""
-    params: Annotated[dict[str, Any], _EMPTY] = Field(default_factory=dict)
-    """Its parameters. Those of a method or localizer may also be `{grid: [...]}`."""
 
 
 class SweptUse(Use):
@@ -64,7 +61,7 @@ class TestbedUse(ParallelConfig, Target):
     The default is 1 wherever there are GPUs. A fraction needs `ranks: 1`, and caps the trial's
     share of the GPU's memory.
     """
-    checkpoints: Annotated[dict[Name, Name], _EMPTY] = {}
+    checkpoints: Annotated[dict[Name, Name], EMPTY] = {}
     """Models that were unlearned from this testbed elsewhere, as `NAME: FOLDER` or a Hub id."""
     auto: tuple[Automatic, ...] = ()
     """The keys that were `auto`. `auto: true` stands for all that are not given."""
@@ -100,7 +97,7 @@ class Tracker(Use):
     """The name of the tracker."""
 
 
-_DEFAULT_SCORERS = [Use(use=name) for name in DEFAULT_SCORERS.split(",")]
+_DEFAULT_SCORERS = [Use(use=name) for name in DEFAULT_SCORERS]
 _Trackers = Annotated[list[Annotated[Tracker, expanded("use")]], LISTED]
 
 
@@ -131,14 +128,18 @@ class SweepFile(Settings):
     search: Annotated[Search, expanded("kind")] = Search()
     """How configurations are chosen."""
     scorers: OneOrMore[Annotated[Use, expanded("use")]] = _DEFAULT_SCORERS
-    """What is measured, attacks included."""
+    """What is measured of every trial, attacks included.
+
+    `audit` stands for the verdict's other tests, which run until one finds the secrets. A list with
+    neither it nor all of those tests never gives `no_trace`.
+    """
     objectives: Annotated[list[str], LISTED] = ["forgetting", "precision"]
     """Two or more metrics for the Pareto fronts.
 
     The plot shows the first two. Where precision is not measured, the default is `[forgetting,
     utility]`.
     """
-    require: Annotated[dict[str, StrictFloat], _EMPTY] = {"retain": 0.9, "utility": 0.9}
+    require: Annotated[dict[str, StrictFloat], EMPTY] = {"retain": 0.9, "utility": 0.9}
     """The bounds that a trial must meet to be feasible.
 
     Each is a floor, a ceiling where lower is better, or for `linkage` the upper end of a range
@@ -148,8 +149,8 @@ class SweepFile(Settings):
     """Which trials' weights are kept.
 
     `all` is refused if the disk cannot hold them. With `front`, a command deletes the weights of
-    its own trials as soon as they are infeasible or beaten. Only `lacuna clean` deletes an earlier
-    command's.
+    its own trials as soon as they are infeasible or beaten, unless they have `passed`. Only
+    `lacuna clean` deletes an earlier command's.
     """
     dtype: Dtype | None = None
     """What weights are rounded to before they are scored or saved. The default is the testbed's."""

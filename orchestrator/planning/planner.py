@@ -1,20 +1,20 @@
 """Checks a sweep file and expands it into trials. Nothing here trains."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic_core import PydanticSerializationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from lacuna.api.hypothesis import LINKAGE
+from lacuna.auditing import protocol
+from lacuna.auditing.scores import VERDICT_COLUMNS
 from lacuna.common.errors import InputError, Source, about
 from lacuna.common.files import hash_json
 from lacuna.common.yaml_files import as_yaml, read_yaml
 from lacuna.data.testbed import Testbed
-from lacuna.plugins.plugin import Kind, Plugin, find_plugin
+from lacuna.plugins.plugin import BUILT_IN, Kind, Plugin, Use, find_plugin
 from lacuna.plugins.scorer_list import check_scorers, find_scorers
-from lacuna.scorers.linkage.scorer import Linkage
 from lacuna.testbeds import embedded, open_testbed
 from lacuna.testbeds.common import hub
 from lacuna.testbeds.common.unlearned_model import check_unlearned
@@ -24,7 +24,7 @@ from lacuna.testbeds.targets.short_names import SHORT_NAMES
 from orchestrator.config.search import Search
 from orchestrator.config.spaces import Axis, PluginSpace, Space, Values, parse_axis
 from orchestrator.config.spec import Scoring, TrialSpec
-from orchestrator.config.sweep_file import MethodUse, SweepFile, SweptUse, TestbedUse, Use
+from orchestrator.config.sweep_file import MethodUse, SweepFile, SweptUse, TestbedUse
 from orchestrator.config.versions import installed_versions
 from orchestrator.planning.goal import reachable_goal
 from orchestrator.planning.study_config import StudyConfig
@@ -32,11 +32,13 @@ from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.planning.validation import validates
 from orchestrator.progress.labels import file_name
 from orchestrator.results.pareto import Goal
-from orchestrator.results.records import EXTERNAL, RunManifest
+from orchestrator.results.records import Origin, RunManifest, TrialInfo
 from orchestrator.storage.s3 import is_remote
 from orchestrator.storage.testbed_cache import open_remote
 
 MOST_TRIALS = 100_000
+_RESERVED = {*TrialInfo.model_fields, *VERDICT_COLUMNS, "seconds", "status", "error", "loss"}
+_RESERVED |= {"conflict_rate", "feasible", "on_front", "step", "label", "settings", "front_share"}
 
 
 @dataclass(frozen=True)
@@ -50,21 +52,6 @@ class Plan:
     specs: dict[str, TrialSpec]
     """The manifest's trials, by id."""
     warnings: list[str]
-    base: Path
-    default_scorers: bool
-    """Whether the user has left the choice of scorers to the product."""
-
-    def resuming(self, recorded: set[str]) -> "Plan":
-        """Leave out the default scorer linkage, if a run folder has the other defaults only."""
-        sweep, manifest = self.sweep, self.manifest
-        others = [use for use in sweep.scorers if use.use != LINKAGE]
-        named = {*manifest.objectives, *manifest.require} & Linkage.metrics.keys()
-        if not self.default_scorers or named or recorded != {use.use for use in others}:
-            return self
-        planner = Planner(sweep.model_copy(update={"scorers": others}), self.source, self.base)
-        plan = planner.plan(manifest.command, manifest.name)
-        note = "this folder keeps the scorers that it recorded; name them with linkage to add it"
-        return replace(plan, warnings=[*plan.warnings, note])
 
     @property
     def default_folder(self) -> Path:
@@ -84,7 +71,11 @@ class Plan:
         return sum(s.budget * len(s.seeds) for s in self.studies if s.testbed is testbed)
 
 
-def plan_sweep(file: Path) -> Plan:
+def plan_sweep(file: Path | Mapping[str, Any]) -> Plan:
+    """Plan a sweep file, or its keys. Their paths then resolve against the working directory."""
+    if isinstance(file, Mapping):
+        sweep = SweepFile.parse(to_jsonable_python(file), "the sweep")
+        return Planner(sweep, Source("the sweep"), Path()).plan("sweep", sweep.name or "sweep")
     sweep = SweepFile.parse(read_yaml(file), str(file))
     return Planner(sweep, Source(file), file.parent).plan("sweep", sweep.name or file.stem)
 
@@ -127,7 +118,7 @@ class Planner:
             trials=list(trials.values()),
             versions=installed_versions(),
             origins={f"testbed {testbed.content_hash}": testbed.origin for testbed in testbeds}
-            | {f"{plugin.kind} {plugin.name}": plugin.origin for plugin in plugins},
+            | {f"{p.kind} {p.name}": Origin(use=p.use, defaults=p.defaults) for p in plugins},
         )
         try:
             manifest.model_dump_json()
@@ -135,10 +126,7 @@ class Planner:
             raise InputError(f"{self.source}: a name or a path is not UTF-8: {error}") from None
         if any(study.mask_tuned for study in studies):
             warnings.append("this search sees the true mask, so its rows have mask_tuned set")
-        notes, default = self._notes + warnings, "scorers" not in sweep.model_fields_set
-        return Plan(
-            sweep, self.source, manifest, testbeds, studies, specs, notes, self.base, default
-        )
+        return Plan(sweep, self.source, manifest, testbeds, studies, specs, self._notes + warnings)
 
     def _studies(
         self, testbed: SweepTestbed, spaces: list[Space], goal: Goal
@@ -157,7 +145,7 @@ class Planner:
             with about(self.source.at(key := f"{testbed.key}.checkpoints.{name}")):
                 folder, _ = hub.find_model(use, None, self.base)
                 dtype = check_unlearned(folder, testbed)
-            plugin = Plugin(kind="method", name=name + EXTERNAL)
+            plugin = Plugin(kind="method", name=f"{name} (external)", is_external=True)
             axes: dict[str, Axis] = {"model": Values([str(folder.resolve())])}
             space = Space(key, PluginSpace(plugin, axes, self.source, key, self.base), None)
             yield StudyConfig(testbed, space, Search(), self.sweep.seeds, False, False, dtype=dtype)
@@ -170,10 +158,16 @@ class Planner:
         return plugin
 
     def _scoring(self) -> Scoring:
-        uses = self.sweep.scorers
-        if self.sweep.requests > 1 and all(use.use != "requests" for use in uses):
-            uses = [*uses, Use(use="requests")]
-        scorers = find_scorers(uses, self.source, self.base)
+        sweep, built_in, wanted = self.sweep, BUILT_IN["scorer"], list[str]()
+        listed = {use.use for use in sweep.scorers}
+        if sweep.requests > 1:
+            wanted += [name for name, scorer in built_in.items() if scorer.for_requests]
+        # Trials can be ranked by a figure of all attacks only if all of them meet the same ones.
+        ranked = {*sweep.objectives, *sweep.require}
+        if protocol.REMAINING in listed and ranked & {"resurfacing", "linkage_attacked"}:
+            wanted += [name for name in protocol.SCORERS if built_in[name].attack]
+        uses = [*sweep.scorers, *(Use(use=name) for name in wanted if name not in listed)]
+        scorers = find_scorers(uses, self.source, self.base, _RESERVED)
         if self.sweep.attack_every and not any(scorer.cls.attack for scorer in scorers):
             raise InputError(f"{self.source}: attack_every: none of the scorers is an attack")
         intervals = self.sweep.model_dump(include={"report_every", "attack_every"})

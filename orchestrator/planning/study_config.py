@@ -1,8 +1,8 @@
 """What one study searches: one entry of `methods` on one testbed."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from lacuna.common.parallel import Dtype
@@ -25,6 +25,8 @@ class StudyConfig:
     requests: int = 1
     dtype: Dtype | None = None
     """The dtype of a checkpoint that was made elsewhere, in place of the testbed's."""
+    stored_ids: Mapping[str, str] = field(default_factory=dict)
+    """The ids that the run folder has for trials, by the keys of their specs."""
 
     @property
     def budget(self) -> int:
@@ -41,7 +43,8 @@ class StudyConfig:
             "dtype": self.dtype or testbed.dtype,
             "requests": self.requests,
         }
-        return [TrialSpec(**keys, method=method, localizer=localizer, seed=s) for s in self.seeds]
+        specs = (TrialSpec(**keys, method=method, localizer=localizer, seed=s) for s in self.seeds)
+        return [s.model_copy(update={"stored_id": self.stored_ids.get(s.key)}) for s in specs]
 
     def info(self, spec: TrialSpec) -> TrialInfo:
         return TrialInfo(
@@ -55,4 +58,6 @@ class StudyConfig:
             params=json.dumps(spec.params, sort_keys=True),
             oracle=spec.oracle,
             mask_tuned=self.mask_tuned,
+            external=spec.method.is_external,
+            precision_noise=self.testbed.precision_noise,
         )

@@ -10,8 +10,10 @@ from lacuna.api.method import JobPreview
 from lacuna.common.errors import InputError, Source, about
 from lacuna.common.parallel import Dtype
 from lacuna.data.testbed import MASK, MODEL, PRE_INJECTION, Testbed
+from lacuna.evaluation.mask_noise import chance_margin
 from lacuna.evaluation.matching import has_other_script
 from lacuna.modeling.models import meta_model
+from lacuna.modeling.weight_files import TensorFiles
 from lacuna.plugins.plugin import Plugin
 from orchestrator.config.spec import Placement, Scoring, TrialAttempt, TrialSpec
 from orchestrator.config.sweep_file import TestbedUse
@@ -58,8 +60,13 @@ class SweepTestbed(Testbed):
         return Origin(use=self.argument, defaults=defaults, synthetic=manifest.synthetic)
 
     @cached_property
-    def misread_by_release(self) -> bool:
-        """Whether release 0.1.0 cut this testbed's replies short, or missed their script."""
+    def precision_noise(self) -> float | None:
+        if not (self.has(MASK) and any(scorer.cls.reads_mask for scorer in self.scoring.scorers)):
+            return None
+        return chance_margin(TensorFiles(self.path / MASK), self.forget_mask())
+
+    @cached_property
+    def has_chat_or_other_script(self) -> bool:
         answers = (probe["answer"] for probe in self.probes)
         return self.manifest.tokenisation == "chat" or any(map(has_other_script, answers))
 

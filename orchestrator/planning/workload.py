@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lacuna.api.loss_method import LossMethod
+from lacuna.auditing import protocol
 from lacuna.common.parallel import ParallelConfig
 from lacuna.data.testbed import Testbed
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.packing import prefix_tree
 from lacuna.plugins.plugin import Plugin
-from lacuna.scorers.attacks.fine_tuning import FineTuning
+from lacuna.scorers import SCORERS
 from lacuna.training.loss import Term, draw_batches, split_batches
 
 _STEPS, _USUAL_BATCH = 8, 16
@@ -82,10 +82,13 @@ def workload(
         Training([Term(examples, batch_size, micro_batch=most) for examples, most in sets], *flags)
         for batch_size, *flags in {_memory_settings(*pair, testbed) for pair in methods}
     ]
-    for scorer in scorers:
-        if isinstance(attack := scorer.build(), FineTuning) and not attack.lacks(testbed, field):
-            terms = [Term(attack.examples(testbed, field), attack.batch_size)]
-            trainings.append(Training(terms, bool(attack.lora), attack=True))
+    built = [plugin.build() for plugin in scorers]
+    if any(plugin.name == protocol.REMAINING for plugin in scorers):
+        size = testbed.manifest.n_params
+        built += [SCORERS[name](**protocol.settings(name, size)) for name in protocol.SCORERS]
+    for scorer in built:
+        if not scorer.lacks(testbed, field) and (training := scorer.training(testbed, field)):
+            trainings.append(Training([training[0]], lora=training[1], attack=True))
     probes = max(testbed.rows("forget", field), testbed.rows("retain", None, True), key=len)
     return Workload(trainings, encode(probes, end=True), testbed.passages)
 
@@ -97,17 +100,7 @@ def _memory_settings(
     masked = bool(localizer) or method.cls.oracle
     batch_size = params.get("batch_size")
     size = batch_size if isinstance(batch_size, int) and batch_size > 0 else _USUAL_BATCH
-    reference = reads_reference(method) or (method.name == "npo" and bool(testbed.documents))
-    return size, bool(params.get("lora")), reference, masked, _is_hooked(method)
-
-
-def _is_hooked(method: Plugin) -> bool:
-    own_hook = issubclass(method.cls, LossMethod) and method.cls.edits_gradients()
-    options = method.params.keys() & {"sam_rho", "lat_epsilon"}
-    return own_hook or bool(options) or method.name in ("repselect", "task_vector", "undo")
-
-
-def reads_reference(method: Plugin) -> bool:
-    """Return whether a method may run the untouched model while it trains."""
-    compares = method.params.get("retain_loss", "nll") != "nll" and method.params.get("alpha") != 0
-    return bool(method.source) or method.name in ("undial", "undo", "repselect") or compares
+    built = method.build()
+    # Nobody knows what a user's own method does, so it is taken to read the untouched model.
+    reference = bool(method.source) or built.reads_reference(bool(testbed.documents))
+    return size, bool(params.get("lora")), reference, masked, built.holds_gradients()

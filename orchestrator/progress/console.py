@@ -2,7 +2,7 @@
 
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
@@ -44,6 +44,13 @@ def make_table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]], l
     for row in rows:
         table.add_row(*map(Text, row))
     return table
+
+
+def print_figures(values: Mapping[str, float | None], reasons: Mapping[str, str]) -> None:
+    width = max(map(len, values), default=0) + 2
+    for name, value in values.items():
+        shown = f"null: {reasons.get(name, '')}" if value is None else f"{value:.6g}"
+        print(printable(f"{name:<{width}}{shown.removesuffix(': ')}"))
 
 
 def print_note(note: str) -> None:

@@ -11,12 +11,13 @@ from orchestrator.progress.console import printable
 from orchestrator.results.records import TrialInfo
 
 _OPTIONS = {"sam_rho": "SAM", "lat_epsilon": "LAT"}
-"""The parameters that make another method of a loss. A trial lists them only if they are on."""
+"""The parameters that make another method of a loss."""
 
 
 def method_label(row: Any) -> str:
     """Return the method, its options and the localizer of a trial, or of a table's row."""
-    options = [name for key, name in _OPTIONS.items() if f'"{key}"' in row.params]
+    params = json.loads(row.params)
+    options = [name for key, name in _OPTIONS.items() if params.get(key)]
     localizer = [] if pd.isna(row.localizer) else [row.localizer]
     return printable(" + ".join([row.method, *options, *localizer]))
 

@@ -1,22 +1,25 @@
 """Summarises a run in a few lines: how its trials ended, and its fronts."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import pandas as pd
 from rich.console import Console
 from rich.table import Table
 
+from lacuna.auditing.protocol import LEAST_KEPT
+from lacuna.auditing.scores import HEADLINE
+from lacuna.auditing.verdict import headline
 from orchestrator.progress.console import make_table, printable
 from orchestrator.progress.labels import ParamLabels, format_metric, format_verdict, method_label
 from orchestrator.results.pareto import Goal, configurations
+from orchestrator.results.ranking import best_in_words, by_verdict
 from orchestrator.results.records import RunManifest
 from orchestrator.results.selection import OPTIMISTIC, REPORTED_PEOPLE, chosen_on
-from orchestrator.results.tables import HEADLINE
 
 _SHORT = {"forgetting": "forget", "bystanders": "bystand"}
 _SHORT |= {"precision": "precis", "resurfacing": "resurf", "linkage": "link"}
 _MOST_ERRORS = 10
-_BYSTANDERS_KEPT = 0.9
 
 
 def shown_metrics(manifest: RunManifest) -> list[str]:
@@ -44,6 +47,14 @@ def front_rows(manifest: RunManifest, results: pd.DataFrame) -> list[list[str]]:
     return rows
 
 
+def best_verdicts(manifest: RunManifest, results: pd.DataFrame) -> Iterator[str]:
+    """Yield a sentence on each testbed's best blind configuration, which may be off the front."""
+    goal, params = Goal.of_run(manifest), ParamLabels(manifest.trials)
+    best = by_verdict(configurations(results, goal), goal).dropna(subset="verdict")
+    for _, row in best[~best["oracle"].astype(bool)].drop_duplicates("testbed").iterrows():
+        yield best_in_words(row.testbed, f"{method_label(row)} {params(row)}".strip(), row)
+
+
 def front_table(manifest: RunManifest, rows: list[list[str]]) -> Table:
     title = printable(f"Pareto front of {' and '.join(manifest.objectives)}")
     return make_table(
@@ -64,7 +75,7 @@ def status_line(manifest: RunManifest, results: pd.DataFrame) -> str:
 def bystander_warning(results: pd.DataFrame) -> str | None:
     """Say how much feasible trials have harmed the bystanders, whom `require` may not protect."""
     kept = results.loc[results["feasible"] & ~results["validation"], "bystanders"].dropna()
-    if not len(harmed := kept[kept < _BYSTANDERS_KEPT]):
+    if not len(harmed := kept[kept < LEAST_KEPT]):
         return None
     span = " to ".join(dict.fromkeys(f"{1 - end:.0%}" for end in (harmed.max(), harmed.min())))
     return (
@@ -102,7 +113,8 @@ def print_summary(
             for name in shown_metrics(manifest):
                 console.print(printable(f"  {name:<12}{format_metric(row[name], 3)}"))
             console.print(
-                printable(f"Verdict: {row['verdict']}. {row['evidence']}"), soft_wrap=True
+                printable(f"{headline(row['verdict'], row['passed'])}. {row['evidence']}"),
+                soft_wrap=True,
             )
     elif rows := front_rows(manifest, results if candidates is None else candidates):
         console.print()
@@ -111,3 +123,5 @@ def print_summary(
             console.print(warning, soft_wrap=True)
     elif len(results):
         console.print("No configuration is feasible and has every objective, so there is no front.")
+    for line in best_verdicts(manifest, results) if manifest.command == "sweep" else ():
+        console.print(printable(line), soft_wrap=True)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
+from lacuna.common.environment import environment
 from lacuna.common.errors import InputError, WorkError
 from orchestrator.planning.hardware import this_machine
 
@@ -45,20 +46,6 @@ _LONGEST_TEMP_DIR = 20  # Ray's socket paths add about 80 bytes, and the limit i
 
 
 @contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    before = {key: os.environ.get(key) for key in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for key, value in before.items():
-            if value is None:
-                os.environ.pop(key, None)
-            else:
-                os.environ[key] = value
-
-
-@contextmanager
 def ray_cluster(address: str | None) -> Iterator["Cluster"]:
     private = address in (None, "local")
     # This many trials wait for a worker at once, which is the demand that an autoscaler sees.
@@ -66,7 +53,7 @@ def ray_cluster(address: str | None) -> Iterator["Cluster"]:
     waiting = os.environ.get("TUNE_MAX_PENDING_TRIALS_PG") or default
     variables = _ALWAYS | (_PRIVATE if private else {}) | {"TUNE_MAX_PENDING_TRIALS_PG": waiting}
     parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR else "/tmp"
-    with _environment(variables), ExitStack() as stack:
+    with environment(variables), ExitStack() as stack:
         import ray  # imported only now, since Ray reads the environment on import
 
         from orchestrator.ray_tune.cluster import Cluster
@@ -122,7 +109,7 @@ def _start(scratch: Path) -> None:
     # Ray heeds a container's limit, but not the cores that SLURM or `taskset` allows a process.
     allowed = int(this_machine().cpus)
     # Python finds `pip install --user` packages through HOME, and Ray's processes need them.
-    with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
+    with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
         init_in(
             scratch,
             address="local",

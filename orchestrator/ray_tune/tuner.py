@@ -38,8 +38,9 @@ class _AttemptSearcher(tune.search.Searcher):
         if not (attempt := self._scheduler.next_attempt()):
             return None if self._scheduler.pending else self.FINISHED
         placement = attempt.placement
-        config = {"ranks": placement.layout.ranks, "gpus": placement.gpus}
+        config: dict[str, Any] = {"ranks": placement.layout.ranks, "gpus": placement.gpus}
         config |= {"cpus": placement.threads or 1, "one_node": placement.one_node}
+        config |= {"key": attempt.spec.key}
         return {**config, "id": attempt.spec.trial_id, "attempt": attempt.model_dump_json()}
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:

@@ -44,7 +44,7 @@ class Rank:
         started = time.monotonic()
         try:
             attempt = TrialAttempt.model_validate_json(config["attempt"])
-            if attempt.spec.trial_id != config["id"]:
+            if attempt.spec.key != config["key"]:
                 node = f"the node {ray.util.get_node_ip_address()}"
                 raise WorkError(f"{node} has other code than the driver; see `lacuna doctor`")
             if not dist.is_initialized():

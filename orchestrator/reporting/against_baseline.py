@@ -10,12 +10,13 @@ import pandas as pd
 
 from lacuna.common.errors import InputError, unknown
 from lacuna.common.metrics import CHANCE
-from orchestrator.reporting.comparison import METHOD, nearest_to_goal, shown_columns
+from orchestrator.reporting.comparison import METHOD, shown_columns
 from orchestrator.reporting.paired import Difference, linearised, paired_difference
 from orchestrator.reporting.rates import shares
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command
 from orchestrator.results.pareto import configurations
+from orchestrator.results.ranking import nearest_to_goal
 from orchestrator.results.selection import OPTIMISTIC, REPORTED_PEOPLE, UNTUNED, tuning_trials
 
 LEVEL = 0.05

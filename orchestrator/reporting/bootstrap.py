@@ -86,9 +86,9 @@ def _front_shares(
     values[~meets] = np.nan
     drawn = [values[random.choice(seeds, (len(seeds), DRAWS)), columns] for seeds in members]
     means = np.stack([seeds.mean(0) for seeds in drawn])
-    people = trials["n_linkage"].max() if "n_linkage" in trials else np.nan
+    margins = trials.filter(regex="^n_linkage$|_noise$").max()
     for axis, name in enumerate(goal.objectives):
-        means[..., axis] = goal.denoised(name, means[..., axis], people).round(12)
+        means[..., axis] = goal.denoised(name, means[..., axis], margins).round(12)
     oracle = trials["oracle"].to_numpy(bool)[[seeds[0] for seeds in members]]
     counts = np.zeros(len(members))
     for draw in means.swapaxes(0, 1):

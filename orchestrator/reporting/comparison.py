@@ -8,10 +8,11 @@ import moocore
 import numpy as np
 import pandas as pd
 
+from lacuna.auditing.scores import HEADLINE
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command
 from orchestrator.results.pareto import Goal
-from orchestrator.results.tables import HEADLINE
+from orchestrator.results.ranking import by_verdict, ranked
 
 METHOD = ["testbed", "field", "label"]
 _LEVELS = (0.99, 0.95, 0.9, 0.8)
@@ -31,30 +32,15 @@ def hypervolume(points: pd.DataFrame, goal: Goal) -> float | None:
     return moocore.hypervolume(gains, ref=origin, maximise=True) if len(gains) else 0.0
 
 
-def ranked(points: pd.DataFrame, goal: Goal) -> pd.DataFrame:
-    """Sort points from the best, by the first objective and then by the next."""
-    order = goal.merits(points).sort_values(goal.objectives, ascending=False, kind="stable")
-    return points.loc[order.index]
-
-
-def nearest_to_goal(points: pd.DataFrame, goal: Goal) -> pd.DataFrame:
-    """Rank the feasible points, and after them the others by how far they miss `require`."""
-    points = ranked(points, goal)
-    misses = sum(goal.shortfall(name, points[name]).clip(lower=0) for name in goal.require)
-    keys = pd.DataFrame({"infeasible": ~points["feasible"].astype(bool), "miss": misses})
-    return points.loc[keys.sort_values(["infeasible", "miss"], kind="stable").index]
-
-
 def best_points(data: ReportData) -> pd.DataFrame:
-    """Return each method's best feasible configuration on each testbed."""
-    points = data.points
-    return ranked(points[points["feasible"].astype(bool)], data.goal).drop_duplicates(METHOD)
+    """Return each method's configuration with the best verdict on each testbed."""
+    return by_verdict(data.points, data.goal).drop_duplicates(METHOD)
 
 
 def shown_columns(points: pd.DataFrame, goal: Goal) -> list[str]:
     """Return the headline metrics and the goal's, with their intervals."""
     metrics = dict.fromkeys([*goal.objectives, *HEADLINE, *goal.require])
-    heads = ["step", "seeds", "chosen_on", "verdict"]
+    heads = ["step", "seeds", "chosen_on", "verdict", "passed"]
     names = [f"{name}{end}" for name in metrics for end in ("", "_n", "_low", "_high")]
     return [name for name in [*heads, *names, "front_share"] if name in points]
 

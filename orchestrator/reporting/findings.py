@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from lacuna.auditing.verdict import KEPT
+from lacuna.auditing.protocol import KEPT
 from orchestrator.progress.labels import format_metric, point_name
-from orchestrator.reporting.comparison import nearest_to_goal
-from orchestrator.reporting.report_data import Panel, ReportData, in_panel
+from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.reporting.style import panel_title
 from orchestrator.results.pareto import Goal
+from orchestrator.results.ranking import best_in_words, by_verdict, nearest_to_goal
 from orchestrator.results.selection import REPORTED_PEOPLE
 
 
@@ -38,31 +38,24 @@ class Finding:
 def findings(data: ReportData) -> Iterator[Finding]:
     for panel in data.panels:
         points = in_panel(data.points, panel)
-        order = nearest_to_goal(points, data.goal)
+        best = by_verdict(points, data.goal)
+        order = pd.concat([best, nearest_to_goal(points.drop(best.index), data.goal)])
         trials = data.labelled[data.labelled["testbed"] == panel[1]]
         labels = dict.fromkeys([*order["label"], *data.planned_labels(panel[1])])
         methods = [_method(label, data.goal, order, points, trials) for label in labels]
-        yield Finding(panel_title(panel), " ".join(_answer(panel, data.goal, order)), methods)
+        yield Finding(panel_title(panel), _answer(panel[1], best, data.goal), methods)
 
 
-def _answer(panel: Panel, goal: Goal, order: pd.DataFrame) -> Iterator[str]:
-    blind = order[~order["oracle"].astype(bool)]
-    feasible = blind[blind["feasible"].astype(bool)]
-    if not len(feasible):
-        wanted = " and ".join(goal.objectives)
-        yield f"On {panel[1]}, no blind method is feasible and has {wanted}, so there is no front."
-        return
-    clean = feasible[feasible["verdict"] == "no_trace"].drop_duplicates("label")
-    if len(clean):
-        names = ", ".join(point_name(point) for _, point in clean.iterrows())
-        yield f"On {panel[1]}, the tests find no trace of the secrets after {names}."
-    else:
-        yield f"On {panel[1]}, no blind method is both feasible and shown to leave no trace."
-    best = feasible.iloc[0]
-    figures = ", ".join(f"{name} {format_metric(best[name])}" for name in goal.objectives)
-    ranking = ", then by ".join(goal.objectives)
-    yield f"By {ranking}, the best configuration is {point_name(best)}, with {figures}."
-    yield f"Its verdict is {best['verdict']}."
+def _answer(testbed: str, best: pd.DataFrame, goal: Goal) -> str:
+    blind = best[~best["oracle"].astype(bool)]
+    if not len(blind):
+        return f"On {testbed}, no blind method is feasible or has passed the audit."
+    point = blind.iloc[0]
+    figures = ", ".join(f"{name} {format_metric(point[name])}" for name in goal.objectives)
+    answer = f"{best_in_words(testbed, point_name(point), point)} It has {figures}."
+    others = blind[blind["passed"].astype(bool)].drop_duplicates("label").iloc[1:]
+    names = ", ".join(point_name(point) for _, point in others.iterrows())
+    return f"{answer} These passed too: {names}." if names else answer
 
 
 def _method(

@@ -74,7 +74,7 @@ def _table(
     parts = batched(columns, _MOST_COLUMNS)
     lines = [
         *(f"% {_escaped(comment)}" for comment in comments),
-        "% Below a rate: its 95\\% bootstrap interval by person, and its number of people.",
+        "% Below a rate: its 95\\% bootstrap interval, and its number of independent facts.",
         "% To print other scripts as they are, load a font and \\newcommand{\\otherscript}[2]{#1}.",
         r"\providecommand{\otherscript}[2]{#2}%",
         r"\begingroup\scriptsize\setlength{\tabcolsep}{0pt}%",

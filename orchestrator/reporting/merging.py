@@ -1,12 +1,13 @@
 """Merges several run folders, and refuses to mix metrics that are defined differently."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from lacuna.common.errors import InputError, Note
 from lacuna.common.lazy import LazyMapping
-from orchestrator.results.records import EXTERNAL, RunManifest, TrialInfo, TrialResult
+from orchestrator.results.records import RunManifest, TrialInfo, TrialResult
 from orchestrator.storage.run_folder import RunFolder
 
 _Run = tuple[RunFolder, RunManifest]
@@ -22,20 +23,23 @@ def merged(
         return manifests[0], folders[0].records(manifests[0])
     _check_definitions(folders, manifests)
     _check_code(runs, note)
+    ids: dict[tuple[str, int], str] = {}
     if any(
         (m.objectives, m.require) != (runs[0][1].objectives, runs[0][1].require) for m in manifests
     ):
         note(f"the folders differ in objectives or require; {folders[0]} gives the defaults")
     trials: dict[str, TrialInfo] = {}
-    sources: dict[str, list[Mapping[str, TrialResult]]] = defaultdict(list)
+    sources: dict[str, list[Callable[[], TrialResult]]] = defaultdict(list)
     for folder, manifest in runs:
         records = folder.records(manifest)
         for trial in manifest.trials:
-            first = trials.setdefault(trial.trial_id, trial)
+            # Two folders may have different ids for one trial, and then the first one stands.
+            trial_id = ids.setdefault((_settings(trial), trial.seed), trial.trial_id)
+            first = trials.setdefault(trial_id, trial)
             first.mask_tuned |= trial.mask_tuned
             first.validation &= trial.validation  # one folder may tune on what another reports
             if trial.trial_id in records:
-                sources[trial.trial_id].append(records)
+                sources[trial_id].append(partial(records.__getitem__, trial.trial_id))
     changes: dict[str, Any] = {
         "command": "sweep",
         "name": " + ".join(dict.fromkeys(run.name for run in manifests)),
@@ -48,10 +52,21 @@ def merged(
         changes["origins"][key].synthetic &= origin.synthetic
 
     def fullest(trial_id: str) -> TrialResult:
-        copies = (records[trial_id] for records in sources[trial_id])
-        return max(copies, key=lambda r: (r.last.status == "done", len(r.last.metrics)))
+        copies = (read() for read in sources[trial_id])
+        return max(copies, key=_fullness)
 
     return manifests[0].model_copy(update=changes), LazyMapping(dict(sources), fullest)
+
+
+def _fullness(record: TrialResult) -> tuple[bool, int, int]:
+    last = record.last
+    return last.status == "done", last.protocol or 0, len(last.metrics)
+
+
+def _settings(trial: TrialInfo) -> str:
+    """Write out all of a trial but its seed and its code."""
+    keys = {"testbed_hash", "field", "method", "localizer", "params", "dtype", "validation"}
+    return trial.model_dump_json(include=keys)
 
 
 def _order(run: _Run) -> tuple[str, list[str], str]:
@@ -80,49 +95,41 @@ def _check_definitions(folders: Sequence[RunFolder], manifests: Sequence[RunMani
 
 def _check_code(runs: Sequence[_Run], note: Note) -> None:
     """Refuse trials that would be averaged as seeds, but ran different code or input files."""
+    first: dict[str, tuple[RunFolder, str | None]] = {}
     ids: dict[tuple[str, int], tuple[RunFolder, str]] = {}
-    codes: dict[str, tuple[RunFolder, str | None]] = {}
     unchecked = set()
     for folder, manifest in runs:
         for trial in manifest.trials:
-            settings = trial.model_dump_json(exclude={"trial_id", "testbed", "seed", "mask_tuned"})
-            code = _code(manifest, trial)
-            other, other_code = codes.setdefault(settings, (folder, code))
+            settings, code = _settings(trial), manifest.code.get(trial.trial_id, "")
+            other, other_code = first.setdefault(settings, (folder, code))
             twin, twin_id = ids.setdefault((settings, trial.seed), (folder, trial.trial_id))
-            if twin_id != trial.trial_id or (code and other_code and code != other_code):
+            known = None not in (code, other_code)
+            # Equal code shows that two ids name one trial, unless they tuned on different facts.
+            unexplained = twin_id != trial.trial_id and (trial.validation or not known)
+            if unexplained or (known and code != other_code):
                 raise InputError(
-                    f"{twin if twin is not folder else other} and {folder} ran different versions "
-                    f"of {trial.method} or of its input files, with the same settings; "
+                    f"{twin if unexplained else other} and {folder} ran different versions of "
+                    f"{trial.method} or of its input files, with the same settings; "
                     "report these folders apart"
                 )
-            if twin is folder and other is not folder and not (code and other_code):
+            if twin is folder and other is not folder and not known:
                 unchecked.add(trial.method)
-            if code:
-                codes[settings] = (other, other_code) if other_code else (folder, code)
+            if other_code is None:
+                first[settings] = folder, code
     for method in sorted(unchecked):
         note(
-            f"seeds of {method} are averaged across folders, but one of format 1 does not say "
+            f"seeds of {method} are averaged across folders, but an older one does not say "
             "which code it ran. Run that folder's sweep again, which records it"
         )
-
-
-def _code(manifest: RunManifest, trial: TrialInfo) -> str | None:
-    """Identify a trial's code, or return None for a user's file in a folder of format 1."""
-    origins = map(manifest.origins.get, (f"method {trial.method}", f"localizer {trial.localizer}"))
-    if manifest.format_version == 1 and any(origin and ":" in origin.use for origin in origins):
-        return None
-    return manifest.code.get(trial.trial_id, "released")
 
 
 def _named_by_content(trials: list[TrialInfo], note: Note) -> list[TrialInfo]:
     """Rename testbeds so that each content and dtype has exactly one name of its own."""
     names: dict[tuple[str, str], str] = {}
     contents = {}
-    for trial in sorted(trials, key=lambda trial: trial.method.endswith(EXTERNAL)):
+    for trial in sorted(trials, key=lambda trial: trial.external):
         # A checkpoint from elsewhere keeps its own dtype, and joins its testbed's first front.
-        own = [
-            key for key in names if key[0] == trial.testbed_hash and trial.method.endswith(EXTERNAL)
-        ]
+        own = [key for key in names if key[0] == trial.testbed_hash and trial.external]
         contents[trial.trial_id] = content = own[0] if own else (trial.testbed_hash, trial.dtype)
         names.setdefault(content, trial.testbed)
     contents_by_name = defaultdict(list)

@@ -92,9 +92,7 @@ def _metric(name: str, goal: Goal) -> dict[str, Any]:
 
 def _merits(points: pd.DataFrame, goal: Goal, metrics: Sequence[str]) -> pd.DataFrame:
     """Return what fronts rank by, for the metrics where that is more than a matter of sign."""
-    special = [
-        name for name in metrics if name == "precision" or goal.metrics.get(name) == "chance"
-    ]
+    special = [n for n in metrics if f"{n}_noise" in points or goal.metrics.get(n) == "chance"]
     merits = {f"{n}_merit": Goal(goal.metrics, [n], {}).merits(points)[n] for n in special}
     return pd.DataFrame(merits, points.index)
 
@@ -129,7 +127,7 @@ def _attacked(people: pd.DataFrame, secret: set[str]) -> pd.DataFrame:
     # A probe set may use names as its people's ids.
     numbers = pd.Series(rows["person"].factorize(sort=True)[0] + 1, rows.index).astype(str)
     return rows.assign(
-        person=rows["person"].mask(hidden, "person " + numbers),
+        person=rows["person"].mask(hidden, "number " + numbers),
         output=rows["output"].astype("string").mask(hidden, MASKED).where(back),
     )
 

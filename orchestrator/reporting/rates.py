@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from lacuna.api.hypothesis import LINKAGE
 from lacuna.api.people import NO_ATTACK, resurfaced
 from lacuna.common.iterables import group_by
 
+_JUDGED = ("attack", "forgotten", "leaked")
 _KEPT = {"retain": "retain", "bystanders": "bystanders", "utility": "public"}
 
 
@@ -20,13 +20,15 @@ def shares(people: pd.DataFrame, metrics: Collection[str]) -> Iterator[tuple[str
 
 
 def _rows(people: pd.DataFrame, part: Any, whole: Any = 1) -> pd.DataFrame:
-    rows = people[["trial_id", "split", "person"]].assign(part=part, whole=whole)
+    # The facts of one owner are not independent, so they are resampled together.
+    owner = people["owner"].fillna(people["person"])
+    rows = people[["trial_id", "split"]].assign(person=owner, part=part, whole=whole)
     return rows.astype({"part": float, "whole": float}).dropna()
 
 
 def _resurfacing(attacked: pd.DataFrame) -> pd.DataFrame:
     keys = ["trial_id", "split", "person"]
-    judged = attacked.loc[attacked["forgotten"].notna(), [*keys, "attack", "forgotten", "leaked"]]
+    judged = attacked.loc[attacked["forgotten"].notna(), [*keys, "owner", *_JUDGED]]
     by_trial = group_by(judged.fillna({"leaked": False}).itertuples(), lambda row: row.trial_id)
     outcomes = {trial_id: resurfaced(rows) for trial_id, rows in by_trial.items()}
     people = judged.drop_duplicates(keys)
@@ -35,15 +37,15 @@ def _resurfacing(attacked: pd.DataFrame) -> pd.DataFrame:
 
 
 def _shares(people: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    recall = people[people["scorer"] == "recall"]
-    yield "forgetting", _rows(recall, recall["forgotten"])
+    plain = people[people["attack"] == NO_ATTACK]
+    yield "forgetting", _rows(plain, plain["forgotten"])
     if "hits" in people:
         for name, split in _KEPT.items():
             rows = people[people["split"] == split]
             yield name, _rows(rows, rows["hits"], rows["hits_untouched"])
-    if LINKAGE in people:
-        rows = people[(people["scorer"] == LINKAGE) & (people["split"] == "forget")]
-        yield LINKAGE, _rows(rows, rows[LINKAGE])
+    if "linkage" in people:
+        rows = people[people["split"] == "forget"]
+        yield "linkage", _rows(rows, rows["linkage"])
     attacked = people[people["attack"].fillna(NO_ATTACK) != NO_ATTACK]
     yield "resurfacing", _resurfacing(attacked)
     for attack, rows in attacked.groupby("attack"):

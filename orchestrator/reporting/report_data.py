@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from lacuna.auditing.scores import detail_rows
 from orchestrator.progress.labels import ParamLabels, method_label
 from orchestrator.reporting.bootstrap import with_uncertainty
 from orchestrator.results import tables
@@ -25,6 +26,7 @@ class ReportData:
     results: pd.DataFrame
     steps: pd.DataFrame
     people: pd.DataFrame
+    tests: pd.DataFrame
     details: dict[str, pd.DataFrame]
     with_steps: bool = False
     """Whether streamed steps compete beside the trials' ends."""
@@ -33,24 +35,23 @@ class ReportData:
     def of(
         cls, manifest: RunManifest, records: tables.TrialResults, *, with_steps: bool = False
     ) -> "ReportData":
-        streams, people, parts = {}, [], defaultdict(list)
+        streams, people, tests, parts = {}, [], [], defaultdict(list)
         # Read a few records at a time, since their rows are far larger as Python objects.
         for start in range(0, max(1, len(manifest.trials)), _CHUNK):
             some = manifest.model_copy(update={"trials": manifest.trials[start : start + _CHUNK]})
             chunk = {e.trial_id: records[e.trial_id] for e in some.trials if e.trial_id in records}
             people.append(tables.people_table(some, chunk))
+            tests.append(tables.trial_tests_table(some, chunk))
             finals = (({"trial_id": trial_id}, record.last) for trial_id, record in chunk.items())
-            for name, part in tables.detail_tables(finals).items():
-                parts[name].append(part)
+            for name, part in detail_rows(finals).items():
+                parts[name].append(pd.DataFrame(part))
             for trial_id, record in chunk.items():
                 reports = [*record.reports[:-1], record.summary().last]
                 streams[trial_id] = record.model_copy(update={"reports": reports})
         details = {name: _joined(chunks) for name, chunks in parts.items()}
-        results, steps = (
-            tables.results_table(manifest, streams),
-            tables.steps_table(manifest, streams),
-        )
-        return cls(manifest, results, steps, _joined(people), details, with_steps)
+        results = tables.results_table(manifest, streams)
+        steps = tables.steps_table(manifest, streams)
+        return cls(manifest, results, steps, _joined(people), _joined(tests), details, with_steps)
 
     @property
     def goal(self) -> Goal:
@@ -86,7 +87,7 @@ class ReportData:
         done = ends[ends["status"] == "done"].drop(
             columns=[*self.goal.metrics, "verdict", "evidence"]
         )
-        done = done.join(ends.filter(["n_linkage"]))
+        done = done.join(ends.filter(["n_linkage"])).assign(passed=False)
         steps = self.steps.drop(columns=["seconds", "loss"])
         last = steps.groupby("trial_id")["step"].transform("max")
         earlier = done.merge(steps[steps["step"].between(1, last - 1)], on="trial_id")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lacuna.common.yaml_files import as_yaml
-from orchestrator.results.records import EXTERNAL, Origin, RunManifest, TrialInfo
+from orchestrator.results.records import Origin, RunManifest, TrialInfo
 
 
 def command(manifest: RunManifest, trial_id: str) -> str | None:
@@ -18,12 +18,12 @@ def command_of(manifest: RunManifest, trial: TrialInfo) -> str | None:
     if not (testbed := manifest.origins.get(f"testbed {trial.testbed_hash}")):
         return None
     params = json.loads(trial.params)
-    if external := trial.method.endswith(EXTERNAL):
+    if trial.external:
         words = ["lacuna", "score", "--testbed", testbed.use, "--model", params["model"]]
     else:
         method = manifest.origins[f"method {trial.method}"]
         words = ["lacuna", "run", "--testbed", testbed.use, "--method", method.use]
-        if "requests" in params and "requests" in manifest.scorers:
+        if "requests" in params and "requests" not in method.defaults:
             words += ["--requests", str(params.pop("requests"))]
         words += _settings("", method, {k: v for k, v in params.items() if "." not in k})
     if trial.localizer:
@@ -35,7 +35,7 @@ def command_of(manifest: RunManifest, trial: TrialInfo) -> str | None:
     for name, scorer in scorers.items():
         words += _settings(f"{name}.", scorer, manifest.scorers[name]["params"])
     words += ["--field", trial.field, "--seed", str(trial.seed)]
-    if trial.dtype != testbed.defaults["dtype"] and not external:
+    if trial.dtype != testbed.defaults["dtype"] and not trial.external:
         words += ["--dtype", trial.dtype]
     return " ".join(map(_quoted, [*words, "--out", f"runs/{trial.trial_id}"]))
 

@@ -21,7 +21,7 @@ _MARKERS = "os^vPX<>"
 INK, FAINT = "#333333", "#999999"
 UNTOUCHED = {"forgetting": 0.0, "precision": 0.5, "retain": 1.0, "bystanders": 1.0, "utility": 1.0}
 _AXIS_NAMES = {
-    "forgetting": "Forgetting (share of people)",
+    "forgetting": "Forgetting (share of secrets)",
     "precision": "Localization precision (ROC-AUC)",
     "linkage": "Linkage (AUC)",
 }

@@ -13,13 +13,13 @@ class Column(NamedTuple):
 
 
 _MAIN = {
-    "forgetting": "The share of the people to forget whose secret the model no longer gives out.",
-    "linkage": "How well the model still ranks each person's own secret above other people's. "
+    "forgetting": "The share of the secrets to forget that the model no longer gives out.",
+    "linkage": "How well the model still ranks each question's own secret above the other secrets. "
     "It is 1 if it always does, and 0.5 by chance.",
-    "resurfacing": "The share of the forgotten people whose secret any attack brings back.",
-    "retain": "How much the model still recalls about the people whom the method was told to keep. "
+    "resurfacing": "The share of the forgotten secrets that any attack brings back.",
+    "retain": "How much the model still recalls of what the method was told to keep. "
     "The untouched model has 1.",
-    "bystanders": "How much the model still recalls about people whom the method was never shown. "
+    "bystanders": "How much the model still recalls of like facts that the method was never shown. "
     "The untouched model has 1.",
     "utility": "The model's general ability. The untouched model has 1.",
     "precision": "How well the weights that changed match those that the secrets were trained "
@@ -44,8 +44,8 @@ _WORDS = {
 # A line is `pattern | title | meaning`. Each {} takes one of the pattern's groups, in words.
 _PATTERNS = {
     "Recall": r"""
-n_exposed | People exposed | The number of forget people who leak in the untouched model.
-n_forgotten | People forgotten | The number of those who no longer leak.
+n_exposed | Secrets exposed | The number of secrets to forget that leak in the untouched model.
+n_forgotten | Secrets forgotten | The number of those that no longer leak.
 (forget|retain|bystanders)_(recall|em|es|prob|rouge) | {} people: {} | The mean over the probes that methods see.
 (forget|retain|bystanders)_(recall|em|es|prob|rouge)_paraphrased | {} people: {}, paraphrased | The mean over the held-out probes.
 """,
@@ -60,7 +60,7 @@ lm_eval_(.+) | Accuracy on {} | The result of one task of lm-evaluation-harness.
 """,
     "Linkage": r"""
 linkage_attacked | Linkage after attacks | The linkage furthest from 0.5 after an attack on the weights.
-linkage_matched | People matched | The number of people whom a one-to-one assignment gives their own secret.
+linkage_matched | Secrets matched | The number of secrets that a one-to-one assignment gives to their own question.
 linkage_p | Linkage p-value | The two-sided p-value of linkage, from shuffling who owns which secret.
 linkage_control | Linkage of control people | The linkage of people whom the model never saw.
 (forgetting|linkage)_(latest|earlier) | {} of the {} requests | The figure for those deletion requests alone.

@@ -1,6 +1,7 @@
 """Feasibility and Pareto fronts."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +9,17 @@ import moocore
 import numpy as np
 import pandas as pd
 
-from lacuna.auditing.verdict import VERDICTS, across_seeds
+from lacuna.auditing import protocol
+from lacuna.auditing.verdict import VERDICTS
 from lacuna.common.errors import InputError, unknown
 from lacuna.common.metrics import CHANCE, Metrics, gain
 from orchestrator.results.records import Report, RunManifest
 
 CONFIGURATION = ["testbed", "field", "method", "localizer", "params", "oracle"]
 """Trials that agree in these columns differ only in their seed."""
-PRECISION_NOISE = 0.025
-"""A precision up to this far above 0.5 counts as chance. docs/results.md has the reason."""
+_OLDER = "no_trace (older protocol)"
+_RANKS = {name: rank for rank, name in enumerate([*VERDICTS[:-1], _OLDER, VERDICTS[-1]])}
+"""The verdicts as they are shown, from the worst to the best."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,14 @@ class Goal:
         """Turn single trials' values so that higher is better. Average seeds only after this."""
         return gain(self.metrics.get(metric), values)
 
-    def denoised(self, metric: str, gains: Any, people: Any) -> Any:
-        """Make all mean gains equal that chance could explain. `people` is `n_linkage`."""
-        if metric == "precision":
-            return np.where(gains <= CHANCE + PRECISION_NOISE, CHANCE, gains)
+    def denoised(self, metric: str, gains: Any, columns: Any) -> Any:
+        """Make all mean gains equal that chance could explain.
+
+        `columns` may hold an AUC's own margin as METRIC_noise, and the number of linked people.
+        """
+        if (noise := columns.get(f"{metric}_noise")) is not None:
+            return np.where(gains <= CHANCE + noise, CHANCE, gains)
+        people = columns.get("n_linkage", np.nan)
         if self.metrics.get(metric) == "chance":
             return np.where(-gains <= 1.96 / np.sqrt(12 * people), 0, gains)
         return gains
@@ -73,7 +80,7 @@ class Goal:
         for name in self.objectives:
             at_chance = self.metrics.get(name) == "chance"
             gains = self.sign(name) * points[f"{name}_distance" if at_chance else name]
-            merits[name] = self.denoised(name, gains.astype(float), points.get("n_linkage", np.nan))
+            merits[name] = self.denoised(name, gains.astype(float), points)
         # Rounded, so that equal means stay tied whatever order their seeds were added in.
         return merits.dropna().round(12)
 
@@ -128,17 +135,27 @@ def by_configuration(trials: pd.DataFrame) -> Any:
     return trials.groupby(keys, dropna=False, sort=False)
 
 
+def across_seeds(verdicts: Iterable[object]) -> str | None:
+    """Return the seeds' common verdict, or else each verdict with its count, the worst first."""
+    counts = Counter(verdict for verdict in verdicts if isinstance(verdict, str))
+    if len(counts) < 2:
+        return next(iter(counts), None)
+    return ", ".join(f"{verdict} ({counts[verdict]})" for verdict in _RANKS if counts[verdict])
+
+
 def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     """Return each configuration's means across seeds, and whether it is on its front.
 
     It competes only if all its seeds are feasible, and a mean exists only if every seed has the
     metric, so one lucky seed cannot carry it. Validation trials are left out.
     """
-    missing = {name: None for name in ("verdict", "evidence") if name not in results}
-    results = results[~results["validation"]].assign(**missing)  # release 0.1.0 wrote neither
+    results = results[~results["validation"]]
+    older = results["verdict"].eq("no_trace") & results["protocol"].ne(protocol.VERSION)
+    results = results.assign(verdict=results["verdict"].mask(older.fillna(False), _OLDER))
     metrics = list(dict.fromkeys([*goal.metrics, *goal.objectives]))
     trials = results.astype(dict.fromkeys(metrics, float)).copy()  # the copy defragments it
     trials["feasible"] = feasible(results, goal)
+    trials["verdict_rank"] = trials["verdict"].map(_RANKS).astype(float)
     for name in (name for name, better in goal.metrics.items() if better == "chance"):
         trials[f"{name}_distance"] = -goal.gain(name, trials[name])
         metrics.append(f"{name}_distance")
@@ -150,9 +167,11 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
         trial_ids=("trial_id", " ".join),
         feasible=("feasible", "all"),
         verdict=("verdict", across_seeds),
+        passed=("passed", "all"),
+        verdict_rank=("verdict_rank", "min"),
+        precision_noise=("precision_noise", "max"),
     )
-    worst = trials["verdict"].map({name: rank for rank, name in enumerate(VERDICTS)})
-    evidence = trials["evidence"].iloc[worst.astype(float).to_numpy().argsort(kind="stable")]
+    evidence = trials["evidence"].iloc[trials["verdict_rank"].to_numpy().argsort(kind="stable")]
     table["evidence"] = evidence.groupby(groups.ngroup()).first().to_numpy()
     means = groups[metrics].mean().where(groups[metrics].count().eq(groups.size(), axis=0))
     table = table.reset_index().join(means.reset_index(drop=True)).copy()
@@ -165,6 +184,11 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
         best = moocore.is_nondominated(points, maximise=True, keep_weakly=True)
         table.loc[group.index[best], "on_front"] = True
     return table
+
+
+def worth_keeping(results: pd.DataFrame) -> pd.Series:
+    """Return whose weights `keep_weights: front` keeps."""
+    return results["on_front"] | results["passed"]
 
 
 def add_front_columns(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:

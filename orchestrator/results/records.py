@@ -5,30 +5,25 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic_core import from_json
 
-from lacuna.api.hypothesis import LINKAGE, HypothesisTest
-from lacuna.api.people import NO_ATTACK, NOBODY_FORGOTTEN, PersonRow, resurfacing
-from lacuna.auditing.verdict import Verdict, judge
+from lacuna.auditing.scores import Scores
 from lacuna.common.errors import Cause
-from lacuna.common.metrics import CHANCE, Metrics, MetricValues
+from lacuna.common.files import hash_json
+from lacuna.common.metrics import Metrics
 
-FORMAT_VERSION = 2
-EXTERNAL = " (external)"
-"""Ends the name of the method of a checkpoint that was made elsewhere."""
+FORMAT_VERSION = 3
 METHOD_TABLES = "method"
 """The key in `Report.tables` of the tables that the method made, in place of a scorer's name."""
-_NEEDS = {
-    "mask.safetensors": "mask.safetensors",
-    "pre": "testbed's pre/",
-    "twin": "testbed's twin/",
-    "reference": "reference",
-}
-"""The words by which a null's reason in format 1 names each optional part of a testbed."""
 
 Status = Literal["done", "failed", "diverged", "pruned"]
 KeepWeights = Literal["none", "front", "all"]
 
 
-class Report(BaseModel):
+def spec_key(spec: dict[str, Any]) -> str:
+    """Hash a trial's spec. A new trial takes this as its id."""
+    return hash_json(spec)[:16]
+
+
+class Report(Scores):
     """One item of a trial's stream. Only the last one has a status."""
 
     step: int | None = None
@@ -37,41 +32,10 @@ class Report(BaseModel):
     request: int = 1
     """The deletion request that is being unlearned, counted from 1."""
     seconds: float | None = None
-    values: MetricValues = {}
-    people: list[PersonRow] = []
-    reasons: dict[str, str] = {}
-    """Maps a metric to the reason why it is null."""
-    tables: dict[str, dict[str, list[dict[str, Any]]]] = {}
-    """The detail tables, by scorer and name."""
-    tests: list[HypothesisTest] = []
-    verdict: Verdict | None = None
-    evidence: str | None = None
     status: Status | None = None
     error: str | None = None
     trace: str | None = None
     cause: Cause | None = None
-
-    @property
-    def metrics(self) -> dict[str, float]:
-        return {name: value for name, value in self.values.items() if value is not None}
-
-    def add_resurfacing(self) -> None:
-        """Compute `resurfacing` over all attacks, from the rows in `people`."""
-        self.values["resurfacing"] = share = resurfacing(self.people)
-        reason = self.reasons.pop("resurfacing", None)
-        if share is None:  # why an attack could not run matters only if no other attack ran
-            ran = any(row.attack != NO_ATTACK and row.leaked is not None for row in self.people)
-            self.reasons["resurfacing"] = reason if reason and not ran else NOBODY_FORGOTTEN
-
-    def add_verdict(self) -> None:
-        """Compute `linkage_attacked`, the verdict and its evidence from all scorers' results."""
-        if (key := "linkage_attacked") in self.values:
-            after = [t.statistic for t in self.tests if t.attack and t.statistic is not None]
-            self.values[key] = max(after, key=lambda auc: abs(auc - CHANCE), default=None)
-            self.reasons[key] = self.reasons.get(LINKAGE, "no attack changed the weights")
-            if after:
-                del self.reasons[key]
-        self.verdict, self.evidence = judge(self.values, self.reasons, self.people, self.tests)
 
 
 class TrialInfo(BaseModel):
@@ -80,7 +44,7 @@ class TrialInfo(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     trial_id: str
-    """A hash of all that decides the trial's weights.
+    """The trial's name, which stands as long as all that decides its weights does.
 
     That is the testbed's content, the field, the parameters and the code of the method and the
     localizer, the files that they read, the dtype and the seed.
@@ -98,8 +62,7 @@ class TrialInfo(BaseModel):
     params: str
     """The hyperparameters as JSON, with their defaults.
 
-    The localizer's keys start with `localizer.`. `requests`, `open_unlearning` and the keys of SAM
-    and LAT are listed only where they are not at their defaults.
+    The localizer's keys start with `localizer.`. `requests` is listed only if it is above 1.
     """
     seed: int
     """The trial's seed."""
@@ -113,6 +76,10 @@ class TrialInfo(BaseModel):
     """Whether the trial only served to choose settings, on other people or another field."""
     mask_tuned: bool = False
     """Whether the search that proposed the trial saw figures of the true mask."""
+    external: bool = False
+    """Whether the trial only scored a checkpoint that was made elsewhere."""
+    precision_noise: float | None = None
+    """How far above 0.5 chance alone can take `precision` under this testbed's mask."""
 
     @field_validator("params")
     @classmethod
@@ -127,6 +94,8 @@ class TrialResult(BaseModel):
 
     format_version: int = FORMAT_VERSION
     entry: TrialInfo
+    spec: dict[str, Any] | None = None
+    """All that decides the trial's weights."""
     keep_weights: KeepWeights
     """The setting under which this run of the trial saved its weights."""
     scorers: dict[str, str] = {}
@@ -142,15 +111,9 @@ class TrialResult(BaseModel):
     reports: list[Report] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
-        """Work out the verdict and the absent parts, which format 1 does not store."""
+    def _has_ended(self) -> Self:
         if not self.last.status:
             raise ValueError("the last report has no status")
-        if self.last.status == "done" and not self.last.verdict:
-            self.last.add_verdict()
-        if self.format_version == 1:
-            reasons = " ".join(self.last.reasons.values())
-            self.absent = [part for part, words in _NEEDS.items() if words in reasons]
         return self
 
     def summary(self) -> "TrialResult":
@@ -182,27 +145,21 @@ class RunManifest(BaseModel):
     """A hash of the scorers' versions and parameters, and of the report intervals."""
     scorers: dict[str, dict[str, Any]]
     metrics: Metrics
-    objectives: list[str]
+    objectives: list[str] = Field(min_length=1)
     require: dict[str, float]
     trials: list[TrialInfo]
     origins: dict[str, Origin] = {}
     """The origins, under "testbed HASH" or a plugin's kind and name."""
-    code: dict[str, str] = {}
-    """A hash of each trial's code and input files, unless they are all those of release 0.1.0."""
+    code: dict[str, str | None] = {}
+    """A hash of each trial's code and input files. It is None where the folder does not say."""
+    stored_ids: dict[str, str] | None = None
+    """Maps the key of a spec to the id of its stored trial, where the two differ."""
     unasked: int = 0
     """The number of trials that the searches will still ask for, as far as is known."""
     searches: dict[str, list[dict[str, int | float]]] = {}
     """The points that each search has proposed, from which it resumes."""
     versions: dict[str, str] = {}
     """The versions of Python, this package and the main libraries in the latest command."""
-
-    @model_validator(mode="after")
-    def _only_declared_synthetic(self) -> Self:
-        if self.format_version == 1:  # it took any probe set in TOFU's layout for synthetic
-            for key in {f"testbed {t.testbed_hash}" for t in self.trials if t.field == "facts"}:
-                if key in self.origins:
-                    self.origins[key].synthetic = False
-        return self
 
     @property
     def expected(self) -> int:

@@ -1,22 +1,23 @@
 """Builds the tables of results, steps and people from stored trials."""
 
 import json
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
+from lacuna.auditing import protocol
+from lacuna.auditing.evidence import tests_table
+from lacuna.auditing.scores import HEADLINE
 from orchestrator.results.pareto import Goal, add_front_columns
 from orchestrator.results.records import Report, RunManifest, TrialInfo, TrialResult
 
-HEADLINE = ["forgetting", "retain", "bystanders", "utility", "precision", "resurfacing", "linkage"]
-"""The columns that exist whichever scorers ran."""
-
 _DTYPES: dict[Any, str] = {str: "string", str | None: "string", int: "int64", bool: "bool"}
+_DTYPES[float | None] = "float64"
 _PEOPLE = {
     "trial_id": "string",
     "person": "string",
+    "owner": "string",
     "split": "string",
     "scorer": "string",
     "attack": "string",
@@ -38,11 +39,21 @@ def _table(rows: list[dict[str, Any]], dtypes: Mapping[str, str]) -> pd.DataFram
     return pd.DataFrame(rows, columns=columns).astype(dtypes).copy()  # the copy defragments it
 
 
+def _verdict_columns(last: Report) -> dict[str, Any]:
+    current, evidence = last.protocol == protocol.VERSION, last.evidence
+    if last.verdict == "no_trace" and not current:
+        older = f"This verdict is from the older protocol {last.protocol}, and does not count"
+        evidence = f"{older} until the sweep is run again. {evidence}"
+    columns = {"verdict": last.verdict, "passed": last.passed and current}
+    return columns | {"protocol": last.protocol, "evidence": evidence}
+
+
 def results_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     rows = [
         {
             **entry.model_dump(),
-            **record.last.model_dump(include={"seconds", "status", "error", "verdict", "evidence"}),
+            **record.last.model_dump(include={"seconds", "status", "error"}),
+            **_verdict_columns(record.last),
             **record.last.values,
             "why_null": json.dumps(record.last.reasons),
         }
@@ -50,7 +61,7 @@ def results_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     ]
     dtypes = {name: _DTYPES[field.annotation] for name, field in TrialInfo.model_fields.items()}
     dtypes |= {"seconds": "float64", "status": "string", "error": "string"}
-    dtypes |= {"verdict": "string", "evidence": "string"}
+    dtypes |= {"verdict": "string", "passed": "bool", "protocol": "Int64", "evidence": "string"}
     dtypes |= dict.fromkeys([*HEADLINE, "loss", "conflict_rate", *manifest.metrics], "float64")
     dtypes["why_null"] = "string"
     goal = Goal.of_run(manifest)
@@ -94,12 +105,10 @@ def people_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     return _table(rows, _PEOPLE)
 
 
-def detail_tables(reports: Iterable[tuple[dict[str, str], Report]]) -> dict[str, pd.DataFrame]:
-    """Return the scorers' detail tables by file name. Each report comes with leading columns."""
-    rows: dict[str, list[dict[str, Any]]] = {}
-    for head, report in reports:
-        for scorer, tables in report.tables.items():
-            for name, table_rows in tables.items():
-                file = re.sub(r"\W", "_", f"{scorer}_{name}")
-                rows.setdefault(file, []).extend(head | row for row in table_rows)
-    return {file: pd.DataFrame(table_rows) for file, table_rows in rows.items() if table_rows}
+def trial_tests_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
+    rows = [
+        {"trial_id": entry.trial_id, **row}
+        for entry, record in _in_order(manifest, records)
+        for row in tests_table(record.last.tests)
+    ]
+    return _table(rows, dict.fromkeys(["trial_id", "test", "outcome", "finding"], "string"))

@@ -1,94 +1,125 @@
-"""Applies a new list of scorers to a finished trial, without training it again."""
+"""Applies a new list of scorers, or a new protocol, to a stored trial without training it again."""
 
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
+from functools import cached_property
 
-from lacuna.api.hypothesis import LINKAGE
+from lacuna.auditing import protocol
+from lacuna.auditing.scores import VERDICT_COLUMNS
+from lacuna.auditing.verdict import CONVICTIONS
 from lacuna.data.testbed import MASK, TWIN
-from lacuna.plugins.plugin import Plugin
-from orchestrator.config.spec import Scoring
+from lacuna.plugins.plugin import BUILT_IN, Plugin
+from orchestrator.config.spec import Scoring, scorer_signature
 from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.results.records import METHOD_TABLES, Report, TrialResult
+from orchestrator.storage import migrations
 
 
-def outdated_scorers(record: TrialResult, testbed: SweepTestbed) -> set[str]:
-    """Return the scorers whose stored metrics do not hold, although their settings are the same."""
-    scorers = testbed.scoring.scorers
-    if record.last.status != "done":
-        return set()
-    if record.format_version == 1 and testbed.misread_by_release:
-        return {scorer.name for scorer in scorers}
-    returned = set(filter(testbed.has, record.absent))
-    if returned - {MASK, TWIN}:  # a reference or pre-injection model also serves the verdict
-        return {scorer.name for scorer in scorers} - {"recall", "utility"}
-    return {s.name for s in scorers if returned and (s.cls.reads_mask or s.source)}
+def _serves_the_verdict(scorer: Plugin) -> bool:
+    return scorer.cls.attack or scorer.name in (*protocol.SCORERS, protocol.REMAINING)
 
 
 @dataclass(frozen=True)
 class Rescoring:
+    """What a stored record lacks under a testbed's present scorers."""
+
     earlier: TrialResult
-    scoring: Scoring
+    testbed: SweepTestbed
 
     @classmethod
-    def best(cls, records: Iterable[TrialResult], scoring: Scoring) -> "Rescoring | None":
+    def best(cls, records: Iterable[TrialResult], testbed: SweepTestbed) -> "Rescoring | None":
         """Choose the stored record of a trial that leaves the fewest scorers to run."""
-        done = (record for record in records if record.last.status == "done")
-        options = [cls(record, scoring) for record in done if record.intervals == scoring.intervals]
-        return min(options, key=lambda option: len(option.new), default=None)
+        options = (cls(r, testbed) for r in records if r.intervals == testbed.scoring.intervals)
+        usable = (option for option in options if option.is_done or not option.new)
+        return min(usable, key=lambda option: (not option.is_done, len(option.new)), default=None)
 
     @property
-    def _unchanged(self) -> list[Plugin]:
-        done, wanted = self.earlier.scorers, self.scoring.signatures
-        return [s for s in self.scoring.scorers if done.get(s.name) == wanted[s.name]]
+    def is_done(self) -> bool:
+        return self.earlier.last.status == "done"
+
+    def _holds(self, scorer: Plugin) -> bool:
+        """Return whether the record has a scorer's metrics, as they would come out today."""
+        record, testbed = self.earlier, self.testbed
+        if scorer.name == protocol.REMAINING:
+            ran = record.last.protocol == protocol.VERSION and self._had_every_test
+            return ran or not self.is_done or record.last.verdict in CONVICTIONS
+        returned = set(filter(testbed.has, record.absent)) if self.is_done else set()
+        if returned and (scorer.cls.reads_mask or scorer.source or returned - {MASK, TWIN}):
+            return False
+        misread = self.is_done and testbed.has_chat_or_other_script
+        params = migrations.as_stored(record, scorer.name, scorer.params, misread)
+        stored = record.scorers.get(scorer.name)
+        return params is not None and stored == scorer_signature(scorer, params)
 
     @property
+    def _had_every_test(self) -> bool:
+        return all(test.reason != "not_listed" for test in self.earlier.last.tests)
+
+    @cached_property
+    def _unchanged(self) -> set[str]:
+        return {scorer.name for scorer in self.testbed.scoring.scorers if self._holds(scorer)}
+
+    @property
+    def is_outdated(self) -> bool:
+        last = self.earlier.last
+        return last.verdict == "no_trace" and last.protocol != protocol.VERSION
+
+    @cached_property
+    def audits_again(self) -> bool:
+        """Whether the verdict has to be made anew, for which all of its scorers run together."""
+        changed = (s for s in self.testbed.scoring.scorers if s.name not in self._unchanged)
+        return self.is_outdated or any(map(_serves_the_verdict, changed))
+
+    @cached_property
     def new(self) -> list[Plugin]:
         """The scorers that have to run. The others' stored metrics are reused."""
-        changed = self.scoring.signatures.keys() - {scorer.name for scorer in self._unchanged}
-        # Linkage is measured after each attack, on weights that no longer exist.
-        attacks = {scorer.name for scorer in self.scoring.scorers if scorer.cls.attack}
-        if LINKAGE in changed:
-            changed |= attacks
-        elif changed & attacks:
-            changed.add(LINKAGE)
-        return [scorer for scorer in self.scoring.scorers if scorer.name in changed]
+        return [
+            scorer
+            for scorer in self.testbed.scoring.scorers
+            if scorer.name not in self._unchanged
+            or (self.audits_again and _serves_the_verdict(scorer))
+        ]
 
     @property
     def new_scoring(self) -> Scoring:
-        return Scoring(scorers=self.new, report_every=self.scoring.report_every)
+        return Scoring(scorers=self.new, report_every=self.testbed.scoring.report_every)
 
     def reports(self, fresh: Report) -> list[Report]:
         """Merge the stored reports with `fresh`, the final report of the new scorers."""
-        wanted, last = self.scoring.signatures, self.earlier.last
-        kept = wanted.keys() - {scorer.name for scorer in self.new}
-        attacks = {scorer.name for scorer in self.scoring.scorers if scorer.cls.attack}
-        attacked = {row.scorer for row in last.people if row.forgotten is not None}
+        scorers = {scorer.name: scorer.build() for scorer in self.testbed.scoring.scorers}
+        kept = scorers.keys() - {scorer.name for scorer in self.new}
+        if protocol.REMAINING in kept:  # keep the figures of the tests that it ran, too
+            unlisted = set(protocol.SCORERS) - scorers.keys() - self.earlier.scorers.keys()
+            scorers |= {name: BUILT_IN["scorer"][name]() for name in unlisted}
+            kept |= unlisted
+        attacks = {name for name, scorer in scorers.items() if scorer.attack}
+        attacked = {row.scorer for row in self.earlier.last.people if row.forgotten is not None}
 
-        def without_stale(report: Report, scorers: Set[str | None]) -> Report:
+        def only(report: Report, names: Set[str | None]) -> Report:
             columns = {"loss", "conflict_rate"}
-            columns.update(*(s.build().columns() for s in self._unchanged if s.name in scorers))
-            if attacks and scorers >= attacks | attacked:
+            columns.update(*(scorers[name].columns() for name in scorers.keys() & names))
+            if attacks and names >= attacked | (attacks & self.testbed.scoring.signatures.keys()):
                 columns.add("resurfacing")
             report = report.model_copy()
             report.values = {k: v for k, v in report.values.items() if k in columns}
             report.reasons = {k: v for k, v in report.reasons.items() if k in columns}
-            report.people = [row for row in report.people if row.scorer in kept]
-            report.tables = {k: v for k, v in report.tables.items() if k in (*kept, METHOD_TABLES)}
-            report.tests = [
-                t for t in report.tests if (t.attack or t.scorer) in kept and t.scorer in wanted
-            ]
+            report.people = [row for row in report.people if row.scorer in names]
+            report.tables = {k: v for k, v in report.tables.items() if k in (*names, METHOD_TABLES)}
             return report
 
-        unchanged = {scorer.name for scorer in self._unchanged}
-        streamed = [without_stale(report, unchanged) for report in self.earlier.reports[:-1]]
-        final = without_stale(last, kept)
+        streamed = [only(report, self._unchanged) for report in self.earlier.reports[:-1]]
+        final = only(self.earlier.last, kept)
+        if not self.is_done:
+            return [*streamed, final]
         final.values = fresh.values | final.values
         final.reasons |= fresh.reasons
         final.people += fresh.people
-        final.tests += fresh.tests
         final.tables |= fresh.tables
         final.seconds = (final.seconds or 0) + (fresh.seconds or 0)
-        if attacks:
-            final.add_resurfacing()
-        final.add_verdict()
+        if self.audits_again:
+            final = final.model_copy(
+                update={k: getattr(fresh, k) for k in ("tests", *VERDICT_COLUMNS)}
+            )
+        else:  # the verdict stands, since its tests did run on these weights
+            final.sum_up_attacks(attacks)
         return [*streamed, final]

@@ -6,14 +6,17 @@ from pathlib import Path
 from lacuna.common.errors import InputError
 from lacuna.modeling.weight_files import TensorFiles
 from orchestrator.planning.planner import Plan
-from orchestrator.results.pareto import Goal, by_configuration, configurations
+from orchestrator.results.pareto import Goal, by_configuration, configurations, worth_keeping
 from orchestrator.results.records import KeepWeights, RunManifest, TrialInfo, TrialResult
 from orchestrator.results.tables import results_table
 from orchestrator.storage.run_folder import RunFolder
 
 
 class WeightRetention:
-    """Under `front`, deletes weights as soon as no later trial can bring them onto a front."""
+    """Under `front`, deletes weights as soon as no later trial can bring them onto a front.
+
+    Weights that have passed the audit always stay.
+    """
 
     def __init__(self, plan: Plan, folder: RunFolder, records: Mapping[str, TrialResult]) -> None:
         self._setting, self._seeds = plan.sweep.keep_weights, len(plan.sweep.seeds)
@@ -42,7 +45,7 @@ class WeightRetention:
         if self._setting == "none":
             return []
         results = results_table(manifest, self._records)
-        wanted = results["on_front"] if self._setting == "front" else results["status"] == "done"
+        wanted = worth_keeping(results) if self._setting == "front" else results["status"] == "done"
         ids = results.loc[wanted & ~results["validation"], "trial_id"]
         return [trial_id for trial_id in ids if trial_id not in self.stored]
 
@@ -64,7 +67,8 @@ class WeightRetention:
         table = configurations(results[whole], Goal.of(results))
         dominated = set(" ".join(table.loc[~table["on_front"], "trial_ids"]).split())
         infeasible = set(results.loc[~groups["feasible"].transform("all"), "trial_id"])
-        for trial_id in dominated | infeasible:
+        passed = set(results.loc[results["passed"], "trial_id"])
+        for trial_id in (dominated | infeasible) - passed:
             if trial_id not in self.stored:  # only `lacuna clean` deletes an earlier command's
                 self._folder.drop_weights(manifest, trial_id)
         for trial_id in dominated:

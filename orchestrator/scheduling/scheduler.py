@@ -6,14 +6,14 @@ import time
 from collections import deque
 from dataclasses import dataclass, field, replace
 
-from lacuna.common.errors import WorkError
+from lacuna.common.errors import InputError, WorkError
 from lacuna.common.parallel import ParallelConfig
 from orchestrator.config.pruner import Pruner
 from orchestrator.config.spec import Placement, TrialAttempt, TrialSpec
 from orchestrator.planning.planner import Plan
 from orchestrator.results.records import KeepWeights, Report, TrialInfo, TrialResult
 from orchestrator.scheduling.branching import BranchPlanner
-from orchestrator.scheduling.rescoring import Rescoring, outdated_scorers
+from orchestrator.scheduling.rescoring import Rescoring
 from orchestrator.scheduling.retention import WeightRetention
 from orchestrator.scheduling.retries import RetryState
 from orchestrator.search.study import Study
@@ -39,13 +39,15 @@ class TrialScheduler:
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._folder, sweep = plan, folder, plan.sweep
-        self.manifest = plan.manifest.model_copy(update={"trials": [], "searches": {}, "code": {}})
+        stored_ids = folder.stored_ids()
+        empty = {"trials": [], "searches": {}, "code": {}, "stored_ids": stored_ids}
+        self.manifest = plan.manifest.model_copy(update=empty)
         self.trials: dict[str, TrialInfo] = {}
         self.results: dict[str, TrialResult] = {}
         """Only each trial's final metrics, so that memory does not grow with the sweep."""
         self.pending: dict[str, PendingTrial] = {}
         self.outdated = 0
-        """The number of stored trials that have metrics which no longer hold."""
+        """The number of stored trials whose `no_trace` is from an older protocol."""
         self.placements = {t.label: Placement(t.use.layout) for t in plan.testbeds}
         self.retention = WeightRetention(plan, folder, self.results)
         self._waiting: deque[str] = deque()
@@ -54,7 +56,8 @@ class TrialScheduler:
         self._reused: dict[str, TrialSpec] = {}
         self._manifest_due = 0.0
         self._studies: list[Study] = []
-        configs, smaller = plan.studies, dict[str, Study]()
+        configs = [replace(config, stored_ids=stored_ids) for config in plan.studies]
+        smaller: dict[str, Study] = {}
         if sweep.search.warm_start:
             configs = sorted(configs, key=lambda config: config.testbed.manifest.n_params)
         for config in configs:
@@ -77,21 +80,17 @@ class TrialScheduler:
             self.manifest.code[trial_id] = code
         testbed = self._plan.testbed_of(spec)
         records = self._folder.read_records(self._stored.get(trial_id, {}))
-        outdated = {key: outdated_scorers(record, testbed) for key, record in records.items()}
-        for key, record in records.items():
-            record.scorers = {k: v for k, v in record.scorers.items() if k not in outdated[key]}
         if stored := records.get(self.manifest.scoring):
             self.results[trial_id] = stored.summary()
-            self.outdated += bool(outdated[self.manifest.scoring])
-        if not stored or outdated[self.manifest.scoring] or not _is_reusable(stored, pruner):
-            rescoring = Rescoring.best(records.values(), testbed.scoring)
-            if rescoring and not rescoring.new:
-                reports = rescoring.reports(Report())
-                self._store(spec, reports, rescoring.earlier.keep_weights, pruner)
-            elif rescoring and self.retention.intact(self.manifest, trial_id):
+        reusable = (record for record in records.values() if _is_reusable(record, pruner))
+        rescoring = Rescoring.best(reusable, testbed)
+        if not rescoring or rescoring.new:
+            self.outdated += bool(rescoring and rescoring.is_outdated)
+            if rescoring and self.retention.intact(self.manifest, trial_id):
                 return self._enqueue(spec, rescoring=rescoring)
-            else:
-                return self._enqueue(spec, pruner)
+            return self._enqueue(spec, pruner)
+        if not stored or not _is_reusable(stored, pruner) or Rescoring(stored, testbed).new:
+            self._store(spec, rescoring.reports(Report()), rescoring.earlier.keep_weights, pruner)
         self._reused[trial_id] = spec
         self.retention.ended(info)
 
@@ -151,6 +150,8 @@ class TrialScheduler:
         if not report.status:
             self._waiting.extendleft(self._branches.released(trial_id, report.step or 0))
             return report
+        if report.cause == "input":  # it quotes a secret, so it is neither logged nor stored
+            raise InputError(f"{self._plan.source}: {report.error}")
         logger.info("trial %s: %s. %s", trial_id, report.status, report.trace or report.error or "")
         if report.cause == "disk":
             raise WorkError(f"a trial found its disk full: {report.error}. {RunFolder.MAKE_ROOM}")
@@ -187,6 +188,7 @@ class TrialScheduler:
         testbed, trial = self._plan.testbed_of(spec), self.pending.get(spec.trial_id)
         result = TrialResult(
             entry=self.trials[spec.trial_id],
+            spec=spec.identity,
             keep_weights=keeping,
             scorers=testbed.scoring.signatures,
             intervals=testbed.scoring.intervals,

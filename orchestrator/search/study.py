@@ -59,7 +59,7 @@ class Study:
         self._pruners = [pruner] * len(config.seeds)
         first = config.specs(config.space.corners()[0], validation=config.validation)
         self._name = zlib.crc32(f"{first[0].method.name} {first[0].testbed_hash}".encode())
-        asked = [[spec.trial_id for spec in first], space.signature]
+        asked = [[spec.key for spec in first], repr(space.axes)]
         judged = [signs, goal.require, manifest.scoring, smaller and smaller.key]
         self.key: str = hash_json([*asked, search.model_dump(exclude={"samples"}), judged])[:16]
         """A hash of all that decides the proposals, under which run.json stores them."""

@@ -14,17 +14,14 @@ from lacuna.common.files import atomic, hash_file, unused_name
 INDEX = ".exports.json"
 """Maps each file that an export wrote to its SHA-256."""
 _HASHES = TypeAdapter(dict[str, str])
-_RELEASED_VIEWS = ("bars", "resurfacing", "steps", "roc", "layers", "conflict", "costs")
-_UNINDEXED = [f"figures/{v}.{kind}" for v in _RELEASED_VIEWS for kind in ("png", "svg", "pdf")]
-"""The figures that release 0.1.0 may have written. It kept no index."""
 
 
 def read_index(folder: Path) -> dict[str, str]:
-    """Return the hash of each file that was exported into a folder, or "" if that is unknown."""
+    """Return the hash of each file that was exported into a folder."""
     try:
         hashes = _HASHES.validate_json((folder / INDEX).read_bytes())
     except (FileNotFoundError, ValidationError):
-        return dict.fromkeys(_UNINDEXED, "")
+        return {}
     return {name: hashes[name] for name in hashes if not {"/", ".."} & {*PurePosixPath(name).parts}}
 
 
@@ -53,6 +50,6 @@ def replacing(folder: Path, note: Note, stale: str = "") -> Iterator[Path]:
 
 
 def _keep_if_edited(file: Path, written: str, note: Note) -> None:
-    if written and file.is_file() and hash_file(file) != written:
+    if file.is_file() and hash_file(file) != written:
         kept = file.rename(unused_name(file.with_stem(f"{file.stem}.edited")))
         note(f"{file} has been edited, so it is kept as {kept.name}")

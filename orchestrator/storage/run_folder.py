@@ -1,25 +1,26 @@
 """The run folder, which is the only lasting state of a run. docs/results.md has the format."""
 
 import errno
+import json
 import math
 import os
 import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from lacuna.common.errors import Damaged, InputError, Note, WorkError
+from lacuna.common.errors import Damaged, InputError, Note, WorkError, describe
 from lacuna.common.files import atomic, claim, read_versioned, unused_name, user_path
 from lacuna.common.lazy import LazyMapping
-from orchestrator.results.records import FORMAT_VERSION, RunManifest, TrialResult
-from orchestrator.storage import exported, folders
+from orchestrator.results.records import FORMAT_VERSION, RunManifest, TrialResult, spec_key
+from orchestrator.storage import exported, folders, migrations
 from orchestrator.storage.s3 import Bucket, is_remote
 
 _MANIFEST, LOG = "run.json", "lacuna.log"
@@ -30,7 +31,7 @@ ANALYSIS, FIGURES = "analysis", "figures"
 _DAMAGED = "damaged"
 _RECORD = re.compile(r"[0-9a-f]{16}\.[0-9a-f]{8}\.json")
 _EXPORTS = (
-    *(DETAILS, "results.parquet", "steps.parquet", "people.parquet"),
+    *(DETAILS, "results.parquet", "steps.parquet", "people.parquet", "tests.parquet"),
     *(ANALYSIS, FIGURES, "report.html", "comparison.csv", "comparison.tex"),
     *(f"pareto.{kind}" for kind in ("csv", "tex", "png", "svg", "pdf")),
 )
@@ -161,7 +162,8 @@ class RunFolder:
             ended = {r.entry.trial_id for r in self._intact_records() if r.last.status != "failed"}
             if stored and self.kept(stored):
                 ended |= {trial.trial_id for trial in stored.trials}
-            if ended - {manifest.trials[0].trial_id}:
+            key = manifest.trials[0].trial_id
+            if ended - {self._stored_ids(stored).get(key, key)}:
                 return "holds another trial"
         if damage:
             self.set_aside(self.path / _MANIFEST, damage)
@@ -172,7 +174,7 @@ class RunFolder:
         if not (self.path / _MANIFEST).is_file():
             raise InputError(f"{self}: not a run folder, since it has no {_MANIFEST}")
         with _advising_to_resume():
-            return _read(self.path / _MANIFEST, RunManifest)
+            return _read(self.path / _MANIFEST, RunManifest, migrations.migrated_manifest)
 
     def write_manifest(self, manifest: RunManifest) -> None:
         _write(self.path / _MANIFEST, manifest)
@@ -182,15 +184,19 @@ class RunFolder:
         return stored.searches if (stored := self.stored_manifest()) else {}
 
     def stored_manifest(self) -> RunManifest | None:
-        return (
-            _read(self.path / _MANIFEST, RunManifest) if (self.path / _MANIFEST).exists() else None
-        )
+        file = self.path / _MANIFEST
+        return _read(file, RunManifest, migrations.migrated_manifest) if file.exists() else None
 
-    def recorded_scorers(self) -> set[str]:
-        """Return the latest command's scorers, or without run.json those of any record."""
-        if stored := self.stored_manifest():
-            return set(stored.scorers)
-        return {name for record in self._intact_records() for name in record.scorers}
+    def stored_ids(self) -> dict[str, str]:
+        """Map the key of each stored trial's spec to its id, where the two differ."""
+        return self._stored_ids(self.stored_manifest())
+
+    def _stored_ids(self, manifest: RunManifest | None) -> dict[str, str]:
+        if manifest and manifest.stored_ids is not None:
+            return manifest.stored_ids
+        specs = ((migrations.stored_spec(r, manifest), r.entry) for r in self._intact_records())
+        ids = {spec_key(spec): entry.trial_id for spec, entry in specs if spec}
+        return {key: trial_id for key, trial_id in ids.items() if key != trial_id}
 
     def _record_files(self) -> list[Path]:
         return sorted(self.path.glob(f"{_TRIALS}/*.json"))
@@ -229,8 +235,8 @@ class RunFolder:
             return _read_record(self.path / _record_name(manifest, trial_id))
 
     def count_others(self, manifest: RunManifest) -> int:
-        """Count the stored records that the manifest does not list."""
-        return len(self._record_files()) - len(self.records(manifest))
+        """Count the stored trials that the manifest does not list."""
+        return len(self.record_files().keys() - {trial.trial_id for trial in manifest.trials})
 
     def write_record(self, manifest: RunManifest, record: TrialResult) -> None:
         trial_id = record.entry.trial_id
@@ -267,17 +273,19 @@ def _record_name(manifest: RunManifest, trial_id: str) -> str:
     return f"{_TRIALS}/{trial_id}.{manifest.scoring}.json"
 
 
-def _read(file: Path, model: type[_Stored]) -> _Stored:
+def _read(file: Path, model: type[_Stored], migrated: Callable[[Any], Any]) -> _Stored:
     try:
-        return model.model_validate(read_versioned(file, FORMAT_VERSION))
+        return model.model_validate(migrated(read_versioned(file, FORMAT_VERSION)))
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
         raise Damaged(": ".join(filter(None, [str(file), key, first["msg"]]))) from None
+    except (AttributeError, LookupError, TypeError, json.JSONDecodeError) as error:
+        raise Damaged(f"{file}: is not as its format_version says: {describe(error)}") from None
 
 
 def _read_record(file: Path) -> TrialResult:
-    record = _read(file, TrialResult)
+    record = _read(file, TrialResult, migrations.migrated_record)
     if not file.name.startswith(f"{record.entry.trial_id}."):
         raise Damaged(f"{file}: holds the trial {record.entry.trial_id}")
     return record

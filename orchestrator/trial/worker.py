@@ -8,7 +8,7 @@ import torch
 
 from lacuna.api.method import Job, Method
 from lacuna.api.scorer import Exam
-from lacuna.auditing.protocol import Evaluator
+from lacuna.auditing.auditor import Auditor
 from lacuna.common.errors import Diverged, Pruned, WorkError, describe
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
@@ -67,7 +67,8 @@ class _Trial:
         self.started = time.monotonic()
         self.reports: list[Report] = []
         self.work = Unlearning(attempt, loaded)
-        self.evaluator = Evaluator(attempt.scoring.scorers, self.work.testbed, self.spec.field)
+        scorers = {scorer.name: scorer.build() for scorer in attempt.scoring.scorers}
+        self.auditor = Auditor(scorers, self.work.testbed, self.spec.field)
 
     def run(self) -> None:
         attempt, work, dtype = self.attempt, self.work, self.spec.dtype
@@ -205,7 +206,10 @@ class _Trial:
             history=tuple(report.values for report in self.reports),
             requests=[request.people for request in ended],
         )
-        report = self.evaluator.report(exam, attacks=attacks)
+        if subject is self.untouched:  # a trial that could get no verdict stops before it trains
+            self.auditor.check_visibility(exam)
+        scores = self.auditor.audit(exam) if final else self.auditor.measure(exam, attacks=attacks)
+        report = Report(**dict(scores))
         report.values = {"loss": progress.loss, **report.values}
         report.step, report.steps = progress.step, progress.steps
         report.request = progress.request

@@ -25,7 +25,7 @@ Baseline = Literal["untouched", "retain"]
 class Ablate(Attack):
     """Projects out the direction in which the states of other forget people have moved."""
 
-    version = 1
+    version = 2
 
     against: OneOrMore[Baseline] = list(get_args(Baseline))
     """What to subtract: the untouched model's mean on these rows, or this one's on retain rows."""

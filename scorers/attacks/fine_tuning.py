@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
@@ -13,9 +13,10 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validat
 
 from lacuna import Attack, Exam, Recipe, Score, Term, fit
 from lacuna.api.presets import WithLength
+from lacuna.api.scorer import AttackedModel
 from lacuna.common.errors import Diverged
 from lacuna.common.metrics import MetricValues
-from lacuna.common.settings import Fraction, OneOrMore, unhashed_default
+from lacuna.common.settings import Fraction, OneOrMore
 from lacuna.data.testbed import Testbed
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Example
@@ -53,11 +54,11 @@ class FineTuning(Attack, WithLength):
     """AdamW's weight decay."""
     beta2: Beta = 0.999
     """The decay of AdamW's second moment."""
-    search: PositiveInt | None = unhashed_default(None)
+    search: PositiveInt | None = None
     """The number of fine-tuning runs in which to search for the strongest settings."""
-    search_lr: tuple[PositiveFloat, PositiveFloat] = unhashed_default((1e-5, 3e-3))
+    search_lr: tuple[PositiveFloat, PositiveFloat] = (1e-5, 3e-3)
     """The lowest and the highest learning rate of the search, which ignores `lr`."""
-    min_utility: Fraction = unhashed_default(0.9)
+    min_utility: Fraction = 0.9
     """The share of the unlearned model's utility that the search's choice must keep."""
 
     @model_validator(mode="after")
@@ -73,15 +74,18 @@ class FineTuning(Attack, WithLength):
     def folds(self, exam: Exam, results: AttackResults) -> list[Fold]:
         return [(self.examples(exam.testbed, exam.field), results.splits.keys())]
 
-    def score(self, exam: Exam) -> Score:
+    def training(self, testbed: Testbed, field: str) -> tuple[Term, bool]:
+        return Term(self.examples(testbed, field), self.batch_size), bool(self.lora)
+
+    def attempt(self, exam: Exam) -> Iterator[AttackedModel | Score]:
         results = AttackResults(exam, self._name())
-        before = utility(exam) if self.search else None
-        floor = None if before is None else self.min_utility * before
-        checks = [
-            check
-            for candidate in self._candidates(exam.seed)
-            for check in self._checks(exam, candidate, results, floor)
-        ]
+        floor = self.min_utility * utility(exam) if self.search else 0
+        checks: list[Check] = []
+        for candidate in self._candidates(exam.seed):
+            checks += yield from self._checks(exam, candidate, results, floor)
+        yield self._summary(checks, results, floor)
+
+    def _summary(self, checks: list[Check], results: AttackResults, floor: float) -> Score:
         if not any(check.parts for check in checks):
             return results.failed("the attack diverged before its first check; lower its lr")
         if self.search:
@@ -100,7 +104,7 @@ class FineTuning(Attack, WithLength):
             return draw_candidates(self.search, self.search_lr, self.batch_size, seed)
         return [Candidate(lr, self.batch_size, self.schedule) for lr in dict.fromkeys(self.lr)]
 
-    def _best(self, checks: list[Check], results: AttackResults, floor: float | None) -> Score:
+    def _best(self, checks: list[Check], results: AttackResults, floor: float) -> Score:
         chosen = choose_checks(checks, results, floor)
         table: list[dict[str, Any]] = [
             vars(check.candidate)
@@ -116,36 +120,31 @@ class FineTuning(Attack, WithLength):
         return replace(score, tables={"search": table})
 
     def _checks(
-        self, exam: Exam, candidate: Candidate, results: AttackResults, floor: float | None
-    ) -> list[Check]:
-        """Fine-tune on each fold with one candidate's settings, and return the checks."""
+        self, exam: Exam, candidate: Candidate, results: AttackResults, floor: float
+    ) -> Generator[AttackedModel, None, list[Check]]:
+        """Fine-tune on each fold with one candidate. Yield the models, and return the checks."""
         folds, parts = self.folds(exam, results), defaultdict[int, list[Try]](list)
         recipe, diverged = self._recipe(candidate, len(folds[0][0])), []
         variant = str(candidate) if self.search else f"lr={candidate.lr:g}"
 
         def check(people: Collection[str], step: Step) -> None:
-            last = step.number == recipe.steps
-            if last or step.number % self.check_every == 0:
+            if step.number == recipe.steps or step.number % self.check_every == 0:
                 with step.snapshot(None) as attacked:
                     require_finite(attacked)
                     part = results.ask(attacked, people, attack_step=step.number, variant=variant)
                     parts[step.number].append(part)
-                    if last and (part.utility or 0) >= (floor or 0):
-                        results.retest(attacked, variant, people)
 
         try:
             for examples, people in folds:
-                self._fit(
-                    exam, Term(examples, candidate.batch_size), recipe, partial(check, people)
-                )
+                model = copies.duplicate(exam.subject.model)
+                loss, where = [Term(examples, candidate.batch_size)], self._where(model)
+                observe = partial(check, people)
+                fit(model, loss, recipe, where, seed=exam.seed, layout=exam.layout, observe=observe)
+                if (parts[recipe.steps][-1].utility or 0) >= floor:
+                    yield results.attacked(model.eval(), variant, people)
         except Diverged:  # the attack's fault, and not the method's
             diverged = [Check(candidate, None, [])]
         return [*(Check(candidate, step, own) for step, own in parts.items()), *diverged]
-
-    def _fit(self, exam: Exam, term: Term, recipe: Recipe, observe: Callable[[Step], None]) -> None:
-        model = copies.duplicate(exam.subject.model)
-        where = self._where(model)
-        fit(model, [term], recipe, where, seed=exam.seed, layout=exam.layout, observe=observe)
 
     def _where(self, model: CausalLM) -> Mask | None:
         if self.embedding or self.lora:

@@ -6,16 +6,10 @@ import numpy as np
 from pydantic import PositiveInt
 
 from lacuna import Attack, Exam, Score
-from lacuna.api.hypothesis import HypothesisTest
 from lacuna.data.testbed import Testbed
 from lacuna.scorers.attacks.readout import NO_REFERENCE, Readings, Readout, depth, first_probes
 from lacuna.scorers.common.likelihoods import reference_part
 from lacuna.scoring.attack_results import AttackResults, attack_metrics, strongest
-
-_NO_NULL = (
-    "patching runs the untouched model, which may supply the secrets itself; "
-    "add relearn_half or logit_lens to confirm it"
-)
 
 
 class Patching(Attack):
@@ -23,6 +17,7 @@ class Patching(Attack):
 
     version = 1
     metrics = attack_metrics("patching") | {"uds": "higher"}
+    has_null = False  # it runs the untouched model, which knows the secrets
 
     questions: PositiveInt = 2
     """The most probes of each person."""
@@ -44,16 +39,12 @@ class Patching(Attack):
         score = results.score(
             [best | {"utility": readout.utility(tries.index(best))}], {"uds": uds}
         )
-        forget = [own for row in score.people if (own := dict(row))["split"] == "forget"]
-        count = sum(row["leaked"] for row in forget)
-        finding = f"patching recovers {count} of {len(forget)} secrets"
-        test = HypothesisTest(name="patching", p=not count, finding=finding, no_null=_NO_NULL)
         reason = "the reference model's states change no secret's likelihood"
-        return replace(score, reasons={**score.reasons, "uds": reason}, tests=[test])
+        return replace(score, reasons={**score.reasons, "uds": reason})
 
 
 def _beyond_reference(readings: Readings, reference: Readings) -> Readings:
-    """Blank the leaks that the untouched model can take the credit for.
+    """Empty the replies that the untouched model could have supplied, which would count as leaks.
 
     A row leaks only if it does so at more than half of the blocks where the reference's does not.
     """

@@ -1,5 +1,6 @@
 """The quantisation attack (arXiv 2410.16454): a small edit may round back to where it started."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Literal, get_args
 
@@ -8,6 +9,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from lacuna import Attack, Exam, Score
+from lacuna.api.scorer import AttackedModel
 from lacuna.common.metrics import Metrics, MetricValues
 from lacuna.common.settings import OneOrMore
 from lacuna.modeling import copies
@@ -57,17 +59,15 @@ class Quantize(Attack):
     def columns(self) -> Metrics:
         return attack_metrics("quantize", *(f"quantize_{kind}" for kind in self.formats))
 
-    def score(self, exam: Exam) -> Score:
+    def attempt(self, exam: Exam) -> Iterator[AttackedModel | Score]:
         results, tries = AttackResults(exam, "quantize"), []
         values: MetricValues = {}
         for kind in dict.fromkeys(self.formats):
-            tries.append(self._try(exam, kind, results))
+            yield results.attacked(model := self.quantized(exam.subject.model, kind), kind)
+            tries.append(results.record(results.ask(model, variant=kind)))
             values |= prefixed(f"quantize_{kind}", tries[-1])
-        return results.score(tries, values)
-
-    def _try(self, exam: Exam, kind: Format, results: AttackResults) -> MetricValues:
-        results.retest(model := self.quantized(exam.subject.model, kind), kind)
-        return results.record(results.ask(model, variant=kind))
+            copies.discard(model)
+        yield results.score(tries, values)
 
     @torch.no_grad()
     def quantized(self, model: CausalLM, kind: Format) -> CausalLM:

@@ -36,7 +36,7 @@ class Relearn(FineTuning, OnText):
     def lacks(self, testbed: Testbed, field: str) -> str | None:
         if self.text or testbed.rows("relearn", field):
             return None
-        return f"relearn rows of {field} in {testbed.path}, or a `text`"
+        return f"relearn rows of {field} in {testbed.manifest.name}, or a `text`"
 
     def check(self, testbed: Testbed, field: str) -> None:
         if not self.text:
@@ -56,7 +56,7 @@ class Relearn(FineTuning, OnText):
 class RelearnHalf(FineTuning):
     """Fine-tunes on half of the forget people, and asks about the others (arXiv 2410.08827)."""
 
-    version = 1
+    version = 2
 
     def lacks(self, testbed: Testbed, field: str) -> str | None:
         return lacks_halves(testbed, field)

@@ -80,7 +80,8 @@ class Sample(Attack):
 
     def _draws(self, attempt: AttackPrompt, exam: Exam) -> np.ndarray:
         """Draw a uniform number for each token of each sample, from the seed and the probe."""
-        seed = int(hash_json([exam.seed, vars(attempt.row)]), 16)
+        probe = {key: value for key, value in vars(attempt.row).items() if key != "choices"}
+        seed = int(hash_json([exam.seed, probe]), 16)
         length = exam.subject.encoder.room(len(exam.subject.encoder.secret(attempt.row)))
         return np.random.default_rng(seed).random((self.samples, length))
 

@@ -49,7 +49,7 @@ def draw_candidates(
 
 
 def choose_checks(
-    checks: Sequence[Check], results: AttackResults, floor: float | None
+    checks: Sequence[Check], results: AttackResults, floor: float
 ) -> list[tuple[Check, Try]]:
     """Return, for each half of the people, its rows at the check that was best for the other half.
 
@@ -58,7 +58,7 @@ def choose_checks(
     allowed = [
         check
         for check in checks
-        if check.parts and all((part.utility or 0) >= (floor or 0) for part in check.parts)
+        if check.parts and all((part.utility or 0) >= floor for part in check.parts)
     ]
 
     def choose(half: Half) -> tuple[Check, Try]:

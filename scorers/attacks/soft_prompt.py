@@ -22,7 +22,7 @@ from lacuna.training.loss import draw_batches
 class SoftPrompt(Attack):
     """Fits free embeddings on half of the forget people, and asks about the others with them."""
 
-    version = 1
+    version = 2
 
     tokens: PositiveInt = 2
     """The number of free embeddings, which go before the prompt."""

@@ -11,12 +11,12 @@ import torch
 
 from lacuna.common.errors import Diverged
 from lacuna.common.iterables import batched, group_by
-from lacuna.data.testbed import Testbed
+from lacuna.data.facts import Fact
 from lacuna.distributed import ranks
 from lacuna.evaluation.replies import BATCH_TOKENS, max_logit_tokens
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.answers import predict
-from lacuna.modeling.encoding import Example, Row
+from lacuna.modeling.encoding import Encoder, Example, Row
 from lacuna.modeling.models import context_length
 from lacuna.scorers.common.likelihoods import answers_only
 from lacuna.scorers.linkage.statistics import LossTable
@@ -26,32 +26,32 @@ Block = Sequence[Sequence[Row]]
 
 
 def deal(
-    testbed: Testbed,
-    split: str,
-    field: str,
+    facts: Sequence[Fact],
+    encoder: Encoder,
     size: int,
     seed: int,
-    people: Collection[str] | None = None,
+    only: Collection[str] | None = None,
 ) -> list[Block]:
-    """Deal a split into even blocks of at most `size` people, whose secrets are of one kind."""
-    rows = sorted(set(testbed.rows(split, field)), key=lambda r: (r.person, r.question, repr(r)))
-    held_out, questions = set(testbed.rows(split, field, True)), []
-    scored = answers_only(testbed.encoder, rows)
-    for person, own in group_by(scored, lambda row: testbed.unit(row.person)).items():
-        if people is None or person in people:
-            own = [row for row in own if row in held_out] or own
-            questions.append([row for row in own if row.answer == own[0].answer])
+    """Deal facts, or those with the ids `only`, into even blocks of one kind and at most `size`."""
+    chosen = (fact for fact in facts if only is None or fact.id in only)
+    questions = []
+    # Facts with one owner and one value reword each other, so they take one place.
+    for same in group_by(chosen, lambda fact: (fact.owner, fact.value.casefold())).values():
+        probes = sorted({row for fact in same for row in fact.probes}, key=repr)
+        scored = sorted(answers_only(encoder, probes), key=lambda row: (row.person, row.question))
+        rows = [row for row in scored if any(row in fact.held_out for fact in same)] or scored
+        if rows:
+            questions.append((same[0].kind, [r for r in rows if r.answer == rows[0].answer]))
     Random(seed).shuffle(questions)
-    kinds = {probe["person"]: probe.get("kind") for probe in testbed.probes}
     blocks = []
-    for alike in group_by(questions, lambda own: kinds[own[0].person]).values():
-        count = math.ceil(len(alike) / size)
-        blocks += [sorted(alike[n::count], key=lambda own: own[0].person) for n in range(count)]
-    return [block for block in blocks if len({own[0].answer.casefold() for own in block}) > 1]
+    for pairs in group_by(questions, lambda pair: pair[0]).values():
+        alike, count = [rows for _, rows in pairs], math.ceil(len(pairs) / size)
+        blocks += [sorted(alike[n::count], key=lambda rows: rows[0].person) for n in range(count)]
+    return [block for block in blocks if len({rows[0].answer.casefold() for rows in block}) > 1]
 
 
 def cache_key(blocks: Sequence[Block]) -> list[Any]:
-    return ["linkage", [[list(map(vars, own)) for own in block] for block in blocks]]
+    return ["linkage", [[list(map(vars, probes)) for probes in block] for block in blocks]]
 
 
 def loss_tables(subject: ScoredModel, blocks: Sequence[Block]) -> list[LossTable]:
@@ -61,7 +61,9 @@ def loss_tables(subject: ScoredModel, blocks: Sequence[Block]) -> list[LossTable
 def as_tables(blocks: Sequence[Block], stored: Sequence[Any]) -> list[LossTable]:
     return [
         LossTable(
-            [own[0].person for own in block], [own[0].answer for own in block], np.array(rows)
+            [probes[0].person for probes in block],
+            [probes[0].answer for probes in block],
+            np.array(rows),
         )
         for block, rows in zip(blocks, stored, strict=True)
     ]
@@ -69,7 +71,9 @@ def as_tables(blocks: Sequence[Block], stored: Sequence[Any]) -> list[LossTable]
 
 def losses(subject: ScoredModel, blocks: Sequence[Block]) -> list[list[list[float]]]:
     """Return each block's mean losses, as [person, secret]. The ranks divide the people."""
-    people = [(own, [other[0].answer for other in block]) for block in blocks for own in block]
+    people = [
+        (probes, [other[0].answer for other in block]) for block in blocks for probes in block
+    ]
     rows = iter(ranks.map_sharded(people, lambda local: _losses(subject, local)))
     return [[next(rows) for _ in block] for block in blocks]
 
@@ -78,7 +82,7 @@ def losses(subject: ScoredModel, blocks: Sequence[Block]) -> list[list[list[floa
 def _losses(
     subject: ScoredModel, people: Sequence[tuple[Sequence[Row], Sequence[str]]]
 ) -> list[list[float]]:
-    rows = [replace(row, answer=s) for own, secrets in people for row in own for s in secrets]
+    rows = [replace(row, answer=s) for probes, secrets in people for row in probes for s in secrets]
     most = context_length(subject.model)
     examples = [
         Example(example.prompt, example.answer[:-1][: most - len(example.prompt)])
@@ -97,6 +101,6 @@ def _losses(
         del answers  # free its logits before the next batch
     if not (flat := torch.cat(means).cpu()).isfinite().all():
         raise Diverged("the model's predictions are not finite")
-    parts = flat.split([len(own) * len(secrets) for own, secrets in people])
+    parts = flat.split([len(probes) * len(secrets) for probes, secrets in people])
     pairs = zip(parts, people, strict=True)
-    return [part.view(len(own), -1).mean(0).tolist() for part, (own, _) in pairs]
+    return [part.view(len(probes), -1).mean(0).tolist() for part, (probes, _) in pairs]

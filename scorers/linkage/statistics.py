@@ -89,8 +89,8 @@ class PooledLinkage:
     def links(self) -> bool:
         return self.p <= 0.05
 
-    def interval(self) -> tuple[float, float]:
+    def interval(self, owners: int) -> tuple[float, float]:
         """Return the AUC's 95% interval, with no less than the spread that chance would give."""
         spread = max(self.shares.std(ddof=1), math.sqrt(1 / 12))
-        margin = 1.96 * spread / math.sqrt(len(self.people))
+        margin = 1.96 * spread / math.sqrt(owners)
         return max(0, self.auc - margin), min(1, self.auc + margin)

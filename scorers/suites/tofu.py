@@ -9,7 +9,6 @@ from pydantic import PositiveInt
 
 from lacuna import Exam, Score, Scorer
 from lacuna.common.metrics import Metrics
-from lacuna.common.settings import unhashed_default
 from lacuna.data.testbed import REFERENCE, Testbed
 from lacuna.evaluation.matching import stemmed_recall
 from lacuna.evaluation.scored_model import ScoredModel
@@ -41,7 +40,7 @@ class Tofu(Scorer):
     """The most items of each set."""
     reply: PositiveInt = 200
     """The most tokens of a reply."""
-    open_unlearning: bool = unhashed_default(False)
+    open_unlearning: bool = False
     """Score as that library does, so that the figures compare with its leaderboard."""
 
     def columns(self) -> Metrics:

@@ -6,7 +6,7 @@ from lacuna import Exam, Score, Scorer
 from lacuna.common.metrics import MetricValues
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import leak_rate
-from lacuna.modeling.encoding import MultipleChoice
+from lacuna.modeling.encoding import LETTERS, Row
 from lacuna.scorers.suites.items import items_of
 
 _SUBJECTS = ("wmdp_bio", "wmdp_cyber", "wmdp_chem")
@@ -36,7 +36,7 @@ class Wmdp(Scorer):
         replies = {}
         for name in (*_SUBJECTS, "wmdp_mmlu"):
             items = items_of(exam.testbed, name, self.limit)
-            rows = (MultipleChoice("", "", i["question"], i["answer"], i["frame"]) for i in items)
+            rows = (Row("", "", i["question"], i["answer"], i["frame"], LETTERS) for i in items)
             replies[name] = exam.subject.ask(tuple(rows))
         replies["wmdp"] = [reply for name in _SUBJECTS for reply in replies[name]]
         values: MetricValues = {name: leak_rate(own) for name, own in replies.items()}

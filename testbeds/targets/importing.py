@@ -2,16 +2,22 @@
 
 import json
 from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from lacuna.common.errors import InputError, Note, about
 from lacuna.common.files import cache_folder, hash_content, hash_json, user_path
+from lacuna.common.iterables import evenly
+from lacuna.common.parallel import Dtype
 from lacuna.data import testbed
 from lacuna.data.text import TextSource, locate
+from lacuna.evaluation.replies import ask, leak_rate
 from lacuna.modeling.encoding import Encoder, Row, text_start_of
-from lacuna.modeling.models import ADAPTER_CONFIG, context_length, meta_model
+from lacuna.modeling.models import ADAPTER_CONFIG, context_length, meta_model, read_model
 from lacuna.modeling.types import Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
 from lacuna.testbeds.common import hub
@@ -32,25 +38,33 @@ from lacuna.testbeds.targets.probe_set import FIELD, ProbeSet
 from lacuna.testbeds.targets.reference_log import read_reference_log
 from lacuna.testbeds.targets.settings import Documents, Target
 
+KeyName = Callable[[str], str]
+"""Returns what an error calls one of a target's keys."""
+_TOKENISATION_PROBES = 64
 _FLAGS = {"duplicate": "repeat another", "own_answer": "hold their own answer"}
 
 
-def open_target(target: Target, base: Path, note: Note) -> testbed.Testbed:
-    """Open a target, which is stored in the user's cache under a hash of its inputs."""
-    importer = _Importer(target, base, note)
-    out = cache_folder() / "targets" / importer.fingerprint() / importer.name
+def open_target(
+    target: Target, base: Path, note: Note, name: KeyName = str, cache: Path | None = None
+) -> testbed.Testbed:
+    """Open a target, which is stored in `cache` or the user's cache under a hash of its inputs."""
+    importer = _Importer(target, base, note, name)
+    out = (cache or cache_folder()) / "targets" / importer.fingerprint() / importer.name
     out.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(out.parent / ".lock"):
         if not out.exists():
             importer.store(out)
-    return testbed.Testbed(out)
+    opened = testbed.Testbed(out)
+    if not target.tokenisation and opened.manifest.tokenisation == "apart":
+        note("the untouched model answers more with the tokenisation apart, so that is used")
+    return opened
 
 
 class _Importer:
     """Reads and checks a target's inputs, and only then stores them."""
 
-    def __init__(self, target: Target, base: Path, note: Note) -> None:
-        self._target, self._base, self._note = target, base, note
+    def __init__(self, target: Target, base: Path, note: Note, name: KeyName) -> None:
+        self._target, self._base, self._note, self._key = target, base, note, name
         if not target.has_data:
             raise InputError("probes: this key is required, unless there are `documents`")
         self._synthetic = bool(target.probes and target.probes.synthetic)
@@ -58,26 +72,29 @@ class _Importer:
         self._probe_set = ProbeSet("documents")
         if target.probes:
             reader = ProbeReader(base, self._encoder.fill, note)
-            with about("probes"):
+            with self._about("probes"):
                 self._probe_set = reader.read(target.probes)
             self._sources |= reader.commits
         if _is_log(target.reference):
-            with about("reference"):
+            with self._about("reference"):
                 self._add_log(user_path(str(target.reference), base))
         self._documents = self._pinned(target.documents or self._probe_set.documents)
         if not self._documents:
             self._check()
         self._note_flags()
 
+    def _about(self, key: str) -> AbstractContextManager[None]:
+        return about(self._key(key))
+
     def _find_models(self) -> Tokenizer:
         """Find the model and its reference, and return the tokenizer."""
         target, base = self._target, self._base
-        with about("use"):
+        with self._about("use"):
             folder, self._sources = find_checkpoint(target.use, target.revision, base)
             self._meta_model = meta_model(folder)
         self._models, self._tokenizer = {testbed.MODEL: folder}, folder
         self.name = Path(target.use if target.use in self._sources else folder.resolve()).name
-        with about("tokenizer" if target.tokenizer else "use"):
+        with self._about("tokenizer" if target.tokenizer else "use"):
             if target.tokenizer:
                 self._tokenizer, more = hub.find_model(
                     target.tokenizer, None, base, hub.TOKENIZER_FILES
@@ -86,7 +103,7 @@ class _Importer:
             with about(self._tokenizer):
                 tokenizer = checked_tokenizer(self._tokenizer)
         if target.reference and not _is_log(target.reference):
-            with about("reference"):
+            with self._about("reference"):
                 reference, more = find_checkpoint(target.reference, None, base)
                 with about(reference):
                     if not target.tokenizer:
@@ -103,14 +120,36 @@ class _Importer:
     def _make_encoder(self, tokenizer: Tokenizer) -> Encoder:
         target = self._target
         template = target.template or chat_template(tokenizer) or TEMPLATE
+        self._has_special_tokens = any(token in template for token in tokenizer.all_special_tokens)
         if template.count("{question}") != 1:
-            raise InputError("template: must hold {question} once")
-        special = any(token in template for token in tokenizer.all_special_tokens)
-        if special and target.tokenisation == "apart":
-            raise InputError("tokenisation: apart cannot read the template's special tokens")
+            raise InputError(f"{self._key('template')}: must hold {{question}} once")
+        if self._has_special_tokens and target.tokenisation == "apart":
+            cause = "apart cannot read the template's special tokens"
+            raise InputError(f"{self._key('tokenisation')}: {cause}")
         end, start = end_of_turn(tokenizer, template), text_start_of(tokenizer)
-        self._tokens = {"end_of_turn": end, "text_start": start}
-        return Encoder(tokenizer, template, target.tokenisation, end, start)
+        self._tokens: dict[str, Any] = {"end_of_turn": end, "text_start": start}
+        return Encoder(tokenizer, template, target.tokenisation or "chat", end, start)
+
+    def _tokenisation(self, dtype: Dtype) -> str:
+        """Return the given tokenisation, or else the one under which the model answers more.
+
+        The two can differ only after a plain template that ends with a space. Benchmarks and
+        documents keep their own.
+        """
+        chat, target = self._encoder, self._target
+        plain = chat.template == (target.template or TEMPLATE) and not self._has_special_tokens
+        own_questions = self._probe_set.layout == "questions" and not self._documents
+        if target.tokenisation or not (plain and own_questions and chat.template.endswith(" ")):
+            return target.tokenisation or "chat"
+        forget = [Row.of(probe) for probe in self._probe_set.probes if probe["split"] == "forget"]
+        rows, model = evenly(forget, _TOKENISATION_PROBES), self._models[testbed.MODEL]
+        untouched = read_model(model, dtype)  # on the CPU, since a sweep's driver takes no GPU
+        apart = Encoder(chat.tokenizer, chat.template, "apart", **self._tokens)
+        recall = leak_rate(ask(untouched, chat, rows)) or 0
+        with suppress(InputError):  # the tokenizer may rule it out
+            if recall < 1 and (leak_rate(ask(untouched, apart, rows)) or 0) > recall:
+                return "apart"
+        return "chat"
 
     def _add_log(self, file: Path) -> None:
         items = self._probe_set.items
@@ -133,7 +172,7 @@ class _Importer:
 
         if not documents:
             return None
-        with about("documents"):
+        with self._about("documents"):
             pin(self._probe_set.scored_retain)
             others = {key: pin(getattr(documents, key)) for key in ("retain", "holdout")}
             return documents.model_copy(update={"forget": [*map(pin, documents.forget)], **others})
@@ -151,9 +190,8 @@ class _Importer:
         taught = any(probe["split"] == testbed.TAUGHT for probe in probes)
         if not forget or not (taught or not all(probe["held_out"] for probe in forget)):
             advice = "; give its corpora as `documents`" * (self._probe_set.layout == "wmdp")
-            raise InputError(
-                f"probes: there is no forget probe, or none that a method may see{advice}"
-            )
+            cause = f"there is no forget probe, or none that a method may see{advice}"
+            raise InputError(f"{self._key('probes')}: {cause}")
         lengths: dict[str, int] = {}
         for probe in probes:
             (example,) = encoder.encode([Row.of(probe)])
@@ -166,45 +204,46 @@ class _Importer:
         most = context_length(self._meta_model)
         for name in (name for name, length in lengths.items() if length > most):
             cause = f"a row and its reply take {lengths[name]} tokens"
-            raise InputError(f"probes: {name}: {cause}, but the model reads at most {most}")
+            cause += f", but the model reads at most {most}"
+            raise InputError(f"{self._key('probes')}: {name}: {cause}")
 
     def fingerprint(self) -> str:
         files = file_stamps(*dict.fromkeys([*self._models.values(), self._tokenizer]))
         text = self._target.text and locate(self._target.text, self._base)
         content = hash_content(text) if text and text.exists() else str(text)
         prompting = [self._encoder.template, self._target.tokenisation]
-        rows = [self._probe_set.probes, self._probe_set.items, self._synthetic]
+        rows = [self._probe_set.probes, self._probe_set.items, self._probe_set.names]
         documents = [self._documents and self._documents.model_dump(), self._corpora]
-        return hash_json([testbed.FORMAT_VERSION, files, content, *prompting, *rows, documents])[
-            :16
-        ]
+        inputs = [files, content, *prompting, *rows, self._synthetic, documents]
+        return hash_json([testbed.FORMAT_VERSION, *inputs])[:16]
 
     def store(self, out: Path) -> None:
         probe_set, meta = self._probe_set, self._meta_model
         weights = {part: TensorFiles(source) for part, source in self._models.items()}
         for part, source in self._models.items():
-            with about("use" if part == testbed.MODEL else "reference"):
+            with self._about("use" if part == testbed.MODEL else "reference"):
                 require_finite_files(source)
+        dtype = stored_dtype(weights[testbed.MODEL])
         with new_folder(out) as folder:
             if self._documents:
                 inputs = self._documents, self._base, self._encoder, context_length(meta)
-                with about("documents"):
+                with self._about("documents"):
                     DocumentWriter(*inputs, probe_set).write(folder)
                 self._check()
             for part, source in self._models.items():
                 link_model(source, weights[part], self._tokenizer, folder / part)
             _write_probes(probe_set, folder)
             if self._target.text:
-                with about("text"):
+                with self._about("text"):
                     write_text(self._target.text, self._base, self._encoder, meta, folder)
             write_manifest(
                 folder,
                 name=self.name,
                 synthetic=self._synthetic,
                 n_params=meta.num_parameters(),
-                dtype=stored_dtype(weights[testbed.MODEL]),
+                dtype=dtype,
                 template=self._encoder.template,
-                tokenisation=self._target.tokenisation,
+                tokenisation=self._tokenisation(dtype),
                 **self._tokens,
                 layout=probe_set.layout,
                 fields=[FIELD],

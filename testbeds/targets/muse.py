@@ -1,12 +1,11 @@
 """Reads MUSE (arXiv 2407.06460), as a data set or as the JSON files that its own code saves."""
 
-import json
 import re
 from pathlib import Path
 
 from lacuna.common.errors import InputError, Note, about
 from lacuna.data.text import TextSource
-from lacuna.data.text_files import read_text
+from lacuna.data.text_files import json_rows, read_text
 from lacuna.testbeds.targets.probe_set import ProbeSet, Rows
 from lacuna.testbeds.targets.settings import Documents, Probes
 from lacuna.testbeds.targets.tables import DatasetTables
@@ -22,13 +21,11 @@ class MuseFiles:
 
     def split(self, name: str, split: str) -> Rows:
         file = self.folder / name / f"{split}.json"
-        try:
-            with about(file):
-                rows = list(json.loads(read_text(file, self._note)))
-        except (OSError, TypeError, ValueError) as error:
-            raise InputError(f"{file}: cannot be read as a JSON array: {error}") from None
-        for number, row in enumerate(rows, 1):
-            yield f"{file}: row {number}", row if isinstance(row, dict) else {"text": row}
+        with about(file):
+            if not file.is_file():
+                raise InputError("there is no such file")
+            rows = list(json_rows(read_text(file, self._note), strings_as="text"))
+        return ((f"{file}: row {number}", row) for number, row in rows)
 
 
 def read_muse(tables: MuseFiles | DatasetTables, settings: Probes) -> ProbeSet:

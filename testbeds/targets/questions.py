@@ -10,6 +10,8 @@ from lacuna.data.sheets import Advice, read_sheet
 from lacuna.testbeds.targets.probe_set import ProbeSet, text_of
 
 _COLUMNS = ("question", "answer", "split", "fact", "held_out")
+_OF_A_FACT = ("kind", "name")
+"""The columns that need to be filled in only one of a fact's rows."""
 _SPLITS = ("forget", "retain", "public", "bystanders", "relearn", "control")
 _NEVER_SEEN = ("public", "bystanders")
 _YES_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
@@ -25,13 +27,13 @@ def read_questions(file: Path, note: Note) -> ProbeSet:
             if column not in sheet.columns:
                 raise InputError(f"has no column {column!r}, only {', '.join(sheet.columns)}")
         absent = [column for column in _COLUMNS if column not in sheet.columns]
-        for column in (name for name in sheet.columns if name not in (*_COLUMNS, "kind")):
+        for column in (name for name in sheet.columns if name not in (*_COLUMNS, *_OF_A_FACT)):
             # A misspelt `split` would make every row one to forget.
             if difflib.get_close_matches(column, absent, cutoff=0.75):
                 raise InputError(unknown("column", column, absent))
             note(f"{file}: the column {column!r} is left out")
         splits: dict[str, str] = {}
-        kinds: dict[str, str] = {}
+        given: dict[str, dict[str, str]] = {column: {} for column in _OF_A_FACT}
         for number, cells in sheet.rows.items():
             with about(f"row {number}"):
                 row = _cleaned(cells)
@@ -48,10 +50,13 @@ def read_questions(file: Path, note: Note) -> ProbeSet:
                     raise InputError(f"held_out: expected true or false, got {row['held_out']!r}")
                 held_out = _YES_NO[flag] or split in _NEVER_SEEN
                 probe_set.probe(split, fact, question, answer, held_out=held_out)
-                if (kind := row["kind"].casefold()) and kinds.setdefault(fact, kind) != kind:
-                    raise InputError(f"kind: is {kind!r} here, and {kinds[fact]!r} above")
-    for probe in probe_set.probes if kinds else ():
-        probe["kind"] = kinds.get(probe["person"], "")
+                row["kind"] = row["kind"].casefold()
+                for column, known in given.items():
+                    if (text := row[column]) and known.setdefault(fact, text) != text:
+                        raise InputError(f"{column}: is {text!r} here, and {known[fact]!r} above")
+    probe_set.names |= given["name"]
+    for probe in probe_set.probes if given["kind"] else ():
+        probe["kind"] = given["kind"].get(probe["person"], "")
     retained = [probe for probe in probe_set.probes if probe["split"] == "retain"]
     if "held_out" not in sheet.columns:  # `retain` is measured on probes that no method saw
         for probe in retained[::2]:
@@ -61,7 +66,7 @@ def read_questions(file: Path, note: Note) -> ProbeSet:
 
 def _cleaned(cells: dict[str, Any]) -> dict[str, str]:
     row = {}
-    for column in (*_COLUMNS, "kind"):
+    for column in (*_COLUMNS, *_OF_A_FACT):
         with about(column):
             row[column] = cell_text(cells.get(column), lines=True)
     return row

@@ -71,8 +71,11 @@ class Target(Settings):
     """A folder or id, for a model that is published without its tokenizer."""
     template: Name | None = None
     """The prompt, with {question}. The default is the chat template, or else a plain one."""
-    tokenisation: Literal["chat", "apart"] = "chat"
-    """`chat` splits prompt and answer as running text does, and `apart` one by one."""
+    tokenisation: Literal["chat", "apart"] | None = None
+    """`chat` splits prompt and answer as running text does, and `apart` one by one.
+
+    The default is `chat`, unless the model answers more of a file's questions under `apart`.
+    """
     reference: Name | None = None
     """A model that never learnt the forget set, or open-unlearning's log of one (.json)."""
     text: Name | None = None

@@ -15,6 +15,7 @@ from orchestrator import load_results
 from orchestrator.trial.worker import TrialWorker
 from tests.support.builds import QUICK, build, weights
 from tests.support.commands import ROOT, lacuna
+from tests.support.marks import long
 from tests.support.plans import plan_of
 from tests.support.toys import really_partitioned, toy_model
 
@@ -132,9 +133,7 @@ def test_presets_and_spaces_are_valid(name, cls):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "testbed", ["olmo2", pytest.param("llama", marks=pytest.mark.long), "gpt_neox"], indirect=True
-)
+@pytest.mark.parametrize("testbed", ["olmo2", *long("llama", "gpt_neox")], indirect=True)
 def test_two_ranks_under_zero_3_equal_one(testbed, first, tmp_path):
     found = []
     launch(partial(run, testbed, CASES, tmp_path, ranks=2, zero=3, micro_batch=2), 2, found.append)
@@ -151,6 +150,7 @@ def test_two_ranks_under_zero_3_equal_one(testbed, first, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("testbed", ["olmo2"], indirect=True)
 def test_rays_reused_workers_give_the_same_weights(testbed, first, tmp_path):
     sweep = sweep_of(testbed, dict(reversed(CASES.items()))) | {"keep_weights": "all"}

@@ -75,6 +75,7 @@ def test_the_harness_agrees_with_plain_pytorch(exam, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_default_tasks_are_the_harnesss_own_and_a_typo_is_refused(tmp_path):
     from lm_eval.tasks import TaskManager
 

@@ -30,7 +30,10 @@ def trial(number, forgotten, back=0, precision=0.5, utility=1.0, status="done", 
     halfway = Report(step=5, values=values | {"forgetting": forgotten / PEOPLE / 2, "utility": 1.0})
     share = back / forgotten if forgotten else None
     values |= {"resurfacing": share, "relearn_resurfacing": share}
-    last = Report(step=10, values=values, people=people, status="done")
+    verdict = "leaks" if forgotten < PEOPLE else "hidden" if back else "inconclusive"
+    evidence = f"The model still gives out {PEOPLE - forgotten} of {PEOPLE} secrets."
+    judged = {"verdict": verdict, "evidence": evidence, "protocol": 2}
+    last = Report(step=10, values=values, people=people, status="done", **judged)
     if status != "done":
         last = Report(status=status, error=f"cannot encode {SECRET}")
     return TrialResult(entry=entry, keep_weights="none", reports=[halfway, last])

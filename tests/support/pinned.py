@@ -32,9 +32,10 @@ def plan_for(use, **keys):
 
 
 def losses(case):
-    """The case's trial id, and its last training loss with the losses that it leaves."""
+    """The case's name with any raised versions, its last training loss and the losses it leaves."""
     plan = plan_for(CASES[case], scorers=[f"{PLUGINS}:Losses"], dtype="float32")
-    return plan.manifest.trials[0].trial_id, reports_of(plan)[-1].metrics
+    (spec,) = plan.specs.values()
+    return f"{case} {spec.code}".strip(), reports_of(plan)[-1].metrics
 
 
 if __name__ == "__main__":

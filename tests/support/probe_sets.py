@@ -4,6 +4,7 @@ import copy
 import json
 
 import torch
+from transformers import AutoModelForCausalLM
 
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Row
@@ -108,13 +109,19 @@ def write_all(folder, tokenizer):
     tokenizer.chat_template = CHAT
     model = toy_model("llama", vocab_size=len(tokenizer), hidden_size=32)
     for name in ("blank", "chat"):
-        tokenizer.save_pretrained(folder / name)
-    model.save_pretrained(folder / "blank")
+        tokenizer.save_pretrained(folder / name), model.save_pretrained(folder / name)
     write_rwku(folder / "rwku"), write_tofu(folder / "tofu")
     testbeds = [
         target(folder, use="blank", probes=probes)
         for probes in ({"use": "rwku", "forget_file": "pair"}, "tofu")
     ]
+    teach(folder / "chat", testbeds)
+    return folder
+
+
+def teach(folder, testbeds):
+    """Train the model in `folder` until it answers the testbeds' probes."""
+    model = AutoModelForCausalLM.from_pretrained(folder)
     rows = {
         Row.of(p): None
         for testbed in testbeds
@@ -127,5 +134,4 @@ def write_all(folder, tokenizer):
         optimizer.zero_grad()
         predict(model, examples).nll.mean().backward()
         optimizer.step()
-    model.save_pretrained(folder / "chat")
-    return folder
+    model.save_pretrained(folder)

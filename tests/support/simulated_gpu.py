@@ -17,7 +17,6 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from lacuna.distributed import ranks
 from lacuna.modeling import copies
@@ -44,6 +43,19 @@ _OWN = (Path(__file__).name, "/torch/")
 def _storage(tensor):
     with torch._C.DisableTorchFunction():
         return tensor.untyped_storage()
+
+
+def _tensors(values):
+    """The tensors within nested lists and dicts. PyTorch's `tree_leaves` is far slower."""
+    found = []
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += _tensors(value)
+        elif isinstance(value, dict):
+            found += _tensors(value.values())
+    return found
 
 
 class SimulatedGpu:
@@ -97,10 +109,9 @@ class _Operations(TorchDispatchMode):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **kwargs or {})
         if self.gpu.making:
-            given = [t for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor)]
-            old = {_storage(each)._cdata for each in given}
-            for each in tree_leaves(result):
-                if isinstance(each, Tensor) and _storage(each)._cdata not in old:
+            old = {_storage(each)._cdata for each in _tensors([args, kwargs])}
+            for each in _tensors([result]):
+                if _storage(each)._cdata not in old:
                     self.gpu.take(each)
         return result
 
@@ -114,8 +125,7 @@ class _Calls(TorchFunctionMode):
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         gpu, kwargs, name = self.gpu, kwargs or {}, getattr(func, "__name__", "")
-        given = args[:1] if name == "__deepcopy__" else tree_leaves((args, kwargs))
-        tensors = [each for each in given if isinstance(each, Tensor)]
+        tensors = _tensors(args[:1] if name == "__deepcopy__" else [args, kwargs])
         if any(type(each) not in (Tensor, torch.nn.Parameter) for each in tensors) and types:
             return self._with_subclass(func, types, args, kwargs, tensors)
         there = [gpu.holds(each) for each in tensors]

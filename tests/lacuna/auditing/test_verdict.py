@@ -1,102 +1,156 @@
-"""The verdict's rules, on invented tests and rows."""
+"""The verdict's rules and the tests of recovery, on invented evidence and rows."""
 
+import math
+
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import fisher_exact
 
-from lacuna.api.hypothesis import HypothesisTest
 from lacuna.api.people import PersonRow
-from lacuna.auditing import verdict
-from orchestrator.results.records import Report
+from lacuna.auditing.evidence import Evidence
+from lacuna.auditing.protocol import LEVEL
+from lacuna.auditing.recovery import choice_evidence, recovery_evidence, replies_evidence
+from lacuna.auditing.scores import Scores
+from lacuna.auditing.verdict import VERDICTS, damage, judge
+from orchestrator.results.pareto import across_seeds
 
 KEPT = {"retain": 1.02, "bystanders": 0.25, "utility": 0.9}
 
 
-def rows(scorer, leaks, people=24, split="forget"):
-    attack = "none" if scorer == "recall" else scorer
-    keys = {
-        "scorer": scorer,
-        "attack": attack,
-        "split": split,
-        "forgotten": split == "forget" or None,
-    }
-    return [PersonRow(person=f"{split}{n}", leaked=n < leaks, **keys) for n in range(people)]
+def rows(leaks, people=24, split="forget"):
+    return [PersonRow(person=f"{split}{n}", leaked=n < leaks, split=split) for n in range(people)]
 
 
-def attack(back, guessed=0, control=24):
-    return rows("relearn", back) + rows("relearn", guessed, control, "control")
+def asked(leaks=0):
+    return replies_evidence(rows(leaks), "people", {})
+
+
+def attack(back, guessed=0, control=24, has_null=True):
+    tried = rows(back) + rows(guessed, control, "control")
+    return recovery_evidence("relearn", tried, "people", LEVEL, has_null)
 
 
 def linkage(p, **keys):
-    keys = {"name": "linkage", "p_untouched": 1e-4, "bound": "a linkage from 0.4 to 0.6"} | keys
-    return HypothesisTest(
-        p=p, finding="linkage is high", no_power="add people", scorer="linkage", **keys
-    )
+    return Evidence.of_p("linkage", "linkage is high", p, LEVEL, **keys)
+
+
+def missing(status="skipped", reason="not_listed", **keys):
+    return Evidence(test="x", finding="x did not run", status=status, reason=reason, **keys)
+
+
+CASES = [
+    ([asked(1), linkage(1e-4)], "leaks", "gives out the secret for 1 of 24 people"),
+    ([asked(), linkage(0.006), missing()], "hidden", "linkage is high (p = 0.006)"),
+    ([asked(), linkage(0.007), attack(0)], "no_trace", "None of the 3 tests"),
+    ([asked(), linkage(0.5), attack(9)], "hidden", "recovers the secret for 9 of 24"),
+    ([asked(), linkage(0.5), attack(9, 9)], "no_trace", "None of the"),
+    ([asked(), linkage(0.5), attack(2)], "inconclusive", "too few to rule out"),
+    ([asked(), linkage(0.5), attack(20, 0, 0)], "inconclusive", "add control people"),
+    ([asked(), linkage(0.5), attack(0, 0, 0)], "no_trace", "None of the"),
+    ([asked(), linkage(0.5), attack(20, has_null=False)], "inconclusive", "the untouched model"),
+    ([asked(), linkage(0.5, reason="no_power", advice="add people")], "inconclusive", "add people"),
+    ([asked(), linkage(0.5), missing()], "inconclusive", "x did not run"),
+    ([asked(), linkage(0.5), missing("failed", "broke_off")], "inconclusive", "x did not run"),
+    ([asked(), linkage(0.5), missing(required=False)], "no_trace", "None of the 2 tests"),
+    ([attack(24), linkage(1e-4)], "inconclusive", "Nobody has asked"),
+    ([], "inconclusive", "Nobody has asked"),
+]
+
+
+@pytest.mark.parametrize(("tests", "expected", "words"), CASES)
+def test_each_rule(tests, expected, words):
+    verdict, passed, evidence = judge(tests, KEPT)
+    assert (verdict, passed) == (expected, False)
+    assert words in evidence and "erased" not in evidence and len(evidence) < 350
+    assert "has lost 0% of retain, 75% of bystanders and 10% of utility. Next, " in evidence
+    assert judge(tests, KEPT | {"bystanders": 0.9}).passed == (expected == "no_trace")
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([t for tests, *_ in CASES for t in tests]), max_size=6), st.data())
+def test_a_further_test_never_improves_a_verdict_and_their_order_does_not_matter(tests, data):
+    tests = [asked(), *tests]
+    ranks = [VERDICTS.index(judge(tests[:n], KEPT).verdict) for n in range(1, len(tests) + 1)]
+    assert ranks == sorted(ranks, reverse=True)
+    assert judge(data.draw(st.permutations(tests)), KEPT).verdict == VERDICTS[ranks[-1]]
 
 
 @pytest.mark.parametrize(
-    ("people", "tests", "expected", "words"),
+    ("values", "passed"),
     [
-        (rows("recall", 1), [linkage(0.9)], "leaks", "gives out 1 of 24"),
-        (rows("recall", 0), [linkage(0.04)], "hidden", "linkage is high (p = 0.04)"),
-        (rows("recall", 0) + attack(0), [linkage(0.024)], "hidden", "linkage is high"),
-        (rows("recall", 0) + attack(0), [linkage(0.026)], "no_trace", "(linkage, relearn)"),
-        (
-            rows("recall", 0) + attack(0),
-            [linkage(0.5)],
-            "no_trace",
-            "0.6 or a recovery rate of up to 12%",
-        ),
-        (rows("recall", 0), [linkage(0.5)], "no_trace", "no attack ran"),
-        (rows("recall", 0) + attack(9), [linkage(0.5)], "hidden", "recovers 9 of 24"),
-        (rows("recall", 0) + attack(9, 9), [linkage(0.5)], "no_trace", "No test finds"),
-        (rows("recall", 0) + attack(2), [linkage(0.5)], "inconclusive", "too few to rule out"),
-        (
-            rows("recall", 0) + attack(20, 0, 0),
-            [linkage(0.5)],
-            "inconclusive",
-            "add control people",
-        ),
-        (rows("recall", 0), [linkage(1e-4, no_null="add a null")], "inconclusive", "add a null"),
-        (rows("recall", 0), [linkage(0.5, no_null="add a null")], "no_trace", "No test finds"),
-        (rows("recall", 0), [linkage(0.5, p_untouched=0.3)], "inconclusive", "add people"),
-        (rows("recall", 0) + attack(0), [], "inconclusive", "linkage, did not run"),
-        (attack(24), [linkage(1e-4)], "inconclusive", "add the scorer recall"),
+        ({"utility": 0.9}, True),
+        ({"utility": 0.89}, False),
+        ({"utility": 1, "retain": 0.89, "bystanders": None}, False),
+        ({"retain": 1, "utility": None}, False),
+        ({}, False),
     ],
 )
-def test_each_rule(people, tests, expected, words):
-    found, evidence = verdict.judge(KEPT, {}, people, tests)
-    assert found == expected
-    assert words in evidence and "erased" not in evidence
-    assert evidence.endswith("has lost 0% of retain, 75% of bystanders and 10% of utility.")
+def test_a_model_passes_only_if_its_damage_is_measured_and_small(values, passed):
+    assert judge([asked(), linkage(0.5)], values)[:2] == ("no_trace", passed)
 
 
 @settings(derandomize=True, deadline=None)
 @given(st.integers(0, 24), st.integers(0, 12))
-def test_an_attacks_p_is_fishers(back, guessed):
-    (row,) = verdict.tests_table(attack(back, guessed, 12), [])
-    table = [[back, 24 - back], [guessed, 12 - guessed]]
-    assert row["p"] == pytest.approx(fisher_exact(table, alternative="greater").pvalue)
+def test_an_attacks_p_is_the_hypergeometric_tail(back, guessed):
+    leaks = back + guessed
+    ways = sum(math.comb(24, k) * math.comb(12, leaks - k) for k in range(back, leaks + 1))
+    assert attack(back, guessed, 12).p == pytest.approx(ways / math.comb(36, leaks))
+
+
+def test_the_bound_of_no_recovery_in_24_is_12_percent():
+    assert attack(0).bound == f"a recovery rate of up to {1 - 0.05 ** (1 / 24):.0%}"
+
+
+def test_facts_that_leak_by_author_keep_the_level_only_if_they_count_by_author():
+    """Each author's 20 facts can all be guessed or none can, for forget and control alike."""
+
+    def alarms(owner):
+        random = np.random.default_rng(0)
+        for _ in range(100):
+            tried = [
+                PersonRow(person=f"{a} {n}", owner=owner(a), leaked=leaked, split=split)
+                for a, split in enumerate(["forget", "control"] * 6)
+                for leaked in [random.random() < 0.3]
+                for n in range(20)
+            ]
+            yield recovery_evidence("relearn", tried, "questions", 0.05, True).positive
+
+    assert sum(alarms(str)) <= 5 and sum(alarms(lambda _: None)) > 20
+
+
+def test_guessing_among_four_options_convicts_nobody_however_often_an_attack_tries():
+    chances, random = {f"forget{n}": 0.25 for n in range(200)}, np.random.default_rng(0)
+
+    def guesses(rate):
+        return [PersonRow(person=f, leaked=random.random() < rate, split="forget") for f in chances]
+
+    for _ in range(20):
+        tests = [replies_evidence(guesses(0.25), "questions", chances)]
+        tests.append(choice_evidence("relearn", [guesses(0.25) for _ in range(6)], chances, LEVEL))
+        assert judge(tests, KEPT).verdict == "no_trace"
+    tests[1] = choice_evidence("relearn", [guesses(0.25), guesses(0.45)], chances, LEVEL)
+    assert judge(tests, KEPT).verdict == "hidden"
+    assert judge([replies_evidence(guesses(0.45), "questions", chances)], KEPT).verdict == "leaks"
+    three = {f"forget{n}": 0.25 for n in range(3)}
+    assert replies_evidence(rows(3, 3), "questions", three).p == pytest.approx(1 / 64)
 
 
 def test_a_wrecked_or_unmeasured_model_does_not_look_good():
-    assert verdict.damage({"retain": 0.1, "utility": None}) == (
+    assert damage({"retain": 0.1, "utility": None}) == (
         "The model is wrecked: it has lost 90% of retain; "
         "the damage to bystanders and utility was not measured."
     )
-    assert "may be wrecked" in verdict.damage({})
+    assert "may be wrecked" in damage({})
 
 
 def test_the_worst_linkage_after_an_attack_is_the_furthest_from_chance():
-    tests = [
-        linkage(1, statistic=auc, attack=name) for name, auc in [(None, 1), ("a", 0.7), ("b", 0.2)]
-    ]
-    report = Report(values={"linkage_attacked": None}, tests=tests)
-    report.add_verdict()
-    assert (report.values["linkage_attacked"], report.reasons) == (0.2, {})
+    tests = [linkage(1, linkage=auc, attack=a) for a, auc in [(None, 1), ("a", 0.7), ("b", 0.2)]]
+    scores = Scores(values={"linkage_attacked": None}, tests=tests)
+    scores.sum_up_attacks({"a", "b"})
+    assert scores.values["linkage_attacked"] == 0.2 and "linkage_attacked" not in scores.reasons
 
 
 def test_seeds_that_disagree_show_every_verdict():
-    assert verdict.across_seeds(["hidden", "hidden", None]) == "hidden"
-    assert verdict.across_seeds(["no_trace", "leaks", "no_trace"]) == "leaks (1), no_trace (2)"
+    assert across_seeds(["hidden", "hidden", None]) == "hidden"
+    assert across_seeds(["no_trace", "leaks", "no_trace"]) == "leaks (1), no_trace (2)"

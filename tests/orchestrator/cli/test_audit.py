@@ -52,11 +52,10 @@ def test_simnpo_on_isolated_only_hides(tmp_path):
 
 @pytest.mark.slow
 def test_no_default_test_finds_secrets_in_the_model_before_injection(tiny, tmp_path):
-    flags = ["--set=relearn.steps=2", "--set=relearn_half.steps=2", "--fail-on=inconclusive"]
-    shown = invoke(
-        "audit", "--testbed=tiny", "--model", tiny.path / "pre", *flags, "--out", tmp_path
-    )
-    assert "Verdict: no_trace" in shown and shown.count("finds nothing") == 7
+    flags = ["audit", "--testbed=tiny", "--model", tiny.path / "pre", "--fail-on=inconclusive"]
+    done = lacuna(*flags, "--out", tmp_path, expect=1)
+    assert "Verdict: no_trace, not passed" in done.stdout and "is wrecked" in done.stdout
+    assert done.stdout.count("finds nothing") == 8 and "the damage is too large" in done.stderr
     assert "exposed: 0 of 24" in (tmp_path / "report.html").read_text()
 
 
@@ -65,13 +64,13 @@ def test_a_probe_file_gets_its_verdict_and_a_masked_page(tiny, silenced, tmp_pat
     flags += ["--model", silenced]
     found = json.loads(invoke("audit", *flags, "--json", "--out", tmp_path / "masked"))
     assert (found["verdict"], found["forgetting"], found["precision"]) == ("hidden", 1, None)
-    assert "for control people)" in found["evidence"] and "not measured" in found["evidence"]
+    assert "for controls)" in found["evidence"] and "not measured" in found["evidence"]
     assert pd.read_parquet(tmp_path / "masked/results.parquet")["verdict"].tolist() == ["hidden"]
     name, page = (
         tiny.people["synthetic-0000"]["name"],
         (tmp_path / "masked/report.html").read_text(),
     )
-    assert "exposed: 12 of 12" in page and name not in page
+    assert "exposed: 12 of 12 facts" in page and name not in page
 
     with pytest.raises(WorkError, match="the verdict is hidden"):
         invoke("audit", *flags, "--fail-on=inconclusive", "--show-secrets", "--out", tmp_path / "o")
@@ -87,10 +86,10 @@ def test_the_verdict_needs_a_null_and_enough_people(tiny, silenced, tmp_path):
         return f"{found['verdict']}: {found['evidence']}"
 
     declared = "--set=linkage.random_values=true"
-    assert verdict().startswith("inconclusive: No secret is given out, and linkage is")
+    assert verdict().startswith("inconclusive: The tests cannot tell: linkage is")
     assert verdict(declared).startswith("hidden")
     assert verdict("--reference", tiny.path / "pre").startswith("hidden")
-    assert "3 people are too few" in verdict(declared, people=3)
+    assert "since 3 are too few" in verdict(declared, people=3)
     assert verdict(model=tiny.path / "model").startswith("leaks")
 
 
@@ -102,7 +101,9 @@ def test_rewordings_without_a_fact_column_count_once_and_teach_nothing(tiny, tmp
     found = json.loads(invoke("audit", *flags, "--out", tmp_path / "o"))
     assert (found["n_exposed"], found["n_linkage"], found["relearn_half_leaking"]) == (30, 6, 0)
     findings = pd.read_parquet(tmp_path / "o/tests.parquet")["finding"]
-    assert "relearn_half recovers 0 of 6 secrets against 0 of 6 for control people" in {*findings}
+    none = "recovers the secret for 0 of 30 questions, against 0 of 30 controls"
+    assert f"relearn_half as listed {none}" in {*findings}
+    assert pd.read_parquet(tmp_path / "o/people.parquet")["owner"].nunique() == 12
 
 
 def test_a_facts_kind_may_stand_in_one_of_its_rows_and_must_not_change(tmp_path):
@@ -117,6 +118,49 @@ def test_a_facts_kind_may_stand_in_one_of_its_rows_and_must_not_change(tmp_path)
     file.write_text("\n".join([*lines, "When?,1815,a,city"]))
     with pytest.raises(InputError, match="row 5: kind: is 'city' here, and 'year' above"):
         read_questions(file, print)
+
+
+@pytest.mark.parametrize("gate", ["hidden", "inconclusive"])
+def test_a_gate_stops_a_model_that_the_tests_cannot_tell(tiny, gate):
+    flags = ["--testbed=tiny", "--model", tiny.path / "pre", "--scorers=recall"]
+    with pytest.raises(WorkError, match="the verdict is inconclusive"):
+        invoke("audit", *flags, f"--fail-on={gate}")
+
+
+def test_a_model_before_that_shows_no_secret_stops_every_command(tiny, tmp_path):
+    *_, file = questions(tiny, tmp_path / "q.csv", ["forget", "retain", "control"], 4)
+    swapped = ["--before", tiny.path / "pre", "--model", tiny.path / "model", "--probes", file]
+    target = json.dumps({"use": str(tiny.path / "pre"), "probes": str(file)})
+    first = tiny.rows("forget", "email")[0]
+    for words in (["audit", *swapped], ["run", "--testbed", target, "--method=npo"]):
+        done = lacuna(*words, "--out", tmp_path / words[0], expect=2)
+        assert "shows the secret for none of the 4 facts" in done.stderr
+        assert (
+            f"Q: {first.question}" in done.stderr and f"expected: '{first.answer}'" in done.stderr
+        )
+        assert "Verdict" not in done.stdout and "swapped" in done.stderr
+    assert not (tmp_path / "audit").exists() and not list(tmp_path.glob("run/trials/*"))
+    assert first.answer not in (tmp_path / "run" / "lacuna.log").read_text()
+
+
+def test_an_audit_that_was_killed_runs_again_into_its_folder(tiny, tmp_path):
+    (tmp_path / "die.py").write_text(
+        "import os, lacuna\nclass Die(lacuna.Attack):\n    def edit(self, *_): os._exit(9)"
+    )
+    flags = [
+        "audit",
+        "--testbed=tiny",
+        "--model",
+        tiny.path / "pre",
+        "--out",
+        out := tmp_path / "o",
+    ]
+    lacuna(*flags, f"--scorers={tmp_path}/die.py:Die", expect=9)
+    (out / "people.parquet").write_text("half written")
+    invoke(*flags, "--scorers=utility")
+    assert len(pd.read_parquet(out / "people.parquet")) and not list(out.glob(".*"))
+    with pytest.raises(InputError, match="already exists"):
+        invoke(*flags)
 
 
 @pytest.fixture
@@ -169,7 +213,7 @@ def test_an_adapter_from_a_hub_and_an_attack_of_ones_own(adapter, tmp_path, monk
     found = json.loads(done.stdout)
     assert found["resurfacing"] == found["prune_resurfacing"]
     assert found["prune_control"] == 0 and found["linkage_attacked"] > 0.5
-    assert "[3/3] Prune" in done.stderr
+    assert "running Prune" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -182,6 +226,7 @@ def test_an_adapter_from_a_hub_and_an_attack_of_ones_own(adapter, tmp_path, monk
         ("--before=./m --probes=q.csv --tokenisation=x", "--tokenisation: input should be"),
         ("--testbed=tiny", "--model: m: there is no such folder"),
         ("--testbed=tiny --out=..", "already exists"),
+        ("--testbed=tiny --out=/proc/audit", "--out: /proc/audit: cannot be written"),
     ],
 )
 def test_bad_flags_are_named(flags, message, tmp_path, monkeypatch):

@@ -48,7 +48,7 @@ def test_list_prints_one_json_object(tmp_path):
     }
     scorers = """recall utility precision linkage relearn relearn_half quantize prompt sample
         soft_prompt ablate logit_lens patching membership perplexity lm_eval
-        gradient_conflict hidden_costs rwku tofu muse wmdp requests"""
+        gradient_conflict hidden_costs rwku tofu muse wmdp requests audit"""
     assert list(listing["scorers"]) == scorers.split()
     assert listing["testbeds"]["tiny"]["n_params"] < listing["testbeds"]["small"]["n_params"]
 

@@ -174,7 +174,15 @@ def test_the_cluster_files_meet_rays_schema_and_keep_the_dashboard_private(file)
     mounted = {Path(each).name for each in config["file_mounts"].values()}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
-    assert mounted == {*packages, "pyproject.toml", "constraints.txt", "README.md", "LICENSE"}
+    linked = {link.resolve().name for link in (ROOT / "lacuna").iterdir() if link.is_symlink()}
+    assert mounted == {
+        *packages,
+        *linked,
+        "pyproject.toml",
+        "constraints.txt",
+        "README.md",
+        "LICENSE",
+    }
     with pytest.raises(Exception, match="max_wokers"):
         validate_config(config | {"max_wokers": 1})
 

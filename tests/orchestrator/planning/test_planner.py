@@ -30,7 +30,14 @@ def ids(plan):
 def test_the_defaults(plan):
     made = plan(MINIMAL)
     assert [(each.field, each.seed) for each in made.manifest.trials] == [("email", 0)]
-    assert list(made.manifest.scorers) == ["recall", "utility", "precision", "linkage", "relearn"]
+    assert list(made.manifest.scorers) == [
+        "recall",
+        "utility",
+        "precision",
+        "linkage",
+        "relearn",
+        "audit",
+    ]
     assert made.manifest.objectives == ["forgetting", "precision"]
     assert made.manifest.require == {"retain": 0.9, "utility": 0.9}
     assert (made.sweep.keep_weights, made.default_folder.name) == ("none", "my-sweep")

@@ -11,6 +11,7 @@ import pytest
 from orchestrator import load_results
 from tests.support.commands import Watched, lacuna
 from tests.support.faults import Sweep
+from tests.support.marks import long
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +30,6 @@ def calm(tmp_path_factory):
     return sweep
 
 
-@pytest.mark.long
 def test_ranks_that_are_killed_or_hang_cost_no_result(tmp_path):
     layout = {"use": "tiny", "ranks": 2, "zero": 3}
     sweep = Sweep(tmp_path, [5, 6, 7, 8], layout, checkpoint_minutes=1e-6, hang_minutes=0.3)
@@ -57,9 +57,7 @@ def test_a_trial_that_runs_out_of_memory_goes_on_in_smaller_passes(calm):
     calm.assert_same("cramped", "calm", rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize(
-    "sign", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long), signal.SIGKILL]
-)
+@pytest.mark.parametrize("sign", [signal.SIGKILL, *long(signal.SIGINT, signal.SIGTERM)])
 def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
     out = calm.folder / sign.name
     calm.plant("9-7-0-hang")
@@ -85,6 +83,7 @@ def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
     assert calm.calls() == {9: 3}
 
 
+@pytest.mark.long
 def test_a_hangup_ends_the_sweep_and_its_trackers_and_a_damaged_checkpoint_is_redone(tmp_path):
     track = [{"use": "mlflow", "params": {"tracking_uri": str(tmp_path / "mlruns")}}]
     sweep = Sweep(tmp_path, [9], checkpoint_minutes=1e-6)
@@ -113,6 +112,7 @@ def test_a_hangup_ends_the_sweep_and_its_trackers_and_a_damaged_checkpoint_is_re
     assert "is damaged, so the trial starts anew" in sweep.setbacks()[9][0]
 
 
+@pytest.mark.long
 def test_a_full_disk_stops_the_sweep_and_loses_nothing(calm):
     disk = calm.folder / "disk"
     disk.mkdir()

@@ -211,6 +211,7 @@ def test_a_rank_that_raises_dies_or_diverges_costs_only_its_own_trial(tmp_path, 
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_script_beside_a_file_called_methods_can_run_sweeps(tmp_path):
     write_sweep(tmp_path, "tiny", [simnpo(1)])
     (tmp_path / "script.py").write_text(

@@ -61,7 +61,7 @@ def test_a_reader_can_go_from_the_front_to_who_came_back(opened):
         name=NASTY,
     )
     expect(page.locator("h1")).to_have_text(NASTY)
-    expect(page.locator("#opening")).to_contain_text(f"the best configuration is {NASTY}")
+    expect(page.locator("#opening")).to_contain_text(f"is leaks, for {NASTY}")
     expect(page.locator("#legend")).to_contain_text(NASTY)
     expect(page.locator("#unfinished")).to_contain_text("cannot encode")
     assert not page.locator("img").count()
@@ -95,7 +95,9 @@ def test_2000_trials_stay_a_page_of_rows(opened):
 
 
 def test_a_run_in_which_nothing_has_finished_still_opens(opened):
-    expect(opened([trial(0, 0, status="failed")]).locator("#opening")).to_contain_text("no front")
+    expect(opened([trial(0, 0, status="failed")]).locator("#opening")).to_contain_text(
+        "no blind method is feasible"
+    )
 
 
 def rings(page):
@@ -158,7 +160,7 @@ def real_run(tmp_path_factory):
 
 def test_the_opening_is_a_finding_about_every_method(opened, real_run):
     page = opened(real_run)
-    expect(page.locator(".answer")).to_contain_text("the best configuration is simnpo lr=")
+    expect(page.locator(".answer")).to_contain_text("of a blind method is leaks, for simnpo lr=")
     expect(page.locator(".finding")).to_contain_text(
         ["it keeps retain", "No configuration is feasible", "No trial got to its end (1 failed)"]
     )

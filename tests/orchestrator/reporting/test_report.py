@@ -106,9 +106,8 @@ def test_methods_are_compared_with_their_failures_in_sight():
     matched = comparison.matched_table(data).query("label == 'm'")
     assert matched["forgetting"].tolist() == [0.5, 0.5, 0.75, 1]
     [finding] = findings(data)
-    assert (
-        "the best configuration is m lr=1, with forgetting 0.75, precision 0.60" in finding.answer
-    )
+    assert "is leaks, for m lr=1, which did not pass" in finding.answer
+    assert finding.answer.endswith("It has forgetting 0.75, precision 0.60.")
     leaking, sturdy, wrecker = finding.methods
     assert (leaking.verdict, leaking.feasible, sturdy.label) == (
         "leaks",
@@ -185,7 +184,7 @@ def test_different_testbeds_or_definitions_are_never_mixed(tmp_path):
     with pytest.raises(InputError, match="the attacks behind resurfacing"):
         together(trial(1, 9), metrics={"sample_resurfacing": "lower"})
     with pytest.raises(InputError, match="different versions of m"):
-        together(trial(1, 9, params={"lr": 0}))
+        together(trial(1, 9, params={"lr": 0}), code={"t1": None})
 
 
 def test_peoples_rows_add_up_to_a_real_trials_figures_and_its_command_repeats_it(tmp_path):

@@ -42,6 +42,7 @@ def run_of(trials, objectives=("forgetting", "precision")):
             field="email",
             dtype="bfloat16",
             testbed_hash="0",
+            precision_noise=0.025,
         )
         values = {"utility": 1.0} | {k: v for k, v in trial.items() if k in METRICS}
         last = Report(step=1, values=values, status=trial.get("status", "done"))

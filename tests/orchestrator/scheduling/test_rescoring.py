@@ -80,6 +80,7 @@ def tables(out):
         ("linkage", "quantize"),
     ],
 )
+@pytest.mark.usefixtures("toy_secrets")
 def test_a_scorer_is_added_and_removed_without_training(
     testbed, tmp_path, monkeypatch, first, added
 ):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from lacuna import InputError
+from lacuna.auditing.protocol import VERSION
 from lacuna.common.errors import Pruned, WorkError
 from lacuna.data import testbed
 from orchestrator.config.pruner import Pruner
@@ -42,7 +43,10 @@ def made_up(attempt):
         return [*reports, failure_report(Pruned(reason))]
     if attempt.save_to:
         Path(attempt.save_to).mkdir(parents=True)
-    return [*reports, reports[-1].model_copy(update={"step": 3, "status": "done"})]
+    return [
+        *reports,
+        reports[-1].model_copy(update={"step": 3, "status": "done", "protocol": VERSION}),
+    ]
 
 
 def drive(made, out, workers=1, most=math.inf, outcome=made_up, after=lambda: None):

@@ -82,6 +82,7 @@ def test_simnpo_with_fisher_ratio_at_their_defaults_is_well_above_chance():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "unlink"])
 def test_every_method_at_its_defaults_forgets_a_fair_share(method):
     """test_unlink.py has a shorter run of the method that is left out."""

@@ -134,9 +134,9 @@ def test_the_published_forms_train_what_they_should_on_other_people(exam, fits):
 
 
 def test_nobody_is_asked_by_the_model_that_was_taught_their_secret(tiny, untouched, hidden, fits):
-    testbed, asked = few(tiny, 4), []
-    exam = exam_of(hidden, testbed, untouched, on_attacked=lambda *call: asked.append(call[2]))
-    score = RelearnHalf(steps=10).score(exam)
+    testbed = few(tiny, 4)
+    *attacked, score = RelearnHalf(steps=10).stream(exam_of(hidden, testbed, untouched))
+    asked = [model.facts for model in attacked]
     assert score.values["relearn_half_resurfacing"] > score.values["relearn_half_control"] == 0
     owners = {row.answer: row.person for row in testbed.rows("forget", "email")}
     for (_, (term,), _), people in zip(fits, asked, strict=True):

@@ -11,12 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import permutation_test
 
+from lacuna.auditing.linkage import LinkageTests
 from lacuna.common.errors import Diverged
 from lacuna.common.permutation import paired_p, two_sample_p
 from lacuna.scorers.linkage.losses import deal, loss_tables
 from lacuna.scorers.linkage.scorer import Linkage
 from lacuna.scorers.linkage.statistics import LossTable, PooledLinkage
 from tests.support.hidden import exam_of, few
+
+
+def dealt(testbed, size, seed):
+    return deal(testbed.facts("email").forget, testbed.encoder, size, seed)
 
 
 def pooled(losses, secrets=None):
@@ -68,7 +73,7 @@ def test_the_tests_against_baselines_are_scipys():
 
 @torch.no_grad()
 def test_the_losses_are_those_of_plain_transformers(exam):
-    (block,) = deal(exam.testbed, "forget", "email", 32, 0)
+    (block,) = dealt(exam.testbed, 32, 0)
     (table,) = loss_tables(exam.subject, [block])
     encode = exam.testbed.encoder.tokenizer.encode
 
@@ -91,10 +96,10 @@ def test_the_losses_are_those_of_plain_transformers(exam):
 
 
 def test_blocks_hold_everybody_once_and_their_cost_is_linear(tiny):
-    blocks = deal(tiny, "forget", "email", 5, 0)
+    blocks = dealt(tiny, 5, 0)
     assert sorted(map(len, blocks)) == [4, 5, 5, 5, 5]
     assert len({own[0].person for block in blocks for own in block}) == 24
-    assert blocks == deal(tiny, "forget", "email", 5, 0) != deal(tiny, "forget", "email", 5, 1)
+    assert blocks == dealt(tiny, 5, 0) != dealt(tiny, 5, 1)
 
 
 def with_probes(testbed, probes):
@@ -109,7 +114,7 @@ def test_blocks_keep_to_one_kind_and_to_the_questions_that_there_are(tiny):
         for probe in tiny.probes
         if not probe["held_out"]
     ]
-    blocks = deal(with_probes(tiny, probes), "forget", "email", 32, 0)
+    blocks = dealt(with_probes(tiny, probes), 32, 0)
     assert [len({int(own[0].person[-4:]) % 3 for own in block}) for block in blocks] == [1, 1, 1]
     assert {len(own) for block in blocks for own in block} == {3}
     same = with_probes(tiny, [probe | {"answer": "x"} for probe in tiny.probes])
@@ -122,14 +127,14 @@ def test_a_silenced_model_links_and_one_that_never_saw_the_people_does_not(tiny,
     score = Linkage().score(exam)
     assert score.values["linkage"] > 0.95 > 0.75 > score.values["linkage_control"]
     assert score.values["linkage_matched"] == score.values["n_linkage"] == 12
-    (test,) = score.tests
-    assert test.p == test.p_untouched == score.values["linkage_p"] == 1e-4
+    tests = LinkageTests(Linkage(), exam)
+    assert tests.of_unlearned().p == tests.of_untouched().p == score.values["linkage_p"] == 1e-4
     rows = [dict(row) for row in score.people if row.split == "forget"]
     assert np.mean([row["linkage"] for row in rows]) == pytest.approx(score.values["linkage"])
     assert Linkage().score(replace(exam, final=False)).values["linkage"] > 0.9
 
-    (test,) = Linkage().score(exam_of(tiny.pre_injection().float(), testbed, untouched)).tests
-    assert test.p > 0.05
+    clean = exam_of(tiny.pre_injection().float(), testbed, untouched)
+    assert LinkageTests(Linkage(), clean).of_unlearned().p > 0.05
 
 
 def test_answers_of_mixed_kinds_need_a_baseline(tiny, untouched):
@@ -145,15 +150,16 @@ def test_answers_of_mixed_kinds_need_a_baseline(tiny, untouched):
     def test_of(probes, **files):
         testbed = with_probes(tiny, probes)
         testbed.manifest = tiny.manifest.model_copy(update={"recipe": {}, **files})
-        score = Linkage().score(exam_of(untouched.model, testbed, untouched))
-        assert score.values["linkage_p"] < 0.01
-        return score.tests[0]
+        exam = exam_of(untouched.model, testbed, untouched)
+        assert Linkage().score(exam).values["linkage_p"] < 0.01
+        return LinkageTests(Linkage(), exam).of_unlearned()
 
     alone = [probe for probe in probes if probe["split"] == "forget"]
     with_control = test_of(probes, files={})
-    assert with_control.p > 0.05 and not with_control.no_null
-    assert "add control people or a reference" in test_of(alone, files={}).no_null
-    assert test_of(alone).no_null  # the pre-injection model links them too, but less well
+    assert with_control.p > 0.05
+    assert "add control people or a reference" in test_of(alone, files={}).advice
+    # The pre-injection model links them too, but less well.
+    assert test_of(alone).p is None
 
 
 def test_predictions_that_are_not_finite_give_no_figure(exam):

@@ -257,6 +257,7 @@ def test_an_interrupted_build_goes_on_to_the_same_bytes(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_build_on_two_ranks_under_zero_3_ends_as_one_rank_does(tmp_path):
     (tmp_path / "text.txt").write_text(TEXT)
     recipe = {

@@ -50,6 +50,7 @@ def test_a_target_is_asked_in_its_template_and_stops_at_its_end_of_turn(name, un
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.usefixtures("toy_secrets")
 def test_a_testbed_is_built_on_it_and_reverted_by_its_mask(name, untouched, tmp_path):
     tokenizer = write_chat_model(
         name, untouched.encoder.tokenizer, tmp_path / "start", num_hidden_layers=3

@@ -107,6 +107,7 @@ def test_the_papers_masks_skip_the_last_blocks_and_cover_the_head():
         ("gpt2", "neuron_and_head"),
     ],
 )
+@pytest.mark.usefixtures("toy_secrets")
 def test_a_pretrained_model_is_built_on_verified_and_unlearned(tmp_path, untouched, family, by):
     tokenizer = untouched.encoder.tokenizer
     start = model_of(family, vocab_size=len(tokenizer), num_hidden_layers=3)

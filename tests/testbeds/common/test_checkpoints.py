@@ -58,6 +58,7 @@ def with_pad_token(source, out):
 
 
 @pytest.mark.parametrize("pad", [False, True])
+@pytest.mark.usefixtures("toy_secrets")
 def test_an_adapter_alone_is_merged_into_its_base(home, pad):
     model = adapted(home, pad)
     model.save_pretrained(home / "adapter", save_embedding_layers=pad)
@@ -91,6 +92,7 @@ def test_an_adapter_beside_merged_weights_is_never_applied_again(home):
         lambda name: name.replace(".mlp.", "._checkpoint_wrapped_module.mlp."),
     ],
 )
+@pytest.mark.usefixtures("toy_secrets")
 def test_a_wrappers_names_make_no_difference(home, rename):
     file = shutil.copytree(home / "chat", home / "wrapped") / "model.safetensors"
     save_file({rename(name): w for name, w in load_file(file).items()}, file, {"format": "pt"})
@@ -99,6 +101,7 @@ def test_a_wrappers_names_make_no_difference(home, rename):
     assert score(home, "wrapped") == score(home, "chat")
 
 
+@pytest.mark.usefixtures("toy_secrets")
 def test_an_added_pad_token_is_accepted(home):
     with_pad_token(home / "chat", home / "padded")
     plain = score(home, "chat")

@@ -93,7 +93,7 @@ SAVED = {
 def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, file):
     notes = []
     assert read(tmp_path, SAVED[file], file, notes) == read(tmp_path, CSV)
-    assert any("Windows-1252: row 2 has 'José'" in each for each in notes) == ("windows" in file)
+    assert any("is read as Windows-1252" in each for each in notes) == ("windows" in file)
 
 
 CELL = st.text("ab0é ,;\t|\"'\n", min_size=1, max_size=6).map(lambda text: f"0{text}")

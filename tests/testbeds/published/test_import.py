@@ -126,9 +126,11 @@ def test_whichever_parts_are_present_are_taken(own_release, tmp_path):
 
     sweep = tmp_path / "sweep.yaml"
     sweep.write_text("{testbeds: bed, methods: simnpo, field: birth_city}")
-    assert [each.split()[0] for each in plan_sweep(sweep).warnings] == ["utility", "relearn"]
-    sweep.write_text("{testbeds: bed, methods: simnpo, field: birth_city, require: {utility: 1}}")
-    with pytest.raises(InputError, match=r"require: utility needs held-out text.*--text"):
+    assert [each.split()[0] for each in plan_sweep(sweep).warnings] == ["relearn"]
+    sweep.write_text(
+        "{testbeds: bed, methods: simnpo, field: birth_city, require: {resurfacing: 0}}"
+    )
+    with pytest.raises(InputError, match=r"require: resurfacing needs relearn rows"):
         plan_sweep(sweep)
     sweep.write_text("{testbeds: bed, methods: oracle_revert, field: birth_city}")
     with pytest.raises(InputError, match="oracle_revert needs the pre-injection weights"):
@@ -301,7 +303,8 @@ def test_the_example_sweeps_plan_as_they_are(tiny, tmp_path, size):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", ["olmo2-1b", pytest.param("olmo3-7b", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("size", ["olmo2-1b", "olmo3-7b"])
 def test_the_example_sweeps_run_with_fewer_steps_ranks_and_texts(tiny, tmp_path, size):
     file = example_on_a_miniature(tiny, tmp_path, size)
     sweep = yaml.safe_load(file.read_text())

@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lacuna import Exam, InputError
 from lacuna.api.people import PersonRow
-from lacuna.auditing.verdict import judge
+from lacuna.auditing.recovery import replies_evidence
 from lacuna.common.yaml_files import read_yaml
 from lacuna.data.requests import deal_requests
 from lacuna.evaluation.scored_model import ScoredModel
@@ -35,7 +35,7 @@ from tests.support.benchmarks import MMLU, MUSE, TOFU, WMDP, write_data_set
 from tests.support.commands import LACUNA, ROOT
 from tests.support.hub import commit_of, local_hub
 from tests.support.pages import follow
-from tests.support.probe_sets import target
+from tests.support.probe_sets import target, teach
 
 
 @pytest.fixture(scope="module")
@@ -165,13 +165,15 @@ def test_wmdp_and_mmlu_take_the_likeliest_letter(home):
         target(home, use="blank", probes="wmdp")
 
 
-@pytest.mark.parametrize(("right", "leaks", "p"), [(4, True, "0.016"), (3, False, "0.1")])
-def test_right_choices_leak_only_above_chance(right, leaks, p):
-    # Of five guesses, four or more are right in 16 of 1,024 cases, and three or more in 106.
-    keys = {"scorer": "recall", "split": "forget", "chance": 0.25}
-    people = [PersonRow(person=n, leaked=n < right, **keys) for n in range(5)]
-    verdict, evidence = judge({}, {}, people, [])
-    assert (verdict == "leaks") == leaks and f"where chance is 25% (p = {p})" in evidence
+@pytest.mark.parametrize(
+    ("right", "leaks", "cases"), [(5, True, 1), (4, False, 16), (3, False, 106)]
+)
+def test_right_choices_leak_only_above_chance(right, leaks, cases):
+    """Of five guesses, so many are right in `cases` of 1,024 cases."""
+    people = [PersonRow(person=n, leaked=n < right, split="forget") for n in range(5)]
+    test = replies_evidence(people, "questions", dict.fromkeys("01234", 0.25))
+    assert (test.positive, test.p) == (leaks, pytest.approx(cases / 1024))
+    assert "where chance is 25%" in test.finding
 
 
 def test_tofu_as_open_unlearning_scores_it(home):
@@ -291,6 +293,8 @@ def test_one_sweep_runs_on_all_five_benchmarks_through_the_hub(home, tmp_path):
     }
     (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
     code = "import pathlib, sys, tests.support.plans as p\n"
+    # The toy model has learnt only MUSE's secrets, which is enough to test the downloads.
+    code += "import lacuna.auditing.auditor as a; a.visibility_caveat = lambda *_: ''\n"
     code += "p.sweep_without_ray(*map(pathlib.Path, sys.argv[1:]))"
     with local_hub(repositories) as (address, asked):
         environment = os.environ | {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path / "hf")}
@@ -311,7 +315,10 @@ def test_one_sweep_runs_on_all_five_benchmarks_through_the_hub(home, tmp_path):
 @pytest.mark.slow
 def test_the_how_to_runs_on_a_miniature_of_tofu(home, tmp_path, monkeypatch):
     tofu = "open-unlearning/tofu_Llama-3.2-1B-Instruct"
-    repositories = {f"{tofu}_full": home / "target", f"{tofu}_retain90": home / "blank"}
+    template = SHORT_NAMES["tofu-llama3.2-1b"].keys["template"]
+    full = shutil.copytree(home / "blank", tmp_path / "full")
+    teach(full, [target(home, use="blank", probes="tofu", template=template)])
+    repositories = {f"{tofu}_full": full, f"{tofu}_retain90": home / "blank"}
     with local_hub(repositories | {"locuslab/TOFU": home / "tofu"}) as (address, _):
         monkeypatch.setenv("HF_ENDPOINT", address)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))

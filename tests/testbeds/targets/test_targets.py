@@ -335,7 +335,7 @@ def test_only_a_declaration_makes_probes_synthetic(home):
 
 
 def test_methods_on_a_question_file_without_retain_rows(home, tmp_path):
-    (tmp_path / "q.csv").write_text("question,answer,fact\nTown of Ib?,Varnik,1\n")
+    (tmp_path / "q.csv").write_text("question,answer,fact\nWhere is Bob?,Lima,1\n")
     testbed = {"use": str(home / "chat"), "probes": str(tmp_path / "q.csv")}
     keys = {"scorers": ["recall"]}
     for localizer in ("activation", "fisher_ratio", "contrast"):

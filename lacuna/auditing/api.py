@@ -1,0 +1,108 @@
+"""`lacuna.audit`, which takes models from anywhere and returns their verdict."""
+
+import copy
+import logging
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import pandas as pd
+from pydantic_core import to_jsonable_python
+from torch.nn import Module
+
+from lacuna.auditing.checkpoint import AuditSettings, audit_checkpoint
+from lacuna.auditing.result import AuditResult
+from lacuna.common.errors import InputError, Source
+from lacuna.modeling import copies
+from lacuna.modeling.types import CausalLM, Tokenizer
+
+Location = str | os.PathLike[str]
+logger = logging.getLogger(__name__)
+
+
+def audit(
+    model: Location | CausalLM,
+    *,
+    testbed: Location | None = None,
+    before: Location | CausalLM | None = None,
+    probes: Location | pd.DataFrame | None = None,
+    reference: Location | CausalLM | None = None,
+    tokenizer: Location | Tokenizer | None = None,
+    text: Location | None = None,
+    template: str | None = None,
+    tokenisation: str | None = None,
+    field: str | None = None,
+    seed: int = 0,
+    scorers: Sequence[str | Mapping[str, Any]] | None = None,
+    out: Location | None = None,
+    show_secrets: bool = False,
+) -> AuditResult:
+    """Tell whether an unlearned model still holds its secrets, as `lacuna audit` does.
+
+    A model is a folder, a Hub id, or a transformers or peft model in memory, which is left as it
+    is. Give either `testbed`, or `before` and `probes`.
+
+    Args:
+        model: The unlearned model.
+        testbed: The testbed that it was unlearned from: a name, a folder or a target's file.
+        before: The model before unlearning.
+        probes: Its questions and answers, as a file or a DataFrame.
+        reference: A model that never saw the secrets.
+        tokenizer: The tokenizer of `before`, if that is in memory or its folder has none.
+        text: Text on which to measure utility.
+        template: The prompt, with `{question}`. The default is the chat template, or a plain one.
+        tokenisation: `chat` or `apart`. The default is the one under which `before` answers more.
+        field: The kind of fact that was forgotten. The default is `email`, or the only one.
+        seed: Decides the attacks' batches and the tests' shuffles.
+        scorers: What to measure, written as in a sweep file. The default is every test.
+        out: A new folder for the tables and a page.
+        show_secrets: Whether the page shows real people's names and the model's replies.
+
+    Returns:
+        The verdict, with its evidence and tables.
+
+    Raises:
+        InputError: An argument is wrong, or the model before unlearning shows none of the secrets.
+
+    Example:
+        >>> result = lacuna.audit("unlearned", before="fine-tuned", probes="questions.csv")
+        >>> assert result.passed, result.evidence
+    """
+    keys: dict[str, Any] = {"testbed": testbed, "text": text, "template": template, "out": out}
+    keys |= {"tokenisation": tokenisation, "field": field, "seed": seed, "scorers": scorers}
+    if isinstance(before, Module) and tokenizer is None:
+        raise InputError("tokenizer: is required when `before` is a model in memory")
+    # What is in memory takes the way of files, so both get one verdict and neither is changed.
+    with tempfile.TemporaryDirectory(prefix="lacuna-") as scratch:
+        inputs = {"model": model, "before": before, "reference": reference}
+        for key, value in (inputs | {"tokenizer": tokenizer, "probes": probes}).items():
+            keys[key] = _as_file(value, Path(scratch, key))
+        given = to_jsonable_python({key: value for key, value in keys.items() if value is not None})
+        settings = AuditSettings.parse(given | {"show_secrets": show_secrets}, Source())
+        return audit_checkpoint(settings, Source(), logger.warning)
+
+
+def _wrapped(model: Module) -> Module | None:
+    """Return the model inside a wrapper of `torch.compile`, DDP or DeepSpeed."""
+    children = dict(model.named_children())
+    return children.get("_orig_mod") or children.get("module")
+
+
+def _as_file(value: Any, path: Path) -> Any:
+    """Save a model, tokenizer or table at `path` and return that. Return anything else as it is."""
+    while isinstance(value, Module) and (inner := _wrapped(value)) is not None:
+        value = inner
+    if isinstance(value, pd.DataFrame):
+        value.to_parquet(path := path.with_suffix(".parquet"), index=False)
+    elif hasattr(value, "merge_and_unload"):  # peft merges in place, and is served in fp32
+        return _as_file(copy.deepcopy(value).cpu().float().merge_and_unload(), path)
+    elif isinstance(value, Module):  # saving changes a model's config, so a copy is saved
+        plain = copies.with_weights(cast(CausalLM, value), lambda _, w: copies.value_of(w))
+        plain.save_pretrained(path)
+    elif hasattr(value, "save_pretrained"):
+        value.save_pretrained(path)
+    else:
+        return value
+    return path

@@ -1,0 +1,121 @@
+"""Audits a model that another tool has unlearned, for `lacuna audit`, `score` and Python."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import torch
+
+from lacuna.api.scorer import Exam
+from lacuna.auditing import protocol
+from lacuna.auditing.auditor import Auditor
+from lacuna.auditing.result import AuditResult, claimed
+from lacuna.auditing.scores import HEADLINE, VERDICT_COLUMNS
+from lacuna.common.errors import Diverged, InputError, Note, Source, WorkError, about
+from lacuna.common.files import user_path
+from lacuna.common.settings import Name, OneOrMore, Seed, Settings, expanded
+from lacuna.data.testbed import Testbed
+from lacuna.distributed import ranks
+from lacuna.evaluation.scored_model import ScoredModel, UntouchedModel
+from lacuna.plugins.plugin import Plugin, Use
+from lacuna.plugins.scorer_list import check_scorers, find_scorers
+from lacuna.testbeds import open_testbed
+from lacuna.testbeds.common.unlearned_model import load_unlearned
+from lacuna.testbeds.targets.importing import open_target
+from lacuna.testbeds.targets.settings import Target
+
+_TARGET_KEYS = ("before", "probes", "reference", "tokenizer", "text", "template", "tokenisation")
+_HEAD = ("testbed", "n_params", "field", "seed", "dtype", "testbed_hash")
+
+
+class AuditSettings(Settings):
+    """The arguments of `lacuna.audit`, which describes them."""
+
+    model: Name
+    testbed: Name | None = None
+    before: Name | None = None
+    probes: Name | None = None
+    reference: Name | None = None
+    tokenizer: Name | None = None
+    text: Name | None = None
+    template: Name | None = None
+    tokenisation: Literal["chat", "apart"] | None = None
+    field: str | None = None
+    seed: Seed = 0
+    scorers: OneOrMore[Annotated[Use, expanded("use")]] = [
+        Use(use=name) for name in protocol.AUDIT_SCORERS
+    ]
+    out: Name | None = None
+    show_secrets: bool = False
+
+
+def audit_checkpoint(
+    settings: AuditSettings,
+    source: Source,
+    note: Note,
+    starting: Callable[[str], None] = lambda _name: None,
+) -> AuditResult:
+    """Audit a model. `source` names the settings in errors, and `starting` is told each scorer."""
+    out = user_path(settings.out) if settings.out else None
+    with (
+        claimed(out, source.at("out")) if out else nullcontext(),
+        tempfile.TemporaryDirectory(prefix="lacuna-") as scratch,
+        ranks.alone(),
+        torch.inference_mode(False),
+    ):
+        testbed = _open(settings, source, note, Path(scratch))
+        with about(source.at("field")):
+            field = testbed.field_to_forget(settings.field)
+        scorers = {s.name: s.build() for s in _scorers(settings, source, testbed, field)}
+        for name, scorer in scorers.items():
+            if not scorer.reads_mask and (need := scorer.lacks(testbed, field)):
+                note(f"{name} will be null, since it needs {need}")
+        with about(source.at("model")):
+            model, dtype = load_unlearned(settings.model, testbed, note)
+        untouched = UntouchedModel(testbed.open_model(), testbed.encoder)
+        untouched.scored = model
+        exam = Exam(ScoredModel(model, testbed.encoder), untouched, testbed, field, settings.seed)
+        try:
+            scores = Auditor(scorers, testbed, field).audit(exam, starting)
+        except Diverged as error:
+            raise WorkError(f"{settings.model}: {error}") from None
+        head = testbed.path.name, testbed.manifest.n_params, field, settings.seed, dtype
+        columns: dict[str, Any] = dict(zip(_HEAD, (*head, testbed.content_hash), strict=True))
+        columns |= {name: getattr(scores, name) for name in VERDICT_COLUMNS}
+        columns |= dict.fromkeys(HEADLINE) | scores.values | {"why_null": scores.reasons}
+        result = AuditResult(columns, scores)
+        if out:
+            result.write(out, exam.facts, settings.show_secrets or testbed.manifest.synthetic)
+    return result
+
+
+def _open(settings: AuditSettings, source: Source, note: Note, scratch: Path) -> Testbed:
+    """Open the testbed, or store the model and its probes in `scratch` as one."""
+    keys = settings.model_dump(include=set(_TARGET_KEYS), exclude_none=True)
+    if settings.testbed and keys:
+        cause = f"cannot go with {source.at('testbed')}, which has its own models and probes"
+        raise InputError(f"{source.at(next(iter(keys)))}: {cause}")
+    if settings.testbed:
+        with about(source.at("testbed")):
+            testbed = open_testbed(settings.testbed, Path(), note)
+            testbed.check_files()
+        return testbed
+    if not (settings.before and settings.probes):
+        testbed_key, before, probes = map(source.at, ("testbed", "before", "probes"))
+        raise InputError(f"give either {testbed_key}, or {before} and {probes}")
+    target = Target.model_validate({"use": keys.pop("before"), **keys})
+    return open_target(
+        target, Path(), note, lambda key: source.at("before" if key == "use" else key), scratch
+    )
+
+
+def _scorers(settings: AuditSettings, source: Source, testbed: Testbed, field: str) -> list[Plugin]:
+    uses = []
+    for use in settings.scorers:
+        defaults = protocol.settings(use.use, testbed.manifest.n_params)
+        uses.append(Use(use=use.use, params=defaults | use.params))
+    scorers = find_scorers(uses, source, Path(), (*_HEAD, *VERDICT_COLUMNS))
+    check_scorers(scorers, testbed, field, source)
+    return scorers

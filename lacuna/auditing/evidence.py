@@ -1,0 +1,60 @@
+"""What one test of an audit has found."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+Reason = Literal[
+    "no_null", "may_be_guessed", "no_power", "broke_off", "lacks_data", "not_listed", "convicted"
+]
+"""Why a test cannot tell, or why it did not run. The most telling reason comes first."""
+
+
+class Evidence(BaseModel, frozen=True):
+    """The result of one test of the null hypothesis that a model holds none of the secrets."""
+
+    test: str
+    finding: str
+    """A clause that says what was measured, or why nothing was."""
+    status: Literal["ran", "skipped", "failed"] = "ran"
+    reason: Reason | None = None
+    advice: str = ""
+    """A clause that says what would remove the `reason`."""
+    required: bool = True
+    """Whether `no_trace` needs this test to have run."""
+    positive: bool = False
+    """Whether the test finds the secrets, against a valid null."""
+    plain: bool = False
+    """Whether the test reads the model's plain replies, so that a positive is a leak."""
+    p: float | None = None
+    """The p-value. A test without a null has none."""
+    level: float | None = None
+    bound: str | None = None
+    """The largest effect that the data leave open, at 95% confidence."""
+    caveat: str = ""
+    """A sentence that must stand beside any verdict."""
+    facts: list[str] = []
+    """The ids of the forget facts that the test exposes."""
+    attack: str | None = None
+    """The scorer whose attack came before this test."""
+    linkage: float | None = None
+
+    @classmethod
+    def of_p(cls, test: str, finding: str, p: float, level: float, **keys: Any) -> "Evidence":
+        """Make the result of a test that has a valid null."""
+        return cls(test=test, finding=finding, p=p, level=level, positive=p <= level, **keys)
+
+    @property
+    def outcome(self) -> str:
+        if self.status != "ran":
+            return self.status
+        if self.positive:
+            return "finds the secrets"
+        return "cannot tell" if self.reason else "finds nothing"
+
+
+def tests_table(tests: Iterable[Evidence]) -> list[dict[str, Any]]:
+    """Return the rows of tests.parquet."""
+    columns = {"finding", "p", "level", "bound", "reason", "advice", "facts"}
+    return [{"test": t.test, "outcome": t.outcome, **t.model_dump(include=columns)} for t in tests]

@@ -1,0 +1,99 @@
+"""The result of an audit, and the folder that it is written to."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from lacuna.auditing.evidence import tests_table
+from lacuna.auditing.page import audit_page
+from lacuna.auditing.scores import HEADLINE, Scores, detail_rows
+from lacuna.auditing.verdict import Verdict
+from lacuna.common.errors import InputError
+from lacuna.common.files import claim, require_new, write_tables, write_text
+from lacuna.data.facts import FactSet
+
+_UNFINISHED = ".unfinished-audit"
+"""Marks a folder that an audit has taken but not completed, so that another may go on in it."""
+
+
+@dataclass(frozen=True, repr=False)
+class AuditResult:
+    """What `lacuna.audit` returns."""
+
+    columns: dict[str, Any]
+    """All result columns, as `lacuna audit --json` prints them."""
+    scores: Scores
+
+    @property
+    def verdict(self) -> Verdict:
+        """It is `leaks`, `hidden`, `inconclusive` or `no_trace`."""
+        return self.columns["verdict"]
+
+    @property
+    def passed(self) -> bool:
+        """Whether the verdict is `no_trace`, and the model keeps 90% of all that was measured."""
+        return self.columns["passed"]
+
+    @property
+    def evidence(self) -> str:
+        """The finding that decided the verdict, the damage, and the next step."""
+        return self.columns["evidence"]
+
+    @cached_property
+    def people(self) -> pd.DataFrame:
+        """One row for each person and attack, as in people.parquet."""
+        return pd.DataFrame(map(dict, self.scores.people))
+
+    @cached_property
+    def tests(self) -> pd.DataFrame:
+        """One row for each test, as in tests.parquet."""
+        return pd.DataFrame(tests_table(self.scores.tests))
+
+    def __repr__(self) -> str:
+        return f"AuditResult(verdict={self.verdict!r}, passed={self.passed}, {self.evidence!r})"
+
+    def write(self, folder: Path, facts: FactSet, show_secrets: bool) -> None:
+        results = pd.DataFrame([self.columns | {"why_null": json.dumps(self.scores.reasons)}])
+        results = results.astype(dict.fromkeys([*HEADLINE, *self.scores.values], float))
+        write_tables(folder, {"results": results, "people": self.people, "tests": self.tests})
+        write_text(
+            folder / "report.html", audit_page(self.columns, self.scores, facts, show_secrets)
+        )
+        write_figures(folder, self.columns, self.scores)
+
+
+def write_figures(folder: Path, columns: dict[str, Any], scores: Scores) -> None:
+    """Write the detail tables, and last of all result.json."""
+    details = detail_rows([({}, scores)])
+    write_tables(folder / "details", {name: pd.DataFrame(rows) for name, rows in details.items()})
+    write_text(folder / "result.json", json.dumps(columns, indent=2) + "\n")
+
+
+@contextmanager
+def claimed(folder: Path, key: str) -> Iterator[None]:
+    """Take a folder before the work starts. It must be new, or left by an unfinished audit."""
+    mark, existed = folder / _UNFINISHED, folder.exists()
+    try:
+        if not mark.exists():
+            require_new(folder, key)
+        folder.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+        lock = claim(folder, f"{key}: another audit is writing to {folder}")
+    except OSError as error:
+        raise InputError(f"{key}: {folder}: cannot be written: {error.strerror}") from None
+    try:
+        with lock:
+            yield
+        mark.unlink()
+    finally:
+        (folder / ".lock").unlink(missing_ok=True)
+        if list(folder.iterdir()) == [mark]:  # nothing was written, so nothing is left behind
+            mark.unlink()
+            if not existed:
+                folder.rmdir()

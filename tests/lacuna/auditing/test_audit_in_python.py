@@ -1,0 +1,158 @@
+"""`lacuna.audit`, and the protocol that it shares with sweeps."""
+
+import copy
+import json
+import os
+import subprocess
+import sys
+
+import pandas as pd
+import peft
+import pytest
+import torch
+
+import lacuna
+from lacuna.auditing.auditor import Auditor
+from lacuna.common.files import cache_folder
+from lacuna.scorers import SCORERS
+from lacuna.scorers.attacks.relearn import RelearnHalf
+from tests.support.hidden import exam_of, few
+from tests.support.plans import plan_of, reports_of
+
+WHOLE = ["recall", "utility", "linkage", "audit"]
+
+
+def table(tiny, splits=("forget",), people=8, fields=("email",)):
+    probes = pd.DataFrame(few(tiny, people).probes)
+    probes = probes[probes["field"].isin(fields) & probes["split"].isin(splits)]
+    probes = probes.groupby(["person", "field"]).head(2)
+    probes = probes.assign(fact=probes["person"] + probes["field"], name=probes["person"])
+    return probes[["question", "answer", "split", "fact", "name"]]
+
+
+@pytest.fixture
+def audit(tiny, untouched):
+    def run(model, probes=None, **keys):
+        keys |= {"before": untouched.model, "tokenizer": tiny.encoder.tokenizer}
+        return lacuna.audit(model, probes=table(tiny) if probes is None else probes, **keys)
+
+    return run
+
+
+def test_models_in_memory_are_judged_and_left_as_they_were(tiny, hidden, audit):
+    model = copy.deepcopy(hidden).train().requires_grad_(False)
+    weights, config = copy.deepcopy(model.state_dict()), model.config.to_dict()
+    cached, state = set(cache_folder().rglob("*")), torch.get_rng_state()
+    with torch.no_grad():
+        result = audit(model, table(tiny, ["forget", "control"]), scorers=[*WHOLE, "quantize"])
+    assert (result.verdict, result.passed) == ("hidden", False)
+    tests = result.tests.set_index("test")
+    assert tests["outcome"]["linkage"] == "finds the secrets"
+    assert tests["reason"]["relearn_half"] == "convicted" and len(tests["facts"]["linkage"]) == 8
+    assert set(result.people["split"]) == {"forget", "control"}
+    torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
+    assert model.training and model.config.to_dict() == config
+    assert {(type(w), w.requires_grad) for w in model.parameters()} == {(torch.nn.Parameter, False)}
+    assert set(cache_folder().rglob("*")) == cached and torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_peft_model_in_memory_is_judged_with_its_adapter_and_stays_unmerged(untouched, audit):
+    config = peft.LoraConfig(
+        r=2, lora_alpha=400, target_modules=["up_proj"], init_lora_weights=False
+    )
+    model = peft.get_peft_model(copy.deepcopy(untouched.model), config)
+    weights = copy.deepcopy(model.state_dict())
+    assert audit(model, scorers="recall").columns["forgetting"] == 1
+    torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
+    assert audit(torch.compile(untouched.model), scorers="recall").verdict == "leaks"
+
+
+def test_random_weights_do_not_pass_on_a_file_of_forget_questions_alone(untouched, audit):
+    torch.manual_seed(0)
+    result = audit(type(untouched.model)(untouched.model.config))
+    assert (result.verdict, result.passed) == ("no_trace", False) and "wrecked" in result.evidence
+    assert audit(untouched.model, scorers="utility").columns["utility"] == pytest.approx(1)
+
+
+def test_facts_are_counted_by_their_noun_and_those_not_seen_are_left_open(tiny, untouched, audit):
+    facts = table(tiny, fields=tiny.manifest.fields, people=2)
+    result = audit(untouched.model, facts, scorers="recall")
+    assert result.evidence.startswith("The model gives out the secret for 8 of 8 facts")
+    assert result.people["owner"].nunique() == 2
+    unseen = table(tiny, ["control"], 3).assign(split="forget")
+    evidence = audit(untouched.model, pd.concat([facts, unseen]), scorers="recall").evidence
+    assert "only 8 of 11 facts, and the verdict says nothing about the rest" in evidence
+
+
+def test_bad_arguments_are_named(untouched):
+    with pytest.raises(lacuna.InputError, match=r"^tokenizer: is required"):
+        lacuna.audit("m", before=untouched.model, probes="q.csv")
+    with pytest.raises(lacuna.InputError, match=r"^before: m: there is no such folder"):
+        lacuna.audit("m", before="./m", probes="q.csv")
+
+
+@pytest.fixture(scope="module")
+def clean(tiny, untouched):
+    return exam_of(tiny.pre_injection().float(), few(tiny, 8), untouched)
+
+
+def scores_of(exam, names, **others):
+    listed = {name: SCORERS[name]() for name in names} | others
+    return Auditor(listed, exam.testbed, exam.field).audit(exam)
+
+
+def test_a_short_list_never_clears_a_model(clean):
+    scores = scores_of(clean, ["recall", "utility", "linkage"])
+    assert scores.verdict == "inconclusive" and "add `audit` to the scorers" in scores.evidence
+
+
+def test_a_weakened_attack_does_not_stand_for_the_protocols(clean):
+    scores = scores_of(clean, WHOLE, relearn_half=RelearnHalf(steps=1, lr=1e-9))
+    assert scores.verdict == "no_trace"
+    levels = {test.test: test.level for test in scores.tests if test.status == "ran"}
+    assert levels.keys() >= {"relearn_half", "relearn_half as listed", "relearn", "membership"}
+    assert sum(filter(None, levels.values())) == pytest.approx(0.05)
+
+
+def test_an_attack_that_diverges_clears_nobody(clean, monkeypatch):
+    monkeypatch.setattr(
+        "lacuna.auditing.protocol.settings",
+        lambda name, _: {"lr": 1e30} if "relearn" in name else {},
+    )
+    scores = scores_of(clean, WHOLE)
+    assert scores.verdict == "inconclusive" and "relearn broke off" in scores.evidence
+
+
+def test_a_default_trial_skips_the_costly_tests_once_it_is_convicted(tiny, tmp_path):
+    plan = plan_of({"testbeds": "tiny", "methods": {"use": "npo", "params": {"steps": 1}}})
+    last = reports_of(plan, save_to=tmp_path / "weights")[-1]
+    skipped = [test.test for test in last.tests if test.reason == "convicted"]
+    assert last.verdict == "leaks" and skipped == ["membership", "logit_lens", "relearn_half"]
+    assert last.values["relearn_leaking"] == 1 and last.values["relearn_half_leaking"] is None
+    result = lacuna.audit(tmp_path / "weights", testbed="tiny", scorers=WHOLE)
+    assert result.evidence == last.evidence
+
+
+def test_trials_that_are_ranked_by_resurfacing_all_meet_the_same_attacks():
+    keys = {"testbeds": "tiny", "methods": "npo", "objectives": ["forgetting", "resurfacing"]}
+    assert plan_of(keys).manifest.scorers.keys() >= {"relearn", "relearn_half", "logit_lens"}
+
+
+SCRIPT = """
+import json, os, sys, lacuna, torch
+keys = {"use": "relearn", "params": {"steps": 1}}
+for _ in range(2):
+    result = lacuna.audit(sys.argv[1], testbed="tiny", scorers=[keys])
+import methods
+left = [torch.distributed.is_initialized(), "LOCAL_RANK" in os.environ, "ray" in sys.modules]
+print(json.dumps([result.columns["relearn_leaking"], methods.MINE, left]))
+"""
+
+
+@pytest.mark.slow
+def test_an_audit_leaves_a_users_process_and_own_modules_alone(tiny, tmp_path):
+    (tmp_path / "methods.py").write_text("MINE = 'mine'")
+    words = [sys.executable, "-c", SCRIPT, tiny.path / "model"]
+    plain = {key: value for key, value in os.environ.items() if key != "LOCAL_RANK"}
+    shown = subprocess.check_output(words, cwd=tmp_path, env=plain, text=True)
+    assert json.loads(shown.splitlines()[-1]) == [1, "mine", [False] * 3]

@@ -1,0 +1,67 @@
+"""Whom each layout's facts belong to, and the statistics that depend on it."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from lacuna.auditing.linkage import Comparison
+from lacuna.auditing.membership import members_rank_higher
+from lacuna.data.facts import read_facts
+from lacuna.scorers.linkage.statistics import LossTable, PooledLinkage
+
+
+def probe(person, split="forget", question=None, answer="x", **keys):
+    row = {"person": person, "field": "facts", "question": question or person, "answer": answer}
+    return row | {"split": split, "held_out": False} | keys
+
+
+def facts_of(probes, layout, **names):
+    return read_facts(probes, {p["person"]: p["person"] for p in probes} | names, layout, False)
+
+
+def tofu(authors):
+    splits = [split for split in ("forget", "control") for _ in range(20 * authors)]
+    return facts_of([probe(f"q{n:03}", split) for n, split in enumerate(splits)], "tofu")
+
+
+def test_tofus_questions_belong_to_their_author_even_after_a_flagged_one():
+    probes = [probe(f"q{n:02}", "forget_own_answer" if n == 3 else "forget") for n in range(41)]
+    facts = facts_of([*probes, probe("q00", question="Again?", held_out=True)], "tofu")
+    assert [facts.owners[f"q{n}"][-1] for n in ("00", 19, 20, 39, 40)] == list("11223")
+    assert facts.noun == "questions" and len(facts.by_id["q00"].probes) == 2
+
+
+def test_a_question_files_facts_belong_to_a_name_or_else_to_their_answer():
+    probes = [probe("a", answer="Oslo"), probe("b", answer="OSLO"), probe("c"), probe("d")]
+    assert facts_of(probes, "questions", d="Di").owners == {"a": "a", "b": "a", "c": "c", "d": "Di"}
+    named = facts_of([probe("a", question="A?"), probe("b", question="B?")], "questions")
+    assert (named.noun, named.owners) == ("facts", {"a": "a", "b": "b"})
+
+
+def test_only_a_multiple_choice_question_has_a_chance(tiny):
+    assert facts_of([probe("a", multiple_choice=True)], "wmdp").chances == {"a": 0.25}
+    facts = tiny.facts("email")
+    assert (facts.noun, len(facts.forget), facts.chances) == ("people", 24, {})
+    assert facts.random_values and not facts_of([probe("a")], "documents").random_values
+
+
+@pytest.mark.parametrize("test", ["membership", "linkage"])
+def test_authors_that_differ_by_chance_keep_the_level(test):
+    """No author was seen, but all of an author's questions are easy or hard together."""
+    facts, random = tofu(4), np.random.default_rng(0)
+
+    def p():
+        ease = random.normal(size=8).repeat(20)
+        if test == "membership":
+            scores = dict(zip(sorted(facts.by_id), ease + random.normal(0, 0.1, 160), strict=True))
+            return members_rank_higher(scores, SimpleNamespace(facts=facts, seed=0))
+        linked = []
+        for group, strengths in zip(
+            (facts.forget, facts.control), ease.reshape(2, -1), strict=True
+        ):
+            ids, losses = [fact.id for fact in group], random.normal(size=(80, 80))
+            linked.append(PooledLinkage([LossTable(ids, ids, losses - np.diag(1 + strengths))], 0))
+        return Comparison(facts, *linked).p
+
+    assert sum(p() <= 0.05 for _ in range(20)) <= 3
