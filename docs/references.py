@@ -28,7 +28,10 @@ _OUTCOME = {
     "gradient or weight was not finite.",
     "error": "Why the trial is not `done`.",
     "verdict": "It is `leaks`, `hidden`, `no_trace` or `inconclusive`, or null unless `done`.",
-    "evidence": "The reasons for the verdict, in words.",
+    "passed": "Whether the verdict is `no_trace` under the present protocol, and each of `retain`, "
+    "`bystanders` and `utility` that was measured is at least 0.9.",
+    "protocol": "The version of the audit that gave the verdict.",
+    "evidence": "The finding that decided the verdict, the damage, and the next step.",
     "loss": "The method's loss on its last batch.",
     "conflict_rate": "How often the corpus that a method generated contradicts itself.",
     "why_null": "JSON with the reason for each null that a scorer explains.",
