@@ -103,7 +103,7 @@ def test_every_command_has_flags_that_exist():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", ["audit-a-checkpoint", *long("tutorial", "write-a-method", "write-an-attack")]
+    "page", ["write-a-method", "write-an-attack", *long("tutorial", "audit-a-checkpoint")]
 )
 def test_a_reader_can_follow_the_page(page, tmp_path):
     """test_install.py runs the demo, and test_benchmarks.py the page that needs the Hub."""
