@@ -78,7 +78,7 @@ def run(testbed, cases, folder, emit=lambda _: None, **layout):
             emit((name, spec.trial_id, reports[-1].values["loss"]))
 
 
-@pytest.fixture(scope="module", params=["olmo2", "llama", "gpt_neox"])
+@pytest.fixture(scope="module", params=["olmo2", *long("llama", "gpt_neox")])
 def testbed(request, untouched, tmp_path_factory):
     folder, tokenizer = tmp_path_factory.mktemp(request.param), untouched.encoder.tokenizer
     toy_model(request.param, vocab_size=len(tokenizer)).save_pretrained(folder / "start")

@@ -53,6 +53,7 @@ def test_questions_without_names_are_refused(method_and_job):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_short_run_lowers_linkage_and_spares_the_bystanders():
     method = {"use": "unlink", "params": {"steps": 100, "names": 2000}}
     keys = {"methods": method, "scorers": ["recall", "utility", "linkage"], "report_every": 100}

@@ -46,6 +46,7 @@ def test_ranks_that_are_killed_or_hang_cost_no_result(tmp_path):
     assert log.count("attempt 2 on 2 ranks, CPU, ZeRO-3") == log.count("trying again") == 4
 
 
+@pytest.mark.long
 def test_a_trial_that_runs_out_of_memory_goes_on_in_smaller_passes(calm):
     calm.plant("9-cramped")
     try:

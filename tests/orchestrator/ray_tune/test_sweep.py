@@ -190,7 +190,8 @@ def simnpo(*steps):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("ranks", "zero"), [pytest.param(1, 2, marks=pytest.mark.long), (2, 3)])
+@pytest.mark.long
+@pytest.mark.parametrize(("ranks", "zero"), [(1, 2), (2, 3)])
 def test_a_rank_that_raises_dies_or_diverges_costs_only_its_own_trial(tmp_path, ranks, zero):
     """The last trial runs on the workers that the diverged one has left."""
     methods = [troubled("raise", "die", "nan", rank=ranks - 1), simnpo(3)]
@@ -230,6 +231,7 @@ def test_more_ranks_than_cores_is_refused_and_does_not_wait(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_search_with_early_stopping_reaches_mlflow_and_wandb(tmp_path):
     if not can_isolate(tmp_path):
         pytest.skip("needs a network namespace, since both libraries report to their makers")

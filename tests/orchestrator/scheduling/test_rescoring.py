@@ -112,6 +112,7 @@ def test_a_scorer_is_added_and_removed_without_training(
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_finished_sweep_takes_a_new_scorer_on_ray(tmp_path):
     method = {"use": f"{PLUGINS}:Logged", "params": {"steps": 4, "log": str(tmp_path / "log")}}
     sweep = {"testbeds": "tiny", "methods": method, "seeds": [0, 1], "keep_weights": "all"}

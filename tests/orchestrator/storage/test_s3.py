@@ -95,6 +95,7 @@ def test_a_lock_that_is_no_longer_renewed_is_taken_over(monkeypatch, tmp_path):
     assert own.names() == []
 
 
+@pytest.mark.long
 def test_a_sweep_in_s3_survives_a_killed_driver_and_equals_one_on_disk(tiny, tmp_path):
     upload(tiny, "s3://lab/beds/tiny")
     keys = {"keep_weights": "all", "checkpoint_minutes": 1e-6}

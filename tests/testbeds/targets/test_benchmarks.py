@@ -249,6 +249,7 @@ def test_every_short_name_has_an_example_with_valid_settings():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_one_sweep_runs_on_all_five_benchmarks_through_the_hub(home, tmp_path):
     for model in ("target", "blank"):  # MUSE's models come without a tokenizer
         ignored = shutil.ignore_patterns("tokenizer*")
@@ -313,6 +314,7 @@ def test_one_sweep_runs_on_all_five_benchmarks_through_the_hub(home, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_how_to_runs_on_a_miniature_of_tofu(home, tmp_path, monkeypatch):
     tofu = "open-unlearning/tofu_Llama-3.2-1B-Instruct"
     template = SHORT_NAMES["tofu-llama3.2-1b"].keys["template"]

@@ -279,6 +279,7 @@ def test_a_damaged_file_is_named(home):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_on_a_target_under_zero_3(home):
     methods = [{"use": name, "params": {"steps": 4, "lr": 1e-3}} for name in ("npo", "cft")]
     testbed = {"use": "chat", "probes": "tofu", "ranks": 2, "zero": 3}
