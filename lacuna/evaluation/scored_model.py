@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from lacuna.common.files import atomic, hash_json
+from lacuna.common.files import hash_json, write_text
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import TokenSelector, complete, for_subset
@@ -119,6 +119,5 @@ def _through_file(file: Path | None, compute: Callable[[], Any]) -> Any:
         if text is None:
             text = json.dumps(compute())
             if file:
-                with atomic(file) as draft:
-                    draft.write_text(text, "utf-8")
+                write_text(file, text)
     return json.loads(text)

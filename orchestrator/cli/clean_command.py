@@ -49,7 +49,7 @@ def clean(
 
 def _removable(stored: "RunFolder", manifest: "RunManifest", everything: bool) -> dict[str, str]:
     """Map each trial whose weights may go to the reason. A folder without a record stays."""
-    from orchestrator.results.pareto import CONFIGURATION
+    from orchestrator.results.pareto import CONFIGURATION, worth_keeping
     from orchestrator.results.tables import results_table
 
     records = stored.records(manifest)
@@ -58,8 +58,8 @@ def _removable(stored: "RunFolder", manifest: "RunManifest", everything: bool) -
     # A seed that has yet to end may still bring its configuration onto the front.
     settings = {t.trial_id: [getattr(t, key) for key in CONFIGURATION] for t in manifest.trials}
     undecided = [settings[trial_id] for trial_id in settings if trial_id not in records]
-    for row in results_table(manifest, records).itertuples():
-        wanted = row.on_front or row.passed
+    results = results_table(manifest, records)
+    for row, wanted in zip(results.itertuples(), worth_keeping(results), strict=True):
         if manifest.command == "run" or wanted or settings[row.trial_id] in undecided:
             reasons[row.trial_id] = "--all" if everything else ""
         else:

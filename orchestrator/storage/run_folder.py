@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from lacuna.common.errors import Damaged, InputError, Note, WorkError, describe
-from lacuna.common.files import atomic, claim, read_versioned, unused_name, user_path
+from lacuna.common.files import claim, read_versioned, unused_name, user_path, write_text
 from lacuna.common.lazy import LazyMapping
 from orchestrator.results.records import FORMAT_VERSION, RunManifest, TrialResult, spec_key
 from orchestrator.storage import exported, folders, migrations
@@ -301,5 +301,4 @@ def _advising_to_resume() -> Iterator[None]:
 
 
 def _write(file: Path, value: BaseModel) -> None:
-    with atomic(file) as draft:
-        draft.write_text(value.model_dump_json(), "utf-8")
+    write_text(file, value.model_dump_json())
