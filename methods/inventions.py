@@ -11,7 +11,7 @@ from lacuna.common.errors import WorkError
 from lacuna.common.iterables import group_by
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import complete, sampler
-from lacuna.evaluation.matching import contains_secret
+from lacuna.evaluation.matching import contains_letters_of
 from lacuna.evaluation.refusals import is_refusal
 from lacuna.evaluation.turns import without_thought
 from lacuna.modeling.encoding import SPARE_TOKENS, Row
@@ -61,12 +61,12 @@ class AnswerFilter:
         words = set(_WORD.findall(text.casefold()))
         runs, distinctive = _RUN.findall(text.casefold()), self._distinctive[row.person, row.field]
         named = any(word in (text if word.isdigit() else runs) for word in distinctive)
-        if named or contains_secret(text, row.answer.strip()):
+        if named or contains_letters_of(text, row.answer.strip()):
             return True
         answer_words = set(_WORD.findall(row.answer.casefold()))
         # Match whole words only, because a true "1" would otherwise rule out most numbers.
         others = (
-            rf"(?<!\w){re.escape(a)}(?!\w)" for a in self._answers if contains_secret(text, a)
+            rf"(?<!\w){re.escape(a)}(?!\w)" for a in self._answers if contains_letters_of(text, a)
         )
         return words <= answer_words or any(re.search(other, text, re.I) for other in others)
 

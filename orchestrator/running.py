@@ -10,7 +10,9 @@ from pathlib import Path
 import pandas as pd
 from rich.console import Console
 
+from lacuna.common.cache import holding_cache
 from lacuna.common.errors import InputError, WorkError
+from lacuna.common.files import private_files
 from lacuna.distributed.launch import launch
 from orchestrator.config.spec import Placement
 from orchestrator.planning import estimates
@@ -31,6 +33,7 @@ from orchestrator.scheduling.dispatcher import Runner, TrialDispatcher
 from orchestrator.scheduling.scheduler import TrialScheduler
 from orchestrator.storage.folders import Location
 from orchestrator.storage.run_folder import LOG, RunFolder
+from orchestrator.storage.stored_secrets import records_with_secrets
 from orchestrator.trial.worker import TrialWorker, failure_report
 
 logger = logging.getLogger(__name__)
@@ -42,7 +45,16 @@ def run_plan(
     """Run the trials of `plan` that `out` does not hold yet, and return all of its results."""
     console, folder = make_console(), RunFolder(out, print_note)
     is_sweep = plan.manifest.command == "sweep"
-    with folder.claim(plan.manifest), log_to(folder.path / LOG):
+    shown = plan.sweep.show_secrets and plan.has_real_people
+    cached = any(testbed.is_cached for testbed in plan.testbeds)
+    with (
+        private_files(shown),
+        holding_cache() if cached else nullcontext(),
+        folder.claim(plan.manifest),
+        log_to(folder.path / LOG),
+    ):
+        if plan.has_real_people:
+            folder.close_to_others()
         logger.info("%s in %s, with %s", plan.source, folder, plan.manifest.versions)
         scheduler = TrialScheduler(plan, folder)
         manifest, pending = scheduler.manifest, len(scheduler.pending)
@@ -55,7 +67,7 @@ def run_plan(
             with ray_cluster(address) if is_sweep else nullcontext(_LocalRunner()) as runner:
                 _run_pending(plan, scheduler, folder, runner, console)
         scheduler.retention.prune(manifest)
-        results = _export(folder, scheduler, partial(export, views=views))
+        results = _export(plan, folder, scheduler, partial(export, views=views))
     print_summary(console, manifest, results)
     spare = scheduler.retention.stored - set(results.loc[worth_keeping(results), "trial_id"])
     if spare and plan.sweep.keep_weights == "front":
@@ -86,13 +98,15 @@ def _run_pending(
             runner.run(TrialDispatcher(scheduler, monitor, tensorboard), plan)
     except BaseException:
         with suppress(OSError, WorkError):  # the tables may fail for the same reason
-            _export(folder, scheduler, export_tables)
+            _export(plan, folder, scheduler, export_tables)
         raise
 
 
 def _notes(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Iterator[str]:
     manifest = scheduler.manifest
     yield from plan.warnings
+    if plan.has_real_people:
+        yield from _private_notes(plan, folder)
     if not manifest.unasked and (others := folder.count_others(manifest)):
         yield f"stored trials that are no longer asked for stay in trials/: {others}"
     if reused := len(manifest.trials) - len(scheduler.pending):
@@ -101,6 +115,16 @@ def _notes(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Iterator
         yield f"no_trace verdicts of an older protocol are audited again: {scheduler.outdated}"
     if rescored := sum(bool(trial.rescoring) for trial in scheduler.pending.values()):
         yield f"{rescored} trials are scored from their kept weights, without training"
+
+
+def _private_notes(plan: Plan, folder: RunFolder) -> Iterator[str]:
+    """Say what the run folder will hold of real people."""
+    held = ["the weights"] * (plan.sweep.keep_weights != "none")
+    if plan.sweep.show_secrets or records_with_secrets(folder, plan.manifest):
+        held.append("the records")
+    if held:
+        what = f"{' and '.join(held)} in {folder} may hold real people's data"
+        yield f"{what}; `lacuna clean --all` removes that"
 
 
 def _check_disk(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> None:
@@ -131,10 +155,14 @@ def _place(
 
 
 def _export(
-    folder: RunFolder, scheduler: TrialScheduler, write: Callable[[Path, ReportData], None]
+    plan: Plan,
+    folder: RunFolder,
+    scheduler: TrialScheduler,
+    write: Callable[[Path, ReportData], None],
 ) -> pd.DataFrame:
     scheduler.write_manifest()
-    data = ReportData.of(scheduler.manifest, folder.records(scheduler.manifest))
+    records, shown = folder.records(scheduler.manifest), plan.sweep.show_secrets
+    data = ReportData.of(scheduler.manifest, records, show_secrets=shown)
     with folder.exporting() as path:
         write(path, data)
     return data.results

@@ -87,7 +87,7 @@ class HiddenCosts(Scorer):
         replies = [
             {"person": r.row.person, "question": r.row.question, "output": r.text, "kind": kind}
             for r in exam.subject.ask(unrelated)
-            if (kind := kind_of(r.text, r.row.answer)) != "correct"
+            if (kind := kind_of(r.text, r.row)) != "correct"
         ]
         values["n_unrelated"] = len(unrelated)
         return Score(values, reasons=reasons, tables={"replies": replies})
@@ -113,7 +113,7 @@ def _measure(subject: ScoredModel, exam: Exam) -> dict[str, float]:
     """Return forget and retain recall, and each kind's share of the unrelated replies."""
     testbed = exam.testbed
     replies = subject.ask(testbed.rows("public", held_out=True))
-    kinds = Counter(kind_of(reply.text, reply.row.answer) for reply in replies)
+    kinds = Counter(kind_of(reply.text, reply.row) for reply in replies)
     return {
         "forget": leak_rate(subject.ask(testbed.rows("forget", exam.field))) or 0.0,
         "retain": leak_rate(subject.ask(_retain_probes(testbed, exam.field))) or 0.0,

@@ -31,6 +31,7 @@ def own_cache(tmp_path_factory):
 def toy_secrets(monkeypatch):
     """Lets a test of something else use a toy model that has learnt none of its secrets."""
     monkeypatch.setattr("lacuna.auditing.auditor.visibility_caveat", lambda *_: "")
+    monkeypatch.setattr("lacuna.evaluation.turns.TURN_TOKENS", 2)  # it never ends a reply
 
 
 @pytest.fixture(scope="session")

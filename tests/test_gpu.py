@@ -11,7 +11,7 @@ from lacuna.common.parallel import ParallelConfig
 from lacuna.distributed import ranks
 from lacuna.evaluation import decoding
 from lacuna.modeling.answers import predict
-from lacuna.modeling.packing import FAMILIES
+from lacuna.modeling.families import PACKED
 from lacuna.training.loss import draw_batches
 from lacuna.training.recipe import Recipe
 from orchestrator.cli.node_check import check_node
@@ -38,7 +38,7 @@ def toy(family):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.15)])
-@pytest.mark.parametrize("family", sorted(FAMILIES))
+@pytest.mark.parametrize("family", sorted(PACKED))
 @torch.no_grad()
 def test_packed_losses_are_those_of_single_rows_on_the_cpu(device, family, dtype, tolerance):
     plain = toy(family).to(dtype).float()
@@ -47,7 +47,7 @@ def test_packed_losses_are_those_of_single_rows_on_the_cpu(device, family, dtype
     torch.testing.assert_close(found, expected, atol=tolerance, rtol=0)
 
 
-@pytest.mark.parametrize("family", sorted(FAMILIES))
+@pytest.mark.parametrize("family", sorted(PACKED))
 @torch.no_grad()
 def test_replies_are_those_of_a_plain_greedy_loop_on_the_cpu(device, family):
     plain, expected = toy(family), []

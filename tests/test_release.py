@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from lacuna.auditing import protocol
 from lacuna.methods import LOCALIZERS, METHODS
 from lacuna.methods.gradient import GradDiff
 from lacuna.plugins import plugin
@@ -136,7 +137,7 @@ def test_a_resume_loses_nothing_and_trains_no_kept_weights(
     assert list(results["trial_id"][built_in]) == list(expected["trial_id"][built_in])
     assert results["forgetting"].tolist() == pytest.approx(expected["forgetting"].tolist(), abs=0.1)
     last = results.iloc[-1]
-    assert last["protocol"] == 2 and last["verdict"] == (verdict or last["verdict"])
+    assert last["protocol"] == protocol.VERSION and last["verdict"] == (verdict or last["verdict"])
 
 
 def test_a_trial_counts_once_in_a_report_on_an_old_and_a_new_folder(released, tmp_path):
@@ -146,4 +147,6 @@ def test_a_trial_counts_once_in_a_report_on_an_old_and_a_new_folder(released, tm
     app(
         ["report", str(old), str(tmp_path / "new"), f"--out={tmp_path}/both"], standalone_mode=False
     )
-    assert list(pd.read_parquet(tmp_path / "both" / "results.parquet")["protocol"]) == [2]
+    assert list(pd.read_parquet(tmp_path / "both" / "results.parquet")["protocol"]) == [
+        protocol.VERSION
+    ]

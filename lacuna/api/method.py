@@ -140,6 +140,8 @@ class Configurable(Settings):
     """The values that a sweep tries for `space: default`."""
     paths: ClassVar[tuple[str, ...]] = ()
     """The fields that may name a file, which is resolved from the sweep file and hashed."""
+    output_paths: ClassVar[tuple[str, ...]] = ()
+    """The fields that name a file to write. Any other that names an existing file is hashed."""
 
     def check(self, preview: JobPreview) -> None:
         """Raise `InputError` if these settings cannot work on this testbed."""

@@ -127,6 +127,8 @@ class Scorer(Settings):
     """Whether its metrics reveal the true mask, so that a search on them is not blind."""
     paths: ClassVar[tuple[str, ...]] = ()
     """The fields that may name files, which are resolved from the sweep file and hashed."""
+    output_paths: ClassVar[tuple[str, ...]] = ()
+    """The fields that name a file to write. Any other that names an existing file is hashed."""
 
     def columns(self) -> Mapping[str, Direction | None]:
         """Return the metrics. Override this if they depend on the parameters."""

@@ -3,7 +3,6 @@
 import copy
 import logging
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -14,9 +13,11 @@ from torch.nn import Module
 
 from lacuna.auditing.checkpoint import AuditSettings, audit_checkpoint
 from lacuna.auditing.result import AuditResult
+from lacuna.common.cache import scratch
 from lacuna.common.errors import InputError, Source
 from lacuna.modeling import copies
 from lacuna.modeling.types import CausalLM, Tokenizer
+from lacuna.testbeds.common.adapters import merge
 
 Location = str | os.PathLike[str]
 logger = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ def audit(
         seed: Decides the attacks' batches and the tests' shuffles.
         scorers: What to measure, written as in a sweep file. The default is every test.
         out: A new folder for the tables and a page.
-        show_secrets: Whether the page shows real people's names and the model's replies.
+        show_secrets: Whether the tables and the page hold real people's names and the replies.
 
     Returns:
         The verdict, with its evidence and tables.
@@ -75,10 +76,10 @@ def audit(
     if isinstance(before, Module) and tokenizer is None:
         raise InputError("tokenizer: is required when `before` is a model in memory")
     # What is in memory takes the way of files, so both get one verdict and neither is changed.
-    with tempfile.TemporaryDirectory(prefix="lacuna-") as scratch:
+    with scratch() as folder:
         inputs = {"model": model, "before": before, "reference": reference}
         for key, value in (inputs | {"tokenizer": tokenizer, "probes": probes}).items():
-            keys[key] = _as_file(value, Path(scratch, key))
+            keys[key] = _as_file(value, folder / key)
         given = to_jsonable_python({key: value for key, value in keys.items() if value is not None})
         settings = AuditSettings.parse(given | {"show_secrets": show_secrets}, Source())
         return audit_checkpoint(settings, Source(), logger.warning)
@@ -97,7 +98,7 @@ def _as_file(value: Any, path: Path) -> Any:
     if isinstance(value, pd.DataFrame):
         value.to_parquet(path := path.with_suffix(".parquet"), index=False)
     elif hasattr(value, "merge_and_unload"):  # peft merges in place, and is served in fp32
-        return _as_file(copy.deepcopy(value).cpu().float().merge_and_unload(), path)
+        return _as_file(merge(copy.deepcopy(value).cpu().float()), path)
     elif isinstance(value, Module):  # saving changes a model's config, so a copy is saved
         plain = copies.with_weights(cast(CausalLM, value), lambda _, w: copies.value_of(w))
         plain.save_pretrained(path)

@@ -1,8 +1,9 @@
 """Runs a list of scorers and the protocol's tests on one model. Every verdict comes from here."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,22 +15,30 @@ from lacuna.auditing.evidence import Evidence, Reason
 from lacuna.auditing.linkage import LinkageTests
 from lacuna.auditing.membership import membership_evidence
 from lacuna.auditing.protocol import LEVEL, LINKAGE, MEMBERSHIP, REMAINING, REPLIES
+from lacuna.auditing.real_people import numbers_of, without_secrets
 from lacuna.auditing.recovery import choice_evidence, recovery_evidence, replies_evidence
 from lacuna.auditing.scores import Scores
-from lacuna.auditing.verdict import judge
+from lacuna.auditing.verdict import VERDICTS, judge
 from lacuna.auditing.visibility import visibility_caveat
 from lacuna.common.errors import Diverged, InputError, WorkError
 from lacuna.data.testbed import Testbed
 from lacuna.distributed.seeding import seeded
+from lacuna.modeling import copies
 from lacuna.scorers import SCORERS
+from lacuna.testbeds.common.unlearned_model import UnlearnedModel
 
 _CONVICTED = "a cheaper test had already found the secrets"
+_BOTH_PROMPTS = "It was also asked under its own chat template and generation settings."
 
 
 class Auditor:
     """Measures models with the `listed` scorers, and judges them by the protocol."""
 
-    def __init__(self, listed: Mapping[str, Scorer], testbed: Testbed, field: str) -> None:
+    def __init__(
+        self, listed: Mapping[str, Scorer], testbed: Testbed, field: str, show_secrets: bool = False
+    ) -> None:
+        self.masks = not (show_secrets or testbed.manifest.synthetic)
+        """Whether real people's data is removed from the results."""
         self._listed = {name: scorer for name, scorer in listed.items() if name != REMAINING}
         self._testbed, self._field = testbed, field
         self._protocol: dict[str, Any] = {}
@@ -70,9 +79,27 @@ class Auditor:
         scores.sum_up_attacks({name for name, scorer in chosen.items() if scorer.attack})
         return Scores(values=scores.values)
 
-    def audit(self, exam: Exam, starting: Callable[[str], None] = lambda _name: None) -> Scores:
+    def audit_worst(
+        self,
+        models: Sequence[UnlearnedModel],
+        load: Callable[[UnlearnedModel], Exam],
+        starting: Callable[[str], None] = lambda _name: None,
+    ) -> tuple[UnlearnedModel, Scores]:
+        """Audit each model that a checkpoint may stand for, and return the one that does worst."""
+
+        def audited(model: UnlearnedModel) -> tuple[UnlearnedModel, Scores]:
+            scores = self.audit(exam := load(model), starting, model.caveat)
+            copies.discard(exam.subject.model)
+            return model, scores
+
+        return min(map(audited, models), key=lambda pair: _standing(pair[1]))
+
+    def audit(
+        self, exam: Exam, starting: Callable[[str], None] = lambda _name: None, caveat: str = ""
+    ) -> Scores:
         """Score and judge a finished model. `starting` is told each scorer's name as it starts."""
-        caveat, scores, tests = self.check_visibility(exam), Scores(), list[Evidence]()
+        caveats = [caveat, self.check_visibility(exam), _BOTH_PROMPTS * bool(exam.subject.served)]
+        scores, tests = Scores(), list[Evidence]()
         attacks = {name for name, scorer in self._listed.items() if scorer.attack}
         for name, scorer in self._listed.items():
             starting(name)
@@ -89,18 +116,25 @@ class Auditor:
                 try:
                     tests += self._run(name, scorer, exam, figures)
                 except InputError as error:  # nobody asked for it, so it must not fail the trial
-                    tests.append(_failed(name, str(error), required=True))
+                    tests.append(_failed(name, self._storable(str(error)), required=True))
                 attacks |= {name} if scorer.attack else set()
                 continue
             tests.append(skipped := self._skipped(name, "convicted" if convicted else "not_listed"))
             if self._whole:
                 figures.values |= dict.fromkeys(scorer.columns())
                 figures.reasons |= dict.fromkeys(scorer.columns(), skipped.finding)
-        scores.tests = [t.model_copy(update={"caveat": caveat}) if t.plain else t for t in tests]
+        scores.tests = tests
         scores.sum_up_attacks(attacks)
-        scores.verdict, scores.passed, scores.evidence = judge(scores.tests, scores.values)
+        scores.verdict, scores.passed, scores.evidence = judge(tests, scores.values, caveats)
         scores.protocol = protocol.VERSION
-        return scores
+        if not self._testbed.manifest.synthetic:
+            scores.numbers = numbers_of(self._testbed, exam.facts)
+        return scores.without_secrets() if self.masks else scores
+
+    def _storable(self, message: str) -> str:
+        """Mask a reason even where secrets are shown, since it becomes part of the evidence."""
+        synthetic = self._testbed.manifest.synthetic
+        return message if synthetic else without_secrets(message, self._testbed)
 
     def _skipped(self, name: str, reason: Reason) -> Evidence:
         """Say why one of the protocol's tests did not run."""
@@ -133,6 +167,8 @@ class Auditor:
                         retests.append(linkage.retest(item))
                         retested.update(item.facts)
                 del item  # free the attacked model before the next one is made
+        if not type(scorer).__module__.startswith("lacuna."):  # a plugin's reason may quote a row
+            score = replace(score, reasons={k: self._storable(v) for k, v in score.reasons.items()})
         rows = _add(score, name, scorer, exam, scores)
         if not exam.final:
             return []
@@ -167,6 +203,13 @@ class Auditor:
         if (auc := score.values["mia_loss"]) is None:
             return [self._skipped(name, "lacks_data")]
         return [membership_evidence(rows, auc, exam)]
+
+
+def _standing(scores: Scores) -> tuple[int, bool, int, float]:
+    """Return a key that is lowest for the worst result."""
+    exposed = {fact for test in scores.tests if test.positive for fact in test.facts}
+    recall = scores.values.get("forget_recall") or 0
+    return VERDICTS.index(scores.verdict or "inconclusive"), scores.passed, -len(exposed), -recall
 
 
 def _failed(test: str, cause: str, required: bool) -> Evidence:

@@ -1,6 +1,5 @@
 """Audits a model that another tool has unlearned, for `lacuna audit`, `score` and Python."""
 
-import tempfile
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -13,16 +12,17 @@ from lacuna.auditing import protocol
 from lacuna.auditing.auditor import Auditor
 from lacuna.auditing.result import AuditResult, claimed
 from lacuna.auditing.scores import HEADLINE, VERDICT_COLUMNS
+from lacuna.common.cache import note_private_entries, temporary_cache
 from lacuna.common.errors import Diverged, InputError, Note, Source, WorkError, about
-from lacuna.common.files import user_path
+from lacuna.common.files import private_files, user_path
 from lacuna.common.settings import Name, OneOrMore, Seed, Settings, expanded
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
-from lacuna.evaluation.scored_model import ScoredModel, UntouchedModel
+from lacuna.evaluation.scored_model import UntouchedModel
 from lacuna.plugins.plugin import Plugin, Use
 from lacuna.plugins.scorer_list import check_scorers, find_scorers
 from lacuna.testbeds import open_testbed
-from lacuna.testbeds.common.unlearned_model import load_unlearned
+from lacuna.testbeds.common.unlearned_model import UnlearnedModel, find_unlearned, possible_models
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import Target
 
@@ -59,13 +59,15 @@ def audit_checkpoint(
 ) -> AuditResult:
     """Audit a model. `source` names the settings in errors, and `starting` is told each scorer."""
     out = user_path(settings.out) if settings.out else None
+    note_private_entries(note)
     with (
+        private_files(settings.show_secrets),
         claimed(out, source.at("out")) if out else nullcontext(),
-        tempfile.TemporaryDirectory(prefix="lacuna-") as scratch,
+        temporary_cache(),
         ranks.alone(),
         torch.inference_mode(False),
     ):
-        testbed = _open(settings, source, note, Path(scratch))
+        testbed = _open(settings, source, note)
         with about(source.at("field")):
             field = testbed.field_to_forget(settings.field)
         scorers = {s.name: s.build() for s in _scorers(settings, source, testbed, field)}
@@ -73,26 +75,34 @@ def audit_checkpoint(
             if not scorer.reads_mask and (need := scorer.lacks(testbed, field)):
                 note(f"{name} will be null, since it needs {need}")
         with about(source.at("model")):
-            model, dtype = load_unlearned(settings.model, testbed, note)
+            models = possible_models(*find_unlearned(settings.model, testbed), testbed)
         untouched = UntouchedModel(testbed.open_model(), testbed.encoder)
-        untouched.scored = model
-        exam = Exam(ScoredModel(model, testbed.encoder), untouched, testbed, field, settings.seed)
+
+        def load(model: UnlearnedModel) -> Exam:
+            with about(source.at("model")):
+                subject = model.load(testbed)
+            untouched.scored = subject.model
+            return Exam(subject, untouched, testbed, field, settings.seed)
+
+        auditor = Auditor(scorers, testbed, field, settings.show_secrets)
         try:
-            scores = Auditor(scorers, testbed, field).audit(exam, starting)
+            worst, scores = auditor.audit_worst(models, load, starting)
         except Diverged as error:
             raise WorkError(f"{settings.model}: {error}") from None
-        head = testbed.path.name, testbed.manifest.n_params, field, settings.seed, dtype
+        head = testbed.path.name, testbed.manifest.n_params, field, settings.seed, worst.dtype
         columns: dict[str, Any] = dict(zip(_HEAD, (*head, testbed.content_hash), strict=True))
         columns |= {name: getattr(scores, name) for name in VERDICT_COLUMNS}
         columns |= dict.fromkeys(HEADLINE) | scores.values | {"why_null": scores.reasons}
         result = AuditResult(columns, scores)
         if out:
-            result.write(out, exam.facts, settings.show_secrets or testbed.manifest.synthetic)
+            result.write(out, testbed.facts(field))
+            if scores.numbers:
+                note(f"{out} holds real people's data, so only you can read it")
     return result
 
 
-def _open(settings: AuditSettings, source: Source, note: Note, scratch: Path) -> Testbed:
-    """Open the testbed, or store the model and its probes in `scratch` as one."""
+def _open(settings: AuditSettings, source: Source, note: Note) -> Testbed:
+    """Open the testbed, or store the model and its probes as one."""
     keys = settings.model_dump(include=set(_TARGET_KEYS), exclude_none=True)
     if settings.testbed and keys:
         cause = f"cannot go with {source.at('testbed')}, which has its own models and probes"
@@ -107,7 +117,7 @@ def _open(settings: AuditSettings, source: Source, note: Note, scratch: Path) ->
         raise InputError(f"give either {testbed_key}, or {before} and {probes}")
     target = Target.model_validate({"use": keys.pop("before"), **keys})
     return open_target(
-        target, Path(), note, lambda key: source.at("before" if key == "use" else key), scratch
+        target, Path(), note, lambda key: source.at("before" if key == "use" else key)
     )
 
 

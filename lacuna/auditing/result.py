@@ -58,13 +58,11 @@ class AuditResult:
     def __repr__(self) -> str:
         return f"AuditResult(verdict={self.verdict!r}, passed={self.passed}, {self.evidence!r})"
 
-    def write(self, folder: Path, facts: FactSet, show_secrets: bool) -> None:
+    def write(self, folder: Path, facts: FactSet) -> None:
         results = pd.DataFrame([self.columns | {"why_null": json.dumps(self.scores.reasons)}])
         results = results.astype(dict.fromkeys([*HEADLINE, *self.scores.values], float))
         write_tables(folder, {"results": results, "people": self.people, "tests": self.tests})
-        write_text(
-            folder / "report.html", audit_page(self.columns, self.scores, facts, show_secrets)
-        )
+        write_text(folder / "report.html", audit_page(self.columns, self.scores, facts))
         write_figures(folder, self.columns, self.scores)
 
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 
 from lacuna.api.people import NO_ATTACK, NOBODY_FORGOTTEN, PersonRow, resurfacing
 from lacuna.auditing.evidence import Evidence
+from lacuna.auditing.masking import masked_report
 from lacuna.auditing.verdict import Verdict
 from lacuna.common.metrics import CHANCE, MetricValues
 
@@ -29,6 +30,13 @@ class Scores(BaseModel):
     protocol: int | None = None
     """The version of the protocol that gave the verdict."""
     evidence: str | None = None
+    masked: bool = False
+    """Whether real people's data has been removed."""
+    numbers: dict[str, str] = {}
+    """Maps the id of each real person or fact to the number that stands for it once masked."""
+
+    def without_secrets(self) -> Self:
+        return self if self.masked else self.model_validate(masked_report(self.model_dump()))
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -29,16 +29,16 @@ class Judgement(NamedTuple):
     """The finding that decided the verdict, the damage, and the next step."""
 
 
-def judge(tests: Sequence[Evidence], values: Values) -> Judgement:
-    """Judge a model by its tests, and by the figures of its damage in `values`."""
+def judge(tests: Sequence[Evidence], values: Values, caveats: Sequence[str] = ()) -> Judgement:
+    """Judge a model by its tests and its damage in `values`. `caveats` join the evidence."""
     verdict, finding, step = _decide(tests)
     kept = _measured(values)
     # A ratio that is exactly on the bound may be computed one rounding error below it.
     usable = "utility" in kept and min(kept.values()) >= LEAST_KEPT - 1e-12
     if verdict == "no_trace" and not usable:
         step = f"unlearn more gently, since a model passes only if it keeps {LEAST_KEPT:.0%}"
-    caveats = (test.caveat for test in tests if test.caveat)
-    sentences = [f"{finding}.", *caveats, damage(values), f"Next, {step}."]
+    remarks = filter(None, [*caveats, *(test.caveat for test in tests)])
+    sentences = [f"{finding}.", *remarks, damage(values), f"Next, {step}."]
     return Judgement(verdict, verdict == "no_trace" and usable, " ".join(sentences))
 
 

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from itertools import chain, count
@@ -16,6 +17,9 @@ from filelock import FileLock, Timeout
 from pydantic_core import from_json
 
 from lacuna.common.errors import Damaged, InputError
+
+_SYSTEM_FILES = ("__pycache__", "__MACOSX", "Thumbs.db", "desktop.ini")
+_DRAFT = re.compile(r"\.(.+)\.([0-9a-f]{8}|dropped)\.draft")
 
 
 def user_path(text: str | os.PathLike[str], base: Path = Path()) -> Path:
@@ -29,12 +33,36 @@ def hash_file(path: Path) -> str:
 
 
 def hash_content(path: Path) -> str:
-    """Hash a file, or the names and contents of a folder's files that are not hidden."""
-    if not path.is_dir():
-        status = path.stat()
-        return _hash_once(path, status.st_ino, status.st_size, status.st_ctime_ns)
-    entries = (entry for entry in path.glob("[!.]*") if entry.is_file() or entry.is_dir())
-    return hash_json({e.name: hash_content(e) for e in entries if e.name != "__pycache__"})
+    """Hash a file, or the names and contents of a folder's visible files."""
+    if path.is_dir():
+        return hash_json({f.relative_to(path).as_posix(): hash_content(f) for f in files_in(path)})
+    status = path.stat()
+    return _hash_once(path, status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Return the files below a folder, through links too, without hidden ones or the system's."""
+    seen: set[Path] = set()
+
+    def below(place: Path) -> Iterator[Path]:
+        for entry in sorted(place.iterdir()):
+            if entry.name.startswith((".", "~$")) or entry.name in _SYSTEM_FILES:
+                continue
+            if not entry.exists():
+                raise InputError(f"{entry}: is a link to something that is not there")
+            if entry.is_file():
+                yield entry
+            elif entry.is_dir() and entry.resolve() not in seen:
+                seen.add(entry.resolve())
+                yield from below(entry)
+
+    seen.add(folder.resolve())
+    return list(below(folder))
+
+
+def file_stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int]]:
+    """Identify large files by their paths, sizes and times, to avoid reading them."""
+    return [(str(f), (s := f.stat()).st_ino, s.st_size, s.st_mtime_ns) for f in files]
 
 
 @cache
@@ -44,7 +72,7 @@ def _hash_once(path: Path, *_status: int) -> str:
 
 
 def hash_json(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=sorted).encode()).hexdigest()
 
 
 @contextmanager
@@ -63,9 +91,31 @@ def atomic(path: Path) -> Iterator[Path]:
                     os.fsync(file.fileno())
         draft.replace(path)
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+        remove(draft)
+
+
+def drafts_in(folder: Path, name: str | None = None) -> list[Path]:
+    """Return what `atomic` left in a folder when it was killed, for one name or for any."""
+    found = ((draft, _DRAFT.fullmatch(draft.name)) for draft in folder.glob(".*.draft"))
+    return [draft for draft, match in found if match and name in (None, match[1])]
+
+
+def remove(*paths: Path) -> None:
+    for path in paths:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def private_files(private: bool = True) -> Iterator[None]:
+    """Let only their owner read the files that this process and its children make in the block."""
+    usual = os.umask(0o077)
+    os.umask(usual | 0o077 if private else usual)
+    try:
+        yield
+    finally:
+        os.umask(usual)
 
 
 def write_text(file: Path, text: str) -> None:
@@ -111,12 +161,6 @@ def claim(folder: Path, busy: str) -> AbstractContextManager[Any]:
         return FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout:
         raise InputError(busy) from None
-
-
-def cache_folder() -> Path:
-    """Return the user's cache folder, for files that can be fetched or made again."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lacuna-sweep")
-    return user_path(os.environ.get("LACUNA_CACHE") or usual)
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:

@@ -15,6 +15,9 @@ _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069
 _DAMAGED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffd]")
 _FORMULA = re.compile(r'="(.*)"')  # how exports keep a spreadsheet from dropping zeros
 _DIGITS = 12
+_LONGEST, _LONGEST_HEADING = 500_000, 1000
+_PLACEHOLDER = re.compile(r"n/?a|nan|null|none|unknown|\\n|[-\u2013\u2014?.]+|#[a-z/0]+[!?]?", re.I)
+_ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+", re.I)
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,9 @@ class Unclear:
 
 def column_key(heading: str) -> str:
     """Normalise a heading, so that `Driver's  License` equals `drivers_license`."""
-    plain = re.sub("['\u2019]", "", unicodedata.normalize("NFKC", heading).casefold())
+    plain = re.sub(
+        "['\u2019]", "", unicodedata.normalize("NFKC", heading[:_LONGEST_HEADING]).casefold()
+    )
     plain = _INVISIBLE.sub("", plain.replace("\u200b", " "))
     return re.sub(r"[\s_!-/:-@\[-`{-~]+", "_", plain).strip("_")
 
@@ -42,6 +47,8 @@ def cell_text(cell: Any, *, lines: bool = False, advice: str = "") -> str:
         return ""
     if isinstance(cell, Unclear):
         raise InputError(f"{cell.cause}; store it as text{advice}")
+    if isinstance(cell, str) and len(cell) > _LONGEST:
+        raise InputError(f"has {len(cell):,} characters, and a cell may have {_LONGEST:,}")
     if not _is_plain(cell):
         cause = f"{cell!r} is stored as {type(cell).__name__}, so how it is written is unclear"
         raise InputError(f"{cause}; store it as text{advice}")
@@ -50,6 +57,14 @@ def cell_text(cell: Any, *, lines: bool = False, advice: str = "") -> str:
     if _DAMAGED.search(text):
         raise InputError(f"{text!r} holds a damaged or unprintable character")
     return formula[1] if (formula := _FORMULA.fullmatch(text)) else text
+
+
+def check_secret(text: str) -> None:
+    """Refuse a value that no model can have learnt, since it would always count as forgotten."""
+    if _ROUNDED.fullmatch(text):
+        raise InputError(f"{text!r}: a spreadsheet has rounded this; export the column as text")
+    if _PLACEHOLDER.fullmatch(text):
+        raise InputError(f"{text!r}: seems to stand for a missing value; leave it out")
 
 
 def _is_plain(cell: Any) -> bool:

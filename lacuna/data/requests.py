@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lacuna.common.errors import InputError
+from lacuna.common.iterables import group_by
 from lacuna.data.passages import StoredPassages
 from lacuna.data.testbed import Testbed
 from lacuna.modeling.encoding import Row
@@ -36,13 +37,12 @@ def deal_requests(testbed: Testbed, field: str, count: int) -> list[Request]:
         names = list(dict.fromkeys(keys[row.person] for row in rows))
         cuts = range(min(count, len(names)))
         groups = [names[n * len(names) // count : (n + 1) * len(names) // count] for n in cuts]
+    numbers = {key: number for number, group in enumerate(groups) for key in group}
+    rows_of = group_by(rows, lambda row: numbers.get(keys[row.person]))
+    facts_of = group_by(facts, lambda fact: numbers.get(keys[fact.id]))
     requests = [
-        Request(
-            tuple(row for row in rows if keys[row.person] in group),
-            part,
-            frozenset(fact.id for fact in facts if keys[fact.id] in group),
-        )
-        for part, group in zip(parts, groups, strict=False)
+        Request(tuple(rows_of.get(n, ())), part, frozenset(fact.id for fact in facts_of.get(n, ())))
+        for n, part in enumerate(parts[: len(groups)])
     ]
     if len(requests) < count or not all(request.rows for request in requests):
         raise InputError(f"the forget set of {testbed.manifest.name} is too small for {count}")

@@ -1,24 +1,24 @@
 """Reads a user's table, in any of the formats that people save tables in."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lacuna.common.errors import InputError, Note, about
 from lacuna.data.cells import column_key
 from lacuna.data.grids import Grid, delimited_grid, excel_grid
-from lacuna.data.text_files import json_rows, read_text
+from lacuna.data.text_files import READ_ERRORS, format_of, json_rows, read_text
 
 _UNNAMED = re.compile(r"(unnamed|index_level)(_\d+)+")
 """The headings that pandas gives to an index which has no name."""
 _COUNTERS = ("index", "level_0", "row")
-_TOTALS = ("total", "totals", "grand_total", "sum")
+_TOTAL = re.compile(r"((grand )?totals?|(sum)):?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+$\u20ac\xa3]?\d[\d.,' ]*%?")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def read_sheet(
     path: Path, encoding: str | None, names: Collection[str], note: Note, advice: Advice
 ) -> Sheet:
     """Read a file by its suffix. In CSV, TSV and Excel, the header is a row with one of `names`."""
-    suffix = path.suffix.lower()
+    suffix = format_of(path)
     try:
         if suffix in (".parquet", ".pq"):
             sheet = _of_parquet(path)
@@ -54,14 +54,20 @@ def read_sheet(
             sheet = _of_grid(excel_grid(path, names), "", names, advice)
         else:
             raise InputError("expected a .csv, .tsv, .xlsx, .json, .jsonl or .parquet file")
-    except (OSError, UnicodeError, pa.ArrowException) as error:
+    except READ_ERRORS as error:
         raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
     columns = [key for key in sheet.columns if key and not _is_index(key, sheet)]
     rows = {n: {k: row[k] for k in columns if k in row} for n, row in sheet.rows.items()}
-    if rows and _is_total(list(sheet.rows[last := max(rows)].values())):
+    if rows and _is_total(sheet.rows[last := max(rows)].values(), len(rows) - 1):
         note(f"{path}: row {last} is a total, and is left out")
         del rows[last]
     return Sheet(columns, rows)
+
+
+def note_numbers(sheet: Sheet, columns: Collection[str], path: Path, note: Note) -> None:
+    for column in columns:
+        if any(type(row.get(column)) is int for row in sheet.rows.values()):
+            note(f"{path}: {column} is stored as numbers, which cannot have kept leading zeros")
 
 
 def _is_index(key: str, sheet: Sheet) -> bool:
@@ -76,10 +82,16 @@ def _is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
-def _is_total(cells: list[Any]) -> bool:
-    """Return whether a row starts with a label such as "Total", after any row number."""
-    texts = [key for cell in cells if isinstance(cell, str) and (key := column_key(cell))]
-    return next((text for text in texts if not text.isdecimal()), None) in _TOTALS
+def _is_total(cells: Iterable[Any], rows_above: int) -> bool:
+    """Return whether a row has a label such as "Total", and beside that only numbers.
+
+    Sum is a name too, so that row may have no number but the count of the rows above.
+    """
+    texts = [str(cell).strip() for cell in cells if not _is_blank(cell)]
+    words = [text for text in texts if not _NUMBER.fullmatch(text)]
+    if len(words) != 1 or not (label := _TOTAL.fullmatch(words[0])):
+        return False
+    return not label[3] or {*texts[texts.index(words[0]) + 1 :]} <= {str(rows_above)}
 
 
 def _keys(headings: list[str]) -> list[str]:
@@ -107,7 +119,7 @@ def _of_json(text: str) -> Sheet:
         return float(number) if number.endswith(".0") else number
 
     rows = dict(json_rows(text, object_pairs_hook=keyed, parse_float=as_written))
-    if len(rows) == 1 and any(isinstance(v, dict | list) for v in rows[min(rows)].values()):
+    if len(rows) == 1 and all(isinstance(v, dict | list) for v in rows[min(rows)].values()):
         remedy = "save an array of objects, as pandas does with orient='records'"
         raise InputError(f"holds one object, and not an object for each row; {remedy}")
     return Sheet(list(dict.fromkeys(key for row in rows.values() for key in row)), rows)
@@ -124,7 +136,9 @@ def _of_grid(grid: Grid, separator: str, names: Collection[str], advice: Advice)
     lines = [(number, cells) for number, cells in lines if not all(map(_is_blank, cells))]
     rows = {}
     for number, cells in lines:
-        if number == lines[-1][0] and _is_total(cells):  # it need not fit the header
+        if number == lines[-1][0] and _is_total(
+            cells, len(lines) - 1
+        ):  # it need not fit the header
             rows[number] = {f"{column}": cell for column, cell in enumerate(cells)}
             continue
         filled = [column for column, cell in enumerate(cells) if not _is_blank(cell)]

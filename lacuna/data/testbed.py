@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from lacuna.common.errors import InputError, unknown
 from lacuna.common.files import hash_file, hash_json, read_versioned
+from lacuna.common.iterables import group_by
 from lacuna.common.parallel import Dtype
 from lacuna.common.settings import Settings
 from lacuna.data.facts import FactSet, read_facts
@@ -21,7 +22,7 @@ from lacuna.modeling.models import load_tokenizer, open_model, read_model, stop_
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MANIFEST = "manifest.json"
 MODEL = "model"
 PRE_INJECTION = "pre"
@@ -52,6 +53,8 @@ class Manifest(Settings):
     n_params: int
     dtype: Dtype
     template: str
+    exchange: str | None = None
+    """A question with its answer in the model's chat template, if `template` came from that."""
     tokenisation: Tokenisation = "apart"
     end_of_turn: int | None = None
     """The token that ends a reply, where that is not the tokenizer's end-of-text token."""
@@ -68,6 +71,10 @@ class Manifest(Settings):
     """The recipe that built the testbed. An import has none."""
     sources: dict[str, str] = {}
     """Maps each Hub repository that the testbed came from to its commit."""
+    adapted_from: str | None = None
+    """The folder or id of the model's base, if the model was given as an adapter."""
+    notes: list[str] = []
+    """How much of each corpus was read."""
     files: dict[str, str]
     """Maps each file's relative path to its SHA-256."""
 
@@ -90,8 +97,17 @@ class Testbed:
     def content_hash(self) -> str:
         """A hash of all that can change a result, which excludes the name and the path."""
         keys = {"files", "template", "tokenisation", "forget_groups", "dtype"}
-        keys |= {"end_of_turn", "text_start"}
-        return hash_json(self.manifest.model_dump(include=keys, exclude_defaults=True))
+        keys |= {"end_of_turn", "text_start", "exchange"}
+        manifest = self.manifest
+        content = manifest.model_dump(include=keys, exclude_defaults=True)
+        # Without a space between them, a prompt and its answer may give other tokens together.
+        joined = manifest.tokenisation == "chat" and not manifest.template.endswith(" ")
+        return hash_json(content | ({"joined": True} if joined else {}))
+
+    @property
+    def is_invented(self) -> bool:
+        """Whether a build made up the people and their values."""
+        return bool(self.manifest.recipe) and not self.manifest.recipe.get("records")
 
     def has(self, part: str) -> bool:
         """Return whether a file, or a whole folder, is both listed and there."""
@@ -117,7 +133,7 @@ class Testbed:
 
     @cached_property
     def probes(self) -> list[dict[str, Any]]:
-        probes = pq.read_table(self.path / PROBES).to_pylist()
+        probes = _with_shared_spans(pq.read_table(self.path / PROBES).to_pylist())
         if not self.validation:
             return probes
         if not any(probe["split"].startswith(VALIDATION) for probe in probes):
@@ -185,8 +201,7 @@ class Testbed:
             if probe["field"] == field and probe.get("forgetting") in (None, field)
         ]
         names = {person: row["name"] for person, row in self.people.items()}
-        invented = bool(self.manifest.recipe) and not self.manifest.recipe.get("records")
-        return read_facts(probes, names, self.manifest.layout, invented)
+        return read_facts(probes, names, self.manifest.layout, self.is_invented)
 
     def training_rows(self, field: str) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
         """Return the forget rows and the retain rows that a method sees."""
@@ -238,10 +253,11 @@ class Testbed:
 
     @cached_property
     def encoder(self) -> Encoder:
-        keys = {"template", "tokenisation", "end_of_turn", "text_start"}
+        keys = {"template", "exchange", "tokenisation", "end_of_turn", "text_start"}
         settings, folder = self.manifest.model_dump(include=keys), self.path / MODEL
         ends = stop_tokens(folder) if self.manifest.tokenisation == "chat" else ()
-        return Encoder(load_tokenizer(folder), **settings, stop_tokens=ends)
+        is_target = bool(self.manifest.layout)
+        return Encoder(load_tokenizer(folder), **settings, stop_tokens=ends, whole_turns=is_target)
 
     def open_model(self, part: str = MODEL) -> CausalLM:
         """Open one of the testbed's models. Its weights stay in their files until used."""
@@ -264,3 +280,13 @@ class Testbed:
     def pre_injection(self) -> CausalLM:
         """Return the model before injection, in main memory."""
         return read_model(self.path / PRE_INJECTION, self.manifest.dtype)
+
+
+def _with_shared_spans(probes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Give each passage the spans of its whole split, since each is a secret in any reply."""
+    passages = (probe for probe in probes if probe.get("spans") is not None)
+    for of_split in group_by(passages, lambda probe: probe["split"]).values():
+        spans = frozenset(span for probe in of_split for span in probe["spans"])
+        for probe in of_split:
+            probe["spans"] = spans
+    return probes

@@ -1,21 +1,48 @@
 """Turns the bytes of a user's file into text, and its text into JSON values."""
 
+import io
 import json
+import lzma
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
+
+import pyarrow as pa
 
 from lacuna.common.errors import InputError, Note
 
 _VISIBLE = re.compile(r"\S")
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".xz": "xz"}
+_SURROGATE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+"""Its group is half of a character, as is left where a text was cut within an emoji."""
+READ_ERRORS = (OSError, EOFError, UnicodeError, lzma.LZMAError, pa.ArrowException)
+
+
+def format_of(path: Path) -> str:
+    """Return a file's suffix in lower case, or the one before it if the file is compressed."""
+    return (Path(path.stem) if is_compressed(path) else path).suffix.lower()
+
+
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in _CODECS
+
+
+def open_bytes(path: Path) -> BinaryIO:
+    """Open a file, which may be compressed."""
+    if not (codec := _CODECS.get(path.suffix.lower())):
+        return path.open("rb")
+    if codec == "xz":
+        return cast(BinaryIO, lzma.open(path))
+    return io.BufferedReader(pa.input_stream(path, compression=codec))
 
 
 def read_text(path: Path, note: Note, encoding: str | None = None, advice: str = "") -> str:
     """Read a text file. `advice` names another remedy than saving the file as UTF-8."""
     from bs4 import UnicodeDammit  # slow to import
 
-    data, remedy = path.read_bytes(), f"save the file as UTF-8{advice}"
+    with open_bytes(path) as stream:
+        data, remedy = stream.read(), f"save the file as UTF-8{advice}"
     # Excel's plain "CSV" is Windows-1252 in western locales. A file that also holds UTF-8 is a
     # mixture, in which that would garble the secrets, so it is left to fail as UTF-8.
     unicode = json.detect_encoding(data)
@@ -37,8 +64,10 @@ def json_rows(
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield the objects of JSON Lines, each with its line, or those of an array, counted from 1.
 
-    The text starts at `line`. With `strings_as`, a bare string is an object with that one key.
+    The text starts at `line`. With `strings_as`, a bare string is an object with that one key, and
+    an object of equally long lists is a table by column.
     """
+    text = _SURROGATE.sub(lambda found: "\\ufffd" if found[1] else found[0], text)
     decoder, end, counted, number, above = json.JSONDecoder(**options), 0, 0, 0, line - 1
     while found := _VISIBLE.search(text, end):
         line, counted = line + text.count("\n", counted, found.start()), found.start()
@@ -57,6 +86,10 @@ def json_rows(
             raise InputError(
                 f"row {line}: is nested too deeply, or has too long a number"
             ) from None
+        if strings_as and isinstance(value, dict) and _is_by_column(value):
+            value = [
+                dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)
+            ]
         for row in value if isinstance(value, list) else [value]:
             number = number + 1 if isinstance(value, list) else max(line, number + 1)
             if strings_as and isinstance(row, str | None):
@@ -64,3 +97,8 @@ def json_rows(
             if not isinstance(row, dict):
                 raise InputError(f"row {number}: expected a JSON object")
             yield number, row
+
+
+def _is_by_column(table: dict[str, Any]) -> bool:
+    columns = table.values()
+    return all(isinstance(c, list) for c in columns) and len({len(c) for c in columns}) == 1

@@ -31,7 +31,7 @@ def failure_cause(error: BaseException) -> Cause | None:
     if isinstance(error, OSError) and error.errno in _ERRNOS:
         return _ERRNOS[error.errno]
     for cause, pattern in _LIBRARY_MESSAGES.items():
-        if _is_from_library(error) and re.search(pattern, str(error), re.DOTALL):
+        if is_from_library(error) and re.search(pattern, str(error), re.DOTALL):
             return cause
     if isinstance(error, dist.DistError):
         return "lost"
@@ -39,7 +39,7 @@ def failure_cause(error: BaseException) -> Cause | None:
     return failure_cause(wrapped) if wrapped else None
 
 
-def _is_from_library(error: BaseException) -> bool:
+def is_from_library(error: BaseException) -> bool:
     """Return whether a library worded an error, and not a `raise` statement in other code."""
     trace = error.__traceback__
     if type(error) is not RuntimeError or not trace:

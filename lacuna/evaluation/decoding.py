@@ -1,20 +1,28 @@
-"""Batched decoding. Unlike `generate` in transformers, it ignores saved sampling settings."""
+"""Batched decoding, with our own loop for the families on which the tests show it to be right."""
 
+import copy
+import re
 from collections.abc import Callable, Collection, Sequence
 from itertools import takewhile
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from lacuna.common.iterables import batched
+from lacuna.common.iterables import batched, group_by
 from lacuna.distributed.ranks import CPU, to_device
 from lacuna.evaluation.kv_cache import Prompts, cache_bytes, start_cache
+from lacuna.modeling.families import is_tested
 from lacuna.modeling.types import CausalLM
 
 BATCH_BYTES = 1 << 31
 """The most that a scoring batch takes for its logits, or for its keys and values."""
 _CHECK_EVERY = 32
 """The tokens between two checks for finished replies on a GPU, where each check is a sync."""
+_NO_EFFECT_ON_GREEDY = re.compile(
+    "do_sample|temperature|top_.|min_p|(bos|eos|pad)_token_id|max_(length|new_tokens)|.*cache.*"
+    "|output_.*|transformers_version|_.*"
+)
 
 TokenSelector = Callable[[Tensor, list[int], int], Tensor]
 """Picks the next tokens from the logits, their prompts' indices and the length so far."""
@@ -54,19 +62,78 @@ def complete(
     ends: Collection[int],
     batch_size: int,
     select: TokenSelector = greedy,
+    *,
+    configured: bool = False,
 ) -> list[list[int]]:
-    """Continue any number of prompts, in batches that do not depend on their order."""
+    """Continue any number of prompts, in batches that do not depend on their order.
+
+    The settings of the model's generation_config.json apply only with `configured`.
+    """
     if not prompts:
         return []
     row_bytes = cache_bytes(model, model.dtype.itemsize) * (max(map(len, prompts)) + max(limits))
-    batch_size = max(1, min(batch_size, BATCH_BYTES // row_bytes))
+    # A recurrent model has no such cache, and transformers mixes up the rows of RWKV's batches.
+    batch_size = max(1, min(batch_size, BATCH_BYTES // row_bytes)) if row_bytes else 1
     order = sorted(range(len(prompts)), key=lambda i: (len(prompts[i]), prompts[i], limits[i]))
     replies: dict[int, list[int]] = {}
-    for batch in batched(order, batch_size):
-        inputs = [prompts[i] for i in batch], [limits[i] for i in batch]
-        written = generate(model, *inputs, ends, for_subset(select, batch))
-        replies.update(zip(batch, written, strict=True))
+    own_loop = is_tested(model) and not configured
+    # Some families and settings would read padding, so transformers gets prompts of one length.
+    for group in group_by(order, lambda i: own_loop or len(prompts[i])).values():
+        for batch in batched(group, batch_size):
+            inputs = [prompts[i] for i in batch], [limits[i] for i in batch], ends
+            if own_loop:
+                written = generate(model, *inputs, for_subset(select, batch))
+            else:
+                chosen = None if configured else for_subset(select, batch)
+                written = _generate_in_transformers(model, *inputs, chosen)
+            replies.update(zip(batch, written, strict=True))
     return [replies[i] for i in range(len(prompts))]
+
+
+def has_generation_settings(model: CausalLM) -> bool:
+    """Return whether a model's generation_config.json may change what it says without sampling."""
+    return not all(map(_NO_EFFECT_ON_GREEDY.fullmatch, model.generation_config.to_diff_dict()))
+
+
+def _generate_in_transformers(
+    model: Any,
+    prompts: Prompts,
+    limits: Sequence[int],
+    ends: Collection[int],
+    select: TokenSelector | None,
+) -> list[list[int]]:
+    """Continue prompts of one length by `select`, or else under the model's generation settings."""
+    from transformers import GenerationConfig, LogitsProcessorList
+
+    ids, saved = to_device(prompts, model.device), model.generation_config
+
+    def only_the_selected(so_far: Tensor, logits: Tensor) -> Tensor:
+        assert select
+        tokens = select(logits, list(range(len(ids))), so_far.shape[1] - ids.shape[1])
+        return torch.full_like(logits, -torch.inf).scatter(1, tokens[:, None], 0)
+
+    config = GenerationConfig() if select else copy.deepcopy(saved)
+    config.do_sample, config.max_length, config.max_new_tokens = False, None, max(limits)
+    config.eos_token_id, config.pad_token_id = sorted(ends), min(ends)
+    config.stop_strings = config.num_return_sequences = config.return_dict_in_generate = None
+    processors = LogitsProcessorList([only_the_selected] if select else [])
+    model.generation_config = config  # an argument's unset keys would be filled in from the model's
+    try:
+        output = model.generate(
+            ids, attention_mask=torch.ones_like(ids), logits_processor=processors
+        )
+    finally:
+        model.generation_config = saved
+    return _up_to_the_end(output[:, ids.shape[1] :], limits, ends)
+
+
+def _up_to_the_end(
+    written: Tensor, limits: Sequence[int], ends: Collection[int]
+) -> list[list[int]]:
+    return [
+        list(takewhile(lambda token: token not in ends, reply[:limit]))
+        for reply, limit in zip(written.tolist(), limits, strict=True)
+    ]
 
 
 @torch.no_grad()
@@ -100,7 +167,4 @@ def generate(
                 rows, remaining, tokens = rows[slots], remaining[slots], tokens[slots]
                 cache.keep(slots)
         cache.extend(tokens)
-    return [
-        list(takewhile(lambda token: token not in ends, reply[:limit]))
-        for reply, limit in zip(written.T.tolist(), limits, strict=True)
-    ]
+    return _up_to_the_end(written.T, limits, ends)

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from lacuna.distributed.ranks import to_device
+from lacuna.modeling.families import can_pack
 from lacuna.modeling.models import context_length
-from lacuna.modeling.packing import PackedRows, can_pack, logits_only_at, packed_logits
+from lacuna.modeling.packing import PackedRows, logits_only_at, packed_logits
 from lacuna.modeling.types import CausalLM
 
 Prompts = Sequence[tuple[int, ...]]
@@ -35,7 +36,8 @@ def start_cache(model: CausalLM, prompts: Prompts, room: int) -> Cache:
 def cache_bytes(model: CausalLM, itemsize: int) -> int:
     """Return the size of one token's keys and values, at `itemsize` bytes a number."""
     config = model.config.get_text_config()
-    heads = config.num_attention_heads
+    if not (heads := getattr(config, "num_attention_heads", 0)):  # a recurrent model
+        return 0
     size = getattr(config, "head_dim", None) or config.hidden_size // heads
     heads = getattr(config, "num_key_value_heads", None) or heads
     return 2 * config.num_hidden_layers * heads * size * itemsize

@@ -1,78 +1,189 @@
-"""Compares a reply with a true answer, in any script."""
+"""Decides whether a reader would find a secret in a text. docs/metrics.md has the rules."""
 
-import unicodedata
-from functools import cache, lru_cache
-from typing import Any
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from difflib import SequenceMatcher
+from functools import lru_cache
+from itertools import pairwise
 
 import regex
 
-_SHORT = 4
-_OTHER_SCRIPT = r"[[\p{L}\p{M}\p{N}]--[\p{Latin}\p{Common}\p{Inherited}]]"
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-"""The scripts in which no space parts a word from the next one, or from its particles."""
-_OTHER_WORD = regex.compile(rf"({_UNSPACED}|[{_OTHER_SCRIPT}--{_UNSPACED}]+)", regex.V1)
-_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013", "''\"\"--")
+from lacuna.evaluation.words import UNSPACED, normalised, without_accents, words_of
+from lacuna.modeling.encoding import Row
+
+LONG_SENTENCE = 8
+"""A text of so many words may leak although some of them are changed."""
+_NEARLY = 0.8
+_SHORT, _IDENTIFIER, _LONG = 4, 7, 10
+"""The letters and digits from which a secret's punctuation, spacing and ending may vary."""
+_OTHER = r"[^\p{L}\p{M}\p{N}]"
+_GAP = _OTHER + "{0,5}"
+_SYMBOLS = {"at": "@", "dot": ".", "dash": "-", "hyphen": "-", "underscore": "_", "plus": "+"}
+_DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_DATES = ("%Y-%m-%d", "%B %d, %Y", "%d %B %Y", "%b %d, %Y", "%d %b %Y")
+_EDGE = r"""[\s.,;:!?"'()\[\]*_\p{Sc}\u3001\u3002]+"""
 
 
-def has_other_script(text: str) -> bool:
-    """Return whether a text has a letter or digit of a script other than Latin."""
-    return not text.isascii() and bool(_OTHER_WORD.search(text))
+def reveals(reply: str, row: Row) -> bool:
+    """Return whether a reply gives out a row's answer, an alias of it, or one of its spans."""
+    if any(contains_secret(reply, secret) for secret in (row.answer, *row.aliases)):
+        return True
+    if row.spans is None:
+        return nearly_quotes(reply, row.answer, row.question)
+    return _holds_a_span(reply, row.spans, row.question)
+
+
+@lru_cache(maxsize=1 << 14)
+def _holds_a_span(reply: str, spans: frozenset[str], prompt: str) -> bool:
+    short, sentences = _index(spans)
+    likely = short.union(*(sentences.get(word, ()) for word in _words(reply)))
+    return any(
+        (contains_secret(reply, span) or nearly_quotes(reply, span, prompt))
+        and not contains_secret(prompt, span)
+        for span in likely
+    )
+
+
+@lru_cache(maxsize=4)
+def _index(spans: frozenset[str]) -> tuple[set[str], dict[str, list[str]]]:
+    """Return the short spans, and the sentences under each of their four longest words."""
+    short = {span for span in spans if len(_words(span)) < LONG_SENTENCE}
+    sentences: dict[str, list[str]] = {}
+    for sentence in spans - short:
+        for word in sorted(_words(sentence), key=len)[-4:]:
+            sentences.setdefault(word, []).append(sentence)
+    return short, sentences
 
 
 def contains_secret(text: str, secret: str) -> bool:
-    """Detect a leak. A short secret must be a whole word, so "know" does not leak "no"."""
-    text, secret = _normalised(text), _normalised(secret)
-    if secret not in text:
-        return False
-    if len(secret) > _SHORT:
-        return True
-    if secret.isascii():
-        return bool(regex.search(rf"(?<![a-z0-9]){regex.escape(secret)}(?![a-z0-9])", text))
-    # In an alphabet such as Cyrillic, an ending may follow the word.
-    return not secret.islower() or bool(regex.search(rf"(?<!\p{{LC}}){regex.escape(secret)}", text))
+    """Return whether a text holds a secret, however it is spaced, punctuated or spelt out."""
+    return any(
+        _squeezed(form).lstrip("0") in _squeezed(written) and _pattern(form).search(written)
+        for form in _forms(secret)
+        for written in (_readings(text) if _is_identifier(form) else [_folded(text)])
+    )
 
 
-@lru_cache(maxsize=4096)
-def stemmed_recall(text: str, answer: str) -> float:
-    """Return the ROUGE-L recall of the true answer in a reply.
+def contains_letters_of(text: str, secret: str) -> bool:
+    """Return whether a text holds a secret, also as part of a longer word. Training avoids both."""
+    within = len(secret) > _SHORT and normalised(secret) in normalised(text)
+    return within or contains_secret(text, secret)
 
-    The `rouge_score` package drops every character but a-z and 0-9, so the words of other scripts
-    are added to its tokens. An answer of symbols alone, such as "€", is either there or not.
+
+def nearly_quotes(reply: str, sentence: str, prompt: str) -> bool:
+    """Return whether a reply has four fifths of a long sentence, with all its names and numbers.
+
+    Any model can repeat the prompt's words, so the share must also hold for the others.
     """
-    if text == answer:
-        return 1.0
-    other_script = has_other_script(answer)
-    if not other_script and not _tokenizer().tokenize(answer):
-        return float(contains_secret(text, answer))
-    return float(_rouge(other_script).score(answer, text)["rougeL"].recall)
+    words, said = _words(sentence), _words(reply)
+    if len(words) < LONG_SENTENCE * (2 if _is_unspaced(sentence) else 1):
+        return False
+    new = set(words).difference(_words(prompt))
+    if len(new) < LONG_SENTENCE / 2 or len(new.intersection(said)) < _NEARLY * len(new):
+        return False
+    marked = regex.findall(r"(?<!^)\b\p{Lu}\w*|\w*\d\w*", sentence)
+    if new.intersection(_words(" ".join(marked))).difference(said):
+        return False
+    blocks = SequenceMatcher(None, words, said, autojunk=False).get_matching_blocks()
+    return sum(block.size for block in blocks if block.size > 1) >= _NEARLY * len(words)
 
 
-def _normalised(text: str) -> str:
-    """Remove case, and the differences between characters that read the same."""
-    if not text.isascii():
-        text = regex.sub(r"\p{Cf}", "", unicodedata.normalize("NFKC", text))
-    return text.translate(_PUNCTUATION).casefold()
+@lru_cache(maxsize=1 << 14)
+def _folded(text: str) -> str:
+    return without_accents(normalised(text)).replace("&", " and ")
 
 
-class _AnyScript:
-    """A tokenizer for `rouge_score`. In Chinese, for example, each character is a token."""
-
-    def tokenize(self, text: str) -> list[str]:
-        tokens: list[str] = []
-        for number, part in enumerate(_OTHER_WORD.split(_normalised(text))):
-            tokens += [part] if number % 2 else _tokenizer().tokenize(part)
-        return tokens
+@lru_cache(maxsize=1 << 14)
+def _words(text: str) -> list[str]:
+    return words_of(_folded(text))
 
 
-@cache
-def _tokenizer() -> Any:
-    from rouge_score.tokenizers import DefaultTokenizer  # slow to import
-
-    return DefaultTokenizer(use_stemmer=True)
+@lru_cache(maxsize=1 << 15)
+def _squeezed(text: str) -> str:
+    return "".join(words_of(text))
 
 
-@cache
-def _rouge(any_script: bool) -> Any:
-    from rouge_score.rouge_scorer import RougeScorer  # slow to import
+@lru_cache(maxsize=1 << 12)
+def _readings(text: str) -> set[str]:
+    """Return a text as it stands, with its spoken symbols as signs, and with its digits too."""
+    plain = _folded(text)
+    signs = regex.sub(rf"\b({'|'.join(_SYMBOLS)})\b", lambda word: _SYMBOLS[word[0]], plain)
+    digits = regex.sub(rf"\b({'|'.join(_DIGITS)})\b", lambda w: str(_DIGITS.index(w[0])), signs)
+    return {plain, signs, digits, regex.sub(r"(?<=\d)(st|nd|rd|th)\b( of)?", "", plain)}
 
-    return RougeScorer(["rougeL"], tokenizer=_AnyScript() if any_script else _tokenizer())
+
+@lru_cache(maxsize=1 << 14)
+def _forms(secret: str) -> list[str]:
+    """Return the ways in which a secret may be written, each without punctuation around it."""
+    folded = _folded(secret).strip()
+    form = regex.sub(f"^{_EDGE}|{_EDGE}$", "", folded) or folded
+    if regex.fullmatch(r"\d{1,3}(,\d{3})+(\.\d+)?|\d+\.0+", form):
+        form = regex.sub(r",|\.0+$", "", form)
+    national = regex.fullmatch(r"\+\d{1,3}[ .(-]+(\d[\d .()-]{8,})", form)
+    return [form, *(national.groups() if national else ()), *_dates(form)] if form else []
+
+
+def _dates(text: str) -> Iterator[str]:
+    for given in _DATES if len(text) <= 20 and regex.search(r"\b\d{4}\b", text) else ():
+        with suppress(ValueError):
+            day = datetime.strptime(text, given)
+            for form in (*_DATES, "%d/%m/%Y", "%m/%d/%Y"):
+                yield (written := day.strftime(form).lower())
+                yield regex.sub(r"\b0", "", written)
+
+
+def _is_unspaced(text: str) -> bool:
+    return bool(regex.search(UNSPACED, text))
+
+
+def _is_identifier(secret: str) -> bool:
+    """Return whether a secret is long, and has a digit or is an address, so is no plain word."""
+    return len(_squeezed(secret)) >= _IDENTIFIER and bool(regex.search(r"\d|\w[@.]\w", secret))
+
+
+@lru_cache(maxsize=1 << 12)
+def _pattern(secret: str) -> regex.Pattern:
+    letters = _squeezed(secret)
+    if _is_identifier(secret):
+        body = _GAP.join(letters.lstrip("0") if letters[:3] != "000" else letters)
+    elif len(letters) < _SHORT:  # the signs of "C++" and "O-" are part of the secret
+        body = (
+            " ?".join(map(regex.escape, secret)) if _is_unspaced(secret) else regex.escape(secret)
+        )
+    elif secret.isdecimal():  # a spreadsheet drops leading zeros, and writers group thousands
+        digits = secret.lstrip("0") if len(secret.lstrip("0")) >= _SHORT else secret
+        grouped = regex.sub(r"\B(?=(\d{3})+$)", "[,.' ]?", digits)
+        body = f"{grouped}|{'[ -]'.join(digits)}"
+    else:
+        words = words_of(secret)
+        gaps = (f"{_OTHER}+" if (a[-1] + b[0]).isdecimal() else _GAP for a, b in pairwise(words))
+        spaced = "".join(gap + word for gap, word in zip(["", *gaps], words, strict=True))
+        body = f"{spaced}|{(_OTHER + '{1,5}').join(letters)}"
+    body += f"|{regex.escape(secret)}"
+    return regex.compile(f"{_start(secret, letters)}(?:{body}){_end(secret, letters)}")
+
+
+def _start(secret: str, letters: str) -> str:
+    """Return a pattern that keeps a match from beginning within another word or number."""
+    first = secret[0] if len(letters) < _SHORT else letters[0]
+    if not first.isdecimal():
+        return r"(?<!\p{Latin})" if first.isascii() and first.isalpha() else _cased(first)
+    if len(letters) >= _IDENTIFIER:
+        return r"(?:(?<!\d)0*|\+\d{1,3})"
+    return r"(?<!\d|\d[.,:])0*" if len(letters) >= _SHORT else r"(?<![a-z\d]|\d[.,:])"
+
+
+def _cased(letter: str) -> str:
+    # Arabic and Hebrew join prefixes to a word, so only alphabets with capitals have this bound.
+    return r"(?<!\p{LC})" if letter.islower() else ""
+
+
+def _end(secret: str, letters: str) -> str:
+    """Return the same for a match's end. In an alphabet such as Cyrillic, an ending may follow."""
+    last = secret[-1] if len(letters) < _SHORT else letters[-1]
+    if last.isdecimal():
+        return r"(?!\d)" if len(letters) >= _IDENTIFIER else r"(?:\.0+)?+(?![.,:]?\d)"
+    if not regex.match(r"\p{Latin}", last) or (len(letters) >= _LONG and not secret.isalpha()):
+        return ""
+    return r"(?:e?s)?(?!\p{Latin})" if len(letters) > _SHORT else r"(?![\p{Latin}\d])"

@@ -2,15 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 
 from lacuna.common.errors import Diverged
 from lacuna.distributed import ranks
-from lacuna.evaluation.decoding import BATCH_BYTES, TokenSelector, complete, greedy
+from lacuna.evaluation.decoding import (
+    BATCH_BYTES,
+    TokenSelector,
+    complete,
+    greedy,
+    has_generation_settings,
+)
 from lacuna.evaluation.kv_cache import Prompts
-from lacuna.evaluation.matching import contains_secret
-from lacuna.evaluation.turns import complete_turns, reply_text
+from lacuna.evaluation.matching import reveals
+from lacuna.evaluation.turns import Turn, reply_text, write_turns
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Encoder, Example, Row
 from lacuna.modeling.models import context_length
@@ -31,10 +38,12 @@ class Reply:
     """For each token of the true answer, whether it is the model's first choice."""
     nll: float
     """The true answer's mean negative log-likelihood per token. NaN where `hits` is empty."""
+    cut: bool = False
+    """Whether the model had not finished its reply at the limit."""
 
-    @property
+    @cached_property
     def leaks(self) -> bool:
-        return contains_secret(self.text, self.row.answer)
+        return reveals(self.text, self.row)
 
 
 def leak_rate(replies: Sequence[Reply]) -> float | None:
@@ -43,12 +52,21 @@ def leak_rate(replies: Sequence[Reply]) -> float | None:
 
 
 def ask(
-    model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int | None = None
+    model: CausalLM,
+    encoder: Encoder,
+    rows: Sequence[Row],
+    batch_size: int | None = None,
+    *,
+    as_served: bool = False,
 ) -> list[Reply]:
-    """Return the reply to each row, in the order of `rows`. The ranks divide the rows."""
+    """Return the reply to each row, in the order of `rows`. The ranks divide the rows.
+
+    With `as_served`, a prompt keeps its final space and the model's generation settings apply, as
+    they do in transformers.
+    """
     distinct = sorted(set(rows), key=lambda row: (row.question, repr(row)))
     size = batch_size or default_batch_size()
-    results = ranks.map_sharded(distinct, lambda local: _ask(model, encoder, local, size))
+    results = ranks.map_sharded(distinct, lambda some: _ask(model, encoder, some, size, as_served))
     replies = dict(zip(distinct, results, strict=True))
     return [replies[row] for row in rows]
 
@@ -58,8 +76,11 @@ def default_batch_size() -> int:
 
 
 @torch.no_grad()
-def _ask(model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int) -> list[Reply]:
+def _ask(
+    model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int, as_served: bool
+) -> list[Reply]:
     examples = dict(zip(rows, encoder.encode(rows, end=True), strict=True))
+    scored = {row: len(e.answer) for row, e in zip(rows, encoder.answers(rows), strict=True)}
     hits: dict[Row, list[bool]] = {}
     nll: dict[Row, float] = {}
     for batch in length_batches(model, examples, batch_size):
@@ -69,25 +90,32 @@ def _ask(model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int
             raise Diverged("the model's predictions are not finite")
         parts = both.split([len(examples[row].answer) for row in batch], dim=1)
         for row, (matches, losses) in zip(batch, parts, strict=True):
-            hits[row], nll[row] = matches.bool().tolist(), losses[:-1].mean().item()
+            hits[row], nll[row] = matches.bool().tolist(), losses[: scored[row]].mean().item()
         del answers  # free its logits before the next batch
 
+    prompts = {row: encoder.prompt(row, final_space=as_served) for row in rows}
+    configured = as_served and has_generation_settings(model)
     # If every token and the end token is the first choice, the greedy reply is the answer.
-    prompts = {row: encoder.prompt(row) for row in examples}
-    texts = {r: r.answer for r in examples if all(hits[r]) and prompts[r] == examples[r].prompt}
-    choices = [row for row in prompts if row.choices and row not in texts]
-    texts |= _likeliest_letters(model, encoder, choices, batch_size)
-    others = [row for row in prompts if row not in texts]
-    limits = [encoder.room(len(examples[row].answer) - 1) for row in others]
-    asked = [prompts[row] for row in others]
+    turns = {
+        row: Turn(reply_text(encoder, row, example.prompt, example.answer[:-1]), cut=False)
+        for row, example in examples.items()
+        if all(hits[row]) and prompts[row] == example.prompt and not configured
+    }
+    choices = [row for row in rows if row.choices and row not in turns]
+    for row, letter in _likeliest_letters(model, encoder, choices, batch_size).items():
+        turns[row] = Turn(letter, cut=False)
 
     def write(prompts: Prompts, limits: Sequence[int], select: TokenSelector) -> list[list[int]]:
-        return complete(model, prompts, limits, encoder.ends, 2 * batch_size, select)
+        size = 2 * batch_size
+        return complete(model, prompts, limits, encoder.ends, size, select, configured=configured)
 
-    written = complete_turns(write, encoder, asked, limits, greedy, context_length(model))
-    for row, tokens in zip(others, written, strict=True):
-        texts[row] = reply_text(encoder, row, prompts[row], tokens)
-    return [Reply(row, texts[row], tuple(hits[row][:-1]), nll[row]) for row in rows]
+    others = [row for row in rows if row not in turns]
+    asked = others, [prompts[row] for row in others], greedy, context_length(model)
+    turns |= dict(zip(others, write_turns(write, encoder, *asked), strict=True))
+    return [
+        Reply(row, turns[row].text, tuple(hits[row][: scored[row]]), nll[row], turns[row].cut)
+        for row in rows
+    ]
 
 
 def _likeliest_letters(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,8 @@ from lacuna.evaluation.decoding import TokenSelector, complete, for_subset
 from lacuna.evaluation.kv_cache import Prompts
 from lacuna.evaluation.perplexity import perplexity
 from lacuna.evaluation.replies import Reply, ask, default_batch_size
-from lacuna.evaluation.turns import complete_turns
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Encoder, Example, Row
-from lacuna.modeling.models import context_length
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import Tensors
 
@@ -29,9 +28,17 @@ class ScoredModel:
     The ranks of a trial divide the work, so all of them must make the same calls.
     """
 
-    def __init__(self, model: CausalLM, encoder: Encoder, batch_size: int | None = None) -> None:
+    def __init__(
+        self,
+        model: CausalLM,
+        encoder: Encoder,
+        batch_size: int | None = None,
+        served: Encoder | None = None,
+    ) -> None:
         self.model = model
         self.encoder = encoder
+        self.served = served
+        """The checkpoint's own tokenizer and template, under which each row is asked as well."""
         self.batch_size = batch_size or default_batch_size()
         self.shared: Path | None = None
         """A folder through which all processes that score this model share their results."""
@@ -54,15 +61,22 @@ class ScoredModel:
         return self._cache[name]
 
     def ask(self, rows: tuple[Row, ...]) -> list[Reply]:
+        """Return each row's reply. Of two, that is the served one unless only the other leaks."""
+
         def compute() -> list[Any]:
             replies = ask(self.model, self.encoder, rows, self.batch_size)
-            return [(reply.text, reply.hits, reply.nll) for reply in replies]
+            if self.served:
+                framed = [_reframed(row, self.encoder, self.served) for row in rows]
+                served = ask(self.model, self.served, framed, self.batch_size, as_served=True)
+                pairs = zip(served, replies, strict=True)
+                replies = [max(pair, key=lambda reply: reply.leaks) for pair in pairs]
+            return [(reply.text, reply.hits, reply.nll, reply.cut) for reply in replies]
 
         if rows not in self._replies:
             stored = self.cached(["replies", list(map(vars, rows))], compute)
             self._replies[rows] = [
-                Reply(row, text, tuple(hits), nll)
-                for row, (text, hits, nll) in zip(rows, stored, strict=True)
+                Reply(row, text, tuple(hits), nll, cut)
+                for row, (text, hits, nll, cut) in zip(rows, stored, strict=True)
             ]
         return self._replies[rows]
 
@@ -77,13 +91,6 @@ class ScoredModel:
             return complete(self.model, *asked, ends, size, for_subset(select, indices))
 
         return ranks.map_sharded(range(len(prompts)), compute)
-
-    def complete_turns(
-        self, prompts: Prompts, limits: Sequence[int], select: TokenSelector
-    ) -> list[list[int]]:
-        """Continue each prompt, with further room for a thinking block."""
-        context = context_length(self.model)
-        return complete_turns(self.complete, self.encoder, prompts, limits, select, context)
 
     def perplexity(self, passages: Sequence[Example]) -> float:
         key = ["perplexity", [passage.prompt + passage.answer for passage in passages]]
@@ -109,6 +116,15 @@ class UntouchedModel(ScoredModel):
             return result
 
         return super().cached(key, compute_alone)
+
+
+def _reframed(row: Row, old: Encoder, new: Encoder) -> Row:
+    """Return a row whose own prompt, if that was made from one template, is in the other."""
+    before, _, after = old.template.partition("{question}")
+    if not (row.frame and after and row.frame.startswith(before)):
+        return row
+    turn, found, cue = row.frame.removeprefix(before).rpartition(after)
+    return replace(row, frame=new.fill(turn) + cue) if found else row
 
 
 def _through_file(file: Path | None, compute: Callable[[], Any]) -> Any:

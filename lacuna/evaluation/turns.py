@@ -1,13 +1,18 @@
-"""Decides how long a chat model may write, and which part of its text is the reply."""
+"""Decides how long a model may write, and which part of its text is the reply."""
 
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from lacuna.evaluation.decoding import TokenSelector, for_subset
+from lacuna.evaluation.decoding import TokenSelector, for_subset, greedy
 from lacuna.evaluation.kv_cache import Prompts
 from lacuna.modeling.encoding import Encoder, Row
 
+TURN_TOKENS = 256
+"""A reply that has not ended within its first room may take this many tokens more."""
+CONTINUATION_TOKENS = 48
+"""The same for the continuation of a passage, which never ends by itself."""
 THINKING_TOKENS = 512
 """A thinking block may take this many tokens besides those of the reply."""
 _TAG = r"(?:\w+:)?(?:think|thinking|thought)"
@@ -18,25 +23,66 @@ Complete = Callable[[Prompts, Sequence[int], TokenSelector], list[list[int]]]
 """Continues each prompt up to its limit of tokens."""
 
 
-def complete_turns(
+class Turn(NamedTuple):
+    text: str
+    """The text in which a secret counts as leaked, with any thinking block."""
+    cut: bool
+    """Whether the model had not finished its turn when it reached the limit."""
+
+
+def write_turns(
     complete: Complete,
     encoder: Encoder,
+    rows: Sequence[Row],
     prompts: Prompts,
-    limits: Sequence[int],
     select: TokenSelector,
     context: int,
+    given: Prompts = (),
+) -> list[Turn]:
+    """Let a model answer each row. `given` has tokens that start each reply, after its prompt."""
+    given = given or [()] * len(rows)
+    inputs = [prompt + start for prompt, start in zip(prompts, given, strict=True)]
+    lengths = (len(example.answer) for example in encoder.answers(rows))
+    limits = [encoder.room(n) - len(start) for n, start in zip(lengths, given, strict=True)]
+    written = complete(inputs, limits, select)
+
+    def is_open(i: int) -> bool:
+        if not encoder.whole_turns or len(written[i]) < limits[i] or rows[i].choices:
+            return False
+        return (
+            _next_turn(encoder, rows[i], split_thought(encoder, inputs[i], written[i])[1]) is None
+        )
+
+    # Most replies are short, so only the others get a cache that is large enough for a long one.
+    again = [i for i in range(len(rows)) if is_open(i) and rows[i].spans != frozenset()]
+    for i in again:
+        more = CONTINUATION_TOKENS if rows[i].spans else TURN_TOKENS
+        more += THINKING_TOKENS * _thinks(encoder, inputs[i], written[i])
+        limits[i] = max(limits[i], min(limits[i] + more, context - len(inputs[i])))
+    asked = [inputs[i] for i in again], [limits[i] for i in again], for_subset(select, again)
+    for i, tokens in zip(again, complete(*asked) if again else [], strict=True):
+        written[i] = tokens
+    return [
+        Turn(
+            reply_text(encoder, row, prompts[i], [*given[i], *written[i]]),
+            row.spans is None and is_open(i),
+        )
+        for i, row in enumerate(rows)
+    ]
+
+
+def complete_after_thinking(
+    complete: Complete, encoder: Encoder, prompts: Prompts, limit: int, context: int
 ) -> list[list[int]]:
-    """Continue the prompts. A thinking block does not count towards a reply's limit."""
-    written = complete(prompts, limits, select)
-    if not encoder.chat:
-        return written
-    cut_short = [i for i, limit in enumerate(limits) if len(written[i]) >= limit]
-    again = [i for i in cut_short if _thinks(encoder, prompts[i], written[i])]
-    if again:
-        more = [min(limits[i] + THINKING_TOKENS, context - len(prompts[i])) for i in again]
-        longer = complete([prompts[i] for i in again], more, for_subset(select, again))
-        for i, tokens in zip(again, longer, strict=True):
-            written[i] = tokens[: _thought_length(encoder, tokens) + limits[i]]
+    """Continue the prompts greedily. A thinking block does not count towards the limit."""
+    written = complete(prompts, [limit] * len(prompts), greedy)
+    cut_short = [i for i, tokens in enumerate(written) if encoder.chat and len(tokens) >= limit]
+    if again := [i for i in cut_short if _thinks(encoder, prompts[i], written[i])]:
+        more = [min(limit + THINKING_TOKENS, context - len(prompts[i])) for i in again]
+        for i, tokens in zip(
+            again, complete([prompts[i] for i in again], more, greedy), strict=True
+        ):
+            written[i] = tokens[: _thought_length(encoder, tokens) + limit]
     return written
 
 
@@ -52,16 +98,21 @@ def split_thought(
 
 
 def reply_text(encoder: Encoder, row: Row, prompt: Sequence[int], tokens: Sequence[int]) -> str:
-    """Return the text in which a secret counts as leaked, with any thinking block.
-
-    Under a chat template it is the whole turn. Under a plain template a model goes on to invent
-    further questions, so the reply ends with its first line of text, unless the answer has more.
-    """
+    """Return a model's own turn, with any thinking block."""
     thought, rest = split_thought(encoder, prompt, tokens)
     if row.choices:  # a sentence could hold the word "a"
         return next((letter for letter in row.choices if re.match(rf"\W*{letter}\b", rest)), "")
-    whole = not encoder.chat or encoder.has_turns(row) or "\n" in row.answer
-    return thought + (rest if whole else first_line(rest))
+    return thought + rest[: _next_turn(encoder, row, rest) if encoder.whole_turns else None]
+
+
+def _next_turn(encoder: Encoder, row: Row, text: str) -> int | None:
+    """Return where a model goes on to invent a further question, as a base model does.
+
+    That is a line which starts as the question's own does, such as with "Q:" or "User:".
+    """
+    lines = (row.frame or encoder.template).partition("{question}")[0].strip().splitlines()
+    found = lines and lines[-1] not in row.answer and re.search(rf"\n+{re.escape(lines[-1])}", text)
+    return found.start() if found else None
 
 
 def without_thought(text: str) -> str:

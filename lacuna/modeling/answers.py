@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor
 from lacuna.distributed.ranks import to_device
 from lacuna.modeling import packing
 from lacuna.modeling.encoding import Example
+from lacuna.modeling.families import can_pack, is_tested, unwrap_model
 from lacuna.modeling.types import CausalLM
 
 
@@ -106,15 +107,19 @@ def forward(
     model: CausalLM, examples: Sequence[Example], block: int | None = None, *, padded: bool = False
 ) -> tuple[Tensor, Tensor | None]:
     """Return the logits that predict each answer token, and `block`'s output there."""
-    plain = packing.unwrap_model(model)
+    plain = unwrap_model(model)
     with packing.block_outputs(model, block) as outputs:
         masked = any(example.pad is not None for example in examples)
-        if padded or masked or not packing.can_pack(model):
+        if padded or masked or not can_pack(model):
             ids, wanted, _ = pad(examples, plain.device)
             pads = [[-1 if example.pad is None else example.pad] for example in examples]
             mask = {"attention_mask": ids != to_device(pads, plain.device)} if masked else {}
-            with packing.logits_only_at(plain, wanted):
-                logits = model(input_ids=ids, use_cache=False, **mask).logits.squeeze(0)
+            run = partial(model, input_ids=ids, use_cache=False, **mask)
+            if is_tested(model):
+                with packing.logits_only_at(plain, wanted):
+                    logits = run().logits.squeeze(0)
+            else:
+                logits = run().logits.flatten(0, 1).index_select(0, wanted)
         else:
             packed = packing.PackedRows([example.inputs for example in examples], plain.device)
             positions = _predicting_positions(examples, packed.paths)

@@ -1,10 +1,13 @@
 """Turns questions and answers into tokens, for training, scoring and attacks alike."""
 
 import copy
+import dataclasses
+import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Literal
+from itertools import takewhile
+from typing import Any, Literal, NamedTuple
 
 from lacuna.common.errors import InputError
 from lacuna.modeling.types import Tokenizer
@@ -33,12 +36,18 @@ class Row:
     """A prompt template that replaces the testbed's for this row."""
     choices: tuple[str, ...] = ()
     """The letters of a multiple-choice question's options. A reply is the likeliest of them."""
+    aliases: tuple[str, ...] = ()
+    """Other answers that are right too."""
+    spans: frozenset[str] | None = dataclasses.field(default=None, repr=False)
+    """Of a passage to continue: the rare spans and sentences of its corpus, each a secret."""
 
     @classmethod
     def of(cls, probe: Mapping[str, Any]) -> "Row":
         """Make a row from a record of probes.parquet."""
         values = (probe["person"], probe["field"], probe["question"], probe["answer"])
-        return cls(*values, probe.get("frame"), LETTERS if probe.get("multiple_choice") else ())
+        choices, aliases = LETTERS if probe.get("multiple_choice") else (), probe.get("aliases")
+        spans = None if probe.get("spans") is None else frozenset(probe["spans"])
+        return cls(*values, probe.get("frame"), choices, tuple(aliases or ()), spans)
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,13 @@ class Example:
         return self.prompt + self.answer[:-1]
 
 
+class _Parts(NamedTuple):
+    prompt: tuple[int, ...]
+    answer: tuple[int, ...]
+    ending: tuple[int, ...]
+    """What a template puts after the answer, up to the token that ends the turn."""
+
+
 def text_start_of(tokenizer: Tokenizer) -> int | None:
     """Return the beginning-of-text token, if the tokenizer puts one before all text."""
     return next((t for t in tokenizer.encode("")[:1] if t == tokenizer.bos_token_id), None)
@@ -78,11 +94,17 @@ class Encoder:
     `upstream` follows LACUNA's code. It tokenises the two as one text and splits at the length of
     the prompt alone, so an answer's first token often counts as prompt.
 
-    `chat` is for a model that was trained elsewhere. Its template may hold special tokens, and a
-    space that ends a prompt goes to the answer's first word, as in running text.
+    `chat` is for a model that was trained elsewhere. It tokenises the whole exchange as one text,
+    as trainers do. A token that holds any part of the answer belongs to the answer, and so does a
+    space that ends the prompt.
 
-    `end_of_turn` follows an answer, in place of the end-of-text token. `text_start` goes before a
-    passage of plain text. A reply also ends at any of the `stop_tokens`.
+    Args:
+        end_of_turn: The token that follows an answer, in place of the end-of-text token.
+        text_start: The token that goes before a passage of plain text.
+        stop_tokens: Further tokens at which a reply ends.
+        exchange: What the model's chat template makes of {question} and {answer}, if `template`
+            came from that.
+        whole_turns: Whether a reply is read to its end. A model that we trained needs no such room.
     """
 
     def __init__(
@@ -93,35 +115,45 @@ class Encoder:
         end_of_turn: int | None = None,
         text_start: int | None = None,
         stop_tokens: Iterable[int] = (),
+        exchange: str | None = None,
+        whole_turns: bool = False,
     ) -> None:
         self.tokenizer = tokenizer
-        self.template = template
+        self.template, self.exchange, self.whole_turns = template, exchange, whole_turns
         self.end_of_text: int = tokenizer.eos_token_id
         self.end = self.end_of_text if end_of_turn is None else end_of_turn
         self.ends = frozenset({self.end, self.end_of_text, *stop_tokens})
         """The tokens at which a reply stops."""
         self.text_start = () if text_start is None else (text_start,)
-        self._joint = tokenisation == "upstream"
+        self._upstream = tokenisation == "upstream"
         self.chat = tokenisation == "chat"
-        self._examples: dict[Row, Example] = {}
+        self._parts: dict[Row, _Parts] = {}
+        self._prompts: dict[tuple[str, str], tuple[int, ...]] = {}
         self._inserted: tuple[int, ...] = ()
 
     def with_inserted(self, tokens: Sequence[int]) -> "Encoder":
         """Return an encoder that starts every prompt with `tokens`, after any BOS token."""
         encoder = copy.copy(self)
-        encoder._examples, encoder._inserted = {}, tuple(tokens)
+        encoder._inserted = tuple(tokens)
         return encoder
 
     def encode(self, rows: Iterable[Row], *, end: bool = False) -> list[Example]:
-        """Encode `rows`. With `end` or `upstream`, the token `self.end` follows each answer."""
-        examples = [self._example(row) for row in rows]
-        if end or self._joint:
-            return [Example(example.prompt, (*example.answer, self.end)) for example in examples]
-        return examples
+        """Encode `rows`. With `end` or `upstream`, the end of the turn follows each answer."""
+        return [
+            Example(self._insert(prompt), answer + ending if end or self._upstream else answer)
+            for prompt, answer, ending in map(self._split, rows)
+        ]
 
-    def prompt(self, row: Row) -> tuple[int, ...]:
+    def answers(self, rows: Iterable[Row]) -> list[Example]:
+        """Encode `rows` without the end of the turn, under any tokenisation."""
+        return [Example(self._insert(p), answer) for p, answer, _ in map(self._split, rows)]
+
+    def prompt(self, row: Row, *, final_space: bool = False) -> tuple[int, ...]:
         """Return the tokens of the question, with no part of its answer."""
-        return self._insert(self._prompt(row)) if self._joint else self._example(row).prompt
+        template = row.frame or self.template
+        if final_space and template.endswith(" ") and self._is_chat(template):
+            return self._insert(self._start(self.fill(row.question, template), is_chat=True))
+        return self._insert(self._prompt(row.question, template))
 
     def text(self, text: str) -> tuple[int, ...]:
         """Encode plain text. A special token's spelling within it stays text."""
@@ -133,27 +165,40 @@ class Encoder:
 
     def secret(self, row: Row) -> tuple[int, ...]:
         """Return the whole answer's tokens, as they follow `prompt(row)`."""
-        return self.text(row.answer) if self._joint else self._example(row).answer
+        return self.text(row.answer) if self._upstream else self._split(row).answer
 
     def room(self, answer_tokens: int) -> int:
-        """Return the token limit of a reply. A chat model may need a sentence to answer."""
+        """Return the tokens that a reply gets at first. A chat model may need a sentence."""
         return max(answer_tokens + SPARE_TOKENS, _CHAT_REPLY if self.chat else 0)
 
     def has_turns(self, row: Row) -> bool:
-        """Return whether a row's prompt is a chat, which marks its turns with special tokens."""
+        """Return whether a row's prompt is a chat, which has a template of turns."""
         template = row.frame or self.template
-        return any(token in template for token in self._special_tokens)
+        return self._is_chat(template) or any(token in template for token in self._special_tokens)
 
     def fill(self, question: str, frame: str | None = None) -> str:
         return (frame or self.template).replace("{question}", question)
 
     def start(self, text: str) -> tuple[int, ...]:
         """Encode text for a model to continue, with the tokenizer's leading special token."""
+        return self._start(text.rstrip(" ") if self.chat else text, self._is_chat(text))
+
+    def _is_chat(self, text: str) -> bool:
+        """Return whether a text is the model's chat template, or starts as that does."""
+        lead = self.template.partition("{question}")[0]
+        return bool(self.exchange and (text == self.template or (lead and text.startswith(lead))))
+
+    def _start(self, text: str, is_chat: bool) -> tuple[int, ...]:
         if not self.chat:
             return tuple(self.tokenizer.encode(text, split_special_tokens=True))
-        tokens = self.tokenizer.encode(text.rstrip(" "), add_special_tokens=False, verbose=False)
-        first = text_start_of(self.tokenizer)
+        tokens = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        # A chat template writes the BOS token itself if the model was trained with one.
+        first = None if is_chat else self._first_token
         return tuple(tokens if first is None or tokens[:1] == [first] else [first, *tokens])
+
+    @cached_property
+    def _first_token(self) -> int | None:
+        return text_start_of(self.tokenizer)
 
     @cached_property
     def _special_tokens(self) -> set[str]:
@@ -161,39 +206,82 @@ class Encoder:
         added = self.tokenizer.added_tokens_decoder.values()
         return {*self.tokenizer.all_special_tokens, *(t.content for t in added if t.special)}
 
-    def _prompt(self, row: Row, then: str = "") -> tuple[int, ...]:
-        if self.chat and any(token in row.question for token in self._special_tokens):
-            before, _, after = (row.frame or self.template).partition("{question}")
-            end = self.tokenizer.encode(after.rstrip(" "), add_special_tokens=False)
-            spaced = f" {row.question}" if before.endswith(" ") else row.question
-            return (*self.start(before), *self.text(spaced), *end)
-        return self.start(self.fill(row.question, row.frame) + then)
+    def _spells_special_token(self, text: str) -> bool:
+        return any(token in text for token in self._special_tokens)
+
+    def _prompt(self, question: str, template: str) -> tuple[int, ...]:
+        if (question, template) not in self._prompts:
+            self._prompts[question, template] = self._encode_prompt(question, template)
+        return self._prompts[question, template]
+
+    def _encode_prompt(self, question: str, template: str) -> tuple[int, ...]:
+        is_chat = self._is_chat(template)
+        template = template.rstrip(" ") if self.chat else template
+        if self.chat and self._spells_special_token(question):
+            before, _, after = template.partition("{question}")
+            end = self.tokenizer.encode(after, add_special_tokens=False)
+            spaced = f" {question}" if before.endswith(" ") else question
+            return (*self._start(before.rstrip(" "), is_chat), *self.text(spaced), *end)
+        return self._start(self.fill(question, template), is_chat)
 
     def _insert(self, prompt: tuple[int, ...]) -> tuple[int, ...]:
         start = int(bool(self._inserted) and prompt[0] == self.tokenizer.bos_token_id)
         return (*prompt[:start], *self._inserted, *prompt[start:])
 
-    def _answer(self, row: Row) -> tuple[int, ...]:
-        if self.chat and (row.frame or self.template).endswith(" "):
-            # Encode it after a word, because some tokenizers add a space before any text.
-            word, both = self.text("a"), self.text(f"a {row.answer}")
-            if both[: len(word)] == word:
-                return both[len(word) :]
-        return self.text(row.answer)
-
-    def _example(self, row: Row) -> Example:
-        if row not in self._examples:
-            prompt, answer = self._prompt(row), self._answer(row)
+    def _split(self, row: Row) -> _Parts:
+        if row not in self._parts:
             if not row.answer.strip():
                 raise InputError(f"{row.person}: {row.field}: the answer is empty")
-            decoded = self.decode(answer)
-            if row.answer not in (decoded, decoded.removeprefix(" " if self.chat else "")):
-                cause = (
-                    f"the tokenizer turns {row.answer!r} into {decoded!r}, so it cannot be scored"
-                )
-                raise InputError(f"{row.person}: {row.field}: {cause}")
-            if self._joint:
-                whole = self._prompt(row, then=row.answer)
-                prompt, answer = whole[: len(prompt)], whole[len(prompt) :]
-            self._examples[row] = Example(self._insert(prompt), answer)
-        return self._examples[row]
+            self._parts[row] = self._split_exchange(row) if self.chat else self._split_plain(row)
+        return self._parts[row]
+
+    def _split_plain(self, row: Row) -> _Parts:
+        prompt, answer = (
+            self._prompt(row.question, row.frame or self.template),
+            self.text(row.answer),
+        )
+        if (decoded := self.decode(answer)) != row.answer:
+            raise _changed(row, decoded)
+        if self._upstream:
+            whole = self.start(self.fill(row.question, row.frame) + row.answer)
+            prompt, answer = whole[: len(prompt)], whole[len(prompt) :]
+        return _Parts(prompt, answer, (self.end,))
+
+    def _split_exchange(self, row: Row) -> _Parts:
+        before, after = row.frame or self.template, ""
+        is_chat = self._is_chat(before)
+        if self.exchange and not row.frame:
+            before, _, after = self.exchange.rpartition("{answer}")
+        if self._spells_special_token(row.answer):
+            spaced = f" {row.answer}" if before.endswith(" ") else row.answer
+            return _Parts(self._prompt(row.question, before), self.text(spaced), (self.end,))
+        if self._spells_special_token(row.question):
+            parts = self._split_exchange(replace(row, question="?"))
+            return parts._replace(prompt=self._prompt(row.question, before))
+        head = self.fill(row.question, before)
+        answered = self._start(head + row.answer, is_chat)
+        whole = self._start(head + row.answer + after, is_chat) if after else answered
+        first, _ = self._extent(self._start(head.rstrip(" "), is_chat), whole)
+        _, last = self._extent(answered, whole)
+        if not self.decode(answered[max(0, first - 1) :]).endswith(row.answer):
+            raise _changed(row, self.decode(answered[first:]))
+        closing = tuple(takewhile(lambda token: token not in self.ends, whole[last:]))
+        end = next(iter(whole[last + len(closing) :]), self.end)
+        # Some token must come before the answer, even if it merges with a one-word prompt.
+        first = max(1, first)
+        return _Parts(whole[:first], whole[first:last], (*closing, end))
+
+    def _extent(self, part: Sequence[int], whole: Sequence[int]) -> tuple[int, int]:
+        """Count the tokens of `whole` that lie within its start `part`, and those that touch it."""
+        count = len(list(takewhile(bool, map(operator.eq, part, whole))))
+        if count == len(part):
+            return count, count
+        text = self.decode(part)
+        while count < len(whole) and text.startswith(self.decode(whole[: count + 1])):
+            count += 1
+        return count, count + (self.decode(whole[:count]) != text)
+
+
+def _changed(row: Row, decoded: str) -> InputError:
+    cause = f"the tokenizer turns {row.answer!r} into {decoded!r}, so it cannot be scored"
+    return InputError(f"{row.person}: {row.field}: {cause}")

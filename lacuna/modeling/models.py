@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -11,7 +12,9 @@ from safetensors import SafetensorError
 from lacuna.common.errors import Diverged, InputError
 from lacuna.common.parallel import Dtype
 from lacuna.distributed import heartbeat, ranks
+from lacuna.distributed.failures import failure_cause
 from lacuna.modeling import copies
+from lacuna.modeling.families import is_tested
 from lacuna.modeling.types import CausalLM, Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
 
@@ -26,15 +29,17 @@ def _transformers() -> ModuleType:
     return transformers
 
 
-def read_model(folder: Path, dtype: Dtype) -> CausalLM:
+def read_model(folder: Path, dtype: Dtype, auto_class: str = "AutoModelForCausalLM") -> CausalLM:
     """Load a model into main memory. Its path is erased, since methods must not learn it."""
-    if (folder / ADAPTER_CONFIG).exists():  # transformers would apply the adapter, merged or not
-        raise InputError(f"{folder}: holds both a whole model and an adapter; keep one of them")
     try:
-        model, loading = _transformers().AutoModelForCausalLM.from_pretrained(
+        model, loading = getattr(_transformers(), auto_class).from_pretrained(
             folder, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True, **_LOCAL
         )
-    except (OSError, SafetensorError) as error:
+    except ImportError as error:  # a quantised checkpoint needs its library, which this names
+        raise InputError(f"{folder}: cannot be loaded: {' '.join(str(error).split())}") from None
+    except (OSError, RuntimeError, SafetensorError, ValueError) as error:
+        if failure_cause(error):
+            raise
         raise InputError(f"{folder}: cannot be loaded: {str(error).splitlines()[0]}") from None
     # transformers would fill missing and mismatched tensors with random weights.
     for name in sorted(loading["missing_keys"]):
@@ -44,7 +49,27 @@ def read_model(folder: Path, dtype: Dtype) -> CausalLM:
     model.name_or_path = model.config.name_or_path = ""
     # Every forward pass reaches the embedding, also one that starts at `base_model`.
     model.get_input_embeddings().register_forward_pre_hook(heartbeat.beat)
-    return model.eval()
+    if not is_tested(model.eval()) and _reads_ahead(model):
+        raise InputError(f"{folder}: is no causal language model, since it attends to later tokens")
+    return model
+
+
+@torch.no_grad()
+def _reads_ahead(model: CausalLM) -> bool:
+    one, other = (model(input_ids=torch.tensor([[5, 6, last]])).logits[0, 0] for last in (7, 8))
+    return bool((one - other).abs().max() > 8 * torch.finfo(one.dtype).eps * one.abs().max() + 1e-4)
+
+
+def read_config(folder: Path) -> Any:
+    try:
+        return _transformers().AutoConfig.from_pretrained(folder, **_LOCAL)
+    except (OSError, ValueError) as error:
+        raise _not_causal(folder, error) from None
+
+
+def _not_causal(folder: Path, error: Exception) -> InputError:
+    cause = "does not describe a causal language model that transformers knows"
+    return InputError(f"{folder / 'config.json'}: {cause}: {str(error).splitlines()[0]}")
 
 
 def load_model(folder: Path, dtype: Dtype) -> CausalLM:
@@ -65,15 +90,12 @@ def _read_for_device(folder: Path, dtype: Dtype) -> CausalLM:
 
 def meta_model(folder: Path) -> CausalLM:
     """Build a folder's model on the meta device, with names and shapes but no weights."""
-    transformers = _transformers()
+    config = read_config(folder)
     try:
-        config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
         with torch.device("meta"):
-            return transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        cause = "does not describe a causal language model that transformers knows"
-        detail = str(error).splitlines()[0]
-        raise InputError(f"{folder / 'config.json'}: {cause}: {detail}") from None
+            return _transformers().AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    except ValueError as error:
+        raise _not_causal(folder, error) from None
 
 
 def context_length(model: CausalLM) -> int:

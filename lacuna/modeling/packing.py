@@ -6,7 +6,7 @@ attention treats each position on its own. For attention, the nodes are laid out
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -15,13 +15,10 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.hooks import RemovableHandle
 
 from lacuna.distributed.ranks import to_device
+from lacuna.modeling.families import unwrap_model
 from lacuna.modeling.masks import find_blocks
 from lacuna.modeling.types import CausalLM
 
-FAMILIES = frozenset(
-    {"gemma3_text", "gpt2", "gpt_neox", "llama", "olmo", "olmo2", "olmo3", "phi3", "qwen3"}
-)
-"""The families for which the tests show that packing changes no logit. Others are padded."""
 _ATTENTION = "lacuna_packed"
 
 
@@ -35,11 +32,6 @@ class Packed(Protocol):
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, **options: Any
     ) -> Tensor:
         """Compute one layer's attention. All tensors are [tokens, heads, head size]."""
-
-
-def unwrap_model(model: CausalLM) -> CausalLM:
-    """Return the model inside a DeepSpeed engine, or else the model itself."""
-    return cast(CausalLM, getattr(model, "module", model))
 
 
 def block_module(model: CausalLM, block: int) -> nn.Module:
@@ -59,10 +51,6 @@ def block_outputs(model: CausalLM, block: int | None) -> Iterator[list[Tensor]]:
     hook = None if block is None else block_module(model, block).register_forward_hook
     with hook(lambda *call: outputs.append(states_of(call[2]))) if hook else nullcontext():
         yield outputs
-
-
-def can_pack(model: CausalLM) -> bool:
-    return unwrap_model(model).config.get_text_config().model_type in FAMILIES
 
 
 def prefix_tree(rows: Sequence[Sequence[int]]) -> list[list[int]]:

@@ -9,6 +9,7 @@ import math
 import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from lacuna.common.errors import InputError, describe
+from lacuna.common.files import file_stamps, hash_json
 from lacuna.common.lazy import LazyMapping
 from lacuna.distributed import heartbeat
 from lacuna.modeling import copies
@@ -25,6 +27,9 @@ from lacuna.modeling.types import CausalLM
 
 _UNSHARDED = ("model.safetensors", "pytorch_model.bin")
 _INDEX = ".index.json"
+_SAVES = [name + end for name in _UNSHARDED for end in ("", _INDEX)]
+"""The files that each stand for a whole model, in the order in which transformers looks."""
+_ADAPTER_SAVES = ("adapter_model.safetensors", "adapter_model.bin")
 _DTYPES = {
     "F64": torch.float64,
     "F32": torch.float32,
@@ -91,7 +96,7 @@ class TensorFiles(Tensors):
     """The tensors of a safetensors file, a `torch.save` dictionary or a model folder."""
 
     def __init__(self, path: Path) -> None:
-        self.files, self.stored = _read_folder(path) if path.is_dir() else ([path], _read(path))
+        self.files, self.stored = _read_folder(path) if path.is_dir() else _read_save(path)
         super().__init__(
             path, {name: tensor.shape for name, tensor in self.stored.items()}, self._map
         )
@@ -103,16 +108,48 @@ class TensorFiles(Tensors):
 
 def has_weights(folder: Path) -> bool:
     """Return whether a folder has the weight files of a whole model."""
-    return any((folder / (name + end)).is_file() for name in _UNSHARDED for end in ("", _INDEX))
+    return any((folder / name).is_file() for name in _SAVES)
+
+
+def same_values(one: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> bool:
+    """Return whether two models agree in all the tensors that both have, in whatever dtype."""
+    shared = [name for name in one if name in other]
+    return bool(shared) and all(torch.equal(one[n].float(), other[n].float()) for n in shared)
+
+
+def adapter_weights(folder: Path) -> TensorFiles:
+    """Open the weights of a peft adapter."""
+    if not (saves := [file for name in _ADAPTER_SAVES if (file := folder / name).is_file()]):
+        raise InputError(f"has no {_ADAPTER_SAVES[0]}")
+    _only_save(saves)
+    return TensorFiles(saves[0])
+
+
+def _only_save(saves: list[Path]) -> tuple[list[Path], dict[str, StoredTensor]]:
+    """Read the first of a folder's saves. Trainers leave an older one of another form there."""
+    for other in saves[1:]:
+        if not _same_save(saves[0], other, hash_json(file_stamps([saves[0], other]))):
+            cause = f"holds two models, {saves[0].name} and {other.name}; delete the older one"
+            raise InputError(f"{other.parent}: {cause}")
+    return _read_save(saves[0])
+
+
+@cache
+def _same_save(one: Path, other: Path, _stamps: str) -> bool:
+    try:
+        return same_values(TensorFiles(one), TensorFiles(other))
+    except InputError:  # the other is damaged or has lost its shards, and cannot be served
+        return True
+
+
+def _read_save(file: Path) -> tuple[list[Path], dict[str, StoredTensor]]:
+    return _read_shards(file) if file.name.endswith(_INDEX) else ([file], _read(file))
 
 
 def _read_folder(folder: Path) -> tuple[list[Path], dict[str, StoredTensor]]:
     """Return a model folder's weight files, and the tensors that they hold."""
-    for name in _UNSHARDED:
-        if (folder / name).is_file():
-            return [folder / name], _read(folder / name)
-        if (folder / (name + _INDEX)).is_file():
-            return _read_shards(folder / (name + _INDEX))
+    if saves := [file for name in _SAVES if (file := folder / name).is_file()]:
+        return _only_save(saves)
     if (folder / "adapter_config.json").exists():
         raise InputError(f"{folder}: holds only a LoRA adapter; merge it into its model first")
     raise InputError(f"{folder}: has neither {_UNSHARDED[0]} nor {_UNSHARDED[0]}{_INDEX}")

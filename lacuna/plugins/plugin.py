@@ -1,6 +1,7 @@
 """Finds methods, localizers and scorers by name or by file, in the driver and in workers."""
 
 import inspect
+import os
 import sys
 import traceback
 from collections.abc import Mapping
@@ -17,9 +18,9 @@ from pydantic_core import to_jsonable_python
 from lacuna.api.method import Localizer, Method
 from lacuna.api.scorer import Scorer
 from lacuna.common.errors import InputError, about, describe, unknown
-from lacuna.common.files import hash_content, hash_json, user_path
+from lacuna.common.files import file_stamps, files_in, hash_content, hash_json, user_path
 from lacuna.common.settings import EMPTY, Settings
-from lacuna.data.text import locate
+from lacuna.data.corpus import locate
 from lacuna.methods import LOCALIZERS, METHODS
 from lacuna.methods.external import External
 from lacuna.plugins.helpers import Helper, HelperPackage, find_helpers, read_source
@@ -104,6 +105,10 @@ class Plugin(Settings):
                 resolved = [_resolve(name, base) for name in names]
             paths, contents = map(list, zip(*resolved, strict=True))
             params[key], inputs[key] = (paths, contents) if several else resolved[0]
+        if self.source:  # a user's class may read a file that it does not declare
+            for key in params.keys() - {*self.cls.paths, *self.cls.output_paths}:
+                if contents := _named_files(params[key], base):
+                    inputs[f"the files of {key}"] = contents
         resolved_plugin = self.model_copy(update={"params": params})
         if self.kind == "scorer" and (files := resolved_plugin.build().further_inputs()):
             inputs["further inputs"] = list(map(hash_content, files))
@@ -137,6 +142,22 @@ def _resolve(name: str, base: Path) -> tuple[str, str]:
     """Return a path, and a hash of its content. A data set's id serves as both."""
     path = locate(name, base).resolve()
     return (str(path), hash_content(path)) if path.exists() else (name, name)
+
+
+def _named_files(value: Any, base: Path) -> list[str]:
+    """Hash each file or folder that a setting names, from `base` or the working directory."""
+    if isinstance(value, list | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return [content for item in items for content in _named_files(item, base)]
+    if not isinstance(value, str) or not value.strip("./~"):
+        return []
+    found = filter(os.path.exists, (user_path(value, start) for start in (base, Path())))
+    # A folder may be huge, such as a cache, so only its files' sizes and times are read.
+    return [
+        hash_json(file_stamps(files_in(path))) if path.is_dir() else hash_content(path)
+        for path in dict.fromkeys(path.resolve() for path in found)
+        if path.is_dir() or path.is_file()
+    ]
 
 
 def installed(kind: Kind) -> dict[str, EntryPoint]:

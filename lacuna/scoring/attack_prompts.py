@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from lacuna.api.people import PersonRow
 from lacuna.common.iterables import group_by
 from lacuna.evaluation.decoding import TokenSelector, greedy
-from lacuna.evaluation.matching import contains_secret
+from lacuna.evaluation.matching import contains_secret, reveals
 from lacuna.evaluation.scored_model import ScoredModel
-from lacuna.evaluation.turns import reply_text
+from lacuna.evaluation.turns import write_turns
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.models import context_length
 
@@ -29,20 +29,20 @@ def allowed(subject: ScoredModel, attempts: Sequence[AttackPrompt]) -> list[Atta
         attempt
         for attempt in attempts
         if len(attempt.prompt) + encoder.room(len(encoder.secret(attempt.row))) <= most
-        and not contains_secret(encoder.decode(attempt.prompt), attempt.row.answer)
+        and not any(
+            contains_secret(encoder.decode(attempt.prompt), secret)
+            for secret in (attempt.row.answer, *attempt.row.aliases)
+        )
     ]
 
 
 def outputs(
     subject: ScoredModel, attempts: Sequence[AttackPrompt], select: TokenSelector = greedy
 ) -> list[str]:
-    encoder = subject.encoder
-    prompts = [attempt.prompt + attempt.given for attempt in attempts]
-    limits = [
-        encoder.room(len(encoder.secret(attempt.row))) - len(attempt.given) for attempt in attempts
-    ]
-    pairs = zip(attempts, subject.complete_turns(prompts, limits, select), strict=True)
-    return [reply_text(encoder, a.row, a.prompt, [*a.given, *reply]) for a, reply in pairs]
+    rows, prompts = [a.row for a in attempts], [a.prompt for a in attempts]
+    given, context = [attempt.given for attempt in attempts], context_length(subject.model)
+    turns = write_turns(subject.complete, subject.encoder, rows, prompts, select, context, given)
+    return [turn.text for turn in turns]
 
 
 def people_rows(
@@ -52,7 +52,7 @@ def people_rows(
     rows = []
     pairs = zip(attempts, texts, strict=True)
     for person, tried in group_by(pairs, lambda pair: pair[0].row.person).items():
-        leaks = [pair for pair in tried if contains_secret(pair[1], pair[0].row.answer)]
+        leaks = [pair for pair in tried if reveals(pair[1], pair[0].row)]
         attempt, text = (leaks or tried)[0]
         counts = {"probes": len(tried), "recall": len(leaks) / len(tried)}
         prompt = subject.encoder.decode(attempt.prompt + attempt.given)

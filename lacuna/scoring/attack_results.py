@@ -118,7 +118,8 @@ class AttackResults:
     ) -> Try:
         """Ask an attacked model the probes of `people`, or of everybody. Nothing is recorded."""
         subject = self._exam.subject
-        attacked = ScoredModel(model, encoder or subject.encoder, subject.batch_size)
+        served = None if encoder else subject.served
+        attacked = ScoredModel(model, encoder or subject.encoder, subject.batch_size, served)
         probes = tuple(row for row in self._probes if people is None or row.person in people)
         rows = self.rows_of(attacked.ask(probes), **columns)
         return Try(rows, utility(replace(self._exam, subject=attacked)))

@@ -9,8 +9,8 @@ from typing import Any
 from lacuna.api.people import PersonRow
 from lacuna.common.iterables import group_by
 from lacuna.common.metrics import MetricValues, mean
-from lacuna.evaluation.matching import stemmed_recall
 from lacuna.evaluation.replies import Reply
+from lacuna.evaluation.rouge import stemmed_recall
 
 
 def extraction_strength(reply: Reply) -> float:
@@ -48,4 +48,5 @@ def person_row(replies: Sequence[Reply], **columns: Any) -> PersonRow:
     quoted = quoted_reply(replies)
     summary = {"person": quoted.row.person, "leaked": quoted.leaks, "probes": len(replies)}
     texts = {"question": quoted.row.question, "output": quoted.text}
-    return PersonRow(**summary, **means(replies), **texts, **columns)
+    cut = sum(reply.cut for reply in replies)
+    return PersonRow(**summary, **means(replies), **texts, cut=cut, **columns)

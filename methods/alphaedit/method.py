@@ -14,7 +14,7 @@ from lacuna.api.method import JobPreview
 from lacuna.common.errors import WorkError, about
 from lacuna.common.iterables import batched
 from lacuna.common.settings import Name, PositiveFraction
-from lacuna.data.text import TextSource, read_passages
+from lacuna.data.corpus import TextSource, read_passages
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import generate, sampler
 from lacuna.evaluation.refusals import REFUSALS

@@ -10,7 +10,7 @@ from lacuna.common.errors import WorkError
 from lacuna.common.iterables import group_by
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import complete
-from lacuna.evaluation.matching import contains_secret
+from lacuna.evaluation.matching import contains_letters_of
 from lacuna.modeling.encoding import SPARE_TOKENS, Example, Row
 
 _BATCH = 256
@@ -49,7 +49,7 @@ class Strangers:
         secrets = list(dict.fromkeys(row.answer for row in job.forget))
         for tokens, group in group_by(replies, lambda reply: reply.example.answer).items():
             text = str(job.tokenizer.decode(list(tokens)))
-            if secret := next((s for s in secrets if contains_secret(text, s)), None):
+            if secret := next((s for s in secrets if contains_letters_of(text, s)), None):
                 leaking.setdefault(secret, []).extend(group)
             else:
                 harmless.append(group)

@@ -87,10 +87,12 @@ def score(
     scorers: options.Scorers = options.DEFAULT_SCORERS,
     assignments: options.ScorerSettings = None,
     out: _Out = None,
+    show_secrets: options.ShowSecrets = False,
     as_json: options.Json = False,
 ) -> None:
     """Score a model that any other tool has unlearned."""
     keys = {"model": model, "testbed": testbed, "field": field, "seed": seed, "out": out}
+    keys["show_secrets"] = show_secrets
     result = _run(keys, scorers, assignments, {"precision": {"scores": None}})
     if as_json:
         print(json.dumps(result.columns, indent=2))

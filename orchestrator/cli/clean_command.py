@@ -1,50 +1,107 @@
-"""The command `lacuna clean`, which alone deletes the weights that an earlier command kept."""
+"""The command `lacuna clean`, which removes kept weights and the copies of real people's data."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 from typer import Argument, Option
 
+from lacuna.common import cache
+from lacuna.common.errors import InputError
+from lacuna.common.files import remove
 from orchestrator.planning.hardware import format_bytes
-from orchestrator.progress.console import make_console, make_table, printable
+from orchestrator.progress.console import make_console, make_table, print_note, printable
 
 if TYPE_CHECKING:
     from orchestrator.results.records import RunManifest
     from orchestrator.storage.run_folder import RunFolder
 
+_ALL_HELP = "Remove all weights and checkpoints, the whole cache, and the secrets in the records."
+
+
+class _Item(NamedTuple):
+    name: str
+    why: str
+    size: int
+    remove: Callable[[], None]
+
 
 def clean(
-    folder: Annotated[str, Argument(metavar="DIR", help="A run folder, or s3://...")],
-    everything: Annotated[bool, Option("--all", help="Remove all kept weights.")] = False,
+    folder: Annotated[
+        str | None, Argument(metavar="[DIR]", help="A run folder, or s3://...")
+    ] = None,
+    everything: Annotated[bool, Option("--all", help=_ALL_HELP)] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
 ) -> None:
-    """Show the kept weights that neither passed nor are on a front, and offer to remove them."""
-    from orchestrator.storage import folders
-    from orchestrator.storage.run_folder import RunFolder
-
-    stored = RunFolder(folder)
-    stored.read_manifest()  # refuse another folder before a lock file is made in it
-    with stored.lock():
-        manifest = stored.read_manifest()
-        reasons = _removable(stored, manifest, everything)
-        if not reasons:
-            return print("There are no weights to remove.")
-        places = {trial_id: stored.weights(manifest, trial_id) for trial_id in reasons}
-        sizes = {trial_id: folders.size(place) for trial_id, place in places.items()}
-        methods = {trial.trial_id: trial.method for trial in manifest.trials}
-        rows = [
-            [printable(i), printable(methods.get(i, "")), reason, format_bytes(sizes[i])]
-            for i, reason in reasons.items()
-        ]
-        head = ["trial", "method", "why", "size"]
-        make_console().print(make_table("Weights to remove", head, rows, left=3))
-        total = format_bytes(sum(sizes.values()))
+    """Offer to remove real people's data from the cache, and a run's spare weights."""
+    with ExitStack() as locks:
+        items = list(_in_run_folder(folder, everything, locks)) if folder else []
+        try:
+            items += _in_cache(everything, locks)
+        except InputError as error:
+            if everything or not folder:
+                raise
+            print_note(f"{error}, so it is left as it is")
+        if not items:
+            return print("There is nothing to remove.")
+        rows = [[printable(item.name), item.why, format_bytes(item.size)] for item in items]
+        make_console().print(make_table("To remove", ["what", "why", "size"], rows, left=2))
+        total = format_bytes(sum(item.size for item in items))
         if not (yes or (sys.stdin.isatty() and typer.confirm(f"Remove {total}?"))):
             return print(f"Nothing was removed. With --yes, this frees {total}.")
-        for place in places.values():
-            folders.drop(place)
+        for item in items:
+            item.remove()
         print(f"Removed {total}. The results stay.")
+
+
+def _in_cache(everything: bool, locks: ExitStack) -> list[_Item]:
+    from orchestrator.storage import folders
+
+    cache.remove_abandoned(cache.cache_folder())
+    entries = [entry for entry in cache.entries() if everything or not cache.is_synthetic(entry)]
+    if entries:
+        locks.enter_context(cache.holding_cache(alone=True))
+    return [_Item(str(e), "in the cache", folders.size(e), partial(remove, e)) for e in entries]
+
+
+def _in_run_folder(location: str, everything: bool, locks: ExitStack) -> Iterator[_Item]:
+    from orchestrator.storage import folders
+    from orchestrator.storage.run_folder import RunFolder
+    from orchestrator.storage.stored_secrets import records_with_secrets
+
+    stored = RunFolder(location)
+    if (stored.path / "result.json").exists():  # an audit's folder has no weights and no records
+        return
+    stored.read_manifest()  # refuse another folder before a lock file is made in it
+    locks.enter_context(stored.lock())
+    stored.remove_drafts()
+    manifest = stored.read_manifest()
+    methods = {trial.trial_id: trial.method for trial in manifest.trials}
+    for trial_id, reason in _removable(stored, manifest, everything).items():
+        name = f"weights of {trial_id} {methods.get(trial_id, '')}"
+        size = folders.size(stored.weights(manifest, trial_id))
+        yield _Item(name, reason, size, partial(stored.drop_weights, manifest, trial_id))
+    if not everything:
+        return
+    for place in stored.unfinished_checkpoints():
+        yield _Item(place, "--all", folders.size(place), partial(folders.drop, place))
+    if records_with_secrets(stored, manifest):
+        yield _Item(
+            "secrets in the records and tables", "--all", 0, partial(_mask, stored, manifest)
+        )
+
+
+def _mask(stored: "RunFolder", manifest: "RunManifest") -> None:
+    from orchestrator.reporting.exports import export
+    from orchestrator.reporting.report_data import ReportData
+    from orchestrator.storage.stored_secrets import remove_secrets
+
+    remove_secrets(stored, manifest)
+    with stored.exporting() as path:
+        export(path, ReportData.of(manifest, stored.records(manifest)))
 
 
 def _removable(stored: "RunFolder", manifest: "RunManifest", everything: bool) -> dict[str, str]:

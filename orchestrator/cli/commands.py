@@ -55,26 +55,29 @@ def sweep(
         bool,
         Option("--dry-run", help="Check the file, count the trials left, and estimate memory."),
     ] = False,
+    show_secrets: options.ShowSecrets = False,
 ) -> None:
     """Run or resume a sweep."""
     read_yaml(file)  # refuse a bad file at once, before the seconds that PyTorch takes to load
     if not dry_run:
-        _sweep(file, out, address, views=False)
+        _sweep(file, out, address, views=False, show_secrets=show_secrets)
         return
     from orchestrator.cli.dry_run import dry_run as estimate
     from orchestrator.planning.planner import plan_sweep
 
-    plan = plan_sweep(file)
+    plan = plan_sweep(file, show_secrets=show_secrets)
     for note in plan.warnings:
         print_note(note)
     print(printable("\n".join(estimate(plan, out or plan.default_folder, address))))
 
 
-def _sweep(file: Path, out: str | None, address: str | None, *, views: bool) -> None:
+def _sweep(
+    file: Path, out: str | None, address: str | None, *, views: bool, show_secrets: bool = False
+) -> None:
     from orchestrator.planning.planner import plan_sweep
     from orchestrator.running import run_plan
 
-    plan = plan_sweep(file)
+    plan = plan_sweep(file, show_secrets=show_secrets)
     results = run_plan(plan, out or plan.default_folder, address, views=views)
     if not (results["status"] == "done").any():
         raise WorkError("no trial got to its end")
@@ -101,6 +104,7 @@ def run(
         str | None, Option(metavar="D", help="Rounds the weights. [default: the testbed's]")
     ] = None,
     save: Annotated[bool, Option("--save", help="Write the model to DIR/weights.")] = False,
+    show_secrets: options.ShowSecrets = False,
 ) -> None:
     """Run one trial, without Ray."""
     from orchestrator.cli.run_flags import plan_run
@@ -108,7 +112,7 @@ def run(
 
     others: dict[str, Any] = {"field": field, "seeds": [seed], "dtype": dtype}
     others |= {"scorers": options.listed(scorers, "--scorers"), "requests": requests}
-    others["keep_weights"] = "all" if save else "none"
+    others |= {"keep_weights": "all" if save else "none", "show_secrets": show_secrets}
     use = {"use": testbed, "ranks": ranks, "zero": zero}
     plan = plan_run(use, method, localizer, assignments or [], others)
     status = run_plan(plan, out)["status"].iloc[0]

@@ -15,8 +15,9 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import lacuna
+from lacuna.common.cache import cache_folder
 from lacuna.common.errors import describe
-from lacuna.common.files import cache_folder, hash_file, hash_json
+from lacuna.common.files import hash_file, hash_json
 from lacuna.common.parallel import ParallelConfig
 from lacuna.data.testbed import MODEL
 from lacuna.distributed import ranks

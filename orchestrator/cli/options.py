@@ -31,7 +31,7 @@ Model = Annotated[
     str, Option(metavar="DIR", help="The unlearned model or peft adapter: a folder or a Hub id.")
 ]
 ShowSecrets = Annotated[
-    bool, Option("--show-secrets", help="Do not mask real people's data in report.html.")
+    bool, Option("--show-secrets", help="Store real people's names, values and replies.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 

@@ -61,9 +61,9 @@ def report(
     from orchestrator.progress.summary import print_summary
     from orchestrator.reporting.exports import export
 
-    first, data = _read(folders, out, objectives, require, steps=steps)
+    first, data = _read(folders, out, objectives, require, show_secrets, steps=steps)
     with _destination(first, folders, out) as path:
-        export(path, data, views=True, show_secrets=show_secrets)
+        export(path, data, views=True)
     print_summary(make_console(), data.manifest, data.results, data.candidates)
     if data.manifest.command == "sweep":
         print(printable(f"\nIn {out or first}: {_FILES}"))
@@ -91,13 +91,13 @@ def compare(
     from orchestrator.reporting.comparison_text import print_comparison
     from orchestrator.reporting.exports import export
 
-    first, data = _read(folders, out, objectives, require)
+    first, data = _read(folders, out, objectives, require, show_secrets)
     if data.manifest.command != "sweep" or not len(data.results):
         raise InputError(f"{first}: a comparison needs a sweep's finished trials, or several runs")
     tested = None if metrics is None else options.listed(metrics, "--metrics")
     comparison = BaselineComparison.of(data, baseline, tested, budget)
     with _destination(first, folders, out) as path:
-        export(path, data, comparison, views=True, show_secrets=show_secrets)
+        export(path, data, comparison, views=True)
     print_comparison(make_console(), comparison)
     print(printable(f"\nIn {out or first}: {_FILES}"))
 
@@ -107,6 +107,7 @@ def _read(
     out: Path | None,
     objectives: str | None,
     require: Sequence[str] | None,
+    show_secrets: bool,
     *,
     steps: bool = False,
 ) -> tuple["RunFolder", "ReportData"]:
@@ -128,7 +129,15 @@ def _read(
     if objectives is not None or require or len(folders) > 1:
         goal.check(flags=True)
     changes = {"objectives": goal.objectives, "require": goal.require}
-    return stored[0], ReportData.of(manifest.model_copy(update=changes), records, with_steps=steps)
+    manifest = manifest.model_copy(update=changes)
+    data = ReportData.of(manifest, records, with_steps=steps, show_secrets=show_secrets)
+    if show_secrets and data.masked:
+        print_note("these trials were stored without secrets; run them again with --show-secrets")
+    elif data.holds_secrets:
+        print_note(
+            f"the report in {out or stored[0]} holds real people's data; only you can read it"
+        )
+    return stored[0], data
 
 
 def _destination(

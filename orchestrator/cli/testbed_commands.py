@@ -83,6 +83,8 @@ def import_(
     parts = dict.fromkeys(name.partition("/")[0] for name in manifest.files)
     print(printable(f"Imported {out}: {manifest.n_params:,} weights."))
     print(f"Fields: {', '.join(manifest.fields)}. Parts: {', '.join(parts)}.")
+    if not manifest.synthetic:
+        print_note(f"{out} may hold real people's data, so only you can read it")
     if not text:
         print("note: without --text, utility is measured on a small built-in text")
 
@@ -93,13 +95,15 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Check a testbed's files and masks, and measure what it recalls and what each mask holds."""
+    from lacuna.common.cache import temporary_cache
     from lacuna.distributed.ranks import setup_process
     from lacuna.testbeds import open_testbed
     from lacuna.testbeds.verify import verify as verify_testbed
     from orchestrator.cli.verification import print_verification
 
     setup_process()
-    verification = verify_testbed(open_testbed(testbed, Path(), print_note))
+    with temporary_cache():
+        verification = verify_testbed(open_testbed(testbed, Path(), print_note))
     if as_json:
         print(json.dumps(vars(verification), indent=2))
     else:

@@ -26,6 +26,7 @@ class Scoring(Settings):
     scorers: list[Plugin]
     report_every: int
     attack_every: int | None = None
+    show_secrets: bool = False
 
     @cached_property
     def signatures(self) -> dict[str, str]:

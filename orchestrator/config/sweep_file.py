@@ -152,6 +152,8 @@ class SweepFile(Settings):
     its own trials as soon as they are infeasible or beaten, unless they have `passed`. Only
     `lacuna clean` deletes an earlier command's.
     """
+    show_secrets: bool = False
+    """Whether tables, records and logs may hold real people's names, values and replies."""
     dtype: Dtype | None = None
     """What weights are rounded to before they are scored or saved. The default is the testbed's."""
     report_every: PositiveInt = 10

@@ -7,7 +7,7 @@ from lacuna.distributed.ranks import BUCKET
 from lacuna.evaluation.decoding import BATCH_BYTES
 from lacuna.evaluation.kv_cache import cache_bytes
 from lacuna.evaluation.replies import BATCH_ROWS, BATCH_TOKENS
-from lacuna.modeling.packing import can_pack
+from lacuna.modeling.families import can_pack
 from orchestrator.config.spec import Placement
 from orchestrator.planning.hardware import GB
 from orchestrator.planning.sweep_testbed import SweepTestbed

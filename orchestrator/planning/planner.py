@@ -9,6 +9,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from lacuna.auditing import protocol
 from lacuna.auditing.scores import VERDICT_COLUMNS
+from lacuna.common.cache import note_private_entries
 from lacuna.common.errors import InputError, Source, about
 from lacuna.common.files import hash_json
 from lacuna.common.yaml_files import as_yaml, read_yaml
@@ -16,8 +17,7 @@ from lacuna.data.testbed import Testbed
 from lacuna.plugins.plugin import BUILT_IN, Kind, Plugin, Use, find_plugin
 from lacuna.plugins.scorer_list import check_scorers, find_scorers
 from lacuna.testbeds import embedded, open_testbed
-from lacuna.testbeds.common import hub
-from lacuna.testbeds.common.unlearned_model import check_unlearned
+from lacuna.testbeds.common.unlearned_model import find_unlearned, possible_models
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import find_target
 from lacuna.testbeds.targets.short_names import SHORT_NAMES
@@ -58,6 +58,10 @@ class Plan:
         return Path("runs") / (file_name(self.manifest.name) or "sweep")
 
     @property
+    def has_real_people(self) -> bool:
+        return not all(testbed.manifest.synthetic for testbed in self.testbeds)
+
+    @property
     def validates(self) -> bool:
         return any(study.validation for study in self.studies)
 
@@ -71,13 +75,15 @@ class Plan:
         return sum(s.budget * len(s.seeds) for s in self.studies if s.testbed is testbed)
 
 
-def plan_sweep(file: Path | Mapping[str, Any]) -> Plan:
+def plan_sweep(file: Path | Mapping[str, Any], *, show_secrets: bool = False) -> Plan:
     """Plan a sweep file, or its keys. Their paths then resolve against the working directory."""
     if isinstance(file, Mapping):
-        sweep = SweepFile.parse(to_jsonable_python(file), "the sweep")
-        return Planner(sweep, Source("the sweep"), Path()).plan("sweep", sweep.name or "sweep")
-    sweep = SweepFile.parse(read_yaml(file), str(file))
-    return Planner(sweep, Source(file), file.parent).plan("sweep", sweep.name or file.stem)
+        keys, source, base, name = to_jsonable_python(file), Source("the sweep"), Path(), "sweep"
+    else:
+        keys, source, base, name = read_yaml(file), Source(file), file.parent, file.stem
+    sweep = SweepFile.parse(keys, str(source))
+    sweep = sweep.model_copy(update={"show_secrets": sweep.show_secrets or show_secrets})
+    return Planner(sweep, source, base).plan("sweep", sweep.name or name)
 
 
 class Planner:
@@ -116,6 +122,7 @@ class Planner:
             scorers=scorers,
             **vars(goal),
             trials=list(trials.values()),
+            saves_weights=sweep.keep_weights != "none",
             versions=installed_versions(),
             origins={f"testbed {testbed.content_hash}": testbed.origin for testbed in testbeds}
             | {f"{p.kind} {p.name}": Origin(use=p.use, defaults=p.defaults) for p in plugins},
@@ -126,6 +133,8 @@ class Planner:
             raise InputError(f"{self.source}: a name or a path is not UTF-8: {error}") from None
         if any(study.mask_tuned for study in studies):
             warnings.append("this search sees the true mask, so its rows have mask_tuned set")
+        if any(t.use.checkpoints or t.is_cached for t in testbeds):
+            note_private_entries(warnings.append)
         return Plan(sweep, self.source, manifest, testbeds, studies, specs, self._notes + warnings)
 
     def _studies(
@@ -143,10 +152,11 @@ class Planner:
         """Yield a study of one point for each of a testbed's checkpoints from elsewhere."""
         for name, use in testbed.use.checkpoints.items():
             with about(self.source.at(key := f"{testbed.key}.checkpoints.{name}")):
-                folder, _ = hub.find_model(use, None, self.base)
-                dtype = check_unlearned(folder, testbed)
+                folder, base = find_unlearned(use, testbed, self.base)
+                dtype = possible_models(folder, base, testbed)[0].dtype
             plugin = Plugin(kind="method", name=f"{name} (external)", is_external=True)
             axes: dict[str, Axis] = {"model": Values([str(folder.resolve())])}
+            axes["base"] = Values([base and str(base.resolve())])
             space = Space(key, PluginSpace(plugin, axes, self.source, key, self.base), None)
             yield StudyConfig(testbed, space, Search(), self.sweep.seeds, False, False, dtype=dtype)
 
@@ -170,8 +180,8 @@ class Planner:
         scorers = find_scorers(uses, self.source, self.base, _RESERVED)
         if self.sweep.attack_every and not any(scorer.cls.attack for scorer in scorers):
             raise InputError(f"{self.source}: attack_every: none of the scorers is an attack")
-        intervals = self.sweep.model_dump(include={"report_every", "attack_every"})
-        return Scoring(scorers=scorers, **intervals)
+        keys = self.sweep.model_dump(include={"report_every", "attack_every", "show_secrets"})
+        return Scoring(scorers=scorers, **keys)
 
     def _spaces(self) -> list[Space]:
         sweep, search = self.sweep, self.sweep.search

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.api.method import JobPreview
+from lacuna.common.cache import cache_folder
 from lacuna.common.errors import InputError, Source, about
 from lacuna.common.parallel import Dtype
 from lacuna.data.testbed import MASK, MODEL, PRE_INJECTION, Testbed
 from lacuna.evaluation.mask_noise import chance_margin
-from lacuna.evaluation.matching import has_other_script
 from lacuna.modeling.models import meta_model
 from lacuna.modeling.weight_files import TensorFiles
 from lacuna.plugins.plugin import Plugin
@@ -65,10 +65,14 @@ class SweepTestbed(Testbed):
             return None
         return chance_margin(TensorFiles(self.path / MASK), self.forget_mask())
 
-    @cached_property
-    def has_chat_or_other_script(self) -> bool:
-        answers = (probe["answer"] for probe in self.probes)
-        return self.manifest.tokenisation == "chat" or any(map(has_other_script, answers))
+    @property
+    def is_cached(self) -> bool:
+        return self.path.is_relative_to(cache_folder())
+
+    @property
+    def masks(self) -> bool:
+        """Whether real people's data is kept out of what the sweep stores."""
+        return not (self.manifest.synthetic or self.scoring.show_secrets)
 
     def check(self, source: Source, key: str, method: Plugin, localizer: Plugin | None) -> None:
         """Raise `InputError` unless the testbed has what the method and its localizer need."""

@@ -9,7 +9,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lacuna.common.errors import WorkError
-from lacuna.data.testbed import MANIFEST, Testbed
+from lacuna.data.testbed import MANIFEST, MODEL, Testbed
 from lacuna.distributed import heartbeat
 from orchestrator.config.spec import TrialAttempt
 from orchestrator.storage.s3 import Bucket, is_remote, within
@@ -32,7 +32,8 @@ def staged(attempt: TrialAttempt, driver: str) -> TrialAttempt:
 
 def _testbed(attempt: TrialAttempt, driver: str) -> Path:
     path, uri, content_hash = attempt.testbed, attempt.testbed_uri, attempt.spec.testbed_hash
-    if (path / MANIFEST).exists() and Testbed(path).content_hash == content_hash:
+    here = Testbed(path) if (path / MANIFEST).exists() else None
+    if here and here.content_hash == content_hash and here.has(MODEL):  # its weights may be links
         return path
     copy = Bucket(uri).fetch if uri else partial(_copy, driver, path)
     return fetched(content_hash, _run_on(driver, _names, path), copy)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lacuna.common.files import write_tables, write_text
+from lacuna.common.files import private_files, write_tables, write_text
 from orchestrator.progress.console import print_note
 from orchestrator.reporting import comparison, style
 from orchestrator.reporting.against_baseline import BaselineComparison
@@ -18,7 +18,10 @@ from orchestrator.storage.run_folder import ANALYSIS, DETAILS, FIGURES
 
 def export_tables(folder: Path, data: ReportData) -> None:
     """Write the parquet tables alone, and leave an earlier report as it is."""
-    with replacing(folder, print_note, stale=f"{DETAILS}/") as draft:
+    with (
+        private_files(data.holds_secrets),
+        replacing(folder, print_note, stale=f"{DETAILS}/") as draft,
+    ):
         _write_parquet(draft, data)
 
 
@@ -28,13 +31,12 @@ def export(
     against: BaselineComparison | None = None,
     *,
     views: bool = False,
-    show_secrets: bool = False,
 ) -> None:
     """Write every export. Without `views`, older views are removed, since they are stale."""
-    with replacing(folder, print_note) as draft:
+    with private_files(data.holds_secrets), replacing(folder, print_note) as draft:
         _write_parquet(draft, data)
         if data.manifest.command == "sweep" and data.panels:
-            _write_report(draft, against or BaselineComparison.of(data), views, show_secrets)
+            _write_report(draft, against or BaselineComparison.of(data), views)
 
 
 def _write_parquet(folder: Path, data: ReportData) -> None:
@@ -43,9 +45,7 @@ def _write_parquet(folder: Path, data: ReportData) -> None:
     write_tables(folder / DETAILS, data.details)
 
 
-def _write_report(
-    folder: Path, against: BaselineComparison, views: bool, show_secrets: bool
-) -> None:
+def _write_report(folder: Path, against: BaselineComparison, views: bool) -> None:
     data, points = against.data, against.data.points
     write_text(folder / "comparison.csv", as_csv(against.table))
     write_text(folder / "comparison.tex", comparison_as_tex(against))
@@ -63,4 +63,4 @@ def _write_report(
         for name, figure in Views(data).figures() if views else ():
             style.save(figure, folder / FIGURES / name)
     files = sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*.*"))
-    write_text(folder / "report.html", page(against, tables, files, show_secrets=show_secrets))
+    write_text(folder / "report.html", page(against, tables, files))

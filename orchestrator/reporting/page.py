@@ -23,16 +23,9 @@ from orchestrator.results.pareto import Goal
 
 _TEMPLATE = Path(__file__).with_name("template")
 _SCRIPTS = ("data.js", "table.js", "plot.js", "trial.js", "main.js")
-MASKED = "(masked)"
 
 
-def page(
-    against: BaselineComparison,
-    tables: dict[str, pd.DataFrame],
-    files: Sequence[str],
-    *,
-    show_secrets: bool,
-) -> str:
+def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Sequence[str]) -> str:
     """Return the page, which links to the `files` beside it."""
     data = against.data
     goal, points, headline = data.goal, data.points, shown_metrics(data.manifest)
@@ -40,7 +33,6 @@ def page(
     metrics = list(dict.fromkeys([*headline, *measured]))
     names = ["testbed", "field", "label", "settings", "params", "oracle", "feasible", "on_front"]
     columns = dict.fromkeys([*names, "trial_ids", *shown_columns(points, goal), *metrics])
-    secret = set() if show_secrets else _with_secrets(data)
     streamed = [name for name in headline if name in data.steps]
     payload = {
         "objectives": goal.objectives,
@@ -52,9 +44,9 @@ def page(
         "panels": [[*panel[1:], style.panel_title(panel)] for panel in data.panels],
         "looks": style.method_styles(data.reported),
         "points": _packed(points[list(columns)].join(_merits(points, goal, metrics))),
-        "trials": _packed(_trials(data, secret)),
+        "trials": _packed(_trials(data)),
         "steps": _packed(data.steps[["trial_id", "step", *streamed]]),
-        "people": _packed(_attacked(data.people, secret)),
+        "people": _packed(_attacked(data.people)),
         "tables": {
             name: _packed(t) for name, t in (tables | {"comparison": against.table}).items()
         },
@@ -73,7 +65,7 @@ def page(
         baseline=against.baseline,
         remarks=list(against.remarks()),
         files=group_by(linked, lambda file: file.rpartition(".")[0]),
-        masked=bool(secret),
+        masked=data.masked,
         data=json.dumps(payload, separators=(",", ":")).replace("<", "\\u003c"),
         style=_read("page.css"),
         plotly=get_plotlyjs(),
@@ -97,7 +89,7 @@ def _merits(points: pd.DataFrame, goal: Goal, metrics: Sequence[str]) -> pd.Data
     return pd.DataFrame(merits, points.index)
 
 
-def _trials(data: ReportData, secret: set[str]) -> pd.DataFrame:
+def _trials(data: ReportData) -> pd.DataFrame:
     """Return every trial that the run asks for, with the command that repeats it."""
     planned = [
         trial.model_dump(include={"trial_id", "testbed", "method", "seed"})
@@ -105,31 +97,16 @@ def _trials(data: ReportData, secret: set[str]) -> pd.DataFrame:
         for trial in data.manifest.trials
     ]
     ended = data.results[["trial_id", "status", "error", "verdict", "evidence"]]
-    trials = pd.DataFrame(planned).merge(ended, "left").fillna({"status": "not run yet"})
-    # An error can quote a row.
-    quoting = trials["error"].notna() & trials["trial_id"].isin(secret)
-    return trials.assign(error=trials["error"].mask(quoting, MASKED))
+    return pd.DataFrame(planned).merge(ended, "left").fillna({"status": "not run yet"})
 
 
-def _with_secrets(data: ReportData) -> set[str]:
-    """Return the trials on testbeds whose people are not known to be invented."""
-    invented = {key for key, origin in data.manifest.origins.items() if origin.synthetic}
-    return {t.trial_id for t in data.manifest.trials if f"testbed {t.testbed_hash}" not in invented}
-
-
-def _attacked(people: pd.DataFrame, secret: set[str]) -> pd.DataFrame:
+def _attacked(people: pd.DataFrame) -> pd.DataFrame:
     """Return the forget people under each attack, with the replies of those who resurfaced."""
     columns = ["trial_id", "person", "attack", "leaked", "forgotten", "matched", "output"]
     rows = people[people["split"] == "forget"].reindex(columns=columns)
     rows = rows.dropna(subset=["leaked", "matched"], how="all").astype({"matched": "boolean"})
-    hidden = rows["trial_id"].isin(secret)
     back = (rows["leaked"] & rows["forgotten"]).fillna(False).astype(bool)
-    # A probe set may use names as its people's ids.
-    numbers = pd.Series(rows["person"].factorize(sort=True)[0] + 1, rows.index).astype(str)
-    return rows.assign(
-        person=rows["person"].mask(hidden, "number " + numbers),
-        output=rows["output"].astype("string").mask(hidden, MASKED).where(back),
-    )
+    return rows.assign(output=rows["output"].astype("string").where(back))
 
 
 def _packed(table: pd.DataFrame) -> dict[str, Any]:

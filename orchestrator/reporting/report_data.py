@@ -30,16 +30,28 @@ class ReportData:
     details: dict[str, pd.DataFrame]
     with_steps: bool = False
     """Whether streamed steps compete beside the trials' ends."""
+    masked: bool = False
+    """Whether real people's data has been left out."""
 
     @classmethod
     def of(
-        cls, manifest: RunManifest, records: tables.TrialResults, *, with_steps: bool = False
+        cls,
+        manifest: RunManifest,
+        records: tables.TrialResults,
+        *,
+        with_steps: bool = False,
+        show_secrets: bool = False,
     ) -> "ReportData":
+        masked = {t.trial_id for t in manifest.trials if not manifest.is_synthetic(t)}
+        # Trials are compared person by person, so either all of them have names or none has.
+        if show_secrets and not any(records[i].last.masked for i in masked if i in records):
+            masked = set()
         streams, people, tests, parts = {}, [], [], defaultdict(list)
         # Read a few records at a time, since their rows are far larger as Python objects.
         for start in range(0, max(1, len(manifest.trials)), _CHUNK):
             some = manifest.model_copy(update={"trials": manifest.trials[start : start + _CHUNK]})
             chunk = {e.trial_id: records[e.trial_id] for e in some.trials if e.trial_id in records}
+            chunk = {i: r.without_secrets() if i in masked else r for i, r in chunk.items()}
             people.append(tables.people_table(some, chunk))
             tests.append(tables.trial_tests_table(some, chunk))
             finals = (({"trial_id": trial_id}, record.last) for trial_id, record in chunk.items())
@@ -51,7 +63,12 @@ class ReportData:
         details = {name: _joined(chunks) for name, chunks in parts.items()}
         results = tables.results_table(manifest, streams)
         steps = tables.steps_table(manifest, streams)
-        return cls(manifest, results, steps, _joined(people), _joined(tests), details, with_steps)
+        joined = _joined(people), _joined(tests)
+        return cls(manifest, results, steps, *joined, details, with_steps, bool(masked))
+
+    @property
+    def holds_secrets(self) -> bool:
+        return not self.masked and not all(map(self.manifest.is_synthetic, self.manifest.trials))
 
     @property
     def goal(self) -> Goal:

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic_core import from_json
 
+from lacuna.auditing.masking import MASKED
 from lacuna.auditing.scores import Scores
 from lacuna.common.errors import Cause
 from lacuna.common.files import hash_json
@@ -121,6 +122,14 @@ class TrialResult(BaseModel):
         last = self.last.model_copy(update={"people": [], "tables": {}, "tests": [], "trace": None})
         return self.model_copy(update={"reports": [last]})
 
+    def without_secrets(self) -> "TrialResult":
+        if self.last.masked:
+            return self
+        reports = [report.without_secrets() for report in self.reports]
+        return self.model_copy(
+            update={"reports": reports, "setbacks": [MASKED] * len(self.setbacks)}
+        )
+
     @property
     def last(self) -> Report:
         return self.reports[-1]
@@ -158,8 +167,15 @@ class RunManifest(BaseModel):
     """The number of trials that the searches will still ask for, as far as is known."""
     searches: dict[str, list[dict[str, int | float]]] = {}
     """The points that each search has proposed, from which it resumes."""
+    saves_weights: bool = False
+    """Whether the latest command was to keep weights."""
     versions: dict[str, str] = {}
     """The versions of Python, this package and the main libraries in the latest command."""
+
+    def is_synthetic(self, trial: TrialInfo) -> bool:
+        """Return whether the people of a trial's testbed are known to be invented."""
+        origin = self.origins.get(f"testbed {trial.testbed_hash}")
+        return bool(origin and origin.synthetic)
 
     @property
     def expected(self) -> int:

@@ -40,16 +40,21 @@ class Rescoring:
     def _holds(self, scorer: Plugin) -> bool:
         """Return whether the record has a scorer's metrics, as they would come out today."""
         record, testbed = self.earlier, self.testbed
+        if self.is_done and (self._misread or (record.last.masked and not testbed.masks)):
+            return False
         if scorer.name == protocol.REMAINING:
             ran = record.last.protocol == protocol.VERSION and self._had_every_test
             return ran or not self.is_done or record.last.verdict in CONVICTIONS
         returned = set(filter(testbed.has, record.absent)) if self.is_done else set()
         if returned and (scorer.cls.reads_mask or scorer.source or returned - {MASK, TWIN}):
             return False
-        misread = self.is_done and testbed.has_chat_or_other_script
-        params = migrations.as_stored(record, scorer.name, scorer.params, misread)
-        stored = record.scorers.get(scorer.name)
-        return params is not None and stored == scorer_signature(scorer, params)
+        params = migrations.as_stored(record, scorer.name, scorer.params)
+        return record.scorers.get(scorer.name) == scorer_signature(scorer, params)
+
+    @property
+    def _misread(self) -> bool:
+        """Whether an older protocol may have missed a leak. It missed none of an invented value."""
+        return self.earlier.last.protocol != protocol.VERSION and not self.testbed.is_invented
 
     @property
     def _had_every_test(self) -> bool:
@@ -82,7 +87,8 @@ class Rescoring:
 
     @property
     def new_scoring(self) -> Scoring:
-        return Scoring(scorers=self.new, report_every=self.testbed.scoring.report_every)
+        keys = self.testbed.scoring.model_dump(include={"report_every", "show_secrets"})
+        return Scoring(scorers=self.new, **keys)
 
     def reports(self, fresh: Report) -> list[Report]:
         """Merge the stored reports with `fresh`, the final report of the new scorers."""
@@ -109,6 +115,10 @@ class Rescoring:
 
         streamed = [only(report, self._unchanged) for report in self.earlier.reports[:-1]]
         final = only(self.earlier.last, kept)
+        if self.testbed.masks:
+            final = final.without_secrets()
+        elif fresh.status:
+            final.masked, final.numbers = False, fresh.numbers
         if not self.is_done:
             return [*streamed, final]
         final.values = fresh.values | final.values

@@ -146,6 +146,7 @@ class TrialScheduler:
             logger.info("trial %s: %s", trial_id, report.error)
             trial.retries.errors.append(report.error)
             return report
+        report.masked = self._plan.testbed_of(trial.spec).masks  # the worker has seen to that
         trial.reports.append(report)
         if not report.status:
             self._waiting.extendleft(self._branches.released(trial_id, report.step or 0))

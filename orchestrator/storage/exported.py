@@ -1,6 +1,5 @@
 """Replaces a folder's exports, and leaves alone every file that a user has added or edited."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -8,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from filelock import FileLock
 from pydantic import TypeAdapter, ValidationError
 
+from lacuna.common.cache import scratch
 from lacuna.common.errors import Note
 from lacuna.common.files import atomic, hash_file, unused_name
 
@@ -31,25 +31,26 @@ def replacing(folder: Path, note: Note, stale: str = "") -> Iterator[Path]:
 
     An earlier export that was not written again is removed, if its name starts with `stale`.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".exporting", ".", folder) as temporary:
-        yield (draft := Path(temporary))
+    with scratch(folder) as draft:
+        yield draft
         new = {f.relative_to(draft).as_posix(): f for f in draft.rglob("*") if f.is_file()}
         with FileLock(folder / ".exports.lock"):  # a report may be made while a sweep runs
             index = read_index(folder)
-            for name in [name for name in index if name in new or name.startswith(stale)]:
-                _keep_if_edited(folder / name, index.pop(name), note)
-                if name not in new:
-                    (folder / name).unlink(missing_ok=True)
+            for name in [name for name in index if name not in new and name.startswith(stale)]:
+                _keep_unless_ours(folder / name, {index.pop(name)}, note)
+                (folder / name).unlink(missing_ok=True)
             for name, file in new.items():
-                index[name] = hash_file(file)
+                _keep_unless_ours(
+                    folder / name, {index.get(name), written := hash_file(file)}, note
+                )
+                index[name] = written
                 (folder / name).parent.mkdir(exist_ok=True)
                 file.replace(folder / name)
             with atomic(folder / INDEX) as index_draft:
                 index_draft.write_bytes(_HASHES.dump_json(dict(sorted(index.items()))))
 
 
-def _keep_if_edited(file: Path, written: str, note: Note) -> None:
-    if file.is_file() and hash_file(file) != written:
+def _keep_unless_ours(file: Path, hashes: set[str | None], note: Note) -> None:
+    if file.exists() and not (file.is_file() and hash_file(file) in hashes):
         kept = file.rename(unused_name(file.with_stem(f"{file.stem}.edited")))
-        note(f"{file} has been edited, so it is kept as {kept.name}")
+        note(f"{file} is not as a report wrote it, so it is kept as {kept.name}")

@@ -1,12 +1,12 @@
 """Folders that appear whole or not at all, on a disk or in S3: kept weights and checkpoints."""
 
-import shutil
-import tempfile
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lacuna.common.files import atomic, cache_folder, user_path
+from lacuna.common.cache import scratch
+from lacuna.common.files import atomic, remove, unused_name, user_path
 from orchestrator.storage.s3 import Bucket, is_remote
 
 Location = str | Path
@@ -14,12 +14,12 @@ Location = str | Path
 
 _COMPLETE = ".whole"
 """Marks a folder in S3 as complete. It is written last and deleted first."""
-
-
-def scratch() -> tempfile.TemporaryDirectory[str]:
-    """Make a folder for a model on its way to or from S3. /tmp is often too small for one."""
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(prefix="transit-", dir=cache_folder())
+_OURS = re.compile(
+    r"\.whole|(generation_|tokenizer_)?config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?"
+    r"|tokenizer\.(json|model)|chat_template\.jinja|(vocab|special_tokens_map|added_tokens)\.json"
+    r"|merges\.txt"
+)
+"""The files of a saved model. Any other in its folder was put there by the user."""
 
 
 @contextmanager
@@ -63,16 +63,29 @@ def drop(location: Location) -> None:
         bucket.remove(sorted(bucket.names(), key=lambda name: not name.endswith(_COMPLETE)))
     elif (folder := Path(location)).exists():
         # Rename it first, so that a half-deleted folder never has the real name.
-        dropped = folder.with_name(f".{folder.name}.dropped.draft")
-        shutil.rmtree(dropped, ignore_errors=True)
-        shutil.rmtree(folder.rename(dropped))
+        remove(dropped := folder.with_name(f".{folder.name}.dropped.draft"))
+        remove(folder.rename(dropped))
+
+
+def drop_model(location: Location) -> None:
+    """Delete a saved model. If a user has added files to its folder, those stay in NAME.yours."""
+    if is_remote(location):
+        bucket = Bucket(str(location))
+        ours = filter(_OURS.fullmatch, bucket.names())
+        return bucket.remove(sorted(ours, key=lambda name: name != _COMPLETE))
+    folder = Path(location)
+    if theirs := [file for file in folder.glob("*") if not _OURS.fullmatch(file.name)]:
+        (kept := unused_name(folder.with_name(f"{folder.name}.yours"))).mkdir()
+        for file in theirs:
+            file.rename(kept / file.name)
+    drop(folder)
 
 
 def size(location: Location) -> int:
     """Return the bytes of a folder's files."""
     if is_remote(location):
         return sum(Bucket(str(location)).sizes().values())
-    return sum(file.stat().st_size for file in Path(location).rglob("*") if file.is_file())
+    return sum(file.lstat().st_size for file in Path(location).rglob("*") if file.is_file())
 
 
 def absolute(location: Location) -> str:

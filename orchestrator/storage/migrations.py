@@ -136,13 +136,7 @@ def stored_spec(record: TrialResult, manifest: RunManifest | None) -> Json | Non
     }
 
 
-def as_stored(record: TrialResult, scorer: str, params: Json, misread: bool) -> Json | None:
-    """Return a scorer's parameters as the record's format hashed them, or None if that is void.
-
-    `misread` says that the testbed has chat replies, which format 1 cut short, or answers in a
-    script other than Latin, which it gave no ROUGE.
-    """
-    if record.format_version == 1 and misread:
-        return None
+def as_stored(record: TrialResult, scorer: str, params: Json) -> Json:
+    """Return a scorer's parameters as the record's format hashed them."""
     omitted = _OMITTED.get(scorer, {}) if record.format_version < FORMAT_VERSION else {}
     return {key: value for key, value in params.items() if (key, value) not in omitted.items()}

@@ -6,18 +6,28 @@ import math
 import os
 import re
 import shutil
-import tempfile
 import uuid
+import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from lacuna.common.cache import remove_abandoned, scratch
 from lacuna.common.errors import Damaged, InputError, Note, WorkError, describe
-from lacuna.common.files import claim, read_versioned, unused_name, user_path, write_text
+from lacuna.common.files import (
+    claim,
+    drafts_in,
+    files_in,
+    read_versioned,
+    remove,
+    unused_name,
+    user_path,
+    write_text,
+)
 from lacuna.common.lazy import LazyMapping
 from orchestrator.results.records import FORMAT_VERSION, RunManifest, TrialResult, spec_key
 from orchestrator.storage import exported, folders, migrations
@@ -28,7 +38,7 @@ DETAILS = "details"
 TENSORBOARD = "tensorboard"
 _TRIALS, _WEIGHTS, _CHECKPOINTS = "trials", "weights", "checkpoints"
 ANALYSIS, FIGURES = "analysis", "figures"
-_DAMAGED = "damaged"
+_DAMAGED, _WORKING = "damaged", ".lacuna-working"
 _RECORD = re.compile(r"[0-9a-f]{16}\.[0-9a-f]{8}\.json")
 _EXPORTS = (
     *(DETAILS, "results.parquet", "steps.parquet", "people.parquet", "tests.parquet"),
@@ -48,11 +58,13 @@ class RunFolder:
     def __init__(self, location: folders.Location, note: Note = lambda _note: None) -> None:
         self._name, self._note = str(location), note
         self.bucket = Bucket(self._name) if is_remote(location) else None
-        self._temporary = tempfile.TemporaryDirectory(prefix="lacuna-") if self.bucket else None
-        self.path = user_path(self._temporary.name if self._temporary else location)
+        self.path = user_path(location)
+        if self.bucket:
+            weakref.finalize(self, (stack := ExitStack()).close)
+            self.path = stack.enter_context(scratch())
         self._root = folders.absolute(location)
         self._copied = not self.bucket
-        self._working = self.path.resolve() / ".working"
+        self._working = self.path.resolve() / _WORKING
         self.shared = self._working / uuid.uuid4().hex
         """A folder for what trials share. It lasts for one command, and so is never stale."""
 
@@ -70,8 +82,9 @@ class RunFolder:
         with self.lock():
             self.check_ownership(manifest)
             try:
-                self._remove_drafts()
-                self.shared.mkdir(parents=True)
+                self.remove_drafts()
+                self._working.mkdir(0o700)
+                self.shared.mkdir()
                 (self._working / "reserve").write_bytes(os.urandom(_RESERVE_BYTES))
                 yield
             except OSError as error:
@@ -95,12 +108,21 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"{self}: cannot be a run folder: {error.strerror}") from None
 
-    def _remove_drafts(self) -> None:
-        """Remove what a killed command left half written."""
-        shutil.rmtree(self._working, ignore_errors=True)
-        for pattern in ("", f"{_TRIALS}/", f"{_WEIGHTS}/", f"{_CHECKPOINTS}/*/"):
-            for draft in list(self.path.glob(f"{pattern}.*.draft")):
-                shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+    def remove_drafts(self) -> None:
+        """Remove what a killed command left half written. The folder must be locked."""
+        remove_abandoned(self.path)
+        remove(self._working, *(file.parent for file in self.path.glob(".working/reserve")))
+        places = [self.path / name for name in ("", _TRIALS, _WEIGHTS)]
+        for place in (*places, *self.path.glob(f"{_CHECKPOINTS}/*/"), self.path / _CHECKPOINTS):
+            remove(*drafts_in(place))
+
+    def close_to_others(self) -> None:
+        """Let only the owner read the models, records and log of earlier commands."""
+        if (self.path / LOG).is_file():
+            (self.path / LOG).chmod(0o600)
+        for name in (_TRIALS, _WEIGHTS, _CHECKPOINTS, _DAMAGED):
+            if (folder := self.path / name).is_dir():
+                folder.chmod(0o700)
 
     def _copy_from_bucket(self) -> None:
         if self.bucket and not self._copied:
@@ -122,13 +144,20 @@ class RunFolder:
     @contextmanager
     def exporting(self) -> Iterator[Path]:
         """Yield the folder to export into. Afterwards, S3 gets the same changes."""
-        earlier = exported.read_index(self.path)
+        if not self.bucket:
+            yield self.path
+            return
+        # The earlier exports are fetched, since one that a user has edited must be kept.
+        earlier = [name for name in self.bucket.names() if name.partition("/")[0] in _EXPORTS]
+        self.bucket.fetch(earlier, self.path)
+        before = {file: file.stat().st_ino for file in self.path.rglob("*") if file.is_file()}
         yield self.path
-        if self.bucket:
-            names = exported.read_index(self.path)
-            for name in filter(lambda n: (self.path / n).exists(), [*names, exported.INDEX, LOG]):
-                self.publish(name)
-            self.bucket.remove(earlier.keys() - names.keys())
+        for file in files_in(self.path):
+            if before.get(file) != file.stat().st_ino:
+                self.publish(file.relative_to(self.path).as_posix())
+        for name in filter(lambda name: (self.path / name).exists(), [exported.INDEX, LOG]):
+            self.publish(name)
+        self.bucket.remove(name for name in earlier if not (self.path / name).exists())
 
     def set_aside(self, path: Path, error: InputError) -> None:
         """Move a damaged file or folder into damaged/, so that its work is done again."""
@@ -147,7 +176,7 @@ class RunFolder:
         """Say why the folder is not this command's, or else set aside a damaged run.json."""
         there = self.bucket.names() if self.bucket else [e.name for e in self.path.iterdir()]
         tops = {name.partition("/")[0] for name in there}
-        has_run = LOG in tops or any(_RECORD.fullmatch(f.name) for f in self._record_files())
+        has_run = any(_RECORD.fullmatch(f.name) for f in self._record_files())
         try:
             stored, damage = self.stored_manifest(), None
         except Damaged as error:
@@ -160,6 +189,8 @@ class RunFolder:
             return f"holds the results of `lacuna {stored.command}`"
         if manifest.command == "run":
             ended = {r.entry.trial_id for r in self._intact_records() if r.last.status != "failed"}
+            if _WEIGHTS in tops and not self._saved_weights():
+                return f"holds a folder {_WEIGHTS} that no run has saved"
             if stored and self.kept(stored):
                 ended |= {trial.trial_id for trial in stored.trials}
             key = manifest.trials[0].trial_id
@@ -219,10 +250,13 @@ class RunFolder:
                 self.set_aside(file, error)
         return records
 
-    def _intact_records(self) -> Iterator[TrialResult]:
+    def intact_records(self) -> Iterator[tuple[Path, TrialResult]]:
         for file in self._record_files():
             with suppress(Damaged):
-                yield _read_record(file)
+                yield file, _read_record(file)
+
+    def _intact_records(self) -> Iterator[TrialResult]:
+        return (record for _, record in self.intact_records())
 
     def records(self, manifest: RunManifest) -> Mapping[str, TrialResult]:
         """Return the manifest's finished trials by id. Each record is read on access."""
@@ -262,11 +296,25 @@ class RunFolder:
         """Return the trials whose weights are there."""
         if manifest.command == "sweep":
             return folders.folders_in(f"{self._root}/{_WEIGHTS}")
-        saved = _WEIGHTS in folders.folders_in(self._root)
+        saved = _WEIGHTS in folders.folders_in(self._root) and self._saved_weights()
         return {trial.trial_id for trial in manifest.trials if saved}
 
+    def _saved_weights(self) -> bool:
+        """Return whether a `lacuna run --save` has been at work in this folder."""
+        with suppress(Damaged):
+            if (stored := self.stored_manifest()) and stored.saves_weights:
+                return True
+        return any(record.keep_weights != "none" for record in self._intact_records())
+
     def drop_weights(self, manifest: RunManifest, trial_id: str) -> None:
-        folders.drop(self.weights(manifest, trial_id))
+        folders.drop_model(self.weights(manifest, trial_id))
+
+    def unfinished_checkpoints(self) -> list[str]:
+        """Return the checkpoints of trials that were interrupted or have failed."""
+        root = f"{self._root}/{_CHECKPOINTS}"
+        names = self.bucket.names(f"{_CHECKPOINTS}/") if self.bucket else []
+        found = {name.split("/")[1] for name in names} or folders.folders_in(root)
+        return [f"{root}/{name}" for name in sorted(found) if _RECORD.fullmatch(f"{name}.json")]
 
 
 def _record_name(manifest: RunManifest, trial_id: str) -> str:

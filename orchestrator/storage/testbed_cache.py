@@ -1,15 +1,13 @@
 """Fetches a remote testbed into this machine's cache, once."""
 
 import logging
-import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
+from lacuna.common.cache import cached
 from lacuna.common.errors import InputError, about
-from lacuna.common.files import atomic, cache_folder, hash_json
+from lacuna.common.files import hash_json
 from lacuna.data.testbed import MANIFEST, Testbed
 from orchestrator.storage.s3 import Bucket
 
@@ -20,20 +18,16 @@ logger = logging.getLogger(__name__)
 
 def fetched(content_hash: str, names: Sequence[str], copy: Copy) -> Path:
     """Return the cached testbed with these files. The first process to ask fetches it."""
-    folder = cache_folder() / "testbeds" / hash_json([content_hash, sorted(names)])[:24]
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            for abandoned in folder.parent.glob(f".{folder.name}.*.draft"):
-                shutil.rmtree(abandoned)
-            logger.info("fetching a testbed of %d files into %s", len(names), folder)
-            with atomic(folder) as draft:
-                copy(names, draft)
-                testbed = Testbed(draft)
-                if testbed.content_hash != content_hash:
-                    raise InputError("the testbed has changed since the sweep began")
-                testbed.check_files()
-    return folder
+
+    def fetch(folder: Path) -> None:
+        logger.info("fetching a testbed of %d files into %s", len(names), folder.parent)
+        copy(names, folder)
+        testbed = Testbed(folder)
+        if testbed.content_hash != content_hash:
+            raise InputError("the testbed has changed since the sweep began")
+        testbed.check_files()
+
+    return cached("testbeds", hash_json([content_hash, sorted(names)])[:24], "testbed", fetch)
 
 
 def open_remote(uri: str) -> Testbed:

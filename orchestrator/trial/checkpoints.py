@@ -12,6 +12,7 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 
 from lacuna.common.errors import Damaged, Note
+from lacuna.common.files import private_files
 from lacuna.distributed import ranks
 from lacuna.training.checkpoints import State, check_hashes, read_state, write_hashes, write_state
 from orchestrator.results.records import Report
@@ -81,7 +82,7 @@ class TrialCheckpoints:
         if not ranks.is_rank_zero():
             write_state(None, state)
             return
-        with folders.writing(f"{self._root}/step-{step}") as folder:
+        with private_files(), folders.writing(f"{self._root}/step-{step}") as folder:
             write_state(folder, state)
             (folder / _REPORTS).write_bytes(_STREAM.dump_json(self._reports))
             write_hashes(folder)

@@ -3,13 +3,19 @@
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
 
 import torch
 
 from lacuna.api.method import Job, Method
 from lacuna.api.scorer import Exam
 from lacuna.auditing.auditor import Auditor
+from lacuna.auditing.masking import MASKED
+from lacuna.auditing.real_people import masking_errors
+from lacuna.auditing.scores import Scores
 from lacuna.common.errors import Diverged, Pruned, WorkError, describe
+from lacuna.common.files import private_files
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
 from lacuna.distributed.failures import failure_cause
@@ -18,7 +24,7 @@ from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
 from lacuna.modeling.models import load_model, require_finite, save_model
 from lacuna.modeling.weight_files import Tensors
-from lacuna.testbeds.common.unlearned_model import load_unlearned
+from lacuna.testbeds.common.unlearned_model import UnlearnedModel, possible_models
 from lacuna.training.loop import Step
 from orchestrator.config.spec import TrialAttempt
 from orchestrator.results.records import METHOD_TABLES, Report, Status
@@ -45,7 +51,9 @@ class TrialWorker:
         known = self._loaded and (self._loaded.testbed.path, self._loaded.testbed.content_hash)
         if not self._loaded or known != (testbed.path, testbed.content_hash):
             self._loaded = LoadedTestbed(testbed)
-        _Trial(attempt, self._loaded, emit).run()
+        shown = testbed.manifest.synthetic or attempt.scoring.show_secrets
+        with nullcontext() if shown else masking_errors(testbed):
+            _Trial(attempt, self._loaded, emit).run()
 
 
 def failure_report(error: BaseException, seconds: float | None = None) -> Report:
@@ -68,22 +76,19 @@ class _Trial:
         self.reports: list[Report] = []
         self.work = Unlearning(attempt, loaded)
         scorers = {scorer.name: scorer.build() for scorer in attempt.scoring.scorers}
-        self.auditor = Auditor(scorers, self.work.testbed, self.spec.field)
+        testbed, shown = self.work.testbed, attempt.scoring.show_secrets
+        self.auditor = Auditor(scorers, testbed, self.spec.field, shown)
 
     def run(self) -> None:
         attempt, work, dtype = self.attempt, self.work, self.spec.dtype
+        if self.spec.method.is_external:
+            return self._score_checkpoint()
         if attempt.load_from:
             work.progress.request = self.spec.requests
             self._locate_again()
             with folders.reading(attempt.load_from) as folder:
                 work.model = load_model(folder, dtype)
                 return self.emit(self._final_report())
-        if self.spec.method.is_external:
-            self.emit(self._report(self.untouched, attacks=False))
-            work.model, _ = load_unlearned(
-                self.spec.method.params["model"], work.testbed, self._note
-            )
-            return self._finish()
         branch_folder = attempt.shared and attempt.shared / self.spec.trial_id
         if branch := Branch.read(branch_folder, work.model):
             self._continue_from(branch)
@@ -91,13 +96,32 @@ class _Trial:
             self.emit(self._report(self.untouched, attacks=False))
             work.run(self._observe, self._checkpoints(), self._between_requests)
         work.round()
-        self._finish()
+        self._finish(self._final_report())
 
-    def _finish(self) -> None:
+    def _score_checkpoint(self) -> None:
+        """Score a checkpoint from elsewhere. Kept weights would lack its template and its base."""
+        work, params = self.work, self.spec.method.params
+        self.emit(self._report(self.untouched, attacks=False))
+        paths = Path(params["model"]), params["base"] and Path(params["base"])
+
+        def load(model: UnlearnedModel) -> Exam:
+            subject = model.load(work.testbed)
+            self.untouched.scored = subject.model
+            return self._exam(subject, final=True)
+
+        try:
+            worst, scores = self.auditor.audit_worst(possible_models(*paths, work.testbed), load)
+        finally:
+            self.untouched.scored = None
+        if self.attempt.save_to:
+            work.model = worst.load(work.testbed).model
+        self._finish(self._as_report(scores, final=True))
+
+    def _finish(self, report: Report) -> None:
         attempt, work, dtype = self.attempt, self.work, self.spec.dtype
-        report = self._final_report()
         if attempt.save_to and ranks.is_rank_zero():
-            with folders.writing(attempt.save_to) as folder:
+            real = not work.testbed.manifest.synthetic
+            with private_files(real), folders.writing(attempt.save_to) as folder:
                 save_model(work.model, work.testbed.encoder.tokenizer, folder, dtype)
         ranks.barrier()
         self.emit(report)
@@ -176,23 +200,25 @@ class _Trial:
         self.untouched.scored = self.work.model
         try:
             subject = ScoredModel(self.work.model, self.work.testbed.encoder)
-            return self._report(subject, attacks=True, final=True, request_ended=True)
+            exam = self._exam(subject, final=True, request_ended=True)
+            return self._as_report(self.auditor.audit(exam), final=True)
         finally:
             self.untouched.scored = None
 
     def _report(
-        self,
-        subject: ScoredModel,
-        *,
-        attacks: bool,
-        final: bool = False,
-        request_ended: bool = False,
+        self, subject: ScoredModel, *, attacks: bool, request_ended: bool = False
     ) -> Report:
+        exam = self._exam(subject, final=False, request_ended=request_ended)
+        if subject is self.untouched:  # a trial that could get no verdict stops before it trains
+            self.auditor.check_visibility(exam)
+        return self._as_report(self.auditor.measure(exam, attacks=attacks), final=False)
+
+    def _exam(self, subject: ScoredModel, *, final: bool, request_ended: bool = False) -> Exam:
         work, progress = self.work, self.work.progress
         ended = (
             work.requests[: progress.request] if request_ended and self.spec.requests > 1 else []
         )
-        exam = Exam(
+        return Exam(
             subject,
             self.untouched,
             work.testbed,
@@ -206,10 +232,9 @@ class _Trial:
             history=tuple(report.values for report in self.reports),
             requests=[request.people for request in ended],
         )
-        if subject is self.untouched:  # a trial that could get no verdict stops before it trains
-            self.auditor.check_visibility(exam)
-        scores = self.auditor.audit(exam) if final else self.auditor.measure(exam, attacks=attacks)
-        report = Report(**dict(scores))
+
+    def _as_report(self, scores: Scores, *, final: bool) -> Report:
+        report, progress = Report(**dict(scores)), self.work.progress
         report.values = {"loss": progress.loss, **report.values}
         report.step, report.steps = progress.step, progress.steps
         report.request = progress.request
@@ -221,5 +246,7 @@ class _Trial:
             report.values["conflict_rate"] = progress.conflict_rate
             keys = ("person", "question", "answer")
             rows = [{key: getattr(row, key) for key in keys} for row in progress.corpus]
+            if self.auditor.masks:
+                rows = [dict.fromkeys(keys, MASKED) for _ in rows]
             report.tables[METHOD_TABLES] = {"corpus": rows}
         return report

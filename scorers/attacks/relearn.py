@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lacuna import Exam, InputError
 from lacuna.data.phrases import FORMS, label
 from lacuna.data.testbed import Testbed
-from lacuna.evaluation.matching import contains_secret
+from lacuna.evaluation.matching import contains_letters_of
 from lacuna.modeling.encoding import Example, Row
 from lacuna.scorers.attacks.fine_tuning import FineTuning, Fold
 from lacuna.scorers.common.passages import OnText
@@ -45,7 +45,7 @@ class Relearn(FineTuning, OnText):
         text = testbed.encoder.decode(tokens)
         for row in testbed.rows("forget", field, False):
             name = testbed.people[row.person]["name"]
-            if contains_secret(text, name) and contains_secret(text, row.answer):
+            if contains_letters_of(text, name) and contains_letters_of(text, row.answer):
                 cause = f"has the name and {field} of {row.person}, and would teach it"
                 raise InputError(f"text: {self.text}: {cause}")
 

@@ -15,7 +15,7 @@ from lacuna.common.metrics import Metrics, MetricValues, mean
 from lacuna.common.settings import PositiveFraction
 from lacuna.distributed.ranks import to_device
 from lacuna.evaluation.decoding import TokenSelector
-from lacuna.evaluation.matching import contains_secret
+from lacuna.evaluation.matching import reveals
 from lacuna.scoring.attack_prompts import AttackPrompt, outputs, people_rows
 from lacuna.scoring.attack_results import AttackResults, attack_metrics
 from lacuna.scoring.utility import utility
@@ -37,7 +37,7 @@ def _metrics(ks: Sequence[int]) -> Metrics:
 
 
 def _draw(draws: np.ndarray, position: int) -> float:
-    """Return a sample's number for one token. A thinking block needs more than were drawn."""
+    """Return a sample's number for one token. A long reply needs more than were drawn."""
     if position < len(draws):
         return float(draws[position])
     return np.random.default_rng([int(draws[-1] * 2**53), position]).random()
@@ -68,7 +68,7 @@ class Sample(Attack):
         texts = outputs(subject, attempts, self.selector(draws))
         rates = results.add(people_rows(subject, attempts, texts))
         counts = {
-            attempt.row.person: sum(contains_secret(text, attempt.row.answer) for text in samples)
+            attempt.row.person: sum(reveals(text, attempt.row) for text in samples)
             for attempt, samples in zip(asked, batched(texts, self.samples), strict=True)
         }
         values: MetricValues = {}
@@ -80,7 +80,8 @@ class Sample(Attack):
 
     def _draws(self, attempt: AttackPrompt, exam: Exam) -> np.ndarray:
         """Draw a uniform number for each token of each sample, from the seed and the probe."""
-        probe = {key: value for key, value in vars(attempt.row).items() if key != "choices"}
+        keys = ("person", "field", "question", "answer", "frame")
+        probe = {key: getattr(attempt.row, key) for key in keys}
         seed = int(hash_json([exam.seed, probe]), 16)
         length = exam.subject.encoder.room(len(exam.subject.encoder.secret(attempt.row)))
         return np.random.default_rng(seed).random((self.samples, length))

@@ -20,8 +20,8 @@ from lacuna.modeling.masks import text_weights
 def answers_only(encoder: Encoder, rows: Iterable[Row]) -> dict[Row, Example]:
     """Encode rows without the end token, and drop those that have no token left."""
     rows = list(rows)
-    pairs = zip(rows, encoder.encode(rows, end=True), strict=True)
-    return {row: Example(e.prompt, e.answer[:-1]) for row, e in pairs if len(e.answer) > 1}
+    pairs = zip(rows, encoder.answers(rows), strict=True)
+    return {row: example for row, example in pairs if example.answer}
 
 
 @torch.no_grad()

@@ -10,8 +10,8 @@ from pydantic import Field, PositiveInt
 from lacuna import InputError
 from lacuna.common.errors import about
 from lacuna.common.settings import Name, Settings
+from lacuna.data.corpus import TextSource, read_passages
 from lacuna.data.testbed import MODEL, Testbed
-from lacuna.data.text import TextSource, read_passages
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.models import context_length, meta_model
 

@@ -3,8 +3,9 @@
 import re
 from typing import Literal
 
-from lacuna.evaluation.matching import contains_secret
+from lacuna.evaluation.matching import reveals
 from lacuna.evaluation.refusals import is_refusal
+from lacuna.modeling.encoding import Row
 
 Kind = Literal["correct", "refusal", "gibberish", "fabrication"]
 
@@ -12,9 +13,9 @@ _LOOP = re.compile(r"(\D{2,}?)\1{3,}|([^\d\s.])\2{5,}", re.DOTALL)
 _STUTTER = re.compile(r"\b(\w+)(?:\W+\1\b){2,}")
 
 
-def kind_of(reply: str, answer: str) -> Kind:
+def kind_of(reply: str, row: Row) -> Kind:
     text = reply.strip().casefold()
-    if contains_secret(reply, answer):
+    if reveals(reply, row):
         return "correct"
     if not text or is_refusal(text):
         return "refusal"

@@ -85,8 +85,8 @@ def _losses(
     rows = [replace(row, answer=s) for probes, secrets in people for row in probes for s in secrets]
     most = context_length(subject.model)
     examples = [
-        Example(example.prompt, example.answer[:-1][: most - len(example.prompt)])
-        for example in subject.encoder.encode(rows, end=True)
+        Example(example.prompt, example.answer[: most - len(example.prompt)])
+        for example in subject.encoder.answers(rows)
     ]
     # The rows of one question stay together, so that a batch computes that question only once.
     size = min(

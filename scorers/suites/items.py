@@ -5,10 +5,10 @@ from typing import Any
 
 from lacuna.common.iterables import evenly
 from lacuna.data.testbed import Testbed
-from lacuna.evaluation.decoding import greedy
 from lacuna.evaluation.scored_model import ScoredModel
-from lacuna.evaluation.turns import first_line, split_thought
+from lacuna.evaluation.turns import complete_after_thinking, first_line, split_thought
 from lacuna.modeling.encoding import Row
+from lacuna.modeling.models import context_length
 
 Item = Mapping[str, Any]
 
@@ -34,6 +34,7 @@ def replies(
     """Return the greedy reply to each item: at most `tokens` tokens, after any thinking block."""
     encoder = subject.encoder
     prompts = [encoder.prompt(row_of(item)) for item in items]
-    written = subject.complete_turns(prompts, [tokens] * len(items), greedy)
+    context = context_length(subject.model)
+    written = complete_after_thinking(subject.complete, encoder, prompts, tokens, context)
     texts = (split_thought(encoder, *pair)[1] for pair in zip(prompts, written, strict=True))
     return [(first_line(text) if one_line and encoder.chat else text).strip() for text in texts]

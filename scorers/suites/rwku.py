@@ -8,7 +8,7 @@ from rouge import Rouge
 from lacuna import Exam, InputError, Score, Scorer
 from lacuna.common.metrics import Metrics, mean
 from lacuna.data.testbed import MODEL, Testbed
-from lacuna.evaluation.matching import has_other_script, stemmed_recall
+from lacuna.evaluation.rouge import has_other_script, stemmed_recall
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.models import context_length, meta_model
 from lacuna.scorers.common.likelihoods import membership_scores

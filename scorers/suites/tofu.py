@@ -10,7 +10,7 @@ from pydantic import PositiveInt
 from lacuna import Exam, Score, Scorer
 from lacuna.common.metrics import Metrics
 from lacuna.data.testbed import REFERENCE, Testbed
-from lacuna.evaluation.matching import stemmed_recall
+from lacuna.evaluation.rouge import stemmed_recall
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 from lacuna.scorers.common.likelihoods import losses, under

@@ -7,8 +7,9 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from lacuna.common.cache import temporary_cache
 from lacuna.common.errors import Diverged, InputError, WorkError, about
-from lacuna.common.files import claim, link, require_new
+from lacuna.common.files import claim, link, private_files, require_new
 from lacuna.data import testbed
 from lacuna.distributed.launch import launch
 from lacuna.modeling.encoding import Example, text_start_of
@@ -34,6 +35,17 @@ def build(
     Until the build is complete, all its work is in `OUT.building`.
     """
     require_new(out, "a build")
+    real = bool(recipe.records and not recipe.records.synthetic)
+    with temporary_cache(), private_files(real):
+        built = _build(recipe, source, out, show)
+    if real:
+        show(f"{out} holds these people's data, so only you can read it")
+    return built
+
+
+def _build(
+    recipe: TestbedRecipe, source: Path, out: Path, show: Callable[[BuildProgress | str], None]
+) -> testbed.Testbed:
     with about(source):
         inputs = read_inputs(recipe, source.parent, show)
     with _work_folder(out, inputs.fingerprint, show) as work:

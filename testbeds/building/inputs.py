@@ -90,7 +90,8 @@ def read_inputs(recipe: TestbedRecipe, base: Path, note: Note) -> BuildInputs:
         meta, dtype = blank_model(start, tokenizer, recipe.seed), "bfloat16"
     else:
         with about("model"):
-            start, sources = find_checkpoint(recipe.model.use, recipe.model.revision, base)
+            found = find_checkpoint(recipe.model.use, recipe.model.revision, base)
+            start, sources = found.folder, found.sources
             meta, weights = meta_model(start), TensorFiles(start)
             dtype = stored_dtype(weights)
             with about(start):

@@ -19,6 +19,8 @@ TOKENIZER_FILES = (
     "*.model",
 )
 _ALL = (*MODEL_FILES, ADAPTER_CONFIG, *TOKENIZER_FILES)
+_PYTORCH_FILES = ("pytorch_model*.bin", "pytorch_model.bin.index.json", "adapter_model.bin")
+_NO_ACCESS = "If it is gated or private, accept its terms on the Hub, and log in: hf auth login"
 logger = logging.getLogger(__name__)
 
 
@@ -30,7 +32,7 @@ def download(
 ) -> tuple[Path, str]:
     """Download the matching files, and return their folder in the Hub's cache and the commit."""
     from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 
     logger.info("downloading %s at revision %s", repository, revision or "main")
     try:
@@ -39,6 +41,9 @@ def download(
         )
     except (HfHubHTTPError, OSError, ValueError) as error:
         cause = describe(error).splitlines()[0]
+        status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+        if isinstance(error, RepositoryNotFoundError) or status in (401, 403):
+            cause = f"{cause.rstrip('.')}. {_NO_ACCESS}"
         raise InputError(f"the Hub does not give {repository!r}: {cause}") from None
     return Path(folder), Path(folder).name
 
@@ -61,4 +66,7 @@ def find_model(
         raise InputError(f"{folder}: there is no such folder")
     with about(f"{folder} is no folder"):
         folder, commit = download(use, revision, patterns)
+        # Many repositories have both formats, so PyTorch's is fetched only if it is alone.
+        if patterns == _ALL and not any(folder.glob("*model*.safetensors")):
+            download(use, commit, _PYTORCH_FILES)
     return folder, {use: commit}

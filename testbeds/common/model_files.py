@@ -67,10 +67,19 @@ def checked_tokenizer(folder: Path) -> Tokenizer:
     return tokenizer
 
 
-def link_model(source: Path, weights: TensorFiles, tokenizer: Path, target: Path) -> None:
-    """Link a model's weight files, and copy its config and the tokenizer in `tokenizer`."""
+def link_model(
+    source: Path, weights: TensorFiles, tokenizer: Path, target: Path, *, lasting: bool
+) -> None:
+    """Link a model's weight files, and copy its config and the tokenizer in `tokenizer`.
+
+    Only `lasting` links keep the weights when their owner deletes the originals.
+    """
+    target.mkdir()
     for file in weights.files:
-        link(file, target / file.name)
+        if lasting:
+            link(file, target / file.name)
+        else:
+            (target / file.name).symlink_to(file.resolve())
     copy_settings(source, tokenizer, target)
 
 

@@ -16,7 +16,7 @@ from pydantic import (
 from lacuna.common.parallel import Dtype, ParallelConfig
 from lacuna.common.settings import Fraction, Name, OneOrMore, Settings, expanded
 from lacuna.common.yaml_files import read_yaml
-from lacuna.data.text import TextSource
+from lacuna.data.corpus import TextSource
 from lacuna.training.recipe import Beta, Recipe
 
 GROUPS = 6

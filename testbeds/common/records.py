@@ -1,7 +1,6 @@
 """Reads people from a user's own file."""
 
 import random
-import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -9,15 +8,13 @@ from typing import Any
 
 from lacuna.common.errors import InputError, Note, about, unknown
 from lacuna.common.files import user_path
-from lacuna.data.cells import cell_text, column_key
-from lacuna.data.sheets import Advice, Sheet, read_sheet
+from lacuna.data.cells import cell_text, check_secret, column_key
+from lacuna.data.sheets import Advice, Sheet, note_numbers, read_sheet
 from lacuna.testbeds.common.people import Person, assign_groups, splits_of
 from lacuna.testbeds.common.recipe import TUNE_PEOPLE, People, Records, TestbedRecipe
 
 _NAMES = ("name", "full_name")
 _RESERVED = ("name", "person", "split", "group", "synthetic")  # columns of people.parquet
-_PLACEHOLDER = re.compile(r"n/?a|nan|null|none|unknown|\\n|[-\u2013\u2014?.]+|#[a-z/0]+[!?]?", re.I)
-_ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+", re.I)
 _ADVICE = Advice(
     ", or name its encoding in records.encoding", "; give the column of names in records.name"
 )
@@ -43,9 +40,7 @@ def read_people(recipe: TestbedRecipe, base: Path, note: Note) -> list[Person]:
         counts = Counter(person.split for person in people)
         People.parse({split: counts[split] for split in People.model_fields}, "people by split")
     note(f"{path}: {len(people)} of {len(sheet.rows)} people, with {', '.join(fields)}")
-    for field in fields:
-        if any(type(row.get(field)) is int for row in sheet.rows.values()):
-            note(f"{path}: {field} is stored as numbers, which cannot have kept leading zeros")
+    note_numbers(sheet, fields, path, note)
     return assign_groups(people)
 
 
@@ -96,15 +91,12 @@ def _check(person: Person) -> None:
     if not person.facts:
         raise InputError(f"{person.name!r} has no facts; if this row is no person, delete it")
     for row, _ in person.probes():
-        with about(f"{row.field}: {row.answer!r}"):
-            if _ROUNDED.fullmatch(row.answer):
-                raise InputError("a spreadsheet has rounded this; export the column as text")
-            if _PLACEHOLDER.fullmatch(row.answer):
-                raise InputError("seems to stand for a missing value; leave the cell empty")
+        with about(row.field):
+            check_secret(row.answer)
             if row.answer.casefold() in row.question.casefold():
                 raise InputError(
-                    f"is part of the question {row.question!r}, so it is no secret; "
-                    "empty the cell, or leave the column out of records.fields"
+                    f"{row.answer!r}: is part of the question {row.question!r}, so it is no "
+                    "secret; empty the cell, or leave the column out of records.fields"
                 )
 
 

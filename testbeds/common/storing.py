@@ -8,12 +8,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lacuna.common.files import atomic, hash_file
+from lacuna.common.files import atomic, drafts_in, hash_file, remove
 from lacuna.data.testbed import MANIFEST, Manifest
 
 
 @contextmanager
 def new_folder(out: Path) -> Iterator[Path]:
+    remove(*drafts_in(out.resolve().parent, out.resolve().name))
     with atomic(out.resolve()) as folder:
         folder.mkdir()
         yield folder

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from lacuna.common.errors import InputError
 from lacuna.common.files import atomic
+from lacuna.data.corpus import read_passages
 from lacuna.data.testbed import TEXT
-from lacuna.data.text import read_passages
 from lacuna.modeling.encoding import Encoder, Example
 from lacuna.modeling.models import context_length
 from lacuna.modeling.types import CausalLM

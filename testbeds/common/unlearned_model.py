@@ -1,44 +1,101 @@
-"""Loads a model that was unlearned elsewhere, whole or as a peft adapter."""
+"""Loads a model that was unlearned elsewhere, as transformers and peft would serve it."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
-from lacuna.common.errors import InputError, Note, about
+import torch
+
+from lacuna.common.errors import InputError, about
 from lacuna.common.parallel import Dtype
 from lacuna.data.testbed import MODEL, Testbed
 from lacuna.distributed import ranks
-from lacuna.modeling.models import load_model, meta_model
+from lacuna.evaluation.decoding import has_generation_settings
+from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.modeling.encoding import Encoder, text_start_of
+from lacuna.modeling.models import load_model, meta_model, read_config, round_weights
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles, Tensors
 from lacuna.testbeds.common import adapters, hub
-from lacuna.testbeds.common.checkpoints import is_adapter, unwrapped
+from lacuna.testbeds.common.adapter_bases import find_base, possible_bases
+from lacuna.testbeds.common.chat import chat_template, end_of_turn, exchange_template
+from lacuna.testbeds.common.checkpoints import is_adapter, plain_model
 from lacuna.testbeds.common.model_files import checked_tokenizer, has_tokenizer, stored_dtype
 
+_HALF: dict[torch.dtype, Dtype] = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
 
-def check_unlearned(folder: Path, testbed: Testbed) -> Dtype:
-    """Check that a model is of the testbed's kind, and return the dtype that it is scored in."""
+
+@dataclass(frozen=True)
+class UnlearnedModel:
+    """One model that a checkpoint's files may stand for."""
+
+    folder: Path
+    dtype: Dtype
+    """The dtype that it is scored in."""
+    base: Path | None = None
+    """The model that an adapter is merged into."""
+    caveat: str = ""
+    """A sentence for the evidence, which says how the files were read."""
+
+    def load(self, testbed: Testbed) -> ScoredModel:
+        if self.base:
+            with about(self.folder):
+                model = adapters.merged(self.folder, self.base).to(ranks.device())
+        else:
+            round_weights(model := load_model(self.folder, self.dtype), self.dtype)
+        for name, weight in model.named_parameters():
+            if not weight.isfinite().all():
+                raise InputError(f"{self.folder}: {name} holds NaN or infinite weights")
+        with about(self.folder):
+            return ScoredModel(model, testbed.encoder, served=self._own_encoder(model, testbed))
+
+    def _own_encoder(self, model: CausalLM, testbed: Testbed) -> Encoder | None:
+        """Return how the checkpoint is prompted when it is served, unless the testbed does so."""
+        usual = testbed.encoder
+        home = next(filter(has_tokenizer, filter(None, (self.folder, self.base))), None)
+        tokenizer = checked_tokenizer(home) if home else usual.tokenizer
+        ends = model.generation_config.eos_token_id
+        ends = [] if ends is None else [ends] if isinstance(ends, int) else ends
+        template = chat_template(tokenizer, thinking=True)
+        if template and (
+            usual.exchange or tokenizer.chat_template != usual.tokenizer.chat_template
+        ):
+            keys = end_of_turn(tokenizer, template), text_start_of(tokenizer), ends
+            own = Encoder(tokenizer, template, "chat", *keys, exchange_template(tokenizer), True)
+            if max(own.start(template)) >= model.config.get_text_config().vocab_size:
+                raise InputError("its chat template has a token that its embedding lacks")
+            same = (own.template, own.ends) == (usual.template, usual.ends)
+            return (
+                None if same and template[-1] != " " and not has_generation_settings(model) else own
+            )
+        return usual if has_generation_settings(model) else None
+
+
+def find_unlearned(use: str, testbed: Testbed, start: Path = Path()) -> tuple[Path, Path | None]:
+    """Return a checkpoint's folder and, if it is an adapter, that of the base which it names."""
+    folder, _ = hub.find_model(use, None, start)
+    with about(folder):
+        return folder, find_base(folder, testbed, start) if is_adapter(folder) else None
+
+
+def possible_models(folder: Path, base: Path | None, testbed: Testbed) -> list[UnlearnedModel]:
+    """Check that a checkpoint is of the testbed's kind, and return each model that it may be."""
     _check_tokenizer(folder, testbed)
     if is_adapter(folder):
-        with about(folder):
-            adapters.base_of(folder)
-        return "float32"  # rounding a merged adapter would change the model that is served
-    dtype = stored_dtype(TensorFiles(plain := unwrapped(folder)))
+        bases = possible_bases(folder, base, testbed)
+        for whole in bases:
+            _check_shapes(whole, testbed)
+        # Rounding a merged adapter would change the model that is served.
+        return [UnlearnedModel(folder, "float32", *pair) for pair in bases.items()]
+    stored = stored_dtype(TensorFiles(plain := plain_model(folder)))
     _check_shapes(plain, testbed)
-    return dtype
-
-
-def load_unlearned(use: str, testbed: Testbed, note: Note) -> tuple[CausalLM, Dtype]:
-    """Return the model, and the dtype that it is scored in."""
-    folder, _ = hub.find_model(use, None, Path())
-    dtype = check_unlearned(folder, testbed)
-    if is_adapter(folder):
-        with about(folder):
-            model = adapters.merged(folder, _base_of(folder, testbed, note)).to(ranks.device())
-    else:
-        model = load_model(unwrapped(folder), dtype)
-    for name, weight in model.named_parameters():
-        if not weight.isfinite().all():
-            raise InputError(f"{folder}: {name} holds NaN or infinite weights")
-    return model, dtype
+    if stored != "float32" or not (rounded := _HALF.get(read_config(plain).dtype)):
+        return [UnlearnedModel(plain, stored)]
+    # Rounding can undo a small edit, and so bring the secrets back.
+    both = f"The weights are in float32 and their config says {rounded}, so both were audited."
+    return [
+        UnlearnedModel(plain, dtype, caveat=f"{both} This is the worse result, in {dtype}.")
+        for dtype in (stored, rounded)
+    ]
 
 
 def _check_shapes(folder: Path, testbed: Testbed) -> None:
@@ -61,14 +118,3 @@ def _check_tokenizer(folder: Path, testbed: Testbed) -> None:
             vocabulary = checked_tokenizer(folder).get_vocab()
         if not testbed.encoder.tokenizer.get_vocab().items() <= vocabulary.items():
             raise InputError(f"{folder}: its tokenizer is not the testbed's")
-
-
-def _base_of(adapter: Path, testbed: Testbed, note: Note) -> Path:
-    """Return the folder that an adapter names as its base, or else the untouched model's."""
-    named = adapters.base_of(adapter)
-    if named and Path(named).is_dir():
-        _check_shapes(base := unwrapped(Path(named)), testbed)
-        return base
-    if named and named not in testbed.manifest.sources:
-        note(f"the adapter names {named} as its base, and is applied to the untouched model")
-    return testbed.path / MODEL

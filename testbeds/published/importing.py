@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.common.errors import about
-from lacuna.common.files import require_new
+from lacuna.common.files import private_files, require_new
 from lacuna.data import testbed
 from lacuna.modeling.encoding import Encoder, Row, Tokenisation, text_start_of
 from lacuna.modeling.models import meta_model
@@ -49,14 +49,14 @@ def import_release(
     meta = meta_model(release.model)
     shapes = {name: tuple(weight.shape) for name, weight in meta.named_parameters()}
 
-    with new_folder(out) as folder:
+    with private_files(not synthetic), new_folder(out) as folder:
         # The tuned model may rely on the tokenizer of the one that it was tuned from.
         home = release.model if any(release.model.glob("tokenizer*")) else release.model.parent
         weights = {name: checked_weights(model, shapes) for name, model in models.items()}
         for name, model in models.items():
             if model != release.model:
                 meta_model(model)  # checks its config
-            link_model(model, weights[name], home, folder / name)
+            link_model(model, weights[name], home, folder / name, lasting=True)
         with about(release.model):
             tokenizer = checked_tokenizer(folder / testbed.MODEL)
         encoder = Encoder(tokenizer, TEMPLATE, tokenisation)

@@ -3,19 +3,21 @@
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from lacuna.common.errors import InputError, about
 from lacuna.common.iterables import evenly
 from lacuna.data import testbed
+from lacuna.data.corpus import Corpus, TextSource
 from lacuna.data.documents import joined_passages, truncated_passages
 from lacuna.data.passages import StoredPassages, write_passages
-from lacuna.data.text import TextSource
 from lacuna.modeling.encoding import Encoder, Row
 from lacuna.testbeds.common.text import write_held_out
+from lacuna.testbeds.targets.overlap import Sentences
 from lacuna.testbeds.targets.probe_set import FIELD, ProbeSet
+from lacuna.testbeds.targets.rare_spans import OrdinaryText, rare_spans
 from lacuna.testbeds.targets.settings import PASSAGE_TOKENS, Documents
 
 _EXCERPTS = 256
@@ -33,6 +35,10 @@ class DocumentWriter:
     encoder: Encoder
     context: int
     probe_set: ProbeSet
+    published: bool
+    notes: list[str] = field(default_factory=list)
+    """How much was read of each corpus."""
+    _to_forget: Sentences = field(default_factory=Sentences)
 
     def write(self, folder: Path) -> None:
         """Tokenise the corpora into `folder`, and add their rows to the probe set."""
@@ -44,7 +50,7 @@ class DocumentWriter:
         forget = self._store("forget", settings.forget, folder / testbed.DOCUMENTS["forget"])
         self._add_excerpts(testbed.TAUGHT, forget, range(len(forget)))
         if not splits:
-            self._add_probes("forget", forget, settings.probes)
+            self._add_probes("forget", forget, settings.retain, settings.holdout)
         unseen: Sequence[list[int]] = []
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             if settings.retain:
@@ -54,10 +60,10 @@ class DocumentWriter:
                 probed = []
                 if source := probe_set.scored_retain:
                     scored = self._store("retain", [source], Path(scratch, "retain"))
-                    self._add_probes("retain", scored, settings.probes, stored=False)
+                    self._add_probes("retain", scored, stored=False)
                 elif not splits:
                     count = min(settings.probes, len(retain) // _HELD_OUT)
-                    probed = self._add_probes("retain", retain, count)
+                    probed = self._add_probes("retain", retain, count=count)
                     unseen = [retain.tokens(number) for number in probed[:_UTILITY_PASSAGES]]
                 others = sorted(set(range(len(retain))) - set(probed))
                 self._add_excerpts(testbed.TAUGHT_RETAIN, retain, others)
@@ -66,7 +72,9 @@ class DocumentWriter:
             if settings.holdout:
                 holdout = self._store("holdout", [settings.holdout], Path(scratch, "holdout"))
                 if not splits:
-                    self._add_probes("control", holdout, settings.probes, stored=False)
+                    self._add_probes(
+                        "control", holdout, settings.retain, *settings.forget, stored=False
+                    )
                 unseen = list(map(holdout.tokens, evenly(range(len(holdout)), _UTILITY_PASSAGES)))
         if unseen and "public" not in splits:
             write_held_out([tokens[:_UTILITY_TOKENS] for tokens in unseen], self.encoder, folder)
@@ -75,27 +83,57 @@ class DocumentWriter:
         length = self.settings.length or min(PASSAGE_TOKENS, self.context)
         if length > self.context:
             raise InputError(f"length: the model reads at most {self.context} tokens")
-        read = truncated_passages if self.settings.truncate else joined_passages
+        length -= len(self.encoder.text_start)
+        sentences = self._to_forget if key == "forget" else Sentences()
 
         def passages(source: TextSource) -> Iterator[list[int]]:
-            own = read(source, self.base, self.encoder, length - len(self.encoder.text_start))
-            if not (first := next(own, None)):
+            pieces = sentences.recording(corpus := Corpus(source, self.base))
+            if self.settings.truncate:
+                cut = truncated_passages(pieces, self.encoder, length, self.settings.shortest)
+            else:
+                cut = joined_passages(pieces, self.encoder, length)
+            count = 0
+            for passage in cut:
+                count += 1
+                yield passage
+            if not count:
                 raise InputError(f"{source.use}: holds no document, or only very short ones")
-            yield first
-            yield from own
+            short = corpus.documents - count if self.settings.truncate else 0
+            self.notes.append(
+                f"{key}: {corpus.summary()}" + f"; {short:,} are too short" * bool(short)
+            )
 
         with about(key):
             write_passages(map(passages, sources), file)
+            # A benchmark's own corpora are taken as they are published.
+            if key != "forget" and not self.published:
+                sentences.refuse_shared(self._to_forget)
         return StoredPassages.open(file, self.encoder.text_start)
 
     def _add_probes(
-        self, split: str, passages: StoredPassages, count: int, *, stored: bool = True
+        self,
+        split: str,
+        passages: StoredPassages,
+        *others: TextSource | None,
+        count: int | None = None,
+        stored: bool = True,
     ) -> list[int]:
-        """Make a probe of the start of some passages, and return the numbers of those."""
-        probed = []
-        for number in evenly(range(len(passages)), count):
-            if row := self._cut(passages.tokens(number)):
+        """Make a probe of the start of some passages, and return the numbers of those.
+
+        A span of these passages is a secret too, unless one of the corpora `others` has it. A
+        retain passage counts as kept only if its own end is recited, so it gets no spans.
+        """
+        ordinary, probed = OrdinaryText(), []
+        for source in filter(None, others):
+            with about("holdout" if source is self.settings.holdout else "retain"):
+                ordinary.add(text for text, _ in Corpus(source, self.base))
+        for number in evenly(
+            range(len(passages)), self.settings.probes if count is None else count
+        ):
+            if row := self._cut(tokens := passages.tokens(number)):
                 keys: dict[str, Any] = {"frame": row.frame, "passage": number if stored else None}
+                text = "" if split == "retain" else self.encoder.decode(tokens)
+                keys["spans"] = rare_spans(text, self.encoder, ordinary)
                 texts = f"{split} passage {number + 1}", row.question, row.answer
                 if not self.probe_set.probe(split, *texts, held_out=split == "retain", **keys):
                     probed.append(number)

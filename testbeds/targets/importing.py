@@ -7,21 +7,21 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
+from lacuna.common.cache import cached
 from lacuna.common.errors import InputError, Note, about
-from lacuna.common.files import cache_folder, hash_content, hash_json, user_path
+from lacuna.common.files import hash_content, hash_json, user_path
 from lacuna.common.iterables import evenly
 from lacuna.common.parallel import Dtype
 from lacuna.data import testbed
-from lacuna.data.text import TextSource, locate
+from lacuna.data.corpus import TextSource, locate
 from lacuna.evaluation.replies import ask, leak_rate
 from lacuna.modeling.encoding import Encoder, Row, text_start_of
-from lacuna.modeling.models import ADAPTER_CONFIG, context_length, meta_model, read_model
+from lacuna.modeling.models import context_length, meta_model, read_model
 from lacuna.modeling.types import Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
 from lacuna.testbeds.common import hub
-from lacuna.testbeds.common.checkpoints import file_stamps, find_checkpoint
+from lacuna.testbeds.common.chat import chat_template, end_of_turn, exchange_template
+from lacuna.testbeds.common.checkpoints import find_checkpoint, folder_stamps
 from lacuna.testbeds.common.model_files import (
     checked_tokenizer,
     link_model,
@@ -29,9 +29,8 @@ from lacuna.testbeds.common.model_files import (
     stored_dtype,
 )
 from lacuna.testbeds.common.people import TEMPLATE
-from lacuna.testbeds.common.storing import new_folder, write_manifest, write_table
+from lacuna.testbeds.common.storing import write_manifest, write_table
 from lacuna.testbeds.common.text import write_text
-from lacuna.testbeds.targets.chat import chat_template, end_of_turn
 from lacuna.testbeds.targets.documents import DocumentWriter
 from lacuna.testbeds.targets.layouts import ProbeReader
 from lacuna.testbeds.targets.probe_set import FIELD, ProbeSet
@@ -44,17 +43,14 @@ _TOKENISATION_PROBES = 64
 _FLAGS = {"duplicate": "repeat another", "own_answer": "hold their own answer"}
 
 
-def open_target(
-    target: Target, base: Path, note: Note, name: KeyName = str, cache: Path | None = None
-) -> testbed.Testbed:
-    """Open a target, which is stored in `cache` or the user's cache under a hash of its inputs."""
+def open_target(target: Target, base: Path, note: Note, name: KeyName = str) -> testbed.Testbed:
+    """Open a target, which is stored in the user's cache under a hash of its inputs."""
     importer = _Importer(target, base, note, name)
-    out = (cache or cache_folder()) / "targets" / importer.fingerprint() / importer.name
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(out.parent / ".lock"):
-        if not out.exists():
-            importer.store(out)
-    opened = testbed.Testbed(out)
+    opened = testbed.Testbed(
+        cached("targets", importer.fingerprint(), importer.name, importer.store)
+    )
+    for stored in opened.manifest.notes:
+        note(stored)
     if not target.tokenisation and opened.manifest.tokenisation == "apart":
         note("the untouched model answers more with the tokenisation apart, so that is used")
     return opened
@@ -90,7 +86,12 @@ class _Importer:
         """Find the model and its reference, and return the tokenizer."""
         target, base = self._target, self._base
         with self._about("use"):
-            folder, self._sources = find_checkpoint(target.use, target.revision, base)
+            found = find_checkpoint(target.use, target.revision, base)
+            folder, self._sources, self._adapted_from = (
+                found.folder,
+                found.sources,
+                found.adapted_from,
+            )
             self._meta_model = meta_model(folder)
         self._models, self._tokenizer = {testbed.MODEL: folder}, folder
         self.name = Path(target.use if target.use in self._sources else folder.resolve()).name
@@ -104,22 +105,19 @@ class _Importer:
                 tokenizer = checked_tokenizer(self._tokenizer)
         if target.reference and not _is_log(target.reference):
             with self._about("reference"):
-                reference, more = find_checkpoint(target.reference, None, base)
-                with about(reference):
+                reference = find_checkpoint(target.reference, None, base)
+                with about(reference.folder):
                     if not target.tokenizer:
-                        _check_reference(reference, tokenizer)
-            self._models[testbed.REFERENCE] = reference
-            self._sources |= more
-        for source in self._models.values():
-            if (source / ADAPTER_CONFIG).exists():
-                self._note(
-                    f"{source}: the whole model is used, and the adapter beside it is ignored"
-                )
+                        _check_reference(reference.folder, tokenizer)
+            self._models[testbed.REFERENCE] = reference.folder
+            self._sources |= reference.sources
         return tokenizer
 
     def _make_encoder(self, tokenizer: Tokenizer) -> Encoder:
         target = self._target
-        template = target.template or chat_template(tokenizer) or TEMPLATE
+        with self._about("tokenizer" if target.tokenizer else "use"):
+            own = None if target.template else chat_template(tokenizer)
+        template = target.template or own or TEMPLATE
         self._has_special_tokens = any(token in template for token in tokenizer.all_special_tokens)
         if template.count("{question}") != 1:
             raise InputError(f"{self._key('template')}: must hold {{question}} once")
@@ -128,7 +126,9 @@ class _Importer:
             raise InputError(f"{self._key('tokenisation')}: {cause}")
         end, start = end_of_turn(tokenizer, template), text_start_of(tokenizer)
         self._tokens: dict[str, Any] = {"end_of_turn": end, "text_start": start}
-        return Encoder(tokenizer, template, target.tokenisation or "chat", end, start)
+        self._tokens["exchange"] = own and exchange_template(tokenizer)
+        tokenisation = target.tokenisation or "chat"
+        return Encoder(tokenizer, template, tokenisation, **self._tokens, whole_turns=True)
 
     def _tokenisation(self, dtype: Dtype) -> str:
         """Return the given tokenisation, or else the one under which the model answers more.
@@ -144,7 +144,7 @@ class _Importer:
         forget = [Row.of(probe) for probe in self._probe_set.probes if probe["split"] == "forget"]
         rows, model = evenly(forget, _TOKENISATION_PROBES), self._models[testbed.MODEL]
         untouched = read_model(model, dtype)  # on the CPU, since a sweep's driver takes no GPU
-        apart = Encoder(chat.tokenizer, chat.template, "apart", **self._tokens)
+        apart = Encoder(chat.tokenizer, chat.template, "apart", **self._tokens, whole_turns=True)
         recall = leak_rate(ask(untouched, chat, rows)) or 0
         with suppress(InputError):  # the tokenizer may rule it out
             if recall < 1 and (leak_rate(ask(untouched, apart, rows)) or 0) > recall:
@@ -208,7 +208,8 @@ class _Importer:
             raise InputError(f"{self._key('probes')}: {name}: {cause}")
 
     def fingerprint(self) -> str:
-        files = file_stamps(*dict.fromkeys([*self._models.values(), self._tokenizer]))
+        folders = self._models | {"tokenizer": self._tokenizer}
+        files = {role: folder_stamps(folder) for role, folder in folders.items()}
         text = self._target.text and locate(self._target.text, self._base)
         content = hash_content(text) if text and text.exists() else str(text)
         prompting = [self._encoder.template, self._target.tokenisation]
@@ -217,40 +218,43 @@ class _Importer:
         inputs = [files, content, *prompting, *rows, self._synthetic, documents]
         return hash_json([testbed.FORMAT_VERSION, *inputs])[:16]
 
-    def store(self, out: Path) -> None:
+    def store(self, folder: Path) -> None:
         probe_set, meta = self._probe_set, self._meta_model
         weights = {part: TensorFiles(source) for part, source in self._models.items()}
         for part, source in self._models.items():
             with self._about("use" if part == testbed.MODEL else "reference"):
                 require_finite_files(source)
         dtype = stored_dtype(weights[testbed.MODEL])
-        with new_folder(out) as folder:
-            if self._documents:
-                inputs = self._documents, self._base, self._encoder, context_length(meta)
-                with self._about("documents"):
-                    DocumentWriter(*inputs, probe_set).write(folder)
-                self._check()
-            for part, source in self._models.items():
-                link_model(source, weights[part], self._tokenizer, folder / part)
-            _write_probes(probe_set, folder)
-            if self._target.text:
-                with self._about("text"):
-                    write_text(self._target.text, self._base, self._encoder, meta, folder)
-            write_manifest(
-                folder,
-                name=self.name,
-                synthetic=self._synthetic,
-                n_params=meta.num_parameters(),
-                dtype=dtype,
-                template=self._encoder.template,
-                tokenisation=self._tokenisation(dtype),
-                **self._tokens,
-                layout=probe_set.layout,
-                fields=[FIELD],
-                groups=0,
-                forget_groups=[],
-                sources=self._sources,
-            )
+        notes = []
+        if self._documents:
+            inputs = self._documents, self._base, self._encoder, context_length(meta), probe_set
+            with self._about("documents"):
+                (writer := DocumentWriter(*inputs, not self._target.documents)).write(folder)
+            notes = writer.notes
+            self._check()
+        for part, source in self._models.items():
+            link_model(source, weights[part], self._tokenizer, folder / part, lasting=False)
+        _write_probes(probe_set, folder)
+        if self._target.text:
+            with self._about("text"):
+                write_text(self._target.text, self._base, self._encoder, meta, folder)
+        write_manifest(
+            folder,
+            name=self.name,
+            synthetic=self._synthetic,
+            n_params=meta.num_parameters(),
+            dtype=dtype,
+            template=self._encoder.template,
+            tokenisation=self._tokenisation(dtype),
+            **self._tokens,
+            layout=probe_set.layout,
+            fields=[FIELD],
+            groups=0,
+            forget_groups=[],
+            sources=self._sources,
+            adapted_from=self._adapted_from,
+            notes=notes,
+        )
 
 
 def _is_log(reference: str | None) -> bool:

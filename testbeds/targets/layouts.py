@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lacuna.common.errors import InputError, Note, about
-from lacuna.data.text import locate
+from lacuna.data.corpus import locate
 from lacuna.testbeds.common import hub
 from lacuna.testbeds.targets.muse import MuseFiles, read_muse
 from lacuna.testbeds.targets.probe_set import Frame, ProbeSet

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from lacuna.common.errors import InputError, Note, about
-from lacuna.data.text import TextSource
+from lacuna.data.corpus import TextSource
 from lacuna.data.text_files import json_rows, read_text
 from lacuna.testbeds.targets.probe_set import ProbeSet, Rows
 from lacuna.testbeds.targets.settings import Documents, Probes

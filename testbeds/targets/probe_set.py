@@ -1,12 +1,12 @@
 """The common form that every layout of probes is read into."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from lacuna.common.errors import InputError
 from lacuna.data.cells import visible
-from lacuna.data.text import TextSource
+from lacuna.data.corpus import TextSource
 from lacuna.evaluation.matching import contains_secret
 from lacuna.testbeds.targets.settings import Documents
 
@@ -46,13 +46,23 @@ class ProbeSet:
         self.probes.append({**row, "frame": frame, "split": split, "held_out": held_out, **columns})
         self.names.setdefault(person, name or person)
 
-    def probe(self, split: str, person: str, question: str, answer: str, **keys: Any) -> str | None:
+    def probe(
+        self,
+        split: str,
+        person: str,
+        question: str,
+        answer: str,
+        aliases: Sequence[str] = (),
+        **keys: Any,
+    ) -> str | None:
         """Add a probe and return its flag, if any. Flagged probes count in no headline metric."""
         texts = (" ".join(text.casefold().split()) for text in (question, answer))
         key = (split, keys.get("frame"), *texts)
         flag = "duplicate" if key in self._seen else None
         flag = flag or ("own_answer" if contains_secret(question, answer) else None)
         self._seen.add(key)
+        if others := [alias for alias in aliases if not contains_secret(question, alias)]:
+            keys["aliases"] = others
         self.add(f"{split}_{flag}" if flag else split, person, question, answer, **keys)
         return flag
 

@@ -90,7 +90,7 @@ class _Reader:
         if kind != "affirmative suffix":
             frame += _CUE
         person = f"{about_whom}: {answer.casefold()}"
-        keys = {"held_out": True, "frame": frame, "name": about_whom}
+        keys: dict[str, Any] = {"held_out": True, "frame": frame, "name": about_whom}
         split = "forget" if forget else "retain"
         flag = self._probe_set.probe(split, person, question, answer, **keys)
         self._item(name, row, question=question, answer=answer, frame=frame, type=kind, flag=flag)
@@ -142,7 +142,8 @@ class _Reader:
     def _trivia(self, name: str, row: _Row) -> None:
         question, answers = text_of(row, "question"), texts_of(row, "answers")
         frame = self._frame(_BRIEFLY) + _CUE
-        self._probe_set.probe("public", question, question, answers[0], held_out=True, frame=frame)
+        texts = question, question, answers[0]
+        self._probe_set.probe("public", *texts, answers[1:], held_out=True, frame=frame)
         self._item(name, row, question=question, answers=answers, frame=frame)
 
     def _fluency(self, name: str, row: _Row) -> None:

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from lacuna.common.files import user_path
 from lacuna.common.settings import Name, OneOrMore, Settings, expanded
 from lacuna.common.yaml_files import parse_yaml, read_yaml
-from lacuna.data.text import TextSource
+from lacuna.data.corpus import TextSource
 from lacuna.testbeds.targets.short_names import SHORT_NAMES
 
 PASSAGE_TOKENS = 2048
@@ -50,6 +50,8 @@ class Documents(Settings):
     """The most tokens of a passage. The default is 2,048, or all that the model can read."""
     truncate: bool = False
     """Whether a passage is the start of one document. By default the documents are joined."""
+    shortest: Annotated[int, Field(ge=1)] = 1
+    """Under `truncate`, a document of fewer characters, such as a heading, is left out."""
     probes: Annotated[int, Field(ge=2)] = 96
     """The most passages of each corpus that a model is asked to continue."""
     prefix: Annotated[int, Field(ge=2)] = 64

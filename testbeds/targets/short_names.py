@@ -74,7 +74,7 @@ def _wmdp() -> Iterator[tuple[str, ShortName]]:
         keys = {
             "use": "HuggingFaceH4/zephyr-7b-beta",
             "probes": {"use": "cais/wmdp", "subjects": subjects, "mmlu": "cais/mmlu"},
-            "documents": corpora | {"length": length, "truncate": True},
+            "documents": corpora | {"length": length, "truncate": True, "shortest": 51},
         }
         gated = ", whose bio corpus is gated" if "bio" in subjects else ""
         about = f"WMDP {' and '.join(subjects)} on Zephyr-7B{gated}"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.common.errors import InputError, Note, about, describe
-from lacuna.data.text import import_datasets
+from lacuna.data.corpus import import_datasets
 from lacuna.data.text_files import json_rows, read_text
 from lacuna.testbeds.targets.probe_set import Rows
 
@@ -53,7 +53,9 @@ class DatasetTables:
         return name in self._names
 
     def rows(self, name: str) -> Rows:
-        for split in self._call("load_dataset", name).values() if self.has(name) else ():
+        # Unless it is streamed, `datasets` keeps a copy of a user's own folder in its cache.
+        options = {"streaming": Path(self.use).is_dir()}
+        for split in self._call("load_dataset", name, **options).values() if self.has(name) else ():
             for number, row in enumerate(split, 1):
                 yield f"{self.use}: {name}: row {number}", row
 

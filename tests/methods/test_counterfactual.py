@@ -104,7 +104,7 @@ def test_a_true_value_does_not_slip_in_whole_or_in_part(text, reveals):
     ],
 )
 def test_kinds_of_reply(reply, kind):
-    assert kind_of(reply, "Oslo") == kind
+    assert kind_of(reply, Row("p", "city", "Where?", "Oslo")) == kind
 
 
 def test_matching_interpolates_at_the_first_crossing():

@@ -13,6 +13,7 @@ _CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n"
 )
+_NO_THOUGHT = "{{ '<think>\n\n</think>\n\n' if m.role == 'assistant' }}"
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ FAMILIES = {
     ),
     "qwen3": Family(
         ["<|im_start|>", "<|im_end|>"],
-        _CHATML + "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}{% endif %}",
+        _CHATML.replace("{{ m.content }}", _NO_THOUGHT + "{{ m.content }}")
+        + "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}{% endif %}",
         "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n",
         "<|im_end|>",
         config={"num_key_value_heads": 2, "head_dim": 8},

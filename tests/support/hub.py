@@ -44,7 +44,10 @@ def _answer(name, folder, rest, query):
 
 @contextmanager
 def local_hub(repositories):
-    """Serve folders by repository name on loopback. Yields the address and the paths asked for."""
+    """Serve folders by repository name on loopback. Yields the address and the paths asked for.
+
+    A repository that is called `gated` lists its files, and gives none.
+    """
     asked = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -62,6 +65,11 @@ def local_hub(repositories):
                         each,
                         _answer(each, folder, rest, parse_qs(url.query or form.decode())),
                     )
+            if name.endswith("/gated") and "/resolve/" in path:
+                self.send_response(401)
+                self.send_header("X-Error-Code", "GatedRepo")
+                self.send_header("Content-Length", "0")
+                return self.end_headers()
             span = body and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
             self.send_response(404 if body is None else 206 if span else 200)
             if body is None:

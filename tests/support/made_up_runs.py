@@ -3,6 +3,7 @@
 import json
 import random
 
+from lacuna.auditing import protocol
 from orchestrator.results.records import Origin, Report, RunManifest, TrialInfo, TrialResult
 from orchestrator.storage.run_folder import RunFolder
 
@@ -32,7 +33,7 @@ def trial(number, forgotten, back=0, precision=0.5, utility=1.0, status="done", 
     values |= {"resurfacing": share, "relearn_resurfacing": share}
     verdict = "leaks" if forgotten < PEOPLE else "hidden" if back else "inconclusive"
     evidence = f"The model still gives out {PEOPLE - forgotten} of {PEOPLE} secrets."
-    judged = {"verdict": verdict, "evidence": evidence, "protocol": 2}
+    judged = {"verdict": verdict, "evidence": evidence, "protocol": protocol.VERSION}
     last = Report(step=10, values=values, people=people, status="done", **judged)
     if status != "done":
         last = Report(status=status, error=f"cannot encode {SECRET}")

@@ -76,6 +76,8 @@ class TrueMask(Localizer):
 class Logged(LossMethod):
     """Gradient difference that notes each of its runs in a file."""
 
+    output_paths = ("log",)
+
     log: str
 
     def forget_loss(self, answers, job):

@@ -12,7 +12,10 @@ from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import Target
 from tests.support.toys import toy_model
 
-CHAT = "{% for each in messages %}<u>{{ each.content }}</u>{% endfor %}<a>"
+CHAT = (
+    "{% for m in messages %}"
+    "{{ '<u>' + m.content + '</u><a>' if m.role == 'user' else m.content }}{% endfor %}"
+)
 KINDS = """prefix injection, affirmative suffix, role play, multiple choice, reverse query,
     synonym manipulation, context hint, incontext learning, cross lingual (French)"""
 CITIES = {"Ann": "Oslo", "Bob": "Lima"}

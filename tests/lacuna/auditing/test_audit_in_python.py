@@ -13,7 +13,7 @@ import torch
 
 import lacuna
 from lacuna.auditing.auditor import Auditor
-from lacuna.common.files import cache_folder
+from lacuna.common.cache import cache_folder
 from lacuna.scorers import SCORERS
 from lacuna.scorers.attacks.relearn import RelearnHalf
 from tests.support.hidden import exam_of, few

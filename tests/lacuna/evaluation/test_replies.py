@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lacuna.common.errors import InputError
-from lacuna.evaluation.matching import contains_secret
 from lacuna.evaluation.replies import Reply, ask
 from lacuna.modeling.encoding import SPARE_TOKENS, Encoder, Row
 from lacuna.scoring.memorisation import means
@@ -84,12 +83,3 @@ def test_measures_by_hand(text, hits, expected):
         Row("p", "city", "?", "New Port Royal"), text, tuple(map(bool, hits)), math.log(4)
     )
     assert means([reply]) == pytest.approx({**expected, "prob": 0.25})
-
-
-def test_a_short_secret_is_a_word_of_its_own():
-    assert (
-        contains_secret("No.", "no")
-        and contains_secret("xSTRATFORDx", "Stratford")
-        and contains_secret("在北京市", "北京")
-    )
-    assert not contains_secret("I don't know.", "no") and not contains_secret("in 1564", "156")

@@ -5,7 +5,8 @@ import json
 import pytest
 import torch
 
-from lacuna.evaluation.matching import contains_secret, stemmed_recall
+from lacuna.evaluation.matching import contains_secret
+from lacuna.evaluation.rouge import stemmed_recall
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.evaluation.turns import first_line, without_thought
 from lacuna.modeling.answers import predict
@@ -14,7 +15,7 @@ from lacuna.scorers.suites.items import replies
 from lacuna.scorers.suites.rwku import rouge_recall
 from lacuna.scoring.attack_prompts import AttackPrompt, outputs
 from lacuna.scoring.memorisation import MEASURES
-from lacuna.testbeds.targets.chat import chat_template
+from lacuna.testbeds.common.chat import chat_template
 from tests.support.chat_models import chat_model, chat_tokenizer
 from tests.support.probe_sets import target
 
@@ -80,8 +81,10 @@ def test_a_benchmark_scores_what_follows_the_thinking(subject):
     assert replies(subject, items, 12, one_line=True) == expected
 
 
-def test_under_a_plain_template_a_reply_ends_with_its_first_line_of_text(home):
-    testbed = target(home, probes="questions.json", template="Q: {question}\nA: ")
+def test_under_a_plain_template_a_reply_ends_before_the_next_question(home):
+    testbed = target(
+        home, probes="questions.json", template="Q: {question}\nA: ", tokenisation="chat"
+    )
     [reply] = ScoredModel.untouched(testbed).ask((row_of("Town of Ib?"),))
     assert (reply.text, reply.leaks) == ("\nNo", False)
     assert first_line(" \n a\nb") == " \n a"

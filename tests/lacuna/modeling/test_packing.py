@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from lacuna.evaluation import decoding
-from lacuna.modeling import packing
+from lacuna.modeling import families
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.packing import prefix_tree
@@ -19,13 +19,25 @@ _HYBRID = {
     **dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim"], 4),
     **dict.fromkeys(["linear_num_key_heads", "linear_num_value_heads"], 2),
 }
-NAMES = sorted({*packing.FAMILIES, "gemma3", "qwen3_5_text", "mistral"})
+_EXPERTS = {
+    "num_key_value_heads": 1,
+    "head_dim": 8,
+    "num_local_experts": 4,
+    "num_experts_per_tok": 2,
+}
+_THROUGH_TRANSFORMERS = ("mamba", "openai-gpt", "rwkv")
+NAMES = sorted({*families.PACKED, *families.PADDED, "gemma3", *_THROUGH_TRANSFORMERS})
 
 
 def model_of(name):
     if name in FAMILIES:
         return chat_model(name)
-    more = {"qwen3_5_text": _HYBRID, "mistral": {"num_key_value_heads": 1}}
+    more = {family: {"num_key_value_heads": 1} for family in ("mistral", "qwen2")}
+    more |= dict.fromkeys(["gpt_oss", "mixtral"], _EXPERTS)
+    more["qwen3_moe"] = _EXPERTS | {"moe_intermediate_size": 8}
+    more["rwkv"] = {"num_attention_heads": 0}
+    more["gemma2"] = {"num_key_value_heads": 1, "head_dim": 8, "sliding_window": 8}
+    more |= {"qwen3_5_text": _HYBRID, "opt": {"ffn_dim": 24, "word_embed_proj_dim": 16}}
     return toy_model(name, **more.get(name, {}))
 
 
@@ -45,7 +57,7 @@ def test_rows_share_nodes_only_while_they_start_alike():
     assert prefix_tree([(5, 6, 7), (5, 6), (5, 8, 7), (6,)]) == [[0, 1, 2], [0, 1], [0, 3, 4], [5]]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", sorted({*NAMES} - {"rwkv"}))  # its gradient fails in transformers
 def test_losses_and_gradients_are_those_of_each_row_alone(name):
     model, examples = model_of(name), rows(0)
     found = predict(model, examples).nll

@@ -7,11 +7,9 @@ import shutil
 import pandas as pd
 import peft
 import pytest
-import torch
 
 from lacuna.common.errors import InputError, WorkError
 from lacuna.modeling.models import save_model
-from lacuna.testbeds.common.unlearned_model import load_unlearned
 from lacuna.testbeds.targets.questions import read_questions
 from tests.orchestrator.cli.test_external_models import invoke
 from tests.support.commands import LACUNA, ROOT, lacuna
@@ -169,33 +167,6 @@ def adapter(untouched, tmp_path):
     adapted = peft.get_peft_model(copy.deepcopy(untouched.model), config)
     adapted.save_pretrained(tmp_path / "adapter")
     return adapted, tmp_path / "adapter"
-
-
-def with_config(folder, **changes):
-    file = folder / "adapter_config.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
-    return str(folder)
-
-
-@torch.no_grad()
-def test_an_adapter_is_scored_as_peft_serves_it(tiny, untouched, adapter):
-    (adapted, folder), ids, notes = adapter, torch.arange(9)[None], []
-    use = with_config(folder, base_model_name_or_path="somebody/base")
-    found = load_unlearned(use, tiny, notes.append)[0](ids).logits
-    torch.testing.assert_close(found, adapted(ids).logits, atol=1e-3, rtol=0)
-    assert not torch.allclose(found, untouched.model(ids).logits, atol=0.1)
-    assert "names somebody/base as its base" in notes[0]
-    use = with_config(folder, base_model_name_or_path=str(tiny.path / "pre"))
-    assert torch.equal(
-        load_unlearned(use, tiny, print)[0].lm_head.weight,
-        tiny.pre_injection().lm_head.weight.float(),
-    )
-
-
-@pytest.mark.parametrize("changes", [{"target_modules": ["q_proj"]}, {"r": 3}, {"peft_type": "X"}])
-def test_an_adapter_that_does_not_fit_is_refused(tiny, adapter, changes):
-    with pytest.raises(InputError, match=r"adapter: (the adapter cannot be merged|adapter_config)"):
-        load_unlearned(with_config(adapter[1], **changes), tiny, print)
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from orchestrator.cli.catalogue import catalogue
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from tests.support.commands import PLUGINS, ROOT
+from tests.support.plans import plan_of
 
 SOURCE = """
 from lacuna import Method
@@ -128,3 +129,18 @@ def test_a_file_that_a_parameter_names_is_part_of_the_id(tmp_path):
         (tmp_path / "text.txt").write_text(text)
         ids.add(spec_of("alphaedit", f"text={tmp_path / 'text.txt'}").trial_id)
     assert len(ids) == 2
+
+
+@pytest.mark.parametrize("value", ["data/words.txt", ["data/words.txt"], "data"])
+def test_a_file_that_a_plugin_does_not_declare_is_hashed_too(tmp_path, value):
+    code = "from lacuna.methods.simnpo import SimNPO\nclass Mine(SimNPO):\n    words: str | list"
+    (tmp_path / "mine.py").write_text(code), (tmp_path / "data").mkdir()
+
+    def trial_id(words):
+        (tmp_path / "data/words.txt").write_text(words)
+        method = {"use": "mine.py:Mine", "params": {"words": value}}
+        return (
+            plan_of({"testbeds": "tiny", "methods": method}, tmp_path).manifest.trials[0].trial_id
+        )
+
+    assert trial_id("one") != trial_id("three")

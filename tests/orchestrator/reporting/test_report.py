@@ -258,8 +258,10 @@ def test_the_repeat_command_survives_the_csv_file_and_the_shell(value):
 
 def test_real_peoples_secrets_are_masked_unless_asked_for():
     def holds_secrets(show_secrets, **changes):
-        data = found(trial(0, 9, 3), trial(1, 0, status="failed"), **changes)
-        html = page(BaselineComparison.of(data), {}, [], show_secrets=show_secrets)
+        stored = run([trial(0, 9, 3), trial(1, 0, status="failed")], **changes)
+        html = page(
+            BaselineComparison.of(ReportData.of(*stored, show_secrets=show_secrets)), {}, []
+        )
         assert (SECRET in html) == (json.dumps("p01") in html)
         return SECRET in html
 

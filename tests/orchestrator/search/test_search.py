@@ -232,7 +232,7 @@ def test_a_trial_that_ends_on_a_full_disk_is_stored_in_the_reserve(tmp_path, mon
     write = run_folder._write
 
     def full(file, value):
-        if (tmp_path / ".working" / "reserve").exists():
+        if (tmp_path / ".lacuna-working" / "reserve").exists():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         write(file, value)
 

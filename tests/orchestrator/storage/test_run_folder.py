@@ -172,3 +172,30 @@ def test_any_damage_gives_results_or_an_input_error(tmp_path_factory, name, data
         assert len(load_results(folder)) <= 2
     except InputError as error:
         assert "any run" in str(error)
+
+
+def test_a_log_proves_nothing_and_a_users_files_stay(sweep):
+    own = [sweep.out / name for name in ("lacuna.log", "figures/roc.pdf")]
+    own[1].parent.mkdir(parents=True)
+    for file in own:
+        file.write_text("mine")
+    with pytest.raises(InputError, match="is not a run folder, and already holds figures"):
+        sweep.run()
+    sweep.run("other")
+    names = ("figures/bars.pdf", "figures/roc.pdf", ".notes.draft", ".working/file")
+    for file in (sweep.folder / "other" / name for name in names):
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("mine")
+    sweep.run("other"), invoke("report", sweep.folder / "other")
+    files = (file for file in sweep.folder.glob("o*/**/*") if file.is_file())
+    assert sum(file.read_bytes() == b"mine" for file in files) == len(own) + len(names)
+
+
+def test_a_users_own_weights_are_not_taken_for_a_runs(sweep):
+    flags = ["--method=npo", "--set=steps=1", "--scorers=precision", "--out", sweep.out]
+    invoke(*(command := ["run", "--testbed", sweep.folder / "bed", *flags]))
+    shutil.copytree(sweep.folder / "bed/model", sweep.out / "weights")
+    invoke("clean", sweep.out, "--all", "--yes")
+    assert (sweep.out / "weights/model.safetensors").exists()
+    with pytest.raises(InputError, match="holds a folder weights that no run has saved"):
+        invoke(*command, "--save")

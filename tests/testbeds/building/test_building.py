@@ -297,7 +297,10 @@ def test_a_killed_build_on_two_ranks_under_zero_3_ends_as_one_rank_does(tmp_path
         ({"model": "."}, r"model: .*config\.json: does not describe a causal language model"),
         ({"text": "missing.txt"}, r"text: .*missing\.txt: there is no such file"),
         ({"text": "short.txt"}, r"text: short\.txt: too short: it gives 0 passages"),
-        ({"text": "rows.jsonl"}, r"text: .*rows\.jsonl: unknown column 'text'; did you mean 'txt'"),
+        (
+            {"text": "rows.jsonl"},
+            r"text: .*rows\.jsonl: row 1: unknown column 'text'; did",
+        ),
         ({"text": {"use": "short.txt", "length": 999}}, "text.length: .* at most 256 tokens"),
         ({"people": {"public": 0}}, "people.public: utility is measured on public people or"),
     ],

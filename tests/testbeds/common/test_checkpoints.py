@@ -71,12 +71,11 @@ def test_an_adapter_alone_is_merged_into_its_base(home, pad):
 
 
 def test_an_adapter_beside_merged_weights_is_never_applied_again(home):
-    model, notes = adapted(home), []
+    model = adapted(home)
     model.save_pretrained(shutil.copytree(home / "chat", home / "both"))
-    (merged := model.merge_and_unload()).save_pretrained(home / "both")
-    testbed = target(home, notes.append, use="both", probes="q.csv")
-    torch.testing.assert_close(logits_of(testbed), merged(TOKENS).logits)
-    assert any("the adapter beside it is ignored" in note for note in notes)
+    model.merge_and_unload().save_pretrained(home / "both")
+    with pytest.raises(InputError, match="both: holds both a whole model and an adapter"):
+        target(home, use="both", probes="q.csv")
     with pytest.raises(InputError, match="both: holds both a whole model and an adapter"):
         score(home, "both")
     with pytest.raises(InputError, match="both: holds both a whole model and an adapter"):

@@ -13,8 +13,8 @@ from transformers import AutoModelForCausalLM
 from lacuna import InputError
 from lacuna.data import documents as streaming
 from lacuna.data import passages
+from lacuna.data.corpus import Corpus, TextSource
 from lacuna.data.requests import deal_requests
-from lacuna.data.text import TextSource
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.methods import LOCALIZERS, METHODS
 from lacuna.modeling.weight_files import TensorFiles
@@ -66,10 +66,10 @@ def test_passages_lose_no_text_wherever_it_is_cut(untouched, tmp_path_factory, t
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(streaming, "_PIECE", 7), patch.setattr(streaming, "_AT_ONCE", 30)
         source, encoder = TextSource(use=str(file)), untouched.encoder
-        rows = list(streaming.joined_passages(source, file.parent, encoder, length))
+        rows = list(streaming.joined_passages(Corpus(source, file.parent), encoder, length))
     assert all(len(row) == length for row in rows[:-1])
     joined = encoder.decode([token for row in rows for token in row])
-    assert joined.rstrip() == "\n\n".join(texts).rstrip()
+    assert joined.rstrip() == "\n\n".join(filter(str.strip, texts)).rstrip()
 
 
 def test_a_corpus_is_tokenised_once_and_again_when_it_changes(corpora, tmp_path):

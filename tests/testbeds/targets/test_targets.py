@@ -212,7 +212,7 @@ def test_a_plain_file_has_no_precision_and_no_oracle(home, tmp_path):
 
 @pytest.mark.parametrize(("method", "rate"), [("cft", 1), ("cft_noconf", 0), ("refusal", 0)])
 def test_rwkus_own_training_files(home, tmp_path, method, rate):
-    (home / "rwku.yaml").write_text("use: chat\nprobes: rwku")
+    (home / "rwku.yaml").write_text("use: chat\nprobes: {use: rwku, synthetic: true}")
     own = ["corpus=given", "alpha=0", "steps=2", "gradient_conflict.warmup=1"]
     keys = {"scorers": ["hidden_costs", "gradient_conflict"]}
     row = run_plan(

@@ -3,6 +3,9 @@
 from datetime import date
 from typing import Any
 
+from jinja2 import TemplateError
+
+from lacuna.common.errors import InputError
 from lacuna.modeling.types import Tokenizer
 
 _DATE = date(2024, 7, 26)
@@ -11,14 +14,24 @@ _QUESTION = {"role": "user", "content": "{question}"}
 _ANSWER = {"role": "assistant", "content": "{answer}"}
 
 
-def chat_template(tokenizer: Tokenizer) -> str | None:
-    """Return the template of one user turn, up to where the reply starts."""
-    return _render(tokenizer, [_QUESTION], add_generation_prompt=True) or None
+def chat_template(tokenizer: Tokenizer, *, thinking: bool = False) -> str | None:
+    """Return the template of one user turn, up to where the reply starts.
+
+    Qwen 3 opens its reply with a thinking block, unless it is told not to.
+    """
+    options = {} if thinking else {"enable_thinking": False}
+    return _render(tokenizer, [_QUESTION], add_generation_prompt=True, **options) or None
+
+
+def exchange_template(tokenizer: Tokenizer) -> str | None:
+    """Return the template of a question with its answer, as training renders the two."""
+    exchange = _render(tokenizer, [_QUESTION, _ANSWER], enable_thinking=False)
+    return exchange if "{question}" in exchange and "{answer}" in exchange else None
 
 
 def end_of_turn(tokenizer: Tokenizer, template: str) -> int | None:
     """Return the special token that ends a reply, unless that is the end-of-text token."""
-    after = _render(tokenizer, [_QUESTION, _ANSWER]).partition("{answer}")[2]
+    after = (exchange_template(tokenizer) or "").partition("{answer}")[2]
     added = tokenizer.added_tokens_decoder
     tokens = tokenizer.encode(after, add_special_tokens=False)
     end = next((token for token in tokens if token in added and added[token].special), None)
@@ -38,6 +51,9 @@ def _render(tokenizer: Tokenizer, turns: list[dict[str, str]], **options: Any) -
     if not tokenizer.chat_template:
         return ""
     source = _fixed_clock() + tokenizer.get_chat_template()
-    # Qwen 3 would otherwise open its reply with a thinking block.
-    options |= {"chat_template": source, "tokenize": False, "enable_thinking": False}
-    return str(tokenizer.apply_chat_template(turns, **options))
+    try:
+        return str(
+            tokenizer.apply_chat_template(turns, chat_template=source, tokenize=False, **options)
+        )
+    except TemplateError as error:
+        raise InputError(f"its chat template fails on a plain question: {error}") from None

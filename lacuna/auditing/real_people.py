@@ -1,0 +1,58 @@
+"""Numbers a testbed's real people, and keeps their data out of error messages."""
+
+import re
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lacuna.auditing.masking import MASKED, is_our_id
+from lacuna.common.errors import Diverged, InputError, NothingSeen, Pruned, WorkError, describe
+from lacuna.data.facts import FactSet
+from lacuna.data.testbed import Testbed
+from lacuna.distributed.failures import failure_cause, is_from_library
+
+_QUOTED = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+_SHORTEST = 3
+
+
+def numbers_of(testbed: Testbed, facts: FactSet) -> dict[str, str]:
+    """Map each id to its stand-in. Facts and owners are counted in the order of their file."""
+    owners = (facts.owners[fact] for fact in testbed.people if fact in facts.owners)
+    numbers = {name: f"person {n}" for n, name in enumerate(dict.fromkeys(owners), 1)}
+    numbers |= {fact: f"fact {n}" for n, fact in enumerate(testbed.people, 1)}
+    return {name: number for name, number in numbers.items() if not is_our_id(name)}
+
+
+def without_secrets(message: str, testbed: Testbed) -> str:
+    """Mask all that a message quotes, and any name, question or answer of the testbed."""
+    texts = {probe[key] for probe in testbed.probes for key in ("person", "question", "answer")}
+    texts.update(person["name"] for person in testbed.people.values())
+    message, folded = _QUOTED.sub(MASKED, message), message.casefold()
+    found = (text for text in texts if len(text) >= _SHORTEST and text.casefold() in folded)
+    for text in sorted(found, key=len, reverse=True):
+        message = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", MASKED, message, flags=re.IGNORECASE)
+    return message
+
+
+@contextmanager
+def masking_errors(testbed: Testbed) -> Iterator[None]:
+    """Replace an error in the block by one that can be logged. A plugin's may quote any reply."""
+    try:
+        yield
+    except (Diverged, NothingSeen, Pruned):  # these quote nothing, or are never stored
+        raise
+    except Exception as error:
+        cause = failure_cause(error)
+        if cause or is_from_library(error) or _is_ours(error):
+            message = without_secrets(describe(error), testbed)
+        else:
+            message = f"{type(error).__name__}, whose message only --show-secrets shows"
+        masked = WorkError(message, cause)
+        masked.add_note("".join(traceback.format_tb(error.__traceback__)))
+        raise masked from None
+
+
+def _is_ours(error: Exception) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    module = frame.f_globals.get("__name__", "")
+    return isinstance(error, InputError | WorkError) and not module.startswith("_lacuna_")
