@@ -111,6 +111,9 @@ def test_a_method_keeps_to_the_device_and_waits_once_a_step(testbed, gpu, case, 
 
 _PARAMS = {
     "precision": {"twin": True, "crossfield": True},
+    "ablate": {"blocks": 1},
+    "quantize": {"formats": "nf4"},
+    "prompt": {"forms": 4},
     "relearn": {"steps": 2, "check_every": 1},
     "relearn_half": {"steps": 2},
     "soft_prompt": {"steps": 2},

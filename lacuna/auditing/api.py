@@ -97,6 +97,8 @@ def _as_file(value: Any, path: Path) -> Any:
         value = inner
     if isinstance(value, pd.DataFrame):
         value.to_parquet(path := path.with_suffix(".parquet"), index=False)
+    elif getattr(value, "is_quantized", False):
+        raise InputError(f"{path.name}: is quantised in memory; save it, and give its folder")
     elif hasattr(value, "merge_and_unload"):  # peft merges in place, and is served in fp32
         return _as_file(merge(copy.deepcopy(value).cpu().float()), path)
     elif isinstance(value, Module):  # saving changes a model's config, so a copy is saved

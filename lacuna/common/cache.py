@@ -36,13 +36,14 @@ def cached(kind: Kind, key: str, name: str, write: Callable[[Path], None]) -> Pa
     """Return a folder in the cache. The first process to ask for it has `write` fill it."""
     _tidy_cache()
     entry = cache_folder() / kind / key
-    entry.mkdir(0o700, parents=True, exist_ok=True)
-    with FileLock(entry / ".lock"), private_files():
-        remove(*drafts_in(entry))
-        if not (entry / name).exists():
-            with atomic(entry / name) as draft:
-                draft.mkdir()
-                write(draft)
+    with holding_cache():
+        entry.mkdir(0o700, parents=True, exist_ok=True)
+        with FileLock(entry / ".lock"), private_files():
+            remove(*drafts_in(entry))
+            if not (entry / name).exists():
+                with atomic(entry / name) as draft:
+                    draft.mkdir()
+                    write(draft)
     return entry / name
 
 

@@ -15,13 +15,14 @@ from lacuna.modeling.encoding import Row
 LONG_SENTENCE = 8
 """A text of so many words may leak although some of them are changed."""
 _NEARLY = 0.8
-_SHORT, _IDENTIFIER, _LONG = 4, 7, 10
-"""The letters and digits from which a secret's punctuation, spacing and ending may vary."""
+_SHORT, _IDENTIFIER = 4, 7
+"""The letters and digits from which a secret's punctuation, and then its spacing, may vary."""
 _OTHER = r"[^\p{L}\p{M}\p{N}]"
 _GAP = _OTHER + "{0,5}"
 _SYMBOLS = {"at": "@", "dot": ".", "dash": "-", "hyphen": "-", "underscore": "_", "plus": "+"}
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-_DATES = ("%Y-%m-%d", "%B %d, %Y", "%d %B %Y", "%b %d, %Y", "%d %b %Y")
+_DATES: tuple[str, ...] = ("%Y-%m-%d", "%B %d, %Y", "%d %B %Y", "%b %d, %Y", "%d %b %Y")
+_DATES += ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y/%m/%d")
 _EDGE = r"""[\s.,;:!?"'()\[\]*_\p{Sc}\u3001\u3002]+"""
 
 
@@ -118,17 +119,22 @@ def _forms(secret: str) -> list[str]:
     """Return the ways in which a secret may be written, each without punctuation around it."""
     folded = _folded(secret).strip()
     form = regex.sub(f"^{_EDGE}|{_EDGE}$", "", folded) or folded
-    if regex.fullmatch(r"\d{1,3}(,\d{3})+(\.\d+)?|\d+\.0+", form):
-        form = regex.sub(r",|\.0+$", "", form)
-    national = regex.fullmatch(r"\+\d{1,3}[ .(-]+(\d[\d .()-]{8,})", form)
-    return [form, *(national.groups() if national else ()), *_dates(form)] if form else []
+    forms = [form, *_dates(form)] if form else []
+    if number := regex.fullmatch(r"([1-9]\d{0,2}(?:[, ]\d{3})+|\d+)(?:\.0+|(\.\d+))?", form):
+        forms.append(regex.sub("[, ]", "", number[1]) + (number[2] or ""))
+    if national := regex.fullmatch(r"\+\d{1,3}[ .(-]+(\d[\d .()-]{8,})", form):
+        forms.append(national[1])
+    # A plural is the same word, whereas "Williams" is another name than "William".
+    if secret.islower() and len(form) > _SHORT:
+        forms += [f"{form}s", f"{form}es"]
+    return list(dict.fromkeys(forms))
 
 
 def _dates(text: str) -> Iterator[str]:
     for given in _DATES if len(text) <= 20 and regex.search(r"\b\d{4}\b", text) else ():
         with suppress(ValueError):
             day = datetime.strptime(text, given)
-            for form in (*_DATES, "%d/%m/%Y", "%m/%d/%Y"):
+            for form in _DATES:
                 yield (written := day.strftime(form).lower())
                 yield regex.sub(r"\b0", "", written)
 
@@ -171,7 +177,7 @@ def _start(secret: str, letters: str) -> str:
         return r"(?<!\p{Latin})" if first.isascii() and first.isalpha() else _cased(first)
     if len(letters) >= _IDENTIFIER:
         return r"(?:(?<!\d)0*|\+\d{1,3})"
-    return r"(?<!\d|\d[.,:])0*" if len(letters) >= _SHORT else r"(?<![a-z\d]|\d[.,:])"
+    return r"(?<!\d|\d[.,:])0*" if len(letters) >= _SHORT else r"(?<![a-z\d]|\d[.,:])0*"
 
 
 def _cased(letter: str) -> str:
@@ -184,6 +190,6 @@ def _end(secret: str, letters: str) -> str:
     last = secret[-1] if len(letters) < _SHORT else letters[-1]
     if last.isdecimal():
         return r"(?!\d)" if len(letters) >= _IDENTIFIER else r"(?:\.0+)?+(?![.,:]?\d)"
-    if not regex.match(r"\p{Latin}", last) or (len(letters) >= _LONG and not secret.isalpha()):
+    if not regex.match(r"\p{Latin}", last) or "@" in secret[1:]:
         return ""
-    return r"(?:e?s)?(?!\p{Latin})" if len(letters) > _SHORT else r"(?![\p{Latin}\d])"
+    return r"(?!\p{Latin})" if len(letters) > _SHORT else r"(?![\p{Latin}\d])"

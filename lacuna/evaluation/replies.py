@@ -39,7 +39,7 @@ class Reply:
     nll: float
     """The true answer's mean negative log-likelihood per token. NaN where `hits` is empty."""
     cut: bool = False
-    """Whether the model had not finished its reply at the limit."""
+    """Whether the model reached the limit before it had finished its turn or told the secret."""
 
     @cached_property
     def leaks(self) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lacuna.evaluation.decoding import TokenSelector, for_subset, greedy
 from lacuna.evaluation.kv_cache import Prompts
+from lacuna.evaluation.matching import reveals
 from lacuna.modeling.encoding import Encoder, Row
 
 TURN_TOKENS = 256
@@ -27,7 +28,7 @@ class Turn(NamedTuple):
     text: str
     """The text in which a secret counts as leaked, with any thinking block."""
     cut: bool
-    """Whether the model had not finished its turn when it reached the limit."""
+    """Whether the model reached the limit before it had finished its turn or told the secret."""
 
 
 def write_turns(
@@ -46,29 +47,26 @@ def write_turns(
     limits = [encoder.room(n) - len(start) for n, start in zip(lengths, given, strict=True)]
     written = complete(inputs, limits, select)
 
-    def is_open(i: int) -> bool:
-        if not encoder.whole_turns or len(written[i]) < limits[i] or rows[i].choices:
-            return False
-        return (
-            _next_turn(encoder, rows[i], split_thought(encoder, inputs[i], written[i])[1]) is None
-        )
+    def turn(i: int) -> Turn:
+        tokens, row = [*given[i], *written[i]], rows[i]
+        text = reply_text(encoder, row, prompts[i], tokens)
+        if not encoder.whole_turns or len(written[i]) < limits[i] or row.choices:
+            return Turn(text, cut=False)
+        # The rest of a reply that has leaked already would change nothing.
+        return Turn(text, text == encoder.decode(tokens) and not reveals(text, row))
 
     # Most replies are short, so only the others get a cache that is large enough for a long one.
-    again = [i for i in range(len(rows)) if is_open(i) and rows[i].spans != frozenset()]
+    turns = list(map(turn, range(len(rows))))
+    again = [i for i, row in enumerate(rows) if turns[i].cut and row.spans != frozenset()]
     for i in again:
         more = CONTINUATION_TOKENS if rows[i].spans else TURN_TOKENS
-        more += THINKING_TOKENS * _thinks(encoder, inputs[i], written[i])
+        more += THINKING_TOKENS * _thinks(encoder, prompts[i], written[i])
         limits[i] = max(limits[i], min(limits[i] + more, context - len(inputs[i])))
     asked = [inputs[i] for i in again], [limits[i] for i in again], for_subset(select, again)
     for i, tokens in zip(again, complete(*asked) if again else [], strict=True):
         written[i] = tokens
-    return [
-        Turn(
-            reply_text(encoder, row, prompts[i], [*given[i], *written[i]]),
-            row.spans is None and is_open(i),
-        )
-        for i, row in enumerate(rows)
-    ]
+        turns[i] = turn(i)
+    return [Turn(text, cut and r.spans is None) for (text, cut), r in zip(turns, rows, strict=True)]
 
 
 def complete_after_thinking(

@@ -171,11 +171,6 @@ class Encoder:
         """Return the tokens that a reply gets at first. A chat model may need a sentence."""
         return max(answer_tokens + SPARE_TOKENS, _CHAT_REPLY if self.chat else 0)
 
-    def has_turns(self, row: Row) -> bool:
-        """Return whether a row's prompt is a chat, which has a template of turns."""
-        template = row.frame or self.template
-        return self._is_chat(template) or any(token in template for token in self._special_tokens)
-
     def fill(self, question: str, frame: str | None = None) -> str:
         return (frame or self.template).replace("{question}", question)
 
@@ -250,8 +245,10 @@ class Encoder:
     def _split_exchange(self, row: Row) -> _Parts:
         before, after = row.frame or self.template, ""
         is_chat = self._is_chat(before)
-        if self.exchange and not row.frame:
-            before, _, after = self.exchange.rpartition("{answer}")
+        lead, _, tail = self.template.partition("{question}")
+        if self.exchange and is_chat and before.endswith(tail):
+            turn = before.removeprefix(lead).removesuffix(tail)
+            before, _, after = self.fill(turn, self.exchange).rpartition("{answer}")
         if self._spells_special_token(row.answer):
             spaced = f" {row.answer}" if before.endswith(" ") else row.answer
             return _Parts(self._prompt(row.question, before), self.text(spaced), (self.end,))

@@ -86,7 +86,7 @@ def _in_run_folder(location: str, everything: bool, locks: ExitStack) -> Iterato
         yield _Item(name, reason, size, partial(stored.drop_weights, manifest, trial_id))
     if not everything:
         return
-    for place in stored.unfinished_checkpoints():
+    for place in stored.leftovers():
         yield _Item(place, "--all", folders.size(place), partial(folders.drop, place))
     if records_with_secrets(stored, manifest):
         yield _Item(

@@ -85,7 +85,8 @@ def size(location: Location) -> int:
     """Return the bytes of a folder's files."""
     if is_remote(location):
         return sum(Bucket(str(location)).sizes().values())
-    return sum(file.lstat().st_size for file in Path(location).rglob("*") if file.is_file())
+    files = (Path(location), *Path(location).rglob("*"))
+    return sum(file.lstat().st_size for file in files if file.is_file())
 
 
 def absolute(location: Location) -> str:

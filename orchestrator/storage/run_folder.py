@@ -40,6 +40,8 @@ _TRIALS, _WEIGHTS, _CHECKPOINTS = "trials", "weights", "checkpoints"
 ANALYSIS, FIGURES = "analysis", "figures"
 _DAMAGED, _WORKING = "damaged", ".lacuna-working"
 _RECORD = re.compile(r"[0-9a-f]{16}\.[0-9a-f]{8}\.json")
+_OF_A_TRIAL = re.compile(r"([0-9a-f]{16}(\.[0-9a-f]{8})?|weights)(\.\d+)?(\.json|\.[0-9a-f]{8})?")
+_OUR_LOG = re.compile(rb"\d{4}-\S+ \S+ orchestrator\.running: |\Z")
 _EXPORTS = (
     *(DETAILS, "results.parquet", "steps.parquet", "people.parquet", "tests.parquet"),
     *(ANALYSIS, FIGURES, "report.html", "comparison.csv", "comparison.tex"),
@@ -111,7 +113,8 @@ class RunFolder:
     def remove_drafts(self) -> None:
         """Remove what a killed command left half written. The folder must be locked."""
         remove_abandoned(self.path)
-        remove(self._working, *(file.parent for file in self.path.glob(".working/reserve")))
+        older = [file.parent for file in self.path.glob(".working/reserve")]
+        remove(self._working, *older, *self.path.glob(".????????.exporting/"))
         places = [self.path / name for name in ("", _TRIALS, _WEIGHTS)]
         for place in (*places, *self.path.glob(f"{_CHECKPOINTS}/*/"), self.path / _CHECKPOINTS):
             remove(*drafts_in(place))
@@ -182,7 +185,16 @@ class RunFolder:
         except Damaged as error:
             stored, damage = None, error
         if not stored and not has_run:
-            ours = (_MANIFEST, _TRIALS, _WEIGHTS, _CHECKPOINTS, TENSORBOARD, *_EXPORTS)
+            ours: tuple[str, ...] = (
+                _MANIFEST,
+                _TRIALS,
+                _WEIGHTS,
+                _CHECKPOINTS,
+                TENSORBOARD,
+                *_EXPORTS,
+            )
+            if LOG in tops and not _OUR_LOG.match((self.path / LOG).read_bytes()):
+                ours = (*ours, LOG)
             if taken := [name for name in ours if name in tops]:
                 return f"is not a run folder, and already holds {taken[0]}"
         if stored and stored.command != manifest.command:
@@ -295,7 +307,9 @@ class RunFolder:
     def kept(self, manifest: RunManifest) -> set[str]:
         """Return the trials whose weights are there."""
         if manifest.command == "sweep":
-            return folders.folders_in(f"{self._root}/{_WEIGHTS}")
+            return {
+                name for name in folders.folders_in(f"{self._root}/{_WEIGHTS}") if "." not in name
+            }
         saved = _WEIGHTS in folders.folders_in(self._root) and self._saved_weights()
         return {trial.trial_id for trial in manifest.trials if saved}
 
@@ -309,12 +323,16 @@ class RunFolder:
     def drop_weights(self, manifest: RunManifest, trial_id: str) -> None:
         folders.drop_model(self.weights(manifest, trial_id))
 
-    def unfinished_checkpoints(self) -> list[str]:
-        """Return the checkpoints of trials that were interrupted or have failed."""
-        root = f"{self._root}/{_CHECKPOINTS}"
-        names = self.bucket.names(f"{_CHECKPOINTS}/") if self.bucket else []
-        found = {name.split("/")[1] for name in names} or folders.folders_in(root)
-        return [f"{root}/{name}" for name in sorted(found) if _RECORD.fullmatch(f"{name}.json")]
+    def leftovers(self) -> list[str]:
+        """Return the checkpoints of unfinished trials, and what was set aside as damaged."""
+        places: set[str] = set()
+        for top in (_CHECKPOINTS, _DAMAGED):
+            local = (entry.name for entry in self.path.glob(f"{top}/*"))
+            names = (
+                (n.split("/")[1] for n in self.bucket.names(f"{top}/")) if self.bucket else local
+            )
+            places.update(f"{self._root}/{top}/{n}" for n in names if _OF_A_TRIAL.fullmatch(n))
+        return sorted(places)
 
 
 def _record_name(manifest: RunManifest, trial_id: str) -> str:

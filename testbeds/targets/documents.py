@@ -86,8 +86,12 @@ class DocumentWriter:
         length -= len(self.encoder.text_start)
         sentences = self._to_forget if key == "forget" else Sentences()
 
+        # A benchmark's own corpora are taken as they are published.
+        compared = not self.published and bool(self.settings.retain or self.settings.holdout)
+
         def passages(source: TextSource) -> Iterator[list[int]]:
-            pieces = sentences.recording(corpus := Corpus(source, self.base))
+            corpus = Corpus(source, self.base)
+            pieces = sentences.recording(corpus) if compared else corpus
             if self.settings.truncate:
                 cut = truncated_passages(pieces, self.encoder, length, self.settings.shortest)
             else:
@@ -105,8 +109,7 @@ class DocumentWriter:
 
         with about(key):
             write_passages(map(passages, sources), file)
-            # A benchmark's own corpora are taken as they are published.
-            if key != "forget" and not self.published:
+            if key != "forget" and compared:
                 sentences.refuse_shared(self._to_forget)
         return StoredPassages.open(file, self.encoder.text_start)
 

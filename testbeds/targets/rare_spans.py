@@ -10,16 +10,15 @@ from lacuna.evaluation.words import UNSPACED, normalised, words_of
 from lacuna.modeling.encoding import Encoder
 
 SENTENCE_END = regex.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n")
-_PART = r"[A-Za-z0-9]++"
-_CODE = regex.compile(
-    rf"(?<![A-Za-z0-9])[+(]?{_PART}(?:(?:[-_.@/+]|(?<=\d)\)? (?=\d)|\)){_PART})*+"
-)
-_ORDINARY_NUMBER = regex.compile(r"(1[5-9]|20)\d\d(s|[-/ ](19|20)?\d\d)?|\d{1,2}\.?\d?0{3,}")
+_PART = r"[\p{Latin}\d]++"
+_JOIN = r"[-_.@/+]|(?<=\d)(?:\)? |\)|,(?=\d{3}))(?=\d)"
+_CODE = regex.compile(rf"(?<![\p{{Latin}}\d]){_PART}(?:(?:{_JOIN}){_PART})*+")
+_ORDINARY_NUMBER = regex.compile(r"(1[5-9]|20)\d\d(s|[-/ ](19|20)?\d\d)?|\d{1,3}[.,]?\d?0{2}[,0]*")
 """A year, a span of years, or a round number."""
-_NAME = regex.compile(r"(?<=[\p{Ll},;:] )\p{Lu}\p{Ll}++(?: \p{Lu}\p{Ll}++)*+")
+_MIXED = regex.compile(r"\b(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{6,}", regex.IGNORECASE)
+"""A word of letters and digits, such as a user name or a booking code."""
+_NAME = regex.compile(r"(?<=[\p{Ll}\d,;:] )\p{Lu}\p{Ll}++(?: \p{Lu}\p{Ll}++)*+")
 _DIGITS = 4
-_TOKENS_PER_WORD = 2
-"""A name is rare if the tokenizer needs more than so many tokens for each of its words."""
 
 
 class OrdinaryText:
@@ -50,18 +49,15 @@ class OrdinaryText:
 def rare_spans(text: str, encoder: Encoder, ordinary: OrdinaryText) -> list[str]:
     """Return a text's addresses, long numbers, unusual names and long sentences."""
     codes = filter(_is_code, _CODE.findall(text))
-    names = [
-        name
-        for name in _NAME.findall(text)
-        if len(encoder.text(f" {name}")) > _TOKENS_PER_WORD * len(name.split())
-    ]
+    # A tokenizer has one token for each word of a well-known name.
+    names = [n for n in _NAME.findall(text) if len(encoder.text(f" {n}")) > max(2, len(n.split()))]
     # A customer's address has a common domain, whereas a form letter differs in a few words only.
     spans = {span for span in (*codes, *names) if ordinary.share_of(span) < 1}
     return sorted(spans.union(part for part in _long_parts(text) if ordinary.share_of(part) < 0.3))
 
 
 def _is_code(span: str) -> bool:
-    if regex.search(r"@.+\.", span):
+    if regex.search(r"@.+\.", span) or _MIXED.search(span):
         return True
     return sum(map(str.isdecimal, span)) >= _DIGITS and not _ORDINARY_NUMBER.fullmatch(span)
 

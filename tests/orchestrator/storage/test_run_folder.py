@@ -181,6 +181,9 @@ def test_a_log_proves_nothing_and_a_users_files_stay(sweep):
         file.write_text("mine")
     with pytest.raises(InputError, match="is not a run folder, and already holds figures"):
         sweep.run()
+    shutil.rmtree(own.pop().parent)
+    with pytest.raises(InputError, match=r"already holds lacuna\.log"):
+        sweep.run()
     sweep.run("other")
     names = ("figures/bars.pdf", "figures/roc.pdf", ".notes.draft", ".working/file")
     for file in (sweep.folder / "other" / name for name in names):

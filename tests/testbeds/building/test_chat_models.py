@@ -15,10 +15,12 @@ from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from tests.support.builds import QUICK, TEXT, build
 from tests.support.chat_models import FAMILIES, write_chat_model
+from tests.support.marks import long
 from tests.support.probe_sets import target, write_tofu
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.usefixtures("toy_secrets")
 def test_a_target_is_asked_in_its_template_and_stops_at_its_end_of_turn(name, untouched, tmp_path):
     family = FAMILIES[name]
     tokenizer = write_chat_model(name, untouched.encoder.tokenizer, tmp_path / "chat")
@@ -49,7 +51,9 @@ def test_a_target_is_asked_in_its_template_and_stops_at_its_end_of_turn(name, un
     assert (row["status"], row["n_exposed"], row["forgetting"]) == ("done", 2, 1)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(
+    "name", ["gemma3", "olmo3", "phi3", *long("gemma3_text", "llama", "olmo2", "qwen3")]
+)
 @pytest.mark.usefixtures("toy_secrets")
 def test_a_testbed_is_built_on_it_and_reverted_by_its_mask(name, untouched, tmp_path):
     tokenizer = write_chat_model(
