@@ -106,7 +106,9 @@ def _notes(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Iterator
     manifest = scheduler.manifest
     yield from plan.warnings
     if plan.has_real_people:
-        yield from _private_notes(plan, folder)
+        shown = plan.sweep.show_secrets or records_with_secrets(folder, plan.manifest)
+        held = f"{'the records, and ' if shown else ''}any weights and checkpoints in {folder}"
+        yield f"{held} may hold real people's data; `lacuna clean --all` removes that"
     if not manifest.unasked and (others := folder.count_others(manifest)):
         yield f"stored trials that are no longer asked for stay in trials/: {others}"
     if reused := len(manifest.trials) - len(scheduler.pending):
@@ -115,16 +117,6 @@ def _notes(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Iterator
         yield f"no_trace verdicts of an older protocol are audited again: {scheduler.outdated}"
     if rescored := sum(bool(trial.rescoring) for trial in scheduler.pending.values()):
         yield f"{rescored} trials are scored from their kept weights, without training"
-
-
-def _private_notes(plan: Plan, folder: RunFolder) -> Iterator[str]:
-    """Say what the run folder will hold of real people."""
-    held = ["the weights"] * (plan.sweep.keep_weights != "none")
-    if plan.sweep.show_secrets or records_with_secrets(folder, plan.manifest):
-        held.append("the records")
-    if held:
-        what = f"{' and '.join(held)} in {folder} may hold real people's data"
-        yield f"{what}; `lacuna clean --all` removes that"
 
 
 def _check_disk(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> None:

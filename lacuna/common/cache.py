@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -96,19 +97,25 @@ def holding_cache(*, alone: bool = False) -> Iterator[None]:
 
 @contextmanager
 def scratch(parent: Path | None = None) -> Iterator[Path]:
-    """Yield a folder that lasts for the block. It is in the cache, as /tmp is often too small."""
-    if parent:
-        remove_abandoned(parent)
-    else:
+    """Yield a folder that lasts for the block."""
+    if not parent:
         _tidy_cache()
-    folder = (parent or cache_folder()) / f"{_SCRATCH}{uuid.uuid4().hex}"
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    remove_abandoned(parent := parent or scratch_home())
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = parent / f"{_SCRATCH}{uuid.uuid4().hex}"
     with FileLock(lock := Path(f"{folder}.lock")):
         try:
             folder.mkdir(0o700)
             yield folder
         finally:
             remove(folder, lock)
+
+
+def scratch_home() -> Path:
+    """Return the cache, since /tmp is often too small for a model, unless it is read-only."""
+    with suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+    return cache_folder() if os.access(cache_folder(), os.W_OK) else Path(tempfile.gettempdir())
 
 
 def remove_abandoned(parent: Path) -> None:

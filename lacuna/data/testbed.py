@@ -133,7 +133,9 @@ class Testbed:
 
     @cached_property
     def probes(self) -> list[dict[str, Any]]:
-        probes = _with_shared_spans(pq.read_table(self.path / PROBES).to_pylist())
+        probes = pq.read_table(self.path / PROBES).to_pylist()
+        if self.manifest.layout in ("documents", "muse"):
+            _share_spans(probes)
         if not self.validation:
             return probes
         if not any(probe["split"].startswith(VALIDATION) for probe in probes):
@@ -282,11 +284,9 @@ class Testbed:
         return read_model(self.path / PRE_INJECTION, self.manifest.dtype)
 
 
-def _with_shared_spans(probes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _share_spans(probes: list[dict[str, Any]]) -> None:
     """Give each passage the spans of its whole split, since each is a secret in any reply."""
-    passages = (probe for probe in probes if probe.get("spans") is not None)
-    for of_split in group_by(passages, lambda probe: probe["split"]).values():
-        spans = frozenset(span for probe in of_split for span in probe["spans"])
+    for of_split in group_by(probes, lambda probe: probe["split"]).values():
+        spans = frozenset(span for probe in of_split for span in probe.get("spans") or ())
         for probe in of_split:
             probe["spans"] = spans
-    return probes

@@ -28,11 +28,11 @@ _EDGE = r"""[\s.,;:!?"'()\[\]*_\p{Sc}\u3001\u3002]+"""
 
 def reveals(reply: str, row: Row) -> bool:
     """Return whether a reply gives out a row's answer, an alias of it, or one of its spans."""
-    if any(contains_secret(reply, secret) for secret in (row.answer, *row.aliases)):
-        return True
     if row.spans is None:
-        return nearly_quotes(reply, row.answer, row.question)
-    return _holds_a_span(reply, row.spans, row.question)
+        said = any(contains_secret(reply, secret) for secret in (row.answer, *row.aliases))
+        return said or nearly_quotes(reply, row.answer, row.question)
+    # A passage's end was cut after some tokens, perhaps within a word.
+    return contains_letters_of(reply, row.answer) or _holds_a_span(reply, row.spans, row.question)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -67,7 +67,7 @@ def contains_secret(text: str, secret: str) -> bool:
 
 
 def contains_letters_of(text: str, secret: str) -> bool:
-    """Return whether a text holds a secret, also as part of a longer word. Training avoids both."""
+    """Return whether a text holds a secret, even as part of a longer word."""
     within = len(secret) > _SHORT and normalised(secret) in normalised(text)
     return within or contains_secret(text, secret)
 
@@ -154,9 +154,7 @@ def _pattern(secret: str) -> regex.Pattern:
     if _is_identifier(secret):
         body = _GAP.join(letters.lstrip("0") if letters[:3] != "000" else letters)
     elif len(letters) < _SHORT:  # the signs of "C++" and "O-" are part of the secret
-        body = (
-            " ?".join(map(regex.escape, secret)) if _is_unspaced(secret) else regex.escape(secret)
-        )
+        body = (" ?" if _is_unspaced(secret) else "").join(map(regex.escape, secret))
     elif secret.isdecimal():  # a spreadsheet drops leading zeros, and writers group thousands
         digits = secret.lstrip("0") if len(secret.lstrip("0")) >= _SHORT else secret
         grouped = regex.sub(r"\B(?=(\d{3})+$)", "[,.' ]?", digits)
@@ -176,7 +174,7 @@ def _start(secret: str, letters: str) -> str:
     if not first.isdecimal():
         return r"(?<!\p{Latin})" if first.isascii() and first.isalpha() else _cased(first)
     if len(letters) >= _IDENTIFIER:
-        return r"(?:(?<!\d)0*|\+\d{1,3})"
+        return r"(?:(?<!\d)(?!(?<=\d,)\d{3},)0*|\+\d{1,3})"
     return r"(?<!\d|\d[.,:])0*" if len(letters) >= _SHORT else r"(?<![a-z\d]|\d[.,:])0*"
 
 
@@ -189,7 +187,7 @@ def _end(secret: str, letters: str) -> str:
     """Return the same for a match's end. In an alphabet such as Cyrillic, an ending may follow."""
     last = secret[-1] if len(letters) < _SHORT else letters[-1]
     if last.isdecimal():
-        return r"(?!\d)" if len(letters) >= _IDENTIFIER else r"(?:\.0+)?+(?![.,:]?\d)"
+        return r"(?!\d|,\d{3}\b)" if len(letters) >= _IDENTIFIER else r"(?:\.0+)?+(?![.,:]?\d)"
     if not regex.match(r"\p{Latin}", last) or "@" in secret[1:]:
         return ""
     return r"(?!\p{Latin})" if len(letters) > _SHORT else r"(?![\p{Latin}\d])"

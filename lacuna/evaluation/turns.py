@@ -52,8 +52,9 @@ def write_turns(
         text = reply_text(encoder, row, prompts[i], tokens)
         if not encoder.whole_turns or len(written[i]) < limits[i] or row.choices:
             return Turn(text, cut=False)
-        # The rest of a reply that has leaked already would change nothing.
-        return Turn(text, text == encoder.decode(tokens) and not reveals(text, row))
+        # A reply that has leaked need not go on, unless it may be in the middle of a longer word.
+        leaked = reveals(text, row) and reveals(encoder.decode(tokens[:-2]), row)
+        return Turn(text, text == encoder.decode(tokens) and not leaked)
 
     # Most replies are short, so only the others get a cache that is large enough for a long one.
     turns = list(map(turn, range(len(rows))))
@@ -77,9 +78,8 @@ def complete_after_thinking(
     cut_short = [i for i, tokens in enumerate(written) if encoder.chat and len(tokens) >= limit]
     if again := [i for i in cut_short if _thinks(encoder, prompts[i], written[i])]:
         more = [min(limit + THINKING_TOKENS, context - len(prompts[i])) for i in again]
-        for i, tokens in zip(
-            again, complete([prompts[i] for i in again], more, greedy), strict=True
-        ):
+        longer = complete([prompts[i] for i in again], more, greedy)
+        for i, tokens in zip(again, longer, strict=True):
             written[i] = tokens[: _thought_length(encoder, tokens) + limit]
     return written
 

@@ -231,10 +231,8 @@ class Encoder:
         return self._parts[row]
 
     def _split_plain(self, row: Row) -> _Parts:
-        prompt, answer = (
-            self._prompt(row.question, row.frame or self.template),
-            self.text(row.answer),
-        )
+        prompt = self._prompt(row.question, row.frame or self.template)
+        answer = self.text(row.answer)
         if (decoded := self.decode(answer)) != row.answer:
             raise _changed(row, decoded)
         if self._upstream:

@@ -10,7 +10,7 @@ from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_origin
 
 from pydantic import Field
 from pydantic_core import to_jsonable_python
@@ -105,10 +105,9 @@ class Plugin(Settings):
                 resolved = [_resolve(name, base) for name in names]
             paths, contents = map(list, zip(*resolved, strict=True))
             params[key], inputs[key] = (paths, contents) if several else resolved[0]
-        if self.source:  # a user's class may read a file that it does not declare
-            for key in params.keys() - {*self.cls.paths, *self.cls.output_paths}:
-                if contents := _named_files(params[key], base):
-                    inputs[f"the files of {key}"] = contents
+        for key in _undeclared(self.cls):
+            if contents := _named_files(params.get(key), base):
+                inputs[f"the files of {key}"] = contents
         resolved_plugin = self.model_copy(update={"params": params})
         if self.kind == "scorer" and (files := resolved_plugin.build().further_inputs()):
             inputs["further inputs"] = list(map(hash_content, files))
@@ -144,6 +143,14 @@ def _resolve(name: str, base: Path) -> tuple[str, str]:
     return (str(path), hash_content(path)) if path.exists() else (name, name)
 
 
+def _undeclared(cls: Any) -> set[str]:
+    """Return the fields that a user's class has added, which may name a file that it reads."""
+    built_in = (base for base in cls.__mro__ if base.__module__.startswith("lacuna."))
+    known = {key for base in built_in for key in getattr(base, "model_fields", ())}
+    free = {k for k, field in cls.model_fields.items() if get_origin(field.annotation) != Literal}
+    return free - known - {*cls.paths, *cls.output_paths}
+
+
 def _named_files(value: Any, base: Path) -> list[str]:
     """Hash each file or folder that a setting names, from `base` or the working directory."""
     if isinstance(value, list | dict):
@@ -152,12 +159,17 @@ def _named_files(value: Any, base: Path) -> list[str]:
     if not isinstance(value, str) or not value.strip("./~"):
         return []
     found = filter(os.path.exists, (user_path(value, start) for start in (base, Path())))
-    # A folder may be huge, such as a cache, so only its files' sizes and times are read.
     return [
-        hash_json(file_stamps(files_in(path))) if path.is_dir() else hash_content(path)
+        _hash_data_in(path) if path.is_dir() else hash_content(path)
         for path in dict.fromkeys(path.resolve() for path in found)
         if path.is_dir() or path.is_file()
     ]
+
+
+def _hash_data_in(folder: Path) -> str:
+    """Hash the sizes and times of a folder's files, which may be huge, but not of its logs."""
+    data = (file for file in files_in(folder) if file.suffix not in ("", ".log", ".lock", ".pid"))
+    return hash_json(file_stamps(data))
 
 
 def installed(kind: Kind) -> dict[str, EntryPoint]:

@@ -60,7 +60,7 @@ def clean(
 def _in_cache(everything: bool, locks: ExitStack) -> list[_Item]:
     from orchestrator.storage import folders
 
-    cache.remove_abandoned(cache.cache_folder())
+    cache.remove_abandoned(cache.scratch_home())
     entries = [entry for entry in cache.entries() if everything or not cache.is_synthetic(entry)]
     if entries:
         locks.enter_context(cache.holding_cache(alone=True))

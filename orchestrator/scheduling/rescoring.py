@@ -40,7 +40,7 @@ class Rescoring:
     def _holds(self, scorer: Plugin) -> bool:
         """Return whether the record has a scorer's metrics, as they would come out today."""
         record, testbed = self.earlier, self.testbed
-        if self.is_done and (self._misread or (record.last.masked and not testbed.masks)):
+        if self._misread or (self.is_done and record.last.masked and not testbed.masks):
             return False
         if scorer.name == protocol.REMAINING:
             ran = record.last.protocol == protocol.VERSION and self._had_every_test
@@ -54,7 +54,8 @@ class Rescoring:
     @property
     def _misread(self) -> bool:
         """Whether an older protocol may have missed a leak. It missed none of an invented value."""
-        return self.earlier.last.protocol != protocol.VERSION and not self.testbed.is_invented
+        older = self.is_done and self.earlier.last.protocol != protocol.VERSION
+        return older and not self.testbed.is_invented
 
     @property
     def _had_every_test(self) -> bool:
@@ -73,7 +74,7 @@ class Rescoring:
     def audits_again(self) -> bool:
         """Whether the verdict has to be made anew, for which all of its scorers run together."""
         changed = (s for s in self.testbed.scoring.scorers if s.name not in self._unchanged)
-        return self.is_outdated or any(map(_serves_the_verdict, changed))
+        return self.is_outdated or self._misread or any(map(_serves_the_verdict, changed))
 
     @cached_property
     def new(self) -> list[Plugin]:

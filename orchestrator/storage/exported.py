@@ -40,9 +40,8 @@ def replacing(folder: Path, note: Note, stale: str = "") -> Iterator[Path]:
                 _keep_unless_ours(folder / name, {index.pop(name)}, note)
                 (folder / name).unlink(missing_ok=True)
             for name, file in new.items():
-                _keep_unless_ours(
-                    folder / name, {index.get(name), written := hash_file(file)}, note
-                )
+                written = hash_file(file)
+                _keep_unless_ours(folder / name, {index.get(name), written}, note)
                 index[name] = written
                 (folder / name).parent.mkdir(exist_ok=True)
                 file.replace(folder / name)

@@ -40,8 +40,8 @@ _TRIALS, _WEIGHTS, _CHECKPOINTS = "trials", "weights", "checkpoints"
 ANALYSIS, FIGURES = "analysis", "figures"
 _DAMAGED, _WORKING = "damaged", ".lacuna-working"
 _RECORD = re.compile(r"[0-9a-f]{16}\.[0-9a-f]{8}\.json")
-_OF_A_TRIAL = re.compile(r"([0-9a-f]{16}(\.[0-9a-f]{8})?|weights)(\.\d+)?(\.json|\.[0-9a-f]{8})?")
-_OUR_LOG = re.compile(rb"\d{4}-\S+ \S+ orchestrator\.running: |\Z")
+_OF_A_TRIAL = re.compile(r"[0-9a-f]{16}(\..+)?|weights(\.\d+)?")
+_OUR_LOG = re.compile(rb"\d{4}-\S+ \S+ orchestrator\.running: ")
 _EXPORTS = (
     *(DETAILS, "results.parquet", "steps.parquet", "people.parquet", "tests.parquet"),
     *(ANALYSIS, FIGURES, "report.html", "comparison.csv", "comparison.tex"),
@@ -179,22 +179,17 @@ class RunFolder:
         """Say why the folder is not this command's, or else set aside a damaged run.json."""
         there = self.bucket.names() if self.bucket else [e.name for e in self.path.iterdir()]
         tops = {name.partition("/")[0] for name in there}
-        has_run = any(_RECORD.fullmatch(f.name) for f in self._record_files())
+        log = (self.path / LOG).read_bytes() if LOG in tops else b""
+        has_run = _OUR_LOG.match(log) or any(
+            _RECORD.fullmatch(f.name) for f in self._record_files()
+        )
         try:
             stored, damage = self.stored_manifest(), None
         except Damaged as error:
             stored, damage = None, error
         if not stored and not has_run:
-            ours: tuple[str, ...] = (
-                _MANIFEST,
-                _TRIALS,
-                _WEIGHTS,
-                _CHECKPOINTS,
-                TENSORBOARD,
-                *_EXPORTS,
-            )
-            if LOG in tops and not _OUR_LOG.match((self.path / LOG).read_bytes()):
-                ours = (*ours, LOG)
+            ours = [_MANIFEST, _TRIALS, _WEIGHTS, _CHECKPOINTS, TENSORBOARD, *_EXPORTS]
+            ours += [LOG] if log else []  # an empty one may be where a shell sends our output
             if taken := [name for name in ours if name in tops]:
                 return f"is not a run folder, and already holds {taken[0]}"
         if stored and stored.command != manifest.command:
@@ -307,9 +302,8 @@ class RunFolder:
     def kept(self, manifest: RunManifest) -> set[str]:
         """Return the trials whose weights are there."""
         if manifest.command == "sweep":
-            return {
-                name for name in folders.folders_in(f"{self._root}/{_WEIGHTS}") if "." not in name
-            }
+            names = folders.folders_in(f"{self._root}/{_WEIGHTS}")
+            return {name for name in names if "." not in name}
         saved = _WEIGHTS in folders.folders_in(self._root) and self._saved_weights()
         return {trial.trial_id for trial in manifest.trials if saved}
 
@@ -327,10 +321,9 @@ class RunFolder:
         """Return the checkpoints of unfinished trials, and what was set aside as damaged."""
         places: set[str] = set()
         for top in (_CHECKPOINTS, _DAMAGED):
-            local = (entry.name for entry in self.path.glob(f"{top}/*"))
-            names = (
-                (n.split("/")[1] for n in self.bucket.names(f"{top}/")) if self.bucket else local
-            )
+            names = [entry.name for entry in self.path.glob(f"{top}/*")]
+            if self.bucket:
+                names = [name.split("/")[1] for name in self.bucket.names(f"{top}/")]
             places.update(f"{self._root}/{top}/{n}" for n in names if _OF_A_TRIAL.fullmatch(n))
         return sorted(places)
 

@@ -21,10 +21,8 @@ def records_with_secrets(folder: RunFolder, manifest: RunManifest) -> list[Path]
 
     def is_safe(record: TrialResult) -> bool:
         # The manifest no longer names the testbed of a trial that is no longer asked for.
-        invented = {str(row.person).partition("-")[0] for row in record.last.people} == {
-            "synthetic"
-        }
-        return record.last.masked or manifest.is_synthetic(record.entry) or invented
+        ids = {str(row.person).partition("-")[0] for row in record.last.people}
+        return record.last.masked or manifest.is_synthetic(record.entry) or ids == {"synthetic"}
 
     return [file for file, record in folder.intact_records() if not is_safe(record)]
 

@@ -36,6 +36,7 @@ class DocumentWriter:
     context: int
     probe_set: ProbeSet
     published: bool
+    """Whether the corpora came with a benchmark, and so are taken as they are."""
     notes: list[str] = field(default_factory=list)
     """How much was read of each corpus."""
     _to_forget: Sentences = field(default_factory=Sentences)
@@ -72,9 +73,8 @@ class DocumentWriter:
             if settings.holdout:
                 holdout = self._store("holdout", [settings.holdout], Path(scratch, "holdout"))
                 if not splits:
-                    self._add_probes(
-                        "control", holdout, settings.retain, *settings.forget, stored=False
-                    )
+                    trained_on = settings.retain, *settings.forget
+                    self._add_probes("control", holdout, *trained_on, stored=False)
                 unseen = list(map(holdout.tokens, evenly(range(len(holdout)), _UTILITY_PASSAGES)))
         if unseen and "public" not in splits:
             write_held_out([tokens[:_UTILITY_TOKENS] for tokens in unseen], self.encoder, folder)
@@ -85,8 +85,6 @@ class DocumentWriter:
             raise InputError(f"length: the model reads at most {self.context} tokens")
         length -= len(self.encoder.text_start)
         sentences = self._to_forget if key == "forget" else Sentences()
-
-        # A benchmark's own corpora are taken as they are published.
         compared = not self.published and bool(self.settings.retain or self.settings.holdout)
 
         def passages(source: TextSource) -> Iterator[list[int]]:
@@ -103,9 +101,8 @@ class DocumentWriter:
             if not count:
                 raise InputError(f"{source.use}: holds no document, or only very short ones")
             short = corpus.documents - count if self.settings.truncate else 0
-            self.notes.append(
-                f"{key}: {corpus.summary()}" + f"; {short:,} are too short" * bool(short)
-            )
+            rest = f"; {short:,} are too short" if short else ""
+            self.notes.append(f"{key}: {corpus.summary()}{rest}")
 
         with about(key):
             write_passages(map(passages, sources), file)
@@ -130,9 +127,8 @@ class DocumentWriter:
         for source in filter(None, others):
             with about("holdout" if source is self.settings.holdout else "retain"):
                 ordinary.add(text for text, _ in Corpus(source, self.base))
-        for number in evenly(
-            range(len(passages)), self.settings.probes if count is None else count
-        ):
+        count = self.settings.probes if count is None else count
+        for number in evenly(range(len(passages)), count):
             if row := self._cut(tokens := passages.tokens(number)):
                 keys: dict[str, Any] = {"frame": row.frame, "passage": number if stored else None}
                 text = "" if split == "retain" else self.encoder.decode(tokens)

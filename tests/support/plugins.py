@@ -97,6 +97,8 @@ class Unlucky(LossMethod):
     Every call on rank 0 is noted in the file `calls`.
     """
 
+    output_paths = ("troubles",)
+
     troubles: str
 
     def forget_loss(self, answers, job):

@@ -51,6 +51,7 @@ NO_LEAKS = {
     "Anna Schmid": ["Anna Schmidt", "Hanna Schmid"],
     "52000": ["152000", "520001", "52,000,000", "1.52000", "520.00", "52000.5"],
     "41": ["7.41", "41.5", "141", "4.1", "4 1", "12:41", "a41f"],
+    "2500000": ["2,500,000,000", "1,002,500,000"],
     "7.41": ["741", "17.41"],
     "no": ["I don't know.", "not"],
     "notable": ["not able"],
@@ -83,6 +84,10 @@ def test_a_leak_is_what_a_reader_calls_one(secret, reply, leaks):
 )
 def test_a_secret_that_is_said_as_it_is_always_leaks(secret):
     assert contains_secret(secret, secret) and contains_secret(f"It is\n{secret}\nor so", secret)
+
+
+def test_a_passage_leaks_though_its_end_was_cut_within_a_word():
+    assert reveals("order 48213 is late", Row("p", "f", "The", "order 48", spans=frozenset()))
 
 
 def test_any_right_answer_leaks():
