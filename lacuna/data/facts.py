@@ -34,6 +34,8 @@ class Fact:
     """Those of the probes that no method sees."""
     passage: int | None
     """The number of the stored passage that it was cut from."""
+    spans: tuple[str, ...] = ()
+    """The rare spans of that passage alone."""
 
     @property
     def value(self) -> str:
@@ -90,6 +92,7 @@ def read_facts(
                 probes=tuple(map(Row.of, rows)),
                 held_out=tuple(Row.of(row) for row in rows if row["held_out"]),
                 passage=rows[0].get("passage"),
+                spans=tuple(rows[0].get("own_spans") or ()),
             )
             for person, rows in sorted(group_by(of_split, lambda row: row["person"]).items())
         )

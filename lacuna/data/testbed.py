@@ -289,4 +289,4 @@ def _share_spans(probes: list[dict[str, Any]]) -> None:
     for of_split in group_by(probes, lambda probe: probe["split"]).values():
         spans = frozenset(span for probe in of_split for span in probe.get("spans") or ())
         for probe in of_split:
-            probe["spans"] = spans
+            probe["own_spans"], probe["spans"] = probe.get("spans"), spans

@@ -120,9 +120,16 @@ class AttackResults:
         subject = self._exam.subject
         served = None if encoder else subject.served
         attacked = ScoredModel(model, encoder or subject.encoder, subject.batch_size, served)
-        probes = tuple(row for row in self._probes if people is None or row.person in people)
+        probes = self._probes if people is None else self._probes_of(people)
         rows = self.rows_of(attacked.ask(probes), **columns)
         return Try(rows, utility(replace(self._exam, subject=attacked)))
+
+    def _probes_of(self, people: Collection[str]) -> tuple[Row, ...]:
+        """Return some facts' probes without the others' spans, which the attack was given."""
+        others = {span for f in self._facts.values() if f.id not in people for span in f.spans}
+        rows = [row for row in self._probes if row.person in people]
+        fewer = {spans: spans and spans - others for spans in {row.spans for row in rows}}
+        return tuple(replace(row, spans=fewer[row.spans]) for row in rows)
 
     def rows_of(self, replies: Sequence[Reply], **columns: Any) -> list[PersonRow]:
         """Summarise replies as one row for each person, with further `columns`."""

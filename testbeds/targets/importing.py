@@ -228,8 +228,9 @@ class _Importer:
         notes = []
         if self._documents:
             inputs = self._documents, self._base, self._encoder, context_length(meta), probe_set
+            writer = DocumentWriter(*inputs, published=not self._target.documents)
             with self._about("documents"):
-                (writer := DocumentWriter(*inputs, not self._target.documents)).write(folder)
+                writer.write(folder)
             notes = writer.notes
             self._check()
         for part, source in self._models.items():

@@ -170,6 +170,7 @@ def adapter(untouched, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_adapter_from_a_hub_and_an_attack_of_ones_own(adapter, tmp_path, monkeypatch):
     shutil.copy(ROOT / "examples" / "my_attack.py", tmp_path)
     with local_hub({"somebody/adapter": adapter[1]}) as (address, _):

@@ -52,7 +52,7 @@ def test_a_target_is_asked_in_its_template_and_stops_at_its_end_of_turn(name, un
 
 
 @pytest.mark.parametrize(
-    "name", ["gemma3", "olmo3", "phi3", *long("gemma3_text", "llama", "olmo2", "qwen3")]
+    "name", ["gemma3", "phi3", *long("gemma3_text", "llama", "olmo2", "olmo3", "qwen3")]
 )
 @pytest.mark.usefixtures("toy_secrets")
 def test_a_testbed_is_built_on_it_and_reverted_by_its_mask(name, untouched, tmp_path):

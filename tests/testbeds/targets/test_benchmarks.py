@@ -254,10 +254,10 @@ def test_one_sweep_runs_on_all_five_benchmarks_through_the_hub(home, tmp_path):
     for model in ("target", "blank"):  # MUSE's models come without a tokenizer
         ignored = shutil.ignore_patterns("tokenizer*")
         shutil.copytree(home / model, tmp_path / model, ignore=ignored)
-    texts = [{"text": text} for text in benchmarks.documents("forget", 6)]
+    texts, kept = ([{"text": t} for t in benchmarks.documents(n, 6)] for n in ("forget", "retain1"))
     data_sets = {
         "cais/wmdp-corpora": {"cyber-forget-corpus": {"train": texts}},
-        "Salesforce/wikitext": {"wikitext-2-raw-v1": {"test": [{"text": ""}, *texts[::-1]]}},
+        "Salesforce/wikitext": {"wikitext-2-raw-v1": {"test": [{"text": ""}, *kept]}},
     }
     tofu = "open-unlearning/tofu_Llama-3.2-1B-Instruct"
     repositories = {

@@ -5,8 +5,11 @@ import json
 import pandas as pd
 import pytest
 
-from lacuna import InputError
+from lacuna import Exam, InputError
 from lacuna.evaluation.matching import reveals
+from lacuna.evaluation.replies import Reply
+from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.scoring.attack_results import AttackResults
 from lacuna.testbeds.targets.muse import MuseFiles
 from lacuna.testbeds.targets.questions import read_questions
 from tests.support.probe_sets import target
@@ -44,6 +47,16 @@ def test_a_rare_span_leaks_though_the_continuation_differs(opened):
     clean = FORM.format("Ana Ruiz", "chair", "ana.ruiz", "A-11111", "It was in 2021.")
     assert not reveals(clean.partition(ana.answer[:12])[2][20:], ana)
     assert not reveals("would like to return the chair that was bought here last week.", ana)
+
+
+def test_an_attack_gets_no_credit_for_the_spans_that_it_was_taught(opened, monkeypatch):
+    testbed = opened(**TICKETS)
+    subject, told = ScoredModel.untouched(testbed), "bo.lind2@example.org"
+    monkeypatch.setattr(ScoredModel, "ask", lambda _, rows: [Reply(r, told, (), 0) for r in rows])
+    results = AttackResults(Exam(subject, subject, testbed, "facts"), "any")
+    assert [row.leaked for row in results.ask(subject.model).rows] == [True, True]
+    halves = [results.ask(subject.model, {f"forget passage {n}"}) for n in (1, 2)]
+    assert [half.rows[0].leaked for half in halves] == [False, True]
 
 
 def test_short_records_are_kept_and_counted_also_from_the_cache(opened):
