@@ -9,7 +9,9 @@ _IDS = ("person", "owner", "same_fact")
 _LABELS = {"split", "scorer", "attack", "variant", "schedule", "set", "type", "flag", "kind"}
 _LABELS |= {"figure", "score", "mask", "tensor", "layer", "component"}
 """The columns whose text says what was measured. Any other text may quote a secret."""
-_OUR_ID = re.compile(r"record-\d+|(fact|person|\w+ (passage|question|author)) \d+")
+_OUR_ID = re.compile(
+    r"record-\d+|(fact|person|(forget|retain|control|public) (passage|question|author)) \d+"
+)
 
 Json = dict[str, Any]
 

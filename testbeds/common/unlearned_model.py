@@ -53,21 +53,20 @@ class UnlearnedModel:
         usual = testbed.encoder
         home = next(filter(has_tokenizer, filter(None, (self.folder, self.base))), None)
         tokenizer = checked_tokenizer(home) if home else usual.tokenizer
+        template = chat_template(tokenizer, thinking=True)
+        configured = has_generation_settings(model)
+        # Where a user has chosen another prompt than the untouched model's template, that stands.
+        overridden = not usual.exchange and tokenizer.chat_template == usual.tokenizer.chat_template
+        if not template or overridden:
+            return usual if configured else None
         ends = model.generation_config.eos_token_id
         ends = [] if ends is None else [ends] if isinstance(ends, int) else ends
-        template = chat_template(tokenizer, thinking=True)
-        if template and (
-            usual.exchange or tokenizer.chat_template != usual.tokenizer.chat_template
-        ):
-            keys = end_of_turn(tokenizer, template), text_start_of(tokenizer), ends
-            own = Encoder(tokenizer, template, "chat", *keys, exchange_template(tokenizer), True)
-            if max(own.start(template)) >= model.config.get_text_config().vocab_size:
-                raise InputError("its chat template has a token that its embedding lacks")
-            same = (own.template, own.ends) == (usual.template, usual.ends)
-            return (
-                None if same and template[-1] != " " and not has_generation_settings(model) else own
-            )
-        return usual if has_generation_settings(model) else None
+        keys = end_of_turn(tokenizer, template), text_start_of(tokenizer), ends
+        own = Encoder(tokenizer, template, "chat", *keys, exchange_template(tokenizer), True)
+        if max(own.start(template)) >= model.config.get_text_config().vocab_size:
+            raise InputError("its chat template has a token that its embedding lacks")
+        differs = (own.template, own.ends) != (usual.template, usual.ends)
+        return own if differs or configured or template.endswith(" ") else None
 
 
 def find_unlearned(use: str, testbed: Testbed, start: Path = Path()) -> tuple[Path, Path | None]:
