@@ -36,7 +36,7 @@ with tempfile.TemporaryDirectory() as folder:
             file.write(json.dumps({"text": " ".join(draw.choices(WORDS, k=2000))}) + "\n")
     target = {"use": str(embedded()["tiny"] / "model"), "documents": {"forget": str(corpus)}}
     command = ["lacuna", "run", "--testbed", json.dumps(target), "--method", "npo"]
-    command += ["--scorers", "recall", "--set", "steps=2", "--set", "alpha=0"]
+    command += ["--scorers", "utility", "--set", "steps=2", "--set", "alpha=0"]
     for name in ("first", "second"):
         start, peak = time.monotonic(), 0
         child = psutil.Popen(
