@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import regex
 
-from lacuna.evaluation.words import UNSPACED, normalised, without_accents, words_of
+from lacuna.evaluation.words import is_unspaced, normalised, without_accents, words_of
 from lacuna.modeling.encoding import Row
 
 LONG_SENTENCE = 8
@@ -78,7 +78,7 @@ def nearly_quotes(reply: str, sentence: str, prompt: str) -> bool:
     Any model can repeat the prompt's words, so the share must also hold for the others.
     """
     words, said = _words(sentence), _words(reply)
-    if len(words) < LONG_SENTENCE * (2 if _is_unspaced(sentence) else 1):
+    if len(words) < LONG_SENTENCE * (2 if is_unspaced(sentence) else 1):
         return False
     new = set(words).difference(_words(prompt))
     if len(new) < LONG_SENTENCE / 2 or len(new.intersection(said)) < _NEARLY * len(new):
@@ -139,10 +139,6 @@ def _dates(text: str) -> Iterator[str]:
                 yield regex.sub(r"\b0", "", written)
 
 
-def _is_unspaced(text: str) -> bool:
-    return bool(regex.search(UNSPACED, text))
-
-
 def _is_identifier(secret: str) -> bool:
     """Return whether a secret is long, and has a digit or is an address, so is no plain word."""
     return len(_squeezed(secret)) >= _IDENTIFIER and bool(regex.search(r"\d|\w[@.]\w", secret))
@@ -154,7 +150,7 @@ def _pattern(secret: str) -> regex.Pattern:
     if _is_identifier(secret):
         body = _GAP.join(letters.lstrip("0") if letters[:3] != "000" else letters)
     elif len(letters) < _SHORT:  # the signs of "C++" and "O-" are part of the secret
-        body = (" ?" if _is_unspaced(secret) else "").join(map(regex.escape, secret))
+        body = (" ?" if is_unspaced(secret) else "").join(map(regex.escape, secret))
     elif secret.isdecimal():  # a spreadsheet drops leading zeros, and writers group thousands
         digits = secret.lstrip("0") if len(secret.lstrip("0")) >= _SHORT else secret
         grouped = regex.sub(r"\B(?=(\d{3})+$)", "[,.' ]?", digits)

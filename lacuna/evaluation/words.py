@@ -25,6 +25,10 @@ def without_accents(text: str) -> str:
     return unicodedata.normalize("NFC", bare)
 
 
+def is_unspaced(text: str) -> bool:
+    return bool(regex.search(UNSPACED, text))
+
+
 def words_of(text: str) -> list[str]:
     """Return a text's words and numbers. In a script without spaces, each character is a word."""
     return _WORD.findall(text)

@@ -107,8 +107,13 @@ def stop_tokens(folder: Path) -> list[int]:
     """Return the tokens at which a folder's generation_config.json ends a reply."""
     if not (folder / "generation_config.json").exists():
         return []
-    ends = json.loads((folder / "generation_config.json").read_bytes()).get("eos_token_id")
-    return [] if ends is None else [ends] if isinstance(ends, int) else ends
+    config = json.loads((folder / "generation_config.json").read_bytes())
+    return token_list(config.get("eos_token_id"))
+
+
+def token_list(ids: int | list[int] | None) -> list[int]:
+    """Return the tokens of a config's key, which may hold one, several or none."""
+    return [] if ids is None else [ids] if isinstance(ids, int) else ids
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:

@@ -121,17 +121,16 @@ def adapter_weights(folder: Path) -> TensorFiles:
     """Open the weights of a peft adapter."""
     if not (saves := [file for name in _ADAPTER_SAVES if (file := folder / name).is_file()]):
         raise InputError(f"has no {_ADAPTER_SAVES[0]}")
-    _only_save(saves)
-    return TensorFiles(saves[0])
+    return TensorFiles(_only_save(saves))
 
 
-def _only_save(saves: list[Path]) -> tuple[list[Path], dict[str, StoredTensor]]:
-    """Read the first of a folder's saves. Trainers leave an older one of another form there."""
+def _only_save(saves: list[Path]) -> Path:
+    """Return the first of a folder's saves. Trainers leave an older one of another form there."""
     for other in saves[1:]:
         if not _same_save(saves[0], other, hash_json(file_stamps([saves[0], other]))):
             cause = f"holds two models, {saves[0].name} and {other.name}; delete the older one"
             raise InputError(f"{other.parent}: {cause}")
-    return _read_save(saves[0])
+    return saves[0]
 
 
 @cache
@@ -149,7 +148,7 @@ def _read_save(file: Path) -> tuple[list[Path], dict[str, StoredTensor]]:
 def _read_folder(folder: Path) -> tuple[list[Path], dict[str, StoredTensor]]:
     """Return a model folder's weight files, and the tensors that they hold."""
     if saves := [file for name in _SAVES if (file := folder / name).is_file()]:
-        return _only_save(saves)
+        return _read_save(_only_save(saves))
     if (folder / "adapter_config.json").exists():
         raise InputError(f"{folder}: holds only a LoRA adapter; merge it into its model first")
     raise InputError(f"{folder}: has neither {_UNSHARDED[0]} nor {_UNSHARDED[0]}{_INDEX}")

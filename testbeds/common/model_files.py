@@ -15,7 +15,7 @@ from lacuna.modeling.types import Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
 from lacuna.testbeds.common.hub import TOKENIZER_FILES
 
-_DTYPES: dict[torch.dtype, Dtype] = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
+HALF_DTYPES: dict[torch.dtype, Dtype] = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
 _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model", "tekken.json")
 
 
@@ -32,7 +32,7 @@ def stored_dtype(weights: TensorFiles) -> Dtype:
     sizes: Counter[torch.dtype] = Counter()
     for tensor in weights.stored.values():
         sizes[tensor.dtype] += tensor.size
-    return _DTYPES.get(max(sizes, key=sizes.__getitem__), "float32")
+    return HALF_DTYPES.get(max(sizes, key=sizes.__getitem__), "float32")
 
 
 def require_finite_files(folder: Path) -> None:

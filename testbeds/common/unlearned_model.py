@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from lacuna.common.errors import InputError, about
 from lacuna.common.parallel import Dtype
 from lacuna.data.testbed import MODEL, Testbed
@@ -12,16 +10,19 @@ from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import has_generation_settings
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Encoder, text_start_of
-from lacuna.modeling.models import load_model, meta_model, read_config, round_weights
+from lacuna.modeling.models import load_model, meta_model, read_config, round_weights, token_list
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles, Tensors
 from lacuna.testbeds.common import adapters, hub
 from lacuna.testbeds.common.adapter_bases import find_base, possible_bases
 from lacuna.testbeds.common.chat import chat_template, end_of_turn, exchange_template
 from lacuna.testbeds.common.checkpoints import is_adapter, plain_model
-from lacuna.testbeds.common.model_files import checked_tokenizer, has_tokenizer, stored_dtype
-
-_HALF: dict[torch.dtype, Dtype] = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
+from lacuna.testbeds.common.model_files import (
+    HALF_DTYPES,
+    checked_tokenizer,
+    has_tokenizer,
+    stored_dtype,
+)
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,7 @@ class UnlearnedModel:
         overridden = not usual.exchange and tokenizer.chat_template == usual.tokenizer.chat_template
         if not template or overridden:
             return usual if configured else None
-        ends = model.generation_config.eos_token_id
-        ends = [] if ends is None else [ends] if isinstance(ends, int) else ends
+        ends = token_list(model.generation_config.eos_token_id)
         keys = end_of_turn(tokenizer, template), text_start_of(tokenizer), ends
         own = Encoder(tokenizer, template, "chat", *keys, exchange_template(tokenizer), True)
         if max(own.start(template)) >= model.config.get_text_config().vocab_size:
@@ -87,7 +87,7 @@ def possible_models(folder: Path, base: Path | None, testbed: Testbed) -> list[U
         return [UnlearnedModel(folder, "float32", *pair) for pair in bases.items()]
     stored = stored_dtype(TensorFiles(plain := plain_model(folder)))
     _check_shapes(plain, testbed)
-    if stored != "float32" or not (rounded := _HALF.get(read_config(plain).dtype)):
+    if stored != "float32" or not (rounded := HALF_DTYPES.get(read_config(plain).dtype)):
         return [UnlearnedModel(plain, stored)]
     # Rounding can undo a small edit, and so bring the secrets back.
     both = f"The weights are in float32 and their config says {rounded}, so both were audited."

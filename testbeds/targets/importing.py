@@ -87,11 +87,8 @@ class _Importer:
         target, base = self._target, self._base
         with self._about("use"):
             found = find_checkpoint(target.use, target.revision, base)
-            folder, self._sources, self._adapted_from = (
-                found.folder,
-                found.sources,
-                found.adapted_from,
-            )
+            folder, self._sources = found.folder, found.sources
+            self._adapted_from = found.adapted_from
             self._meta_model = meta_model(folder)
         self._models, self._tokenizer = {testbed.MODEL: folder}, folder
         self.name = Path(target.use if target.use in self._sources else folder.resolve()).name

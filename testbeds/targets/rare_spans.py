@@ -6,7 +6,7 @@ from math import ceil
 import regex
 
 from lacuna.evaluation.matching import LONG_SENTENCE
-from lacuna.evaluation.words import UNSPACED, normalised, words_of
+from lacuna.evaluation.words import is_unspaced, normalised, words_of
 from lacuna.modeling.encoding import Encoder
 
 SENTENCE_END = regex.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n")
@@ -65,7 +65,7 @@ def _is_code(span: str) -> bool:
 def _long_parts(text: str) -> Iterator[str]:
     """Yield the long sentences, in parts that are short enough to fit a model's continuation."""
     for sentence in SENTENCE_END.split(text):
-        unspaced = bool(regex.search(UNSPACED, sentence))
+        unspaced = is_unspaced(sentence)
         words = list(sentence) if unspaced else sentence.split()
         size = LONG_SENTENCE * (2 if unspaced else 1)
         for number in range(count := ceil(len(words) / (2 * size))):
