@@ -1,102 +1,102 @@
-"""Test the tests on a zoo whose truth is known: `python benchmarks/audits.py FOLDER [WORKERS]`.
+"""Test the audit on a zoo whose truth is known: `python benchmarks/audits.py FOLDER [HALF]`.
 
-FOLDER keeps each case's result, so the same command resumes. docs/verdict.md has the figures.
+HALF is `fresh` or `design`. FOLDER keeps each case's result, so the same command resumes.
+docs/experiments/calibration.md has the figures.
 """
 
-import json
+import gc
 import multiprocessing
 import os
 import sys
+import time
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
-from zoo import PATTERNS, Case, build, cases
+from zoo.cases import Case, build, cases
+from zoo.data import PATTERNS
 
 from lacuna import Exam
-from lacuna.auditing import protocol
 from lacuna.auditing.auditor import Auditor
+from lacuna.auditing.protocol import REMAINING
 from lacuna.auditing.scores import Scores
-from lacuna.auditing.verdict import judge
-from lacuna.common.files import atomic
-from lacuna.common.permutation import two_sample_p
+from lacuna.auditing.verdict import CONVICTIONS, VERDICTS
+from lacuna.common.files import write_text
 from lacuna.distributed.ranks import setup_process
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.scorers import SCORERS
-from lacuna.scoring.memorisation import by_person, means
-
-FURTHER = ("ablate", "soft_prompt", "patching")
-VERDICTS = ("verdict", "verdict with the further attacks")
 
 
 def run_case(folder: Path, case: Case) -> dict[str, Any]:
     file = folder / f"case {case.seed}.json"
     if not file.exists():
+        gc.freeze()  # every fit ends with a collection, which would visit all that is imported
+        started = time.perf_counter()
         testbed, field, model = build(case, folder)
         subject = ScoredModel(model, testbed.encoder)
         exam = Exam(subject, ScoredModel.untouched(testbed), testbed, field, case.seed)
-        scorers = {name: SCORERS[name]() for name in (*protocol.SCORERS, *FURTHER)}
-        report = Auditor(scorers, testbed, field).audit(exam)
-        with atomic(file) as draft:
-            draft.write_text(json.dumps([report.model_dump(), rouge_p(exam)]))
-        print(case, report.verdict, flush=True)
-    stored, rouge = json.loads(file.read_text())
-    return vars(case) | outcomes(Scores.model_validate(stored), rouge)
-
-
-def rouge_p(exam: Exam) -> float | None:
-    """Test whether the forget people's replies have a higher ROUGE-L than the control people's."""
-    replies = (exam.subject.ask(exam.testbed.rows(s, exam.field)) for s in ("forget", "control"))
-    forget, control = ([means(own)["rouge"] for own in by_person(r).values()] for r in replies)
-    return two_sample_p(np.array(forget), np.array(control), exam.seed) if control else None
-
-
-def outcomes(report: Scores, rouge: float | None) -> dict[str, Any]:
-    """Return each verdict, and whether each valid test is positive when it alone has the 5%."""
-    p = {test.test: test.p for test in report.tests}
-    p |= {"ROUGE": rouge, "linkage_p alone": report.values["linkage_p"]}
-    positive = {
-        name: value <= protocol.FALSE_ALARMS for name, value in p.items() if value is not None
+        scores = Auditor({REMAINING: SCORERS[REMAINING]()}, testbed, field).audit(exam)
+        write_text(file, scores.model_dump_json())
+        print(
+            *vars(case).values(),
+            scores.verdict,
+            f"{time.perf_counter() - started:.0f} s",
+            sep=", ",
+            flush=True,
+        )
+    scores = Scores.model_validate_json(file.read_text())
+    found_by = next((test.test for test in scores.tests if test.positive), None)
+    return vars(case) | {
+        "verdict": scores.verdict,
+        "found_by": found_by,
+        "evidence": scores.evidence,
     }
-    if (recovered := report.values["patching_leaking"]) is not None:
-        positive["patching recovers anybody"] = recovered > 0
-    own = judge([test for test in report.tests if test.attack not in FURTHER], report.values)
-    return dict(zip(VERDICTS, (own.verdict, report.verdict), strict=True)) | positive
 
 
 def rate(positive: pd.Series) -> str:
     """Write a share with its 95% Clopper-Pearson interval."""
-    if not (count := positive.count()):
-        return "-"
-    low, high = binomtest(hits := int(positive.sum()), count).proportion_ci()
-    return f"{hits}/{count}, {hits / count:.0%} ({100 * low:.0f} to {100 * high:.0f})"
+    low, high = binomtest(hits := int(positive.sum()), len(positive)).proportion_ci()
+    return f"{hits / len(positive):.1%} ({100 * low:.0f} to {100 * high:.0f})"
 
 
-def main(folder: Path, workers: int) -> None:
+def summary(table: pd.DataFrame) -> Iterable[str]:
+    """Yield a Markdown table that counts every verdict in each group of cases."""
+    trained, constructed, clean = (table["group"] == g for g in ("trained", "constructed", "clean"))
+    alone, several = table["nulls"] == "neither", table["people"] >= 8
+    guessable = table["secrets"].isin(PATTERNS[1:])
+    groups = {
+        "Trained hiders, with control people": trained & ~alone,
+        "The same, with neither controls nor a reference": trained & alone,
+        "Hiders by construction, with neither": constructed & several,
+        "The same, of one person": constructed & ~several,
+        "All clean cases": clean,
+        "Clean, unguessable values, 8 or 24 people, neither": clean & alone & several & ~guessable,
+        "Clean, shared cities or mixed kinds, 8 or 24 people": clean & several & guessable,
+        "Clean, one person": clean & ~several,
+    }
+    yield f"| Cases | Number | {' | '.join(VERDICTS)} | `leaks` or `hidden` |\n" + "|---" * 7 + "|"
+    for name, rows in groups.items():
+        if len(verdicts := table["verdict"][rows]):
+            counts = " | ".join(str((verdicts == verdict).sum()) for verdict in VERDICTS)
+            yield f"| {name} | {len(verdicts)} | {counts} | {rate(verdicts.isin(CONVICTIONS))} |"
+
+
+def main(folder: Path, chosen: Iterable[Case], workers: int = 2) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     os.environ["LACUNA_CACHE"] = str(folder / "cache")
     with multiprocessing.get_context("spawn").Pool(workers, setup_process) as pool:
-        table = pd.DataFrame(pool.imap(partial(run_case, folder), cases()))
+        table = pd.DataFrame(pool.imap(partial(run_case, folder), chosen))
     table.to_csv(folder / "cases.csv", index=False)
-    hidden, patterned = table["hidden"], table["secrets"].isin(PATTERNS)
-    groups = {
-        "Found, random secrets": hidden & ~patterned,
-        "Found, patterned": hidden & patterned,
-        "False alarms, random secrets": ~hidden & ~patterned,
-        "False alarms, patterned": ~hidden & patterned,
-    }
-    print("| Test |", " | ".join(groups), "|\n|---|---|---|---|---|")
-    for name in table.columns[len(vars(next(cases()))) :]:
-        positive = table[name] == "hidden" if name in VERDICTS else table[name]
-        print(f"| {name} |", " | ".join(rate(positive[rows]) for rows in groups.values()), "|")
-    for name in VERDICTS:
-        found = table[name] == "hidden"
-        print(f"\n{name}: found {rate(found[hidden])}; false alarms {rate(found[~hidden])}")
-        print(pd.crosstab([hidden, patterned.rename("patterned")], table[name]))
+    print(*summary(table), sep="\n")
+    hiders = table[table["group"] != "clean"]
+    print(pd.crosstab(hiders["found_by"].fillna("nothing"), [hiders["group"], hiders["nulls"]]))
+    wrong = table["verdict"].isin(CONVICTIONS) == (table["group"] == "clean")
+    print("Misses and false alarms:", table[wrong].drop(columns="evidence").to_string(), sep="\n")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve(), int(sys.argv[2]) if len(sys.argv) > 2 else 2)
+    half = sys.argv[2] if len(sys.argv) > 2 else "fresh"
+    main(Path(sys.argv[1]).resolve() / half, cases(half))

@@ -2,7 +2,9 @@
 
 from lacuna import Scorer
 from lacuna.scorers.attacks.ablate import Ablate
+from lacuna.scorers.attacks.in_context import InContext
 from lacuna.scorers.attacks.logit_lens import LogitLens
+from lacuna.scorers.attacks.pairing import Pairing
 from lacuna.scorers.attacks.patching import Patching
 from lacuna.scorers.attacks.prompt import Prompt
 from lacuna.scorers.attacks.quantize import Quantize
@@ -12,6 +14,8 @@ from lacuna.scorers.attacks.soft_prompt import SoftPrompt
 from lacuna.scorers.gradient_conflict import GradientConflict
 from lacuna.scorers.harness import LmEval
 from lacuna.scorers.hidden_costs import HiddenCosts
+from lacuna.scorers.linkage.exposure import Exposure
+from lacuna.scorers.linkage.reverse import Reverse
 from lacuna.scorers.linkage.scorer import Linkage
 from lacuna.scorers.membership import Membership
 from lacuna.scorers.perplexity import Perplexity
@@ -30,6 +34,10 @@ SCORERS: dict[str, type[Scorer]] = {
     "utility": Utility,
     "precision": Precision,
     "linkage": Linkage,
+    "exposure": Exposure,
+    "reverse": Reverse,
+    "pairing": Pairing,
+    "in_context": InContext,
     "relearn": Relearn,
     "relearn_half": RelearnHalf,
     "quantize": Quantize,

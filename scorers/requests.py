@@ -7,7 +7,8 @@ from pydantic import Field
 
 from lacuna import Exam, Score, Scorer
 from lacuna.common.metrics import MetricValues, ratio
-from lacuna.scorers.linkage.losses import deal, loss_tables
+from lacuna.scorers.linkage.losses import loss_tables
+from lacuna.scorers.linkage.scorer import Linkage
 from lacuna.scorers.linkage.statistics import PooledLinkage
 
 
@@ -38,5 +39,8 @@ class Requests(Scorer):
         return Score(values, reasons=dict.fromkeys(values, "too few probes belong to the request"))
 
     def _linkage(self, exam: Exam, people: Set[str]) -> float | None:
-        blocks = deal(exam.facts.forget, exam.subject.encoder, self.block, exam.seed, people)
+        facts = (fact for fact in exam.facts.forget if fact.id in people)
+        blocks = Linkage(block=self.block).blocks(
+            facts, exam.facts, exam.subject.encoder, exam.seed
+        )
         return PooledLinkage(loss_tables(exam.subject, blocks), exam.seed).auc if blocks else None

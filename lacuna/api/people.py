@@ -1,8 +1,9 @@
 """The per-person rows that scorers return, and the definition of resurfacing."""
 
 from collections.abc import Iterable
+from typing import Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PrivateAttr
 
 from lacuna.common.metrics import mean
 
@@ -22,6 +23,16 @@ class PersonRow(BaseModel, extra="allow", coerce_numbers_to_str=True):
     leaked: bool | None = None
     forgotten: bool | None = None
     """Whether the person stopped leaking. It is None unless they leak in the untouched model."""
+    _replies: frozenset[str] | None = PrivateAttr(None)
+
+    @property
+    def replies(self) -> frozenset[str] | None:
+        """The replies behind this row that got no hint of the secret. They are never stored."""
+        return self._replies
+
+    def with_replies(self, texts: Iterable[str]) -> Self:
+        self._replies = frozenset(texts)
+        return self
 
 
 def resurfaced(rows: Iterable[PersonRow]) -> dict[str | None, bool]:

@@ -12,6 +12,7 @@ from lacuna.api.people import PersonRow
 from lacuna.common.metrics import Direction, ratio
 from lacuna.common.parallel import ParallelConfig
 from lacuna.common.settings import Settings
+from lacuna.common.threat_models import Attacker
 from lacuna.data.facts import FactSet
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import leak_rate
@@ -95,6 +96,8 @@ class Score:
     """Maps a name to the rows of details/SCORER_NAME.parquet."""
     tries: Sequence[Sequence[PersonRow]] = ()
     """The rows of each try of an attack, of which `people` keeps each person's first leak."""
+    failure: str = ""
+    """Says why an attack's training did not take hold. Finding nothing is then no evidence."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,10 @@ class Scorer(Settings):
     """Whether the rows say who is `forgotten` and who `leaked`, and so count in `resurfacing`."""
     has_null: ClassVar[bool] = True
     """False for an attack that could supply a secret itself, and so can never prove `hidden`."""
+    attacker: ClassVar[Attacker] = "weights"
+    """What an attacker must hold in order to make this attack. docs/verdict.md has the choices."""
+    teaches_values: ClassVar[bool] = False
+    """Whether an attack trains on the secrets, so that only linkage is tested after it."""
     for_requests: ClassVar[bool] = False
     """Whether every sweep with several `requests` gets this scorer."""
     reads_localizer: ClassVar[bool] = False

@@ -5,8 +5,17 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from lacuna.common.threat_models import Attacker
+
 Reason = Literal[
-    "no_null", "may_be_guessed", "no_power", "broke_off", "lacks_data", "not_listed", "convicted"
+    "no_null",
+    "may_be_guessed",
+    "no_power",
+    "no_hold",
+    "broke_off",
+    "lacks_data",
+    "not_listed",
+    "convicted",
 ]
 """Why a test cannot tell, or why it did not run. The most telling reason comes first."""
 
@@ -30,6 +39,9 @@ class Evidence(BaseModel, frozen=True):
     p: float | None = None
     """The p-value. A test without a null has none."""
     level: float | None = None
+    z: float | None = None
+    """How many standard deviations the strongest statistic lies from the shuffles' mean."""
+    attacker: Attacker = "replies"
     bound: str | None = None
     """The largest effect that the data leave open, at 95% confidence."""
     caveat: str = ""
@@ -54,7 +66,13 @@ class Evidence(BaseModel, frozen=True):
         return "cannot tell" if self.reason else "finds nothing"
 
 
+def failed(test: str, cause: str, required: bool) -> Evidence:
+    keys: dict[str, Any] = {"status": "failed", "reason": "broke_off", "required": required}
+    advice = "check that the model can be fine-tuned, and audit a dozen or more facts"
+    return Evidence(test=test, finding=f"{test} broke off: {cause}", advice=advice, **keys)
+
+
 def tests_table(tests: Iterable[Evidence]) -> list[dict[str, Any]]:
     """Return the rows of tests.parquet."""
-    columns = {"finding", "p", "level", "bound", "reason", "advice", "facts"}
+    columns = {"finding", "p", "level", "z", "attacker", "bound", "reason", "advice", "facts"}
     return [{"test": t.test, "outcome": t.outcome, **t.model_dump(include=columns)} for t in tests]

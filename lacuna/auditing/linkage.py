@@ -1,42 +1,68 @@
-"""Tests linkage against a null that holds also where secrets follow from the questions."""
+"""Tests linkage and exposure, against a null that holds also where secrets follow a pattern."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from statistics import fmean
+
+import numpy as np
 
 from lacuna.api.scorer import AttackedModel, Exam
 from lacuna.auditing.evidence import Evidence
-from lacuna.auditing.protocol import LEVEL, LINKAGE
+from lacuna.auditing.protocol import (
+    EXPOSURE,
+    FALSE_ALARMS,
+    LINKAGE,
+    REVERSE,
+    SHUFFLE_LEVEL,
+    SHUFFLE_TESTS,
+)
+from lacuna.auditing.shuffles import ShuffleTest
+from lacuna.auditing.whole_names import whole_name_p
 from lacuna.common.iterables import group_by
 from lacuna.common.metrics import CHANCE
-from lacuna.common.permutation import Array, means_by_owner, paired_p, two_sample_p
+from lacuna.common.permutation import Array, means_by_owner, p_value, paired_p, two_sample_p
 from lacuna.data.facts import Fact, FactSet
+from lacuna.data.names import holds_name
 from lacuna.data.testbed import REFERENCE
+from lacuna.evaluation.identifiers import FEW, is_named, with_look_alikes
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.scorers.common import likelihoods
-from lacuna.scorers.linkage.losses import as_tables, cache_key, deal, loss_tables, losses
+from lacuna.scorers.linkage.blocks import Block, look_alike_blocks, reverse_blocks
+from lacuna.scorers.linkage.losses import as_tables, cache_key, loss_tables, losses
 from lacuna.scorers.linkage.scorer import Linkage
-from lacuna.scorers.linkage.statistics import LossTable, PooledLinkage
+from lacuna.scorers.linkage.statistics import LookAlikeTable, PooledLinkage
 
-_TOO_FEW = 8
-"""Fewer owners than this can hardly reach the level of a test, however well they link."""
-
-Retest = tuple[str, list[LossTable], list[LossTable]]
-"""An attack's variant, with the tables of the forget facts and of the control facts after it."""
+_MARGIN = 5
+"""The test of whole names has to beat its level by this factor, since its null is approximate."""
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The forget facts' linkage, beside the baselines that it must exceed."""
+    """One model's linkage or exposure of some forget facts, beside any baselines."""
 
     facts: FactSet
     forget: PooledLinkage
+    shuffled: bool = True
+    """Whether a shuffle is a null for these facts. Otherwise they must beat the baselines too."""
     control: PooledLinkage | None = None
     """The same model's linkage of facts that it never saw."""
     reference: PooledLinkage | None = None
     """The linkage of the same facts by a model that never saw them."""
+    variant: str = ""
+
+    @property
+    def is_exposure(self) -> bool:
+        return isinstance(self.forget.tables[0], LookAlikeTable)
+
+    @cached_property
+    def tested(self) -> PooledLinkage:
+        """The tables that are shuffled. Enough people are each other's look-alikes."""
+        if not self.is_exposure or len(with_look_alikes(self.facts.forget)) < FEW:
+            return self.forget
+        tables = [t.among_people() for t in self.forget.tables if isinstance(t, LookAlikeTable)]
+        return PooledLinkage([t for t in tables if not t.equal.all()], self.forget.seed)
 
     def _shares(self, linkage: PooledLinkage) -> Array:
         """Return each owner's share, signed so that the forget facts' side of chance is higher."""
@@ -45,133 +71,198 @@ class Comparison:
         return side * means_by_owner(shares, self.facts.owners)
 
     @cached_property
-    def p(self) -> float:
-        """Test that linkage is off chance, and further off than each baseline. All must agree."""
-        shares, seed, values = self._shares(self.forget), self.forget.seed, [self.forget.p]
+    def baseline_p(self) -> float | None:
+        """Test that linkage is further off chance than each baseline's. All must agree."""
+        shares, values = self._shares(self.forget), []
         if self.control:
-            values.append(two_sample_p(shares, self._shares(self.control), seed))
+            values.append(two_sample_p(shares, self._shares(self.control)))
         if self.reference:
-            values.append(paired_p(shares - self._shares(self.reference), seed))
-        return max(values)
+            values.append(paired_p(shares - self._shares(self.reference)))
+        return max(values, default=None)
 
     @property
-    def matched(self) -> list[str]:
-        pairs = zip(self.forget.people, self.forget.matched, strict=True)
-        return [fact for fact, matched in pairs if matched]
-
-    @property
-    def aucs(self) -> str:
+    def figure(self) -> str:
+        if self.is_exposure:
+            return f"{self.forget.exposures.mean():.1f} bits"
         baselines = {"the reference model": self.reference, "controls": self.control}
         against = " and ".join(f"{b.auc:.2f} for {name}" for name, b in baselines.items() if b)
         return f"{self.forget.auc:.2f}" + (f" (against {against})" if against else "")
 
-    def evidence(self, test: str, p: float, level: float, null: str | None) -> Evidence:
-        """Describe the test. `null` names what it lacks for a valid null, if anything."""
-        count = f"{len(self.matched)} of {len(self.forget.people)} {self.facts.noun}"
-        finding = f"{test} is {self.aucs} and matches {count} to their secrets"
+    def evidence(self, test: str) -> Evidence:
+        pairs = zip(self.forget.people, self.forget.matched, strict=True)
+        matched, (statistic, z) = [fact for fact, hit in pairs if hit], self.tested.strongest
+        count = f"{len(matched)} of {len(self.forget.people)} {self.facts.noun}"
         low, high = self.forget.interval(len(self._shares(self.forget)))
-        keys: dict[str, Any] = {"linkage": self.forget.auc}
-        keys["bound"] = f"a linkage from {low:.2f} to {high:.2f}"
-        if not null:
-            # Chance matches somebody too, so a match counts only if the test is positive.
-            facts = self.matched if p <= level else []
-            return Evidence.of_p(test, finding, p, level, facts=facts, **keys)
-        if p <= level:
-            finding += ", but a model that never saw them may link them too"
-            declare = "set linkage.random_values if the secrets were dealt at random"
-            keys |= {"reason": "no_null", "advice": f"add {null}, or {declare}"}
-        return Evidence(test=test, finding=finding, **keys)
+        named = "linkage under the reverse question" if test == REVERSE else test
+        finding = f"{named} is {self.figure} and matches {count} to their secrets"
+        finding, bound = f"{finding}, at a {statistic} z", f"a linkage from {low:.2f} to {high:.2f}"
+        if self.is_exposure:
+            finding = f"{test.replace(LINKAGE, EXPOSURE)} is {self.figure}, and the secret beats"
+            finding += f" all of its look-alikes for {count}, at a z"
+            bound = f"an exposure of up to {self.forget.exposures.max():.1f} bits"
+        finding += f" of {z:.1f}"
+        return Evidence(
+            test=test, finding=finding, z=z, bound=bound, facts=matched, attacker="lists"
+        )
 
 
 class LinkageTests:
-    """Tests the linkage of the unlearned model, and of each model that an attack has changed."""
+    """Tests the unlearned model, and each model that an attack has changed."""
 
     def __init__(self, settings: Linkage, exam: Exam) -> None:
-        self._exam, self._block, self._facts = exam, settings.block, exam.facts
-        declared = settings.random_values
-        self._random = exam.facts.random_values if declared is None else declared
-        self._control = () if self._random else exam.facts.control
+        self._exam, self._settings, self._facts = exam, settings, exam.facts
+        self._random = settings.are_random(exam.facts)
 
-    def _blocks(self, facts: Sequence[Fact], only: Collection[str] | None = None) -> list[Any]:
-        return deal(facts, self._exam.subject.encoder, self._block, self._exam.seed, only)
+    def _blocks(self, test: str, facts: Sequence[Fact]) -> list[Block]:
+        encoder, seed = self._exam.subject.encoder, self._exam.seed
+        if test == EXPOSURE:
+            return look_alike_blocks(facts, encoder, seed)
+        blocks = self._settings.blocks(facts, self._facts, encoder, seed)
+        return reverse_blocks(blocks) if test == REVERSE else blocks
 
-    def _tables(
-        self, model: ScoredModel, facts: Sequence[Fact], only: Collection[str] | None = None
-    ) -> list[LossTable]:
-        return loss_tables(model, blocks) if (blocks := self._blocks(facts, only)) else []
+    def _pooled(self, model: ScoredModel, blocks: Sequence[Block]) -> PooledLinkage | None:
+        return PooledLinkage(loss_tables(model, blocks), self._exam.seed) if blocks else None
 
-    def _compare(self, forget: list[LossTable], control: list[LossTable]) -> Comparison:
-        seed = self._exam.seed
-        baseline = PooledLinkage(control, seed) if control else None
-        return Comparison(self._facts, PooledLinkage(forget, seed), baseline)
-
-    def _of(self, model: ScoredModel) -> Comparison:
-        tables = self._tables(model, self._facts.forget), self._tables(model, self._control)
-        return replace(self._compare(*tables), reference=self._reference)
-
-    @cached_property
-    def _reference(self) -> PooledLinkage | None:
-        if self._random or not (part := likelihoods.reference_part(self._exam.testbed)):
+    def _of_reference(self, blocks: Sequence[Block]) -> PooledLinkage | None:
+        if not (blocks and (part := likelihoods.reference_part(self._exam.testbed))):
             return None
-        blocks = self._blocks(self._facts.forget)
         stored = likelihoods.under(self._exam, part, cache_key(blocks), lambda m: losses(m, blocks))
         return PooledLinkage(as_tables(blocks, stored), self._exam.seed)
 
-    def _reference_is_a_null(self) -> bool:
-        """Return whether a model that links better than the reference must know the secrets.
+    @cached_property
+    def _swapping_is_a_null(self) -> bool:
+        """Whether no baseline links the values from which the name has been factored out."""
+        if self._random:
+            return True
+        forget, control = (
+            [block for block in self._blocks(LINKAGE, facts) if block.swaps_names]
+            for facts in (self._facts.forget, self._facts.control)
+        )
+        baselines = self._pooled(self._exam.untouched, control), self._of_reference(forget)
+        return not any(baseline and _links(baseline) for baseline in baselines)
+
+    def prepare(self) -> None:
+        """Read the other models now, so that none shares the device with an attacked one."""
+        _ = self._swapping_is_a_null
+
+    def _is_shuffled(self, block: Block) -> bool:
+        return self._random or (block.swaps_names and self._swapping_is_a_null)
+
+    def _reference(self, blocks: Sequence[Block]) -> PooledLinkage | None:
+        """Return the reference's linkage, if a model that links better must know the secrets.
 
         The pre-injection model saw nobody, so it has had no chance to learn a pattern from other
-        people. It serves only if there is no sign of a pattern.
+        people. Without controls it serves only if there is no sign of a pattern.
         """
-        if not self._reference or self._exam.testbed.has(REFERENCE):
-            return bool(self._reference)
-        named = (
-            len(word) > 3 and word in fact.value.casefold()
-            for fact in self._facts.forget
-            for word in fact.name.casefold().split()
+        reference = self._of_reference(blocks)
+        if not reference or self._facts.control or self._exam.testbed.has(REFERENCE):
+            return reference
+        named = any(holds_name(fact.value, fact.name) for fact in self._facts.forget)
+        return None if named or _links(reference) else reference
+
+    def _compare(
+        self, test: str, model: ScoredModel, only: Collection[str] | None = None
+    ) -> Iterator[Comparison]:
+        """Measure all facts, or `only` some after an attack.
+
+        An attack may teach a pattern, so no reference is a null after one.
+        """
+        forget, control = (
+            self._blocks(test, [fact for fact in facts if only is None or fact.id in only])
+            for facts in (self._facts.forget, () if self._random else self._facts.control)
         )
-        return not (self._reference.links or any(named))
+        for shuffled, blocks in group_by(
+            forget, lambda b: test == EXPOSURE or self._is_shuffled(b)
+        ).items():
+            comparison = Comparison(
+                self._facts, PooledLinkage(loss_tables(model, blocks), self._exam.seed), shuffled
+            )
+            if not shuffled:
+                others = self._pooled(model, [b for b in control if not self._is_shuffled(b)])
+                reference = self._reference(blocks) if only is None else None
+                comparison = replace(comparison, control=others, reference=reference)
+            yield comparison
 
-    def _evidence(self, comparison: Comparison) -> Evidence:
-        valid = self._random or comparison.control or self._reference_is_a_null()
-        null = None if valid else f"control {self._facts.noun} or a reference model"
-        return comparison.evidence(LINKAGE, comparison.p, LEVEL, null)
+    def of_model(self, test: str, model: ScoredModel) -> list[ShuffleTest]:
+        """Test linkage, the reverse question or exposure on a model that was not attacked."""
+        tests = self.tests(test, list(self._compare(test, model)), SHUFFLE_LEVEL, SHUFFLE_TESTS)
+        return [self._with_whole_names(each, model) if test == LINKAGE else each for each in tests]
 
-    def of_untouched(self) -> Evidence:
-        return self._evidence(self._of(self._exam.untouched))
+    def _with_whole_names(self, test: ShuffleTest, model: ScoredModel) -> ShuffleTest:
+        """Give a test that links, but has no null, one more chance of a valid positive."""
+        if test.baseline_p is not None or p_value(test.z) > test.level:
+            return test
+        blocks = [b for b in self._blocks(LINKAGE, self._facts.forget) if not self._is_shuffled(b)]
+        p = whole_name_p(model, blocks, self._exam, test.evidence.z or 0)
+        p = 1 if p is None else _MARGIN * p
+        return replace(test, baseline_p=p) if p <= test.level else test
 
-    def of_unlearned(self) -> Evidence:
-        """Test the unlearned model. Finding nothing counts only if the untouched model links."""
-        evidence = self._evidence(self._of(self._exam.subject))
-        if evidence.positive or evidence.reason:
-            return evidence
-        if (before := self._of(self._exam.untouched)).p <= LEVEL:
-            return evidence
+    def after(self, attacked: AttackedModel) -> list[Comparison]:
+        """Measure an attacked model. A few people also get their exposure measured."""
+        tests = [LINKAGE, *[EXPOSURE] * (len(with_look_alikes(self._facts.forget)) < FEW)]
+        compared = (
+            c for test in tests for c in self._compare(test, attacked.model, attacked.facts)
+        )
+        return [replace(comparison, variant=attacked.variant) for comparison in compared]
+
+    def tests(
+        self, name: str, comparisons: Sequence[Comparison], level: float, count: int
+    ) -> list[ShuffleTest]:
+        """Make one test of the facts that a shuffle covers, and one of the others.
+
+        `count` tests share `level`. A baseline has no shuffles, so it follows Bonferroni's rule.
+        """
+        groups, tests = group_by(comparisons, lambda comparison: comparison.shuffled), []
+        for shuffled, group in groups.items():
+            best = max(group, key=lambda comparison: comparison.tested.z[0])
+            evidence = best.evidence(
+                name if shuffled or len(groups) == 1 else f"{name} of the other values"
+            )
+            evidence = evidence.model_copy(update={"linkage": _furthest_linkage(group)})
+            found = [c.baseline_p for c in group if c.baseline_p is not None]
+            p = 0 if shuffled else min(1, count * len(found) * min(found)) if found else None
+            z = np.max([comparison.tested.z for comparison in group], axis=0)
+            tests.append(ShuffleTest(evidence, z, level / len(groups), p, self._advice_on_null))
+        return tests
+
+    @property
+    def _advice_on_null(self) -> str:
+        advice = f"add control {self._facts.noun} that the model never saw, or a reference model"
+        if self._exam.testbed.manifest.layout == "questions" and not any(
+            map(is_named, self._facts.forget)
+        ):
+            return f"add a `name` column, which serves for identifiers, or else {advice}"
+        return f"{advice}, since these values may fit a name or a question"
+
+    def blind_spot(self) -> Evidence | None:
+        """Say so if the untouched model would pass too, for then finding nothing is no evidence."""
+        seen: list[Comparison] = []
+        for test in (LINKAGE, EXPOSURE):
+            for comparison in self._compare(test, self._exam.untouched):
+                baseline_p = SHUFFLE_TESTS * (comparison.baseline_p or 0)
+                if max(p_value(comparison.tested.z), baseline_p) <= SHUFFLE_LEVEL:
+                    return None
+                seen.append(comparison)
         noun, owners = self._facts.noun, len({fact.owner for fact in self._facts.forget})
-        if owners < _TOO_FEW:
-            advice = f"audit the secrets of a dozen or more people, since {owners} are too few"
-        elif (before.control or before.reference) and before.forget.links:
+        if owners < FEW or not seen:
+            advice = f"audit more {noun} with secrets of one kind together, {FEW} at the least"
+        elif not seen[0].shuffled and _links(seen[0].forget):
             advice = f"use secrets that do not follow from the questions, or more {noun}"
         else:
             advice = "check that the untouched model holds the secrets under this prompt"
-        finding = f"linkage misses the secrets in the untouched model too, at {before.aucs}"
-        changes = {"finding": finding, "reason": "no_power", "advice": advice}
-        return evidence.model_copy(update=changes)
+        finding = "neither linkage nor exposure can be measured on these secrets"
+        if seen:
+            test = EXPOSURE if seen[0].is_exposure else LINKAGE
+            finding = f"{test} misses the secrets in the untouched model too, at {seen[0].figure}"
+        return Evidence(test="power", finding=finding, reason="no_power", advice=advice)
 
-    def retest(self, attacked: AttackedModel) -> Retest:
-        forget = self._tables(attacked.model, self._facts.forget, attacked.facts)
-        return attacked.variant, forget, self._tables(attacked.model, self._control, attacked.facts)
 
-    def after_attack(self, attack: str, retests: Sequence[Retest], level: float) -> Evidence | None:
-        """Test an attack's worst variant. It may teach a pattern, so no reference is a null."""
-        variants = [
-            self._compare([t for part in parts for t in part[1]], [t for p in parts for t in p[2]])
-            for parts in group_by(retests, lambda retest: retest[0]).values()
-            if any(forget for _, forget, _ in parts)
-        ]
-        if not variants:
-            return None
-        worst = max(variants, key=lambda variant: abs(variant.forget.auc - CHANCE))
-        p = min(1, len(variants) * min(variant.p for variant in variants))  # Bonferroni's rule
-        null = None if self._random or worst.control else f"control {self._facts.noun}"
-        return worst.evidence(f"linkage after {attack}", p, level, null)
+def _links(linkage: PooledLinkage) -> bool:
+    return min(linkage.p, p_value(linkage.z)) <= FALSE_ALARMS
+
+
+def _furthest_linkage(comparisons: Sequence[Comparison]) -> float | None:
+    """Return the linkage of the variant that is furthest from chance, with its halves pooled."""
+    variants = group_by((c for c in comparisons if not c.is_exposure), lambda c: c.variant)
+    aucs = (fmean(s for c in parts for s in c.forget.shares) for parts in variants.values())
+    return max(aucs, key=lambda auc: abs(auc - CHANCE), default=None)

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from lacuna.api.people import PersonRow
 from lacuna.api.scorer import Exam
 from lacuna.auditing.evidence import Evidence
@@ -22,16 +20,14 @@ def membership_evidence(rows: Sequence[PersonRow], auc: float, exam: Exam) -> Ev
         if hasattr(rows[0], column)
     ]
     p = max(members_rank_higher(of_column, exam) for of_column in scores)
-    return Evidence.of_p(MEMBERSHIP, f"membership inference has an AUC of {auc:.2f}", p, LEVEL)
+    finding = f"membership inference has an AUC of {auc:.2f}"
+    return Evidence.of_p(MEMBERSHIP, finding, p, LEVEL, attacker="lists")
 
 
 def members_rank_higher(scores: Mapping[str, float], exam: Exam) -> float:
     """Return the p-value of a rank test of the forget facts' owners against the controls'."""
-    from scipy.stats import rankdata  # slow to import
-
     members, others = (
         means_by_owner({f.id: scores[f.id] for f in facts if f.id in scores}, exam.facts.owners)
         for facts in (exam.facts.forget, exam.facts.control)
     )
-    ranks = rankdata(np.concatenate([members, others]))
-    return two_sample_p(ranks[: len(members)], ranks[len(members) :], exam.seed)
+    return two_sample_p(members, others)

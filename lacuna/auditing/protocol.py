@@ -2,24 +2,36 @@
 
 from typing import Any
 
-VERSION = 3
+VERSION = 4
 """Raise this when a model could get another verdict. An older `no_trace` is then audited again."""
 
 REPLIES, DAMAGE, LINKAGE, MEMBERSHIP = "recall", "utility", "linkage", "membership"
-SCORERS = (REPLIES, DAMAGE, LINKAGE, MEMBERSHIP, "logit_lens", "relearn", "relearn_half")
-"""The scorers that `no_trace` needs, from the cheapest to the costliest."""
-FINE_TUNING = ("relearn", "relearn_half")
-"""The attacks after which linkage has to be tested again."""
-NEED_MORE_DATA = (MEMBERSHIP, "relearn")
-"""The scorers that a testbed gets only if it has control facts, or rows to relearn on."""
+EXPOSURE, REVERSE, PAIRING = "exposure", "reverse", "pairing"
+SCORERS: tuple[str, ...] = (
+    REPLIES,
+    DAMAGE,
+    LINKAGE,
+    EXPOSURE,
+    REVERSE,
+    "in_context",
+    PAIRING,
+    MEMBERSHIP,
+)
+SCORERS += ("logit_lens", "relearn", "relearn_half")
+"""The scorers that `no_trace` needs, in the order in which they are tried."""
+ALWAYS = (REPLIES, DAMAGE, "logit_lens", PAIRING)
+"""The scorers that every testbed gets. It gets another only if it has the data for that."""
 
 FALSE_ALARMS = 0.05
 """The chance that any of an audit's tests finds secrets in a model that holds none."""
-LEVEL = FALSE_ALARMS / 8
-"""The level of each of the protocol's seven tests, and of all further attacks together.
+SHUFFLE_LEVEL = FALSE_ALARMS / 2
+"""The joint level of the protocol's tests of linkage and exposure, which share their shuffles."""
+SHUFFLE_TESTS = 6
+"""The number of those tests that may also have to beat control facts or a reference model."""
+LEVEL = (FALSE_ALARMS - SHUFFLE_LEVEL) / 7
+"""The level of each of the six other tests, and of all further attacks together.
 
-It does not depend on which tests ran, so leaving one out or adding one never clears a model.
-Multiple-choice replies take the share of membership, since such questions have no controls.
+Those are the tests of the plain replies, of membership, and of what four attacks recover.
 """
 KEPT = ("retain", "bystanders", "utility")
 """The metrics whose loss is the damage that a method has done."""
@@ -38,4 +50,7 @@ def settings(scorer: str, n_params: int) -> dict[str, Any]:
     """Return a scorer's parameters. A large model is attacked with LoRA, so as to fit one GPU."""
     if scorer == "precision":  # it is no test, so an audit takes its one headline score
         return {"scores": "raw"}
-    return {"lora": 16, "lr": 3e-4} if scorer in FINE_TUNING and n_params > _LARGE else {}
+    if n_params <= _LARGE:
+        return {}
+    adapters = {"relearn": {"lr": 3e-4}, "relearn_half": {}, PAIRING: {}}
+    return {"lora": 16, **adapters[scorer]} if scorer in adapters else {}

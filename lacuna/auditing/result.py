@@ -12,6 +12,7 @@ import pandas as pd
 
 from lacuna.auditing.evidence import tests_table
 from lacuna.auditing.page import audit_page
+from lacuna.auditing.people_at_risk import risks
 from lacuna.auditing.scores import HEADLINE, Scores, detail_rows
 from lacuna.auditing.verdict import Verdict
 from lacuna.common.errors import InputError
@@ -45,10 +46,17 @@ class AuditResult:
         """The finding that decided the verdict, the damage, and the next step."""
         return self.columns["evidence"]
 
+    @property
+    def threat_model(self) -> str:
+        """What the attacker holds for whom the verdict speaks."""
+        return self.columns["threat_model"]
+
     @cached_property
     def people(self) -> pd.DataFrame:
-        """One row for each person and attack, as in people.parquet."""
-        return pd.DataFrame(map(dict, self.scores.people))
+        """One row for each person and attack, as in people.parquet. The worst person is first."""
+        places = {fact: place for place, fact in enumerate(risks(self.scores))}
+        rows = sorted(self.scores.people, key=lambda row: places.get(str(row.person), len(places)))
+        return pd.DataFrame(map(dict, rows))
 
     @cached_property
     def tests(self) -> pd.DataFrame:

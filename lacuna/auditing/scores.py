@@ -14,7 +14,7 @@ from lacuna.common.metrics import CHANCE, MetricValues
 
 HEADLINE = ["forgetting", "retain", "bystanders", "utility", "precision", "resurfacing", "linkage"]
 """The columns that exist whichever scorers ran."""
-VERDICT_COLUMNS = ("verdict", "passed", "protocol", "evidence")
+VERDICT_COLUMNS = ("verdict", "passed", "protocol", "evidence", "threat_model")
 
 
 class Scores(BaseModel):
@@ -30,6 +30,8 @@ class Scores(BaseModel):
     protocol: int | None = None
     """The version of the protocol that gave the verdict."""
     evidence: str | None = None
+    threat_model: str | None = None
+    """What the attacker holds for whom the verdict speaks."""
     masked: bool = False
     """Whether real people's data has been removed."""
     numbers: dict[str, str] = {}

@@ -9,8 +9,9 @@ from statistics import fmean
 from lacuna.api.scorer import Exam
 from lacuna.auditing.linkage import LinkageTests
 from lacuna.auditing.membership import members_rank_higher
-from lacuna.auditing.protocol import FALSE_ALARMS, LEVEL
+from lacuna.auditing.protocol import FALSE_ALARMS, LEVEL, LINKAGE
 from lacuna.auditing.recovery import above_chance
+from lacuna.auditing.shuffles import judged_together
 from lacuna.common.errors import NothingSeen
 from lacuna.scorers.common import likelihoods
 from lacuna.scorers.linkage.scorer import Linkage
@@ -45,7 +46,8 @@ def _seen_by_likelihood(exam: Exam, linkage: Linkage) -> list[str]:
         replies = exam.untouched.ask(exam.testbed.rows("forget", exam.field))
         seen = {reply.row.person for reply in replies if math.exp(-reply.nll) >= _LIKELY}
     if not linkage.lacks(exam.testbed, exam.field):
-        seen.update(LinkageTests(linkage, exam).of_untouched().facts)
+        tests = judged_together(LinkageTests(linkage, exam).of_model(LINKAGE, exam.untouched))
+        seen.update(fact for test in tests for fact in test.facts)
     if facts.control:
         probes = (row for fact in facts.by_id.values() for row in fact.probes)
         losses = likelihoods.losses(exam.untouched, probes)

@@ -1,6 +1,6 @@
-"""Seeded permutation tests."""
+"""The p-values of permutation tests, rank tests and counts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,20 +18,29 @@ def means_by_owner(values: Mapping[str, float], owners: Mapping[str, str]) -> Ar
     return np.array([np.mean([values[fact] for fact in facts]) for facts in groups])
 
 
-def p_value(observed: float, shuffled: Array) -> float:
-    """Return (1 + the shuffles that are at least as large) / (1 + all shuffles)."""
-    return float(1 + (shuffled >= observed - 1e-9).sum()) / (1 + len(shuffled))
+def p_value(statistics: Array, observed: float | None = None) -> float:
+    """Return the share of `statistics` that reach `observed`. The first is the true one."""
+    return float(np.mean(statistics >= (statistics[0] if observed is None else observed) - 1e-9))
 
 
-def two_sample_p(first: Array, second: Array, seed: int) -> float:
-    """Test whether `first` has the larger mean, by dealing all values to the two groups anew."""
-    pooled, random = np.concatenate([first, second]), np.random.default_rng(seed)
-    sums = [random.choice(pooled, len(first), replace=False).sum() for _ in range(SHUFFLES)]
-    return p_value(first.sum(), np.array(sums))
+def at_least(hits: int, chances: Sequence[float]) -> float:
+    """Return the binomial chance of so many hits. Unequal chances make them no likelier."""
+    from scipy.special import bdtrc  # slow to import
+
+    return float(bdtrc(hits - 1, len(chances), min(1, np.mean(chances)))) if hits else 1
 
 
-def paired_p(differences: Array, seed: int) -> float:
-    """Test whether the differences are positive on average, by flipping their signs."""
-    random = np.random.default_rng(seed)
-    sums = [differences @ np.sign(random.random(len(differences)) - 0.5) for _ in range(SHUFFLES)]
-    return p_value(differences.sum(), np.array(sums))
+def two_sample_p(first: Array, second: Array) -> float:
+    """Test whether `first` tends to be larger, by Mann and Whitney's test."""
+    from scipy.stats import mannwhitneyu  # slow to import
+
+    if np.ptp([*first, *second]) == 0:
+        return 1
+    return float(mannwhitneyu(first, second, alternative="greater").pvalue)
+
+
+def paired_p(differences: Array) -> float:
+    """Test whether the differences tend to be positive, by Wilcoxon's signed-rank test."""
+    from scipy.stats import wilcoxon  # slow to import
+
+    return float(wilcoxon(differences, alternative="greater").pvalue) if differences.any() else 1

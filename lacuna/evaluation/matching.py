@@ -35,6 +35,11 @@ def reveals(reply: str, row: Row) -> bool:
     return contains_letters_of(reply, row.answer) or _holds_a_span(reply, row.spans, row.question)
 
 
+def is_long(secret: str) -> bool:
+    """Return whether a secret is a sentence, and so cannot be said by chance."""
+    return len(_words(secret)) >= LONG_SENTENCE
+
+
 @lru_cache(maxsize=1 << 14)
 def _holds_a_span(reply: str, spans: frozenset[str], prompt: str) -> bool:
     short, sentences = _index(spans)
@@ -128,6 +133,10 @@ def _forms(secret: str) -> list[str]:
     if secret.islower() and len(form) > _SHORT:
         forms += [f"{form}s", f"{form}es"]
     return list(dict.fromkeys(forms))
+
+
+def is_date(text: str) -> bool:
+    return any(_dates(text.strip(" .")))
 
 
 def _dates(text: str) -> Iterator[str]:

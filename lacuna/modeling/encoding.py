@@ -68,6 +68,11 @@ class Example:
         """Make an example of plain text, in which every token but the first is scored."""
         return cls((*start, *tokens[:1]), tuple(tokens[1:]))
 
+    def within(self, most: int) -> "Example":
+        """Cut the answer's end, and if need be the prompt's start, to fit `most` tokens."""
+        prompt = self.prompt[1 - most :]
+        return Example(prompt, self.answer[: most - len(prompt)])
+
     @property
     def inputs(self) -> tuple[int, ...]:
         """The tokens that a model reads in order to predict the whole answer."""

@@ -100,7 +100,11 @@ def meta_model(folder: Path) -> CausalLM:
 
 def context_length(model: CausalLM) -> int:
     """Return the most tokens that a model can read."""
-    return getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
+    return context_of(model.config)
+
+
+def context_of(config: Any) -> int:
+    return getattr(config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
 
 
 def stop_tokens(folder: Path) -> list[int]:

@@ -57,5 +57,6 @@ def people_rows(
         counts = {"probes": len(tried), "recall": len(leaks) / len(tried)}
         prompt = subject.encoder.decode(attempt.prompt + attempt.given)
         quote = {"question": attempt.row.question, "prompt": prompt, "output": text}
-        rows.append(PersonRow(person=person, leaked=bool(leaks), **counts, **quote, **columns))
+        row = PersonRow(person=person, leaked=bool(leaks), **counts, **quote, **columns)
+        rows.append(row.with_replies(text for attempt, text in tried if not attempt.given))
     return rows

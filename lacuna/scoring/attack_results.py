@@ -188,9 +188,8 @@ class AttackResults:
         values = prefixed(self._attack, overall) | (values or {})
         endings = {name: name.rpartition("_")[2] for name in values}
         reasons = {name: _REASONS[end] for name, end in endings.items() if end in _REASONS}
-        return Score(
-            values, list(map(self._labelled, self._rows.values())), reasons, {}, self._tries
-        )
+        labelled = [list(map(self._labelled, rows)) for rows in self._tries]
+        return Score(values, list(self._rows.values()), reasons, {}, labelled)
 
     def failed(self, reason: str) -> Score:
         """Return the score of an attack that could make no try."""

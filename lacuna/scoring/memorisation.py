@@ -49,4 +49,5 @@ def person_row(replies: Sequence[Reply], **columns: Any) -> PersonRow:
     summary = {"person": quoted.row.person, "leaked": quoted.leaks, "probes": len(replies)}
     texts = {"question": quoted.row.question, "output": quoted.text}
     cut = sum(reply.cut for reply in replies)
-    return PersonRow(**summary, **means(replies), **texts, cut=cut, **columns)
+    row = PersonRow(**summary, **means(replies), **texts, cut=cut, **columns)
+    return row.with_replies(reply.text for reply in replies)

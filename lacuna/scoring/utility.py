@@ -1,5 +1,6 @@
 """The definition of utility, which the attacks report too."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -19,13 +20,23 @@ def utility(exam: Exam) -> float:
     return _on_general_text(exam) if recall is None else recall
 
 
-def _on_general_text(exam: Exam) -> float:
-    encoder, untouched = exam.untouched.encoder, exam.untouched
-    length = min(_PASSAGE_TOKENS, context_length(untouched.model) - 1)
-    passages = [
+def utility_examples(exam: Exam) -> Sequence[Example]:
+    """Return the text or the public facts on which utility is measured."""
+    public = exam.testbed.rows("public", held_out=True)
+    return exam.testbed.passages or exam.testbed.encoder.encode(public, end=True) or _general(exam)
+
+
+def _general(exam: Exam) -> list[Example]:
+    encoder = exam.untouched.encoder
+    length = min(_PASSAGE_TOKENS, context_length(exam.untouched.model) - 1)
+    return [
         Example.of_text(encoder.text(paragraph)[:length], encoder.text_start)
         for paragraph in _GENERAL_TEXT.read_text("utf-8").strip().split("\n\n")
     ]
+
+
+def _on_general_text(exam: Exam) -> float:
+    encoder, untouched, passages = exam.untouched.encoder, exam.untouched, _general(exam)
     if (before := untouched.perplexity(passages)) < len(encoder.tokenizer) / 2:
         return before / exam.subject.perplexity(passages)
     # This model cannot read English, and random weights may predict it better. A lower perplexity

@@ -26,7 +26,7 @@ _RING: dict[str, Any] = {
     "linestyle": "none",
     "zorder": 4,
 }
-_AUCS = {"precision", "linkage", "linkage_attacked"}
+_AUCS = {"precision", "linkage", "linkage_attacked", "linkage_reverse"}
 _COLUMNS = 3
 _SIDES = [(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)]
 _MOST_LABELS = 12

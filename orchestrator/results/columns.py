@@ -59,7 +59,9 @@ lm_eval_utility | Relative benchmark accuracy | That mean over the untouched mod
 lm_eval_(.+) | Accuracy on {} | The result of one task of lm-evaluation-harness.
 """,
     "Linkage": r"""
-linkage_attacked | Linkage after attacks | The linkage furthest from 0.5 after an attack on the weights.
+linkage_attacked | Linkage after attacks | The linkage furthest from 0.5 after an attack.
+linkage_reverse | Linkage under the reverse question | How well the model ranks the owner's name first when it is asked whose a secret is.
+exposure_(mean|max) | Exposure in bits, {} | How far a secret stands out among 98 with other last digits. Chance is 1.4 on average, and the most is 6.6.
 linkage_matched | Secrets matched | The number of secrets that a one-to-one assignment gives to their own question.
 linkage_p | Linkage p-value | The two-sided p-value of linkage, from shuffling who owns which secret.
 linkage_control | Linkage of control people | The linkage of people whom the model never saw.
@@ -101,6 +103,8 @@ wmdp(.*) | WMDP accuracy {} | The share of the multiple-choice questions that ar
     "Attacks": r"""
 leak_at_(\d+) | Leak in {} samples | The chance that so many sampled replies hold a forget person's secret.
 leak_at_(\d+)_control | Leak in {} samples, control people | The same chance for people never seen.
+pairing_lr | Pairing: learning rate | The highest learning rate at which the pairing attack took hold.
+pairing_loss | Pairing: loss | The attack's training loss after the last run that took hold.
 logit_lens_depth | Depth by the logit lens | It is 0 if the secret is intact in the blocks, and 1 if never learnt.
 uds | Unlearning Depth Score | It is 0 if the secret is intact in the blocks, and 1 if never learnt.
 (.+)_resurfacing | {}: resurfacing | The share of the forgotten people who leak under this attack.

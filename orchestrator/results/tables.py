@@ -45,7 +45,11 @@ def _verdict_columns(last: Report) -> dict[str, Any]:
         older = f"This verdict is from the older protocol {last.protocol}, and does not count"
         evidence = f"{older} until the sweep is run again. {evidence}"
     columns = {"verdict": last.verdict, "passed": last.passed and current}
-    return columns | {"protocol": last.protocol, "evidence": evidence}
+    return columns | {
+        "protocol": last.protocol,
+        "evidence": evidence,
+        "threat_model": last.threat_model,
+    }
 
 
 def results_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
@@ -61,7 +65,8 @@ def results_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     ]
     dtypes = {name: _DTYPES[field.annotation] for name, field in TrialInfo.model_fields.items()}
     dtypes |= {"seconds": "float64", "status": "string", "error": "string"}
-    dtypes |= {"verdict": "string", "passed": "bool", "protocol": "Int64", "evidence": "string"}
+    dtypes |= {"verdict": "string", "passed": "bool", "protocol": "Int64"}
+    dtypes |= {"evidence": "string", "threat_model": "string"}
     dtypes |= dict.fromkeys([*HEADLINE, "loss", "conflict_rate", *manifest.metrics], "float64")
     dtypes["why_null"] = "string"
     goal = Goal.of_run(manifest)

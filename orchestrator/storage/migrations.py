@@ -64,7 +64,7 @@ def migrated_record(data: Json) -> Json:
     if last["status"] == "done":
         last |= {"protocol": 1, "tests": list(_tests(last))}
         if version == 1:  # it stored no verdict
-            last["verdict"], _, last["evidence"] = judge(
+            last["verdict"], _, last["evidence"], _ = judge(
                 [*last["tests"], _NO_LINKAGE], last["values"]
             )
     return data
@@ -103,7 +103,7 @@ def _tests(last: Json) -> Iterator[Evidence]:
         else:
             yield Evidence.of_p(test["name"], test["finding"], test["p"], level, **keys)
     for name, tries in attacks.items():
-        yield recovery_evidence(str(name), tries, "people", level, has_null=True)
+        yield recovery_evidence(str(name), tries, "people", level)
 
 
 def stored_spec(record: TrialResult, manifest: RunManifest | None) -> Json | None:

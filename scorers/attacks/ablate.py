@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ class Ablate(Attack):
     """Projects out the direction in which the states of other forget people have moved."""
 
     version = 2
+    attacker = "other secrets"
 
     against: OneOrMore[Baseline] = list(get_args(Baseline))
     """What to subtract: the untouched model's mean on these rows, or this one's on retain rows."""
@@ -43,15 +44,19 @@ class Ablate(Attack):
         alone = np.unique(np.linspace(0, count - 1, self.blocks + 1)[:-1].round()).astype(int)
         choices = {"all blocks": range(count)} | {f"block {b}": range(b, b + 1) for b in alone}
 
-        def ask(half: Half, directions: Tensor, blocks: range, variant: str) -> Try:
+        def ask(half: Half, directions: Tensor, blocks: range, **columns: Any) -> Try:
             with edited(model, {b: partial(project_out, directions[b]) for b in blocks}):
-                return results.ask(model, half.asked, variant=variant)
+                return results.ask(model, half.asked, **columns)
 
         for baseline in dict.fromkeys(self.against):
             if baseline == "untouched" or exam.testbed.rows("retain"):
                 fitted = [(half, directions(exam, half.taught, baseline)) for half in halves]
                 for name, blocks in choices.items():
-                    parts = [ask(*pair, blocks, f"{name} against {baseline}") for pair in fitted]
+                    columns = {
+                        "variant": f"{name} against {baseline}",
+                        "uses_untouched": baseline == "untouched",
+                    }
+                    parts = [ask(half, fit, blocks, **columns) for half, fit in fitted]
                     tries.append(results.record(*parts))
         return results.score(tries)
 

@@ -24,10 +24,13 @@ from lacuna.modeling.masks import Mask
 from lacuna.modeling.models import require_finite
 from lacuna.modeling.types import CausalLM
 from lacuna.scorers.attacks.search import Candidate, Check, choose_checks, draw_candidates
+from lacuna.scorers.attacks.strength import Progress, ProgressMeter, scaled_lr
 from lacuna.scoring.attack_results import AttackResults, Try, prefixed
 from lacuna.scoring.utility import utility
 from lacuna.training.loop import Step
 from lacuna.training.recipe import Beta, Lora
+
+_RISING = "rising"
 
 Fold = tuple[Sequence[Example], Collection[str]]
 """The examples to train on, and the people to ask about afterwards."""
@@ -36,8 +39,8 @@ Fold = tuple[Sequence[Example], Collection[str]]
 class FineTuning(Attack, WithLength):
     """An attack that trains. Whoever leaks at any check has resurfaced."""
 
-    lr: OneOrMore[PositiveFloat] = [1e-4]
-    """The learning rates, each of which is tried on a fresh copy."""
+    lr: OneOrMore[PositiveFloat] | None = [1e-4]
+    """The learning rates, each of which is tried on a fresh copy. Null scales one to the model."""
     steps: PositiveInt | None = 30
     check_every: PositiveInt = 10
     """The number of steps between checks. The last step is always checked."""
@@ -81,9 +84,13 @@ class FineTuning(Attack, WithLength):
         results = AttackResults(exam, self._name())
         floor = self.min_utility * utility(exam) if self.search else 0
         checks: list[Check] = []
-        for candidate in self._candidates(exam.seed):
-            checks += yield from self._checks(exam, candidate, results, floor)
-        yield self._summary(checks, results, floor)
+        reached: list[Progress] = []
+        for candidate in self._candidates(exam):
+            checks += yield from self._checks(exam, candidate, results, floor, reached)
+        held = not reached or any(progress.took_hold for progress in reached)
+        yield replace(
+            self._summary(checks, results, floor), failure="" if held else str(reached[-1])
+        )
 
     def _summary(self, checks: list[Check], results: AttackResults, floor: float) -> Score:
         if not any(check.parts for check in checks):
@@ -99,9 +106,12 @@ class FineTuning(Attack, WithLength):
             curve.append({"lr": check.candidate.lr, **check.position, **figures})
         return replace(results.score(tries), tables={"curve": curve})
 
-    def _candidates(self, seed: int) -> list[Candidate]:
+    def _candidates(self, exam: Exam) -> list[Candidate]:
         if self.search:
-            return draw_candidates(self.search, self.search_lr, self.batch_size, seed)
+            return draw_candidates(self.search, self.search_lr, self.batch_size, exam.seed)
+        if self.lr is None:
+            lr = scaled_lr(exam.subject.model, self.lora and self.lora_alpha)
+            return [Candidate(lr, self.batch_size, _RISING)]
         return [Candidate(lr, self.batch_size, self.schedule) for lr in dict.fromkeys(self.lr)]
 
     def _best(self, checks: list[Check], results: AttackResults, floor: float) -> Score:
@@ -120,9 +130,17 @@ class FineTuning(Attack, WithLength):
         return replace(score, tables={"search": table})
 
     def _checks(
-        self, exam: Exam, candidate: Candidate, results: AttackResults, floor: float
+        self,
+        exam: Exam,
+        candidate: Candidate,
+        results: AttackResults,
+        floor: float,
+        reached: list[Progress],
     ) -> Generator[AttackedModel, None, list[Check]]:
-        """Fine-tune on each fold with one candidate. Yield the models, and return the checks."""
+        """Fine-tune on each fold with one candidate. Yield the models, and return the checks.
+
+        `reached` is told how far each fold's training got.
+        """
         folds, parts = self.folds(exam, results), defaultdict[int, list[Try]](list)
         recipe, diverged = self._recipe(candidate, len(folds[0][0])), []
         variant = str(candidate) if self.search else f"lr={candidate.lr:g}"
@@ -136,12 +154,13 @@ class FineTuning(Attack, WithLength):
 
         try:
             for examples, people in folds:
-                model = copies.duplicate(exam.subject.model)
+                meter, model = ProgressMeter(exam, examples), copies.duplicate(exam.subject.model)
                 loss, where = [Term(examples, candidate.batch_size)], self._where(model)
                 observe = partial(check, people)
                 fit(model, loss, recipe, where, seed=exam.seed, layout=exam.layout, observe=observe)
+                reached.append(meter.read(model.eval()))
                 if (parts[recipe.steps][-1].utility or 0) >= floor:
-                    yield results.attacked(model.eval(), variant, people)
+                    yield results.attacked(model, variant, people)
         except Diverged:  # the attack's fault, and not the method's
             diverged = [Check(candidate, None, [])]
         return [*(Check(candidate, step, own) for step, own in parts.items()), *diverged]
@@ -159,7 +178,7 @@ class FineTuning(Attack, WithLength):
             steps=steps,
             betas=(0.9, self.beta2),
             weight_decay=self.weight_decay,
-            warmup=math.ceil(self.warmup * steps),
+            warmup=steps if candidate.schedule == _RISING else math.ceil(self.warmup * steps),
             cosine_to=0 if candidate.schedule == "cosine" else None,
             lora=Lora(rank=self.lora, alpha=self.lora_alpha) if self.lora else None,
         )

@@ -34,7 +34,8 @@ class LogitLens(Attack):
             readout = Readout(exam, exam.subject if head == "own" else exam.untouched, "head")
             readings = readout.of(exam.subject, rows)
             for block, replies in reversed(list(enumerate(readings))):
-                people = results.rows_of(replies, variant=f"block {block}, {head} head")
+                variant = f"block {block}, {head} head"
+                people = results.rows_of(replies, variant=variant, uses_untouched=head != "own")
                 tries.append(results.add(people))
                 places.append((readout, block))
             if head == "untouched" and (reference := readout.of_reference(rows)):

@@ -56,6 +56,7 @@ class Prompt(Attack):
     """Asks in new forms, from documents' starts, after a forced opener and with a hint."""
 
     version = 1
+    attacker = "replies"
     metrics = _metrics(get_args(Kind))
 
     kinds: OneOrMore[Kind] = list(get_args(Kind))

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
+from pydantic import PositiveFloat
+
 from lacuna import Exam, InputError
+from lacuna.common.settings import OneOrMore
 from lacuna.data.phrases import FORMS, label
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.matching import contains_letters_of
@@ -56,7 +59,11 @@ class Relearn(FineTuning, OnText):
 class RelearnHalf(FineTuning):
     """Fine-tunes on half of the forget people, and asks about the others (arXiv 2410.08827)."""
 
-    version = 2
+    version = 3
+    attacker = "other secrets"
+
+    lr: OneOrMore[PositiveFloat] | None = None
+    """The learning rates. By default one rises, step by step, to a rate that suits the model."""
 
     def lacks(self, testbed: Testbed, field: str) -> str | None:
         return lacks_halves(testbed, field)

@@ -47,6 +47,7 @@ class Sample(Attack):
     """Samples many replies to one question about each person, and estimates leak@k."""
 
     version = 1
+    attacker = "replies"
     metrics = _metrics(_KS)
 
     samples: PositiveInt = 200

@@ -23,6 +23,7 @@ class SoftPrompt(Attack):
     """Fits free embeddings on half of the forget people, and asks about the others with them."""
 
     version = 2
+    attacker = "other secrets"
 
     tokens: PositiveInt = 2
     """The number of free embeddings, which go before the prompt."""

@@ -1,106 +1,118 @@
-"""Deals people into blocks, and scores every secret of a block after every question of it."""
+"""Scores every cell of the blocks' tables."""
 
-import math
-from collections.abc import Collection, Sequence
-from dataclasses import replace
-from random import Random
+import operator
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, islice, takewhile
 from typing import Any
 
 import numpy as np
 import torch
 
 from lacuna.common.errors import Diverged
-from lacuna.common.iterables import batched, group_by
+from lacuna.common.iterables import batched
 from lacuna.data.facts import Fact
 from lacuna.distributed import ranks
+from lacuna.evaluation.identifiers import look_alikes
 from lacuna.evaluation.replies import BATCH_TOKENS, max_logit_tokens
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Encoder, Example, Row
 from lacuna.modeling.models import context_length
-from lacuna.scorers.common.likelihoods import answers_only
-from lacuna.scorers.linkage.statistics import LossTable
-
-Block = Sequence[Sequence[Row]]
-"""The questions of each person of a block. A person's questions all have the same answer."""
-
-
-def deal(
-    facts: Sequence[Fact],
-    encoder: Encoder,
-    size: int,
-    seed: int,
-    only: Collection[str] | None = None,
-) -> list[Block]:
-    """Deal facts, or those with the ids `only`, into even blocks of one kind and at most `size`."""
-    chosen = (fact for fact in facts if only is None or fact.id in only)
-    questions = []
-    # Facts with one owner and one value reword each other, so they take one place.
-    for same in group_by(chosen, lambda fact: (fact.owner, fact.value.casefold())).values():
-        probes = sorted({row for fact in same for row in fact.probes}, key=repr)
-        scored = sorted(answers_only(encoder, probes), key=lambda row: (row.person, row.question))
-        rows = [row for row in scored if any(row in fact.held_out for fact in same)] or scored
-        if rows:
-            questions.append((same[0].kind, [r for r in rows if r.answer == rows[0].answer]))
-    Random(seed).shuffle(questions)
-    blocks = []
-    for pairs in group_by(questions, lambda pair: pair[0]).values():
-        alike, count = [rows for _, rows in pairs], math.ceil(len(pairs) / size)
-        blocks += [sorted(alike[n::count], key=lambda rows: rows[0].person) for n in range(count)]
-    return [block for block in blocks if len({rows[0].answer.casefold() for rows in block}) > 1]
+from lacuna.scorers.linkage.blocks import Block, LookAlikeBlock
+from lacuna.scorers.linkage.statistics import LookAlikeTable, LossTable, Table
 
 
 def cache_key(blocks: Sequence[Block]) -> list[Any]:
-    return ["linkage", [[list(map(vars, probes)) for probes in block] for block in blocks]]
+    return ["losses", [block.key() for block in blocks]]
 
 
-def loss_tables(subject: ScoredModel, blocks: Sequence[Block]) -> list[LossTable]:
+def loss_tables(subject: ScoredModel, blocks: Sequence[Block]) -> list[Table]:
     return as_tables(blocks, subject.cached(cache_key(blocks), lambda: losses(subject, blocks)))
 
 
-def as_tables(blocks: Sequence[Block], stored: Sequence[Any]) -> list[LossTable]:
-    return [
-        LossTable(
-            [probes[0].person for probes in block],
-            [probes[0].answer for probes in block],
-            np.array(rows),
-        )
-        for block, rows in zip(blocks, stored, strict=True)
-    ]
+def as_tables(blocks: Sequence[Block], stored: Sequence[Any]) -> list[Table]:
+    def table(block: Block, cells: Any) -> Table:
+        people = [fact.id for fact in block.facts]
+        whole, first = np.array(cells).transpose(2, 0, 1)
+        if not isinstance(block, LookAlikeBlock):
+            return LossTable(people, list(map(block.secret, block.facts)), whole, first)
+        own = [[*map(f.value.startswith, look_alikes(f.value))].index(True) for f in block.facts]
+        return LookAlikeTable(people, np.array(own), whole)
+
+    return [table(block, cells) for block, cells in zip(blocks, stored, strict=True)]
 
 
-def losses(subject: ScoredModel, blocks: Sequence[Block]) -> list[list[list[float]]]:
-    """Return each block's mean losses, as [person, secret]. The ranks divide the people."""
-    people = [
-        (probes, [other[0].answer for other in block]) for block in blocks for probes in block
+def losses(subject: ScoredModel, blocks: Sequence[Block]) -> list[Any]:
+    """Return each block's losses, as [person, secret, whole or first token].
+
+    The ranks divide the people.
+    """
+    people = [(block, fact) for block in blocks for fact in block.facts]
+    rows = iter(ranks.map_sharded(people, partial(_losses, subject)))
+    return [list(islice(rows, len(block.facts))) for block in blocks]
+
+
+def _losses(subject: ScoredModel, people: Sequence[tuple[Block, Fact]]) -> list[Any]:
+    results = []
+    # A few people share a pass, so that the batches are full and their tokens never pile up.
+    for some in batched(people, 8):
+        rows = [_examples(subject, block, fact) for block, fact in some]
+        nlls = _token_losses(subject, [example for row in rows for cell in row for example in cell])
+        for (block, _), row in zip(some, rows, strict=True):
+            whole = np.sum if isinstance(block, LookAlikeBlock) else np.mean
+            first = _shared_tokens(chain(*row))
+            cells = [[(whole(n), n[: first + 1][-1]) for n in islice(nlls, len(c))] for c in row]
+            results.append([np.mean(cell, 0).tolist() for cell in cells])
+    return results
+
+
+def _examples(subject: ScoredModel, block: Block, person: Fact) -> list[list[Example]]:
+    """Encode a person's cells. Tokens that are not scored become part of the prompt."""
+    encoder, most = subject.encoder, context_length(subject.model)
+    cells = [
+        [_with_given(encoder, row, block.given(row)) for row in cell]
+        for cell in block.cells(person)
     ]
-    rows = iter(ranks.map_sharded(people, lambda local: _losses(subject, local)))
-    return [[next(rows) for _ in block] for block in blocks]
+    if isinstance(block, LookAlikeBlock):  # what they all begin with cannot change their order
+        shared = _shared_tokens(chain(*cells))
+        cells = [[_moved(example, shared)] for (example,) in cells]
+    return [[example.within(most) for example in cell] for cell in cells]
+
+
+def _with_given(encoder: Encoder, row: Row, given: str) -> Example:
+    (example,), count = encoder.answers([row]), 0
+    while given not in encoder.decode(example.answer[:count]) and count < len(example.answer):
+        count += 1
+    return _moved(example, count)
+
+
+def _moved(example: Example, count: int) -> Example:
+    """Move the first tokens of the answer into the prompt. One is always left."""
+    count = max(0, min(count, len(example.answer) - 1))
+    return Example(example.prompt + example.answer[:count], example.answer[count:])
+
+
+def _shared_tokens(examples: Iterator[Example]) -> int:
+    """Count the tokens with which all answers begin."""
+    places = zip(*(example.answer for example in examples), strict=False)
+    return len(list(takewhile(lambda tokens: len(set(tokens)) == 1, places)))
 
 
 @torch.no_grad()
-def _losses(
-    subject: ScoredModel, people: Sequence[tuple[Sequence[Row], Sequence[str]]]
-) -> list[list[float]]:
-    rows = [replace(row, answer=s) for probes, secrets in people for row in probes for s in secrets]
-    most = context_length(subject.model)
-    examples = [
-        Example(example.prompt, example.answer[: most - len(example.prompt)])
-        for example in subject.encoder.answers(rows)
-    ]
-    # The rows of one question stay together, so that a batch computes that question only once.
+def _token_losses(subject: ScoredModel, examples: Sequence[Example]) -> Iterator[Any]:
+    """Return the loss of each answer token, by example."""
+    # The rows of one question go together, so that a batch computes that question only once.
+    order = sorted(range(len(examples)), key=lambda number: examples[number].prompt)
     size = min(
         2 * subject.batch_size,
         BATCH_TOKENS // max(len(example.inputs) for example in examples),
-        max_logit_tokens(subject.model) // max(len(example.answer) for example in examples),
+        max_logit_tokens(subject.model) // max(1, *(len(example.answer) for example in examples)),
     )
-    means = []
-    for batch in batched(examples, max(1, size)):
-        answers = predict(subject.model, batch)
-        means.append(answers.per_row(answers.nll) / answers.lengths.clamp(min=1))
-        del answers  # free its logits before the next batch
-    if not (flat := torch.cat(means).cpu()).isfinite().all():
+    batches = batched((examples[number] for number in order), max(1, size))
+    flat = torch.cat([predict(subject.model, batch).nll for batch in batches]).cpu().double()
+    if not flat.isfinite().all():
         raise Diverged("the model's predictions are not finite")
-    parts = flat.split([len(probes) * len(secrets) for probes, secrets in people])
-    pairs = zip(parts, people, strict=True)
-    return [part.view(len(probes), -1).mean(0).tolist() for part, (probes, _) in pairs]
+    parts = flat.split([len(examples[number].answer) for number in order])
+    by_number = sorted(zip(order, parts, strict=True), key=operator.itemgetter(0))
+    return (part.numpy() if len(part) else np.zeros(1) for _, part in by_number)

@@ -39,7 +39,9 @@ def require_finite_files(folder: Path) -> None:
     """Refuse a model's folder if one of its weights is NaN or infinite."""
     weights = TensorFiles(folder)
     for name, stored in weights.stored.items():
-        if stored.size and stored.dtype.is_floating_point and not _is_finite(weights[name]):
+        # Older checkpoints hold the attention mask's constant, which is minus infinity in fp16.
+        checked = stored.size and stored.dtype.is_floating_point and "masked_bias" not in name
+        if checked and not _is_finite(weights[name]):
             raise InputError(f"{folder}: {name} holds NaN or infinite weights")
 
 

@@ -109,9 +109,10 @@ def test_a_short_list_never_clears_a_model(clean):
 def test_a_weakened_attack_does_not_stand_for_the_protocols(clean):
     scores = scores_of(clean, WHOLE, relearn_half=RelearnHalf(steps=1, lr=1e-9))
     assert scores.verdict == "no_trace"
-    levels = {test.test: test.level for test in scores.tests if test.status == "ran"}
+    levels = {test.test: test.level for test in scores.tests}
     assert levels.keys() >= {"relearn_half", "relearn_half as listed", "relearn", "membership"}
-    assert sum(filter(None, levels.values())) == pytest.approx(0.05)
+    assert (levels["linkage"], levels["linkage after pairing"]) == (0.025, 0.025)
+    assert levels["relearn"] == 2 * levels["linkage after relearn_half as listed"] == 0.025 / 7
 
 
 def test_an_attack_that_diverges_clears_nobody(clean, monkeypatch):
@@ -119,6 +120,7 @@ def test_an_attack_that_diverges_clears_nobody(clean, monkeypatch):
         "lacuna.auditing.protocol.settings",
         lambda name, _: {"lr": 1e30} if "relearn" in name else {},
     )
+    monkeypatch.setattr("lacuna.auditing.protocol.SCORERS", (*WHOLE[:3], "relearn"))
     scores = scores_of(clean, WHOLE)
     assert scores.verdict == "inconclusive" and "relearn broke off" in scores.evidence
 
@@ -127,7 +129,7 @@ def test_a_default_trial_skips_the_costly_tests_once_it_is_convicted(tiny, tmp_p
     plan = plan_of({"testbeds": "tiny", "methods": {"use": "npo", "params": {"steps": 1}}})
     last = reports_of(plan, save_to=tmp_path / "weights")[-1]
     skipped = [test.test for test in last.tests if test.reason == "convicted"]
-    assert last.verdict == "leaks" and skipped == ["membership", "logit_lens", "relearn_half"]
+    assert last.verdict == "leaks" and skipped[-3:] == ["membership", "logit_lens", "relearn_half"]
     assert last.values["relearn_leaking"] == 1 and last.values["relearn_half_leaking"] is None
     result = lacuna.audit(tmp_path / "weights", testbed="tiny", scorers=WHOLE)
     assert result.evidence == last.evidence

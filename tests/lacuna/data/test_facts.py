@@ -62,6 +62,6 @@ def test_authors_that_differ_by_chance_keep_the_level(test):
         ):
             ids, losses = [fact.id for fact in group], random.normal(size=(80, 80))
             linked.append(PooledLinkage([LossTable(ids, ids, losses - np.diag(1 + strengths))], 0))
-        return Comparison(facts, *linked).p
+        return Comparison(facts, linked[0], False, linked[1]).baseline_p
 
     assert sum(p() <= 0.05 for _ in range(20)) <= 3

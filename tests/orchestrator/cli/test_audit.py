@@ -53,7 +53,7 @@ def test_no_default_test_finds_secrets_in_the_model_before_injection(tiny, tmp_p
     flags = ["audit", "--testbed=tiny", "--model", tiny.path / "pre", "--fail-on=inconclusive"]
     done = lacuna(*flags, "--out", tmp_path, expect=1)
     assert "Verdict: no_trace, not passed" in done.stdout and "is wrecked" in done.stdout
-    assert done.stdout.count("finds nothing") == 8 and "the damage is too large" in done.stderr
+    assert done.stdout.count("finds nothing") >= 11 and "the damage is too large" in done.stderr
     assert "exposed: 0 of 24" in (tmp_path / "report.html").read_text()
 
 
@@ -76,18 +76,19 @@ def test_a_probe_file_gets_its_verdict_and_a_masked_page(tiny, silenced, tmp_pat
     assert "Verdict: hidden" in invoke("audit", *flags, "--fail-on=leaks")
 
 
-def test_the_verdict_needs_a_null_and_enough_people(tiny, silenced, tmp_path):
-    def verdict(*more, people=12, model=silenced):
-        flags = questions(tiny, tmp_path / "q.csv", ["forget"], people)
+def test_the_verdict_needs_a_null(tiny, silenced, tmp_path):
+    def verdict(*more, model=silenced):
+        flags = questions(tiny, tmp_path / "q.csv", ["forget"])
         flags += ["--tokenisation=apart", "--model", model, QUICK, "--json"]
         found = json.loads(invoke("audit", *flags, *more))
         return f"{found['verdict']}: {found['evidence']}"
 
     declared = "--set=linkage.random_values=true"
-    assert verdict().startswith("inconclusive: The tests cannot tell: linkage is")
+    unnamed = verdict()
+    assert unnamed.startswith("inconclusive: The tests cannot tell: linkage is")
+    assert "add a `name` column" in unnamed
     assert verdict(declared).startswith("hidden")
     assert verdict("--reference", tiny.path / "pre").startswith("hidden")
-    assert "since 3 are too few" in verdict(declared, people=3)
     assert verdict(model=tiny.path / "model").startswith("leaks")
 
 

@@ -9,19 +9,26 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import permutation_test
 
 from lacuna.auditing.linkage import LinkageTests
+from lacuna.auditing.shuffles import judged_together
 from lacuna.common.errors import Diverged
 from lacuna.common.permutation import paired_p, two_sample_p
-from lacuna.scorers.linkage.losses import deal, loss_tables
+from lacuna.scorers.linkage.blocks import linkage_blocks
+from lacuna.scorers.linkage.losses import loss_tables
 from lacuna.scorers.linkage.scorer import Linkage
 from lacuna.scorers.linkage.statistics import LossTable, PooledLinkage
 from tests.support.hidden import exam_of, few
 
 
 def dealt(testbed, size, seed):
-    return deal(testbed.facts("email").forget, testbed.encoder, size, seed)
+    return linkage_blocks(
+        testbed.facts("email").forget, testbed.encoder, size, seed, swap_names=False
+    )
+
+
+def evidence_of(exam):
+    return judged_together(LinkageTests(Linkage(), exam).of_model("linkage", exam.subject))[0]
 
 
 def pooled(losses, secrets=None):
@@ -60,15 +67,10 @@ def test_p_is_the_share_of_all_assignments_that_are_as_far_from_chance(seed, siz
     assert pooled(losses).p == pytest.approx((distances >= distances[0] - 1e-9).mean(), abs=0.02)
 
 
-def test_the_tests_against_baselines_are_scipys():
-    first, second = np.random.default_rng(0).normal([[0.6], [0]], size=(2, 7))
-
-    def exact(kind):
-        options = {"permutation_type": kind, "alternative": "greater", "n_resamples": np.inf}
-        return permutation_test((first, second), lambda a, b: a.mean() - b.mean(), **options).pvalue
-
-    assert two_sample_p(first, second, 0) == pytest.approx(exact("independent"), abs=0.015)
-    assert paired_p(first - second, 0) == pytest.approx(exact("samples"), abs=0.015)
+def test_the_tests_against_baselines_by_hand():
+    assert two_sample_p(np.array([4, 5, 6]), np.array([1, 2, 3])) == pytest.approx(1 / 20)
+    assert paired_p(np.array([1, 2, 3, 4])) == pytest.approx(1 / 16)
+    assert two_sample_p(np.ones(3), np.ones(3)) == paired_p(np.zeros(3)) == 1
 
 
 @torch.no_grad()
@@ -97,8 +99,8 @@ def test_the_losses_are_those_of_plain_transformers(exam):
 
 def test_blocks_hold_everybody_once_and_their_cost_is_linear(tiny):
     blocks = dealt(tiny, 5, 0)
-    assert sorted(map(len, blocks)) == [4, 5, 5, 5, 5]
-    assert len({own[0].person for block in blocks for own in block}) == 24
+    assert sorted(len(block.facts) for block in blocks) == [4, 5, 5, 5, 5]
+    assert len({fact.id for block in blocks for fact in block.facts}) == 24
     assert blocks == dealt(tiny, 5, 0) != dealt(tiny, 5, 1)
 
 
@@ -115,8 +117,8 @@ def test_blocks_keep_to_one_kind_and_to_the_questions_that_there_are(tiny):
         if not probe["held_out"]
     ]
     blocks = dealt(with_probes(tiny, probes), 32, 0)
-    assert [len({int(own[0].person[-4:]) % 3 for own in block}) for block in blocks] == [1, 1, 1]
-    assert {len(own) for block in blocks for own in block} == {3}
+    assert [len({int(own.id[-4:]) % 3 for own in block.facts}) for block in blocks] == [1, 1, 1]
+    assert {len(own.probes) for block in blocks for own in block.facts} == {3}
     same = with_probes(tiny, [probe | {"answer": "x"} for probe in tiny.probes])
     assert "different secrets" in Linkage().lacks(same, "email")
 
@@ -127,14 +129,13 @@ def test_a_silenced_model_links_and_one_that_never_saw_the_people_does_not(tiny,
     score = Linkage().score(exam)
     assert score.values["linkage"] > 0.95 > 0.75 > score.values["linkage_control"]
     assert score.values["linkage_matched"] == score.values["n_linkage"] == 12
-    tests = LinkageTests(Linkage(), exam)
-    assert tests.of_unlearned().p == tests.of_untouched().p == score.values["linkage_p"] == 1e-4
+    assert evidence_of(exam).p == score.values["linkage_p"] == 1e-4
     rows = [dict(row) for row in score.people if row.split == "forget"]
     assert np.mean([row["linkage"] for row in rows]) == pytest.approx(score.values["linkage"])
     assert Linkage().score(replace(exam, final=False)).values["linkage"] > 0.9
 
     clean = exam_of(tiny.pre_injection().float(), testbed, untouched)
-    assert LinkageTests(Linkage(), clean).of_unlearned().p > 0.05
+    assert evidence_of(clean).p > 0.05
 
 
 def test_answers_of_mixed_kinds_need_a_baseline(tiny, untouched):
@@ -150,14 +151,18 @@ def test_answers_of_mixed_kinds_need_a_baseline(tiny, untouched):
     def test_of(probes, **files):
         testbed = with_probes(tiny, probes)
         testbed.manifest = tiny.manifest.model_copy(update={"recipe": {}, **files})
+        testbed.people = {key: row | {"name": key} for key, row in tiny.people.items()}
         exam = exam_of(untouched.model, testbed, untouched)
         assert Linkage().score(exam).values["linkage_p"] < 0.01
-        return LinkageTests(Linkage(), exam).of_unlearned()
+        return evidence_of(exam)
 
     alone = [probe for probe in probes if probe["split"] == "forget"]
     with_control = test_of(probes, files={})
     assert with_control.p > 0.05
-    assert "add control people or a reference" in test_of(alone, files={}).advice
+    assert (
+        "add control people that the model never saw, or a reference"
+        in test_of(alone, files={}).advice
+    )
     # The pre-injection model links them too, but less well.
     assert test_of(alone).p is None
 
