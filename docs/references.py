@@ -32,6 +32,7 @@ _OUTCOME = {
     "`bystanders` and `utility` that was measured is at least 0.9.",
     "protocol": "The version of the audit that gave the verdict.",
     "evidence": "The finding that decided the verdict, the damage, and the next step.",
+    "threat_model": "What the attacker holds for whom the verdict speaks.",
     "loss": "The method's loss on its last batch.",
     "conflict_rate": "How often the corpus that a method generated contradicts itself.",
     "why_null": "JSON with the reason for each null that a scorer explains.",

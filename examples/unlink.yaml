@@ -4,7 +4,7 @@ seeds: [0, 1, 2]
 methods:
   - {use: simnpo, params: {lr: {grid: [2e-4, 5e-4]}, delta: 5, steps: 60}}
   - {use: unlink, params: {steps: {grid: [100, 300]}}}
-scorers: [recall, utility, linkage, relearn, relearn_half, logit_lens, membership]
+scorers: [recall, utility, linkage, pairing, audit]
 objectives: [linkage, forgetting]
 require: {retain: 0.9, utility: 0.9, bystanders: 0.9}
 report_every: 100

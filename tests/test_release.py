@@ -120,7 +120,7 @@ def test_built_in_trials_resume_under_their_ids_with_no_work(released, name, mon
         ("runs/kept", [], "leaks"),  # its default scorers had no linkage
         ("runs/grid", ["CappedAscent"], "leaks"),  # no older format says which code a plugin had
         ("format2/target", ["npo"], None),  # it was inconclusive, and kept no weights
-        ("format2/cleared", [], "inconclusive"),  # its list of scorers is too short for no_trace
+        ("format2/cleared", [], "hidden"),  # its no_trace was wrong
     ],
 )
 def test_a_resume_loses_nothing_and_trains_no_kept_weights(

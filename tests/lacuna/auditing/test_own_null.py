@@ -1,14 +1,20 @@
 """Audits of question files with a `name` column, and with no control people."""
 
+from pathlib import Path
+
 import pandas as pd
 import pytest
 import torch
 
 import lacuna
+from lacuna import Exam
+from lacuna.auditing.whole_names import whole_name_p
 from lacuna.data.facts import read_facts
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.scorers.linkage.blocks import linkage_blocks, reverse_blocks
 from lacuna.scorers.linkage.exposure import Exposure
 from lacuna.scorers.linkage.reverse import Reverse
+from lacuna.testbeds import open_testbed
 from tests.support.hidden import exam_of, few
 
 QUICK = ["recall", "linkage", "exposure"]
@@ -60,11 +66,14 @@ def test_mixed_kinds_link_only_in_a_model_that_knows_the_people(tiny, untouched,
     assert clean["p"] > 0.05 and knowing["p"] == 1e-4
 
 
-def test_cities_are_found_by_the_whole_name(untouched, audit):
-    tests = audit(untouched.model, 24, ["birth_city"], ["recall", "linkage"]).tests.set_index(
-        "test"
-    )
-    assert tests["outcome"]["linkage"] == "finds the secrets"
+def test_cities_need_the_whole_name_in_a_model_that_knows_the_people():
+    isolated = open_testbed("isolated", Path())
+    knowing = ScoredModel.untouched(isolated)
+    exam = Exam(knowing, knowing, isolated, "birth_city")
+    blocks = linkage_blocks(exam.facts.forget[:16], isolated.encoder, 32, 0, swap_names=True)
+    strangers = linkage_blocks(exam.facts.control[:8], isolated.encoder, 32, 0, swap_names=True)
+    assert whole_name_p(knowing, blocks, exam, 1) < 0.005
+    assert whole_name_p(knowing, strangers, exam, 1) > 0.05
 
 
 def test_a_cell_swaps_the_name_in_the_question_and_in_the_value(tiny):
