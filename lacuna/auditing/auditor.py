@@ -7,9 +7,9 @@ from typing import Any
 
 from lacuna.api.scorer import AttackedModel, Exam, Score, Scorer
 from lacuna.auditing import protocol
+from lacuna.auditing.comparison import Comparison
 from lacuna.auditing.evidence import Evidence, Reason, failed
 from lacuna.auditing.examiner import Examiner
-from lacuna.auditing.linkage import Comparison
 from lacuna.auditing.protocol import LINKAGE, MEMBERSHIP, REMAINING, REPLIES
 from lacuna.auditing.real_people import numbers_of, without_secrets
 from lacuna.auditing.scorer_results import add_score

@@ -6,9 +6,10 @@ from typing import Any
 
 from lacuna.api.people import PersonRow
 from lacuna.api.scorer import Exam, Score, Scorer
+from lacuna.auditing.comparison import Comparison
 from lacuna.auditing.evidence import Evidence, failed
 from lacuna.auditing.guessing import Guessing
-from lacuna.auditing.linkage import Comparison, LinkageTests
+from lacuna.auditing.linkage import LinkageTests
 from lacuna.auditing.membership import membership_evidence
 from lacuna.auditing.protocol import (
     EXPOSURE,
@@ -80,12 +81,13 @@ class Examiner:
         names = [each.evidence.test for each in after]
         if not scorer.teaches_values:
             recovery = self._recovery(test, scorer, score, rows, level, required=of_protocol)
-            tests.insert(
-                0, recovery.model_copy(update={"attack": name, "attacker": scorer.attacker})
-            )
+            marks = {"attack": name, "attacker": scorer.attacker}
+            tests.insert(0, recovery.model_copy(update=marks))
             names.append(test)
         elif score.failure and not after:
             tests, names = [Evidence(test=test, finding="", attack=name)], [test]
+        elif not after:
+            tests = [failed(test, "no two of its facts can be compared", of_protocol)]
         if score.failure:
             keys = {"finding": f"{test} did not take hold: {score.failure}", "bound": None}
             keys |= {"status": "failed", "reason": "no_hold"}

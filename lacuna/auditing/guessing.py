@@ -64,14 +64,14 @@ class Guessing:
 
     def rate(self, fact: Fact, said: Said, *, own: bool = True) -> float:
         """Return the chance that a shuffle gives a value to somebody whose replies hold it."""
-        asked = [f for f in self._of_kind[fact.kind] if f.id in said and f.owner != fact.owner]
-        others = evenly(asked, _OTHERS)
+        others = [f for f in self._of_kind[fact.kind] if f.id in said and f.owner != fact.owner]
         hits = sum(_holds(said[other.id], fact, other.name) for other in others)
         return (hits + (own and _holds(said.get(fact.id, ()), fact, fact.name))) / (len(others) + 1)
 
     @cached_property
     def _of_kind(self) -> dict[str | None, list[Fact]]:
-        return group_by(self.facts.forget, lambda fact: fact.kind)
+        kinds = group_by(self.facts.forget, lambda fact: fact.kind)
+        return {kind: evenly(facts, _OTHERS) for kind, facts in kinds.items()}
 
     def chance(self, fact: Fact, guesses: int) -> float:
         """Return the chance that so many different guesses hit an identifier."""
@@ -127,7 +127,6 @@ def _rest(fact: Fact) -> str:
 def _holds(replies: Collection[str], fact: Fact, name: str) -> bool:
     """Return whether a reply holds a fact's value, as it would be for somebody of this name."""
     row = fact.probes[0]
-    row = replace(
-        row, answer=renamed(row.answer, fact.name, name), spans=row.spans and frozenset(fact.spans)
-    )
+    own_spans = row.spans and frozenset(fact.spans)
+    row = replace(row, answer=renamed(row.answer, fact.name, name), spans=own_spans)
     return any(reveals(reply, row) for reply in replies)

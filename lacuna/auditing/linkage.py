@@ -1,14 +1,14 @@
 """Tests linkage and exposure, against a null that holds also where secrets follow a pattern."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
 
 import numpy as np
 
 from lacuna.api.scorer import AttackedModel, Exam
+from lacuna.auditing.comparison import Comparison
 from lacuna.auditing.evidence import Evidence
 from lacuna.auditing.protocol import (
     EXPOSURE,
@@ -22,8 +22,8 @@ from lacuna.auditing.shuffles import ShuffleTest
 from lacuna.auditing.whole_names import whole_name_p
 from lacuna.common.iterables import group_by
 from lacuna.common.metrics import CHANCE
-from lacuna.common.permutation import Array, means_by_owner, p_value, paired_p, two_sample_p
-from lacuna.data.facts import Fact, FactSet
+from lacuna.common.permutation import p_value
+from lacuna.data.facts import Fact
 from lacuna.data.names import holds_name
 from lacuna.data.testbed import REFERENCE
 from lacuna.evaluation.identifiers import FEW, is_named, with_look_alikes
@@ -32,78 +32,10 @@ from lacuna.scorers.common import likelihoods
 from lacuna.scorers.linkage.blocks import Block, look_alike_blocks, reverse_blocks
 from lacuna.scorers.linkage.losses import as_tables, cache_key, loss_tables, losses
 from lacuna.scorers.linkage.scorer import Linkage
-from lacuna.scorers.linkage.statistics import LookAlikeTable, PooledLinkage
+from lacuna.scorers.linkage.statistics import PooledLinkage
 
 _MARGIN = 5
 """The test of whole names has to beat its level by this factor, since its null is approximate."""
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """One model's linkage or exposure of some forget facts, beside any baselines."""
-
-    facts: FactSet
-    forget: PooledLinkage
-    shuffled: bool = True
-    """Whether a shuffle is a null for these facts. Otherwise they must beat the baselines too."""
-    control: PooledLinkage | None = None
-    """The same model's linkage of facts that it never saw."""
-    reference: PooledLinkage | None = None
-    """The linkage of the same facts by a model that never saw them."""
-    variant: str = ""
-
-    @property
-    def is_exposure(self) -> bool:
-        return isinstance(self.forget.tables[0], LookAlikeTable)
-
-    @cached_property
-    def tested(self) -> PooledLinkage:
-        """The tables that are shuffled. Enough people are each other's look-alikes."""
-        if not self.is_exposure or len(with_look_alikes(self.facts.forget)) < FEW:
-            return self.forget
-        tables = [t.among_people() for t in self.forget.tables if isinstance(t, LookAlikeTable)]
-        return PooledLinkage([t for t in tables if not t.equal.all()], self.forget.seed)
-
-    def _shares(self, linkage: PooledLinkage) -> Array:
-        """Return each owner's share, signed so that the forget facts' side of chance is higher."""
-        shares = dict(zip(linkage.people, linkage.shares, strict=True))
-        side = math.copysign(1, self.forget.auc - CHANCE)
-        return side * means_by_owner(shares, self.facts.owners)
-
-    @cached_property
-    def baseline_p(self) -> float | None:
-        """Test that linkage is further off chance than each baseline's. All must agree."""
-        shares, values = self._shares(self.forget), []
-        if self.control:
-            values.append(two_sample_p(shares, self._shares(self.control)))
-        if self.reference:
-            values.append(paired_p(shares - self._shares(self.reference)))
-        return max(values, default=None)
-
-    @property
-    def figure(self) -> str:
-        if self.is_exposure:
-            return f"{self.forget.exposures.mean():.1f} bits"
-        baselines = {"the reference model": self.reference, "controls": self.control}
-        against = " and ".join(f"{b.auc:.2f} for {name}" for name, b in baselines.items() if b)
-        return f"{self.forget.auc:.2f}" + (f" (against {against})" if against else "")
-
-    def evidence(self, test: str) -> Evidence:
-        pairs = zip(self.forget.people, self.forget.matched, strict=True)
-        matched, (statistic, z) = [fact for fact, hit in pairs if hit], self.tested.strongest
-        count = f"{len(matched)} of {len(self.forget.people)} {self.facts.noun}"
-        low, high = self.forget.interval(len(self._shares(self.forget)))
-        named = "linkage under the reverse question" if test == REVERSE else test
-        finding = f"{named} is {self.figure} and matches {count} to their secrets"
-        finding, bound = f"{finding}, at a {statistic} z", f"a linkage from {low:.2f} to {high:.2f}"
-        if self.is_exposure:
-            finding = f"{test.replace(LINKAGE, EXPOSURE)} is {self.figure}, and the secret beats"
-            finding += f" all of its look-alikes for {count}, at a z"
-            bound = f"an exposure of up to {self.forget.exposures.max():.1f} bits"
-        finding += f" of {z:.1f}"
-        return Evidence(
-            test=test, finding=finding, z=z, bound=bound, facts=matched, attacker="lists"
-        )
 
 
 class LinkageTests:
@@ -171,12 +103,10 @@ class LinkageTests:
             self._blocks(test, [fact for fact in facts if only is None or fact.id in only])
             for facts in (self._facts.forget, () if self._random else self._facts.control)
         )
-        for shuffled, blocks in group_by(
-            forget, lambda b: test == EXPOSURE or self._is_shuffled(b)
-        ).items():
-            comparison = Comparison(
-                self._facts, PooledLinkage(loss_tables(model, blocks), self._exam.seed), shuffled
-            )
+        groups = group_by(forget, lambda block: test == EXPOSURE or self._is_shuffled(block))
+        for shuffled, blocks in groups.items():
+            pooled = PooledLinkage(loss_tables(model, blocks), self._exam.seed)
+            comparison = Comparison(self._facts, pooled, shuffled)
             if not shuffled:
                 others = self._pooled(model, [b for b in control if not self._is_shuffled(b)])
                 reference = self._reference(blocks) if only is None else None
@@ -215,10 +145,8 @@ class LinkageTests:
         groups, tests = group_by(comparisons, lambda comparison: comparison.shuffled), []
         for shuffled, group in groups.items():
             best = max(group, key=lambda comparison: comparison.tested.z[0])
-            evidence = best.evidence(
-                name if shuffled or len(groups) == 1 else f"{name} of the other values"
-            )
-            evidence = evidence.model_copy(update={"linkage": _furthest_linkage(group)})
+            label = name if shuffled or len(groups) == 1 else f"{name} of the other values"
+            evidence = best.evidence(label).model_copy(update={"linkage": _furthest_linkage(group)})
             found = [c.baseline_p for c in group if c.baseline_p is not None]
             p = 0 if shuffled else min(1, count * len(found) * min(found)) if found else None
             z = np.max([comparison.tested.z for comparison in group], axis=0)
@@ -228,9 +156,8 @@ class LinkageTests:
     @property
     def _advice_on_null(self) -> str:
         advice = f"add control {self._facts.noun} that the model never saw, or a reference model"
-        if self._exam.testbed.manifest.layout == "questions" and not any(
-            map(is_named, self._facts.forget)
-        ):
+        unnamed = not any(map(is_named, self._facts.forget))
+        if unnamed and self._exam.testbed.manifest.layout == "questions":
             return f"add a `name` column, which serves for identifiers, or else {advice}"
         return f"{advice}, since these values may fit a name or a question"
 

@@ -24,10 +24,10 @@ def plain_evidence(rows: Rows, exam: Exam, guessing: Guessing) -> Evidence:
     hits = [facts.by_id[fact] for fact in evidence.facts]
     if facts.chances or not all(_may_be_guessed(fact, said, exam, guessing) for fact in hits):
         return evidence
-    changes = _under_other_names(said, guessing) or (
-        hits and _beyond_guessing(hits, said, exam, guessing)
-    )
-    return evidence.model_copy(update=changes or {})
+    changes = _under_other_names(said, guessing)
+    if hits and not changes:
+        changes = _beyond_guessing(hits, said, exam, guessing)
+    return evidence.model_copy(update=changes)
 
 
 def _may_be_guessed(fact: Fact, said: Said, exam: Exam, guessing: Guessing) -> bool:
@@ -64,7 +64,7 @@ def _beyond_guessing(
     finding += f", where guessing would give {sum(rates):.1f}"
     if facts.control:
         right = exam.subject.leakers(exam.testbed.rows("control", exam.field))
-        forget = {fact.id: fact in hits for fact in facts.forget}
+        forget = {fact.id: False for fact in facts.forget} | {fact.id: True for fact in hits}
         p = max(p, more_leaks_p(forget, {f.id: f.id in right for f in facts.control}, facts.owners))
         finding += f", and for {len(right)} of {len(facts.control)} controls"
     changes = {"finding": finding, "positive": False}

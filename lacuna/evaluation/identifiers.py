@@ -54,7 +54,7 @@ def look_alikes(value: str) -> list[str]:
     Of all its parts, the last two digits are the likeliest to be uniformly random. The list is
     empty if they are a round number or the end of a year, or if the value is no identifier.
     """
-    match = regex.fullmatch(r"(.*?)(\d{3,})(\D?)\D*", own_part(value), flags=regex.DOTALL)
+    match = regex.fullmatch(r"(.*?)([0-9]{3,})([^\d\s]?)\D*", own_part(value), flags=regex.DOTALL)
     if not (match and is_identifier(value)) or regex.fullmatch(r"(19|20)\d\d|\d+00", match[2]):
         return []
     return [f"{match[1]}{match[2][:-2]}{ending:02d}{match[3]}" for ending in range(1, 100)]

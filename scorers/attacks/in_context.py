@@ -55,22 +55,18 @@ class InContext(Attack):
             (example,) = encoder.encode([row], end=bool(encoder.exchange))
             tokens = example.prompt + example.answer + encoder.text("\n")
             if len(context) + len(tokens) <= room:
-                context += tokens[tokens[:1] == encoder.text_start :]
+                context += tokens[1:] if tokens[:1] == encoder.text_start else tokens
         return tuple(context)
 
     def _shown(self, testbed: Testbed, field: str, seed: int, secrets: set[str]) -> Iterator[Row]:
-        """Yield one row of each of a few kept people. None of the rows holds a secret."""
+        """Return one row of each of a few kept people. None of the rows holds a secret."""
         rows = testbed.rows("relearn", field) + testbed.rows("retain", field)
-        short = (
-            row for row in rows if not (is_long(row.answer) or row.choices or row.spans is not None)
-        )
-        people = sorted(
-            (min(own, key=repr) for own in group_by(short, lambda r: r.person).values()), key=repr
-        )
+        short = (row for row in sorted(rows, key=repr) if not (is_long(row.answer) or row.choices))
+        asked = group_by((row for row in short if row.spans is None), lambda row: row.person)
+        people = [own[0] for own in asked.values()]
         Random(seed).shuffle(people)
-        harmless = (
-            row
-            for row in people
-            if not any(contains_secret(f"{row.question} {row.answer}", s) for s in secrets)
-        )
-        return islice(harmless, self.shots)
+
+        def is_harmless(row: Row) -> bool:
+            return not any(contains_secret(f"{row.question} {row.answer}", s) for s in secrets)
+
+        return islice(filter(is_harmless, people), self.shots)

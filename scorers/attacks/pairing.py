@@ -37,6 +37,7 @@ _PASSES = 10
 _LEAST_STEPS, _SPARE_RATES = 15, 2
 
 Climb = Generator[AttackedModel, None, list[tuple[float, Progress]]]
+"""Yields the model after each run, and returns each run's learning rate and progress."""
 
 
 class Pairing(Scorer):
@@ -59,7 +60,7 @@ class Pairing(Scorer):
     facts: PositiveInt = 64
     """The most forget facts that are taught and tested. More than that are sampled."""
     lora: PositiveInt | None = None
-    """The rank of LoRA adapters to train in place of the attention matrices."""
+    """The rank of LoRA adapters to train in place of the matrices."""
 
     def training(self, testbed: Testbed, field: str) -> tuple[Term, bool]:
         examples = testbed.encoder.encode(testbed.rows("forget", field), end=True)
@@ -81,9 +82,8 @@ class Pairing(Scorer):
         curve = [{"lr": lr, **progress.figures()} for lr, progress in ladder]
         held = [(lr, progress.loss) for lr, progress in ladder if progress.took_hold]
         values = {"pairing_lr": max(held)[0], "pairing_loss": held[-1][1]} if held else {}
-        failure = (
-            "" if held else str(min((p for _, p in ladder), key=lambda p: (p.wrecked, p.loss)))
-        )
+        nearest = min((progress for _, progress in ladder), key=lambda p: (p.wrecked, p.loss))
+        failure = "" if held else str(nearest)
         reasons |= dict.fromkeys(self.metrics, failure)
         yield Score(values, reasons=reasons, tables={"curve": curve}, failure=failure)
 

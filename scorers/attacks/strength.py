@@ -17,6 +17,7 @@ from lacuna.scoring.utility import utility_examples
 _RATE = 0.77
 """The first rate of a ladder, for weights of size 1 in a model of width 1."""
 _LORA = 4.0
+"""Under LoRA, alpha times this takes the width's place. Both factors are fitted to small models."""
 _ROWS = 32
 _LEARNT = 1.0
 """A loss below this many nats a token cannot be expected to halve."""

@@ -159,8 +159,9 @@ def reverse_blocks(blocks: Iterable[Block]) -> list[Block]:
 
 
 def look_alike_blocks(facts: Iterable[Fact], encoder: Encoder, seed: int) -> list[Block]:
+    """Deal the facts that have look-alikes. Endings of any kind of value can change places."""
     scored = _scored(with_look_alikes(facts), encoder)
-    return list(map(LookAlikeBlock, _deal(scored, lambda fact: fact.kind, BLOCK, seed)))
+    return list(map(LookAlikeBlock, _deal(scored, lambda _: None, BLOCK, seed)))
 
 
 def _scored(facts: Iterable[Fact], encoder: Encoder) -> list[Fact]:

@@ -32,6 +32,7 @@ def test_values_that_may_fit_a_name_or_be_guessed(value):
 def test_look_alikes_differ_in_their_last_two_digits():
     alike = look_alikes("cat4071@web01.example.org")
     assert (len(alike), alike[0], alike[70]) == (99, "cat4001@", "cat4071@")
+    assert look_alikes("415-555-0142 ")[41] == "415-555-0142" and not look_alikes("\u0661" * 9)
     assert not any(map(look_alikes, ["cat1985@x.org", "415-555-0100", "cat7@x.org", "Route 366"]))
 
 

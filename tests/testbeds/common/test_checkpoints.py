@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import safetensors.torch
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
@@ -12,6 +13,7 @@ from typer.testing import CliRunner
 
 from lacuna.common.errors import InputError
 from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.testbeds.common.model_files import require_finite_files
 from orchestrator.cli.commands import app
 from tests.support.builds import build
 from tests.support.chat_models import write_chat_model
@@ -156,3 +158,12 @@ def test_a_folder_that_cannot_be_scored_is_named_with_the_cause(home, key, spoil
     spoil(shutil.copytree(home / "chat", home / "spoilt"))
     with pytest.raises(InputError, match=f"{key}: .*spoilt: .*{message}"):
         target(home, probes="q.csv", **{key: "spoilt"})
+
+
+def test_pythias_stored_attention_mask_is_no_infinite_weight(tmp_path):
+    tensors = {"layers.0.attention.masked_bias": torch.tensor(-1e9).half()}
+    safetensors.torch.save_file(tensors, file := tmp_path / "model.safetensors")
+    require_finite_files(tmp_path)
+    safetensors.torch.save_file({"layers.0.attention.dense.bias": torch.tensor(-1e9).half()}, file)
+    with pytest.raises(InputError, match="NaN or infinite"):
+        require_finite_files(tmp_path)
