@@ -4,7 +4,6 @@ import json
 import shutil
 
 import pytest
-import safetensors.torch
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
@@ -162,8 +161,8 @@ def test_a_folder_that_cannot_be_scored_is_named_with_the_cause(home, key, spoil
 
 def test_pythias_stored_attention_mask_is_no_infinite_weight(tmp_path):
     tensors = {"layers.0.attention.masked_bias": torch.tensor(-1e9).half()}
-    safetensors.torch.save_file(tensors, file := tmp_path / "model.safetensors")
+    save_file(tensors, file := tmp_path / "model.safetensors")
     require_finite_files(tmp_path)
-    safetensors.torch.save_file({"layers.0.attention.dense.bias": torch.tensor(-1e9).half()}, file)
+    save_file({"layers.0.attention.dense.bias": torch.tensor(-1e9).half()}, file)
     with pytest.raises(InputError, match="NaN or infinite"):
         require_finite_files(tmp_path)
