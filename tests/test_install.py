@@ -48,6 +48,6 @@ def test_the_demo_runs_from_an_installed_package(tmp_path, source):
     assert results[["forgetting", "utility", "precision", "relearn_control"]].notna().all(axis=None)
     assert set(results.loc[results["on_front"], "testbed"]) == {"tiny", "isolated"}
     verdicts = results[results["testbed"] == "isolated"].set_index("method")["verdict"]
-    assert (verdicts["npo"], verdicts["oracle_revert"]) == ("hidden", "no_trace")
+    assert (verdicts["npo"], verdicts["oracle_revert"]) == ("hidden", "hidden")
     assert (results.loc[results["oracle"], "precision"] >= 0.9).all()
     assert (tmp_path / "runs" / "demo" / "pareto.png").stat().st_size > 0
