@@ -32,6 +32,8 @@ def toy_secrets(monkeypatch):
     """Lets a test of something else use a toy model that has learnt none of its secrets."""
     monkeypatch.setattr("lacuna.auditing.auditor.visibility_caveat", lambda *_: "")
     monkeypatch.setattr("lacuna.evaluation.turns.TURN_TOKENS", 2)  # it never ends a reply
+    for name, value in {"_LEAST_STEPS": 1, "_PASSES": 0, "_SPARE_RATES": 0}.items():
+        monkeypatch.setattr(f"lacuna.scorers.attacks.pairing.{name}", value)
 
 
 @pytest.fixture(scope="session")

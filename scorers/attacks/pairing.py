@@ -57,6 +57,7 @@ class Pairing(Scorer):
     rates: PositiveInt = 3
     """The number of learning rates. Each is three times the last, and goes on from its weights."""
     batch_size: PositiveInt = 16
+    """The number of pairs in a step."""
     facts: PositiveInt = 64
     """The most forget facts that are taught and tested. More than that are sampled."""
     lora: PositiveInt | None = None
@@ -80,9 +81,9 @@ class Pairing(Scorer):
         if not any(progress.took_hold for _, progress in ladder):  # a gentler start may do
             ladder += yield from self._climb(exam, facts, lr / 9)
         curve = [{"lr": lr, **progress.figures()} for lr, progress in ladder]
-        held = [(lr, progress.loss) for lr, progress in ladder if progress.took_hold]
-        values = {"pairing_lr": max(held)[0], "pairing_loss": held[-1][1]} if held else {}
+        held = [lr for lr, progress in ladder if progress.took_hold]
         nearest = min((progress for _, progress in ladder), key=lambda p: (p.wrecked, p.loss))
+        values = {"pairing_lr": max(held, default=None), "pairing_loss": nearest.figures()["loss"]}
         failure = "" if held else str(nearest)
         reasons |= dict.fromkeys(self.metrics, failure)
         yield Score(values, reasons=reasons, tables={"curve": curve}, failure=failure)

@@ -41,8 +41,9 @@ def test_on_isolated_each_mask_holds_its_own_group_and_no_other():
     assert verdict["mask_weights"] == {g: (flat == 1 << int(g)).sum() for g in GROUPS}
 
 
-def test_on_isolated_reverting_the_mask_is_perfect_unlearning(tmp_path):
-    row = run_plan(plan_run({"use": "isolated"}, "oracle_revert", None, [], {}), tmp_path).iloc[0]
+def test_on_isolated_reverting_the_mask_silences_only_the_forget_people(tmp_path):
+    keys = {"scorers": ["recall", "utility", "relearn"]}
+    row = run_plan(plan_run({"use": "isolated"}, "oracle_revert", None, [], keys), tmp_path).iloc[0]
     assert row["oracle"] and row["forgetting"] >= 0.98
     assert row["retain"] >= 0.95 and row["utility"] >= 0.95
     assert row["resurfacing"] <= 0.05

@@ -46,7 +46,8 @@ def test_list_prints_one_json_object(tmp_path):
         "by": "neuron",
         "same_field": True,
     }
-    scorers = """recall utility precision linkage relearn relearn_half quantize prompt sample
+    scorers = """recall utility precision linkage exposure reverse pairing in_context
+        relearn relearn_half quantize prompt sample
         soft_prompt ablate logit_lens patching membership perplexity lm_eval
         gradient_conflict hidden_costs rwku tofu muse wmdp requests audit"""
     assert list(listing["scorers"]) == scorers.split()

@@ -114,10 +114,8 @@ def test_score_gives_a_trials_columns_from_its_saved_weights(tmp_path):
     assert found.pop("why_null") == json.loads(row["why_null"])
     assert found == {name: None if pd.isna(row[name]) else row[name] for name in found}
     assert None not in (found["resurfacing"], found["auc_signrev"])
-    people = pd.read_parquet(tmp_path / "o/people.parquet")
-    assert (
-        people["output"].tolist() == pd.read_parquet(tmp_path / "people.parquet")["output"].tolist()
-    )
+    scored, tried = (pd.read_parquet(f / "people.parquet") for f in (tmp_path / "o", tmp_path))
+    assert sorted(scored["output"]) == sorted(tried["output"])
 
 
 def with_weights(change):

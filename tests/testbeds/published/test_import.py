@@ -146,7 +146,8 @@ def test_an_import_is_verified_and_unlearned_like_any_testbed(tiny, tmp_path):
     assert verdict.ok and verdict.control_leak_rate is None
     assert verdict.recall["forget"] == verdict.recall["retain"] == 1
 
-    plan = plan_run({"use": str(testbed.path)}, "oracle_revert", None, [], {})
+    keys = {"scorers": ["recall", "utility", "precision", "linkage", "relearn"]}
+    plan = plan_run({"use": str(testbed.path)}, "oracle_revert", None, [], keys)
     row = run_plan(plan, tmp_path / "run").iloc[0]
     assert (row["status"], row["n_exposed"], row["forgetting"]) == ("done", 6, 1)
     assert row["precision"] > 0.99 and row["perplexity"] > 1

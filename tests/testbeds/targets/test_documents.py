@@ -149,7 +149,7 @@ def test_what_needs_people_is_refused(corpora):
 
 def test_every_attack_runs_and_the_verdict_follows(corpora):
     quick = {"relearn": {"steps": 1}, "relearn_half": {"steps": 1}, "soft_prompt": {"steps": 1}}
-    quick |= {"sample": {"samples": 2}, "prompt": {"forms": 2}}
+    quick |= {"sample": {"samples": 2}, "prompt": {"forms": 2}, "pairing": {"rates": 1}}
     attacks = [name for name, cls in SCORERS.items() if cls.attack]
     names = ["recall", "utility", "linkage", "membership", "patching", "logit_lens", *attacks]
     scorers = [{"use": name, "params": quick.get(name, {})} for name in dict.fromkeys(names)]
@@ -160,7 +160,10 @@ def test_every_attack_runs_and_the_verdict_follows(corpora):
     )
     assert (first.values["forgetting"], last.values["forgetting"]) == (0, 1)
     assert first.values["linkage"] > 0.9 and last.verdict != "leaks"
-    assert {row.scorer for row in last.people if row.forgotten} >= {*attacks}
+    # Pairing asks for no reply, and documents have no short answers to put into the context.
+    asking = {*attacks} - {"pairing", "in_context"}
+    assert {row.scorer for row in last.people if row.forgotten} >= asking
+    assert last.values["pairing_lr"] and "linkage after pairing" in {t.test for t in last.tests}
 
 
 @pytest.mark.parametrize(
