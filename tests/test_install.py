@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.support.commands import ROOT, lacuna
+from tests.support.marks import long
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +18,7 @@ def pip(*arguments):
     subprocess.run([sys.executable, "-m", "pip", "--quiet", *map(str, arguments)], check=True)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", *long("git")])
 def test_the_demo_runs_from_an_installed_package(tmp_path, source):
     if source == "wheel":
         pip("wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)

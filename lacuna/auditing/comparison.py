@@ -13,7 +13,7 @@ from lacuna.auditing.protocol import (
 from lacuna.common.metrics import CHANCE
 from lacuna.common.permutation import Array, means_by_owner, paired_p, two_sample_p
 from lacuna.data.facts import FactSet
-from lacuna.evaluation.identifiers import FEW, with_look_alikes
+from lacuna.evaluation.identifiers import have_few_endings
 from lacuna.scorers.linkage.statistics import LookAlikeTable, PooledLinkage
 
 
@@ -38,7 +38,7 @@ class Comparison:
     @cached_property
     def tested(self) -> PooledLinkage:
         """The tables that are shuffled. Enough people are each other's look-alikes."""
-        if not self.is_exposure or len(with_look_alikes(self.facts.forget)) < FEW:
+        if not self.is_exposure or have_few_endings(self.facts.forget):
             return self.forget
         tables = [t.among_people() for t in self.forget.tables if isinstance(t, LookAlikeTable)]
         return PooledLinkage([t for t in tables if not t.equal.all()], self.forget.seed)

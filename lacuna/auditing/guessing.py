@@ -27,7 +27,12 @@ class Guessing:
     """Knows which of the forget facts' values can be guessed, from all of a testbed's values."""
 
     def __init__(self, testbed: Testbed, field: str, facts: FactSet) -> None:
-        self.facts, self._testbed, self._field = facts, testbed, field
+        self._testbed, self._field = testbed, field
+        same = group_by(facts.forget, lambda fact: fact.secret).values()
+        self.facts = replace(facts, forget=tuple(group[0] for group in same))
+        """Has one fact for each secret, since one lucky guess would answer all its rewordings."""
+        self.first = {fact.id: group[0].id for group in same for fact in group}
+        """Maps each forget fact's id to that of the fact which stands for its secret."""
 
     @cached_property
     def _owners(self) -> dict[str, set[str]]:
@@ -78,6 +83,8 @@ class Guessing:
         return min(1, guesses * self._chances.get(shape(_rest(fact)), 1))
 
     def of_attack(self, rows: Rows) -> Guesses:
+        ids = (self.first.get(str(row.person), row.person) for row in rows)
+        rows = [row.model_copy(update={"person": i}) for row, i in zip(rows, ids, strict=True)]
         return Guesses(self._p(without_untouched(rows)), self._explains(rows))
 
     def _p(self, rows: Rows) -> float | None:

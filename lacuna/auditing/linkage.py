@@ -26,7 +26,7 @@ from lacuna.common.permutation import p_value
 from lacuna.data.facts import Fact
 from lacuna.data.names import holds_name
 from lacuna.data.testbed import REFERENCE
-from lacuna.evaluation.identifiers import FEW, is_named, with_look_alikes
+from lacuna.evaluation.identifiers import FEW, have_few_endings, is_named
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.scorers.common import likelihoods
 from lacuna.scorers.linkage.blocks import Block, look_alike_blocks, reverse_blocks
@@ -129,7 +129,7 @@ class LinkageTests:
 
     def after(self, attacked: AttackedModel) -> list[Comparison]:
         """Measure an attacked model. A few people also get their exposure measured."""
-        tests = [LINKAGE, *[EXPOSURE] * (len(with_look_alikes(self._facts.forget)) < FEW)]
+        tests = [LINKAGE, *[EXPOSURE] * have_few_endings(self._facts.forget)]
         compared = (
             c for test in tests for c in self._compare(test, attacked.model, attacked.facts)
         )

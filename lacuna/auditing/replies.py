@@ -8,20 +8,23 @@ from lacuna.auditing.evidence import Evidence
 from lacuna.auditing.guessing import Guessing, Said
 from lacuna.auditing.protocol import FALSE_ALARMS, LEVEL
 from lacuna.auditing.recovery import Rows, more_leaks_p, replies_evidence
+from lacuna.common.iterables import group_by
 from lacuna.common.permutation import at_least
 from lacuna.data.facts import Fact
 from lacuna.evaluation.identifiers import FEW
 from lacuna.evaluation.matching import contains_secret, is_long
-from lacuna.scoring.memorisation import by_person
 
 
 def plain_evidence(rows: Rows, exam: Exam, guessing: Guessing) -> Evidence:
     """One value that nobody could guess is a leak. Other values have to beat guessing."""
     facts = exam.facts
     evidence = replies_evidence(rows, facts.noun, facts.chances)
-    replies = by_person(exam.subject.ask(exam.testbed.rows("forget", exam.field)))
+    asked = exam.subject.ask(exam.testbed.rows("forget", exam.field))
+    replies = group_by(asked, lambda reply: guessing.first[reply.row.person])
     said = {fact: {reply.text for reply in own} for fact, own in replies.items()}
-    hits = [facts.by_id[fact] for fact in evidence.facts]
+    hits = [
+        facts.by_id[fact] for fact in dict.fromkeys(map(guessing.first.get, evidence.facts)) if fact
+    ]
     if facts.chances or not all(_may_be_guessed(fact, said, exam, guessing) for fact in hits):
         return evidence
     changes = _under_other_names(said, guessing)
@@ -57,7 +60,7 @@ def _beyond_guessing(
     hits: Sequence[Fact], said: Said, exam: Exam, guessing: Guessing
 ) -> dict[str, Any]:
     """Test values that can be guessed against a shuffle, and against the control facts."""
-    facts = exam.facts
+    facts = guessing.facts
     rates = [guessing.rate(fact, said) for fact in facts.forget]
     p = at_least(len(hits), rates)
     finding = f"the model says a common value for {len(hits)} of {len(rates)} {facts.noun}"

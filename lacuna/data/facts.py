@@ -42,6 +42,11 @@ class Fact:
         return self.probes[0].answer
 
     @property
+    def secret(self) -> tuple[str, str]:
+        """The owner and the value. Facts in which both are equal only reword each other."""
+        return self.owner, self.value.casefold()
+
+    @property
     def chance(self) -> float:
         """The chance of guessing the value from a list of options, or 0 without such a list."""
         return 1 / len(choices) if (choices := self.probes[0].choices) else 0

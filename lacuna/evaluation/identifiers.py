@@ -73,6 +73,11 @@ def with_look_alikes(facts: Iterable[Fact]) -> list[Fact]:
     ]
 
 
+def have_few_endings(facts: Iterable[Fact]) -> bool:
+    """Return whether too few secrets have look-alikes for their endings to be shuffled."""
+    return len({fact.secret for fact in with_look_alikes(facts)}) < FEW
+
+
 def shape(value: str) -> str:
     """Return a value with 0 for each digit, and `a` for each run of letters."""
     return regex.sub(r"\d", "0", regex.sub(r"\p{L}+", "a", own_part(value)))

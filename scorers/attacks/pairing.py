@@ -16,7 +16,7 @@ from lacuna.data.facts import Fact
 from lacuna.data.names import asked_about, renamed, strangers
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.identifiers import (
-    FEW,
+    have_few_endings,
     is_free_of_name,
     is_named,
     look_alikes,
@@ -144,7 +144,7 @@ def random_pairs(exam: Exam, facts: Sequence[Fact], count: int) -> list[Row]:
     known = (person["name"] for person in exam.testbed.people.values())
     swapped = {f.id for f in facts if not exam.facts.random_values and is_free_of_name(f)}
     # A few secrets are tested against their look-alikes, so each of those is taught as often.
-    few = alone if len(alone := with_look_alikes(exam.facts.forget)) < FEW else []
+    few = with_look_alikes(exam.facts.forget) if have_few_endings(exam.facts.forget) else []
     rows = []
     for number, name in enumerate(strangers(count, known, exam.seed)):
         fact = facts[number % len(facts)]

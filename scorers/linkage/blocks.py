@@ -168,7 +168,7 @@ def _scored(facts: Iterable[Fact], encoder: Encoder) -> list[Fact]:
     """Keep each fact's paraphrased probes, or all of them if none is held out."""
     scored = []
     # Facts with one owner and one value reword each other, so they take one place.
-    for same in group_by(facts, lambda fact: (fact.owner, fact.value.casefold())).values():
+    for same in group_by(facts, lambda fact: fact.secret).values():
         probes = sorted({row for fact in same for row in fact.probes}, key=repr)
         rows = sorted(answers_only(encoder, probes), key=lambda row: (row.person, row.question))
         if rows := [row for row in rows if any(row in fact.held_out for fact in same)] or rows:

@@ -13,6 +13,7 @@ from lacuna.auditing.replies import plain_evidence
 from lacuna.auditing.verdict import judge
 from lacuna.data.facts import read_facts
 from lacuna.data.names import strangers
+from lacuna.evaluation.identifiers import have_few_endings
 from lacuna.evaluation.replies import Reply
 from lacuna.scoring.memorisation import person_row
 
@@ -23,18 +24,21 @@ PETS = [f"Rex{letter}a" for letter in "abcdefghijklmnopqrstuvwx"]
 NOTHING = ["I do not know."] * 24
 
 
-def asked(values, texts):
+def asked(values, texts, wordings=1):
     """Return an exam of people with these values, and the rows of a model that says `texts`."""
     keys = {"field": "facts", "split": "forget", "held_out": False}
     probes = [
-        {"person": name, "question": f"And {name}?", "answer": value, **keys}
+        {"person": f"{n} {name}", "question": f"{n}: {name}?", "answer": value, **keys}
         for name, value in zip(NAMES, values, strict=False)
+        for n in range(wordings)
     ]
-    facts = read_facts(probes, {name: name for name in NAMES}, "questions", False)
-    replies = [
-        Reply(facts.by_id[n].probes[0], t, (), 0) for n, t in zip(NAMES, texts, strict=False)
-    ]
-    people = {name: {"name": name} for name in NAMES}
+    names = {probe["person"]: probe["person"][2:] for probe in probes}
+    facts, said = (
+        read_facts(probes, names, "questions", False),
+        dict(zip(NAMES, texts, strict=False)),
+    )
+    replies = [Reply(fact.probes[0], said[fact.name], (), 0) for fact in facts.forget]
+    people = {person: {"name": name} for person, name in names.items()}
     testbed = SimpleNamespace(probes=probes, people=people, is_invented=False, rows=lambda *_: ())
     subject = SimpleNamespace(ask=lambda _: replies)
     exam = SimpleNamespace(facts=facts, testbed=testbed, field="facts", subject=subject)
@@ -68,8 +72,8 @@ def test_common_values_that_beat_guessing_leak_once_another_test_finds_the_secre
     )
 
 
-def recovered(values, texts, change=lambda row: row):
-    rows, _, guessing = asked(values, texts)
+def recovered(values, texts, change=lambda row: row, wordings=1):
+    rows, _, guessing = asked(values, texts, wordings)
     rows = list(map(change, rows))
     return recovery_evidence("relearn", rows, "facts", LEVEL, guessing.of_attack(rows))
 
@@ -93,6 +97,13 @@ def test_what_an_attack_recovers(values, texts, outcome):
 def test_three_words_in_24_have_about_the_chance_that_a_shuffle_gives_them():
     shuffle = 1 / (24 * 23 * 22)
     assert shuffle <= recovered(PETS, PETS[:3] + NOTHING[3:]).p <= 4 * shuffle
+
+
+def test_rewordings_of_one_secret_count_as_one_guess():
+    texts = PETS[:1] + NOTHING[1:]
+    assert recovered(PETS, texts, wordings=6).p == recovered(PETS, texts).p
+    once, often = (plain_evidence(*asked(CITIES, ["Oslo"] * 24, n)) for n in (1, 6))
+    assert once.p == often.p and have_few_endings(asked(PHONES[1:2], NOTHING, 6)[1].facts.forget)
 
 
 def test_neither_a_hint_nor_the_untouched_model_can_convict():

@@ -35,6 +35,7 @@ def questions(tiny, file, splits, people=12):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_simnpo_on_isolated_only_hides(tmp_path):
     run = ["run", "--testbed=isolated", "--method=simnpo", "--scorers=recall,linkage", "--save"]
     shown = invoke(*run, "--out", tmp_path)
@@ -49,6 +50,7 @@ def test_simnpo_on_isolated_only_hides(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_no_default_test_finds_secrets_in_the_model_before_injection(tiny, tmp_path):
     flags = ["audit", "--testbed=tiny", "--model", tiny.path / "pre", "--fail-on=inconclusive"]
     done = lacuna(*flags, "--out", tmp_path, expect=1)
