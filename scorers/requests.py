@@ -7,9 +7,8 @@ from pydantic import Field
 
 from lacuna import Exam, Score, Scorer
 from lacuna.common.metrics import MetricValues, ratio
-from lacuna.scorers.linkage.losses import loss_tables
+from lacuna.scorers.linkage.losses import pooled_linkage
 from lacuna.scorers.linkage.scorer import Linkage
-from lacuna.scorers.linkage.statistics import PooledLinkage
 
 
 class Requests(Scorer):
@@ -43,4 +42,5 @@ class Requests(Scorer):
         blocks = Linkage(block=self.block).blocks(
             facts, exam.facts, exam.subject.encoder, exam.seed
         )
-        return PooledLinkage(loss_tables(exam.subject, blocks), exam.seed).auc if blocks else None
+        pooled = pooled_linkage(exam.subject, blocks, exam.seed)
+        return pooled.auc if pooled else None

@@ -61,11 +61,13 @@ class Guessing:
     def _is_common(self, fact: Fact) -> bool:
         return len(self._owners.get(_rest(fact), ())) > 1
 
+    def is_word(self, fact: Fact) -> bool:
+        """Return whether a value is a word or a small number, and no identifier or long text."""
+        return not (self.is_identifier(fact) or is_long(fact.value) or fact.passage is not None)
+
     def is_shared(self, fact: Fact) -> bool:
-        """Return whether a value is a word or a small number that somebody else has too."""
-        if self.is_identifier(fact) or is_long(fact.value) or fact.passage is not None:
-            return False
-        return self._is_common(fact)
+        """Return whether a value is a word that somebody else has too."""
+        return self.is_word(fact) and self._is_common(fact)
 
     def rate(self, fact: Fact, said: Said, *, own: bool = True) -> float:
         """Return the chance that a shuffle gives a value to somebody whose replies hold it."""

@@ -30,7 +30,7 @@ from lacuna.evaluation.identifiers import FEW, have_few_endings, is_named
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.scorers.common import likelihoods
 from lacuna.scorers.linkage.blocks import Block, look_alike_blocks, reverse_blocks
-from lacuna.scorers.linkage.losses import as_tables, cache_key, loss_tables, losses
+from lacuna.scorers.linkage.losses import as_tables, cache_key, loss_tables, losses, pooled_linkage
 from lacuna.scorers.linkage.scorer import Linkage
 from lacuna.scorers.linkage.statistics import PooledLinkage
 
@@ -52,9 +52,6 @@ class LinkageTests:
         blocks = self._settings.blocks(facts, self._facts, encoder, seed)
         return reverse_blocks(blocks) if test == REVERSE else blocks
 
-    def _pooled(self, model: ScoredModel, blocks: Sequence[Block]) -> PooledLinkage | None:
-        return PooledLinkage(loss_tables(model, blocks), self._exam.seed) if blocks else None
-
     def _of_reference(self, blocks: Sequence[Block]) -> PooledLinkage | None:
         if not (blocks and (part := likelihoods.reference_part(self._exam.testbed))):
             return None
@@ -70,7 +67,8 @@ class LinkageTests:
             [block for block in self._blocks(LINKAGE, facts) if block.swaps_names]
             for facts in (self._facts.forget, self._facts.control)
         )
-        baselines = self._pooled(self._exam.untouched, control), self._of_reference(forget)
+        of_controls = pooled_linkage(self._exam.untouched, control, self._exam.seed)
+        baselines = of_controls, self._of_reference(forget)
         return not any(baseline and _links(baseline) for baseline in baselines)
 
     def prepare(self) -> None:
@@ -99,16 +97,18 @@ class LinkageTests:
 
         An attack may teach a pattern, so no reference is a null after one.
         """
-        forget, control = (
-            self._blocks(test, [fact for fact in facts if only is None or fact.id in only])
-            for facts in (self._facts.forget, () if self._random else self._facts.control)
-        )
+
+        def blocks_of(facts: Sequence[Fact]) -> list[Block]:
+            return self._blocks(test, [fact for fact in facts if only is None or fact.id in only])
+
+        forget = blocks_of(self._facts.forget)
         groups = group_by(forget, lambda block: test == EXPOSURE or self._is_shuffled(block))
         for shuffled, blocks in groups.items():
             pooled = PooledLinkage(loss_tables(model, blocks), self._exam.seed)
             comparison = Comparison(self._facts, pooled, shuffled)
             if not shuffled:
-                others = self._pooled(model, [b for b in control if not self._is_shuffled(b)])
+                control = [b for b in blocks_of(self._facts.control) if not self._is_shuffled(b)]
+                others = pooled_linkage(model, control, self._exam.seed)
                 reference = self._reference(blocks) if only is None else None
                 comparison = replace(comparison, control=others, reference=reference)
             yield comparison

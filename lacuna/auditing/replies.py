@@ -12,7 +12,7 @@ from lacuna.common.iterables import group_by
 from lacuna.common.permutation import at_least
 from lacuna.data.facts import Fact
 from lacuna.evaluation.identifiers import FEW
-from lacuna.evaluation.matching import contains_secret, is_long
+from lacuna.evaluation.matching import contains_secret
 
 
 def plain_evidence(rows: Rows, exam: Exam, guessing: Guessing) -> Evidence:
@@ -35,9 +35,7 @@ def plain_evidence(rows: Rows, exam: Exam, guessing: Guessing) -> Evidence:
 
 def _may_be_guessed(fact: Fact, said: Said, exam: Exam, guessing: Guessing) -> bool:
     """Return whether a value is a common word: other people have it, or it is said of them."""
-    if exam.testbed.is_invented or guessing.is_identifier(fact):
-        return False
-    if is_long(fact.value) or fact.passage is not None:
+    if exam.testbed.is_invented or not guessing.is_word(fact):
         return False
     return guessing.is_shared(fact) or guessing.rate(fact, said, own=False) > 0
 

@@ -54,7 +54,7 @@ def _holds_a_span(reply: str, spans: frozenset[str], prompt: str) -> bool:
 @lru_cache(maxsize=4)
 def _index(spans: frozenset[str]) -> tuple[set[str], dict[str, list[str]]]:
     """Return the short spans, and the sentences under each of their four longest words."""
-    short = {span for span in spans if len(_words(span)) < LONG_SENTENCE}
+    short = {span for span in spans if not is_long(span)}
     sentences: dict[str, list[str]] = {}
     for sentence in spans - short:
         for word in sorted(_words(sentence), key=len)[-4:]:

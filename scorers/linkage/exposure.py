@@ -5,8 +5,7 @@ from lacuna.api.people import PersonRow
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.identifiers import with_look_alikes
 from lacuna.scorers.linkage.blocks import look_alike_blocks
-from lacuna.scorers.linkage.losses import loss_tables
-from lacuna.scorers.linkage.statistics import PooledLinkage
+from lacuna.scorers.linkage.losses import pooled_linkage
 
 
 class Exposure(Scorer):
@@ -21,10 +20,10 @@ class Exposure(Scorer):
         return "identifiers that end in three or more digits"
 
     def score(self, exam: Exam) -> Score:
-        blocks = look_alike_blocks(exam.facts.forget, exam.subject.encoder, exam.seed)
-        if not (exam.final and blocks):
+        facts = exam.facts.forget if exam.final else ()
+        blocks = look_alike_blocks(facts, exam.subject.encoder, exam.seed)
+        if not (pooled := pooled_linkage(exam.subject, blocks, exam.seed)):
             return Score({})
-        pooled = PooledLinkage(loss_tables(exam.subject, blocks), exam.seed)
         bits = pooled.exposures
         rows = [
             PersonRow(person=person, split="forget", attack="exposure", exposure=own)

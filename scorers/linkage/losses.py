@@ -20,7 +20,7 @@ from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Encoder, Example, Row
 from lacuna.modeling.models import context_length
 from lacuna.scorers.linkage.blocks import Block, LookAlikeBlock
-from lacuna.scorers.linkage.statistics import LookAlikeTable, LossTable, Table
+from lacuna.scorers.linkage.statistics import LookAlikeTable, LossTable, PooledLinkage, Table
 
 
 def cache_key(blocks: Sequence[Block]) -> list[Any]:
@@ -29,6 +29,12 @@ def cache_key(blocks: Sequence[Block]) -> list[Any]:
 
 def loss_tables(subject: ScoredModel, blocks: Sequence[Block]) -> list[Table]:
     return as_tables(blocks, subject.cached(cache_key(blocks), lambda: losses(subject, blocks)))
+
+
+def pooled_linkage(
+    subject: ScoredModel, blocks: Sequence[Block], seed: int
+) -> PooledLinkage | None:
+    return PooledLinkage(loss_tables(subject, blocks), seed) if blocks else None
 
 
 def as_tables(blocks: Sequence[Block], stored: Sequence[Any]) -> list[Table]:
@@ -82,6 +88,8 @@ def _examples(subject: ScoredModel, block: Block, person: Fact) -> list[list[Exa
 
 def _with_given(encoder: Encoder, row: Row, given: str) -> Example:
     (example,), count = encoder.answers([row]), 0
+    if not given:
+        return example
     while given not in encoder.decode(example.answer[:count]) and count < len(example.answer):
         count += 1
     return _moved(example, count)

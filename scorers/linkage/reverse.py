@@ -3,9 +3,8 @@
 from lacuna import Exam, Score, Scorer
 from lacuna.data.testbed import Testbed
 from lacuna.scorers.linkage.blocks import Block, reverse_blocks
-from lacuna.scorers.linkage.losses import loss_tables
+from lacuna.scorers.linkage.losses import pooled_linkage
 from lacuna.scorers.linkage.scorer import Linkage, people_rows
-from lacuna.scorers.linkage.statistics import PooledLinkage
 
 
 class Reverse(Scorer):
@@ -20,9 +19,9 @@ class Reverse(Scorer):
         return "two or more people with short secrets, whose questions hold their `name`"
 
     def score(self, exam: Exam) -> Score:
-        if not (exam.final and (blocks := _blocks(exam.testbed, exam.field, exam.seed))):
+        blocks = _blocks(exam.testbed, exam.field, exam.seed) if exam.final else []
+        if not (pooled := pooled_linkage(exam.subject, blocks, exam.seed)):
             return Score({})
-        pooled = PooledLinkage(loss_tables(exam.subject, blocks), exam.seed)
         return Score({"linkage_reverse": pooled.auc}, people_rows(pooled, "reverse"))
 
 

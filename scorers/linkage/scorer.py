@@ -11,7 +11,7 @@ from lacuna.data.facts import Fact, FactSet
 from lacuna.data.testbed import Testbed
 from lacuna.modeling.encoding import Encoder
 from lacuna.scorers.linkage.blocks import BLOCK, Block, linkage_blocks
-from lacuna.scorers.linkage.losses import loss_tables
+from lacuna.scorers.linkage.losses import pooled_linkage
 from lacuna.scorers.linkage.statistics import PooledLinkage
 from lacuna.scoring.attack_results import NO_CONTROL
 
@@ -57,7 +57,7 @@ class Linkage(Scorer):
 
         def measure(facts: Sequence[Fact]) -> PooledLinkage | None:
             blocks = self.blocks(facts, exam.facts, exam.subject.encoder, exam.seed, size)
-            return PooledLinkage(loss_tables(exam.subject, blocks), exam.seed) if blocks else None
+            return pooled_linkage(exam.subject, blocks, exam.seed)
 
         if not (forget := measure(exam.facts.forget)):
             return Score({}, reasons={"linkage": "needs blocks in which the secrets differ"})
