@@ -57,6 +57,8 @@ class Examiner:
             self.add(*self.linkage.of_model(name, self._exam.subject))
         elif name == MEMBERSHIP and (auc := score.values["mia_loss"]) is not None:
             self.add(membership_evidence(rows, auc, self._exam))
+        elif name == MEMBERSHIP:
+            self.add(failed(name, "no answer has a token to score", required=True))
 
     def add_attack(
         self,
