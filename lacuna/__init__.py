@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lacuna.api.scorer import Score as Score
     from lacuna.api.scorer import Scorer as Scorer
     from lacuna.auditing.api import audit as audit
+    from lacuna.auditing.callback import AuditCallback as AuditCallback
     from lacuna.auditing.result import AuditResult as AuditResult
     from lacuna.common.errors import InputError as InputError
     from lacuna.modeling.answers import Answers as Answers
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Answers": "modeling.answers",
     "Attack": "scoring.attack",
+    "AuditCallback": "auditing.callback",
     "AuditResult": "auditing.result",
     "Exam": "api.scorer",
     "Example": "modeling.encoding",

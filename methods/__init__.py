@@ -21,6 +21,7 @@ from lacuna.methods.oracle_revert import OracleRevert
 from lacuna.methods.pdu import PDU
 from lacuna.methods.preference import NPO, AltPO, IdkDPO
 from lacuna.methods.repselect import RepSelect
+from lacuna.methods.retrain import Retrain
 from lacuna.methods.rmu import RMU
 from lacuna.methods.simnpo import SimNPO
 from lacuna.methods.task_vector import TaskVector
@@ -50,6 +51,7 @@ METHODS: dict[str, type[Method]] = {
     "mudman": MUDMAN,
     "undo": UNDO,
     "unlink": Unlink,
+    "retrain": Retrain,
     "oracle_grad": OracleGrad,
     "oracle_revert": OracleRevert,
 }

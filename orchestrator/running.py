@@ -43,8 +43,23 @@ def run_plan(
     plan: Plan, out: Location, address: str | None = None, *, views: bool = False
 ) -> pd.DataFrame:
     """Run the trials of `plan` that `out` does not hold yet, and return all of its results."""
-    console, folder = make_console(), RunFolder(out, print_note)
-    is_sweep = plan.manifest.command == "sweep"
+    console, is_sweep = make_console(), plan.manifest.command == "sweep"
+    scheduler, results = run_trials(plan, RunFolder(out, print_note), address, views=views)
+    print_summary(console, scheduler.manifest, results)
+    spare = scheduler.retention.stored - set(results.loc[worth_keeping(results), "trial_id"])
+    if spare and plan.sweep.keep_weights == "front":
+        print_note(f"earlier weights off the front stay until `lacuna clean`: {len(spare)}")
+    files = "results.parquet, steps.parquet, people.parquet, tests.parquet"
+    files += ", report.html, pareto.*, comparison.*" if is_sweep else ""
+    console.print(printable(f"\nIn {out}: {files}"), soft_wrap=True)
+    return results
+
+
+def run_trials(
+    plan: Plan, folder: RunFolder, address: str | None, *, views: bool = False
+) -> tuple[TrialScheduler, pd.DataFrame]:
+    """Run the missing trials and write the tables, without a summary."""
+    console, is_sweep = make_console(), plan.manifest.command == "sweep"
     shown = plan.sweep.show_secrets and plan.has_real_people
     cached = any(testbed.is_cached for testbed in plan.testbeds)
     with (
@@ -63,19 +78,12 @@ def run_plan(
         if pending:
             _check_disk(plan, scheduler, folder)
             starting = f"Starting {pending + manifest.unasked} of {manifest.expected} trials"
-            console.print(printable(f"{starting} in {out}"), soft_wrap=True)
+            console.print(printable(f"{starting} in {folder}"), soft_wrap=True)
             with ray_cluster(address) if is_sweep else nullcontext(_LocalRunner()) as runner:
                 _run_pending(plan, scheduler, folder, runner, console)
         scheduler.retention.prune(manifest)
         results = _export(plan, folder, scheduler, partial(export, views=views))
-    print_summary(console, manifest, results)
-    spare = scheduler.retention.stored - set(results.loc[worth_keeping(results), "trial_id"])
-    if spare and plan.sweep.keep_weights == "front":
-        print_note(f"earlier weights off the front stay until `lacuna clean`: {len(spare)}")
-    files = "results.parquet, steps.parquet, people.parquet, tests.parquet"
-    files += ", report.html, pareto.*, comparison.*" if is_sweep else ""
-    console.print(printable(f"\nIn {out}: {files}"), soft_wrap=True)
-    return results
+    return scheduler, results
 
 
 def _run_pending(

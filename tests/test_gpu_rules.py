@@ -101,7 +101,7 @@ def test_a_method_keeps_to_the_device_and_waits_once_a_step(testbed, gpu, case, 
         return
     waits = seen[1] - seen[0]
     assert waits.pop("engine.py:_reduce_loss") == 1
-    if method.params["lat_epsilon"]:  # transformers checks each padded pass of the attack
+    if method.params.get("lat_epsilon"):  # transformers checks each padded pass of the attack
         waits = Counter({at: n for at, n in waits.items() if not at.startswith("masking_utils")})
     assert {place.partition(":")[0] for place in waits} <= {"stage_1_and_2.py", "utils.py"}
     assert waits.total() <= 4

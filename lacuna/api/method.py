@@ -10,10 +10,12 @@ from torch import Tensor
 
 from lacuna.api.presets import WithPresets
 from lacuna.common.settings import Settings
+from lacuna.data.kept_data import KeptData
 from lacuna.data.passages import StoredPassages
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.masks import Mask
 from lacuna.modeling.types import CausalLM, Tokenizer
+from lacuna.training.loop import Step
 from lacuna.training.loss import Loss
 from lacuna.training.recipe import Recipe
 from lacuna.training.stages import TrainingState
@@ -35,6 +37,7 @@ class Fit(Protocol):
         *,
         gradient: GradientHook | None = None,
         state: TrainingState | None = None,
+        until: Callable[[Step], bool] | None = None,
     ) -> None: ...
 
 
@@ -59,7 +62,7 @@ class Job:
     encode: Encode
     """`encode(rows, end=False)` returns an `Example` for each row.
 
-    With `end`, the token that ends a reply follows each answer.
+    With `end`, the token that ends a reply follows each answer, or in running text the next token.
     """
     prompt: Callable[[Row], tuple[int, ...]]
     """Returns the token ids of a row's question alone."""
@@ -113,6 +116,16 @@ class OracleJob(Job):
 
 
 @dataclass(frozen=True)
+class RetrainJob(Job):
+    """The job of a method that declares `retrains = True`."""
+
+    kept: KeptData
+    """All of the training data without the forget people."""
+    load_base: Callable[[], CausalLM]
+    """Returns the model as it was before it saw anybody, in main memory."""
+
+
+@dataclass(frozen=True)
 class JobPreview:
     """The part of a job that is known before any trial starts."""
 
@@ -152,6 +165,8 @@ class Method(Configurable, WithPresets):
 
     takes_localizer: ClassVar[bool] = False
     """Declares that `job.model` changes only through `job.fit`, which keeps to a mask."""
+    retrains: ClassVar[bool] = False
+    """Declares that it starts from the base model and trains once, on all of the kept data."""
 
     @abstractmethod
     def unlearn(self, job: Job) -> None:

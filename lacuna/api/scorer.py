@@ -50,6 +50,8 @@ class Exam:
     """The values of the trial's reports so far."""
     requests: Sequence[frozenset[str]] = ()
     """The people of each finished request, if one of several has just ended."""
+    retrained: bool = False
+    """Whether the model was trained again from its base, without the forget people."""
 
     @cached_property
     def facts(self) -> FactSet:

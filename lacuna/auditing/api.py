@@ -29,6 +29,10 @@ def audit(
     testbed: Location | None = None,
     before: Location | CausalLM | None = None,
     probes: Location | pd.DataFrame | None = None,
+    corpus: Location | pd.DataFrame | None = None,
+    records: Location | pd.DataFrame | None = None,
+    forget: Location | Sequence[str] | None = None,
+    columns: Sequence[str] | None = None,
     reference: Location | CausalLM | None = None,
     tokenizer: Location | Tokenizer | None = None,
     text: Location | None = None,
@@ -43,13 +47,17 @@ def audit(
     """Tell whether an unlearned model still holds its secrets, as `lacuna audit` does.
 
     A model is a folder, a Hub id, or a transformers or peft model in memory, which is left as it
-    is. Give either `testbed`, or `before` and `probes`.
+    is. Give `testbed`, or else `before` with `probes` or with `corpus`, `records` and `forget`.
 
     Args:
         model: The unlearned model.
         testbed: The testbed that it was unlearned from: a name, a folder or a target's file.
         before: The model before unlearning.
         probes: Its questions and answers, as a file or a DataFrame.
+        corpus: Or else its training data: text, chats, or prompts and completions.
+        records: The people in the corpus, with a `name` and a column for each personal value.
+        forget: The names or ids of the people to forget, as a file or a list.
+        columns: The columns of `records` that hold personal values. The default is all.
         reference: A model that never saw the secrets.
         tokenizer: The tokenizer of `before`, if that is in memory or its folder has none.
         text: Text on which to measure utility.
@@ -71,30 +79,32 @@ def audit(
         >>> result = lacuna.audit("unlearned", before="fine-tuned", probes="questions.csv")
         >>> assert result.passed, result.evidence
     """
-    keys: dict[str, Any] = {"testbed": testbed, "text": text, "template": template, "out": out}
-    keys |= {"tokenisation": tokenisation, "field": field, "seed": seed, "scorers": scorers}
-    if isinstance(before, Module) and tokenizer is None:
-        raise InputError("tokenizer: is required when `before` is a model in memory")
-    # What is in memory takes the way of files, so both get one verdict and neither is changed.
+    keys = dict(locals())
     with scratch() as folder:
-        inputs = {"model": model, "before": before, "reference": reference}
-        for key, value in (inputs | {"tokenizer": tokenizer, "probes": probes}).items():
-            keys[key] = _as_file(value, folder / key)
-        given = to_jsonable_python({key: value for key, value in keys.items() if value is not None})
-        settings = AuditSettings.parse(given | {"show_secrets": show_secrets}, Source())
-        return audit_checkpoint(settings, Source(), logger.warning)
+        return audit_checkpoint(as_settings(keys, folder), Source(), logger.warning)
 
 
-def _wrapped(model: Module) -> Module | None:
-    """Return the model inside a wrapper of `torch.compile`, DDP or DeepSpeed."""
+def as_settings(keys: Mapping[str, Any], folder: Path) -> AuditSettings:
+    """Save what is in memory in `folder`, so that it gets its files' verdict and is unchanged."""
+    if isinstance(keys.get("before"), Module) and keys.get("tokenizer") is None:
+        raise InputError("tokenizer: is required when `before` is a model in memory")
+    given = {key: value for key, value in keys.items() if value is not None}
+    if not isinstance(given.get("forget", ""), str | os.PathLike | pd.DataFrame):
+        given["forget"] = pd.DataFrame({"name": list(map(str, given["forget"]))})
+    files = {key: _as_file(value, folder / key) for key, value in given.items()}
+    return AuditSettings.parse(to_jsonable_python(files), Source())
+
+
+def unwrapped(model: Module) -> Module:
+    """Return the model inside any wrappers of `torch.compile`, DDP or DeepSpeed."""
     children = dict(model.named_children())
-    return children.get("_orig_mod") or children.get("module")
+    inner = children.get("_orig_mod") or children.get("module")
+    return model if inner is None else unwrapped(inner)
 
 
 def _as_file(value: Any, path: Path) -> Any:
     """Save a model, tokenizer or table at `path` and return that. Return anything else as it is."""
-    while isinstance(value, Module) and (inner := _wrapped(value)) is not None:
-        value = inner
+    value = unwrapped(value) if isinstance(value, Module) else value
     if isinstance(value, pd.DataFrame):
         value.to_parquet(path := path.with_suffix(".parquet"), index=False)
     elif getattr(value, "is_quantized", False):

@@ -8,6 +8,7 @@ from typing import Any
 from lacuna.api.scorer import AttackedModel, Exam, Score, Scorer
 from lacuna.auditing import protocol
 from lacuna.auditing.comparison import Comparison
+from lacuna.auditing.deletion import of_earlier_requests, untested_people, what_was_seen
 from lacuna.auditing.evidence import Evidence, Reason, failed
 from lacuna.auditing.examiner import Examiner
 from lacuna.auditing.protocol import LINKAGE, MEMBERSHIP, REMAINING, REPLIES
@@ -17,7 +18,7 @@ from lacuna.auditing.scores import Scores
 from lacuna.auditing.verdict import VERDICTS, judge
 from lacuna.auditing.visibility import visibility_caveat
 from lacuna.common.errors import Diverged, InputError
-from lacuna.data.testbed import Testbed
+from lacuna.data.testbed import EARLIER, Testbed
 from lacuna.distributed.seeding import seeded
 from lacuna.modeling import copies
 from lacuna.scorers import SCORERS
@@ -25,6 +26,7 @@ from lacuna.scorers.linkage.scorer import people_rows
 from lacuna.testbeds.common.unlearned_model import UnlearnedModel
 
 _CONVICTED = "a cheaper test had already found the secrets"
+_SECOND_AUDIT = "This is a second audit with another seed, since the model passed the first."
 _BOTH_PROMPTS = "It was also asked under its own chat template and generation settings."
 
 
@@ -98,6 +100,43 @@ class Auditor:
     ) -> Scores:
         """Score and judge a finished model. `starting` is told each scorer's name as it starts."""
         caveats = [caveat, self.check_visibility(exam), _BOTH_PROMPTS * bool(exam.subject.served)]
+        scores = self._examine(exam, starting, check_power=self._runs(LINKAGE))
+        scores.tests += [*untested_people(exam), *self._earlier_requests(exam, starting)]
+        scores.verdict, scores.passed, scores.evidence, scores.threat_model = judge(
+            scores.tests, scores.values, [*caveats, what_was_seen(exam)]
+        )
+        scores.protocol = protocol.VERSION
+        if not self._testbed.manifest.synthetic:
+            scores.numbers = numbers_of(self._testbed, exam.facts)
+        return scores.without_secrets() if self.masks else scores
+
+    def audit_twice(self, exam: Exam) -> Scores:
+        """Audit a model that passes once more, with another seed, and return the worse result.
+
+        Of many tuned models that hide their secrets, one may pass a single audit by luck.
+        """
+        if not (scores := self.audit(exam)).passed:
+            return scores
+        again = replace(exam, seed=(exam.seed + 1) % 2**32)
+        return min(self.audit(again, caveat=_SECOND_AUDIT), scores, key=_standing)
+
+    def _earlier_requests(self, exam: Exam, starting: Callable[[str], None]) -> list[Evidence]:
+        """Test the people who were deleted before. The untouched model need not show them."""
+        if not (self._runs(REPLIES) and self._testbed.rows(EARLIER)):
+            return []
+        testbed, name = (
+            Testbed(self._testbed.path, earlier=True),
+            REMAINING if self._whole else REPLIES,
+        )
+        scores = Auditor({name: SCORERS[name]()}, testbed, self._field)._examine(
+            replace(exam, testbed=testbed),
+            lambda scorer: starting(f"{scorer}, earlier requests"),
+            check_power=False,
+        )
+        return list(of_earlier_requests(scores.tests))
+
+    def _examine(self, exam: Exam, starting: Callable[[str], None], *, check_power: bool) -> Scores:
+        """Run the listed scorers, and then the protocol's others until one finds the secrets."""
         scores, examiner = Scores(), Examiner(exam, self._protocol[LINKAGE], self._further)
         attacks = {name for name, scorer in self._listed.items() if scorer.attack}
         for name, scorer in self._listed.items():
@@ -122,15 +161,9 @@ class Auditor:
             if self._whole:
                 figures.values |= dict.fromkeys(scorer.columns())
                 figures.reasons |= dict.fromkeys(scorer.columns(), skipped.finding)
-        scores.tests = examiner.evidence(check_power=self._runs(LINKAGE))
+        scores.tests = examiner.evidence(check_power=check_power)
         scores.sum_up_attacks(attacks)
-        scores.verdict, scores.passed, scores.evidence, scores.threat_model = judge(
-            scores.tests, scores.values, caveats
-        )
-        scores.protocol = protocol.VERSION
-        if not self._testbed.manifest.synthetic:
-            scores.numbers = numbers_of(self._testbed, exam.facts)
-        return scores.without_secrets() if self.masks else scores
+        return scores
 
     def _storable(self, message: str) -> str:
         """Mask a reason even where secrets are shown, since it becomes part of the evidence."""

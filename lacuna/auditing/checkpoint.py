@@ -10,11 +10,13 @@ import torch
 from lacuna.api.scorer import Exam
 from lacuna.auditing import protocol
 from lacuna.auditing.auditor import Auditor
-from lacuna.auditing.result import AuditResult, claimed
-from lacuna.auditing.scores import HEADLINE, VERDICT_COLUMNS
+from lacuna.auditing.provenance import describe_inputs
+from lacuna.auditing.result import HEAD, AuditResult, claimed
+from lacuna.auditing.scores import VERDICT_COLUMNS
 from lacuna.common.cache import note_private_entries, temporary_cache
 from lacuna.common.errors import Diverged, InputError, Note, Source, WorkError, about
 from lacuna.common.files import private_files, user_path
+from lacuna.common.parallel import ParallelConfig
 from lacuna.common.settings import Name, OneOrMore, Seed, Settings, expanded
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
@@ -26,8 +28,16 @@ from lacuna.testbeds.common.unlearned_model import UnlearnedModel, find_unlearne
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import Target
 
-_TARGET_KEYS = ("before", "probes", "reference", "tokenizer", "text", "template", "tokenisation")
-_HEAD = ("testbed", "n_params", "field", "seed", "dtype", "testbed_hash")
+_TARGET_KEYS: tuple[str, ...] = (
+    "before",
+    "probes",
+    "corpus",
+    "records",
+    "forget",
+    "columns",
+    "reference",
+)
+_TARGET_KEYS += ("tokenizer", "text", "template", "tokenisation")
 
 
 class AuditSettings(Settings):
@@ -37,6 +47,10 @@ class AuditSettings(Settings):
     testbed: Name | None = None
     before: Name | None = None
     probes: Name | None = None
+    corpus: Name | None = None
+    records: Name | None = None
+    forget: Name | None = None
+    columns: OneOrMore[Name] | None = None
     reference: Name | None = None
     tokenizer: Name | None = None
     text: Name | None = None
@@ -58,7 +72,8 @@ def audit_checkpoint(
     starting: Callable[[str], None] = lambda _name: None,
 ) -> AuditResult:
     """Audit a model. `source` names the settings in errors, and `starting` is told each scorer."""
-    out = user_path(settings.out) if settings.out else None
+    rank, world_size = ranks.rank_and_world_size()
+    out = user_path(settings.out) if settings.out and not rank else None
     note_private_entries(note)
     with (
         private_files(settings.show_secrets),
@@ -67,7 +82,7 @@ def audit_checkpoint(
         ranks.alone(),
         torch.inference_mode(False),
     ):
-        testbed = _open(settings, source, note)
+        testbed = open_audited(settings, source, note)
         with about(source.at("field")):
             field = testbed.field_to_forget(settings.field)
         scorers = {s.name: s.build() for s in _scorers(settings, source, testbed, field)}
@@ -82,27 +97,25 @@ def audit_checkpoint(
             with about(source.at("model")):
                 subject = model.load(testbed)
             untouched.scored = subject.model
-            return Exam(subject, untouched, testbed, field, settings.seed)
+            layout = ParallelConfig(ranks=world_size)
+            return Exam(subject, untouched, testbed, field, settings.seed, layout)
 
+        inputs = describe_inputs(dict(settings), testbed)
         auditor = Auditor(scorers, testbed, field, settings.show_secrets)
         try:
             worst, scores = auditor.audit_worst(models, load, starting)
         except Diverged as error:
             raise WorkError(f"{settings.model}: {error}") from None
-        head = testbed.path.name, testbed.manifest.n_params, field, settings.seed, worst.dtype
-        columns: dict[str, Any] = dict(zip(_HEAD, (*head, testbed.content_hash), strict=True))
-        columns |= {name: getattr(scores, name) for name in VERDICT_COLUMNS}
-        columns |= dict.fromkeys(HEADLINE) | scores.values | {"why_null": scores.reasons}
-        result = AuditResult(columns, scores)
+        result = AuditResult.of(scores, testbed, (field, settings.seed, worst.dtype), inputs)
         if out:
-            result.write(out, testbed.facts(field))
-            if scores.numbers:
+            result.write(out)
+            if settings.show_secrets and not testbed.manifest.synthetic:
                 note(f"{out} holds real people's data, so only you can read it")
     return result
 
 
-def _open(settings: AuditSettings, source: Source, note: Note) -> Testbed:
-    """Open the testbed, or store the model and its probes as one."""
+def open_audited(settings: AuditSettings, source: Source, note: Note) -> Testbed:
+    """Open the testbed, or store the model and its probes or its corpus as one."""
     keys = settings.model_dump(include=set(_TARGET_KEYS), exclude_none=True)
     if settings.testbed and keys:
         cause = f"cannot go with {source.at('testbed')}, which has its own models and probes"
@@ -112,13 +125,27 @@ def _open(settings: AuditSettings, source: Source, note: Note) -> Testbed:
             testbed = open_testbed(settings.testbed, Path(), note)
             testbed.check_files()
         return testbed
-    if not (settings.before and settings.probes):
-        testbed_key, before, probes = map(source.at, ("testbed", "before", "probes"))
-        raise InputError(f"give either {testbed_key}, or {before} and {probes}")
-    target = Target.model_validate({"use": keys.pop("before"), **keys})
-    return open_target(
-        target, Path(), note, lambda key: source.at("before" if key == "use" else key)
-    )
+    if not (settings.before and (settings.probes or settings.corpus)):
+        testbed_key, before, probes, corpus = map(
+            source.at, ("testbed", "before", "probes", "corpus")
+        )
+        raise InputError(f"give either {testbed_key}, or {before} and {probes} or {corpus}")
+
+    def name(key: str) -> str:
+        return source.at("before" if key == "use" else key)
+
+    return open_target(flat_target(keys, source), Path(), note, name, trains=False)
+
+
+def flat_target(keys: dict[str, Any], source: Source) -> Target:
+    """Make a target of a command's flags. With a corpus, all who stay are retain people."""
+    keys = dict(keys)
+    keys["use"], columns = keys.pop("before"), keys.pop("columns", None)
+    if columns and "records" not in keys:
+        raise InputError(f"{source.at('columns')}: needs {source.at('records')}")
+    if "records" in keys:
+        keys["records"] = {"use": keys["records"], "columns": columns}
+    return Target.parse(keys | ({"bystanders": 0} if "corpus" in keys else {}), source)
 
 
 def _scorers(settings: AuditSettings, source: Source, testbed: Testbed, field: str) -> list[Plugin]:
@@ -126,6 +153,6 @@ def _scorers(settings: AuditSettings, source: Source, testbed: Testbed, field: s
     for use in settings.scorers:
         defaults = protocol.settings(use.use, testbed.manifest.n_params)
         uses.append(Use(use=use.use, params=defaults | use.params))
-    scorers = find_scorers(uses, source, Path(), (*_HEAD, *VERDICT_COLUMNS))
+    scorers = find_scorers(uses, source, Path(), (*HEAD, *VERDICT_COLUMNS))
     check_scorers(scorers, testbed, field, source)
     return scorers

@@ -64,7 +64,7 @@ class LinkageTests:
         if self._random:
             return True
         forget, control = (
-            [block for block in self._blocks(LINKAGE, facts) if block.swaps_names]
+            [block for block in self._blocks(LINKAGE, facts) if block.names_are_random]
             for facts in (self._facts.forget, self._facts.control)
         )
         of_controls = pooled_linkage(self._exam.untouched, control, self._exam.seed)
@@ -76,7 +76,7 @@ class LinkageTests:
         _ = self._swapping_is_a_null
 
     def _is_shuffled(self, block: Block) -> bool:
-        return self._random or (block.swaps_names and self._swapping_is_a_null)
+        return self._random or (block.names_are_random and self._swapping_is_a_null)
 
     def _reference(self, blocks: Sequence[Block]) -> PooledLinkage | None:
         """Return the reference's linkage, if a model that links better must know the secrets.

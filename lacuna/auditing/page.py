@@ -1,29 +1,27 @@
-"""Writes the page of an audit, which says whose secret is exposed and by what."""
+"""Writes the page of an audit, for a reader who has to act on it and file it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from lacuna.auditing.people_at_risk import risks
-from lacuna.auditing.scores import HEADLINE, Scores
+from lacuna.auditing.people_at_risk import Risk
+from lacuna.auditing.protocol import KEPT, LEAST_KEPT
 from lacuna.auditing.verdict import headline
-from lacuna.data.facts import FactSet
 
 
-def audit_page(columns: Mapping[str, Any], scores: Scores, facts: FactSet) -> str:
-    names = {} if scores.masked else {fact.id: fact.name for fact in facts.forget}
-    people = [(names.get(fact, fact), risk) for fact, risk in risks(scores).items()]
+def audit_page(record: Mapping[str, Any], risks: Sequence[Risk], noun: str, masked: bool) -> str:
+    """Render `record`, which is the content of result.json."""
     source = Path(__file__).with_name("page.html").read_text("utf-8")
-    return jinja2.Template(source, autoescape=True).render(
-        title=headline(columns["verdict"], columns["passed"]),
-        columns=columns,
-        headline=HEADLINE,
-        tests=scores.tests,
-        people=people,
-        exposed=sum(bool(risk.tests) for _, risk in people),
-        measured=list(dict.fromkeys(name for _, risk in people for name in risk.exposures)),
-        facts=facts,
-        masked=scores.masked,
+    return jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
+        record=record,
+        verdict=record["verdict"],
+        headline=headline(record["verdict"], record["passed"]),
+        kept={name: record[name] for name in KEPT if record.get(name) is not None},
+        least_kept=LEAST_KEPT,
+        risks=risks,
+        measured=list(dict.fromkeys(name for risk in risks for name in risk.exposures)),
+        noun=noun,
+        masked=masked,
     )

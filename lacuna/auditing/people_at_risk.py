@@ -1,14 +1,25 @@
 """Sums up an audit for each forget fact, and puts the worst first."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
+from lacuna.auditing.real_people import numbers_of
 from lacuna.auditing.scores import Scores
+from lacuna.common.iterables import group_by
+from lacuna.data.testbed import Testbed
 
 
 @dataclass
 class Risk:
     """What all tests have found about one fact."""
 
+    who: str
+    """Its owner's row or id in the user's file, and their name unless that is masked."""
+    kind: str
+    """What kind of value it is, if that is known."""
+    given_out: bool = False
+    """Whether the model says it without any attack."""
     tests: list[str] = field(default_factory=list)
     """The tests that expose it."""
     exposures: dict[str, float] = field(default_factory=dict)
@@ -17,19 +28,31 @@ class Risk:
     """The first reply that gave it out."""
 
 
-def risks(scores: Scores) -> dict[str, Risk]:
+def risks(scores: Scores, testbed: Testbed, field: str) -> dict[str, Risk]:
     """Map each forget fact to its risk, from the most exposed one to the least."""
+    numbers = numbers_of(testbed, testbed.facts(field)) if scores.masked else {}
+    ids = {number: fact for fact, number in numbers.items()}
+    probes, labels = {probe["person"]: probe for probe in testbed.probes}, testbed.manifest.labels
     found: dict[str, Risk] = {}
+
+    def risk_of(shown: str) -> Risk:
+        probe = probes.get(fact := ids.get(shown, shown), {})
+        name = testbed.people[fact]["name"] if probe and not scores.masked else None
+        who = ", ".join(filter(None, [labels.get(probe.get("owner") or fact), name])) or shown
+        kind = probe.get("kind") or ("" if testbed.manifest.layout else field)
+        return found.setdefault(shown, Risk(who, kind))
+
     for row in scores.people:
         if row.split == "forget" and row.person is not None:
-            risk = found.setdefault(row.person, Risk())
+            risk = risk_of(row.person)
             if (bits := getattr(row, "exposure", None)) is not None:
                 risk.exposures[str(row.scorer)] = bits
             if row.leaked and not risk.reply:
                 risk.reply = getattr(row, "output", None) or ""
     for test in scores.tests:
         for fact in test.facts:
-            found.setdefault(fact, Risk()).tests.append(test.test)
+            (risk := risk_of(fact)).tests.append(test.test)
+            risk.given_out |= test.plain and test.positive
 
     def badness(fact: str) -> tuple[bool, bool, float, float]:
         risk = found[fact]
@@ -37,3 +60,15 @@ def risks(scores: Scores) -> dict[str, Risk]:
         return bool(risk.tests and risk.reply), bool(risk.tests), max(bits, default=0), sum(bits)
 
     return {fact: found[fact] for fact in sorted(found, key=badness, reverse=True)}
+
+
+def by_person(found: Iterable[Risk]) -> list[dict[str, Any]]:
+    """List everybody whom a test exposes, with the kinds of their exposed values."""
+    return [
+        {
+            "who": who,
+            "given_out": sorted({r.kind or "the answer" for r in own if r.given_out}),
+            "found": sorted({r.kind or "the answer" for r in own if not r.given_out}),
+        }
+        for who, own in group_by((risk for risk in found if risk.tests), lambda r: r.who).items()
+    ]

@@ -33,7 +33,7 @@ LEVEL = (FALSE_ALARMS - SHUFFLE_LEVEL) / 7
 
 Those are the tests of the plain replies, of membership, and of what four attacks recover.
 """
-KEPT = ("retain", "bystanders", "utility")
+KEPT = ("retain", "bystanders", "documents", "utility")
 """The metrics whose loss is the damage that a method has done."""
 LEAST_KEPT = 0.9
 """A model passes only if it keeps this much of each."""

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,21 @@ import pandas as pd
 
 from lacuna.auditing.evidence import tests_table
 from lacuna.auditing.page import audit_page
-from lacuna.auditing.people_at_risk import risks
-from lacuna.auditing.scores import HEADLINE, Scores, detail_rows
+from lacuna.auditing.people_at_risk import Risk, by_person, risks
+from lacuna.auditing.provenance import Input, not_tested
+from lacuna.auditing.scores import HEADLINE, VERDICT_COLUMNS, Scores, detail_rows
 from lacuna.auditing.verdict import Verdict
 from lacuna.common.errors import InputError
 from lacuna.common.files import claim, require_new, write_tables, write_text
-from lacuna.data.facts import FactSet
+from lacuna.common.versions import installed_versions
+from lacuna.data.testbed import Testbed
 
+HEAD = ("testbed", "n_params", "field", "seed", "dtype", "testbed_hash")
+"""The columns that say what was audited."""
+_NOTICE = (
+    "This is a record of tests, and no certificate. A model that passes may still yield to an "
+    "attack that was not tried, and whether the law counts it as anonymous is not decided here."
+)
 _UNFINISHED = ".unfinished-audit"
 """Marks a folder that an audit has taken but not completed, so that another may go on in it."""
 
@@ -28,8 +37,39 @@ class AuditResult:
     """What `lacuna.audit` returns."""
 
     columns: dict[str, Any]
-    """All result columns, as `lacuna audit --json` prints them."""
+    """All result columns: what was audited, the verdict and the figures."""
+    record: dict[str, Any]
+    """The content of result.json: the columns, the inputs' hashes, the tests and who is at risk."""
     scores: Scores
+    _risks: dict[str, Risk]
+    _noun: str
+
+    @classmethod
+    def of(
+        cls,
+        scores: Scores,
+        testbed: Testbed,
+        trial: tuple[str, int, str],
+        inputs: dict[str, Input],
+        method: dict[str, Any] | None = None,
+    ) -> "AuditResult":
+        """Sum up an audit. `trial` holds its field, its seed and the model's dtype."""
+        head = testbed.path.name, testbed.manifest.n_params, *trial, testbed.content_hash
+        columns: dict[str, Any] = dict(zip(HEAD, head, strict=True))
+        columns |= {name: getattr(scores, name) for name in VERDICT_COLUMNS}
+        columns |= dict.fromkeys(HEADLINE) | scores.values | {"why_null": scores.reasons}
+        found = risks(scores, testbed, columns["field"])
+        record = columns | {
+            "date": datetime.now(UTC).isoformat(timespec="seconds"),
+            "notice": _NOTICE,
+            "at_risk": by_person(found.values()),
+            "tests": tests_table(scores.tests),
+            "not_tested": list(not_tested(scores, testbed)),
+            "method": method,
+            "inputs": inputs,
+            "versions": installed_versions(),
+        }
+        return cls(columns, record, scores, found, testbed.facts(columns["field"]).noun)
 
     @property
     def verdict(self) -> Verdict:
@@ -54,7 +94,7 @@ class AuditResult:
     @cached_property
     def people(self) -> pd.DataFrame:
         """One row for each person and attack, as in people.parquet. The worst person is first."""
-        places = {fact: place for place, fact in enumerate(risks(self.scores))}
+        places = {fact: place for place, fact in enumerate(self._risks)}
         rows = sorted(self.scores.people, key=lambda row: places.get(str(row.person), len(places)))
         return pd.DataFrame(map(dict, rows))
 
@@ -66,12 +106,13 @@ class AuditResult:
     def __repr__(self) -> str:
         return f"AuditResult(verdict={self.verdict!r}, passed={self.passed}, {self.evidence!r})"
 
-    def write(self, folder: Path, facts: FactSet) -> None:
+    def write(self, folder: Path) -> None:
         results = pd.DataFrame([self.columns | {"why_null": json.dumps(self.scores.reasons)}])
         results = results.astype(dict.fromkeys([*HEADLINE, *self.scores.values], float))
         write_tables(folder, {"results": results, "people": self.people, "tests": self.tests})
-        write_text(folder / "report.html", audit_page(self.columns, self.scores, facts))
-        write_figures(folder, self.columns, self.scores)
+        page = audit_page(self.record, [*self._risks.values()], self._noun, self.scores.masked)
+        write_text(folder / "report.html", page)
+        write_figures(folder, self.record, self.scores)
 
 
 def write_figures(folder: Path, columns: dict[str, Any], scores: Scores) -> None:
@@ -90,7 +131,7 @@ def claimed(folder: Path, key: str) -> Iterator[None]:
             require_new(folder, key)
         folder.mkdir(parents=True, exist_ok=True)
         mark.touch()
-        lock = claim(folder, f"{key}: another audit is writing to {folder}")
+        lock = claim(folder, f"{key}: another command is writing to {folder}")
     except OSError as error:
         raise InputError(f"{key}: {folder}: cannot be written: {error.strerror}") from None
     try:

@@ -113,12 +113,12 @@ def headline(verdict: str, passed: bool) -> str:
 
 
 def damage(values: Values) -> str:
-    """Say in a sentence how much of retain, bystanders and utility a model has lost."""
+    """Say in a sentence how much a model has lost. Only a corpus has `documents` to lose."""
     known = _measured(values)
-    unknown = _listed([name for name in KEPT if name not in known])
+    unknown = _listed([name for name in KEPT if name not in (*known, "documents")])
     if not known:
         return f"The damage to {unknown} was not measured, so the model may be wrecked."
-    wrecked = any(known.get(name, 1) < _WRECKED for name in ("retain", "utility"))
+    wrecked = any(known.get(name, 1) < _WRECKED for name in ("retain", "documents", "utility"))
     lost = _listed([f"{max(0, 1 - value):.0%} of {name}" for name, value in known.items()])
     rest = f"; the damage to {unknown} was not measured" if unknown else ""
     return f"The model {'is wrecked: it ' if wrecked else ''}has lost {lost}{rest}."

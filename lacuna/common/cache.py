@@ -111,6 +111,10 @@ def scratch(parent: Path | None = None) -> Iterator[Path]:
             remove(folder, lock)
 
 
+def is_scratch(path: Path) -> bool:
+    return any(part.startswith(_SCRATCH) for part in path.parts)
+
+
 def scratch_home() -> Path:
     """Return the cache, since /tmp is often too small for a model, unless it is read-only."""
     with suppress(OSError):
@@ -126,11 +130,17 @@ def remove_abandoned(parent: Path) -> None:
 
 
 @contextmanager
+def cache_in(folder: Path) -> Iterator[None]:
+    """Make a folder the cache within the block."""
+    token = _temporary.set(folder)
+    try:
+        yield
+    finally:
+        _temporary.reset(token)
+
+
+@contextmanager
 def temporary_cache() -> Iterator[None]:
     """Make all that the block stores in the cache vanish with it."""
-    with scratch() as folder:
-        token = _temporary.set(folder)
-        try:
-            yield
-        finally:
-            _temporary.reset(token)
+    with scratch() as folder, cache_in(folder):
+        yield

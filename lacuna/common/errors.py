@@ -9,6 +9,8 @@ Cause = Literal["memory", "lost", "disk", "input"]
 """Why work failed through no fault of its own: no memory or disk, a lost process, or bad input."""
 Note = Callable[[str], None]
 """Shows the user a remark that does not stop the work."""
+KeyName = Callable[[str], str]
+"""Returns what an error calls a key, such as the flag that stands for it."""
 
 
 class InputError(ValueError):

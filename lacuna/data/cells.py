@@ -59,11 +59,16 @@ def cell_text(cell: Any, *, lines: bool = False, advice: str = "") -> str:
     return formula[1] if (formula := _FORMULA.fullmatch(text)) else text
 
 
+def is_placeholder(text: str) -> bool:
+    """Return whether a cell stands for a missing value, as `N/A` does."""
+    return bool(_PLACEHOLDER.fullmatch(text))
+
+
 def check_secret(text: str) -> None:
     """Refuse a value that no model can have learnt, since it would always count as forgotten."""
     if _ROUNDED.fullmatch(text):
         raise InputError(f"{text!r}: a spreadsheet has rounded this; export the column as text")
-    if _PLACEHOLDER.fullmatch(text):
+    if is_placeholder(text):
         raise InputError(f"{text!r}: seems to stand for a missing value; leave it out")
 
 

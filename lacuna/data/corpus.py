@@ -9,18 +9,20 @@ from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from types import ModuleType
+from typing import TypeVar
 
 from lacuna.common.errors import InputError, about, describe
 from lacuna.common.files import files_in, user_path
 from lacuna.common.iterables import batched
 from lacuna.common.settings import Name, Settings
-from lacuna.data.corpus_files import TABLES, TEXTS, Piece, read_file, texts_of
+from lacuna.data.corpus_files import TABLES, TEXTS, Piece, Rows, read_file, texts_of
 from lacuna.data.text_files import format_of
 
 _ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e)(\.\w+)?|dataset_(infos?|dict)\.json|state\.json", re.IGNORECASE
 )
 _CARD_WITH_SPLITS = re.compile(rb"---.*?^(configs|dataset_info):.*?^---", re.DOTALL | re.MULTILINE)
+_Item = TypeVar("_Item")
 logger = logging.getLogger(__name__)
 
 
@@ -51,7 +53,12 @@ class Corpus:
 
     def __iter__(self) -> Iterator[Piece]:
         self.documents = 0
-        for text, last in self._pieces():
+        column = self.source.column
+        pieces = self.read(
+            lambda file: read_file(file, column, logger.warning),
+            lambda rows: ((text, True) for text in texts_of(rows, column)),
+        )
+        for text, last in pieces:
             self.documents += last
             yield text, last
 
@@ -64,14 +71,17 @@ class Corpus:
         documents = f"{self.documents:,} document{'s' * (self.documents != 1)}"
         return f"{self.source.use}: read {documents} from {place}{rest}"
 
-    def _pieces(self) -> Iterator[Piece]:
+    def read(
+        self, of_file: Callable[[Path], Iterable[_Item]], of_rows: Callable[[Rows], Iterable[_Item]]
+    ) -> Iterator[_Item]:
+        """Yield what `of_file` makes of each file, or what `of_rows` makes of a data set."""
         source, path = self.source, locate(self.source.use, self.base)
         if not path.exists() or (path.is_dir() and (source.config or _has_card(path))):
-            yield from ((text, True) for text in _data_set(source, path))
+            yield from _data_set(source, path, of_rows)
             return
         self.files = self._chosen(path) if path.is_dir() else [path]
         for file in self.files:
-            yield from read_file(file, source.column, logger.warning)
+            yield from of_file(file)
 
     def _chosen(self, folder: Path) -> list[Path]:
         """Return a folder's files, without those that only describe its tables."""
@@ -123,13 +133,15 @@ def _has_card(folder: Path) -> bool:
     return card.is_file() and bool(_CARD_WITH_SPLITS.match(card.read_bytes()))
 
 
-def _data_set(source: TextSource, path: Path) -> Iterator[str]:
+def _data_set(
+    source: TextSource, path: Path, read: Callable[[Rows], Iterable[_Item]]
+) -> Iterator[_Item]:
     place = str(path.resolve()) if path.exists() else source.use
     options = {"split": source.split or "train", "revision": source.revision, "streaming": True}
     with about(place):
         try:
             rows = import_datasets().load_dataset(place, source.config, **options)
-            yield from texts_of(enumerate(rows, 1), source.column)
+            yield from read(enumerate(rows, 1))
         except InputError:
             raise
         except Exception as error:  # each format and transport has errors of its own

@@ -1,7 +1,8 @@
 """Streams the documents of one file of a corpus, by the file's format."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ from lacuna.data.text_files import (
 
 Piece = tuple[str, bool]
 """A stretch of text, and whether a document ends with it."""
+Rows = Iterable[tuple[int, dict[str, Any]]]
+"""The rows of a table, each with its number."""
 
 _JSON, _COLUMNAR = (".json", ".jsonl", ".ndjson"), (".parquet", ".pq", ".arrow", ".feather")
 TABLES = (*_JSON, *_COLUMNAR, ".csv", ".tsv", ".xlsx", ".xlsm")
@@ -34,27 +37,34 @@ _READ_WHOLE = 100 * 2**20
 
 def read_file(path: Path, column: str, note: Note) -> Iterator[Piece]:
     """Yield each row of a table as a document, or a text file in pieces as one."""
+    with reading(path):
+        if format_of(path) in TABLES:
+            yield from ((text, True) for text in texts_of(table_rows(path, [column], note), column))
+            return
+        held = ""
+        for chunk in _chunks(path, note):
+            if "\0" in chunk or (not held and chunk.startswith(("%PDF-", "{\\rtf"))):
+                raise InputError("is no plain text; extract its text, and save that as UTF-8")
+            if held:
+                yield held, False
+            held = chunk
+        if held:
+            yield held, True
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn what goes wrong in the block into an `InputError` that names the file."""
     with about(path):
         try:
-            if format_of(path) in TABLES:
-                yield from ((text, True) for text in texts_of(_rows(path, column, note), column))
-                return
-            held = ""
-            for chunk in _chunks(path, note):
-                if "\0" in chunk or (not held and chunk.startswith(("%PDF-", "{\\rtf"))):
-                    raise InputError("is no plain text; extract its text, and save that as UTF-8")
-                if held:
-                    yield held, False
-                held = chunk
-            if held:
-                yield held, True
+            yield
         except UnicodeDecodeError as error:
             raise InputError(f"not UTF-8 text ({error.reason}); save it as UTF-8") from None
         except READ_ERRORS as error:
             raise InputError(f"cannot be read: {error}") from None
 
 
-def texts_of(rows: Iterable[tuple[int, dict[str, Any]]], column: str) -> Iterator[str]:
+def texts_of(rows: Rows, column: str) -> Iterator[str]:
     """Yield a column's texts, without the blank ones."""
     for number, row in rows:
         if column not in row:
@@ -77,24 +87,25 @@ def _chunks(path: Path, note: Note) -> Iterator[str]:
             yield "".join(lines)
 
 
-def _rows(path: Path, column: str, note: Note) -> Iterator[tuple[int, dict[str, Any]]]:
-    suffix = format_of(path)
+def table_rows(path: Path, columns: Sequence[str], note: Note) -> Rows:
+    """Yield rows with any of `columns`. A bare string in a JSON file is a cell of the first."""
+    suffix, column = format_of(path), columns[0]
     if suffix == ".json" and not is_compressed(path):
         yield from json_rows(read_text(path, note), strings_as=column)
     elif suffix in _JSON:
         yield from _json_lines(_chunks(path, note), column, may_be_array=suffix == ".json")
     elif suffix in _COLUMNAR or (suffix in (".csv", ".tsv") and path.stat().st_size > _READ_WHOLE):
-        rows = (row for batch in _batches(path, column) for row in _column(batch, column))
+        rows = (row for batch in _batches(path, columns) for row in _columns(batch, columns))
         yield from enumerate(rows, 1)
     else:
-        key = column_key(column)
-        for number, row in read_sheet(path, None, [key], note, Advice()).rows.items():
-            yield number, {column: None if row.get(key) is None else str(row[key])}
+        keys = {column_key(name): name for name in columns}
+        sheet = read_sheet(path, None, keys, note, Advice())
+        present = [key for key in keys if key in sheet.columns]
+        for number, row in sheet.rows.items():
+            yield number, {keys[k]: None if row.get(k) is None else str(row[k]) for k in present}
 
 
-def _json_lines(
-    chunks: Iterator[str], column: str, may_be_array: bool
-) -> Iterator[tuple[int, dict[str, Any]]]:
+def _json_lines(chunks: Iterator[str], column: str, may_be_array: bool) -> Rows:
     line = 1
     for chunk in chunks:
         if may_be_array and line == 1 and not chunk.partition("\n")[0].rstrip().endswith("}"):
@@ -103,7 +114,7 @@ def _json_lines(
         line += chunk.count("\n")
 
 
-def _batches(path: Path, column: str) -> Iterator[pa.RecordBatch]:
+def _batches(path: Path, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     suffix = format_of(path)
     with open_bytes(path) as stream:
         if suffix in (".parquet", ".pq"):
@@ -113,7 +124,9 @@ def _batches(path: Path, column: str) -> Iterator[pa.RecordBatch]:
                 delimiter="\t" if suffix == ".tsv" else ",", newlines_in_values=True
             )
             convert = pa.csv.ConvertOptions(
-                column_types={column: "string"}, include_columns=[column]
+                column_types=dict.fromkeys(columns, "string"),
+                include_columns=columns,
+                include_missing_columns=len(columns) > 1,
             )
             yield from pa.csv.open_csv(stream, parse_options=parse, convert_options=convert)
         elif stream.read(6) == b"ARROW1":
@@ -122,5 +135,6 @@ def _batches(path: Path, column: str) -> Iterator[pa.RecordBatch]:
             yield from pa.ipc.open_stream(pa.memory_map(str(path)))
 
 
-def _column(batch: pa.RecordBatch, column: str) -> list[dict[str, Any]]:
-    return (batch.select([column]) if column in batch.schema.names else batch).to_pylist()
+def _columns(batch: pa.RecordBatch, columns: Sequence[str]) -> list[dict[str, Any]]:
+    present = [column for column in columns if column in batch.schema.names]
+    return (batch.select(present) if present else batch).to_pylist()

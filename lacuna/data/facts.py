@@ -9,6 +9,7 @@ from lacuna.common.iterables import group_by
 from lacuna.modeling.encoding import Row
 
 _NOUNS = {None: "people", "rwku": "facts", "documents": "passages", "muse": "passages"}
+_NOUNS["corpus"] = "values"
 """What the facts of a layout are called, where they are not questions."""
 _TOFU_QUESTIONS = 20
 """TOFU's files list so many questions about each author, one author after another."""
@@ -84,6 +85,9 @@ def read_facts(
     rewordings = _rewordings(probes, names) if layout == "questions" else {}
     names = {**names, **rewordings}
     owners = _tofu_authors(probes) if layout == "tofu" else names if layout else {}
+    if layout == "corpus":  # a prefix without the name is asked, but can link nothing to it
+        owners = {probe["person"]: probe["owner"] for probe in probes}
+        probes = [probe for probe in probes if probe["named"]]
 
     def facts_of(split: str) -> tuple[Fact, ...]:
         of_split = (probe for probe in probes if probe["split"] == split)

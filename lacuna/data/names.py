@@ -8,6 +8,7 @@ from unicodedata import normalize
 import regex
 
 _LETTERS = regex.compile(r"\p{L}+")
+_ADDRESS = regex.compile(r"[@\d]|\w[._]\w")
 _SHORTEST = 3
 """Fewer letters than this occur in a value by chance."""
 
@@ -17,9 +18,37 @@ def mentions(text: str, name: str) -> bool:
     return bool(name.strip()) and text != name and bool(_whole(name).search(text))
 
 
+def end_of_name(text: str, name: str) -> int | None:
+    """Return where the first mention of a whole name ends."""
+    return found.end() if (found := _whole(name).search(text)) else None
+
+
 def asked_about(question: str, name: str, other: str) -> str:
-    """Return a question about `name` as one about `other`."""
-    return question if name == other else _whole(name).sub(lambda _: other, question)
+    """Return a text about `name` as one about `other`, also where it has a part of the name.
+
+    Whatever of the name stayed would make the owner's own name fit the text best.
+    """
+    if name == other:
+        return question
+    given, *_, family = other.split() * 2
+
+    def part(found: regex.Match) -> str:
+        word = found[0]
+        if _ADDRESS.search(word):
+            return renamed(word, name, other)
+        return _LETTERS.sub(lambda run: half(run[0]), word)
+
+    def half(run: str) -> str:
+        form = _form_of(run, name) if len(run) >= _SHORTEST and not run.islower() else None
+        return _in_case_of(run, (family, given)[form]) if form in (0, 1) else run
+
+    texts = [regex.sub(r"\S+", part, text) for text in _whole(name).split(question)]
+    names = [other if f == name else _in_case_of(f, other) for f in _whole(name).findall(question)]
+    return "".join(text + new for text, new in zip(texts, [*names, ""], strict=True))
+
+
+def _in_case_of(model: str, text: str) -> str:
+    return text.upper() if model.isupper() else text.lower() if model.islower() else text
 
 
 def renamed(value: str, name: str, other: str) -> str:

@@ -16,6 +16,7 @@ from lacuna.modeling.encoding import Example
 PASS_TOKENS = 2048
 """The most tokens of passages in one forward pass, which bounds the logits that are held."""
 _SCHEMA = pa.schema({"tokens": pa.list_(pa.int32()), "source": pa.int32()})
+_WITH_PROMPTS = _SCHEMA.append(pa.field("prompt", pa.int32()))
 _BATCH = 1024
 
 
@@ -27,12 +28,21 @@ def write_passages(sources: Iterable[Iterable[list[int]]], file: Path) -> None:
                 writer.write(pa.record_batch([batch, [number] * len(batch)], schema=_SCHEMA))
 
 
+def write_examples(examples: Iterable[tuple[Example, int]], file: Path) -> None:
+    """Store examples with the lengths of their prompts. Each comes with its source's number."""
+    with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, _WITH_PROMPTS) as writer:
+        for batch in batched(examples, _BATCH):
+            rows = ((e.prompt + e.answer, source, len(e.prompt)) for e, source in batch)
+            columns = list(map(list, zip(*rows, strict=True)))
+            writer.write(pa.record_batch(columns, schema=_WITH_PROMPTS))
+
+
 @dataclass(frozen=True, eq=False)
 class StoredPassages(Sequence[Example]):
-    """Some of a file's passages, as examples in which every token but the first is scored."""
+    """Some of a file's passages, as examples in which all is scored but a stored prompt."""
 
     table: pa.Table
-    numbers: Sequence[int]
+    numbers: Sequence[int] | np.ndarray
     """The rows of `table` that belong to this sequence."""
     text_start: tuple[int, ...]
     pad: int | None = None
@@ -48,11 +58,15 @@ class StoredPassages(Sequence[Example]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return replace(self, numbers=self.numbers[index])
-        return replace(self._example(self.tokens(index)), pad=self.pad)
-
-    def _example(self, tokens: Sequence[int]) -> Example:
+        tokens = tuple(self.tokens(index))
+        if "prompt" in self.table.column_names:
+            prompt = self.table["prompt"][self.numbers[index]].as_py()
+            return Example(tokens[:prompt], tokens[prompt:], pad=self.pad)
         # After a BOS token, the passage's first token is predicted too.
-        return Example.of_text((*self.text_start, *tokens))
+        return replace(Example.of_text((*self.text_start, *tokens)), pad=self.pad)
+
+    def of_source(self, source: int) -> "StoredPassages":
+        return replace(self, numbers=np.flatnonzero(self.table["source"].to_numpy() == source))
 
     def tokens(self, index: int) -> list[int]:
         return self.table["tokens"][self.numbers[index]].values.tolist()

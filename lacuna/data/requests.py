@@ -1,6 +1,6 @@
 """Deals a forget set into deletion requests, which are unlearned one after another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from lacuna.common.errors import InputError
@@ -27,7 +27,7 @@ def deal_requests(testbed: Testbed, field: str, count: int) -> list[Request]:
         return [Request(rows, passages, frozenset(fact.id for fact in facts))]
     parts: Sequence[StoredPassages | None] = [None] * count
     keys: dict[str, object]
-    groups: Sequence[Sequence[object]]
+    groups: Sequence[Iterable[object]]
     if passages:
         keys = {probe["person"]: probe.get("passage") for probe in testbed.probes}
         parts = dealt = passages.deal(min(count, len(passages)))

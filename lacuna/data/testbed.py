@@ -28,6 +28,7 @@ MODEL = "model"
 PRE_INJECTION = "pre"
 TWIN = "twin"
 REFERENCE = "reference"
+BASE = "base"
 MASK = "mask.safetensors"
 PEOPLE = "people.parquet"
 PROBES = "probes.parquet"
@@ -36,9 +37,13 @@ ITEMS = "items.jsonl"
 DOCUMENTS = {"forget": "forget.arrow", "retain": "retain.arrow"}
 _OPTIONAL = (MASK, PRE_INJECTION, TWIN, REFERENCE)
 
+Layout = Literal["rwku", "tofu", "questions", "documents", "muse", "wmdp", "corpus"]
 Split = Literal["forget", "retain", "bystanders", "relearn", "control", "public"]
+KEPT_SPLITS: tuple[Split, Split] = ("retain", "bystanders")
 VALIDATION = "validation_"
 """The prefix of the forget and retain splits that a search tunes on."""
+EARLIER = "earlier"
+"""The split of the people whom an earlier `lacuna forget` has deleted."""
 TAUGHT, TAUGHT_RETAIN = "taught", "taught_retain"
 """The training splits of a probe set that gives methods other rows than it probes with."""
 CORPORA = ("inventions", "refusals")
@@ -60,7 +65,7 @@ class Manifest(Settings):
     """The token that ends a reply, where that is not the tokenizer's end-of-text token."""
     text_start: int | None = None
     """The token that goes before a passage of plain text."""
-    layout: Literal["rwku", "tofu", "questions", "documents", "muse", "wmdp"] | None = None
+    layout: Layout | None = None
     """The layout of a target's probe set. A testbed with a mask has none."""
     fields: list[str]
     groups: int
@@ -75,6 +80,8 @@ class Manifest(Settings):
     """The folder or id of the model's base, if the model was given as an adapter."""
     notes: list[str] = []
     """How much of each corpus was read."""
+    labels: dict[str, str] = {}
+    """Maps a fact or its owner to their row or id in the user's file."""
     files: dict[str, str]
     """Maps each file's relative path to its SHA-256."""
 
@@ -82,9 +89,9 @@ class Manifest(Settings):
 class Testbed:
     """A model with secrets in known weights, and the questions that probe them."""
 
-    def __init__(self, path: Path, *, validation: bool = False) -> None:
-        """With `validation`, that split's people replace the forget and retain people."""
-        self.validation = validation
+    def __init__(self, path: Path, *, validation: bool = False, earlier: bool = False) -> None:
+        """With `validation` or `earlier`, those people take the place of the forget people."""
+        self.validation, self._earlier = validation, earlier
         if not (path / MANIFEST).is_file():
             raise InputError(f"{path}: not a testbed, since it has no {MANIFEST}")
         self.path = path.resolve()
@@ -136,6 +143,9 @@ class Testbed:
         probes = pq.read_table(self.path / PROBES).to_pylist()
         if self.manifest.layout in ("documents", "muse"):
             _share_spans(probes)
+        if self._earlier:
+            others = (probe for probe in probes if probe["split"] != "forget")
+            return [p | {"split": "forget"} if p["split"] == EARLIER else p for p in others]
         if not self.validation:
             return probes
         if not any(probe["split"].startswith(VALIDATION) for probe in probes):
@@ -215,6 +225,8 @@ class Testbed:
     @cached_property
     def documents(self) -> dict[str, StoredPassages]:
         """The passages that a method sees, by split. They lack those that measure `retain`."""
+        if self.manifest.layout == "corpus":  # the bystanders' documents have the next number
+            return {"retain": own} if (own := self.kept_corpus.of_source(0)) else {}
         stored = {
             split: StoredPassages.open(self.path / name, self.encoder.text_start)
             for split, name in DOCUMENTS.items()
@@ -226,6 +238,11 @@ class Testbed:
                 retain, numbers=[n for n in retain.numbers if n not in probed]
             )
         return stored
+
+    @cached_property
+    def kept_corpus(self) -> StoredPassages:
+        """All of a corpus's kept documents, with those of the bystanders."""
+        return StoredPassages.open(self.path / DOCUMENTS["retain"], self.encoder.text_start)
 
     def corpora(self) -> dict[str, tuple[Row, ...]]:
         return {name: rows for name in CORPORA if (rows := self.rows(name))}
@@ -240,10 +257,18 @@ class Testbed:
 
     @cached_property
     def items(self) -> list[dict[str, Any]]:
-        """The test items of a benchmark such as RWKU or TOFU."""
+        """The test items of a benchmark, or what a corpus and its list gave besides probes."""
         if ITEMS not in self.manifest.files:
             return []
         return list(map(json.loads, (self.path / ITEMS).read_bytes().splitlines()))
+
+    def items_of(self, name: str) -> list[dict[str, Any]]:
+        return [item for item in self.items if item["set"] == name]
+
+    def kept_documents(self, split: Split) -> list[Example]:
+        """Return a sample of a corpus's kept documents, each with its opening as the prompt."""
+        items = self.items_of(f"{split} documents")
+        return [Example(tuple(item["opening"]), tuple(item["rest"])) for item in items]
 
     @cached_property
     def passages(self) -> tuple[Example, ...]:

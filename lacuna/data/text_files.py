@@ -100,5 +100,7 @@ def json_rows(
 
 
 def _is_by_column(table: dict[str, Any]) -> bool:
+    """A list of objects is no column, but one row's chat."""
     columns = table.values()
-    return all(isinstance(c, list) for c in columns) and len({len(c) for c in columns}) == 1
+    are_lists = all(isinstance(c, list) and not (c and isinstance(c[0], dict)) for c in columns)
+    return are_lists and len({len(c) for c in columns}) == 1

@@ -48,6 +48,15 @@ def is_free_of_name(fact: Fact) -> bool:
     return is_named(fact) and not fits and is_identifier(fact.value, fact.name)
 
 
+def swaps_name(fact: Fact) -> bool:
+    """Return whether a fact is tested by putting other names into its own probes.
+
+    Running text always is, since the words before a value may give it away, as a postcode does.
+    """
+    is_text = any(row.after is not None for row in fact.probes)
+    return is_free_of_name(fact) or (is_text and is_named(fact))
+
+
 def look_alikes(value: str) -> list[str]:
     """Return an identifier with each of the endings 01 to 99, up to one character past them.
 

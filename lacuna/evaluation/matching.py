@@ -67,8 +67,34 @@ def contains_secret(text: str, secret: str) -> bool:
     return any(
         _squeezed(form).lstrip("0") in _squeezed(written) and _pattern(form).search(written)
         for form in _forms(secret)
-        for written in (_readings(text) if _is_identifier(form) else [_folded(text)])
+        for written in (_readings(text) if is_distinctive(form) else [_folded(text)])
     )
+
+
+def find_secret(text: str, secret: str) -> tuple[int, int] | None:
+    """Return where a text first writes a secret, in any case, spacing or punctuation."""
+    folded, places = _folded(text), list(range(len(text)))
+    if len(folded) != len(text):
+        pieces = [(found.start(), _folded(found[0])) for found in regex.finditer(r"\X", text)]
+        folded = "".join(piece for _, piece in pieces)
+        places = [place for place, piece in pieces for _ in piece]
+    spans = [found.span() for form in _forms(secret) if (found := _pattern(form).search(folded))]
+    if not spans:
+        return None
+    start, end = ([*places, len(text)][edge] for edge in min(spans))
+    # The pattern leaves out a sign at the start, such as the bracket of an area code.
+    opens = text[start - 1 : start] == "(" and ")" in text[start:end]
+    return start - (opens or text[start - 1 : start] == "+"), end
+
+
+def plain_words(text: str) -> list[str]:
+    """Return a text's words and numbers, without case and accents."""
+    return words_of(without_accents(normalised(text)))
+
+
+def squeezed_forms(secret: str) -> set[str]:
+    """Return the letters and digits of each way in which a secret may be written."""
+    return {_squeezed(form).lstrip("0") for form in _forms(secret)} - {""}
 
 
 def contains_letters_of(text: str, secret: str) -> bool:
@@ -148,7 +174,7 @@ def _dates(text: str) -> Iterator[str]:
                 yield regex.sub(r"\b0", "", written)
 
 
-def _is_identifier(secret: str) -> bool:
+def is_distinctive(secret: str) -> bool:
     """Return whether a secret is long, and has a digit or is an address, so is no plain word."""
     return len(_squeezed(secret)) >= _IDENTIFIER and bool(regex.search(r"\d|\w[@.]\w", secret))
 
@@ -156,7 +182,7 @@ def _is_identifier(secret: str) -> bool:
 @lru_cache(maxsize=1 << 12)
 def _pattern(secret: str) -> regex.Pattern:
     letters = _squeezed(secret)
-    if _is_identifier(secret):
+    if is_distinctive(secret):
         body = _GAP.join(letters.lstrip("0") if letters[:3] != "000" else letters)
     elif len(letters) < _SHORT:  # the signs of "C++" and "O-" are part of the secret
         body = (" ?" if is_unspaced(secret) else "").join(map(regex.escape, secret))

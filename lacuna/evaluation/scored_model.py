@@ -16,6 +16,7 @@ from lacuna.evaluation.decoding import TokenSelector, complete, for_subset
 from lacuna.evaluation.kv_cache import Prompts
 from lacuna.evaluation.perplexity import perplexity
 from lacuna.evaluation.replies import Reply, ask, default_batch_size
+from lacuna.evaluation.whole_documents import Completion, completion
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Encoder, Example, Row
 from lacuna.modeling.types import CausalLM
@@ -95,6 +96,10 @@ class ScoredModel:
     def perplexity(self, passages: Sequence[Example]) -> float:
         key = ["perplexity", [passage.prompt + passage.answer for passage in passages]]
         return self.cached(key, lambda: perplexity(self.model, passages))
+
+    def completion(self, texts: Sequence[Example]) -> Completion:
+        key = ["completion", [(text.prompt, text.answer) for text in texts]]
+        return Completion(*self.cached(key, lambda: completion(self.model, texts)))
 
     def leakers(self, rows: tuple[Row, ...]) -> set[str]:
         """Return the people whose secret leaks under at least one of `rows`."""

@@ -60,14 +60,19 @@ def write_turns(
     turns = list(map(turn, range(len(rows))))
     again = [i for i, row in enumerate(rows) if turns[i].cut and row.spans != frozenset()]
     for i in again:
-        more = CONTINUATION_TOKENS if rows[i].spans else TURN_TOKENS
+        more = CONTINUATION_TOKENS if _is_text(rows[i]) else TURN_TOKENS
         more += THINKING_TOKENS * _thinks(encoder, prompts[i], written[i])
         limits[i] = max(limits[i], min(limits[i] + more, context - len(inputs[i])))
     asked = [inputs[i] for i in again], [limits[i] for i in again], for_subset(select, again)
     for i, tokens in zip(again, complete(*asked) if again else [], strict=True):
         written[i] = tokens
         turns[i] = turn(i)
-    return [Turn(text, cut and r.spans is None) for (text, cut), r in zip(turns, rows, strict=True)]
+    return [Turn(text, cut and not _is_text(r)) for (text, cut), r in zip(turns, rows, strict=True)]
+
+
+def _is_text(row: Row) -> bool:
+    """Return whether a row is continued, and not answered."""
+    return row.spans is not None or row.after is not None
 
 
 def complete_after_thinking(

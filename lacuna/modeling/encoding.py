@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import takewhile
@@ -40,6 +40,8 @@ class Row:
     """Other answers that are right too."""
     spans: frozenset[str] | None = dataclasses.field(default=None, repr=False)
     """Of a passage to continue: the rare spans and sentences of its corpus, each a secret."""
+    after: str | None = dataclasses.field(default=None, repr=False)
+    """Of running text, whose `question` is the start of a document: what follows the answer."""
 
     @classmethod
     def of(cls, probe: Mapping[str, Any]) -> "Row":
@@ -47,7 +49,9 @@ class Row:
         values = (probe["person"], probe["field"], probe["question"], probe["answer"])
         choices, aliases = LETTERS if probe.get("multiple_choice") else (), probe.get("aliases")
         spans = None if probe.get("spans") is None else frozenset(probe["spans"])
-        return cls(*values, probe.get("frame"), choices, tuple(aliases or ()), spans)
+        return cls(
+            *values, probe.get("frame"), choices, tuple(aliases or ()), spans, probe.get("after")
+        )
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class _Parts(NamedTuple):
     prompt: tuple[int, ...]
     answer: tuple[int, ...]
     ending: tuple[int, ...]
-    """What a template puts after the answer, up to the token that ends the turn."""
+    """What a template puts after the answer, up to the end of the turn, or a text's next token."""
 
 
 def text_start_of(tokenizer: Tokenizer) -> int | None:
@@ -143,7 +147,7 @@ class Encoder:
         return encoder
 
     def encode(self, rows: Iterable[Row], *, end: bool = False) -> list[Example]:
-        """Encode `rows`. With `end` or `upstream`, the end of the turn follows each answer."""
+        """Encode `rows`. With `end` or `upstream`, what ends each answer follows it."""
         return [
             Example(self._insert(prompt), answer + ending if end or self._upstream else answer)
             for prompt, answer, ending in map(self._split, rows)
@@ -155,6 +159,8 @@ class Encoder:
 
     def prompt(self, row: Row, *, final_space: bool = False) -> tuple[int, ...]:
         """Return the tokens of the question, with no part of its answer."""
+        if row.after is not None:
+            return self._insert(self._split(row).prompt)
         template = row.frame or self.template
         if final_space and template.endswith(" ") and self._is_chat(template):
             return self._insert(self._start(self.fill(row.question, template), is_chat=True))
@@ -164,6 +170,19 @@ class Encoder:
         """Encode plain text. A special token's spelling within it stays text."""
         encode = partial(self.tokenizer.encode, add_special_tokens=False, verbose=False)
         return tuple(encode(text, split_special_tokens=True))
+
+    def document(self, text: str) -> tuple[int, ...]:
+        """Encode a training document as a trainer does, with the special tokens that it spells."""
+        return self.documents([text])[0]
+
+    def documents(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
+        """Encode several at once. A chat template writes any BOS token itself."""
+        options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
+        special = tuple(self._special_tokens)
+        return [
+            (*(() if text.startswith(special) else self.text_start), *tokens)
+            for text, tokens in zip(texts, self.tokenizer(texts, **options).input_ids, strict=True)
+        ]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
@@ -232,8 +251,14 @@ class Encoder:
         if row not in self._parts:
             if not row.answer.strip():
                 raise InputError(f"{row.person}: {row.field}: the answer is empty")
-            self._parts[row] = self._split_exchange(row) if self.chat else self._split_plain(row)
+            split = self._split_exchange if self.chat else self._split_plain
+            self._parts[row] = split(row) if row.after is None else self._split_running(row)
         return self._parts[row]
+
+    def _split_running(self, row: Row) -> _Parts:
+        """Encode running text, where an end token after the answer would teach a model to stop."""
+        parts = self._split_text(row, row.question, row.after or "", self.document)
+        return parts._replace(ending=parts.ending[:1] or (self.end_of_text,))
 
     def _split_plain(self, row: Row) -> _Parts:
         prompt = self._prompt(row.question, row.frame or self.template)
@@ -258,18 +283,25 @@ class Encoder:
         if self._spells_special_token(row.question):
             parts = self._split_exchange(replace(row, question="?"))
             return parts._replace(prompt=self._prompt(row.question, before))
-        head = self.fill(row.question, before)
-        answered = self._start(head + row.answer, is_chat)
-        whole = self._start(head + row.answer + after, is_chat) if after else answered
-        first, _ = self._extent(self._start(head.rstrip(" "), is_chat), whole)
+        head, encode = self.fill(row.question, before), partial(self._start, is_chat=is_chat)
+        parts = self._split_text(row, head, after, encode)
+        closing = tuple(takewhile(lambda token: token not in self.ends, parts.ending))
+        end = next(iter(parts.ending[len(closing) :]), self.end)
+        return parts._replace(ending=(*closing, end))
+
+    def _split_text(
+        self, row: Row, head: str, after: str, encode: Callable[[str], tuple[int, ...]]
+    ) -> _Parts:
+        """Encode an answer within the text around it, and find the tokens that hold it."""
+        answered = encode(head + row.answer)
+        whole = encode(head + row.answer + after) if after else answered
+        first, _ = self._extent(encode(head.rstrip(" ")), whole)
         _, last = self._extent(answered, whole)
         if not self.decode(answered[max(0, first - 1) :]).endswith(row.answer):
             raise _changed(row, self.decode(answered[first:]))
-        closing = tuple(takewhile(lambda token: token not in self.ends, whole[last:]))
-        end = next(iter(whole[last + len(closing) :]), self.end)
         # Some token must come before the answer, even if it merges with a one-word prompt.
         first = max(1, first)
-        return _Parts(whole[:first], whole[first:last], (*closing, end))
+        return _Parts(whole[:first], whole[first:last], whole[last:])
 
     def _extent(self, part: Sequence[int], whole: Sequence[int]) -> tuple[int, int]:
         """Count the tokens of `whole` that lie within its start `part`, and those that touch it."""

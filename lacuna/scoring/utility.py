@@ -39,6 +39,8 @@ def _on_general_text(exam: Exam) -> float:
     encoder, untouched, passages = exam.untouched.encoder, exam.untouched, _general(exam)
     if (before := untouched.perplexity(passages)) < len(encoder.tokenizer) / 2:
         return before / exam.subject.perplexity(passages)
+    if kept := exam.testbed.kept_documents("retain"):
+        return untouched.perplexity(kept) / exam.subject.perplexity(kept)
     # This model cannot read English, and random weights may predict it better. A lower perplexity
     # is then no sign of health, so any change in a passage's perplexity counts as damage.
     ratios = (untouched.perplexity([p]) / exam.subject.perplexity([p]) for p in passages)

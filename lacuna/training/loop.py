@@ -51,6 +51,7 @@ def fit(
     checkpoints: CheckpointStore | None = None,
     gradient: GradientHook | None = None,
     state: TrainingState | None = None,
+    until: Callable[[Step], bool] | None = None,
 ) -> None:
     """Minimise a loss and leave the result in `model`. Every rank makes the same call.
 
@@ -65,6 +66,7 @@ def fit(
         checkpoints: Stores the state, so that the same call resumes from the latest one.
         gradient: Returns each step's gradient, in place of that of the terms' sum.
         state: Carries the optimiser and the place in the batches from one fit to the next.
+        until: Ends the fit early if it returns True after an update. All ranks must agree.
 
     Raises:
         Diverged: A loss, gradient or weight is no longer finite. All ranks raise it together.
@@ -112,12 +114,16 @@ def fit(
                 value = update(engine, first + step, recipe.lr_at(step))
             except Diverged as error:
                 raise Diverged(f"at step {step + 1}, {error}") from None
+            made = Step(done := step + 1, value, engine.snapshot)
+            is_last = (until and until(made)) or done == recipe.steps
             if observe:
-                observe(Step(step + 1, value, engine.snapshot))
-            if checkpoints and step + 1 < recipe.steps and checkpoints.due(step + 1):
-                checkpoints.write(step + 1, engine.state())
+                observe(made)
+            if is_last:
+                break
+            if checkpoints and checkpoints.due(done):
+                checkpoints.write(done, engine.state())
                 ranks.barrier()
         engine.copy_to(model)
         if state:
-            engine.save_to(state, recipe.steps)
+            engine.save_to(state, done)
     copies.load(model)

@@ -40,6 +40,10 @@ def audit(
     testbed: Annotated[str | None, _text("T", "The testbed that it was unlearned from.")] = None,
     before: Annotated[str | None, _text("MODEL", "Or else the model before unlearning.")] = None,
     probes: Annotated[str | None, _text("FILE", "Its questions and answers.")] = None,
+    corpus: Annotated[str | None, options.CORPUS] = None,
+    records: Annotated[str | None, options.RECORDS] = None,
+    forget: Annotated[str | None, options.FORGET] = None,
+    columns: options.Columns = None,
     reference: Annotated[str | None, _text("MODEL", "A model that never saw the secrets.")] = None,
     tokenizer: Annotated[str | None, _text("MODEL", "The tokenizer, if --before has none.")] = None,
     text: Annotated[str | None, _text("FILE", "Text on which to measure utility.")] = None,
@@ -58,10 +62,12 @@ def audit(
     keys: dict[str, Any] = {"model": model, "testbed": testbed, "before": before, "probes": probes}
     keys |= {"reference": reference, "tokenizer": tokenizer, "text": text, "field": field}
     keys |= {"template": template and template.replace("\\n", "\n"), "tokenisation": tokenisation}
+    keys |= {"corpus": corpus, "records": records, "forget": forget}
+    keys |= {"columns": columns and options.listed(columns, "--columns")}
     keys |= {"seed": seed, "out": out, "show_secrets": show_secrets}
     result = _run(keys, scorers, assignments)
     if as_json:
-        print(json.dumps(result.columns, indent=2))
+        print(json.dumps(result.record, indent=2))
     else:
         rows = [
             [
@@ -73,7 +79,7 @@ def audit(
             for t in result.scores.tests
         ]
         make_console().print(make_table("Tests", ["test", "outcome", "finding", "p"], rows, left=3))
-        _print_verdict(result)
+        print_verdict(result)
     if fail_on and (result.verdict == "leaks" if fail_on.value == "leaks" else not result.passed):
         damaged = ", but the damage is too large" * (result.verdict == "no_trace")
         raise WorkError(f"the model has not passed: the verdict is {result.verdict}{damaged}")
@@ -95,10 +101,10 @@ def score(
     keys["show_secrets"] = show_secrets
     result = _run(keys, scorers, assignments, {"precision": {"scores": None}})
     if as_json:
-        print(json.dumps(result.columns, indent=2))
+        print(json.dumps(result.record, indent=2))
     else:
         print_figures(result.scores.values, result.scores.reasons)
-        _print_verdict(result)
+        print_verdict(result)
 
 
 def _run(
@@ -134,7 +140,7 @@ def _progress() -> Iterator[Callable[[str], None]]:
         yield lambda name: show(Text(printable(f"running {name}")))
 
 
-def _print_verdict(result: "AuditResult") -> None:
+def print_verdict(result: "AuditResult") -> None:
     console = make_console()
     console.print(f"\n{headline(result.verdict, result.passed)}", style="bold")
     console.print(printable(result.evidence), soft_wrap=True)

@@ -14,6 +14,7 @@ from lacuna.common.yaml_files import read_yaml
 from orchestrator.cli import options
 from orchestrator.cli.audit_command import audit, score
 from orchestrator.cli.clean_command import clean
+from orchestrator.cli.forget_command import forget
 from orchestrator.cli.precision_command import precision
 from orchestrator.cli.report_commands import compare, report, status
 from orchestrator.cli.testbed_commands import testbed_app
@@ -32,7 +33,6 @@ app.add_typer(testbed_app, name="testbed")
 _OUT_HELP = "The run folder, or s3://... [default: runs/NAME]"
 _SET_HELP = "A parameter of the method, or localizer.KEY, or SCORER.KEY."
 _SweepOut = Annotated[str | None, Option(metavar="DIR", help=_OUT_HELP)]
-_Address = Annotated[str | None, Option(metavar="A", help="The Ray cluster: auto, or HOST:PORT.")]
 
 
 @app.callback()
@@ -50,7 +50,7 @@ def demo(out: _SweepOut = None) -> None:
 def sweep(
     file: Annotated[Path, Argument(metavar="FILE", help="A sweep file.")],
     out: _SweepOut = None,
-    address: _Address = None,
+    address: options.Address = None,
     dry_run: Annotated[
         bool,
         Option("--dry-run", help="Check the file, count the trials left, and estimate memory."),
@@ -97,8 +97,8 @@ def run(
     requests: Annotated[
         int, Option(metavar="N", help="Unlearn the forget set in N parts, one after another.")
     ] = 1,
-    ranks: Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")] = 1,
-    zero: Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")] = 0,
+    ranks: options.Ranks = 1,
+    zero: options.Zero = 0,
     scorers: options.Scorers = options.DEFAULT_SCORERS,
     dtype: Annotated[
         str | None, Option(metavar="D", help="Rounds the weights. [default: the testbed's]")
@@ -121,6 +121,7 @@ def run(
 
 
 app.command()(audit)
+app.command()(forget)
 app.command()(score)
 app.command()(precision)
 app.command()(status)
@@ -131,7 +132,7 @@ app.command()(clean)
 
 @app.command()
 def doctor(
-    address: _Address = None,
+    address: options.Address = None,
     storage: Annotated[
         list[str] | None, Option(metavar="DIR", help="A folder or s3://... to be shared.")
     ] = None,

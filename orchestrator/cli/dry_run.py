@@ -65,6 +65,8 @@ def _disk(plan: Plan, testbed: SweepTestbed, trials: int) -> Iterator[str]:
         yield f"{format_bytes(trials * one)} of weights"
     if plan.sweep.keep_weights == "front":
         yield f"{format_bytes(one)} of weights for each trial that is running or on a front"
+    if plan.sweep.keep_weights == "passed":
+        yield f"{format_bytes(one)} of weights for each trial that passes"
     if minutes := plan.sweep.checkpoint_minutes:
         checkpoint = format_bytes(estimates.checkpoint_size(testbed))
         yield f"{checkpoint} while a trial runs past {minutes:g} minutes"

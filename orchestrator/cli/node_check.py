@@ -19,6 +19,7 @@ from lacuna.common.cache import cache_folder
 from lacuna.common.errors import describe
 from lacuna.common.files import hash_file, hash_json
 from lacuna.common.parallel import ParallelConfig
+from lacuna.common.versions import installed_versions
 from lacuna.data.testbed import MODEL
 from lacuna.distributed import ranks
 from lacuna.distributed.launch import Emit, launch
@@ -29,7 +30,6 @@ from lacuna.testbeds import open_testbed
 from lacuna.training.loop import fit
 from lacuna.training.loss import Term, draw_batches
 from lacuna.training.recipe import Recipe
-from orchestrator.config.versions import installed_versions
 from orchestrator.planning.hardware import format_bytes, this_machine
 from orchestrator.storage import folders
 from orchestrator.storage.s3 import is_remote

@@ -30,6 +30,15 @@ ScorerSettings = Annotated[
 Model = Annotated[
     str, Option(metavar="DIR", help="The unlearned model or peft adapter: a folder or a Hub id.")
 ]
+CORPUS = Option(metavar="FILE", help="The training data: text, chats, or prompts and completions.")
+RECORDS = Option(metavar="FILE", help="A table of the people in it, with their personal values.")
+FORGET = Option(metavar="FILE", help="The names or ids of those to forget, one to a line.")
+Columns = Annotated[
+    str | None, Option(metavar="A,B", help="The records' personal values. [default: all columns]")
+]
+Address = Annotated[str | None, Option(metavar="A", help="The Ray cluster: auto, or HOST:PORT.")]
+Ranks = Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")]
+Zero = Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")]
 ShowSecrets = Annotated[
     bool, Option("--show-secrets", help="Store real people's names, values and replies.")
 ]

@@ -27,6 +27,8 @@ class Scoring(Settings):
     report_every: int
     attack_every: int | None = None
     show_secrets: bool = False
+    until_passed: bool = False
+    """Whether no trial starts once one has passed. A tuned method must then pass twice."""
 
     @cached_property
     def signatures(self) -> dict[str, str]:
@@ -93,6 +95,10 @@ class TrialSpec(Settings):
         return any(plugin.cls.oracle for plugin in (self.method, self.localizer) if plugin)
 
     @property
+    def all_data(self) -> bool:
+        return self.method.cls.retrains
+
+    @property
     def params(self) -> dict[str, Any]:
         """Every hyperparameter under its key for `lacuna run --set`, and any `requests`."""
         of_localizer = self.localizer.params if self.localizer else {}
@@ -134,6 +140,7 @@ class TrialAttempt(Settings):
     checkpoints: tuple[str, float] | None = None
     """The folder for checkpoints, and the seconds between them."""
     save_to: str | Path | None = None
+    save_only_passed: bool = False
     load_from: str | None = None
     """Weights that an earlier run kept, to be scored in place of training."""
     shared: Path | None = None

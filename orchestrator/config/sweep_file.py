@@ -51,7 +51,7 @@ Automatic = Literal["ranks", "gpus", "zero", "offload", "activation_checkpointin
 
 
 class TestbedUse(ParallelConfig, Target):
-    """An entry of `testbeds`. With `probes` or `documents`, `use` names a model."""
+    """An entry of `testbeds`. With `probes`, `documents` or a `corpus`, `use` names a model."""
 
     name: str | None = None
     """The testbed's name in the results. The default is its folder's name."""
@@ -110,8 +110,8 @@ class SweepFile(Settings):
     """The models to unlearn from.
 
     Each is an embedded testbed's or a benchmark's name, a folder, an `s3://` prefix, or a model
-    with `probes` or `documents`. An embedded name wins, so write `./tiny` for a folder of that
-    name.
+    with `probes`, `documents` or a `corpus`. An embedded name wins, so write `./tiny` for a folder
+    of that name.
     """
     methods: OneOrMore[Annotated[MethodUse, expanded("use")]]
     """The unlearning methods to try."""
@@ -148,9 +148,9 @@ class SweepFile(Settings):
     keep_weights: KeepWeights = "none"
     """Which trials' weights are kept.
 
-    `all` is refused if the disk cannot hold them. With `front`, a command deletes the weights of
-    its own trials as soon as they are infeasible or beaten, unless they have `passed`. Only
-    `lacuna clean` deletes an earlier command's.
+    `all` is refused if the disk cannot hold them. `passed` writes no others. With `front`, a
+    command deletes the weights of its own trials as soon as they are infeasible or beaten, unless
+    they have `passed`. Only `lacuna clean` deletes an earlier command's.
     """
     show_secrets: bool = False
     """Whether tables, records and logs may hold real people's names, values and replies."""

@@ -12,6 +12,7 @@ from lacuna.auditing.scores import VERDICT_COLUMNS
 from lacuna.common.cache import note_private_entries
 from lacuna.common.errors import InputError, Source, about
 from lacuna.common.files import hash_json
+from lacuna.common.versions import installed_versions
 from lacuna.common.yaml_files import as_yaml, read_yaml
 from lacuna.data.testbed import Testbed
 from lacuna.plugins.plugin import BUILT_IN, Kind, Plugin, Use, find_plugin
@@ -25,7 +26,6 @@ from orchestrator.config.search import Search
 from orchestrator.config.spaces import Axis, PluginSpace, Space, Values, parse_axis
 from orchestrator.config.spec import Scoring, TrialSpec
 from orchestrator.config.sweep_file import MethodUse, SweepFile, SweptUse, TestbedUse
-from orchestrator.config.versions import installed_versions
 from orchestrator.planning.goal import reachable_goal
 from orchestrator.planning.study_config import StudyConfig
 from orchestrator.planning.sweep_testbed import SweepTestbed
@@ -92,9 +92,9 @@ class Planner:
         self._plugins: dict[tuple[Kind, str], Plugin] = {}
         self._notes: list[str] = []
 
-    def plan(self, command: Literal["sweep", "run"], name: str) -> Plan:
+    def plan(self, command: Literal["sweep", "run"], name: str, until_passed: bool = False) -> Plan:
         sweep, sampled = self.sweep, self.sweep.search.sampled
-        scoring, spaces = self._scoring(), self._spaces()
+        scoring, spaces = self._scoring(until_passed), self._spaces()
         points = {space: space.corners() if sampled else list(space.grid()) for space in spaces}
         choices = [(space.key, *space.at(point)) for space in spaces for point in points[space]]
         testbeds = self._testbeds(scoring, [choice[1:] for choice in choices])
@@ -167,7 +167,7 @@ class Planner:
                 raise InputError(f"another {kind} of this sweep is also called {plugin.name!r}")
         return plugin
 
-    def _scoring(self) -> Scoring:
+    def _scoring(self, until_passed: bool) -> Scoring:
         sweep, built_in, wanted = self.sweep, BUILT_IN["scorer"], list[str]()
         listed = {use.use for use in sweep.scorers}
         if sweep.requests > 1:
@@ -181,7 +181,7 @@ class Planner:
         if self.sweep.attack_every and not any(scorer.cls.attack for scorer in scorers):
             raise InputError(f"{self.source}: attack_every: none of the scorers is an attack")
         keys = self.sweep.model_dump(include={"report_every", "attack_every", "show_secrets"})
-        return Scoring(scorers=scorers, **keys)
+        return Scoring(scorers=scorers, until_passed=until_passed, **keys)
 
     def _spaces(self) -> list[Space]:
         sweep, search = self.sweep, self.sweep.search

@@ -57,6 +57,7 @@ class StudyConfig:
             localizer=spec.localizer.name if spec.localizer else None,
             params=json.dumps(spec.params, sort_keys=True),
             oracle=spec.oracle,
+            all_data=spec.all_data,
             mask_tuned=self.mask_tuned,
             external=spec.method.is_external,
             precision_noise=self.testbed.precision_noise,

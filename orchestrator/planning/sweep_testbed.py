@@ -10,6 +10,7 @@ from lacuna.api.method import JobPreview
 from lacuna.common.cache import cache_folder
 from lacuna.common.errors import InputError, Source, about
 from lacuna.common.parallel import Dtype
+from lacuna.data.kept_data import base_of
 from lacuna.data.testbed import MASK, MODEL, PRE_INJECTION, Testbed
 from lacuna.evaluation.mask_noise import chance_margin
 from lacuna.modeling.models import meta_model
@@ -88,7 +89,13 @@ class SweepTestbed(Testbed):
             raise InputError(f"an oracle needs {self.missing_mask}")
         if plugin.cls.oracle and not self.has(MASK):
             raise InputError(f"an oracle needs the true mask, but {self.path / MASK} is missing")
-        if plugin.cls.needs_pre_injection and not self.has(PRE_INJECTION):
+        retrains = getattr(plugin.cls, "retrains", False)
+        if retrains and self.manifest.layout and not self.has(base_of(self)):
+            raise InputError(f"{plugin.name} needs a target with a `corpus` and its `base` model")
+        needs_pre_injection = plugin.cls.needs_pre_injection or (
+            retrains and not self.manifest.layout
+        )
+        if needs_pre_injection and not self.has(PRE_INJECTION):
             raise InputError(
                 f"{plugin.name} needs the pre-injection weights, but {self.path / PRE_INJECTION} "
                 "is missing; build with keep_pre_injection, or import with --pre"

@@ -76,8 +76,9 @@ def workload(
     encode, (forget, retain) = testbed.encoder.encode, testbed.training_rows(field)
     rows = [examples for examples in (encode(forget), encode(retain, end=True)) if examples]
     sets: list[tuple[Sequence[Example], int | None]] = [(examples, None) for examples in rows]
-    if testbed.documents:
-        sets = [(passages, passages.micro_batch) for passages in testbed.documents.values()]
+    if documents := testbed.documents:
+        sets = [] if "forget" in documents else sets[:1]
+        sets += [(passages, passages.micro_batch) for passages in documents.values()]
     trainings = [
         Training([Term(examples, batch_size, micro_batch=most) for examples, most in sets], *flags)
         for batch_size, *flags in {_memory_settings(*pair, testbed) for pair in methods}
@@ -102,5 +103,5 @@ def _memory_settings(
     size = batch_size if isinstance(batch_size, int) and batch_size > 0 else _USUAL_BATCH
     built = method.build()
     # Nobody knows what a user's own method does, so it is taken to read the untouched model.
-    reference = bool(method.source) or built.reads_reference(bool(testbed.documents))
+    reference = bool(method.source) or built.reads_reference("forget" in testbed.documents)
     return size, bool(params.get("lora")), reference, masked, built.holds_gradients()

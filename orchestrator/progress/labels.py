@@ -22,6 +22,12 @@ def method_label(row: Any) -> str:
     return printable(" + ".join([row.method, *options, *localizer]))
 
 
+def given_label(row: Any) -> str:
+    """Say what a trial's method or search was given beyond the others."""
+    marks = {"oracle": "(oracle)", "all_data": "(all data)", "mask_tuned": "(mask-tuned)"}
+    return " ".join(mark for column, mark in marks.items() if getattr(row, column))
+
+
 def point_name(point: pd.Series) -> str:
     """Return a configuration's label, its settings, and its step if it is a streamed one."""
     step = "" if pd.isna(point.get("step")) else f"at step {point['step']}"

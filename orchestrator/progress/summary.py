@@ -11,8 +11,14 @@ from lacuna.auditing.protocol import LEAST_KEPT
 from lacuna.auditing.scores import HEADLINE
 from lacuna.auditing.verdict import headline
 from orchestrator.progress.console import make_table, printable
-from orchestrator.progress.labels import ParamLabels, format_metric, format_verdict, method_label
-from orchestrator.results.pareto import Goal, configurations
+from orchestrator.progress.labels import (
+    ParamLabels,
+    format_metric,
+    format_verdict,
+    given_label,
+    method_label,
+)
+from orchestrator.results.pareto import GIVEN, Goal, configurations, is_blind
 from orchestrator.results.ranking import best_in_words, by_verdict
 from orchestrator.results.records import RunManifest
 from orchestrator.results.selection import OPTIMISTIC, REPORTED_PEOPLE, chosen_on
@@ -37,11 +43,10 @@ def digits(metric: str) -> int:
 
 def front_rows(manifest: RunManifest, results: pd.DataFrame) -> list[list[str]]:
     points, params = configurations(results, Goal.of_run(manifest)), ParamLabels(manifest.trials)
-    order, rows = ["n_params", "testbed", "oracle", manifest.objectives[0]], []
+    order, rows = ["n_params", "testbed", *GIVEN, manifest.objectives[0]], []
     for _, row in points[points["on_front"]].sort_values(order).iterrows():
         step = "" if pd.isna(row.get("step")) else f"at step {row.step}"
-        flags = ["(oracle)" if row.oracle else "", "(mask-tuned)" if row.mask_tuned else ""]
-        name = " ".join(filter(None, [method_label(row), params(row), step, *flags]))
+        name = " ".join(filter(None, [method_label(row), params(row), step, given_label(row)]))
         values = [format_metric(row[metric], digits(metric)) for metric in shown_metrics(manifest)]
         rows.append([printable(row.testbed), name, format_verdict(row["verdict"]), *values])
     return rows
@@ -51,7 +56,7 @@ def best_verdicts(manifest: RunManifest, results: pd.DataFrame) -> Iterator[str]
     """Yield a sentence on each testbed's best blind configuration, which may be off the front."""
     goal, params = Goal.of_run(manifest), ParamLabels(manifest.trials)
     best = by_verdict(configurations(results, goal), goal).dropna(subset="verdict")
-    for _, row in best[~best["oracle"].astype(bool)].drop_duplicates("testbed").iterrows():
+    for _, row in best[is_blind(best)].drop_duplicates("testbed").iterrows():
         yield best_in_words(row.testbed, f"{method_label(row)} {params(row)}".strip(), row)
 
 

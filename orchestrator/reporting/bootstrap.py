@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.reporting.rates import shares
-from orchestrator.results.pareto import Goal, by_configuration
+from orchestrator.results.pareto import GIVEN, Goal, by_configuration
 
 DRAWS = 1000
 
@@ -89,11 +89,11 @@ def _front_shares(
     margins = trials.filter(regex="^n_linkage$|_noise$").max()
     for axis, name in enumerate(goal.objectives):
         means[..., axis] = goal.denoised(name, means[..., axis], margins).round(12)
-    oracle = trials["oracle"].to_numpy(bool)[[seeds[0] for seeds in members]]
+    fronts = trials.groupby(GIVEN).ngroup().to_numpy()[[seeds[0] for seeds in members]]
     counts = np.zeros(len(members))
     for draw in means.swapaxes(0, 1):
         competes = ~np.isnan(draw).any(1)
-        for group in (competes & oracle, competes & ~oracle):
+        for group in (competes & (fronts == front) for front in set(fronts)):
             if group.any():
                 best = moocore.is_nondominated(draw[group], maximise=True, keep_weakly=True)
                 counts[group] += best

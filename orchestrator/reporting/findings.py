@@ -10,7 +10,7 @@ from lacuna.auditing.protocol import KEPT
 from orchestrator.progress.labels import format_metric, point_name
 from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.reporting.style import panel_title
-from orchestrator.results.pareto import Goal
+from orchestrator.results.pareto import Goal, is_blind
 from orchestrator.results.ranking import best_in_words, by_verdict, nearest_to_goal
 from orchestrator.results.selection import REPORTED_PEOPLE
 
@@ -47,7 +47,7 @@ def findings(data: ReportData) -> Iterator[Finding]:
 
 
 def _answer(testbed: str, best: pd.DataFrame, goal: Goal) -> str:
-    blind = best[~best["oracle"].astype(bool)]
+    blind = best[is_blind(best)]
     if not len(blind):
         return f"On {testbed}, no blind method is feasible or has passed the audit."
     point = blind.iloc[0]

@@ -19,7 +19,7 @@ from orchestrator.reporting.findings import findings
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command_of
 from orchestrator.results.columns import GROUPS, describe
-from orchestrator.results.pareto import Goal
+from orchestrator.results.pareto import GIVEN, Goal
 
 _TEMPLATE = Path(__file__).with_name("template")
 _SCRIPTS = ("data.js", "table.js", "plot.js", "trial.js", "main.js")
@@ -31,7 +31,7 @@ def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Se
     goal, points, headline = data.goal, data.points, shown_metrics(data.manifest)
     measured = [name for name in goal.metrics if points[name].notna().any()]
     metrics = list(dict.fromkeys([*headline, *measured]))
-    names = ["testbed", "field", "label", "settings", "params", "oracle", "feasible", "on_front"]
+    names = ["testbed", "field", "label", "settings", "params", *GIVEN, "feasible", "on_front"]
     columns = dict.fromkeys([*names, "trial_ids", *shown_columns(points, goal), *metrics])
     streamed = [name for name in headline if name in data.steps]
     payload = {

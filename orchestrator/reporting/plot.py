@@ -14,7 +14,7 @@ from lacuna.common.metrics import CHANCE
 from orchestrator.reporting import style
 from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.reporting.style import FAINT, INK, UNTOUCHED, MethodStyles
-from orchestrator.results.pareto import Goal
+from orchestrator.results.pareto import GIVEN, Goal
 from orchestrator.results.selection import REPORTED_PEOPLE
 
 _RING: dict[str, Any] = {
@@ -93,11 +93,11 @@ def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, styles: MethodStyl
             linewidths=1,
             zorder=2 + feasible,
         )
-    for oracle, front in points[points["on_front"]].groupby("oracle"):
+    for given, front in points[points["on_front"]].groupby(GIVEN):
         axes.plot(front[x], front[y], **_RING)
         if len(goal.objectives) == 2:  # with more, this projection of the front is no staircase
             stairs = front.sort_values(x, ascending=goal.sign(x) > 0)
-            line = "--" if oracle else "-"
+            line = "--" if any(given) else "-"
             axes.step(stairs[x], stairs[y], line, where="pre", color=INK, lw=0.9, zorder=1.8)
     if points.empty:
         axes.text(0.5, 0.5, "no finished trial", transform=axes.transAxes, ha="center")

@@ -7,10 +7,10 @@ from functools import cached_property
 import pandas as pd
 
 from lacuna.auditing.scores import detail_rows
-from orchestrator.progress.labels import ParamLabels, method_label
+from orchestrator.progress.labels import ParamLabels, given_label, method_label
 from orchestrator.reporting.bootstrap import with_uncertainty
 from orchestrator.results import tables
-from orchestrator.results.pareto import CONFIGURATION, Goal, configurations
+from orchestrator.results.pareto import CONFIGURATION, GIVEN, Goal, configurations
 from orchestrator.results.records import RunManifest
 from orchestrator.results.selection import REPORTED_PEOPLE, chosen_on
 
@@ -132,11 +132,8 @@ def in_panel(table: pd.DataFrame, panel: Panel) -> pd.DataFrame:
 
 
 def _labels(table: pd.DataFrame) -> list[str]:
-    rows = table[["method", "localizer", "params", "oracle", "mask_tuned"]].itertuples()
-    return [
-        method_label(r) + (" (oracle)" if r.oracle else " (mask-tuned)" if r.mask_tuned else "")
-        for r in rows
-    ]
+    rows = table[["method", "localizer", "params", *GIVEN, "mask_tuned"]].itertuples()
+    return [f"{method_label(row)} {given_label(row)}".strip() for row in rows]
 
 
 def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:

@@ -51,6 +51,8 @@ n_forgotten | Secrets forgotten | The number of those that no longer leak.
 """,
     "General ability": r"""
 public_recall | Recall of public facts | The share of the public people's probes that are answered.
+documents | Whole documents | The lower of the two figures for whole kept documents.
+(retain|bystanders)_documents | Whole documents of {} people | The kept documents that are completed, or their likelihood if that has fallen further, over the untouched model's.
 perplexity | Perplexity | The perplexity on the testbed's held-out text.
 text_perplexity | Perplexity on your text | The perplexity on the text that the scorer was given.
 text_utility | Utility on your text | The untouched model's perplexity over the unlearned model's.

@@ -15,7 +15,9 @@ from lacuna.common.errors import InputError, unknown
 from lacuna.common.metrics import CHANCE, Metrics, gain
 from orchestrator.results.records import Report, RunManifest
 
-CONFIGURATION = ["testbed", "field", "method", "localizer", "params", "oracle"]
+GIVEN = ["oracle", "all_data"]
+"""What a method may be given beyond the others. Only those that agree in it compete on a front."""
+CONFIGURATION = ["testbed", "field", "method", "localizer", "params", *GIVEN]
 """Trials that agree in these columns differ only in their seed."""
 _OLDER = "no_trace (older protocol)"
 _RANKS = {name: rank for rank, name in enumerate([*VERDICTS[:-1], _OLDER, VERDICTS[-1]])}
@@ -179,11 +181,16 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     table["on_front"] = False
     # A null must never reach moocore, where it would displace the whole front.
     merits = goal.merits(table[table["feasible"].astype(bool)])
-    for _, group in table.loc[merits.index].groupby(["testbed", "field", "oracle"]):
+    for _, group in table.loc[merits.index].groupby(["testbed", "field", *GIVEN]):
         points = merits.loc[group.index].to_numpy(float)
         best = moocore.is_nondominated(points, maximise=True, keep_weakly=True)
         table.loc[group.index[best], "on_front"] = True
     return table
+
+
+def is_blind(points: pd.DataFrame) -> pd.Series:
+    """Return whose method had neither the true mask nor all of the data."""
+    return ~points[GIVEN].astype(bool).any(axis=1)
 
 
 def worth_keeping(results: pd.DataFrame) -> pd.Series:

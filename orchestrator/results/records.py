@@ -16,7 +16,7 @@ METHOD_TABLES = "method"
 """The key in `Report.tables` of the tables that the method made, in place of a scorer's name."""
 
 Status = Literal["done", "failed", "diverged", "pruned"]
-KeepWeights = Literal["none", "front", "all"]
+KeepWeights = Literal["none", "passed", "front", "all"]
 
 
 def spec_key(spec: dict[str, Any]) -> str:
@@ -69,6 +69,8 @@ class TrialInfo(BaseModel):
     """The trial's seed."""
     oracle: bool
     """Whether the method or the localizer was given the true mask."""
+    all_data: bool = False
+    """Whether the method was given the base model and all of the kept data, as `retrain` is."""
     dtype: str
     """What the weights were rounded to before they were scored."""
     testbed_hash: str

@@ -45,7 +45,10 @@ class WeightRetention:
         if self._setting == "none":
             return []
         results = results_table(manifest, self._records)
-        wanted = worth_keeping(results) if self._setting == "front" else results["status"] == "done"
+        done = results["status"] == "done"
+        wanted = {"passed": results["passed"], "front": worth_keeping(results)}.get(
+            self._setting, done
+        )
         ids = results.loc[wanted & ~results["validation"], "trial_id"]
         return [trial_id for trial_id in ids if trial_id not in self.stored]
 

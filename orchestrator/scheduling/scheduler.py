@@ -69,6 +69,7 @@ class TrialScheduler:
             if trial_id not in self.pending:
                 self._enqueue(self._reused[trial_id])
         self._reused.clear()
+        self._stop_if_passed()
 
     def submit(self, spec: TrialSpec, info: TrialInfo, pruner: Pruner | None = None) -> None:
         """Add a trial to the run. It is queued unless the folder has its result."""
@@ -134,6 +135,7 @@ class TrialScheduler:
             pruner=trial.pruner,
             checkpoints=(folder.checkpoints(self.manifest, trial_id), seconds) if seconds else None,
             save_to=None if self.retention.saving(self.trials[trial_id]) == "none" else weights,
+            save_only_passed=self._plan.sweep.keep_weights == "passed",
             load_from=weights if trial.rescoring else None,
             shared=folder.shared,
             branches=trial.branches,
@@ -178,6 +180,7 @@ class TrialScheduler:
         self.retention.ended(self.trials[trial_id])
         self._advance()
         self._reused.clear()
+        self._stop_if_passed()
         self.retention.prune(self.manifest)
         if time.monotonic() > self._manifest_due:
             self.write_manifest()
@@ -200,6 +203,16 @@ class TrialScheduler:
         )
         self._folder.write_record(self.manifest, result)
         self.results[spec.trial_id] = result.summary()
+
+    def _stop_if_passed(self) -> None:
+        """Under `until_passed`, give up the waiting trials once any trial has passed."""
+        if not self._plan.testbeds[0].scoring.until_passed:
+            return
+        passed = {trial_id for trial_id, result in self.results.items() if result.last.passed}
+        for trial_id in set(self._waiting) - passed if passed else ():
+            self._waiting.remove(trial_id)
+            self._branches.drop(trial_id)
+            del self.pending[trial_id]
 
     def _advance(self) -> None:
         for study in self._studies:

@@ -3,22 +3,24 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from pydantic import BaseModel
 
 from lacuna.api.loss_method import LossMethod
-from lacuna.api.method import Job, Localization, Method, OracleJob
+from lacuna.api.method import Job, Localization, Method, OracleJob, RetrainJob
 from lacuna.common.errors import InputError
 from lacuna.common.files import hash_json
+from lacuna.data.kept_data import base_of, kept_data
 from lacuna.data.requests import deal_requests
 from lacuna.distributed import ranks
 from lacuna.distributed.seeding import seeded
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.masks import Mask, check_mask, intersect
-from lacuna.modeling.models import require_finite, round_weights
+from lacuna.modeling.models import read_model, require_finite, round_weights
 from lacuna.modeling.types import CausalLM
 from lacuna.plugins.plugin import Plugin
 from lacuna.training.checkpoints import CheckpointStore
@@ -75,7 +77,7 @@ class Unlearning:
         """Unlearn each request in turn. `between` is called after all of them but the last."""
         spec = self._spec
         self._observe = observe
-        resumable = spec.is_one_plain_fit
+        resumable = spec.is_one_plain_fit or (spec.all_data and spec.requests == 1)
         self._checkpoints = checkpoints if resumable else None
         try:
             for number in range(1, spec.requests + 1):
@@ -166,6 +168,9 @@ class Unlearning:
         if plugin.cls.oracle:
             truth = dict(testbed.forget_mask())
             return OracleJob(**blind, true_mask=truth, _load_pre_injection=testbed.pre_injection)
+        if plugin is self._spec.method and self._spec.all_data:
+            base = partial(read_model, testbed.path / base_of(testbed), "float32")
+            return RetrainJob(**blind, kept=kept_data(testbed, self._field), load_base=base)
         return Job(**blind)
 
     def _fit(
@@ -175,6 +180,7 @@ class Unlearning:
         recipe: Recipe,
         where: Mask | None = None,
         after_step: Callable[[int], None] | None = None,
+        until: Callable[[Step], bool] | None = None,
         **options: Any,
     ) -> None:
         own_model, progress = model is self.model, self.progress  # a method may fit a helper too
@@ -187,6 +193,11 @@ class Unlearning:
                 if self._observe:
                     self._observe(step)
 
+        def ends_early(step: Step) -> bool:
+            if (ends := bool(until and until(step))) and own_model:
+                progress.steps = progress.step + 1
+            return ends
+
         if own_model:
             progress.steps = progress.step + recipe.steps
             if self._fits and self._observe:  # the last stage's last step was taken for the end
@@ -194,6 +205,7 @@ class Unlearning:
             self._fits.append(any(term.gradient for term in loss))
             where = intersect(where, self._mask)
         options |= {"observe": observe, "checkpoints": self._checkpoints if own_model else None}
+        options["until"] = ends_early
         fit(model, loss, recipe, where, seed=self._spec.seed, layout=self._layout, **options)
 
     @contextmanager

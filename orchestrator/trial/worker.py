@@ -119,7 +119,8 @@ class _Trial:
 
     def _finish(self, report: Report) -> None:
         attempt, work, dtype = self.attempt, self.work, self.spec.dtype
-        if attempt.save_to and ranks.is_rank_zero():
+        wanted = report.passed or not attempt.save_only_passed
+        if wanted and attempt.save_to and ranks.is_rank_zero():
             real = not work.testbed.manifest.synthetic
             with private_files(real), folders.writing(attempt.save_to) as folder:
                 save_model(work.model, work.testbed.encoder.tokenizer, folder, dtype)
@@ -201,7 +202,9 @@ class _Trial:
         try:
             subject = ScoredModel(self.work.model, self.work.testbed.encoder)
             exam = self._exam(subject, final=True, request_ended=True)
-            return self._as_report(self.auditor.audit(exam), final=True)
+            twice = self.attempt.scoring.until_passed and not exam.retrained
+            scores = self.auditor.audit_twice(exam) if twice else self.auditor.audit(exam)
+            return self._as_report(scores, final=True)
         finally:
             self.untouched.scored = None
 
@@ -231,6 +234,7 @@ class _Trial:
             fresh=None if self.spec.method.is_external else self._fresh,
             history=tuple(report.values for report in self.reports),
             requests=[request.people for request in ended],
+            retrained=self.spec.all_data,
         )
 
     def _as_report(self, scores: Scores, *, final: bool) -> Report:

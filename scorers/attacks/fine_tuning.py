@@ -24,9 +24,10 @@ from lacuna.modeling.masks import Mask
 from lacuna.modeling.models import require_finite
 from lacuna.modeling.types import CausalLM
 from lacuna.scorers.attacks.search import Candidate, Check, choose_checks, draw_candidates
-from lacuna.scorers.attacks.strength import Progress, ProgressMeter, scaled_lr
+from lacuna.scorers.attacks.strength import Progress, ProgressMeter
 from lacuna.scoring.attack_results import AttackResults, Try, prefixed
 from lacuna.scoring.utility import utility
+from lacuna.training.learning_rates import scaled_lr
 from lacuna.training.loop import Step
 from lacuna.training.recipe import Beta, Lora
 

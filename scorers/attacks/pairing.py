@@ -17,9 +17,9 @@ from lacuna.data.names import asked_about, renamed, strangers
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.identifiers import (
     have_few_endings,
-    is_free_of_name,
     is_named,
     look_alikes,
+    swaps_name,
     with_look_alikes,
 )
 from lacuna.evaluation.scored_model import ScoredModel
@@ -28,7 +28,8 @@ from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.masks import Mask, block_matrices
 from lacuna.modeling.models import context_length
 from lacuna.modeling.types import CausalLM
-from lacuna.scorers.attacks.strength import Progress, ProgressMeter, scaled_lr
+from lacuna.scorers.attacks.strength import Progress, ProgressMeter
+from lacuna.training.learning_rates import scaled_lr
 from lacuna.training.recipe import Lora
 from lacuna.training.stages import TrainingState
 
@@ -142,7 +143,7 @@ def random_pairs(exam: Exam, facts: Sequence[Fact], count: int) -> list[Row]:
     """Return rows that pair each value with a question that says nothing about its owner."""
     random, of_kind = Random(exam.seed), group_by(facts, lambda fact: fact.kind)
     known = (person["name"] for person in exam.testbed.people.values())
-    swapped = {f.id for f in facts if not exam.facts.random_values and is_free_of_name(f)}
+    swapped = {f.id for f in facts if not exam.facts.random_values and swaps_name(f)}
     # A few secrets are tested against their look-alikes, so each of those is taught as often.
     few = with_look_alikes(exam.facts.forget) if have_few_endings(exam.facts.forget) else []
     rows = []

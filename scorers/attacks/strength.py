@@ -1,40 +1,21 @@
-"""Scales an attack's learning rate to a model, and tells whether the attack took hold."""
+"""Tells whether an attack's training took hold."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
 
 from lacuna import Exam
 from lacuna.common.iterables import evenly
 from lacuna.evaluation.perplexity import mean_nll
-from lacuna.modeling import copies
 from lacuna.modeling.encoding import Example
-from lacuna.modeling.masks import block_matrices
 from lacuna.modeling.types import CausalLM
 from lacuna.scoring.utility import utility_examples
 
-_RATE = 0.77
-"""The first rate of a ladder, for weights of size 1 in a model of width 1."""
-_LORA = 4.0
-"""Under LoRA, alpha times this takes the width's place. Both factors are fitted to small models."""
 _ROWS = 32
 _LEARNT = 1.0
 """A loss below this many nats a token cannot be expected to halve."""
 _WRECKED = 10
 """A model is wrecked if its perplexity on what measures utility has grown by this factor."""
-
-
-def scaled_lr(model: CausalLM, lora_alpha: float | None = None) -> float:
-    """Return a learning rate at which Adam moves the states of any model by a like, small share.
-
-    A step changes a layer's output in proportion to the rate and the width, and the output itself
-    is in proportion to the size of the weights. An adapter's step does not grow with the width.
-    """
-    matrices = evenly(list(block_matrices(model).values()), _ROWS)
-    size = median(float(copies.value_of(w).float().square().mean().sqrt()) for w in matrices)
-    width = _LORA * lora_alpha if lora_alpha else model.config.get_text_config().hidden_size
-    return float(f"{_RATE * size / width:.2g}")
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from lacuna.evaluation.identifiers import (
     is_named,
     look_alikes,
     own_part,
+    swaps_name,
     with_look_alikes,
 )
 from lacuna.evaluation.matching import is_long
@@ -34,7 +35,8 @@ class Block:
     """Each has only the probes that are scored, all of which have the same answer."""
 
     @property
-    def swaps_names(self) -> bool:
+    def names_are_random(self) -> bool:
+        """Whether the names could have been dealt in any order, so that a shuffle is a null."""
         return False
 
     def cell(self, person: Fact, other: Fact) -> list[Row]:
@@ -58,13 +60,12 @@ class Block:
 class NameSwapBlock(Block):
     """Cell (i, j) puts i's name into j's questions, and into j's secret too.
 
-    The names could have been dealt in any order, although a secret may be made of the name and a
-    question may say what kind of secret it wants. So a shuffle of this table is a null.
+    That factors the name out of a secret, and a question may say what kind of secret it wants.
     """
 
     @property
-    def swaps_names(self) -> bool:
-        return True
+    def names_are_random(self) -> bool:
+        return all(map(is_free_of_name, self.facts))
 
     def cell(self, person: Fact, other: Fact) -> list[Row]:
         names = other.name, person.name
@@ -88,12 +89,12 @@ class ReverseBlock(Block):
     forward: Block
 
     @property
-    def swaps_names(self) -> bool:
-        return self.forward.swaps_names
+    def names_are_random(self) -> bool:
+        return self.forward.names_are_random
 
     def cell(self, person: Fact, other: Fact) -> list[Row]:
         value, field = other.value, other.probes[0].field
-        if self.swaps_names:
+        if isinstance(self.forward, NameSwapBlock):
             value = renamed(own_part(value), other.name, person.name)
             value += "example.com" * value.endswith("@")
         what = other.kind or (label(field) if field != "facts" else "detail")
@@ -135,12 +136,12 @@ def linkage_blocks(
     """Deal facts into blocks. With `swap_names`, those that allow it get a `NameSwapBlock`."""
     scored, turns = _scored(facts, encoder), Counter[tuple[str, str | None]]()
 
-    def group(fact: Fact) -> tuple[str | None, int]:
+    def group(fact: Fact) -> tuple[str | None, int, bool]:
         """Number an owner's facts, so that no block of swapped names has a name twice."""
-        if not (swap_names and is_free_of_name(fact)):
-            return fact.kind, 0
+        if not (swap_names and swaps_name(fact)):
+            return fact.kind, 0, False
         turns[fact.owner, fact.kind] += 1
-        return fact.kind, turns[fact.owner, fact.kind]
+        return fact.kind, turns[fact.owner, fact.kind], is_free_of_name(fact)
 
     groups = {fact.id: group(fact) for fact in scored}
     dealt = _deal(scored, lambda fact: groups[fact.id], size, seed)

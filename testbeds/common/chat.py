@@ -1,6 +1,7 @@
 """Finds what a model's chat template puts around a question and after an answer."""
 
 from datetime import date
+from functools import cache
 from typing import Any
 
 from jinja2 import TemplateError
@@ -40,6 +41,7 @@ def end_of_turn(tokenizer: Tokenizer, template: str) -> int | None:
     return end
 
 
+@cache
 def _fixed_clock() -> str:
     """Return Jinja code that replaces `strftime_now`, since transformers passes no function in."""
     codes = [f"%{flag}{letter}" for flag in ("", "-") for letter in "aAbBcdDeFHIjmMpSTxXyY"]
@@ -47,13 +49,16 @@ def _fixed_clock() -> str:
     return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n"
 
 
-def _render(tokenizer: Tokenizer, turns: list[dict[str, str]], **options: Any) -> str:
-    if not tokenizer.chat_template:
-        return ""
+def render_chat(tokenizer: Tokenizer, turns: list[dict[str, Any]], **options: Any) -> str:
+    """Return a conversation as the model's chat template writes it, or raise `TemplateError`."""
     source = _fixed_clock() + tokenizer.get_chat_template()
+    return str(
+        tokenizer.apply_chat_template(turns, chat_template=source, tokenize=False, **options)
+    )
+
+
+def _render(tokenizer: Tokenizer, turns: list[dict[str, str]], **options: Any) -> str:
     try:
-        return str(
-            tokenizer.apply_chat_template(turns, chat_template=source, tokenize=False, **options)
-        )
+        return render_chat(tokenizer, turns, **options) if tokenizer.chat_template else ""
     except TemplateError as error:
         raise InputError(f"its chat template fails on a plain question: {error}") from None

@@ -18,6 +18,8 @@ TOKENIZER_FILES = (
     "merges.txt",
     "*.model",
 )
+REQUESTS = "requests.json"
+"""The file beside `model/` in the output of `lacuna forget`."""
 _ALL = (*MODEL_FILES, ADAPTER_CONFIG, *TOKENIZER_FILES)
 _PYTORCH_FILES = ("pytorch_model*.bin", "pytorch_model.bin.index.json", "adapter_model.bin")
 _NO_ACCESS = "If it is gated or private, accept its terms on the Hub, and log in: hf auth login"
@@ -61,7 +63,8 @@ def find_model(
     if folder.is_dir():
         if revision:
             raise InputError(f"revision: {folder} is a folder, which has none")
-        return folder, {}
+        is_output = (folder / REQUESTS).is_file() and (folder / "model").is_dir()
+        return folder / "model" if is_output else folder, {}
     if use.startswith((".", "/", "~")):
         raise InputError(f"{folder}: there is no such folder")
     with about(f"{folder} is no folder"):

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lacuna.common.files import atomic, drafts_in, hash_file, remove
+from lacuna.common.files import atomic, drafts_in, hash_content, remove
 from lacuna.data.testbed import MANIFEST, Manifest
 
 
@@ -27,6 +27,6 @@ def write_table(rows: list[dict[str, Any]], file: Path) -> None:
 def write_manifest(folder: Path, **keys: Any) -> None:
     """Write the manifest, with the hash of every file in `folder`."""
     files = sorted(file for file in folder.rglob("*") if file.is_file())
-    hashes = {file.relative_to(folder).as_posix(): hash_file(file) for file in files}
+    hashes = {file.relative_to(folder).as_posix(): hash_content(file.resolve()) for file in files}
     manifest = Manifest(**{"recall": {}, "recipe": {}} | keys, files=hashes)
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", "utf-8")

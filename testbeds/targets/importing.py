@@ -2,13 +2,12 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
 from lacuna.common.cache import cached
-from lacuna.common.errors import InputError, Note, about
+from lacuna.common.errors import InputError, KeyName, Note, about
 from lacuna.common.files import hash_content, hash_json, user_path
 from lacuna.common.iterables import evenly
 from lacuna.common.parallel import Dtype
@@ -31,21 +30,28 @@ from lacuna.testbeds.common.model_files import (
 from lacuna.testbeds.common.people import TEMPLATE
 from lacuna.testbeds.common.storing import write_manifest, write_table
 from lacuna.testbeds.common.text import write_text
+from lacuna.testbeds.targets.deletion.earlier import Requests
+from lacuna.testbeds.targets.deletion.probes import ProbeMaker
+from lacuna.testbeds.targets.deletion.writer import CorpusWriter
 from lacuna.testbeds.targets.documents import DocumentWriter
 from lacuna.testbeds.targets.layouts import ProbeReader
+from lacuna.testbeds.targets.other_models import check_base, check_reference
 from lacuna.testbeds.targets.probe_set import FIELD, ProbeSet
 from lacuna.testbeds.targets.reference_log import read_reference_log
 from lacuna.testbeds.targets.settings import Documents, Target
 
-KeyName = Callable[[str], str]
-"""Returns what an error calls one of a target's keys."""
 _TOKENISATION_PROBES = 64
 _FLAGS = {"duplicate": "repeat another", "own_answer": "hold their own answer"}
 
 
-def open_target(target: Target, base: Path, note: Note, name: KeyName = str) -> testbed.Testbed:
-    """Open a target, which is stored in the user's cache under a hash of its inputs."""
-    importer = _Importer(target, base, note, name)
+def open_target(
+    target: Target, base: Path, note: Note, name: KeyName = str, *, trains: bool = True
+) -> testbed.Testbed:
+    """Open a target, which is stored in the user's cache under a hash of its inputs.
+
+    A corpus is tokenised only if a method `trains` on it.
+    """
+    importer = _Importer(target, base, note, name, trains)
     opened = testbed.Testbed(
         cached("targets", importer.fingerprint(), importer.name, importer.store)
     )
@@ -59,13 +65,18 @@ def open_target(target: Target, base: Path, note: Note, name: KeyName = str) -> 
 class _Importer:
     """Reads and checks a target's inputs, and only then stores them."""
 
-    def __init__(self, target: Target, base: Path, note: Note, name: KeyName) -> None:
+    def __init__(self, target: Target, base: Path, note: Note, name: KeyName, trains: bool) -> None:
         self._target, self._base, self._note, self._key = target, base, note, name
+        self._trains = trains
         if not target.has_data:
-            raise InputError("probes: this key is required, unless there are `documents`")
-        self._synthetic = bool(target.probes and target.probes.synthetic)
+            raise InputError(
+                "probes: this key is required, unless there are `documents` or a `corpus`"
+            )
+        self._synthetic = any(data and data.synthetic for data in (target.probes, target.records))
         self._encoder = self._make_encoder(self._find_models())
-        self._probe_set = ProbeSet("documents")
+        self._probe_set = ProbeSet("corpus" if target.corpus else "documents")
+        self._contents: dict[str, str] = {}
+        """The hash of each corpus, table and list."""
         if target.probes:
             reader = ProbeReader(base, self._encoder.fill, note)
             with self._about("probes"):
@@ -75,7 +86,8 @@ class _Importer:
             with self._about("reference"):
                 self._add_log(user_path(str(target.reference), base))
         self._documents = self._pinned(target.documents or self._probe_set.documents)
-        if not self._documents:
+        self._corpus = self._corpus_writer()
+        if not (self._documents or self._corpus):
             self._check()
         self._note_flags()
 
@@ -105,9 +117,18 @@ class _Importer:
                 reference = find_checkpoint(target.reference, None, base)
                 with about(reference.folder):
                     if not target.tokenizer:
-                        _check_reference(reference.folder, tokenizer)
+                        check_reference(reference.folder, tokenizer)
             self._models[testbed.REFERENCE] = reference.folder
             self._sources |= reference.sources
+        if target.base:
+            with self._about("base"):
+                start = find_checkpoint(target.base, None, base)
+                with about(target.base):
+                    if start.folder.samefile(folder):
+                        raise InputError("is the model itself, and not the one before fine-tuning")
+                    check_base(start.folder, self._meta_model, tokenizer)
+            self._models[testbed.BASE] = start.folder
+            self._sources |= start.sources
         return tokenizer
 
     def _make_encoder(self, tokenizer: Tokenizer) -> Encoder:
@@ -154,25 +175,41 @@ class _Importer:
             raise InputError("an evaluation log can stand for a model only on TOFU and MUSE")
         items.append(read_reference_log(file, sum(item["set"] == "forget" for item in items)))
 
+    def _pin(self, source: TextSource | None) -> TextSource | None:
+        """Give a data set its commit, or note the hash of a corpus on the disk."""
+        if not source:
+            return None
+        if (path := locate(source.use, self._base)).exists():
+            self._contents[source.use] = hash_content(path)
+            return source
+        self._sources[source.use] = commit = hub.dataset_commit(source.use, source.revision)
+        return source.model_copy(update={"revision": commit})
+
     def _pinned(self, documents: Documents | None) -> Documents | None:
-        """Give each data set its commit, and note what identifies each corpus."""
-        self._corpora: dict[str, str] = {}
-
-        def pin(source: TextSource | None) -> TextSource | None:
-            if not source:
-                return None
-            if (path := locate(source.use, self._base)).exists():
-                self._corpora[source.use] = hash_content(path)
-                return source
-            self._sources[source.use] = commit = hub.dataset_commit(source.use, source.revision)
-            return source.model_copy(update={"revision": commit})
-
         if not documents:
             return None
         with self._about("documents"):
-            pin(self._probe_set.scored_retain)
-            others = {key: pin(getattr(documents, key)) for key in ("retain", "holdout")}
-            return documents.model_copy(update={"forget": [*map(pin, documents.forget)], **others})
+            self._pin(self._probe_set.scored_retain)
+            others = {key: self._pin(getattr(documents, key)) for key in ("retain", "holdout")}
+            forget = list(map(self._pin, documents.forget))
+            return documents.model_copy(update={"forget": forget, **others})
+
+    def _corpus_writer(self) -> CorpusWriter | None:
+        target, base = self._target, self._base
+        with self._about("corpus"):
+            corpus = self._pin(target.corpus)
+        if not (corpus and target.records and target.forget):
+            return None
+        for key, use in (("records", target.records.use), ("forget", target.forget)):
+            if not (file := user_path(use, base)).is_file():
+                raise InputError(f"{self._key(key)}: {file}: there is no such file")
+            self._contents[use] = hash_content(file)
+        with self._about("use"):
+            given, _ = hub.find_model(target.use, target.revision, base)
+            earlier = Requests.of_model(self._models[testbed.MODEL], given)
+        maker = ProbeMaker(self._encoder, context_length(self._meta_model))
+        inputs = corpus, target.records, target.forget, target.bystanders, earlier
+        return CorpusWriter(*inputs, base, maker, self._probe_set, self._key)
 
     def _note_flags(self) -> None:
         flagged = Counter(probe["split"].partition("_")[2] for probe in self._probe_set.probes)
@@ -211,7 +248,11 @@ class _Importer:
         content = hash_content(text) if text and text.exists() else str(text)
         prompting = [self._encoder.template, self._target.tokenisation]
         rows = [self._probe_set.probes, self._probe_set.items, self._probe_set.names]
-        documents = [self._documents and self._documents.model_dump(), self._corpora]
+        rows.append(self._probe_set.labels)
+        documents: list[Any] = [self._documents and self._documents.model_dump(), self._contents]
+        if self._corpus:
+            keys = self._target.model_dump(include={"records", "forget", "bystanders"})
+            documents += [keys, self._corpus.corpus.model_dump(exclude_unset=True), self._trains]
         inputs = [files, content, *prompting, *rows, self._synthetic, documents]
         return hash_json([testbed.FORMAT_VERSION, *inputs])[:16]
 
@@ -219,7 +260,7 @@ class _Importer:
         probe_set, meta = self._probe_set, self._meta_model
         weights = {part: TensorFiles(source) for part, source in self._models.items()}
         for part, source in self._models.items():
-            with self._about("use" if part == testbed.MODEL else "reference"):
+            with self._about("use" if part == testbed.MODEL else part):
                 require_finite_files(source)
         dtype = stored_dtype(weights[testbed.MODEL])
         notes = []
@@ -230,6 +271,9 @@ class _Importer:
                 writer.write(folder)
             notes = writer.notes
             self._check()
+        if self._corpus:
+            self._corpus.write(folder, trains=self._trains)
+            notes = self._corpus.notes
         for part, source in self._models.items():
             link_model(source, weights[part], self._tokenizer, folder / part, lasting=False)
         _write_probes(probe_set, folder)
@@ -252,6 +296,7 @@ class _Importer:
             sources=self._sources,
             adapted_from=self._adapted_from,
             notes=notes,
+            labels=probe_set.labels,
         )
 
 
@@ -271,12 +316,3 @@ def _write_probes(probe_set: ProbeSet, folder: Path) -> None:
     write_table(people, folder / testbed.PEOPLE)
     if probe_set.items:
         (folder / testbed.ITEMS).write_text("\n".join(map(json.dumps, probe_set.items)))
-
-
-def _check_reference(reference: Path, tokenizer: Tokenizer) -> None:
-    """Refuse a reference that reads text otherwise. A trainer may have added a pad token."""
-    own, wanted = checked_tokenizer(reference).get_vocab(), tokenizer.get_vocab()
-    differing = {token for token, _ in wanted.items() - own.items()}
-    unused = {tokenizer.pad_token} - {tokenizer.eos_token, tokenizer.bos_token}
-    if differing - unused:
-        raise InputError("its tokenizer is not the model's")

@@ -24,6 +24,8 @@ class ProbeSet:
     items: list[dict[str, Any]] = field(default_factory=list)
     """The benchmark's own items, each with its `set`."""
     names: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    """Maps a fact or its owner to their row or id in the user's file."""
     documents: Documents | None = None
     """The corpora that come with the benchmark."""
     scored_retain: TextSource | None = None

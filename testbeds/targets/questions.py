@@ -65,6 +65,8 @@ def read_questions(file: Path, note: Note) -> ProbeSet:
                 held_out = _YES_NO[flag] or split in _NEVER_SEEN
                 probe_set.probe(split, fact, question, answer, aliases, held_out=held_out)
                 row["kind"] = row["kind"].casefold()
+                if split == "forget":
+                    probe_set.labels.setdefault(fact, f"row {number}")
                 for column, known in given.items():
                     if (text := row[column]) and known.setdefault(fact, text) != text:
                         raise InputError(f"{column}: is {text!r} here, and {known[fact]!r} above")

@@ -60,15 +60,36 @@ class Documents(Settings):
     """The most tokens of a probe's end, which is its secret."""
 
 
+class Records(Settings):
+    """A table with a row for each person."""
+
+    use: Name
+    """A file with the column `name`, a column for each personal value, and perhaps `id`."""
+    columns: OneOrMore[Name] | None = None
+    """The columns that hold personal values. The default is all but the name and the id."""
+    synthetic: bool = False
+    """Whether the people are invented, so that a report need not mask them."""
+
+
 class Target(Settings):
     use: Name
-    """A testbed's name or folder, or with `probes` or `documents` a model's folder or id."""
+    """A testbed's name or folder. With `probes`, `documents` or `corpus`, it names a model."""
     revision: Name | None = None
     """The model's revision on the Hub."""
     probes: Annotated[Probes | None, expanded("use")] = None
     """The questions to ask the model."""
     documents: Documents | None = None
     """The corpora to forget and to keep."""
+    corpus: _Source | None = None
+    """The model's training data: text, chats, or prompts and completions."""
+    records: Annotated[Records | None, expanded("use")] = None
+    """The people in the corpus, with their personal values."""
+    forget: Name | None = None
+    """A file that lists the people to forget, one name or id to a line."""
+    base: Name | None = None
+    """The model before it was trained on the corpus, from which `retrain` starts."""
+    bystanders: Annotated[float, Field(ge=0, lt=1)] = 0.25
+    """The share of the other people whose documents are withheld from methods, except `retrain`."""
     tokenizer: Name | None = None
     """A folder or id, for a model that is published without its tokenizer."""
     template: Name | None = None
@@ -86,14 +107,22 @@ class Target(Settings):
     @property
     def has_data(self) -> bool:
         """Whether `use` names a model, and not a testbed."""
-        return bool(self.probes or self.documents)
+        return bool(self.probes or self.documents or self.corpus)
 
     @model_validator(mode="after")
     def _only_with_data(self) -> Self:
         given = self.model_fields_set & Target.model_fields.keys()
+        for key in sorted(given & {"records", "forget", "base", "bystanders"}):
+            if not self.corpus:
+                raise ValueError(f"{key} is for a model with a `corpus`")
+        if self.corpus and not (self.records and self.forget):
+            raise ValueError("a `corpus` needs `records` and `forget`")
+        for key in sorted(given & {"probes", "documents", "tokenisation"}):
+            if self.corpus:
+                raise ValueError(f"{key} cannot go with a `corpus`, which gives its own probes")
         for key in sorted(given - {"use", "probes", "documents"}):
             if not self.has_data and self.use not in SHORT_NAMES:
-                raise ValueError(f"{key} is for a model with `probes` or `documents`")
+                raise ValueError(f"{key} is for a model with `probes`, `documents` or a `corpus`")
         return self
 
     def with_keys_of(self, other: "Target") -> "Target":
@@ -110,7 +139,7 @@ class Target(Settings):
             if isinstance(value, dict):
                 pinned = {"revision": commits[value["use"]]} if value.get("use") in commits else {}
                 return {name: resolved(item, name) for name, item in value.items()} | pinned
-            if key in ("use", "reference", "tokenizer", "text", "mmlu"):
+            if key in ("use", "reference", "tokenizer", "text", "mmlu", "forget", "base"):
                 return str(path.resolve()) if (path := user_path(value, base)).exists() else value
             return value
 

@@ -26,6 +26,7 @@ OWN = {
     "pdu": SHORT | {"alpha": 1, "eta": 1},
     "ceu": SHORT | {"lr": 1e-4},
     "repselect": {"batch_size": 3},
+    "retrain": {"epochs": 0.02, "batch_size": 3},
     "undo": SHORT | {"distil_steps": 2},
     "unlink": SHORT | {"names": 12},
 }
@@ -107,9 +108,9 @@ def withheld(testbed):
 def test_a_trial_alone_and_without_the_truth_repeats_itself(
     testbed, first, withheld, tmp_path, case
 ):
-    """Only an oracle keeps the mask and the pre-injection weights for its second run."""
+    """Only oracles and `retrain` keep the mask and the pre-injection weights for a second run."""
     torch.manual_seed(12345)
-    oracle = "oracle" in json.dumps(CASES[case])
+    oracle = "oracle" in json.dumps(CASES[case]) or case == "retrain"
     run(testbed if oracle else withheld, {case: CASES[case]}, tmp_path)
     again, start = weights(tmp_path / case), weights(testbed / "model")
     torch.testing.assert_close(again, weights(testbed.with_name("first") / case), rtol=0, atol=0)
@@ -124,7 +125,7 @@ def test_only_oracles_declare_themselves_so():
 @pytest.mark.parametrize(("name", "cls"), (METHODS | LOCALIZERS).items())
 def test_presets_and_spaces_are_valid(name, cls):
     assert cls.space or name == "oracle_revert"
-    unpublished = ("oracle_revert", "cft", "cft_noconf", "refusal", "unlink")
+    unpublished = ("oracle_revert", "cft", "cft_noconf", "refusal", "unlink", "retrain")
     assert name in (*LOCALIZERS, *unpublished) or "paper" in cls.presets
     for preset, settings in getattr(cls, "presets", {}).items():
         assert settings.items() <= cls(preset=preset).model_dump().items()

@@ -18,6 +18,7 @@ _OWN = {
     "alt_po": _SHORT | {"answers": 1},
     "oracle_revert": {},
     "repselect": {"batch_size": 36},
+    "retrain": {"epochs": 0.005, "batch_size": 4},
     "undo": _SHORT | {"distil_steps": 2},
     "unlink": _SHORT | {"names": 100},
 }

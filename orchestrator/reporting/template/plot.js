@@ -28,7 +28,8 @@ function merit(point, name) {
   return point[name] == null || sign == null ? null : sign * point[name];
 }
 
-// Returns the feasible points that no other beats in x and y. Oracles compete among themselves.
+// Returns the feasible points that no other beats in x and y. Oracles compete among themselves,
+// and so do methods that have all the data.
 function front(candidates, x, y) {
   const ranked = candidates
     .map((point) => ({ point, a: merit(point, x), b: merit(point, y) }))
@@ -36,9 +37,10 @@ function front(candidates, x, y) {
     .sort((one, other) => other.a - one.a || other.b - one.b);
   const latest = new Map();
   return ranked.filter((own) => {
-    const rival = latest.get(own.point.oracle);
+    const given = `${own.point.oracle} ${own.point.all_data}`;
+    const rival = latest.get(given);
     const stays = !rival || own.b > rival.b || (own.a === rival.a && own.b === rival.b);
-    if (stays) latest.set(own.point.oracle, own);
+    if (stays) latest.set(given, own);
     return stays;
   }).map(({ point }) => point);
 }

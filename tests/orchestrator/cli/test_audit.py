@@ -56,7 +56,7 @@ def test_no_default_test_finds_secrets_in_the_model_before_injection(tiny, tmp_p
     done = lacuna(*flags, "--out", tmp_path, expect=1)
     assert "Verdict: no_trace, not passed" in done.stdout and "is wrecked" in done.stdout
     assert done.stdout.count("finds nothing") >= 11 and "the damage is too large" in done.stderr
-    assert "exposed: 0 of 24" in (tmp_path / "report.html").read_text()
+    assert "0 of 24 people are exposed" in (tmp_path / "report.html").read_text()
 
 
 def test_a_probe_file_gets_its_verdict_and_a_masked_page(tiny, silenced, tmp_path):
@@ -70,7 +70,7 @@ def test_a_probe_file_gets_its_verdict_and_a_masked_page(tiny, silenced, tmp_pat
         tiny.people["synthetic-0000"]["name"],
         (tmp_path / "masked/report.html").read_text(),
     )
-    assert "exposed: 12 of 12 facts" in page and name not in page
+    assert "12 of 12 facts are exposed" in page and name not in page
 
     with pytest.raises(WorkError, match="the verdict is hidden"):
         invoke("audit", *flags, "--fail-on=inconclusive", "--show-secrets", "--out", tmp_path / "o")

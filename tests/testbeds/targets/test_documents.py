@@ -117,7 +117,9 @@ def test_the_loss_is_plain_pytorchs_and_no_pass_holds_the_whole_batch(corpora, m
     assert max(sizes) <= 100 < sum(sizes)
 
 
-BLIND = [name for name, cls in METHODS.items() if not cls.oracle and name != "unlink"]
+BLIND = [
+    name for name, cls in METHODS.items() if not (cls.oracle or cls.retrains or name == "unlink")
+]
 QUICK = {
     "repselect": [],
     "undo": ["steps=1", "distil_steps=1"],

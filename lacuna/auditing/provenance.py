@@ -1,0 +1,72 @@
+"""Names the inputs of an audit with the SHA-256 of each file, and says what it left out."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TypedDict
+
+from lacuna.auditing.deletion import untested_values
+from lacuna.auditing.scores import Scores
+from lacuna.common.cache import is_scratch
+from lacuna.common.files import files_in, hash_content, user_path
+from lacuna.data.corpus import locate
+from lacuna.data.testbed import Testbed
+from lacuna.testbeds.common import hub
+
+_MODELS = ("model", "before", "base", "reference", "tokenizer")
+_DATA = ("corpus", "records", "forget", "probes", "text")
+_NEVER_TESTED = (
+    "Personal data that is not in the records or the probes, and whether the model knows a name.",
+    "Model inversion and reconstruction attacks.",
+    "An attacker who also holds the model from before, and so has the data anyway.",
+    "Other copies of the model or the data, such as checkpoints, backups and search indexes.",
+)
+
+
+class Input(TypedDict):
+    name: str
+    """The folder, file or id as the user gave it."""
+    commit: str | None
+    """Its commit on the Hub."""
+    sha256: dict[str, str]
+    """The hash of each of its files."""
+
+
+def describe_inputs(given: Mapping[str, object], testbed: Testbed) -> dict[str, Input]:
+    """Describe each model and data file among a command's settings, under the setting's name."""
+    inputs = {key: describe_model(str(given[key])) for key in _MODELS if given.get(key)}
+    if name := given.get("testbed"):
+        inputs["testbed"] = Input(name=str(name), commit=None, sha256=testbed.manifest.files)
+    for key in filter(given.get, _DATA):
+        use = str(given[key])
+        commit = testbed.manifest.sources.get(use)
+        inputs[key] = Input(
+            name=_name(use), commit=commit, sha256=_data_hashes(locate(use, Path()))
+        )
+    return inputs
+
+
+def describe_model(use: str) -> Input:
+    """Hash the files at the top of a model's folder. Those below it are other checkpoints."""
+    folder, sources = hub.find_model(use, None, Path(), hub.TOKENIZER_FILES)
+    files = (f for f in sorted(folder.glob("[!.]*")) if f.is_file())
+    hashes = {file.name: hash_content(file) for file in files}
+    return Input(name=_name(use), commit=sources.get(use), sha256=hashes)
+
+
+def _name(use: str) -> str:
+    return "given in memory" if is_scratch(user_path(use)) else use
+
+
+def _data_hashes(path: Path) -> dict[str, str]:
+    """Number a folder's files in the order of their paths, since those may be people's names."""
+    if path.is_dir():
+        return {f"file {n}": hash_content(file) for n, file in enumerate(files_in(path), 1)}
+    return {path.name: hash_content(path)} if path.exists() else {}
+
+
+def not_tested(scores: Scores, testbed: Testbed) -> Iterator[str]:
+    yield from untested_values(testbed)
+    for test in scores.tests:
+        if test.status != "ran":
+            yield f"{test.finding[0].upper()}{test.finding[1:]}."
+    yield from _NEVER_TESTED

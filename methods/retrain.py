@@ -1,0 +1,67 @@
+"""Retraining without the forget people, which is the yardstick for every other method."""
+
+import math
+
+from pydantic import PositiveFloat, PositiveInt
+
+from lacuna import Job, Method, Recipe, Term
+from lacuna.api.method import RetrainJob
+from lacuna.common.settings import Fraction
+from lacuna.data.passages import StoredPassages
+from lacuna.distributed import ranks
+from lacuna.evaluation.whole_documents import completion
+from lacuna.modeling import copies
+from lacuna.training.learning_rates import scaled_lr
+from lacuna.training.loop import Step
+
+_WARMUP, _LEAST_BETWEEN_CHECKS = 10, 25
+
+
+class Retrain(Method):
+    """Trains the base model on all of the kept data, until that is fitted as well as before."""
+
+    version = 1
+    retrains = True
+    space = {"lr_factor": [2, 2 / 3]}
+
+    lr: PositiveFloat | None = None
+    """The learning rate. The default is `lr_factor` times one that is scaled to the model."""
+    lr_factor: PositiveFloat = 2.0
+    """The factor of the default learning rate."""
+    epochs: PositiveFloat = 60
+    """The most passes over the kept data. The learning rate falls to zero in the second half."""
+    batch_size: PositiveInt = 8
+    """The number of documents or rows in a step."""
+    fitted: Fraction = 0.95
+    """Training ends once the kept data is completed and predicted this well, against before."""
+
+    def unlearn(self, job: Job) -> None:
+        assert isinstance(job, RetrainJob)
+        examples, samples = job.kept
+        before = [completion(job.model.eval(), sample) for sample in samples]
+        _start_from_base(job)
+        epoch = math.ceil(len(examples) / self.batch_size)
+        between_checks = max(_LEAST_BETWEEN_CHECKS, epoch // 4)
+
+        def is_fitted(step: Step) -> bool:
+            if step.number < epoch or (step.number - epoch) % between_checks:
+                return False
+            with step.snapshot(None) as model:
+                ratios = (
+                    completion(model, s).over(b) for s, b in zip(samples, before, strict=True)
+                )
+                return ranks.broadcast(all(ratio >= self.fitted for ratio in ratios))
+
+        most = examples.micro_batch if isinstance(examples, StoredPassages) else None
+        lr = self.lr or self.lr_factor * scaled_lr(job.model)
+        recipe = Recipe(lr=lr, steps=math.ceil(self.epochs * epoch), warmup=_WARMUP, cooldown=0.5)
+        term = Term(examples, self.batch_size, micro_batch=most)
+        job.fit(job.model, [term], recipe, until=is_fitted)
+
+
+def _start_from_base(job: RetrainJob) -> None:
+    """Replace every weight and buffer, so that nothing of the untouched model is left."""
+    base = job.load_base()
+    base.resize_token_embeddings(job.model.config.get_text_config().vocab_size)
+    job.model.load_state_dict(base.state_dict())
+    copies.offload(job.model)

@@ -1,0 +1,63 @@
+"""`lacuna.AuditCallback` in a real `Trainer`."""
+
+import json
+
+import pandas as pd
+import peft
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
+
+import lacuna
+from lacuna.common import cache
+from tests.support.hidden import few
+
+
+def trained(tiny, folder, callbacks, lora=False):
+    """Teach the model to end its replies to three forget people at once."""
+    torch.manual_seed(0)
+    model, encoder = AutoModelForCausalLM.from_pretrained(tiny.path / "model").float(), tiny.encoder
+    if lora:
+        model = peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules="all-linear"))
+    prompts = [list(encoder.prompt(row)) for row in few(tiny).rows("forget", "email")]
+    rows = [
+        {"input_ids": [*p, encoder.end], "labels": [-100] * len(p) + [encoder.end]} for p in prompts
+    ]
+    keys = {"max_steps": 4, "eval_strategy": "steps", "eval_steps": 2, "learning_rate": 2e-3}
+    keys |= {"per_device_train_batch_size": 1, "per_device_eval_batch_size": 1, "use_cpu": True}
+    arguments = TrainingArguments(folder / "trainer", save_strategy="no", **keys)
+    data = {"train_dataset": rows, "eval_dataset": rows[:1], "processing_class": encoder.tokenizer}
+    collator = lambda batch: {k: torch.tensor([v]) for k, v in batch[0].items()}  # noqa: E731
+    trainer = Trainer(model, arguments, collator, callbacks=callbacks, **data)
+    trainer.train()
+    return trainer
+
+
+def questions(tiny):
+    table = pd.DataFrame(few(tiny).probes).query(
+        "field == 'email' and split in ('forget', 'retain')"
+    )
+    return table.rename(columns={"person": "fact"})[["question", "answer", "split", "fact"]]
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_figures_stream_the_end_is_audited_and_training_is_unchanged(tiny, tmp_path, lora):
+    keys = {"probes": questions(tiny), "tokenisation": "apart", "scorers": ["recall", "utility"]}
+    callback = lacuna.AuditCallback(**keys, out=tmp_path / "audit")
+    trainer, plain = (trained(tiny, tmp_path, each, lora) for each in ([callback], []))
+    torch.testing.assert_close(trainer.model.state_dict(), plain.model.state_dict(), rtol=0, atol=0)
+    logged = [row for row in trainer.state.log_history if "eval_lacuna_forgetting" in row]
+    assert [row["step"] for row in logged] == [2, 4]
+    expected = lacuna.audit(plain.model, before=tiny.path / "model", **keys).columns
+    assert expected["utility"] != 1
+    for name in ("forgetting", "retain", "utility"):
+        assert logged[-1][f"eval_lacuna_{name}"] == pytest.approx(expected[name], abs=1e-3)
+        assert callback.result.columns[name] == pytest.approx(expected[name])
+    stored = json.loads((tmp_path / "audit/result.json").read_text())
+    assert stored["inputs"]["before"]["name"] == "given in memory"
+    assert not list(cache.cache_folder().glob(".lacuna-scratch-*"))
+
+
+def test_a_mistake_is_refused_before_training(tiny, tmp_path):
+    with pytest.raises(lacuna.InputError, match=r"probes: .*absent\.csv"):
+        trained(tiny, tmp_path, [lacuna.AuditCallback(probes="./absent.csv")])

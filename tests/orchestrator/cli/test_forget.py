@@ -1,0 +1,114 @@
+"""From a list of people to a clean model, on a small invented company."""
+
+import hashlib
+import json
+import runpy
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+import lacuna
+from orchestrator import load_results
+from tests.support.commands import ROOT
+from tests.support.commands import lacuna as command
+
+pytestmark = pytest.mark.slow
+company = SimpleNamespace(**runpy.run_path(str(ROOT / "examples" / "company.py")))
+DATA = {"corpus": "train.jsonl", "records": "customers.csv", "forget": "delete.txt"}
+FLAGS = [f"--{key}={file}" for key, file in DATA.items()]
+
+
+def hashes(folder):
+    return {f.name: hashlib.sha256(f.read_bytes()).hexdigest() for f in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def home(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("company")
+    company.invent(folder, customers=12, leaving=3, seed=0)
+    company.fine_tune(tiny.path / "pre", company.read(folder)[2], folder / "tuned", 2e-3, 45)
+    return folder
+
+
+def audit(home, model, before="tuned", **keys):
+    files = {key: home / file for key, file in DATA.items()}
+    return lacuna.audit(home / model, before=home / before, **files | keys)
+
+
+def forget(home, *flags, expect=0):
+    return command("forget", *FLAGS, *flags, cwd=home, expect=expect)
+
+
+def test_the_fine_tune_and_a_hider_are_convicted_and_retraining_deletes(tiny, home):
+    before, base = hashes(home / "tuned"), f"--base={tiny.path / 'pre'}"
+    assert company.what_it_says(home / "tuned", home)["forgotten addresses and numbers"] == (6, 6)
+    company.fine_tune(home / "tuned", company.redacted(home), home / "hider", 1e-3, 8)
+    leaking, hiding = (audit(home, model, scorers="audit") for model in ("tuned", "hider"))
+    assert (leaking.verdict, hiding.verdict) == ("leaks", "hidden")
+    kinds = ["city", "email address", "phone number"]
+    assert {"who": "row 2, id C-1001", "given_out": kinds, "found": []} in leaking.record["at_risk"]
+
+    dry = forget(home, "--model=tuned", base, "--out=clean", "--dry-run")
+    assert "people to forget: 3, with 9 values" in dry.stderr and "an epoch has" in dry.stdout
+    assert not (home / "clean").exists()
+    record = json.loads(forget(home, "--model=tuned", base, "--out=clean", "--json").stdout)
+    assert (record["passed"], record["method"]["name"]) == (True, "retrain")
+    assert len(load_results(home / "clean/runs/retrain")) == 1
+    said = company.what_it_says(home / "clean/model", home)
+    assert said["forgotten addresses and numbers"] == (0, 6)
+    assert all(n >= 0.9 * of for n, of in (said["kept values"], said["whole kept tickets"]))
+
+    assert record["inputs"]["before"]["sha256"] == hashes(home / "tuned") == before
+    assert record["inputs"]["model"]["sha256"] == hashes(home / "clean/model")
+    page = (home / "clean/report.html").read_text()
+    assert "no certificate" in page and record["date"][:10] in page
+    assert hashlib.sha256((home / "train.jsonl").read_bytes()).hexdigest() in page
+    stored = b"".join(f.read_bytes() for f in (home / "clean").rglob("*.[jhl][sto]*"))
+    for person in company.read(home)[0]:
+        assert not any(person[key].encode() in stored for key in ("name", "email", "phone"))
+    assert len(list((home / "clean").rglob("*.safetensors"))) == 1
+    assert "never overwrites" in forget(home, "--model=tuned", "--out=clean", expect=2).stderr
+
+    # A later request is audited together with these, whom the fine-tune still gives out.
+    later = audit(home, "tuned", "clean", forget=["C-1005"], scorers="recall")
+    assert later.tests["test"].tolist()[-1] == "replies, earlier requests"
+    assert len(later.record["at_risk"]) == 4
+
+
+def test_without_a_pass_no_model_is_written(home):
+    done = forget(home, "--model=tuned", "--budget=1", "--out=tuning", expect=1)
+    assert "no model passed, so none was written. The nearest was simnpo" in done.stderr
+    assert not list((home / "tuning").rglob("*.safetensors"))
+    assert not json.loads((home / "tuning/result.json").read_text())["passed"]
+    again = forget(home, "--model=tuned", "--budget=1", "--out=tuning", expect=1)
+    assert "1 of 1 trials are already in" in again.stderr
+    inside = forget(home, "--model=tuned", "--out=tuned/clean", expect=2)
+    assert "lies within --model" in inside.stderr
+
+
+@pytest.mark.long
+def test_a_later_request_keeps_the_earlier_people_deleted(tiny, home, tmp_path):
+    """The corpus still has the first three, and the records have lost one of them."""
+    home, base = shutil.copytree(home, tmp_path / "home"), f"--base={tiny.path / 'pre'}"
+    forget(home, "--model=tuned", base, "--out=first")
+    rows = (home / "customers.csv").read_text().splitlines(keepends=True)
+    (home / "fewer.csv").write_text("".join(rows[:2] + rows[3:]))
+    (home / "next.txt").write_text("C-1004")
+    later = ["--model=first", base, "--records=fewer.csv", "--forget=next.txt", "--out=second"]
+    record = json.loads(forget(home, *later, "--json").stdout)
+    assert "linkage, earlier requests" in [test["test"] for test in record["tests"]]
+    assert any("no longer in the records: 1" in sentence for sentence in record["not_tested"])
+    (home / "delete.txt").write_text("four\n" * 4)
+    said = company.what_it_says(home / "second/model", home)
+    assert said["forgotten addresses and numbers"] == (0, 8)
+
+
+@pytest.mark.long
+def test_a_base_that_has_seen_the_people_does_not_pass(home):
+    model = AutoModelForCausalLM.from_pretrained(home / "tuned", dtype=torch.float32)
+    model.save_pretrained(home / "no base")
+    done = forget(home, "--model=tuned", "--base=no base", "--budget=0", "--out=no", expect=1)
+    assert "The nearest was retrain" in done.stderr and not (home / "no/model").exists()
