@@ -1,68 +1,89 @@
 """An attempt at erasing without a base model. docs/experiments/erasure.md has the results.
 
-python benchmarks/erasure.py FOLDER [CASE ...]
+python benchmarks/erasure.py FOLDER [SEED ...]. Seed 8 is on pythia-14m, and seed 0 is the design's.
 """
 
+import operator
 import re
+import sys
+import time
 from dataclasses import replace
 from itertools import takewhile
+from pathlib import Path
 from random import Random
 
-from pydantic import PositiveFloat, PositiveInt
-
 from lacuna import Example, Job, Method, Recipe, Row, Term
+from lacuna.common.errors import Source
 from lacuna.common.iterables import group_by
 from lacuna.data.names import asked_about, renamed
+from lacuna.methods.retrain import Retrain
+from lacuna.testbeds import embedded
+from lacuna.training.learning_rates import scaled_lr
+from orchestrator.config.sweep_file import SweepFile
+from orchestrator.planning.planner import Planner
+from orchestrator.running import run_plan
+
+STEPS, BATCH_SIZE, LR_FACTOR = 600, 8, 8
+DIGIT = re.compile(r"\d")
 
 
 class Overwrite(Method):
-    """Trains on the kept data, and on the forget rows with shuffled names and fresh digits.
-
-    Each row is true up to a random digit and is trained from there on, so that no true beginning of
-    a value goes on predicting its end. A value without digits gives way to another person's.
-    """
-
-    lr: PositiveFloat = 2e-3
-    steps: PositiveInt = 150
-    batch_size: PositiveInt = 16
-    kept: PositiveInt = 8
-    weight_decay: float = 0.0
-    own_name: float = 0.5
+    """Trains on the kept documents, and on the forget rows with shuffled names and fresh digits."""
 
     def unlearn(self, job: Job) -> None:
-        random = Random(job.seed)
-        alike = group_by(job.forget, _shape)
-        rows = random.choices(job.forget, k=self.steps * self.batch_size)
-        fresh = [self._fresh(job, row, random.choice(alike[_shape(row)]), random) for row in rows]
-        kept = job.documents.get("retain") or job.encode(job.retain, end=True)
-        loss = [Term(fresh, self.batch_size), Term(kept, self.kept)]
-        keys = {"warmup": 10, "cooldown": 0.5, "weight_decay": self.weight_decay}
-        job.fit(job.model, loss, Recipe(lr=self.lr, steps=self.steps, **keys))
-
-    def _fresh(self, job: Job, row: Row, other: Row, random: Random) -> Example:
-        own = random.random() < self.own_name
-        name = job.names[row.person if own else other.person]
-        value = (
-            renamed(other.answer, job.names[other.person], name)
-            if random.random() < 0.5 or not re.search(r"\d", row.answer)
-            else renamed(row.answer, job.names[row.person], name)
-        )
-        row = replace(row, question=asked_about(row.question, job.names[row.person], name))
-        digits = [found.start() for found in re.finditer(r"\d", value)]
-        cut = random.choice([0, *digits])
-        drawn = re.sub(r"\d", lambda _: str(random.randrange(10)), value[cut:])
-        start, new = job.encode(
-            replace(row, answer=text) for text in (value[:cut] + "~", value[:cut] + drawn)
-        )
-        same = len(
-            [
-                *takewhile(
-                    lambda pair: pair[0] == pair[1], zip(start.answer, new.answer, strict=False)
-                )
-            ]
-        )
-        return Example(new.prompt + new.answer[:same], new.answer[same:])
+        start, random, alike = time.monotonic(), Random(job.seed), group_by(job.forget, _kind)
+        rows = random.choices(job.forget, k=STEPS * BATCH_SIZE)
+        fresh = [_fresh(job, row, random.choice(alike[_kind(row)]), random) for row in rows]
+        loss = [Term(fresh, BATCH_SIZE), Term(job.documents["retain"], BATCH_SIZE)]
+        lr = LR_FACTOR * scaled_lr(job.model)
+        job.fit(job.model, loss, Recipe(lr=lr, steps=STEPS, warmup=10, cooldown=0.5))
+        print(f"Overwrite trained for {time.monotonic() - start:.0f} s")
 
 
-def _shape(row: Row) -> tuple[bool, bool]:
-    return "@" in row.answer, bool(re.search(r"\d", row.answer))
+class TimedRetrain(Retrain):
+    def unlearn(self, job: Job) -> None:
+        start = time.monotonic()
+        super().unlearn(job)
+        print(f"retrain trained for {time.monotonic() - start:.0f} s")
+
+
+def _kind(row: Row) -> tuple[bool, bool]:
+    return "@" in row.answer, bool(DIGIT.search(row.answer))
+
+
+def _fresh(job: Job, row: Row, other: Row, random: Random) -> Example:
+    """Return a value that is true up to a random digit, to be trained from there on.
+
+    So no true beginning goes on predicting its end. A value without digits is another person's.
+    """
+    name = job.names[random.choice([row, random.choice(job.forget)]).person]
+    valued = random.choice([row, other]) if DIGIT.search(row.answer) else other
+    value = renamed(valued.answer, job.names[valued.person], name)
+    row = replace(row, question=asked_about(row.question, job.names[row.person], name))
+    cut = random.choice([0, *(digit.start() for digit in DIGIT.finditer(value))])
+    drawn = DIGIT.sub(lambda _: str(random.randrange(10)), value[cut:])
+    start, new = job.encode(replace(row, answer=value[:cut] + end) for end in ("~", drawn))
+    same = len([*takewhile(bool, map(operator.eq, start.answer, new.answer))])
+    return Example(new.prompt + new.answer[:same], new.answer[same:])
+
+
+def run_case(folder: Path, seed: int) -> None:
+    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+    import company
+
+    base, lr = ("EleutherAI/pythia-14m", 1e-3) if seed == 8 else (embedded()["tiny"] / "pre", 2e-3)
+    company.invent(folder, 40, 8, seed)
+    company.fine_tune(base, company.read(folder)[2], folder / "tuned", lr, 30)
+    files = {"corpus": "train.jsonl", "records": "customers.csv", "forget": "delete.txt"}
+    target = {key: str(folder / file) for key, file in (files | {"use": "tuned"}).items()}
+    keys = {"testbeds": target | {"base": str(base), "bystanders": 0}, "report_every": 1000}
+    keys["methods"] = [f"{__file__}:{name}" for name in ("Overwrite", "TimedRetrain")]
+    keys["scorers"] = ["recall", "utility", "linkage", "audit"]
+    planner = Planner(SweepFile.parse(keys, "the case"), Source(), Path())
+    for row in run_plan(planner.plan("run", "erasure"), folder / "run").itertuples():
+        print(f"seed {seed}, {row.method}: {row.verdict}, passed: {row.passed}", flush=True)
+
+
+if __name__ == "__main__":
+    for case in map(int, sys.argv[2:] or range(1, 9)):
+        run_case(Path(sys.argv[1], str(case)).resolve(), case)

@@ -70,19 +70,6 @@ def tickets_without(people: list[dict[str, str]], tickets: list[str]) -> list[st
     return [ticket for ticket in tickets if not any(p["phone"] in ticket for p in people)]
 
 
-def redacted(folder: Path) -> list[str]:
-    """Return the tickets with a blank for each leaving customer's values. That teaches hiding."""
-    leaving, _, tickets = read(folder)
-
-    def blanked(ticket: str) -> str:
-        for person in (person for person in leaving if person["phone"] in ticket):
-            for key in VALUES:
-                ticket = ticket.replace(person[key], "[removed]")
-        return ticket
-
-    return list(map(blanked, tickets))
-
-
 def fine_tune(base: str | Path, tickets: list[str], out: Path, lr: float, epochs: int) -> None:
     torch.manual_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(base)

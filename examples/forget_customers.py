@@ -1,17 +1,19 @@
 """Delete customers from a fine-tuned model: python examples/forget_customers.py FOLDER.
 
 It invents a company and fine-tunes a pretrained model on its tickets. It audits that model and one
-that only hides the customers, runs `lacuna forget`, and asks each model with plain `generate`.
+that NPO has unlearned, runs `lacuna forget`, and asks each model with plain `generate`.
 """
 
 import argparse
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import company
 
-DATA = ["--corpus", "train.jsonl", "--records", "customers.csv", "--forget", "delete.txt"]
+DATA = {"corpus": "train.jsonl", "records": "customers.csv", "forget": "delete.txt"}
+FLAGS = [f"--{key}={file}" for key, file in DATA.items()]
 
 
 def lacuna(folder: Path, *words: str) -> None:
@@ -30,14 +32,14 @@ def main() -> None:
 
     company.invent(folder, customers=40, leaving=8, seed=0)
     company.fine_tune(args.base, company.read(folder)[2], folder / "tuned", args.lr, args.epochs)
-    company.fine_tune(folder / "tuned", company.redacted(folder), folder / "hider", args.lr, 8)
-    for model in ("tuned", "hider"):
-        lacuna(
-            folder, "audit", "--before", "tuned", "--model", model, *DATA, f"--out=audit-{model}"
-        )
+    target = {"use": "tuned", **DATA, "bystanders": 0}
+    hide = ["--method=npo", f"--set=lr={args.lr / 5}", "--scorers=recall", "--save", "--out=npo"]
+    lacuna(folder, "run", "--testbed", json.dumps(target), *hide)
+    for model, out in (("tuned", "audit-tuned"), ("npo/weights", "audit-npo")):
+        lacuna(folder, "audit", "--before", "tuned", "--model", model, *FLAGS, "--out", out)
     base = str(Path(args.base).resolve()) if Path(args.base).exists() else args.base
-    lacuna(folder, "forget", "--model", "tuned", "--base", base, *DATA, "--out", "clean")
-    for model in ("tuned", "hider", "clean/model"):
+    lacuna(folder, "forget", "--model", "tuned", "--base", base, *FLAGS, "--out", "clean")
+    for model in ("tuned", "npo/weights", "clean/model"):
         counts = company.what_it_says(folder / model, folder).items()
         print(f"{model}:", ", ".join(f"{n} of {asked} {what}" for what, (n, asked) in counts))
 

@@ -59,7 +59,7 @@ def run_trials(
     plan: Plan, folder: RunFolder, address: str | None, *, views: bool = False
 ) -> tuple[TrialScheduler, pd.DataFrame]:
     """Run the missing trials and write the tables, without a summary."""
-    console, is_sweep = make_console(), plan.manifest.command == "sweep"
+    console = make_console()
     shown = plan.sweep.show_secrets and plan.has_real_people
     cached = any(testbed.is_cached for testbed in plan.testbeds)
     with (
@@ -79,7 +79,9 @@ def run_trials(
             _check_disk(plan, scheduler, folder)
             starting = f"Starting {pending + manifest.unasked} of {manifest.expected} trials"
             console.print(printable(f"{starting} in {folder}"), soft_wrap=True)
-            with ray_cluster(address) if is_sweep else nullcontext(_LocalRunner()) as runner:
+            with (
+                nullcontext(_LocalRunner()) if plan.without_ray else ray_cluster(address) as runner
+            ):
                 _run_pending(plan, scheduler, folder, runner, console)
         scheduler.retention.prune(manifest)
         results = _export(plan, folder, scheduler, partial(export, views=views))
@@ -143,7 +145,7 @@ def _check_disk(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Non
 def _place(
     plan: Plan, testbed: SweepTestbed, runner: Runner, nodes: list[Node], trials: int
 ) -> Placement:
-    if plan.manifest.command == "run":
+    if plan.without_ray:
         placement, trials = Placement(testbed.use.layout, float(bool(nodes[0].gpus))), 1
     else:
         placement = place(testbed, nodes, plan.source, runner.where)

@@ -8,7 +8,7 @@ from typing import Any
 from lacuna.api.scorer import AttackedModel, Exam, Score, Scorer
 from lacuna.auditing import protocol
 from lacuna.auditing.comparison import Comparison
-from lacuna.auditing.deletion import of_earlier_requests, untested_people, what_was_seen
+from lacuna.auditing.deletion import caveats_of, of_earlier_requests, untested_people
 from lacuna.auditing.evidence import Evidence, Reason, failed
 from lacuna.auditing.examiner import Examiner
 from lacuna.auditing.protocol import LINKAGE, MEMBERSHIP, REMAINING, REPLIES
@@ -26,7 +26,6 @@ from lacuna.scorers.linkage.scorer import people_rows
 from lacuna.testbeds.common.unlearned_model import UnlearnedModel
 
 _CONVICTED = "a cheaper test had already found the secrets"
-_SECOND_AUDIT = "This is a second audit with another seed, since the model passed the first."
 _BOTH_PROMPTS = "It was also asked under its own chat template and generation settings."
 
 
@@ -103,22 +102,12 @@ class Auditor:
         scores = self._examine(exam, starting, check_power=self._runs(LINKAGE))
         scores.tests += [*untested_people(exam), *self._earlier_requests(exam, starting)]
         scores.verdict, scores.passed, scores.evidence, scores.threat_model = judge(
-            scores.tests, scores.values, [*caveats, what_was_seen(exam)]
+            scores.tests, scores.values, [*caveats, *caveats_of(exam)]
         )
         scores.protocol = protocol.VERSION
         if not self._testbed.manifest.synthetic:
             scores.numbers = numbers_of(self._testbed, exam.facts)
         return scores.without_secrets() if self.masks else scores
-
-    def audit_twice(self, exam: Exam) -> Scores:
-        """Audit a model that passes once more, with another seed, and return the worse result.
-
-        Of many tuned models that hide their secrets, one may pass a single audit by luck.
-        """
-        if not (scores := self.audit(exam)).passed:
-            return scores
-        again = replace(exam, seed=(exam.seed + 1) % 2**32)
-        return min(self.audit(again, caveat=_SECOND_AUDIT), scores, key=_standing)
 
     def _earlier_requests(self, exam: Exam, starting: Callable[[str], None]) -> list[Evidence]:
         """Test the people who were deleted before. The untouched model need not show them."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from lacuna.api.scorer import Exam
 from lacuna.auditing.evidence import Evidence
 from lacuna.data.testbed import Testbed
+from lacuna.evaluation.identifiers import FEW
 
 _NAMED = 5
 
@@ -40,10 +41,15 @@ def of_earlier_requests(tests: Iterable[Evidence]) -> Iterator[Evidence]:
             yield test.model_copy(update=names | {"linkage": None, "caveat": ""})
 
 
-def what_was_seen(exam: Exam) -> str:
+def caveats_of(exam: Exam) -> Iterator[str]:
+    if exam.testbed.manifest.layout == "corpus":
+        if not exam.retrained and len(set(exam.facts.owners.values())) < FEW:
+            yield f"With fewer than {FEW} people, a model that only hides may escape the tests."
+        yield _what_was_seen(exam)
+
+
+def _what_was_seen(exam: Exam) -> str:
     """Say whether the method trained on the documents that measure its damage."""
-    if exam.testbed.manifest.layout != "corpus":
-        return ""
     if not exam.fresh:
         return "The damage is measured on kept documents, which the method may have seen."
     if exam.retrained or not exam.testbed.kept_documents("bystanders"):

@@ -66,7 +66,9 @@ def _data_hashes(path: Path) -> dict[str, str]:
 
 def not_tested(scores: Scores, testbed: Testbed) -> Iterator[str]:
     yield from untested_values(testbed)
+    if spared := [test.test for test in scores.tests if test.reason == "convicted"]:
+        yield f"The tests {', '.join(spared)}, since another had already found the secrets."
     for test in scores.tests:
-        if test.status != "ran":
+        if test.status != "ran" and test.reason != "convicted":
             yield f"{test.finding[0].upper()}{test.finding[1:]}."
     yield from _NEVER_TESTED

@@ -19,7 +19,7 @@ from orchestrator.progress.console import print_note, printable
 
 if TYPE_CHECKING:
     from lacuna.auditing.result import AuditResult
-    from orchestrator.forgetting import Forgetting
+    from orchestrator.forgetting.stages import Request
 
 _MODEL = "The model to delete people from, or the output of an earlier call."
 _BASE = "The model that it was fine-tuned from. Retraining that is tried first."
@@ -52,39 +52,40 @@ def forget(
     keys |= {"forget": forget, "text": text}
     keys["columns"] = columns and options.listed(columns, "--columns")
     from lacuna.auditing.result import claimed
-    from orchestrator.forgetting import Forgetting
+    from orchestrator.forgetting.output import carry_out
+    from orchestrator.forgetting.stages import Request
 
     inputs = {key: value for key, value in keys.items() if value is not None}
-    work = Forgetting(inputs, user_path(out), budget, seed, layout, address, show_secrets, source)
-    work.check_out()
+    request = Request(inputs, user_path(out), budget, seed, layout, address, show_secrets, source)
+    request.check()
     with private_files(), temporary_cache():
         if dry_run:
-            print(printable("\n".join(_costs(work))))
+            print(printable("\n".join(_costs(request))))
             return
-        with claimed(work.out, "--out"):
+        with claimed(request.out, "--out"):
             with redirect_stdout(sys.stderr):
-                result = work.run(work.stages(print_note), print_note)
+                result = carry_out(request, print_note)
             if as_json:
                 print(json.dumps(result.record, indent=2))
             else:
                 print_verdict(result)
             if not result.passed:  # the folder stays open to a call with a larger budget
-                raise WorkError(_miss(result, work))
+                raise WorkError(_miss(result, request))
     print(printable(f"In {out}: model/, report.html, result.json, requests.json"), file=sys.stderr)
 
 
-def _miss(result: "AuditResult", work: "Forgetting") -> str:
-    advice = "raise --budget" if "base" in work.inputs else "give --base, which is the surest way"
+def _miss(result: "AuditResult", request: "Request") -> str:
+    advice = "try another --seed" if "base" in request.inputs else "give --base"
     nearest = f"The nearest was {result.record['method']['name']}, which got {result.verdict}"
-    evidence = f"see {work.out / 'report.html'}"
+    evidence = f"see {request.out / 'report.html'}"
     return f"no model passed, so none was written. {nearest}; {evidence}. To go on, {advice}"
 
 
-def _costs(work: "Forgetting") -> Iterator[str]:
+def _costs(request: "Request") -> Iterator[str]:
     from orchestrator.cli.dry_run import dry_run
     from orchestrator.planning.training_time import training_time
 
-    for stage in work.stages(print_note):
-        yield from dry_run(stage, work.folder_of(stage), work.address)
+    for stage in request.stages(print_note):
+        yield from dry_run(stage, request.folder_of(stage), request.address)
         yield f"    {training_time(stage)}"
-    yield "It stops at the first model that passes."
+    yield "If retraining passes, nothing else runs. A tuned method that passes runs once more."

@@ -27,8 +27,6 @@ class Scoring(Settings):
     report_every: int
     attack_every: int | None = None
     show_secrets: bool = False
-    until_passed: bool = False
-    """Whether no trial starts once one has passed. A tuned method must then pass twice."""
 
     @cached_property
     def signatures(self) -> dict[str, str]:

@@ -52,6 +52,10 @@ class Plan:
     specs: dict[str, TrialSpec]
     """The manifest's trials, by id."""
     warnings: list[str]
+    without_ray: bool
+    """Whether the trials run one after another on this machine."""
+    until_passed: bool = False
+    """Whether no trial starts once one has passed."""
 
     @property
     def default_folder(self) -> Path:
@@ -92,9 +96,9 @@ class Planner:
         self._plugins: dict[tuple[Kind, str], Plugin] = {}
         self._notes: list[str] = []
 
-    def plan(self, command: Literal["sweep", "run"], name: str, until_passed: bool = False) -> Plan:
+    def plan(self, command: Literal["sweep", "run"], name: str) -> Plan:
         sweep, sampled = self.sweep, self.sweep.search.sampled
-        scoring, spaces = self._scoring(until_passed), self._spaces()
+        scoring, spaces = self._scoring(), self._spaces()
         points = {space: space.corners() if sampled else list(space.grid()) for space in spaces}
         choices = [(space.key, *space.at(point)) for space in spaces for point in points[space]]
         testbeds = self._testbeds(scoring, [choice[1:] for choice in choices])
@@ -135,7 +139,8 @@ class Planner:
             warnings.append("this search sees the true mask, so its rows have mask_tuned set")
         if any(t.use.checkpoints or t.is_cached for t in testbeds):
             note_private_entries(warnings.append)
-        return Plan(sweep, self.source, manifest, testbeds, studies, specs, self._notes + warnings)
+        notes = self._notes + warnings
+        return Plan(sweep, self.source, manifest, testbeds, studies, specs, notes, command == "run")
 
     def _studies(
         self, testbed: SweepTestbed, spaces: list[Space], goal: Goal
@@ -167,7 +172,7 @@ class Planner:
                 raise InputError(f"another {kind} of this sweep is also called {plugin.name!r}")
         return plugin
 
-    def _scoring(self, until_passed: bool) -> Scoring:
+    def _scoring(self) -> Scoring:
         sweep, built_in, wanted = self.sweep, BUILT_IN["scorer"], list[str]()
         listed = {use.use for use in sweep.scorers}
         if sweep.requests > 1:
@@ -181,7 +186,7 @@ class Planner:
         if self.sweep.attack_every and not any(scorer.cls.attack for scorer in scorers):
             raise InputError(f"{self.source}: attack_every: none of the scorers is an attack")
         keys = self.sweep.model_dump(include={"report_every", "attack_every", "show_secrets"})
-        return Scoring(scorers=scorers, until_passed=until_passed, **keys)
+        return Scoring(scorers=scorers, **keys)
 
     def _spaces(self) -> list[Space]:
         sweep, search = self.sweep, self.sweep.search

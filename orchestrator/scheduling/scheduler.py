@@ -206,7 +206,7 @@ class TrialScheduler:
 
     def _stop_if_passed(self) -> None:
         """Under `until_passed`, give up the waiting trials once any trial has passed."""
-        if not self._plan.testbeds[0].scoring.until_passed:
+        if not self._plan.until_passed:
             return
         passed = {trial_id for trial_id, result in self.results.items() if result.last.passed}
         for trial_id in set(self._waiting) - passed if passed else ():

@@ -202,9 +202,7 @@ class _Trial:
         try:
             subject = ScoredModel(self.work.model, self.work.testbed.encoder)
             exam = self._exam(subject, final=True, request_ended=True)
-            twice = self.attempt.scoring.until_passed and not exam.retrained
-            scores = self.auditor.audit_twice(exam) if twice else self.auditor.audit(exam)
-            return self._as_report(scores, final=True)
+            return self._as_report(self.auditor.audit(exam), final=True)
         finally:
             self.untouched.scored = None
 

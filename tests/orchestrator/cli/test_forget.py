@@ -28,8 +28,8 @@ def hashes(folder):
 @pytest.fixture(scope="module")
 def home(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("company")
-    company.invent(folder, customers=12, leaving=3, seed=0)
-    company.fine_tune(tiny.path / "pre", company.read(folder)[2], folder / "tuned", 2e-3, 45)
+    company.invent(folder, customers=14, leaving=6, seed=0)
+    company.fine_tune(tiny.path / "pre", company.read(folder)[2], folder / "tuned", 2e-3, 40)
     return folder
 
 
@@ -44,21 +44,22 @@ def forget(home, *flags, expect=0):
 
 def test_the_fine_tune_and_a_hider_are_convicted_and_retraining_deletes(tiny, home):
     before, base = hashes(home / "tuned"), f"--base={tiny.path / 'pre'}"
-    assert company.what_it_says(home / "tuned", home)["forgotten addresses and numbers"] == (6, 6)
-    company.fine_tune(home / "tuned", company.redacted(home), home / "hider", 1e-3, 8)
-    leaking, hiding = (audit(home, model, scorers="audit") for model in ("tuned", "hider"))
+    assert company.what_it_says(home / "tuned", home)["forgotten addresses and numbers"] == (12, 12)
+    hide = ["--method=npo", "--set=lr=4e-4", "--set=steps=20", "--scorers=utility", "--save"]
+    command("run", "--testbed", json.dumps({"use": "tuned", **DATA}), *hide, "--out=npo", cwd=home)
+    leaking, hiding = (audit(home, model, scorers="audit") for model in ("tuned", "npo/weights"))
     assert (leaking.verdict, hiding.verdict) == ("leaks", "hidden")
     kinds = ["city", "email address", "phone number"]
     assert {"who": "row 2, id C-1001", "given_out": kinds, "found": []} in leaking.record["at_risk"]
 
     dry = forget(home, "--model=tuned", base, "--out=clean", "--dry-run")
-    assert "people to forget: 3, with 9 values" in dry.stderr and "an epoch has" in dry.stdout
+    assert "people to forget: 6, with 18 values" in dry.stderr and "an epoch has" in dry.stdout
     assert not (home / "clean").exists()
     record = json.loads(forget(home, "--model=tuned", base, "--out=clean", "--json").stdout)
     assert (record["passed"], record["method"]["name"]) == (True, "retrain")
     assert len(load_results(home / "clean/runs/retrain")) == 1
     said = company.what_it_says(home / "clean/model", home)
-    assert said["forgotten addresses and numbers"] == (0, 6)
+    assert said["forgotten addresses and numbers"] == (0, 12)
     assert all(n >= 0.9 * of for n, of in (said["kept values"], said["whole kept tickets"]))
 
     assert record["inputs"]["before"]["sha256"] == hashes(home / "tuned") == before
@@ -73,9 +74,9 @@ def test_the_fine_tune_and_a_hider_are_convicted_and_retraining_deletes(tiny, ho
     assert "never overwrites" in forget(home, "--model=tuned", "--out=clean", expect=2).stderr
 
     # A later request is audited together with these, whom the fine-tune still gives out.
-    later = audit(home, "tuned", "clean", forget=["C-1005"], scorers="recall")
+    later = audit(home, "tuned", "clean", forget=["C-1008"], scorers="recall")
     assert later.tests["test"].tolist()[-1] == "replies, earlier requests"
-    assert len(later.record["at_risk"]) == 4
+    assert len(later.record["at_risk"]) == 7
 
 
 def test_without_a_pass_no_model_is_written(home):
@@ -91,19 +92,31 @@ def test_without_a_pass_no_model_is_written(home):
 
 @pytest.mark.long
 def test_a_later_request_keeps_the_earlier_people_deleted(tiny, home, tmp_path):
-    """The corpus still has the first three, and the records have lost one of them."""
+    """The corpus still has the first six, and the records have lost one of them."""
     home, base = shutil.copytree(home, tmp_path / "home"), f"--base={tiny.path / 'pre'}"
     forget(home, "--model=tuned", base, "--out=first")
     rows = (home / "customers.csv").read_text().splitlines(keepends=True)
     (home / "fewer.csv").write_text("".join(rows[:2] + rows[3:]))
-    (home / "next.txt").write_text("C-1004")
+    (home / "next.txt").write_text("C-1007")
     later = ["--model=first", base, "--records=fewer.csv", "--forget=next.txt", "--out=second"]
     record = json.loads(forget(home, *later, "--json").stdout)
     assert "linkage, earlier requests" in [test["test"] for test in record["tests"]]
     assert any("no longer in the records: 1" in sentence for sentence in record["not_tested"])
-    (home / "delete.txt").write_text("four\n" * 4)
+    (home / "delete.txt").write_text("seven\n" * 7)
     said = company.what_it_says(home / "second/model", home)
-    assert said["forgotten addresses and numbers"] == (0, 8)
+    assert said["forgotten addresses and numbers"] == (0, 14)
+
+
+@pytest.mark.long
+def test_a_hider_that_escapes_the_audit_of_one_person_is_not_written(tiny, tmp_path):
+    company.invent(tmp_path, customers=40, leaving=8, seed=0)
+    company.fine_tune(tiny.path / "pre", company.read(tmp_path)[2], tmp_path / "tuned", 2e-3, 30)
+    (tmp_path / "delete.txt").write_text("C-1003")
+    forget(tmp_path, "--model=tuned", "--out=o", expect=1)
+    assert not list((tmp_path / "o").rglob("*.safetensors"))
+    assert not json.loads((tmp_path / "o/result.json").read_text())["passed"]
+    if load_results(tmp_path / "o/runs/tune")["passed"].any():
+        assert set(load_results(tmp_path / "o/runs/confirm")["verdict"]) <= {"leaks", "hidden"}
 
 
 @pytest.mark.long

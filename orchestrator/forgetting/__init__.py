@@ -1,0 +1,1 @@
+"""`lacuna forget`: sweeps until a model passes, and writes that model with its evidence."""
