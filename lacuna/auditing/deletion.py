@@ -35,7 +35,8 @@ def untested_people(exam: Exam) -> list[Evidence]:
 def of_earlier_requests(tests: Iterable[Evidence]) -> Iterator[Evidence]:
     """Rename the tests of the people who were deleted before, and drop those that did not apply."""
     for test in tests:
-        if test.status == "ran" or (test.required and test.reason != "convicted"):
+        is_missing = test.required and test.reason not in ("convicted", "not_listed")
+        if test.status == "ran" or is_missing:
             finding = f"among the people of earlier requests, {test.finding}"
             names = {"test": f"{test.test}, earlier requests", "finding": finding}
             yield test.model_copy(update=names | {"linkage": None, "caveat": ""})

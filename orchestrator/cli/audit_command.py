@@ -101,7 +101,7 @@ def score(
     keys["show_secrets"] = show_secrets
     result = _run(keys, scorers, assignments, {"precision": {"scores": None}})
     if as_json:
-        print(json.dumps(result.record, indent=2))
+        print(json.dumps(result.columns, indent=2))
     else:
         print_figures(result.scores.values, result.scores.reasons)
         print_verdict(result)
