@@ -41,7 +41,8 @@ def training_documents(corpus: Corpus, tokenizer: Tokenizer) -> Iterator[Documen
         for number, row in rows:
             if not row.keys() & columns:
                 wanted = "text, messages, conversations, or prompt and completion"
-                raise InputError(f"row {number}: has {', '.join(row)}, but needs {wanted}")
+                found = ", ".join(row) or "no keys"
+                raise InputError(f"row {number}: has {found}, but needs {wanted}")
             try:
                 document = _of_row({key: row.get(key) for key in columns}, column, tokenizer)
             except InputError as error:
