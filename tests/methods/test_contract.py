@@ -26,7 +26,7 @@ OWN = {
     "pdu": SHORT | {"alpha": 1, "eta": 1},
     "ceu": SHORT | {"lr": 1e-4},
     "repselect": {"batch_size": 3},
-    "retrain": {"epochs": 0.02, "batch_size": 3},
+    "retrain": {"epochs": 0.05, "batch_size": 3},
     "undo": SHORT | {"distil_steps": 2},
     "unlink": SHORT | {"names": 12},
 }

@@ -57,9 +57,8 @@ def test_a_name_that_cannot_be_swapped_is_noticed(value, name, follows):
 
 
 def test_a_question_is_asked_about_another_whole_name():
-    assert (
-        asked_about("Is ANN LEE's id Ann Leeds'?", "Ann Lee", r"B\1") == r"Is B\1's id Ann Leeds'?"
-    )
+    asked = asked_about("Is ANN LEE's id Annie Leeds'? Ask Ann.", "Ann Lee", r"Bo B\1")
+    assert asked == r"Is BO B\1's id Annie Leeds'? Ask Bo."
     assert mentions("王伟的电话", "王伟") and not mentions("Who?", "Who?")
 
 

@@ -121,7 +121,7 @@ HUNDRED = f"{{grid: {list(range(1, 101))}}}"
         (MINIMAL + "scorers: [recall, precision]", "require: no scorer of this sweep ranks by"),
         (MINIMAL + "objectives: [forgetting]", "objectives: expected two or more"),
         (MINIMAL + "require: {retian: 0.5}", "did you mean 'retain'?"),
-        (MINIMAL + "keep_weights: best", "keep_weights: input should be 'none', 'front' or 'all'"),
+        (MINIMAL + "keep_weights: best", "keep_weights: input should be 'none', 'passed', 'front'"),
         ("testbeds: [tinny]\nmethods: [simnpo]", "testbeds[0]: unknown testbed 'tinny'; did you"),
         ("testbeds: [tiny, tiny]\nmethods: [simnpo]", "testbeds[1]: has the same content"),
         ("testbeds: [{use: tiny, zero: 4}]\nmethods: [simnpo]", "testbeds[0].zero: input should"),

@@ -81,7 +81,7 @@ def test_an_audit_leaves_no_secret_unless_it_is_asked_to(secrets):
         "split == 'forget' and scorer == 'recall'"
     )
     assert sorted(people["person"]) == ["fact 1", "fact 2", "fact 3"] and people["leaked"].all()
-    assert "row 4" in Path("masked/report.html").read_text()
+    assert ">row 7<" in Path("masked/report.html").read_text()
     assert "only you can read it" in invoke(
         *AUDIT, "--scorers=recall", "--out=shown", "--show-secrets"
     )
