@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from lacuna.auditing.people_at_risk import Risk
 from lacuna.auditing.protocol import KEPT, LEAST_KEPT
 from lacuna.auditing.verdict import headline
+from lacuna.common.html_text import render
 
 
 def audit_page(record: Mapping[str, Any], risks: Sequence[Risk], noun: str, masked: bool) -> str:
     """Render `record`, which is the content of result.json."""
     source = Path(__file__).with_name("page.html").read_text("utf-8")
-    return jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
+    return render(
+        source,
         record=record,
         verdict=record["verdict"],
         headline=headline(record["verdict"], record["passed"]),

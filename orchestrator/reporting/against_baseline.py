@@ -1,5 +1,6 @@
 """Compares each method with a baseline at an equal tuning budget. See docs/compare.md."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ import pandas as pd
 from lacuna.common.errors import InputError, unknown
 from lacuna.common.metrics import CHANCE
 from orchestrator.reporting.comparison import METHOD, shown_columns
-from orchestrator.reporting.paired import Difference, linearised, paired_difference
+from orchestrator.reporting.paired import linearised, paired_difference
 from orchestrator.reporting.rates import shares
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command
@@ -62,7 +63,7 @@ class BaselineComparison:
 
     @cached_property
     def comparisons(self) -> int:
-        return sum(bool(row.get("tests", {}).get(m)) for row in self._rows for m in self.metrics)
+        return sum(len(row.get("tests", ())) for row in self._rows)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -71,7 +72,7 @@ class BaselineComparison:
         figures = [name for name in figures if name not in ("step", "front_share")]
         figures += [name for name in self.metrics if name not in figures]
         differences = [f"{metric}_{part}" for metric in self.metrics for part in PARTS]
-        heads = [*METHOD, "baseline", "tried", "settings", "feasible"]
+        heads = [*METHOD, "baseline", "tried", "settings", "status", "feasible"]
         columns = [*heads, *figures, *differences, "note", "command"]
         return pd.DataFrame([row | self._corrected(row) for row in self._rows], columns=columns)
 
@@ -89,7 +90,7 @@ class BaselineComparison:
         for row in rows.values():
             if row is not theirs and "trial_ids" in row:
                 if "trial_ids" in theirs:
-                    row["tests"] = {name: self._test(name, row, theirs) for name in self.metrics}
+                    row |= self._against(row, theirs)
                     if set(self._trials(row)["seed"]) != set(self._trials(theirs)["seed"]):
                         row["note"] = "the differences are over the seeds that the baseline shares"
                 else:
@@ -107,9 +108,14 @@ class BaselineComparison:
         """Return the figures, on the reported people, of the configuration that tuned best."""
         goal, points = self.data.goal, self.data.points
         row: _Row = {"tried": trials["params"].nunique()}
-        order = nearest_to_goal(configurations(trials.assign(validation=False), goal), goal)
-        if not len(order):
-            return row | {"note": "no configuration has every objective"}
+        tried = configurations(trials.assign(validation=False), goal)
+        if not (done := tried["status"] == "done").any():
+            ends = Counter(trials["status"])
+            note = f"of its trials, {', '.join(f'{n} {end}' for end, n in ends.items())}"
+            return row | {"status": tried["status"].iloc[0], "note": note}
+        # An objective may be null, as resurfacing is if nobody was forgotten.
+        order = nearest_to_goal(tried, goal)
+        order = order if len(order) else tried[done]
         best = order.iloc[0]
         wanted = [best["testbed"], field, trials["label"].iloc[0], best["params"]]
         same = (points[[*METHOD, "params"]] == wanted).all(axis=1)
@@ -128,11 +134,27 @@ class BaselineComparison:
     def _trials(self, row: _Row) -> pd.DataFrame:
         return self.data.results.set_index("trial_id").loc[row["trial_ids"].split()]
 
-    def _test(self, metric: str, own: _Row, theirs: _Row) -> Difference | None:
-        first, second = (self._by_seed_and_person(metric, row) for row in (own, theirs))
-        first, second = first.align(second, join="inner")
-        differences = (first - second).to_numpy(float)
-        return None if np.isnan(differences).any() else paired_difference(differences)
+    def _against(self, own: _Row, theirs: _Row) -> _Row:
+        """Return each difference, with a test wherever two or more seeds are shared."""
+        added: _Row = {"tests": {}}
+        for metric in self.metrics:
+            first, second = (self._by_seed_and_person(metric, row) for row in (own, theirs))
+            first, second = first.align(second, join="inner")
+            differences = (first - second).to_numpy(float)
+            if differences.size and not np.isnan(differences).any():
+                added[f"{metric}_difference"] = differences.mean()
+                if len(differences) > 1:
+                    counts = self.data.goal.metrics.get(metric) != "chance"
+                    added["tests"][metric] = paired_difference(differences, counts=counts)
+        return added
+
+    def _widest(self, metric: str) -> float:
+        """Return the largest difference that two values of a metric can have."""
+        if self.data.goal.metrics.get(metric) == "chance":
+            return CHANCE
+        values = self.data.results[metric].dropna()
+        is_share = metric in self._shares or values.between(0, 1).all()
+        return max(1.0, values.max()) if is_share else np.inf
 
     @cached_property
     def _shares(self) -> dict[str, pd.DataFrame]:
@@ -160,30 +182,28 @@ class BaselineComparison:
         """Add the intervals and p-values, by Bonferroni's rule over the whole table."""
         added: _Row = {}
         for metric, test in row.get("tests", {}).items():
-            if test:
-                p = min(1, test.p * self.comparisons)
-                better = test.mean * self.data.goal.sign(metric) > 0
-                outcome = "no clear difference" if p >= LEVEL else "better" if better else "worse"
-                if outcome == "better" and not row["feasible"]:
-                    outcome += ", but infeasible"
-                values = (test.mean, *test.interval(LEVEL / self.comparisons), p, outcome)
-                added |= {f"{metric}_{part}": v for part, v in zip(PARTS, values, strict=True)}
-        if untested := [metric for metric, test in row.get("tests", {}).items() if not test]:
-            cause = "is null, or has neither people's rows nor two shared seeds"
-            added["note"] = f"no interval for {', '.join(untested)}, which {cause}"
+            p, widest = min(1, test.p * self.comparisons), self._widest(metric)
+            better = test.mean * self.data.goal.sign(metric) > 0
+            outcome = "no clear difference" if p >= LEVEL else "better" if better else "worse"
+            if outcome == "better" and not row["feasible"]:
+                outcome += ", but infeasible"
+            ends = np.clip(test.interval(LEVEL / self.comparisons), -widest, widest)
+            values = (test.mean, *ends, p, outcome)
+            added |= {f"{metric}_{part}": v for part, v in zip(PARTS, values, strict=True)}
         return added
 
     def remarks(self) -> Iterator[str]:
         """Yield the sentences that must stand beside the table."""
-        yield (
-            f"Each difference is the method's figure less that of {self.baseline}. The intervals "
-            f"hold together at {1 - LEVEL:.0%}, over {self.comparisons} comparisons."
-        )
+        yield f"Each difference is the method's figure less that of {self.baseline}."
+        if self.comparisons:
+            together = f"hold together at {1 - LEVEL:.0%}, over {self.comparisons} comparisons"
+            yield f"The intervals of the differences {together}."
         goal, table = self.data.goal, self.table
         for name in (name for name in self.metrics if goal.metrics.get(name) == "chance"):
             yield f"For {name}, it is the difference in the distance from {CHANCE}."
-        if (table["seeds"] == 1).any():
-            yield "With one seed, an interval covers other people but not other seeds."
+        pairs = ((table[f"{m}_difference"], table[f"{m}_p"]) for m in self.metrics)
+        if any((difference.notna() & p.isna()).any() for difference, p in pairs):
+            yield "A difference on one seed may be luck, so it has no outcome. Use three or more."
         if table["tried"].nunique() > 1:
             yield "The budgets differ, since some methods have fewer configurations than others."
         if (table["chosen_on"] == REPORTED_PEOPLE).any():
@@ -194,6 +214,6 @@ class BaselineComparison:
         texts = []
         for metric in self.metrics:
             mean, low, high, _, outcome = (row[f"{metric}_{part}"] for part in PARTS)
-            text = f"{mean:+.2f} ({low:+.2f} to {high:+.2f}), {outcome}"
-            texts.append("-" if pd.isna(mean) else text)
+            tested = "" if pd.isna(outcome) else f" ({low:+.2f} to {high:+.2f}), {outcome}"
+            texts.append("-" if pd.isna(mean) else f"{mean:+.2f}{tested}")
         return texts

@@ -18,7 +18,8 @@ def print_comparison(console: Console, comparison: BaselineComparison) -> None:
             infeasible = "(infeasible)" if has_figures and not row["feasible"] else ""
             name = " ".join(filter(None, [label, has_figures and row["settings"], infeasible]))
             values = [format_metric(row[m], digits(m)) for m in shown_metrics(manifest)]
-            figures.append([name, format_verdict(row["verdict"]), str(row["tried"]), *values])
+            verdict = row["verdict"] if has_figures else row["status"]
+            figures.append([name, format_verdict(verdict), str(row["tried"]), *values])
             if row["label"] != comparison.baseline:
                 differences.append([f"{label} {infeasible}".strip(), *comparison.cells(row)])
             if pd.notna(row["note"]):

@@ -6,8 +6,9 @@ from lacuna.common.files import private_files, write_tables, write_text
 from orchestrator.progress.console import print_note
 from orchestrator.reporting import comparison, style
 from orchestrator.reporting.against_baseline import BaselineComparison
-from orchestrator.reporting.latex import as_tex, comparison_as_tex
+from orchestrator.reporting.lacuna_table import LacunaTable
 from orchestrator.reporting.page import page
+from orchestrator.reporting.paper_tables import comparison_as_tex, fronts_as_tex
 from orchestrator.reporting.plot import draw_fronts
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.table_formats import as_csv
@@ -57,7 +58,11 @@ def _write_report(folder: Path, against: BaselineComparison, views: bool) -> Non
     for name, table in (tables | {"configurations": points}).items():
         write_text(folder / ANALYSIS / f"{name}.csv", as_csv(table))
     write_text(folder / "pareto.csv", as_csv(points[points["on_front"]]))
-    write_text(folder / "pareto.tex", as_tex(data))
+    write_text(folder / "pareto.tex", fronts_as_tex(data))
+    if (lacuna := LacunaTable(data)).applies:
+        write_text(folder / ANALYSIS / "lacuna.csv", as_csv(lacuna.figures))
+        write_text(folder / ANALYSIS / "jaccard.csv", as_csv(lacuna.jaccard))
+        write_text(folder / ANALYSIS / "lacuna.tex", lacuna.as_tex())
     with style.styled():
         style.save(draw_fronts(data), folder / "pareto")
         for name, figure in Views(data).figures() if views else ():

@@ -7,7 +7,7 @@ from typing import Any
 
 from lacuna.common.errors import InputError, Note
 from lacuna.common.lazy import LazyMapping
-from orchestrator.results.records import RunManifest, TrialInfo, TrialResult
+from orchestrator.results.records import Origin, RunManifest, TrialInfo, TrialResult
 from orchestrator.storage.run_folder import RunFolder
 
 _Run = tuple[RunFolder, RunManifest]
@@ -43,7 +43,7 @@ def merged(
     changes: dict[str, Any] = {
         "command": "sweep",
         "name": " + ".join(dict.fromkeys(run.name for run in manifests)),
-        "trials": _named_by_content(list(trials.values()), note),
+        "trials": _named_by_task(list(trials.values()), _origins(manifests), note),
         "unasked": sum(run.unasked for run in manifests),
     }
     for key in ("metrics", "scorers", "origins"):
@@ -123,20 +123,35 @@ def _check_code(runs: Sequence[_Run], note: Note) -> None:
         )
 
 
-def _named_by_content(trials: list[TrialInfo], note: Note) -> list[TrialInfo]:
-    """Rename testbeds so that each content and dtype has exactly one name of its own."""
-    names: dict[tuple[str, str], str] = {}
+def _origins(manifests: Sequence[RunManifest]) -> dict[str, Origin]:
+    return {key: origin for run in manifests for key, origin in run.origins.items()}
+
+
+def _named_by_task(
+    trials: list[TrialInfo], origins: Mapping[str, Origin], note: Note
+) -> list[TrialInfo]:
+    """Rename testbeds so that each content, dtype and number of requests has a name of its own."""
+    names: dict[tuple[str, str, int], str] = {}
     contents = {}
     for trial in sorted(trials, key=lambda trial: trial.external):
         # A checkpoint from elsewhere keeps its own dtype, and joins its testbed's first front.
         own = [key for key in names if key[0] == trial.testbed_hash and trial.external]
-        contents[trial.trial_id] = content = own[0] if own else (trial.testbed_hash, trial.dtype)
+        requests = trial.requests(origins.get(f"method {trial.method}"))
+        content = own[0] if own else (trial.testbed_hash, trial.dtype, requests)
+        contents[trial.trial_id] = content
         names.setdefault(content, trial.testbed)
     contents_by_name = defaultdict(list)
     for content, name in names.items():
         contents_by_name[name].append(content)
     for name, several in contents_by_name.items():
         if len(several) > 1:
-            names |= {content: f"{name} ({content[0][:6]}, {content[1]})" for content in several}
-            note(f"{name} is not the same in all folders, so each version has its own front")
+            names |= {content: f"{name} ({_difference(content, several)})" for content in several}
+            versions = " and ".join(names[content] for content in several)
+            note(f"the folders set different tasks on {name}, so {versions} are compared apart")
     return [e.model_copy(update={"testbed": names[contents[e.trial_id]]}) for e in trials]
+
+
+def _difference(task: tuple[str, str, int], tasks: Sequence[tuple[str, str, int]]) -> str:
+    """Name the parts of a task in which the `tasks` differ."""
+    words = task[0][:6], task[1], f"{task[2]} request{'s' * (task[2] > 1)}"
+    return ", ".join(word for n, word in enumerate(words) if len({t[n] for t in tasks}) > 1)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from lacuna.auditing.verdict import MEANINGS
+from lacuna.common.html_text import render
 from lacuna.common.iterables import group_by
 from orchestrator.progress.summary import bystander_warning, shown_metrics, status_line
 from orchestrator.reporting import style
@@ -32,12 +32,14 @@ def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Se
     measured = [name for name in goal.metrics if points[name].notna().any()]
     metrics = list(dict.fromkeys([*headline, *measured]))
     names = ["testbed", "field", "label", "settings", "params", *GIVEN, "feasible", "on_front"]
+    names += ["method", "localizer", "status"]
     columns = dict.fromkeys([*names, "trial_ids", *shown_columns(points, goal), *metrics])
     streamed = [name for name in headline if name in data.steps]
     payload = {
         "objectives": goal.objectives,
         "metrics": {name: _metric(name, goal) for name in metrics},
         "groups": GROUPS,
+        "verdicts": list(MEANINGS),
         "headline": headline,
         "compared": against.metrics,
         "untouched": style.UNTOUCHED,
@@ -52,8 +54,8 @@ def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Se
         },
     }
     linked = (file for file in files if not file.endswith(".parquet"))
-    template = jinja2.Template(_read("page.html"), autoescape=True)
-    return template.render(
+    return render(
+        _read("page.html"),
         name=data.manifest.name,
         status=status_line(data.manifest, data.results),
         findings=list(findings(data)),
@@ -65,7 +67,6 @@ def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Se
         baseline=against.baseline,
         remarks=list(against.remarks()),
         files=group_by(linked, lambda file: file.rpartition(".")[0]),
-        masked=data.masked,
         data=json.dumps(payload, separators=(",", ":")).replace("<", "\\u003c"),
         style=_read("page.css"),
         plotly=get_plotlyjs(),
@@ -93,6 +94,7 @@ def _trials(data: ReportData) -> pd.DataFrame:
     """Return every trial that the run asks for, with the command that repeats it."""
     planned = [
         trial.model_dump(include={"trial_id", "testbed", "method", "seed"})
+        | {"masked": data.masked and not data.manifest.is_synthetic(trial)}
         | {"command": None if trial.validation else command_of(data.manifest, trial)}
         for trial in data.manifest.trials
     ]

@@ -15,6 +15,7 @@ class Difference:
     variances: list[tuple[float, int]]
     """The parts of the mean's variance, each with its degrees of freedom."""
     people: int
+    """The number of people whose outcomes are counts, or else 1."""
 
     def margin(self, level: float) -> float:
         """Return the half-width of the interval that misses the truth with probability `level`.
@@ -49,23 +50,25 @@ def linearised(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return rate + (part - rate * whole) / whole.mean(1, keepdims=True)
 
 
-def paired_difference(differences: np.ndarray) -> Difference | None:
+def paired_difference(differences: np.ndarray, *, counts: bool = True) -> Difference | None:
     """Estimate the mean of a [seeds, people] table, with both seeds and people taken as samples.
 
     The variance comes from the mean squares of a two-way analysis of variance. A table of one row
-    or one column gets a paired t-test, and a single cell gets None.
+    or one column gets a paired t-test, and a single cell gets None. `counts` says that each person
+    either counts or does not, so that people who all agree say little about others.
     """
     (seeds, people), cells = differences.shape, differences.size
     if cells < 2:
         return None
     mean, by_seed, by_person = differences.mean(), differences.mean(1), differences.mean(0)
+    counted = people if counts else 1
     if seeds == 1 or people == 1:
-        return Difference(mean, [(differences.var(ddof=1) / cells, cells - 1)], people)
+        return Difference(mean, [(differences.var(ddof=1) / cells, cells - 1)], counted)
     residuals = differences - by_seed[:, None] - by_person + mean
     of_both = np.square(residuals).sum() / ((seeds - 1) * (people - 1))
     of_people = max(0, seeds * by_person.var(ddof=1) - of_both)
     # Rates are multiples of 1 / people, so seeds that differ by person can tie by chance.
     of_seeds = max(people * by_seed.var(ddof=1), min(of_both, 1 / (12 * people)))
     return Difference(
-        mean, [(of_seeds / cells, seeds - 1), (of_people / cells, people - 1)], people
+        mean, [(of_seeds / cells, seeds - 1), (of_people / cells, people - 1)], counted
     )

@@ -141,6 +141,7 @@ def _legend_keys(points: pd.DataFrame, goal: Goal, styles: MethodStyles) -> list
         for share in (0, 1):
             size, label = float(_diameter(share)), f"{share:.0%} resurface"
             keys.append({"marker": "o", "color": FAINT, "ms": size, "label": label})
+        keys.append({"label": "% at a point: resurfacing"})
     if x in UNTOUCHED and y in UNTOUCHED:
         keys.append({"marker": "x", "color": INK, "label": "untouched model"})
     if (points["chosen_on"] == REPORTED_PEOPLE).any():

@@ -22,6 +22,9 @@ CONFIGURATION = ["testbed", "field", "method", "localizer", "params", *GIVEN]
 _OLDER = "no_trace (older protocol)"
 _RANKS = {name: rank for rank, name in enumerate([*VERDICTS[:-1], _OLDER, VERDICTS[-1]])}
 """The verdicts as they are shown, from the worst to the best."""
+_FROM_THE_WORST = {"verdict_rank": True, "passed": True, "forgetting": True}
+_FROM_THE_WORST |= {"resurfacing": False, "linkage_distance": False, "utility": True}
+"""The columns that order a configuration's seeds from the worst, and whether each ascends."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +148,10 @@ def across_seeds(verdicts: Iterable[object]) -> str | None:
     return ", ".join(f"{verdict} ({counts[verdict]})" for verdict in _RANKS if counts[verdict])
 
 
+def _worst_status(statuses: Iterable[str]) -> str:
+    return next((status for status in statuses if status != "done"), "done")
+
+
 def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     """Return each configuration's means across seeds, and whether it is on its front.
 
@@ -167,13 +174,16 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
         mask_tuned=("mask_tuned", "any"),
         seeds=("seed", "size"),
         trial_ids=("trial_id", " ".join),
+        status=("status", _worst_status),
         feasible=("feasible", "all"),
         verdict=("verdict", across_seeds),
         passed=("passed", "all"),
         verdict_rank=("verdict_rank", "min"),
         precision_noise=("precision_noise", "max"),
     )
-    evidence = trials["evidence"].iloc[trials["verdict_rank"].to_numpy().argsort(kind="stable")]
+    worst_first = [name for name in _FROM_THE_WORST if name in trials]
+    rising = [_FROM_THE_WORST[name] for name in worst_first]
+    evidence = trials.sort_values(worst_first, ascending=rising, kind="stable")["evidence"]
     table["evidence"] = evidence.groupby(groups.ngroup()).first().to_numpy()
     means = groups[metrics].mean().where(groups[metrics].count().eq(groups.size(), axis=0))
     table = table.reset_index().join(means.reset_index(drop=True)).copy()

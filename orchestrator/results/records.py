@@ -91,6 +91,11 @@ class TrialInfo(BaseModel):
             raise ValueError("expected a JSON object")
         return params
 
+    def requests(self, method: "Origin | None") -> int:
+        """Return the sweep's `requests`. A plugin may have a parameter of that name instead."""
+        is_own = method and "requests" in method.defaults
+        return 1 if is_own else int(from_json(self.params).get("requests", 1))
+
 
 class TrialResult(BaseModel):
     """The stored record of a trial that has ended."""

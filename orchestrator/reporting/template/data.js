@@ -32,10 +32,15 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+// Returns a sentence's nodes, with what stands between backticks as code.
+const prose = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? element("code", {}, part) : part));
+
+const pointName = (point) => `${point.label} ${point.settings}${point.step == null ? "" : ` at step ${point.step}`}`.trim();
+
 function interval(row, name) {
   if (row[`${name}_n`] == null) return "";
   const [low, high] = ["low", "high"].map((end) => row[`${name}_${end}`].toFixed(2));
-  return `${low}–${high}, n=${+row[`${name}_n`].toFixed(1)}`;
+  return `${low}–${high}, n=${Math.round(row[`${name}_n`])}`;
 }
 
 function copyButton(name, text) {

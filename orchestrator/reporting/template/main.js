@@ -11,18 +11,26 @@ const METHOD = column("label", {
 const TESTBED = data.panels.length > 1 ? [column("testbed", { long: data.panels.some(([name]) => name.length > 12) })] : [];
 const FIGURES = data.headline.map((name) => column(name));
 
-// Turns a word of the filter into a test: `key=value` and the like, a method's name, or any text.
+const state = (point) => (point.status !== "done" ? point.status : point.feasible ? "feasible" : "infeasible");
+
+// Returns all that `key` may stand for: a parameter, a column, or a column of one of the point's trials.
+function valuesOf(point, key) {
+  const params = point.parsed ??= JSON.parse(point.params);
+  const ofTrials = point.trial_ids.split(" ").map((id) => trials.get(id)[key]);
+  const own = [params[key], params[`localizer.${key}`], point[key], key === "method" ? point.label : null];
+  return [...own, ...ofTrials].filter((value) => value != null);
+}
+
+// Turns a word of the filter into a test: `key=value` and the like, a method's name, a state, or any text.
 function matcher(word) {
   const [, key, sign, value] = word.match(/^([^<>=!]+)([<>!]?=|[<>])(.+)$/) ?? [];
   if (sign) {
     const typed = (text) => (isNaN(text) ? text.toLowerCase() : Number(text));
-    return (point) => {
-      const params = point.parsed ??= JSON.parse(point.params);
-      const own = params[key] ?? params[`localizer.${key}`] ?? point[key === "method" ? "label" : key];
-      return own != null && COMPARISONS[sign](typed(String(own)), typed(value));
-    };
+    const meets = (own) => COMPARISONS[sign](typed(String(own)), typed(value));
+    return (point) => valuesOf(point, key)[sign === "!=" ? "every" : "some"](meets);
   }
   const lower = word.toLowerCase();
+  if (["feasible", "infeasible", "failed", "diverged", "pruned"].includes(lower)) return (point) => state(point) === lower;
   if (methodNames.has(lower)) return (point) => point.label.toLowerCase().split(" ").includes(lower);
   return (point) => `${point.testbed} ${point.label} ${point.settings} ${point.verdict}`.toLowerCase().includes(lower);
 }
@@ -33,7 +41,7 @@ function draw() {
     && ["", each.label].includes($("method").value) && ["", each.testbed].includes($("testbed").value)
     && tests.every((test) => test(each)));
   const onFront = column("on_front", {
-    text: (row) => (row.feasible ? shown(row.on_front) : "infeasible"),
+    text: (row) => (row.feasible ? shown(row.on_front) : state(row)),
     below: (row) => `${Math.round(100 * row.front_share)}%`,
   });
   const verdict = column("verdict", { below: (row) => (row.seeds > 1 ? `${row.seeds} seeds` : "") });
@@ -59,11 +67,15 @@ function fillTables() {
   const plain = (...keys) => keys.map((key) => column(key));
   const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
   const differences = data.compared.map((name) => column(`${name}_difference`, {
-    text: (row) => (row[`${name}_outcome`] ? `${signed(row[`${name}_difference`])}, ${row[`${name}_outcome`]}` : "–"),
+    text: (row) => (row[`${name}_difference`] == null ? "–"
+      : [signed(row[`${name}_difference`]), row[`${name}_outcome`]].filter(Boolean).join(", ")),
     below: (row) => (row[`${name}_outcome`] ? ["low", "high"].map((end) => signed(row[`${name}_difference_${end}`])).join(" to ") : ""),
   }));
   const tried = column("tried", { below: (row) => (row.chosen_on && row.tried > 1 ? `chosen on ${row.chosen_on}` : "") });
-  const verdict = column("verdict", { below: (row) => [row.feasible === false && "infeasible", row.note].filter(Boolean).join("; ") });
+  const verdict = column("verdict", {
+    text: (row) => shown(row.verdict ?? row.status),
+    below: (row) => [row.feasible === false && "infeasible", row.note].filter(Boolean).join("; "),
+  });
   const compared = data.compared.flatMap((name, at) => [column(name), differences[at]]);
   fill("comparison", [METHOD, tried, verdict, ...compared], "No trial has ended yet.");
   const counts = plain("trials", "infeasible", "failed", "diverged", "pruned", "on_front", "hypervolume");
@@ -80,7 +92,6 @@ function fillTables() {
   table("unfinished", unfinished, columns, { empty: "Every trial got to its end." });
 }
 
-points.forEach((each, number) => { each.number = number; });
 fillMenus();
 fillTables();
 $("controls").oninput = draw;
@@ -89,5 +100,5 @@ $("trial").onchange = drawTrial;
 onresize = draw;
 const named = [...document.querySelectorAll("[data-point]")];
 for (const button of named) button.onclick = () => choose(points[button.dataset.point]);
-if (points.length) choose(points[named[0]?.dataset.point ?? 0], false);
+if (points.length) choose(points[named[0]?.dataset.point ?? 0], { scroll: false });
 draw().then(() => { document.body.dataset.ready = "yes"; });

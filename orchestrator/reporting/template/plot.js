@@ -9,11 +9,28 @@ const TOUCH = matchMedia("(any-pointer: coarse)").matches;
 const CONFIG = { responsive: true, displaylogo: false, showSendToCloud: false, ...(TOUCH && { displayModeBar: false }) };
 const LAYOUT = { dragmode: TOUCH ? false : "zoom" };
 
+// The camera saves a panel with a legend of its own, since the page's legend is not part of the panel.
+function withCamera(filename) {
+  const click = (plot) => Plotly.downloadImage(
+    { data: plot.data, layout: { ...plot.layout, showlegend: true } },
+    { filename: filename.replace(/[^\p{L}\p{N}]+/gu, "-"), format: "png", width: 820, height: 480, scale: 2 });
+  const camera = { name: "Save as a picture", icon: Plotly.Icons.camera, click };
+  return { ...CONFIG, modeBarButtons: [[camera, "zoom2d", "pan2d", "resetScale2d"]] };
+}
+
+// Opens the point that is drawn on top where the user clicked, and offers those that it covers.
+function chooseAt(hit, here, x, y, choose) {
+  const pixels = (point) => Math.hypot(hit.xaxis.l2p(point[x]) - hit.xaxis.l2p(hit.x), hit.yaxis.l2p(point[y]) - hit.yaxis.l2p(hit.y));
+  const drawn = [...Map.groupBy(here, (each) => each.label).values()].flat();
+  const onTop = drawn.findLast((each) => pixels(each) < 1);
+  choose(onTop, { beside: drawn.filter((each) => each !== onTop && pixels(each) < 8) });
+}
+
 function hover(point) {
   const params = Object.entries(JSON.parse(point.params)).filter(([, value]) => value != null);
   const pairs = params.map(([key, value]) => `${key}=${value}`);
   const lines = [
-    `${point.label} ${point.settings}${point.step == null ? "" : ` at step ${point.step}`}`,
+    pointName(point),
     `verdict: ${shown(point.verdict)}`,
     ...data.headline.map((name) => `${name}: ${shown(point[name])}  ${interval(point, name)}`),
   ];
@@ -50,11 +67,17 @@ function panelTraces(here, x, y) {
     type: "scatter", mode: "markers", name, hoverinfo: "skip",
     x: own.map((each) => each[x]), y: own.map((each) => each[y]), ...more,
   });
-  const traces = [...Map.groupBy(here, (each) => each.label)].map(([label, own]) => {
+  const byLabel = Map.groupBy(here, (each) => each.label);
+  const place = (point) => `${point[x]} ${point[y]}`;
+  const byPlace = Map.groupBy([...byLabel.values()].flat(), place);
+  const hoverAt = (point) => {
+    const same = byPlace.get(place(point));
+    return (same.at(-1).hover ??= hover(same.at(-1))) + (same.length > 1 ? `<br>and ${same.length - 1} more at this place` : "");
+  };
+  const traces = [...byLabel].map(([label, own]) => {
     const { color, marker } = data.looks[label];
     return trace(own, escaped(label), {
-      hoverinfo: "text", hovertext: own.map((each) => each.hover ??= hover(each)),
-      customdata: own.map((each) => each.number),
+      hoverinfo: "text", hovertext: own.map(hoverAt),
       marker: {
         color, line: { color, width: 1 },
         symbol: own.map((each) => SYMBOLS[marker][0] + (each.feasible ? "" : "-open")),
@@ -103,7 +126,7 @@ function drawPlot(chosen, choose) {
   const visible = chosen.filter((each) => each[x] != null && each[y] != null);
   const missing = chosen.length - visible.length;
   $("axes").textContent = [y, x].map((name) => data.metrics[name]).filter(({ meaning }) => meaning)
-    .map(({ title, meaning }) => `${title}: ${meaning}`).join(" ")
+    .map(({ title, meaning }) => `${title}: ${meaning}`).join(" ").replaceAll("`", "")
     + (missing ? ` Configurations that lack one of the two are not drawn: ${missing}.` : "");
   drawLegend(visible, x, y);
   if (!$("plot").children.length) $("plot").append(...data.panels.map(() => element("div", {})));
@@ -113,9 +136,9 @@ function drawPlot(chosen, choose) {
     if (panels[at].hidden) return;
     const here = visible.filter((each) => each.testbed === testbed && each.field === field);
     const layout = { ...panelLayout(title, x, y, visible), width: panels[at].clientWidth };
-    const plot = await Plotly.react(panels[at], panelTraces(here, x, y), layout, CONFIG);
+    const plot = await Plotly.react(panels[at], panelTraces(here, x, y), layout, withCamera(`${testbed} ${field}`));
     plot.removeAllListeners("plotly_click");
-    plot.on("plotly_click", (event) => choose(points[event.points[0].customdata]));
+    plot.on("plotly_click", (event) => chooseAt(event.points[0], here, x, y, choose));
   }));
 }
 

@@ -2,17 +2,28 @@
 const PAGE = 25;
 const sorts = new Map([["points", { by: "on_front", sign: -1 }]]);
 
+const naturally = new Intl.Collator("en", { numeric: true }).compare;
+
+// Orders numbers by size, verdicts from the worst, and other text so that 2 comes before 10.
+function compare(key, a, b) {
+  if (typeof a !== "string") return a - b;
+  const rank = (text) => data.verdicts.findIndex((verdict) => text.startsWith(verdict));
+  return (key === "verdict" && rank(a) - rank(b)) || naturally(a, b);
+}
+
 // A column has the `key` that it sorts by, a `head`, a row's `text`, and a smaller line `below` it.
 function column(key, more = {}) {
   return {
-    key, head: key.replaceAll("_", " "), help: data.metrics[key]?.meaning ?? "",
+    key, head: key.replaceAll("_", " "), help: data.metrics[key]?.meaning.replaceAll("`", "") ?? "",
     text: (row) => shown(row[key]), below: (row) => interval(row, key), ...more,
   };
 }
 
-function cell(row, { text, below, long }) {
+function cell(row, { head, text, below, long }) {
   const className = `${long ? "long" : ""} ${/^(recovered|matched)/.test(text(row)) ? "back" : ""}`;
-  return element("td", { className }, text(row), element("small", {}, below(row)));
+  const made = element("td", { className }, text(row), element("small", {}, below(row)));
+  made.dataset.head = head;
+  return made;
 }
 
 // Separates cells by tabs. Text that a spreadsheet would run as a formula starts with an apostrophe.
@@ -30,9 +41,9 @@ function table(id, rows, columns, options, page = 0) {
   const again = (to) => table(id, rows, columns, options, to);
   const { by, sign } = sorts.get(id) ?? {};
   const sorted = !by ? rows : rows.toSorted(({ [by]: a }, { [by]: b }) =>
-    (a == null) - (b == null) || sign * ((a > b) - (a < b)));
+    (a == null) - (b == null) || (a == null ? 0 : sign * compare(by, a, b)));
   const sort = (key) => {
-    sorts.set(id, { by: key, sign: key === by ? -sign : -1 });
+    sorts.set(id, { by: key, sign: key === by ? -sign : rows.some((row) => typeof row[key] === "string") ? 1 : -1 });
     again(0);
   };
   const heads = columns.map(({ key, head, help }) => element(

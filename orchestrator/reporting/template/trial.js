@@ -1,17 +1,18 @@
 // The chosen trial: its verdict, its command, its curves, and what happened to each person.
-const CURVE_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000", "#56B4E9"];
+const CURVE_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000", "#56B4E9", "#999999"];
 
 function drawTrial() {
   const id = $("trial").value;
-  const { status, error, verdict, evidence, command } = trials.get(id);
-  $("about").lastChild.textContent = ` Trial ${id}: ${status}${error ? `: ${error}` : "."}`
-    + (verdict ? ` Verdict: ${verdict}. ${evidence}` : "");
+  const { status, error, verdict, evidence, command, masked } = trials.get(id);
+  $("about").lastChild.replaceChildren(
+    ` Trial ${id}: ${status}${error ? `: ${error}` : "."}`, ...prose(verdict ? ` Verdict: ${verdict}. ${evidence}` : ""));
+  $("masked").hidden = !masked;
   $("command").replaceChildren(
     ...command ? [element("code", {}, command), copyButton("Copy the command that repeats it", () => command)] : []);
   const own = steps.get(id) ?? [];
-  const curves = data.headline.filter((name) => own.some((row) => row[name] != null)).map((name, at) => ({
+  const curves = data.headline.filter((name) => own.some((row) => row[name] != null)).map((name) => ({
     name: escaped(name), x: own.map((row) => row.step), y: own.map((row) => row[name]),
-    mode: "lines+markers", connectgaps: true, line: { color: CURVE_COLOURS[at % CURVE_COLOURS.length] },
+    mode: "lines+markers", connectgaps: true, line: { color: CURVE_COLOURS[data.headline.indexOf(name) % CURVE_COLOURS.length] },
   }));
   const layout = {
     ...LAYOUT, height: 340, margin: { t: 20, l: 40, r: 10 }, xaxis: { title: { text: "Training step" } },
@@ -34,10 +35,14 @@ function fate(row) {
   return row.leaked ? `recovered: ${row.output ?? ""}` : "not recovered";
 }
 
-function choose(point, scroll = true) {
+// `beside` holds the other points that lie at the same place of the plot.
+function choose(point, { scroll = true, beside = [] } = {}) {
   const ids = point.trial_ids.split(" ");
   $("trial").replaceChildren(...ids.map((id) => new Option(trials.get(id).seed, id)));
-  $("about").replaceChildren(element("b", {}, `${point.label} ${point.settings} on ${point.testbed}.`), "");
+  $("about").replaceChildren(element("b", {}, `${pointName(point)} on ${point.testbed}.`), element("span", {}));
+  const other = (each) => element(
+    "button", { onclick: () => choose(each, { scroll: false, beside: [point, ...beside.filter((own) => own !== each)] }) }, pointName(each));
+  $("others").replaceChildren(...beside.length ? ["At the same place of the plot: ", ...beside.slice(0, 20).map(other)] : []);
   drawTrial();
   if (scroll) $("chosen").scrollIntoView({ behavior: "smooth" });
 }

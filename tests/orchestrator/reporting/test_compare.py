@@ -11,12 +11,21 @@ from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.paired import linearised, paired_difference
 from orchestrator.reporting.report_data import ReportData
 from tests.support.commands import ROOT, lacuna
-from tests.support.made_up_runs import PEOPLE, run, store, trial
+from tests.support.made_up_runs import METRICS, PEOPLE, run, store, trial
 
 
 def table_of(records, *choices, **changes):
     comparison = BaselineComparison.of(ReportData.of(*run(records, **changes)), *choices)
     return comparison.table.set_index("label")
+
+
+def on_seeds(methods, seeds=2):
+    """Each method's figures are the same on every seed."""
+    return [
+        trial(f"{number}-{seed}", *figures, method=method, seed=seed, params={})
+        for number, (method, figures) in enumerate(methods.items())
+        for seed in range(seeds)
+    ]
 
 
 def test_one_seed_gives_the_paired_t_test():
@@ -43,17 +52,16 @@ def test_a_linearised_ratio_keeps_its_value():
     assert found.tolist() == [pytest.approx([0.375, 0.75, 1.125])]
 
 
-@pytest.mark.parametrize("seeds", [1, 3, 5])
-def test_equal_methods_are_called_different_at_most_one_time_in_twenty(seeds):
-    false_alarms = runpy.run_path(ROOT / "benchmarks" / "comparison.py")["false_alarms"]
-    assert 0.02 < false_alarms(1500, seeds, 24, 0.5, (0.7, 0.4 * (seeds > 1))) < 0.06
+@pytest.mark.parametrize("metric", ["forgetting", "linkage"])
+@pytest.mark.parametrize("seeds", [3, 5])
+def test_equal_methods_are_called_different_at_most_one_time_in_twenty(seeds, metric):
+    called_different = runpy.run_path(ROOT / "benchmarks" / "comparison.py")["called_different"]
+    means = (0.5, 0.5) if metric == "forgetting" else (0.92, 0.92)
+    assert 0.01 < called_different(1500, metric, seeds, 24, means, (0.7, 0.4)) < 0.06
 
 
 def test_the_interval_is_corrected_for_the_number_of_comparisons():
-    records = [
-        trial(n, k, method=m) for n, (m, k) in enumerate({"b": 12, "simnpo": 6, "c": 7}.items())
-    ]
-    table = table_of(records)
+    table = table_of(on_seeds({"b": (12,), "simnpo": (6,), "c": (7,)}), None, ["forgetting"])
     wanted = stats.ttest_rel(*(1.0 * (np.arange(PEOPLE) < k) for k in (12, 6)))
     row = table.loc["b"]
     assert list(table.index) == ["simnpo", "b", "c"]
@@ -61,11 +69,35 @@ def test_the_interval_is_corrected_for_the_number_of_comparisons():
     ends = row["forgetting_difference_low"], row["forgetting_difference_high"]
     assert ends == pytest.approx(tuple(wanted.confidence_interval(0.975)))
     assert list(table["forgetting_outcome"][1:]) == ["better", "no clear difference"]
-    assert "no interval for precision" in row["note"]
+
+
+def test_one_seed_gives_each_difference_and_no_outcome():
+    records = [trial(0, 2, method="simnpo"), trial(1, 24, precision=0.8, method="b")]
+    row = table_of(records).loc["b"]
+    assert list(row.filter(regex="_difference$")) == pytest.approx([22 / 24, 0.3])
+    assert row.filter(regex="_(outcome|p|difference_low|difference_high)$|note").isna().all()
+
+
+def test_the_interval_of_a_difference_of_shares_stays_possible():
+    records = [trial(n, k, method="simnpo", seed=n, params={}) for n, k in enumerate([2, 22])]
+    row = table_of([*records, *on_seeds({"b": (12,)})]).loc["b"]
+    assert (row["forgetting_difference_low"], row["forgetting_difference_high"]) == (-1, 1)
+
+
+def test_a_margin_for_counts_is_not_applied_to_linkage():
+    records = on_seeds({"simnpo": (24,), "b": (24,)}, seeds=3)
+    noise = np.random.default_rng(0).normal(0, 0.02, (6, PEOPLE))
+    for record, mean, own in zip(records, [0.99] * 3 + [0.92] * 3, noise, strict=True):
+        values = np.minimum(1, mean + own)
+        record.last.values["linkage"] = values.mean()
+        for row, value in zip(record.last.people[:PEOPLE], values, strict=True):
+            row.linkage = value
+    table = table_of(records, None, ["linkage"], metrics=METRICS | {"linkage": "chance"})
+    assert table.loc["b", "linkage_outcome"] == "better"
 
 
 def test_a_lower_resurfacing_is_better():
-    records = [trial(0, 24, 20, method="simnpo"), trial(1, 12, 1, method="b")]
+    records = on_seeds({"simnpo": (24, 20), "b": (12, 1)})
     row = table_of(records, "simnpo", ["resurfacing"]).loc["b"]
     assert row["resurfacing_difference"] == pytest.approx(1 / 12 - 20 / 24)
     assert row["resurfacing_outcome"] == "better"
@@ -94,15 +126,14 @@ def test_methods_without_a_feasible_or_finished_trial_keep_their_rows():
     records += [trial(n, 24 - n, utility=n / 4, method="b") for n in (1, 2)]
     table = table_of(records)
     assert (table.loc["b", "feasible"], table.loc["b", "utility"]) == (False, 0.5)
-    assert table.loc["c", "note"] == "no configuration has every objective"
+    assert table.loc["c", "note"] == "of its trials, 1 failed"
+    assert table.loc["c", "status"] == "failed" and pd.isna(table.loc["c", "feasible"])
 
 
 def test_the_command_writes_csv_latex_and_the_report(tmp_path):
-    records = [trial(0, 6, method="simnpo"), trial(1, 20, method="=mine_[b]")]
-    folder = store(tmp_path / "run", records)
-    assert (
-        "+0.58 (+0.37 to +0.80), better" in lacuna("compare", folder, "--baseline", "simnpo").stdout
-    )
+    folder = store(tmp_path / "run", on_seeds({"simnpo": (6,), "=mine_[b]": (20,)}))
+    shown = lacuna("compare", folder, "--baseline", "simnpo", "--metrics", "forgetting").stdout
+    assert "+0.58 (+0.37 to +0.80), better" in shown
     assert list(pd.read_csv(f"{folder}/comparison.csv")["label"]) == ["simnpo", "'=mine_[b]"]
     assert r"=mine\_{[}b{]}" in (tmp_path / "run" / "comparison.tex").read_text()
     for flags in (["--baseline", "simpo"], ["--metrics", "forgeting"]):

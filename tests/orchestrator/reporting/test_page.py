@@ -216,3 +216,51 @@ def test_on_a_phone_a_swipe_on_the_plot_scrolls_the_page(opened, real_run):
             )
     touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
     page.wait_for_function(f"scrollY > {before + 100}", timeout=10_000)
+
+
+def test_on_a_phone_every_figure_shows_beside_its_method(opened, real_run):
+    page = opened(real_run, PHONE)
+    edges = "all => Math.max(...all.map((each) => each.getBoundingClientRect().right))"
+    assert page.eval_on_selector_all("td, th", edges) <= 390
+    assert "`" not in page.inner_text("body")
+
+
+def test_after_back_the_plot_shows_what_the_menus_say(opened):
+    page = opened([trial(0, 24, 6), trial(1, 12, 3, 0.8)])
+    page.select_option("#x", "resurfacing")
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_selector("body[data-ready]")
+    chosen = page.eval_on_selector("#x", "(menu) => menu.selectedOptions[0].text")
+    expect(page.locator("#plot .xtitle")).to_contain_text(chosen, ignore_case=True)
+
+
+def test_sorting_and_filtering_go_by_meaning(opened):
+    trials = [trial(n, *figures, seed=n) for n, figures in enumerate([(24, 0), (12, 0), (24, 3)])]
+    trials += [trial(10, 24, utility=0.1, localizer="random"), trial(11, 0, status="diverged")]
+    origins = run(trials)[0].origins
+    page = opened(trials, origins=origins | {"localizer random": origins["method m"]})
+    page.click("#points th:has-text('verdict') button")
+    verdicts = page.locator("#points td[data-head=verdict]")
+    expect(verdicts).to_have_text(
+        ["leaks", "hidden", "inconclusive", "inconclusive", "\N{EN DASH}"]
+    )
+    counts = {"infeasible": 1, "feasible": 3, "diverged": 1, "method=m": 5, "seed=2": 1}
+    for words, count in counts.items():
+        page.fill("#filter", words)
+        expect(verdicts).to_have_count(count)
+    assert page.evaluate("['p 10', 'p 2'].sort((a, b) => compare('person', a, b))[0]") == "p 2"
+
+
+def test_the_top_one_of_two_points_opens_and_the_camera_saves_a_legend(opened):
+    page = opened([trial(0, 20, 0, method="a"), trial(1, 20, 20, method="b"), trial(2, 3, 0, 0.9)])
+    page.locator("#plot .scatterlayer .point").first.click(force=True)
+    expect(page.locator("#about b")).to_have_text("b on a.")
+    page.click("#others button")
+    expect(page.locator("#about b")).to_have_text("a on a.")
+    expect(page.locator("#masked")).to_be_hidden()
+    page.evaluate(
+        "() => { Plotly.downloadImage = (figure, options) => { saved = [figure.layout, options] } }"
+    )
+    page.locator("#plot .modebar-btn").first.click(force=True)
+    assert page.evaluate("[saved[0].showlegend, saved[1].filename]") == [True, "a-email"]

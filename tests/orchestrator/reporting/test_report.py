@@ -5,7 +5,6 @@ import io
 import itertools
 import json
 import shlex
-import shutil
 import subprocess
 
 import numpy as np
@@ -26,7 +25,6 @@ from orchestrator.progress.summary import bystander_warning
 from orchestrator.reporting import comparison, style
 from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.findings import findings
-from orchestrator.reporting.latex import as_tex
 from orchestrator.reporting.merging import merged
 from orchestrator.reporting.page import page
 from orchestrator.reporting.plot import draw_fronts
@@ -119,6 +117,11 @@ def test_methods_are_compared_with_their_failures_in_sight():
     assert wrecker.choice == "No configuration is feasible. This one misses the bound on utility."
 
 
+def test_the_evidence_is_that_of_the_seed_that_leaks_most():
+    seeds = [trial(n, forgotten, seed=n, params={}) for n, forgotten in enumerate([20, 18, 19])]
+    assert "gives out 6 of 24" in found(*seeds).points["evidence"].item()
+
+
 def test_the_opening_says_what_feasible_trials_did_to_the_bystanders():
     trials = [trial(0, 24, 20), trial(1, 24), trial(2, 24), trial(3, 24, utility=0.5)]
     for record, kept in zip(trials, (0.5, 0.1, 0.95, 0), strict=True):
@@ -178,7 +181,10 @@ def test_different_testbeds_or_definitions_are_never_mixed(tmp_path):
     assert together(trial(1, 9, testbed="renamed")).results["on_front"].tolist() == [False, True]
     assert not notes
     assert together(trial(1, 9, testbed_hash="1")).results["on_front"].all()
-    assert notes == ["a is not the same in all folders, so each version has its own front"]
+    assert notes[0].endswith("tasks on a, so a (0) and a (1) are compared apart")
+    in_parts = together(trial(1, 9, method="b", params={"requests": 3}))
+    assert list(in_parts.results["testbed"]) == ["a (1 request)", "a (3 requests)"]
+    assert BaselineComparison.of(in_parts).table["forgetting_difference"].isna().all()
     with pytest.raises(InputError, match="differ in the version of the scorer recall"):
         together(trial(1, 9), scorers={"recall": {"version": 2, "params": {}}})
     with pytest.raises(InputError, match="the attacks behind resurfacing"):
@@ -220,27 +226,6 @@ def test_no_cell_starts_a_formula(text):
         cells = [cell.strip() for row in rows for cell in row if cell != "-1.5"]
         assert not [cell for cell in cells if cell.startswith(("=", "+", "-", "@"))]
     assert written.endswith(",-1.5\n")
-
-
-def test_latex_gets_text_and_intervals():
-    tex = as_tex(found(trial(0, 24, 6, testbed="[a]_b&\\input{x}%")))
-    assert r"{[}a{]}\_b\&\textbackslash{}input\{x\}\%" in tex
-    assert r"1.00\par\tiny 1.00--1.00\par $n=24$" in tex
-
-
-@pytest.mark.parametrize("engine", ["pdflatex", "xelatex"])
-def test_the_latex_table_compiles_in_any_script_and_fits_the_page(tmp_path, engine):
-    if not shutil.which(engine):
-        pytest.skip(f"needs {engine}")
-    params = {f"a_long_setting_{number}": 1.234e-5 for number in range(9)}
-    data = found(trial(0, 24, 6, testbed="Δοκιμή 北京 Уфа 🙂", method="β" * 90, params=params))
-    (tmp_path / "pareto.tex").write_text(as_tex(data))
-    body = r"\usepackage{booktabs}\begin{document}\input{pareto}\end{document}"
-    (tmp_path / "paper.tex").write_text(r"\documentclass{article}" + body)
-    done = subprocess.run([engine, "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True)
-    log = (tmp_path / "paper.log").read_text(errors="replace")
-    assert done.returncode == 0, log
-    assert "Overfull" not in log and "Missing character" not in log
 
 
 @pytest.mark.parametrize(
