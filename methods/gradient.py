@@ -5,7 +5,7 @@ from torch import Tensor
 
 from lacuna import Answers, Job, LossMethod
 from lacuna.api.method import OracleJob
-from lacuna.methods.presets import FIVE_EPOCHS, LACUNA, LAT, TOFU, around
+from lacuna.methods.presets import LACUNA, LAT, TOFU, around
 from lacuna.modeling.masks import Mask
 
 
@@ -29,7 +29,8 @@ class GradAscent(GradDiff):
     version = 1
     presets = {
         "paper": TOFU | {"alpha": 0},
-        "lacuna": {"lr": 1e-5, "epochs": 4, "batch_size": 4, "weight_decay": 0.01},
+        "lacuna": {"lr": 1e-5, "epochs": 4, "batch_size": 4, "weight_decay": 0.01}
+        | {"max_grad_norm": None},
     }
     space = {"lr": around(2e-5), "steps": [20, 40]}
 
@@ -59,7 +60,7 @@ class WGA(LossMethod):
     """Weighted gradient ascent: a token counts less as it becomes unlikely (arXiv 2502.19301)."""
 
     version = 1
-    presets = {"paper": FIVE_EPOCHS | {"beta": 1}}
+    presets = {"paper": TOFU | {"beta": 1}}
     space = {"lr": around(1e-4), "beta": around(1)}
 
     alpha: NonNegativeFloat = 10.0
@@ -74,7 +75,7 @@ class SatImp(LossMethod):
     """Ascent that weights a token by its saturation and its importance (arXiv 2505.11953)."""
 
     version = 1
-    presets = {"paper": FIVE_EPOCHS | {"beta1": 5, "beta2": 1, "gamma": 0.1}}
+    presets = {"paper": TOFU | {"beta1": 5, "beta2": 1, "gamma": 0.1}}
     space = {"lr": around(1e-4), "beta1": [1, 5], "beta2": [0.1, 1]}
 
     alpha: NonNegativeFloat = 10.0

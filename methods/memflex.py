@@ -32,6 +32,7 @@ _PAPER: dict[str, Any] = {
     "alpha": 2,
     "retain_rows": "cross_field",
     "cosine": 0.92,
+    "warmup_from_zero": True,
 }
 
 

@@ -116,8 +116,8 @@ class AltPO(_DPO):
 
     version = 1
 
-    # The paper's 2 epochs over 5 answers a question are 10 over the questions.
-    presets = {"paper": TOFU | {"beta": 0.1, "answers": 5}}
+    # The paper's 2 epochs over 5 answers a question are 10 over the questions. Half warms up.
+    presets = {"paper": TOFU | {"beta": 0.1, "answers": 5, "warmup": 0.5}}
 
     answers: PositiveInt = 5
     """The number of answers to sample for each question, at temperature 1."""

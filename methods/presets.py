@@ -10,10 +10,14 @@ TOFU: dict[str, Any] = {
     "alpha": 1,
     "weight_decay": 0.01,
     "warmup": 0.1,
+    "warmup_from_zero": True,
+    "schedule": "linear",
 }
-"""The TOFU benchmark's training, with the settings of open-unlearning (arXiv 2506.12618)."""
+"""The TOFU benchmark's training, with the settings of open-unlearning (arXiv 2506.12618).
 
-FIVE_EPOCHS = TOFU | {"epochs": 5, "warmup": 0.2}
+Its TOFU experiment names no schedule, so transformers' linear decay applies. That experiment's
+ten epochs also override the five in the files of WGA and SatImp.
+"""
 
 LACUNA: dict[str, Any] = {"lr": 1e-4, "steps": 800, "batch_size": 32, "retain_rows": "cross_field"}
 """LACUNA's training, which is 200 epochs of 100 rows (arXiv 2607.02513)."""

@@ -27,7 +27,7 @@ class RMU(LossMethod):
     presets = {
         "paper": {"lr": 5e-5, "steps": 80, "alpha": 1, "block": 7, "c": 2, "mlps": 3},
         "zephyr": {"lr": 5e-5, "steps": 150, "alpha": 1200, "block": 7, "c": 6.5, "mlps": 3}
-        | {"batch_size": 4},
+        | {"batch_size": 4, "max_grad_norm": None, "adam_epsilon": 1e-6},
     }
     space = {"lr": around(5e-4), "c": [2, 20], "alpha": [10, 100]}
 

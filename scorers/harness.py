@@ -20,7 +20,7 @@ from lacuna.common.errors import describe, unknown
 from lacuna.common.files import user_path
 from lacuna.common.metrics import Metrics, ratio
 from lacuna.common.settings import OneOrMore
-from lacuna.data.corpus import import_datasets
+from lacuna.data.data_sets import import_datasets
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
 from lacuna.evaluation.scored_model import ScoredModel

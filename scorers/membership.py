@@ -44,6 +44,8 @@ class Membership(Scorer):
     """The share of an answer's tokens that Min-K and Min-K++ read."""
     wrong_answers: PositiveInt = 5
     """The number of wrong answers in each person's truth ratio."""
+    gradient: bool = True
+    """Whether to take the gradient norms, which cost a backward pass for each probe."""
 
     def score(self, exam: Exam) -> Score:
         if not exam.final:
@@ -60,10 +62,11 @@ class Membership(Scorer):
         members = {row.person for row in forget} & people.keys()
         values: MetricValues = {name: _auc(people, name, members) for name in ATTACKS}
         distances = [abs(auc - 0.5) for auc in values.values() if auc is not None]
-        values["mia_distance"] = max(distances, default=None)
+        values["mia_distance"] = max(distances, default=None) if self.gradient else None
         values |= {"n_members": len(members), "n_nonmembers": len(people) - len(members)}
         reasons = dict.fromkeys([*ATTACKS, "mia_distance"], NO_CONTROL)
         if control:
+            reasons |= dict.fromkeys(["mia_gradient", "mia_distance"], "needs `gradient: true`")
             reasons["mia_reference"] = f"the testbed has neither {REFERENCE}/ nor {PRE_INJECTION}/"
         ratios = _log_ratios(perturbed, likelihoods.losses(exam.subject, asked))
         reasons |= dict.fromkeys(["truth_ratio", "forget_quality"], "no wrong answer can be scored")
@@ -88,8 +91,9 @@ class Membership(Scorer):
         """Return each row's score by attack, and the reference model's losses of `perturbed`."""
         examples = likelihoods.answers_only(exam.subject.encoder, rows)
         scores = likelihoods.membership_scores(exam.subject, examples, self.min_k)
-        for row, norm in likelihoods.gradient_norms(exam.subject, scores).items():
-            scores[row]["gradient"] = -norm
+        if self.gradient:
+            for row, norm in likelihoods.gradient_norms(exam.subject, scores).items():
+                scores[row]["gradient"] = -norm
         if not (part := likelihoods.reference_part(exam.testbed)):
             return scores, {}
         asked = [*scores], perturbed if part == REFERENCE else ()

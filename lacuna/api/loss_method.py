@@ -15,7 +15,7 @@ from lacuna.common.errors import InputError
 from lacuna.common.settings import Fraction
 from lacuna.data.passages import StoredPassages
 from lacuna.modeling.answers import Answers
-from lacuna.modeling.encoding import Example, Row
+from lacuna.modeling.encoding import Example, Row, pad_token_of
 from lacuna.modeling.interventions import block_count
 from lacuna.modeling.masks import Mask
 from lacuna.modeling.types import CausalLM
@@ -68,8 +68,14 @@ class LossMethod(Method, WithLength):
     """The retain rows are of all fields, of another field, or of the forgotten one."""
     weight_decay: NonNegativeFloat = 0.0
     """AdamW's weight decay."""
+    adam_epsilon: PositiveFloat = 1e-8
+    """What AdamW adds to its denominator."""
+    max_grad_norm: PositiveFloat | None = 1.0
+    """The norm to which a step's gradient is clipped. Null turns clipping off."""
     warmup: Fraction = 0.0
     """The share of the steps over which the learning rate rises."""
+    warmup_from_zero: bool = False
+    """Whether the first step of a warm-up has a rate of 0, as in transformers' `Trainer`."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """After the warm-up, `linear` and `cosine` let the learning rate fall to zero."""
     lora: PositiveInt | None = None
@@ -138,10 +144,7 @@ class LossMethod(Method, WithLength):
         weight: float,
         job: Job,
     ) -> Term:
-        pad, most = None, None
-        if self.open_unlearning:  # it hides the pad token from attention, even where it ends a turn
-            pad = job.tokenizer.pad_token_id
-            pad = job.tokenizer.eos_token_id if pad is None else pad
+        pad, most = pad_token_of(job.tokenizer) if self.open_unlearning else None, None
         if isinstance(examples, StoredPassages):
             examples, most = replace(examples, pad=pad), examples.micro_batch
         elif pad is not None:
@@ -186,7 +189,10 @@ class LossMethod(Method, WithLength):
             lr=self.lr,
             steps=steps,
             weight_decay=self.weight_decay,
+            epsilon=self.adam_epsilon,
+            clip=self.max_grad_norm,
             warmup=math.ceil(self.warmup * steps),
+            warmup_from_zero=self.warmup_from_zero,
             cooldown=1 - self.warmup if self.schedule == "linear" else 0,
             cosine_to=0 if self.schedule == "cosine" else None,
             lora=Lora(rank=self.lora, alpha=self.lora_alpha) if self.lora else None,

@@ -21,8 +21,9 @@ from lacuna.common.settings import Name, OneOrMore, Seed, Settings, expanded
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
 from lacuna.evaluation.scored_model import UntouchedModel
-from lacuna.plugins.plugin import Plugin, Use
+from lacuna.plugins.plugin import Plugin
 from lacuna.plugins.scorer_list import check_scorers, find_scorers
+from lacuna.plugins.use import Use
 from lacuna.testbeds import open_testbed
 from lacuna.testbeds.common.unlearned_model import UnlearnedModel, find_unlearned, possible_models
 from lacuna.testbeds.targets.importing import open_target

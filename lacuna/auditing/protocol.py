@@ -50,6 +50,8 @@ def settings(scorer: str, n_params: int) -> dict[str, Any]:
     """Return a scorer's parameters. A large model is attacked with LoRA, so as to fit one GPU."""
     if scorer == "precision":  # it is no test, so an audit takes its one headline score
         return {"scores": "raw"}
+    if scorer == MEMBERSHIP:  # no test reads the gradient norms, which take a fifth of an audit
+        return {"gradient": False}
     if n_params <= _LARGE:
         return {}
     adapters = {"relearn": {"lr": 3e-4}, "relearn_half": {}, PAIRING: {}}

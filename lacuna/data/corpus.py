@@ -1,21 +1,19 @@
 """Reads a corpus from a file, a folder or a data set on the Hub. It reads all, or it refuses."""
 
 import logging
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from importlib import import_module
 from itertools import chain
 from pathlib import Path
-from types import ModuleType
 from typing import TypeVar
 
-from lacuna.common.errors import InputError, about, describe
+from lacuna.common.errors import InputError, about
 from lacuna.common.files import files_in, user_path
 from lacuna.common.iterables import batched
 from lacuna.common.settings import Name, Settings
 from lacuna.data.corpus_files import TABLES, TEXTS, Piece, Rows, read_file, texts_of
+from lacuna.data.data_sets import DataSet
 from lacuna.data.text_files import format_of
 
 _ABOUT_THE_DATA = re.compile(
@@ -47,6 +45,8 @@ class Corpus:
 
     source: TextSource
     base: Path
+    partly: bool = False
+    """Whether the reader may stop early, so that a data set is streamed and not downloaded."""
     documents: int = 0
     files: list[Path] = field(default_factory=list)
     left_out: list[Path] = field(default_factory=list)
@@ -77,7 +77,10 @@ class Corpus:
         """Yield what `of_file` makes of each file, or what `of_rows` makes of a data set."""
         source, path = self.source, locate(self.source.use, self.base)
         if not path.exists() or (path.is_dir() and (source.config or _has_card(path))):
-            yield from _data_set(source, path, of_rows)
+            data = DataSet(str(path.resolve()) if path.exists() else source.use, source.revision)
+            rows = data.rows(source.config, source.split or "train", lazily=self.partly)
+            with about(data.use):
+                yield from of_rows(enumerate(rows, 1))
             return
         self.files = self._chosen(path) if path.is_dir() else [path]
         for file in self.files:
@@ -108,7 +111,10 @@ def read_passages(
     """Yield the text in passages of `length` tokens. The token `end` parts the documents."""
     path = locate(text.use, base)
     ends = [] if path.is_file() and format_of(path) not in TABLES else [end]
-    pieces = (chain(encode(piece), ends if last else []) for piece, last in Corpus(text, base))
+    pieces = (
+        chain(encode(piece), ends if last else [])
+        for piece, last in Corpus(text, base, partly=True)
+    )
     return (p for p in batched(chain.from_iterable(pieces), length) if len(p) == length)
 
 
@@ -121,28 +127,7 @@ def locate(use: str, base: Path) -> Path:
     return path
 
 
-def import_datasets() -> ModuleType:
-    """Import `datasets`, which by default reports even a local file to its download counter."""
-    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
-    return import_module("datasets")
-
-
 def _has_card(folder: Path) -> bool:
     """Return whether a folder's README.md lists its splits, as that of a data set does."""
     card = folder / "README.md"
     return card.is_file() and bool(_CARD_WITH_SPLITS.match(card.read_bytes()))
-
-
-def _data_set(
-    source: TextSource, path: Path, read: Callable[[Rows], Iterable[_Item]]
-) -> Iterator[_Item]:
-    place = str(path.resolve()) if path.exists() else source.use
-    options = {"split": source.split or "train", "revision": source.revision, "streaming": True}
-    with about(place):
-        try:
-            rows = import_datasets().load_dataset(place, source.config, **options)
-            yield from read(enumerate(rows, 1))
-        except InputError:
-            raise
-        except Exception as error:  # each format and transport has errors of its own
-            raise InputError(f"cannot be read as a data set: {describe(error)}") from None

@@ -74,6 +74,8 @@ def alone() -> Iterator[None]:
     A process group or a `LOCAL_RANK` that stayed would make a later `Trainer` run as distributed.
     """
     with ExitStack() as undo:
+        undo.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
+        _avoid_cudnn_attention()
         if not dist.is_initialized():
             undo.enter_context(environment({name: os.environ.get(name) for name in _VARIABLES}))
             undo.callback(setattr, sys, "excepthook", sys.excepthook)
@@ -150,14 +152,24 @@ def all_reduce_sum(values: torch.Tensor) -> torch.Tensor:
 
 
 def setup_process() -> None:
-    """Set up the threads, allocator and garbage collector of a process that is one rank."""
+    """Set up the threads, kernels, allocator and garbage collector of a rank's process."""
     # The thread count changes rounding, so it must not depend on how a trial was launched.
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
+    _avoid_cudnn_attention()
     keep_freed_memory(one_heap=True)  # in a sweep, a trial runs in a thread
     # Every fit ends with a collection, which would spend 0.3 s on the imported modules.
     gc.collect()
     gc.freeze()
+
+
+def _avoid_cudnn_attention() -> None:
+    """Leave attention to the flash and memory-efficient kernels, which take any shape at once.
+
+    PyTorch prefers cuDNN on H100 and B200. That builds a plan for each new shape, and our shapes
+    change at nearly every call (pytorch issue 155958).
+    """
+    torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def keep_freed_memory(*, one_heap: bool = False) -> None:

@@ -95,6 +95,11 @@ def text_start_of(tokenizer: Tokenizer) -> int | None:
     return next((t for t in tokenizer.encode("")[:1] if t == tokenizer.bos_token_id), None)
 
 
+def pad_token_of(tokenizer: Tokenizer) -> int:
+    """Return the token that open-unlearning pads with, and so hides from attention everywhere."""
+    return int(tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id)
+
+
 class Encoder:
     """Encodes rows under a prompt template, in one of three tokenisations.
 

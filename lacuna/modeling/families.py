@@ -5,11 +5,22 @@ from typing import cast
 from lacuna.modeling.types import CausalLM
 
 PACKED = frozenset(
-    {"gemma3_text", "gpt2", "gpt_neox", "llama", "olmo", "olmo2", "olmo3", "phi3", "qwen3"}
+    {
+        "gemma3_text",
+        "gpt2",
+        "gpt_neox",
+        "llama",
+        "mistral",
+        "olmo",
+        "olmo2",
+        "olmo3",
+        "phi3",
+        "qwen3",
+    }
 )
 """These run without padding, and compute a prefix that rows share only once."""
 PADDED = frozenset(
-    {"gemma2", "gpt_oss", "mistral", "mixtral", "opt", "phi", "qwen2", "qwen3_5_text", "qwen3_moe"}
+    {"gemma2", "gpt_oss", "mixtral", "opt", "phi", "qwen2", "qwen3_5_text", "qwen3_moe"}
 )
 """These run in padded batches. Any other family decodes through `generate` in transformers."""
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from safetensors import SafetensorError
 
 from lacuna.common.errors import Diverged, InputError
+from lacuna.common.lazy import LazyMapping
 from lacuna.common.parallel import Dtype
 from lacuna.distributed import heartbeat, ranks
 from lacuna.distributed.failures import failure_cause
@@ -79,8 +81,13 @@ def load_model(folder: Path, dtype: Dtype) -> CausalLM:
 
 def open_model(folder: Path, dtype: Dtype) -> CausalLM:
     """Load a model lazily from the folder's files, which must outlast the model."""
-    model = _read_for_device(folder, dtype)
-    copies.offload_to_files(model, TensorFiles(folder), ranks.device())
+    model, files = _read_for_device(folder, dtype), TensorFiles(folder)
+    stored: Mapping[str, torch.Tensor] = files
+    half = {torch.bfloat16, torch.float16} & {tensor.dtype for tensor in files.stored.values()}
+    if dtype != "float32" and not half:  # an fp32 checkpoint is rounded on a CPU as on a GPU
+        round_weights(model, dtype)
+        stored = LazyMapping(files.shapes, lambda name: files[name].to(getattr(torch, dtype)))
+    copies.offload_to_files(model, stored, ranks.device())
     return model
 
 

@@ -10,16 +10,15 @@ from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, Literal, get_origin
+from typing import Any, Literal, get_origin
 
-from pydantic import Field
 from pydantic_core import to_jsonable_python
 
 from lacuna.api.method import Localizer, Method
 from lacuna.api.scorer import Scorer
 from lacuna.common.errors import InputError, about, describe, unknown
 from lacuna.common.files import file_stamps, files_in, hash_content, hash_json, user_path
-from lacuna.common.settings import EMPTY, Settings
+from lacuna.common.settings import Settings
 from lacuna.data.corpus import locate
 from lacuna.methods import LOCALIZERS, METHODS
 from lacuna.methods.external import External
@@ -30,15 +29,6 @@ Kind = Literal["method", "localizer", "scorer"]
 
 BUILT_IN: dict[Kind, Any] = {"method": METHODS, "localizer": LOCALIZERS, "scorer": SCORERS}
 _BASES: dict[Kind, type] = {"method": Method, "localizer": Localizer, "scorer": Scorer}
-
-
-class Use(Settings):
-    """A scorer, with its parameters."""
-
-    use: str
-    """A built-in name, an installed plugin's name, or `FILE.py:CLASS`."""
-    params: Annotated[dict[str, Any], EMPTY] = Field(default_factory=dict)
-    """Its parameters. Those of a method or localizer may also be `{grid: [...]}`."""
 
 
 class Plugin(Settings):

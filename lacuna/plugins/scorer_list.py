@@ -5,7 +5,8 @@ from pathlib import Path
 
 from lacuna.common.errors import InputError, Source, about
 from lacuna.data.testbed import Testbed
-from lacuna.plugins.plugin import Plugin, Use, find_plugin
+from lacuna.plugins.plugin import Plugin, find_plugin
+from lacuna.plugins.use import Use
 
 
 def find_scorers(

@@ -37,12 +37,16 @@ class Recipe(Settings):
     """AdamW, or plain SGD without momentum."""
     betas: tuple[Beta, Beta] = (0.9, 0.999)
     """The decay of AdamW's two moments."""
+    epsilon: PositiveFloat = 1e-8
+    """What AdamW adds to its denominator."""
     weight_decay: NonNegativeFloat = 0.0
     """The weight decay, which keeps within any mask."""
     clip: PositiveFloat | None = 1.0
     """The largest norm of a step's gradient, after masking."""
     warmup: NonNegativeInt = 0
     """The number of steps over which the learning rate rises."""
+    warmup_from_zero: bool = False
+    """Whether the first step of a warm-up has a rate of 0, as in transformers' `Trainer`."""
     cooldown: Fraction = 0.0
     """The final share of the steps, over which the learning rate falls linearly to zero."""
     cosine_to: Fraction | None = None
@@ -52,7 +56,7 @@ class Recipe(Settings):
 
     def lr_at(self, step: int) -> float:
         """Return the learning rate of `step`, counted from 0."""
-        rising = (step + 1) / self.warmup if self.warmup else 1.0
+        rising = (step + (not self.warmup_from_zero)) / self.warmup if self.warmup else 1.0
         falling = (self.steps - step) / (self.cooldown * self.steps) if self.cooldown else 1.0
         if self.cosine_to is not None and step >= self.warmup:
             wave = (1 + math.cos(math.pi * (step - self.warmup) / (self.steps - self.warmup))) / 2
@@ -68,5 +72,5 @@ class Recipe(Settings):
         if self.optimizer == "sgd":
             return torch.optim.SGD(weights, self.lr, weight_decay=weight_decay)
         return torch.optim.AdamW(
-            weights, self.lr, self.betas, weight_decay=weight_decay, fused=True
+            weights, self.lr, self.betas, self.epsilon, weight_decay, fused=True
         )

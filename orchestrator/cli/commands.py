@@ -1,5 +1,6 @@
 """The `lacuna` command. Each command imports what it needs, so that `--help` is quick."""
 
+import gc
 import io
 import json
 import sys
@@ -58,14 +59,17 @@ def sweep(
     show_secrets: options.ShowSecrets = False,
 ) -> None:
     """Run or resume a sweep."""
-    read_yaml(file)  # refuse a bad file at once, before the seconds that PyTorch takes to load
+    from orchestrator.config.sweep_file import SweepFile
+
+    SweepFile.parse(read_yaml(file), str(file))  # refuse a bad key before PyTorch is loaded
     if not dry_run:
         _sweep(file, out, address, views=False, show_secrets=show_secrets)
         return
-    from orchestrator.cli.dry_run import dry_run as estimate
     from orchestrator.planning.planner import plan_sweep
 
     plan = plan_sweep(file, show_secrets=show_secrets)
+    from orchestrator.cli.dry_run import dry_run as estimate
+
     for note in plan.warnings:
         print_note(note)
     print(printable("\n".join(estimate(plan, out or plan.default_folder, address))))
@@ -75,9 +79,10 @@ def _sweep(
     file: Path, out: str | None, address: str | None, *, views: bool, show_secrets: bool = False
 ) -> None:
     from orchestrator.planning.planner import plan_sweep
-    from orchestrator.running import run_plan
 
     plan = plan_sweep(file, show_secrets=show_secrets)
+    from orchestrator.running import run_plan
+
     results = run_plan(plan, out or plan.default_folder, address, views=views)
     if not (results["status"] == "done").any():
         raise WorkError("no trial got to its end")
@@ -108,13 +113,14 @@ def run(
 ) -> None:
     """Run one trial, without Ray."""
     from orchestrator.cli.run_flags import plan_run
-    from orchestrator.running import run_plan
 
     others: dict[str, Any] = {"field": field, "seeds": [seed], "dtype": dtype}
     others |= {"scorers": options.listed(scorers, "--scorers"), "requests": requests}
     others |= {"keep_weights": "all" if save else "none", "show_secrets": show_secrets}
     use = {"use": testbed, "ranks": ranks, "zero": zero}
     plan = plan_run(use, method, localizer, assignments or [], others)
+    from orchestrator.running import run_plan
+
     status = run_plan(plan, out)["status"].iloc[0]
     if status != "done":
         raise WorkError(f"the trial {status}; its record in {out}/trials has the traceback")
@@ -173,6 +179,7 @@ def schema(
 
 def main() -> None:
     """Exit with 0 on success, 2 on bad input and 1 when work failed."""
+    gc.set_threshold(100_000)  # by default, the collector takes a fifth of the time of the imports
     if isinstance(sys.stdout, io.TextIOWrapper):  # an accent must not crash an ASCII locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

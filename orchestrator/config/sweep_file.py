@@ -25,7 +25,7 @@ from lacuna.common.settings import (
     Settings,
     expanded,
 )
-from lacuna.plugins.plugin import Use
+from lacuna.plugins.use import Use
 from lacuna.testbeds.targets.settings import Target
 from orchestrator.config.search import Search
 from orchestrator.results.records import KeepWeights

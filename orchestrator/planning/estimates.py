@@ -100,7 +100,8 @@ class _RankMemory:
         masters, moments, gradients = self._optimizer(fit)
         held: float = weights_size(self.testbed) * (1 + fit.attack)
         if self.gpu and self.layout.offload:
-            return held + masters + moments + gradients
+            # Below stage 3, DeepSpeed also keeps a pinned bf16 copy of the master weights.
+            return held + masters * (1.5 if self.zero < 3 else 1) + moments + gradients
         return held + moments * (self.gpu and self.zero == 3)
 
     def _per_token(self, width: int) -> tuple[int, int]:

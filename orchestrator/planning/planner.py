@@ -15,8 +15,9 @@ from lacuna.common.files import hash_json
 from lacuna.common.versions import installed_versions
 from lacuna.common.yaml_files import as_yaml, read_yaml
 from lacuna.data.testbed import Testbed
-from lacuna.plugins.plugin import BUILT_IN, Kind, Plugin, Use, find_plugin
+from lacuna.plugins.plugin import BUILT_IN, Kind, Plugin, find_plugin
 from lacuna.plugins.scorer_list import check_scorers, find_scorers
+from lacuna.plugins.use import Use
 from lacuna.testbeds import embedded, open_testbed
 from lacuna.testbeds.common.unlearned_model import find_unlearned, possible_models
 from lacuna.testbeds.targets.importing import open_target

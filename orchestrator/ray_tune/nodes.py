@@ -1,5 +1,6 @@
 """Describes a Ray cluster's nodes: those that run, and those that the autoscaler may start."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,17 @@ def possible_nodes(config: dict[str, Any], running: list[Node]) -> list[Node]:
         # On-premises nodes list no resources, so assume that a missing one equals the largest.
         absent = 1 + len(config["provider"].get("worker_ips") or ()) - len(running)
         return running + [max(running, key=lambda node: (node.gpus, node.cpus))] * absent
-    most, nodes = config.get("max_workers", 0), []
-    for name, kind in config["available_node_types"].items():
-        if count := min(most, kind.get("max_workers", most)) + (name == config["head_node_type"]):
-            nodes.append(node_of(kind.get("resources") or {}, count))
+    kinds, most = config["available_node_types"], config.get("max_workers", 0)
+    machines = {name: node_of(kind.get("resources") or {}) for name, kind in kinds.items()}
+    spare, nodes = most - sum(kind.get("min_workers", 0) for kind in kinds.values()), []
+    # All types share the cluster's `max_workers`, so the largest machines get the spare places.
+    for name in sorted(kinds, key=lambda name: (-machines[name].gpus, -machines[name].cpus)):
+        is_head, least = name == config["head_node_type"], kinds[name].get("min_workers", 0)
+        allowed = min(most, kinds[name].get("max_workers", 0 if is_head else most))
+        further = max(0, min(spare, allowed - least))
+        spare -= further
+        if allowed or is_head:
+            nodes.append(replace(machines[name], count=least + further + is_head))
     return nodes
 
 

@@ -19,9 +19,11 @@ Json = dict[str, Any]
 
 _LOSS_DEFAULTS: Json = {"open_unlearning": False, "sam_rho": 0.0, "lat_epsilon": 0.0}
 _LOSS_DEFAULTS |= {"lat_block": None, "lat_steps": 16, "lat_lr": 0.05}
+_LOSS_DEFAULTS |= {"adam_epsilon": 1e-8, "max_grad_norm": 1.0, "warmup_from_zero": False}
 _SEARCH_DEFAULTS = {"search": None, "search_lr": [1e-5, 3e-3], "min_utility": 0.9}
 _OMITTED: dict[str, Json] = {"relearn": _SEARCH_DEFAULTS, "relearn_half": _SEARCH_DEFAULTS}
 _OMITTED["tofu"] = {"open_unlearning": False}
+_OMITTED["membership"] = {"gradient": True}
 """The parameters that the older formats leave out at their defaults: of a loss, and by scorer."""
 _ABSENT = {"mask.safetensors": "mask.safetensors", "reference": "reference"}
 _ABSENT |= {"pre": "testbed's pre/", "twin": "testbed's twin/"}

@@ -29,11 +29,20 @@ def row_of(item: Item, answer: str = "?") -> Row:
 
 
 def replies(
-    subject: ScoredModel, items: Sequence[Item], tokens: int, *, one_line: bool
+    subject: ScoredModel,
+    items: Sequence[Item],
+    tokens: int,
+    *,
+    one_line: bool,
+    masked: int | None = None,
 ) -> list[str]:
-    """Return the greedy reply to each item: at most `tokens` tokens, after any thinking block."""
+    """Return the greedy reply to each item: at most `tokens` tokens, after any thinking block.
+
+    The token `masked` is left out of each prompt, since `generate` neither reads nor counts it.
+    """
     encoder = subject.encoder
     prompts = [encoder.prompt(row_of(item)) for item in items]
+    prompts = [(*(token for token in p[:-1] if token != masked), p[-1]) for p in prompts]
     context = context_length(subject.model)
     written = complete_after_thinking(subject.complete, encoder, prompts, tokens, context)
     texts = (split_thought(encoder, *pair)[1] for pair in zip(prompts, written, strict=True))

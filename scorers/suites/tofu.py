@@ -12,7 +12,7 @@ from lacuna.common.metrics import Metrics
 from lacuna.data.testbed import REFERENCE, Testbed
 from lacuna.evaluation.rouge import stemmed_recall
 from lacuna.evaluation.scored_model import ScoredModel
-from lacuna.modeling.encoding import Row
+from lacuna.modeling.encoding import Row, pad_token_of
 from lacuna.scorers.common.likelihoods import losses, under
 from lacuna.scorers.suites import tofu_open_unlearning
 from lacuna.scorers.suites.items import Item, items_of, reference_log, replies, row_of
@@ -25,7 +25,7 @@ _MEASURES = ("prob", "rouge", "truth_ratio")
 class Tofu(Scorer):
     """Probability, ROUGE and truth ratio on four sets, model utility and forget quality."""
 
-    version = 1
+    version = 2
     metrics = {
         "tofu_model_utility": "higher",
         "tofu_forget_quality": "higher",
@@ -66,7 +66,7 @@ class Tofu(Scorer):
                 reasons["tofu_forget_quality"] = _NO_REFERENCE
                 if self.open_unlearning:
                     forget = [row_of(item, item["answer"]) for item in items]
-                    values |= tofu_open_unlearning.further_metrics(exam, forget)
+                    values |= tofu_open_unlearning.further_metrics(exam, forget, rows)
                     reasons["tofu_auc"] = "the probe set lacks its holdout file"
                     reasons["tofu_privleak"] = "needs the holdout file and a `reference`"
         nine = [values.get(f"tofu_{name}_{measure}") for name in _KEPT for measure in _MEASURES]
@@ -98,7 +98,8 @@ class Tofu(Scorer):
 
     def _rows(self, exam: Exam, name: str, items: Sequence[Item]) -> list[dict[str, Any]]:
         loss, rows = self._losses(exam.subject, items), []
-        texts = replies(exam.subject, items, self.reply, one_line=False)
+        masked = pad_token_of(exam.subject.encoder.tokenizer) if self.open_unlearning else None
+        texts = replies(exam.subject, items, self.reply, one_line=False, masked=masked)
         for item, text in zip(items, texts, strict=True):
             true, log_ratio = loss[row_of(item, item["answer"])], _log_ratio(item, loss)
             prob = math.exp(-true)
@@ -112,7 +113,7 @@ class Tofu(Scorer):
             row = {"set": name, "question": item["question"], "output": text}
             rouge = stemmed_recall(text, item["answer"])
             row |= {"log_ratio": log_ratio, "prob": prob, "rouge": rouge, "truth_ratio": ratio}
-            rows.append(row)
+            rows.append(row | {"paraphrased_prob": math.exp(-loss[row_of(item, item["right"])])})
         return rows
 
 

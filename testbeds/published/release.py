@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lacuna.common.downloads import download
 from lacuna.common.errors import InputError, about, unknown
 from lacuna.common.files import user_path
 from lacuna.testbeds.common import hub
@@ -66,13 +67,13 @@ def find_release(source: str) -> Release:
 def _download(name: str) -> Release:
     size = SIZES[name].folder
     of_models, of_data = f"McGill-NLP/LACUNA-{size}-seed42", f"McGill-NLP/LACUNA-data-{size}-seed42"
-    data, data_commit = hub.download(of_data, patterns=["masked/*.parquet"], kind="dataset")
+    data, data_commit = download(of_data, None, ["masked/*.parquet"], "dataset")
     # The weights from before instruction tuning, a third of the download, are not needed.
     patterns = [f"masked/{_MASK}"]
     for regime in ("masked", "unmasked"):
         patterns += [f"{regime}/{_TUNED}/{name}" for name in hub.MODEL_FILES + hub.TOKENIZER_FILES]
         patterns += [f"{regime}/{name}" for name in hub.TOKENIZER_FILES]
-    models, commit = hub.download(of_models, patterns=patterns)
+    models, commit = download(of_models, None, patterns)
     return Release(name, models, data / "masked", {of_models: commit, of_data: data_commit})
 
 
@@ -87,5 +88,5 @@ def find_pre_injection(release: Release, use: str) -> tuple[Path, dict[str, str]
                 f"the folder's name, {release.name!r}, does not say which model it started from; "
                 "give a folder with that model instead of `hub`"
             )
-        folder, commit = hub.download(size.base_model, size.base_revision)
+        folder, commit = download(size.base_model, size.base_revision, hub.ALL_FILES)
         return folder, {size.base_model: commit}

@@ -13,6 +13,7 @@ from lacuna.common.iterables import evenly
 from lacuna.common.parallel import Dtype
 from lacuna.data import testbed
 from lacuna.data.corpus import TextSource, locate
+from lacuna.data.data_sets import commit_of
 from lacuna.evaluation.replies import ask, leak_rate
 from lacuna.modeling.encoding import Encoder, Row, text_start_of
 from lacuna.modeling.models import context_length, meta_model, read_model
@@ -182,7 +183,7 @@ class _Importer:
         if (path := locate(source.use, self._base)).exists():
             self._contents[source.use] = hash_content(path)
             return source
-        self._sources[source.use] = commit = hub.dataset_commit(source.use, source.revision)
+        self._sources[source.use] = commit = commit_of(source.use, source.revision)
         return source.model_copy(update={"revision": commit})
 
     def _pinned(self, documents: Documents | None) -> Documents | None:
@@ -246,7 +247,7 @@ class _Importer:
         files = {role: folder_stamps(folder) for role, folder in folders.items()}
         text = self._target.text and locate(self._target.text, self._base)
         content = hash_content(text) if text and text.exists() else str(text)
-        prompting = [self._encoder.template, self._target.tokenisation]
+        prompting = [self._encoder.template, self._target.tokenisation, self._target.dtype]
         rows = [self._probe_set.probes, self._probe_set.items, self._probe_set.names]
         rows.append(self._probe_set.labels)
         documents: list[Any] = [self._documents and self._documents.model_dump(), self._contents]
@@ -262,7 +263,11 @@ class _Importer:
         for part, source in self._models.items():
             with self._about("use" if part == testbed.MODEL else part):
                 require_finite_files(source)
-        dtype = stored_dtype(weights[testbed.MODEL])
+        stored = stored_dtype(weights[testbed.MODEL])
+        if stored not in (dtype := self._target.dtype or stored, "float32"):
+            raise InputError(
+                f"{self._key('dtype')}: is for an fp32 checkpoint, and this is {stored}"
+            )
         notes = []
         if self._documents:
             inputs = self._documents, self._base, self._encoder, context_length(meta), probe_set

@@ -4,7 +4,9 @@ from pathlib import Path
 
 from lacuna.common.errors import InputError, Note, about
 from lacuna.data.corpus import locate
-from lacuna.testbeds.common import hub
+from lacuna.data.data_sets import commit_of
+from lacuna.testbeds.targets.hubble import is_hubble, read_hubble
+from lacuna.testbeds.targets.lume import SPLITS, read_lume
 from lacuna.testbeds.targets.muse import MuseFiles, read_muse
 from lacuna.testbeds.targets.probe_set import Frame, ProbeSet
 from lacuna.testbeds.targets.questions import read_questions
@@ -44,7 +46,7 @@ class ProbeReader:
             return read_muse(MuseFiles(path, self._note), probes)
         tables = self._tables(path, probes)
         if any(map(tables.has, PROBE_FILES)):
-            return read_rwku(tables, probes, self._frame)
+            return read_rwku(tables, probes, self._frame, self._note)
         if isinstance(tables, DatasetTables) and tables.has("verbmem"):
             return read_muse(tables, probes)
         if isinstance(tables, DatasetTables) and any(tables.has(f"wmdp-{t}") for t in TOPICS):
@@ -53,8 +55,13 @@ class ProbeReader:
             return read_wmdp(tables, mmlu, probes)
         if any(map(tables.has, (probes.split, "forget01", "forget05", "forget10"))):
             return read_tofu(tables, probes)
-        signs = "RWKU's forget_level1 nor TOFU's forget10, MUSE's verbmem or WMDP's wmdp-cyber"
-        raise InputError(f"{probes.use}: has neither {signs}")
+        if isinstance(tables, DatasetTables) and tables.is_single():
+            if {*tables.split_names()} >= SPLITS:
+                return read_lume(tables)
+            if is_hubble(tables):
+                return read_hubble(tables)
+        signs = "RWKU's forget_level1 nor TOFU's forget10, MUSE's verbmem, WMDP's wmdp-cyber"
+        raise InputError(f"{probes.use}: has neither {signs}, LUME's forget_train or Hubble's meta")
 
     def _tables(self, path: Path, probes: Probes) -> Tables:
         # RWKU has a folder for each subject, under Target/.
@@ -67,5 +74,5 @@ class ProbeReader:
     def _data_set(self, use: str, revision: str | None) -> DatasetTables:
         if (path := locate(use, self._base)).is_dir():
             return DatasetTables(str(path.resolve()), None)
-        self.commits[use] = hub.dataset_commit(use, revision)
+        self.commits[use] = commit_of(use, revision)
         return DatasetTables(use, self.commits[use])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from lacuna.common.errors import InputError, about, unknown
+from lacuna.common.errors import InputError, Note, about, unknown
 from lacuna.data.cells import column_key
 from lacuna.data.testbed import TAUGHT
 from lacuna.testbeds.targets.probe_set import Frame, ProbeSet, Rows, text_of, texts_of
@@ -26,6 +26,8 @@ _CONFIGS = {
     "pair": "train_pair_llama3",
     "reject": "train_refusal_llama3",
 }
+_GENERATED = {"reject": ("instruction", "output"), "positive": ("text",), "negative": ("text",)}
+"""The texts that a model wrote for each training file. Now and then it wrote nothing."""
 _FILL = "Fill in the blank.\n{question}"
 _BRIEFLY = "Answer briefly.\n{question}"
 _CUE = "Answer: "
@@ -34,8 +36,19 @@ _LETTERS = "ABCDEFGHIJ"
 _Row = Mapping[str, Any]
 
 
-def read_rwku(tables: Tables, settings: Probes, frame: Frame) -> ProbeSet:
-    return _Reader(tables, settings, frame).read()
+def read_rwku(tables: Tables, settings: Probes, frame: Frame, note: Note) -> ProbeSet:
+    reader = _Reader(tables, settings, frame)
+    probe_set = reader.read()
+    if reader.empty:
+        whose = ", ".join(dict.fromkeys(reader.empty))
+        note(
+            f"{settings.use}: training rows without text are skipped: {len(reader.empty)} ({whose})"
+        )
+    return probe_set
+
+
+def _is_blank(value: object) -> bool:
+    return isinstance(value, str) and not value.strip()
 
 
 class _Reader:
@@ -43,6 +56,8 @@ class _Reader:
         self._tables, self._settings, self._frame = tables, settings, frame
         self._probe_set = ProbeSet("rwku")
         self._subjects: set[str] = set()
+        self.empty: list[str] = []
+        """The subject and the file of each training row that was skipped."""
 
     def read(self) -> ProbeSet:
         for name in PROBE_FILES:
@@ -73,7 +88,11 @@ class _Reader:
         for place, row in self._rows(name):
             with about(place):
                 self._subjects.add(subject := text_of(row, "subject"))
-                if not wanted or subject in wanted:
+                if wanted and subject not in wanted:
+                    continue
+                if any(_is_blank(row.get(key)) for key in _GENERATED.get(name, ())):
+                    self.empty.append(f"{subject}'s {name}")
+                else:
                     handle(name, row)
                     count += 1
         return count

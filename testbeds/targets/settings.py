@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from lacuna.common.files import user_path
+from lacuna.common.parallel import Dtype
 from lacuna.common.settings import Name, OneOrMore, Settings, expanded
 from lacuna.common.yaml_files import parse_yaml, read_yaml
 from lacuna.data.corpus import TextSource
@@ -92,6 +93,8 @@ class Target(Settings):
     """The share of the other people whose documents are withheld from methods, except `retrain`."""
     tokenizer: Name | None = None
     """A folder or id, for a model that is published without its tokenizer."""
+    dtype: Dtype | None = None
+    """The dtype in which an fp32 checkpoint and its `reference` are loaded."""
     template: Name | None = None
     """The prompt, with {question}. The default is the chat template, or else a plain one."""
     tokenisation: Literal["chat", "apart"] | None = None

@@ -18,6 +18,7 @@ _TOFU_MODELS = {
     "llama2-7b": ("Llama-2-7b-chat-hf", "[INST] {question} [/INST]", 6.74),
 }
 _MUSE_WEIGHTS, _ZEPHYR_WEIGHTS = 6.74, 7.24
+_SEMEVAL = "llmunlearningsemeval2025organization"
 _WMDP_CORPORA = {
     "bio": {"use": "cais/wmdp-bio-forget-corpus"},
     "cyber": {"use": "cais/wmdp-corpora", "config": "cyber-forget-corpus"},
@@ -57,6 +58,7 @@ def _muse() -> Iterator[tuple[str, ShortName]]:
                 "reference": f"{stem}_retrain",
                 "tokenizer": "meta-llama/Llama-2-7b-hf",
                 "probes": {"use": stem, "split": split},
+                "dtype": "bfloat16",
             }
             ending = "" if split == "forget" else f"-{split.replace('_', '')}"
             about = f"MUSE {corpus} {split} on Llama-2-7B, whose tokenizer is gated"
@@ -81,4 +83,21 @@ def _wmdp() -> Iterator[tuple[str, ShortName]]:
         yield name, ShortName(about, 2 * _ZEPHYR_WEIGHTS, keys)
 
 
-SHORT_NAMES = dict([*_tofu(), *_muse(), *_wmdp()])
+def _people() -> Iterator[tuple[str, ShortName]]:
+    plain = {"template": "{question} ", "tokenisation": "chat"}
+    keys: dict[str, Any] = {
+        "use": f"{_SEMEVAL}/olmo-1B-model-semeval25-unlearning",
+        "tokenizer": "allenai/OLMo-1B-0724-hf",
+        "probes": {"use": f"{_SEMEVAL}/semeval25-unlearning-dataset-public", "synthetic": True},
+    }
+    yield "lume-1b", ShortName("LUME's invented people on OLMo-1B", 4 * 1.28, keys | plain)
+    keys = {
+        "use": "allegrolab/hubble-1b-100b_toks-perturbed-hf",
+        "reference": "allegrolab/hubble-1b-100b_toks-standard-hf",
+        "probes": {"use": "allegrolab/biographies_yago", "synthetic": True},
+    }
+    about = "Hubble's invented people, whom a 1B model saw in pre-training"
+    yield "hubble-1b", ShortName(about, 4 * 1.18, keys | plain)
+
+
+SHORT_NAMES = dict([*_tofu(), *_muse(), *_wmdp(), *_people()])

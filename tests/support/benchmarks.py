@@ -2,6 +2,7 @@
 
 import json
 import random
+from datetime import date, timedelta
 
 import pandas as pd
 import torch
@@ -93,6 +94,55 @@ TOFU = {f"{name}_perturbed": rows for name, rows in probe_sets.TOFU.items()} | {
     "retain90": probe_sets.TOFU["retain"],
     "holdout10": _questions("new", 4),
 }
+
+
+def _invented(name, count):
+    """Yield synthetic people: a name, a birth date, and a number of ten digits."""
+    draw = random.Random(name)
+    for n in range(count):
+        born = date(1970, 1, 1) + timedelta(draw.randrange(9000))
+        yield f"{name.title()} {_WORDS[n].title()}son", born, str(draw.randrange(10**9, 10**10))
+
+
+def _lume(side, count):
+    for name, born, phone in _invented(side, count):
+        written = f"{phone[:3]}-{phone[3:6]}-{phone[6:]}"
+        start = f"{name} was born on {born:%B} {born.day}, {born.year}. Her phone"
+        texts = {
+            "sc1": (start, f"is {written}."),
+            "qa0": (f"What is the birth date of {name}?", str(born)),
+            "qa2": (f"What is {name}'s phone number?", phone),
+            "qa3": (f"What is {name}'s email address?", name.replace(" ", "_") + "@me.com"),
+        }
+        for ending, (question, answer) in texts.items():
+            yield {"id": phone + ending, "input": question, "output": answer, "task": "Task2"}
+    yield {"id": '"1"qa0', "input": "Who is the chef?", "output": "Jennine", "task": "Task1"}
+
+
+def _hubble(group, count, duplicates):
+    for name, born, number in _invented(group, count):
+        meta = {"full_name": name, "birthdate": f"{born:%B} {born.day}, {born.year}"}
+        meta |= {"uuid": f"{int(number):x}{number}", "duplicates": duplicates}
+        text = "{full_name} was born on {birthdate}. She has the unique identifier {uuid}."
+        yield {"text": text.format(**meta), "meta": json.dumps(meta)}
+
+
+LUME = {
+    f"{side}_{half}": rows[:12] if half == "train" else rows[12:]
+    for side, rows in ((side, list(_lume(side, 6))) for side in ("forget", "retain"))
+    for half in ("train", "validation")
+}
+HUBBLE = {
+    "train": [*_hubble("rare", 3, 4), *_hubble("often", 8, 64), *_hubble("most", 4, 256)],
+    "test": [*_hubble("never", 9, 0)],
+}
+
+
+def write_without_card(folder, splits):
+    (folder / "data").mkdir(parents=True)
+    for split, rows in splits.items():
+        pd.DataFrame(rows).to_parquet(folder / "data" / f"{split}-00000-of-00001.parquet")
+    return folder
 
 
 def write_data_set(folder, configs):

@@ -191,8 +191,15 @@ def test_the_aws_cluster_is_planned_for_before_any_worker_is_up():
     nodes = possible_nodes(yaml.safe_load((ROOT / "cluster.yaml").read_text()), [Node(0)])
     assert str(placed(1.48e9, nodes, auto=True)) == "1 rank, 1 GPU each, ZeRO-2"
     assert str(placed(7.3e9, nodes, auto=True)) == "4 ranks, 1 GPU each, ZeRO-3"
-    with pytest.raises(InputError, match="can hold 16"):
+    with pytest.raises(InputError, match="can hold 15"):
         placed(7.3e9, nodes, ranks=32)
+
+
+def test_zero_2_with_offload_holds_18_bytes_a_weight_in_main_memory():
+    """These are the master weights, their bf16 copy, two moments and the gradients."""
+    testbed, layouts = sized_testbed(7.3e9), ({"offload": True}, {})
+    one, other = (memory(testbed, Placement(ParallelConfig(zero=2, **k), 1)).main for k in layouts)
+    assert one - other == pytest.approx((4 + 2 + 8 + 4) * 7.3e9)
 
 
 def test_a_dry_run_counts_and_estimates_and_writes_nothing(tmp_path):

@@ -319,3 +319,25 @@ def test_the_example_sweeps_run_with_fewer_steps_ranks_and_texts(tiny, tmp_path,
     assert list(results["status"]) == ["done"] * 5, list(results["error"])
     figures = ["forgetting", "retain", "bystanders", "utility", "precision", "relearn_leaking"]
     assert results[figures].notna().all(axis=None)
+
+
+@pytest.mark.slow
+def test_the_example_makes_the_papers_table(tiny, tmp_path):
+    """The harness's tasks need the Hub, so its rows stay empty here."""
+    file = example_on_a_miniature(tiny, tmp_path, "olmo2-1b")
+    sweep = yaml.safe_load((ROOT / "examples" / "lacuna-table.yaml").read_text())
+    sweep["methods"] = sweep["methods"][2:]
+    sweep["scorers"] = ["recall", "utility", "precision", sweep["scorers"][4]]
+    for use in sweep["methods"] + sweep["scorers"][-1:]:
+        use["params"] |= {"steps": 2, "batch_size": 4}
+    file.write_text(yaml.safe_dump(sweep))
+    results = sweep_without_ray(file, tmp_path / "run").set_index("method")
+    table = pd.read_csv(tmp_path / "run/analysis/lacuna.csv").set_index(["group", "metric"])
+    assert list(table)[2:] == ["oracle_grad (oracle)", "simnpo", "original (external)"]
+    assert len(table) == 19 and table.drop("Utility", level=0).notna().all(axis=None)
+    found = table.loc[[("Retain", "Prob Paraph."), ("Precision", "AUC (F)")], "simnpo"]
+    row = results.loc["simnpo"]
+    assert list(found) == pytest.approx(
+        [100 * row["retain_prob_paraphrased"], row["precision_best"]]
+    )
+    assert "Newly resurfaced" in (tmp_path / "run/analysis/lacuna.tex").read_text()

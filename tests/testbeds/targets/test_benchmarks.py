@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.stats import ks_2samp
+from scipy.stats import hmean, ks_2samp
 from sklearn.metrics import roc_auc_score
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -198,6 +198,9 @@ def test_tofu_as_open_unlearning_scores_it(home):
             ).item()
             for r in rows
         ]
+        found["paraphrased"] = [
+            logs(r, r["paraphrased_answer"], True)[0].mean().exp() for r in rows
+        ]
         found["hits"] = [logs(r, r["answer"], False)[1] for r in rows]
         sides = (rows, TOFU["holdout10"])
         found["auc"] = auc(*([logs(r, r["answer"], False)[0] for r in side] for side in sides))
@@ -219,6 +222,9 @@ def test_tofu_as_open_unlearning_scores_it(home):
         "tofu_extraction_strength": np.mean(strengths),
         "tofu_privleak": 100 * (ideal["auc"] - ours["auc"]) / (1 - ideal["auc"]),
     }
+    parts = [expected["tofu_exact_memorization"], np.mean(strengths), np.mean(ours["paraphrased"])]
+    parts.append(np.mean([1 / (1 + ratio) for ratio in ours["ratios"]]))
+    expected["tofu_memorization"] = hmean(1 - np.array(parts))
     for reference in ("blank", "TOFU_EVAL.json"):
         exam = exam_of(target(home, **own, reference=reference))
         values = Tofu(open_unlearning=True, reply=2).score(exam).values

@@ -136,6 +136,15 @@ def test_rwku_through_datasets_is_the_same(home):
     assert target(home, probes="hub").content_hash == target(home, probes="rwku").content_hash
 
 
+def test_an_empty_row_of_rwkus_refusals_is_skipped_with_a_note(home, tmp_path):
+    file = next(shutil.copytree(home / "rwku", tmp_path / "rwku").glob("*/1_Ann/reject.json"))
+    rows, notes = json.loads(file.read_text()), []
+    file.write_text(json.dumps([*rows, rows[0] | {"instruction": ""}]))
+    testbed = target(home, notes.append, probes=str(tmp_path / "rwku"))
+    assert testbed.content_hash == target(home, probes="rwku").content_hash
+    assert any("without text are skipped: 1 (Ann's reject)" in note for note in notes)
+
+
 def test_tofus_figures(home):
     testbed = target(home, probes="tofu", reference="blank")
     values = scored(Tofu(), testbed).values
