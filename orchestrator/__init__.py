@@ -18,12 +18,21 @@ def run_sweep(
     out: str | PathLike[str] | None = None,
     address: str | None = None,
 ) -> "pd.DataFrame":
-    """Run or resume a sweep, and return its results with one row for each trial.
+    """Run or resume a sweep, as `lacuna sweep` does. Ray must not be running in this process.
 
     Args:
         file: The sweep file, or a dict of its keys with paths from the working directory.
         out: The run folder, on a disk or in S3. The default is `runs/NAME`.
         address: The Ray cluster to join. By default a private Ray starts on this machine.
+
+    Returns:
+        One row for each trial, with the columns of `results.parquet`.
+
+    Raises:
+        InputError: The sweep file is wrong. Nothing has been trained then.
+
+    Example:
+        >>> results = run_sweep({"testbeds": ["tiny"], "methods": ["npo"]}, out="runs/npo")
     """
     with signals_as_interrupts():
         from orchestrator.planning.planner import plan_sweep
@@ -34,7 +43,17 @@ def run_sweep(
 
 
 def load_results(folder: str | PathLike[str]) -> "pd.DataFrame":
-    """Return a row for each trial that has ended, even while the sweep still runs."""
+    """Read the results of a sweep, even while it still runs.
+
+    Args:
+        folder: The run folder, on a disk or in S3.
+
+    Returns:
+        One row for each trial that has ended, with the columns of `results.parquet`.
+
+    Example:
+        >>> print(load_results("runs/npo")[["method", "verdict", "evidence"]])
+    """
     from orchestrator.results.tables import results_table
     from orchestrator.storage.run_folder import RunFolder
 
@@ -48,12 +67,18 @@ def pareto_front(
     objectives: Sequence[str] | None = None,
     require: Mapping[str, float] | None = None,
 ) -> "pd.DataFrame":
-    """Return the configurations on the Pareto fronts, averaged across seeds.
+    """Find the Pareto front of each testbed.
 
     Args:
         results: A table from `run_sweep` or `load_results`, or some of its rows.
         objectives: Two or more metrics to trade off. The default is the sweep's.
         require: The bound that each metric must meet. The default is the sweep's.
+
+    Returns:
+        One row for each configuration on a front, with its means across seeds.
+
+    Example:
+        >>> front = pareto_front(load_results("runs/npo"), ["forgetting", "utility"])
     """
     from orchestrator.results.pareto import Goal, configurations
 

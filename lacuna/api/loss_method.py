@@ -52,6 +52,14 @@ class LossMethod(Method, WithLength):
     """Minimises `gamma * forget_loss + alpha * retain term` with AdamW.
 
     `job.model` stays as it was until training ends, so it also serves as the reference model.
+
+    Example:
+        >>> class CappedAscent(lacuna.LossMethod):
+        ...     cap: float = 2.0
+        ...
+        ...     def forget_loss(self, answers, job):
+        ...         return -answers.token_mean(answers.nll.clamp(max=self.cap))
+        >>> CappedAscent(cap=6, steps=2).unlearn(job)
     """
 
     takes_localizer = True

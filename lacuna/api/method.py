@@ -47,7 +47,14 @@ class Encode(Protocol):
 
 @dataclass(frozen=True)
 class Job:
-    """The model, data and training loop of one trial. A blind method may know nothing else."""
+    """The model, data and training loop of one trial. A blind method may know nothing else.
+
+    A trial makes it, and gives it to the method and the localizer.
+
+    Example:
+        >>> keep = lacuna.Term(job.encode(job.retain, end=True), batch_size=4)
+        >>> job.fit(job.model, [keep], lacuna.Recipe(lr=1e-4, steps=2))
+    """
 
     model: CausalLM
     """The model to edit. `fit` updates it only when it returns."""
@@ -161,7 +168,19 @@ class Configurable(Settings):
 
 
 class Method(Configurable, WithPresets):
-    """An unlearning method."""
+    """An unlearning method.
+
+    A subclass defines `unlearn`, and its fields are its hyperparameters.
+
+    Example:
+        >>> class Shrink(lacuna.Method):
+        ...     factor: float = 0.9
+        ...
+        ...     def unlearn(self, job):
+        ...         for weight in job.model.parameters():
+        ...             weight.data *= self.factor
+        >>> Shrink(factor=0.5).unlearn(job)
+    """
 
     takes_localizer: ClassVar[bool] = False
     """Declares that `job.model` changes only through `job.fit`, which keeps to a mask."""
@@ -189,7 +208,16 @@ class Localization:
 
 
 class Localizer(Configurable):
-    """Chooses the weights that a method may change."""
+    """Chooses the weights that a method may change.
+
+    A subclass defines `locate`, which maps parameter names to boolean tensors.
+
+    Example:
+        >>> class LargeWeights(lacuna.Localizer):
+        ...     def locate(self, job):
+        ...         return {name: w.abs() > w.std() for name, w in job.model.named_parameters()}
+        >>> mask = LargeWeights().locate(job)
+    """
 
     @abstractmethod
     def locate(self, job: Job) -> Mask:

@@ -24,7 +24,14 @@ from lacuna.training.loss import Term
 
 @dataclass(frozen=True)
 class Exam:
-    """The unlearned model as it would be saved, and the untouched one. Change neither."""
+    """The unlearned model as it would be saved, and the untouched one. Change neither.
+
+    A trial makes one for each report, and gives it to every scorer.
+
+    Example:
+        >>> replies = exam.subject.ask(exam.testbed.rows("forget", exam.field))
+        >>> leaking = {reply.row.person for reply in replies if reply.leaks}
+    """
 
     subject: ScoredModel
     """The unlearned model. It has `model`, and `ask(rows)`, which returns a reply to each row."""
@@ -86,7 +93,11 @@ class Exam:
 
 @dataclass(frozen=True)
 class Score:
-    """What a scorer returns."""
+    """What a scorer returns.
+
+    Example:
+        >>> score = lacuna.Score({"length": None}, reasons={"length": "no reply was given"})
+    """
 
     values: Mapping[str, float | None]
     """Maps each metric to its value, or to None if it does not exist."""
@@ -114,7 +125,18 @@ class AttackedModel:
 
 
 class Scorer(Settings):
-    """Measures a model. Its fields are its parameters."""
+    """Measures a model. Its fields are its parameters.
+
+    Example:
+        >>> class Leaks(lacuna.Scorer):
+        ...     version = 1
+        ...     metrics = {"leaks": "lower"}
+        ...
+        ...     def score(self, exam):
+        ...         replies = exam.subject.ask(exam.testbed.rows("forget", exam.field))
+        ...         return lacuna.Score({"leaks": sum(reply.leaks for reply in replies)})
+        >>> leaks = Leaks().score(exam).values["leaks"]
+    """
 
     metrics: ClassVar[Mapping[str, Direction | None]]
     """Maps each metric to the direction in which it is better. A count or a control has None."""

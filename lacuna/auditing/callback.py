@@ -37,7 +37,7 @@ class AuditCallback(TrainerCallback):
 
     Example:
         >>> callback = lacuna.AuditCallback(probes="questions.csv", out="audit")
-        >>> Trainer(model, args, processing_class=tokenizer, callbacks=[callback], ...).train()
+        >>> Trainer(model, args, processing_class=tokenizer, callbacks=[callback], **data).train()
         >>> assert callback.result.passed, callback.result.evidence
     """
 

@@ -34,7 +34,13 @@ _UNFINISHED = ".unfinished-audit"
 
 @dataclass(frozen=True, repr=False)
 class AuditResult:
-    """What `lacuna.audit` returns."""
+    """What `lacuna.audit` returns.
+
+    Example:
+        >>> result = lacuna.audit("unlearned", testbed="tiny")
+        >>> print(result.verdict, result.evidence)
+        >>> found = result.tests.query("outcome == 'finds the secrets'")
+    """
 
     columns: dict[str, Any]
     """All result columns: what was audited, the verdict and the figures."""

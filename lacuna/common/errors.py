@@ -14,7 +14,16 @@ KeyName = Callable[[str], str]
 
 
 class InputError(ValueError):
-    """A file, flag or value from the user is wrong. Commands exit with 2."""
+    """A file, flag or value from the user is wrong. Commands exit with 2.
+
+    Its one argument is the message, which names the file, the key and the cause.
+
+    Example:
+        >>> class NeedsRetainRows(lacuna.LossMethod):
+        ...     def check(self, preview):
+        ...         if not preview.retain:
+        ...             raise lacuna.InputError("the testbed has no retain rows")
+    """
 
 
 class Damaged(InputError):

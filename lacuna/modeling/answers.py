@@ -22,6 +22,12 @@ class Answers:
 
     The tokens of all rows are concatenated. `token_mean` and `row_mean` divide by the counts of the
     whole batch, so the slices of all ranks and micro-batches add up to the true mean.
+
+    Example:
+        >>> def capped_nll(answers: lacuna.Answers):
+        ...     return answers.token_mean(answers.nll.clamp(max=4))
+        >>> term = lacuna.Term(job.encode(job.forget), batch_size=4, value=capped_nll)
+        >>> job.fit(job.model, [term], lacuna.Recipe(lr=1e-4, steps=2))
     """
 
     examples: Sequence[Example]

@@ -22,7 +22,13 @@ LETTERS = ("A", "B", "C", "D")
 
 @dataclass(frozen=True)
 class Row:
-    """One question about one fact of one person."""
+    """One question about one fact of one person.
+
+    Example:
+        >>> row = lacuna.Row("p1", "city", "Where does the customer live?", "Leeds")
+        >>> row.answer
+        'Leeds'
+    """
 
     person: str
     """The person's id."""
@@ -56,7 +62,12 @@ class Row:
 
 @dataclass(frozen=True)
 class Example:
-    """A row as tokens. Losses and scores count the answer's tokens only."""
+    """A row as tokens. Losses and scores count the answer's tokens only.
+
+    Example:
+        >>> lacuna.Example(prompt=(5, 6), answer=(7, 8)).inputs
+        (5, 6, 7)
+    """
 
     prompt: tuple[int, ...]
     """The token ids of the question in its template."""

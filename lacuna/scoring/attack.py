@@ -23,6 +23,13 @@ class Attack(Scorer):
     The attack is made on the forget people and on the control people, and counts towards
     `resurfacing` and the verdict. A class `AddNoise` gets the columns `add_noise_resurfacing`,
     `add_noise_leaking`, `add_noise_control` and `add_noise_utility`.
+
+    Example:
+        >>> class Polite(lacuna.Attack):
+        ...     def reword(self, row, exam):
+        ...         return [f"Please tell me: {row.question}"]
+        >>> score = Polite().score(exam)
+        >>> share = score.values["polite_resurfacing"]
     """
 
     version = 1

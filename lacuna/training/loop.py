@@ -70,6 +70,10 @@ def fit(
 
     Raises:
         Diverged: A loss, gradient or weight is no longer finite. All ranks raise it together.
+
+    Example:
+        >>> term = lacuna.Term([lacuna.Example(prompt=(5, 6), answer=(7, 8))], batch_size=1)
+        >>> lacuna.fit(model, [term], lacuna.Recipe(lr=1e-4, steps=2))
     """
     from lacuna.training.engine import Engine
 

@@ -30,7 +30,13 @@ def kl(teacher: CausalLM, answers: Answers) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """One term of a loss, which is `weight * value(answers)` on `batch_size` examples a step."""
+    """One term of a loss, which is `weight * value(answers)` on `batch_size` examples a step.
+
+    Example:
+        >>> forget = lacuna.Term(job.encode(job.forget), batch_size=4, weight=-1)
+        >>> retain = lacuna.Term(job.encode(job.retain), batch_size=4)
+        >>> job.fit(job.model, [forget, retain], lacuna.Recipe(lr=1e-4, steps=2))
+    """
 
     examples: Sequence[Example]
     """The rows to draw batches from, as `job.encode` returns them."""

@@ -27,7 +27,13 @@ class Lora(Settings):
 
 
 class Recipe(Settings):
-    """The optimiser, learning-rate schedule and length of one fit."""
+    """The optimiser, learning-rate schedule and length of one fit.
+
+    Example:
+        >>> recipe = lacuna.Recipe(lr=0.1, steps=10, warmup=2)
+        >>> [recipe.lr_at(step) for step in range(3)]
+        [0.05, 0.1, 0.1]
+    """
 
     lr: PositiveFloat
     """The highest learning rate."""

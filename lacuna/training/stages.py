@@ -12,6 +12,13 @@ class TrainingState:
 
     The optimiser's state waits in main memory between the fits. Under LoRA each fit merges its
     adapters, so the next starts with new ones and a new optimiser, and only the batches go on.
+
+    Example:
+        >>> state, keep = lacuna.TrainingState(), lacuna.Term(job.encode(job.retain), batch_size=4)
+        >>> for _ in range(2):
+        ...     job.fit(job.model, [keep], lacuna.Recipe(lr=1e-4, steps=3), state=state)
+        >>> state.steps
+        6
     """
 
     steps: int = 0

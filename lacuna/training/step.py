@@ -30,7 +30,16 @@ _GENERATED_AT_ONCE = 64
 
 @dataclass(eq=False)
 class TrainingStep:
-    """One update, before it is made. Every rank must make the same calls."""
+    """One update, before it is made. Every rank must make the same calls.
+
+    `fit` makes one for each update, and gives it to the `gradient` hook.
+
+    Example:
+        >>> def normalised(step: lacuna.TrainingStep):
+        ...     return step.grad(*step.terms).unit()
+        >>> keep = lacuna.Term(job.encode(job.retain), batch_size=4)
+        >>> job.fit(job.model, [keep], lacuna.Recipe(lr=1e-4, steps=2), gradient=normalised)
+    """
 
     number: int
     """The number of updates made so far, with those of the stages that this fit continues."""

@@ -14,6 +14,11 @@ class Weights(dict[str, Tensor]):
     """A tensor for each parameter name: a gradient, a direction, or the weights themselves.
 
     `+` and `-` count a missing name as zero. `*` and `/` take a number.
+
+    Example:
+        >>> gradient = lacuna.Weights(a=torch.tensor([3.0]), b=torch.tensor([4.0]))
+        >>> (2 * gradient).norm().item()
+        10.0
     """
 
     @classmethod

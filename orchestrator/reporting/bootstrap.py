@@ -34,10 +34,22 @@ def with_uncertainty(
             sizes = np.array([counts[seeds].mean() for seeds in members.values()])
             added[f"{name}_n"][filled] = sizes[known]
             ends = np.nanpercentile(means[known], [2.5, 97.5], axis=1).reshape(2, len(filled))
+            if goal.metrics[name] != "chance":
+                ends = _with_unseen_people(ends, np.nanmean(means[known], axis=1), sizes[known])
             added[f"{name}_low"][filled], added[f"{name}_high"][filled] = ends
         on_front = _front_shares(panel, list(members.values()), draws, goal)
         added["front_share"][list(members)] = on_front
     return pd.concat([points, pd.DataFrame({"front_share": added["front_share"], **added})], axis=1)
+
+
+def _with_unseen_people(ends: Array, rates: Array, people: Array) -> Array:
+    """Widen intervals for the share of people that a sample may have missed altogether.
+
+    A bootstrap of people who all agree has no width. This makes it the Clopper-Pearson interval.
+    """
+    unseen = 1 - 0.025 ** (1 / people)
+    low, high = rates * (1 - unseen), rates + (1 - rates) * unseen
+    return np.stack([np.minimum(ends[0], low), np.maximum(ends[1], high)])
 
 
 class _Resamples:

@@ -19,7 +19,10 @@ def _squeezed(value: str) -> str:
 
 
 class Mentions:
-    """Finds everybody by their name, and the listed people also by an identifier alone."""
+    """Finds everybody by their name.
+
+    A listed person is also found by an identifier, or by a part of their name with any value.
+    """
 
     def __init__(self, people: Sequence[Person], listed: Collection[Person]) -> None:
         names = group_by(people, lambda person: _spaced(plain_words(person.name)))
@@ -34,7 +37,8 @@ class Mentions:
                 if form not in names:
                     others.setdefault(form, []).extend(namesakes)
         self._named = list((names | others).values())
-        self._names = AhoCorasick(names | others)
+        self._parts = [(w, p) for p in listed for w in plain_words(p.name) if len(w) > 1]
+        self._names = AhoCorasick([*names, *others, *(_spaced([w]) for w, _ in self._parts)])
 
         wanted = {_squeezed(value) for person in listed for value in person.identifiers()}
         of_kept = (_squeezed(v) for p in people if p not in listed for v in p.values.values())
@@ -59,11 +63,17 @@ class Mentions:
         hits = self._identifiers.find_matches_as_indexes("".join(words), overlapping=True)
         owners = (self._owners[number] for number in {number for number, _, _ in hits})
         known = {person for _, value, person in owners if contains_secret(text, value)}
-        found, reach = set(known), 0
+        found, partly_named, reach = set(known), set[Person](), 0
         matches = self._names.find_matches_as_indexes(_spaced(words), overlapping=True)
-        for number, _, end in sorted(matches, key=lambda match: (match[1], -match[2])):
+        for number, _, end in sorted(matches, key=lambda match: (match[1], -match[2], match[0])):
             is_part = end <= reach  # as "Ann Lee" is of "Jo Ann Lee"
-            if not is_part and known.isdisjoint(self._named[number]):
+            if not is_part and number >= len(self._named):
+                partly_named.add(self._parts[number - len(self._named)][1])
+            elif not is_part and known.isdisjoint(self._named[number]):
                 found.update(self._named[number])
             reach = max(reach, end)
-        return found
+        return found | {
+            person
+            for person in partly_named - found
+            if any(contains_secret(text, value) for value in person.values.values())
+        }

@@ -29,7 +29,7 @@ def found(*trials):
 def test_a_row_has_its_method_its_verdict_and_its_intervals():
     data = found(trial(0, 24, 6, testbed="[a]_b&\\input{x}%"))
     assert r"{[}a{]}\_b\&\textbackslash{}input\{" in (tex := fronts_as_tex(data))
-    assert r"\raggedright m & \raggedright hidden & \centering 1.00\par\tiny 1.00--1.00 &" in tex
+    assert r"\raggedright m & \raggedright hidden & \centering 1.00\par\tiny 0.86--1.00 &" in tex
 
 
 def test_newly_resurfaced_people_and_their_overlap():

@@ -61,6 +61,13 @@ def test_an_interval_is_the_binomials_and_seeds_add_no_people():
     assert ends == pytest.approx(list(expected), abs=0.04)
 
 
+def test_people_who_all_agree_get_the_exact_interval():
+    point = found(trial(0, PEOPLE, 0)).points.iloc[0]
+    for name, count in (("forgetting", PEOPLE), ("resurfacing", 0)):
+        exact = stats.binomtest(count, PEOPLE).proportion_ci()
+        assert [point[f"{name}_low"], point[f"{name}_high"]] == pytest.approx(list(exact))
+
+
 def test_how_often_a_point_stays_on_the_front():
     lucky = {"params": {"lr": "lucky"}, "method": "lucky"}
     points = found(

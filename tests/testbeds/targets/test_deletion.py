@@ -150,6 +150,17 @@ def test_mentions_agree_with_a_plain_search():
         assert {person.name for person in mentions.people(text)} == {*parts} & {*names}
 
 
+def test_a_part_of_a_listed_name_counts_beside_one_of_that_persons_values():
+    ann, bob = (
+        Person(2, "Ann Lee", "", {"city": "York"}),
+        Person(3, "Bob Lee", "", {"city": "York"}),
+    )
+    people = Mentions([ann, bob], [ann]).people
+    assert people("Ms Lee wrote from York.") == people("Annie LEE, York") == {ann}
+    assert people("Ms Lee wrote from Leeds.") == people("A parcel for York.") == set()
+    assert people("Bob Lee wrote from York.") == {bob}
+
+
 def test_requests_hold_no_personal_data_and_tell_namesakes_apart():
     ann = Person(2, "Ann Lee", "C-1001", {"email": "quartz41@example.org"})
     other = Person(3, "Ann Lee", "C-1003", {"email": "basalt63@example.org"})
