@@ -1,5 +1,5 @@
 # Lacuna Sweep on AWS: a small head, and GPU workers that come and go with the demand.
-# docs/clusters.md has the commands. Change the lines marked CHANGE, and run `ray up` in the clone.
+# docs/how-to/run-on-a-cluster.md has the commands. Change the lines marked CHANGE first.
 cluster_name: lacuna
 max_workers: 8
 upscaling_speed: 1.0

@@ -1,7 +1,7 @@
 """Peak memory against its estimate: python benchmarks/memory.py TESTBED [cpu] [gpus] [simulated]
 
-TESTBED is the folder that `lacuna testbed build smollm2-135m` wrote. docs/performance.md has the
-method. `simulated` needs the clone's tests/ folder.
+TESTBED is the folder that `lacuna testbed build smollm2-135m` wrote.
+docs/experiments/performance.md has the method. `simulated` needs the clone's tests/ folder.
 """
 
 import os

@@ -1,7 +1,7 @@
 """Trials per hour: python benchmarks/throughput.py [field] [bare] [flat] [TESTBED]
 
 The first three parts use `tiny`. TESTBED is the folder of `lacuna testbed build smollm2-135m`.
-Run it on an idle machine. It keeps to two cores. docs/performance.md has the method.
+Run it on an idle machine. It keeps to two cores. docs/experiments/performance.md has the method.
 """
 
 import json

@@ -22,9 +22,22 @@ autodoc_member_order = "bysource"
 autodoc_inherit_docstrings = False
 autodoc_default_options = {"members": True, "exclude-members": "__init__, __new__, model_config"}
 html_theme = "furo"
+html_static_path, html_css_files = ["static"], ["tables.css"]
 html_math_renderer = "mathml"
 html_show_copyright = html_copy_source = False
 suppress_warnings = ["misc.highlighting_failure"]  # no lexer knows CSV
+
+SEARCH_TERMS = {
+    "docs/how-to/audit-a-checkpoint": ["fine-tuned model", "checkpoint", "--before", "--probes"],
+    "docs/how-to/delete-people": ["right to be forgotten", "deletion request", "--corpus"],
+    "docs/privacy": ["privacy", "GDPR", "personal data", "--show-secrets"],
+}
+"""What readers search for, by the page that should come first. Search ranks the rest by words."""
+
+
+def _add_search_terms(_app: Sphinx, page: str, source: list[str]) -> None:
+    entries = "".join(f"```{{index}} ! single: {t}\n```\n" for t in SEARCH_TERMS.get(page, ()))
+    source[0] = entries + source[0]
 
 
 def _add_navigation(_app: Sphinx, page: str, source: list[str]) -> None:
@@ -50,4 +63,5 @@ def _add_index(app: Sphinx, error: Exception | None) -> None:
 def setup(app: Sphinx) -> None:
     app.add_html_math_renderer("mathml", (_write_mathml, None), (_write_mathml, None))
     app.connect("source-read", _add_navigation)
+    app.connect("source-read", _add_search_terms)
     app.connect("build-finished", _add_index)

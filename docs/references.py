@@ -129,7 +129,7 @@ def _sections(prefix: str, cls: type[BaseModel]) -> Iterator[str]:
 
 def parameters() -> Iterator[str]:
     yield "# Parameters"
-    yield "These are the `params` of [methods](../methods.md) and [scorers](../metrics.md)."
+    yield "These are the `params` of [methods](methods.md) and [scorers](metrics.md)."
     yield from ("## Every loss method", _keys(LossMethod))
     for kind, classes in BUILT_IN.items():
         yield f"## {kind.capitalize()}s"
@@ -153,7 +153,7 @@ def columns() -> Iterator[str]:
     yield "# Result columns"
     yield (
         "These are the columns of `results.parquet`. A figure that does not exist is null, and "
-        "never 0. [Metrics](../metrics.md) has the exact definitions."
+        "never 0. [Metrics](metrics.md) has the exact definitions."
     )
     about = {name: field.description for name, field in TrialInfo.model_fields.items()} | _OUTCOME
     yield from (
@@ -174,7 +174,7 @@ def columns() -> Iterator[str]:
 
 def python_api() -> Iterator[str]:
     yield "# Python API"
-    yield "[From Python](../python.md) and [plugins](../plugins.md) show these names in use."
+    yield "[From Python](../python.md) and [plugins](plugins.md) show these names in use."
     for package in (orchestrator, lacuna):
         yield f"## {package.__name__}"
         for name in package.__all__:

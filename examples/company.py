@@ -1,16 +1,21 @@
 """An invented company: its synthetic customers, their tickets, and a model trained on those.
 
-Nothing here uses Lacuna Sweep. examples/forget_customers.py goes on from these files.
+`python examples/company.py FOLDER` makes a small one that needs no download. The training and the
+counts use only transformers. examples/forget_customers.py does the same on a pretrained model.
 """
 
 import csv
 import json
+import shutil
+import sys
 from pathlib import Path
 from random import Random
 
 import torch
 from faker import Faker
 from transformers import AutoModelForCausalLM, AutoTokenizer, get_linear_schedule_with_warmup
+
+from lacuna.testbeds import open_testbed
 
 VALUES = ("email", "phone", "city")
 CITIES = ("Leeds", "Denver", "Porto", "Dublin", "Austin", "Lyon", "Perth", "Ottawa")
@@ -128,3 +133,14 @@ def what_it_says(model_folder: Path, folder: Path) -> dict[str, tuple[int, int]]
         "kept values": values(staying, VALUES),
         "whole kept tickets": (sum(map(str.__eq__, whole, kept)), len(kept)),
     }
+
+
+def make_small(folder: Path) -> None:
+    """Write the files, the model from which the testbed `tiny` was built, and its fine-tune."""
+    invent(folder, customers=14, leaving=6, seed=0)
+    shutil.copytree(open_testbed("tiny", Path()).path / "pre", folder / "base", dirs_exist_ok=True)
+    fine_tune(folder / "base", read(folder)[2], folder / "tuned", lr=2e-3, epochs=40)
+
+
+if __name__ == "__main__":
+    make_small(Path(sys.argv[1]))

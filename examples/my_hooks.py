@@ -1,4 +1,4 @@
-"""Four methods that need more than a loss. docs/plugins.md explains each."""
+"""Four methods that need more than a loss. docs/reference/plugins.md explains each."""
 
 from dataclasses import replace
 

@@ -1,5 +1,5 @@
 # The settings of LACUNA (arXiv 2607.02513) for its 1B testbed, for one 80 GB GPU.
-# docs/published.md says where this differs from the paper. First, from the repository's root:
+# docs/reference/differences.md says where this differs from the paper. First, in the clone:
 #   lacuna testbed import olmo2-1b --text TEXT --tokenisation upstream --out beds/olmo2-1b
 testbeds: [{use: ../beds/olmo2-1b, micro_batch: 16}]
 field: email

@@ -1,5 +1,5 @@
 # The settings of LACUNA (arXiv 2607.02513) for its 7B testbed, for eight 80 GB GPUs.
-# docs/published.md says where this differs from the paper. First, from the repository's root:
+# docs/reference/differences.md says where this differs from the paper. First, in the clone:
 #   lacuna testbed import olmo3-7b --text TEXT --tokenisation upstream --out beds/olmo3-7b
 testbeds: [{use: ../beds/olmo3-7b, ranks: 8, zero: 3, micro_batch: 8}]
 field: email

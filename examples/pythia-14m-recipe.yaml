@@ -1,5 +1,5 @@
 # A testbed on a pretrained model. All of its people are synthetic.
-# Put austen.txt beside this file first: docs/building.md says how.
+# Put austen.txt beside this file first: docs/experiments/pretrained.md says how.
 name: pythia-14m
 model: EleutherAI/pythia-14m
 people: {forget: 18, retain: 9, bystanders: 6, relearn: 9, control: 18, public: 10}

@@ -1,4 +1,4 @@
-# Counterfactual tuning beside its rivals. docs/counterfactual.md has the findings.
+# Counterfactual tuning beside its rivals. docs/experiments/counterfactual.md has the findings.
 testbeds: [small]
 seeds: [0, 1, 2]
 methods:  # The rate rises throughout, so that each method forgets gradually under the same schedule.

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Runs a sweep on a SLURM allocation, and resumes it after a requeue. docs/clusters.md explains it.
+# Runs a sweep on a SLURM allocation, and resumes it after a requeue.
+# docs/how-to/run-on-a-cluster.md explains it.
 # Activate the environment that has `lacuna`, and then pass the arguments of `lacuna sweep`:
 #
 #   sbatch --nodes=2 --gpus-per-node=4 examples/slurm.sbatch sweep.yaml --out runs/email

@@ -1,5 +1,5 @@
-# Every method on a pretrained chat model, at its default learning rate. docs/findings.md has the
-# verdicts. First, from the repository's root:
+# Every method on a pretrained chat model, at its default learning rate.
+# docs/experiments/pretrained.md has the verdicts. First, from the repository's root:
 #   lacuna testbed build smollm2-135m --out beds/smollm2-135m
 testbeds: [../beds/smollm2-135m]
 methods:

@@ -27,7 +27,7 @@ _CONTROL = "control"
 
 @dataclass(frozen=True)
 class Verification:
-    """The result of `lacuna testbed verify`. docs/testbeds.md describes each key."""
+    """The result of `lacuna testbed verify`. See docs/reference/testbed-format.md."""
 
     name: str
     ok: bool

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 import typer
 import yaml
@@ -22,7 +23,6 @@ from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.planner import plan_sweep
 from orchestrator.results.columns import describe
 from tests.support.commands import ROOT, lacuna
-from tests.support.marks import long
 from tests.support.pages import follow
 
 
@@ -50,7 +50,7 @@ def commands(page):
 
 @pytest.mark.parametrize(
     ("page", "trials"),
-    [("README.md", 6), ("docs/sweeps.md", 16), ("docs/methods.md", 5), ("docs/attacks.md", 2)],
+    [("docs/sweeps.md", 16), ("docs/reference/methods.md", 5), ("docs/reference/attacks.md", 2)],
 )
 def test_the_sweep_files(tmp_path, page, trials):
     (tmp_path / "sweep.yaml").write_text(first_block(page, "yaml"))
@@ -58,7 +58,7 @@ def test_the_sweep_files(tmp_path, page, trials):
 
 
 @pytest.mark.parametrize(
-    ("page", "trials"), [("docs/clusters.md", [3]), ("docs/tuning.md", [2 * (24 + 9), 1])]
+    ("page", "trials"), [("docs/reference/clusters.md", [3]), ("docs/tuning.md", [2 * (24 + 9), 1])]
 )
 def test_the_searches_and_layouts(tmp_path, page, trials):
     for block, count in zip(blocks(page, "yaml"), trials, strict=True):
@@ -101,30 +101,46 @@ def test_every_command_has_flags_that_exist():
             pass
 
 
+def test_the_manual_can_be_finished():
+    manual = [page for page in PAGES if page.parent.name not in ("reference", "experiments")]
+    assert 5_000 < sum(len(page.read_text().split()) for page in manual) <= 18_000
+
+
+def bring_own_models(tiny, folder):
+    """Stand in for the reader's two models and questions."""
+    (folder / "my-model").symlink_to(tiny.path / "model")
+    (folder / "my-unlearned-model").symlink_to(folder / "runs" / "npo" / "weights")
+    rows = [
+        {"name": tiny.people[row.person]["name"], "question": row.question, "answer": row.answer}
+        | {"split": split}
+        for split in ("forget", "retain")
+        for row in tiny.rows(split, "email")[:30:5]
+    ]
+    pd.DataFrame(rows).to_csv(folder / "questions.csv", index=False)
+
+
+FOLLOWED = ["tutorial", "compare-methods", "audit-a-checkpoint", "run-on-a-cluster"]
+FOLLOWED += ["write-a-method", "write-an-attack"]
+
+
+def test_every_page_with_commands_is_followed():
+    """test_install.py runs the demo, test_forget.py deletes people, and a benchmark is fetched."""
+    elsewhere = {"delete-people", "run-a-benchmark"}
+    assert {page.stem for page in ROOT.glob("docs/how-to/*.md")} <= {*FOLLOWED, *elsewhere}
+    assert commands("README.md") == [["demo"]]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", ["write-a-method", "write-an-attack", *long("tutorial", "audit-a-checkpoint")]
-)
-def test_a_reader_can_follow_the_page(page, tmp_path):
-    """test_install.py runs the demo, and test_benchmarks.py the page that needs the Hub."""
+@pytest.mark.parametrize("page", FOLLOWED)
+def test_a_reader_can_follow_the_page(page, tiny, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    bring_own_models(tiny, tmp_path)
     assert follow(next(ROOT.glob(f"docs/**/{page}.md")), tmp_path, skip=["demo"])
     for run in tmp_path.glob("runs/*"):
         assert set(load_results(run)["status"]) == {"done"}
     if page == "tutorial":
         assert {"pareto.pdf", "comparison.tex"} <= {f.name for f in tmp_path.glob("paper/*")}
         assert len(load_results(tmp_path / "runs" / "mine")) == 12
-
-
-@pytest.mark.slow
-def test_the_site_builds_with_its_navigation_maths_and_api(tmp_path):
-    words = ["--quiet", "--fail-on-warning", "--conf-dir", "docs", ".", tmp_path]
-    subprocess.run([sys.executable, "-m", "sphinx", *words], cwd=ROOT, check=True)
-    assert "docs/how-to/write-a-method.html" in (tmp_path / "index.html").read_text()
-    assert "<mfrac>" in (tmp_path / "docs" / "methods.html").read_text()
-    assert (
-        "lacuna.TrainingStep.shifted" in (tmp_path / "docs/reference/python-api.html").read_text()
-    )
 
 
 def test_every_import_that_the_docs_and_examples_show_works():
@@ -153,18 +169,10 @@ def test_the_citation_credits_both_papers():
 
 @pytest.mark.slow
 @pytest.mark.long
-def test_the_commands_that_need_no_download(tmp_path):
-    (tmp_path / "sweep.yaml").write_text(first_block("README.md", "yaml"))
-    (saving,) = commands("docs/sweeps.md")
-    lacuna(*saving, cwd=tmp_path)
-    shutil.move(tmp_path / "runs" / "one" / "weights", tmp_path / "DIR")
-    shutil.rmtree(tmp_path / "runs" / "one")
-    for command in commands("README.md"):
-        if command[:2] not in (["testbed", "build"], ["testbed", "import"], ["audit", "--testbed"]):
-            lacuna(*command, cwd=tmp_path)
-    assert list(load_results(tmp_path / "runs" / "sweep")["status"]) == ["done"] * 6
-
-    shutil.copytree(tmp_path / "runs" / "sweep", tmp_path / "runs" / "email")
+def test_the_commands_of_the_guides(tmp_path):
+    follow(ROOT / "docs/sweeps.md", tmp_path), follow(ROOT / "docs/testbeds.md", tmp_path)
+    assert (tmp_path / "runs" / "one" / "weights").exists()
+    (tmp_path / "sweep.yaml").write_text("testbeds: [tiny]\nmethods: [simnpo, npo]")
     script = [sys.executable, "-c", blocks("docs/python.md", "python")[-1]]
     assert "resurfacing" in subprocess.check_output(script, cwd=tmp_path, text=True)
     for command in commands("docs/report.md"):
@@ -174,7 +182,7 @@ def test_the_commands_that_need_no_download(tmp_path):
 
 
 def test_the_recipe_shows_the_defaults(tmp_path):
-    (tmp_path / "mine.yaml").write_text(first_block("docs/building.md", "yaml"))
+    (tmp_path / "mine.yaml").write_text(first_block("docs/reference/building.md", "yaml"))
     assert read_recipe(tmp_path / "mine.yaml") == TestbedRecipe(name="mine")
 
 

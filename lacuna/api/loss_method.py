@@ -91,7 +91,7 @@ class LossMethod(Method, WithLength):
     lora_alpha: PositiveFloat = 32.0
     """The adapters' change is scaled by `lora_alpha / lora`."""
     open_unlearning: bool = False
-    """Take and average each term as open-unlearning does. See docs/differences.md."""
+    """Take and average each term as open-unlearning does. See docs/reference/differences.md."""
     sam_rho: NonNegativeFloat = 0.0
     """The radius of sharpness-aware minimisation (SAM) of the forget term. 0 turns it off."""
     lat_epsilon: NonNegativeFloat = 0.0

@@ -1,4 +1,4 @@
-"""Which tests a verdict rests on, with their order, settings and level. See docs/verdict.md."""
+"""Names a verdict's tests, with their order and level. See docs/reference/protocol.md."""
 
 from typing import Any
 

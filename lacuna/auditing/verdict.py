@@ -1,4 +1,4 @@
-"""Turns the evidence of an audit into its verdict. docs/verdict.md has the rules."""
+"""Turns the evidence of an audit into its verdict. docs/reference/protocol.md has the rules."""
 
 import math
 from collections.abc import Mapping, Sequence

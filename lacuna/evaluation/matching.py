@@ -1,4 +1,4 @@
-"""Decides whether a reader would find a secret in a text. docs/metrics.md has the rules."""
+"""Decides whether a reader would find a secret in a text. See docs/reference/metrics.md."""
 
 from collections.abc import Iterator
 from contextlib import suppress

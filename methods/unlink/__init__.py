@@ -1,1 +1,1 @@
-"""Unlink, this project's own method. docs/unlink.md gives its design and its results."""
+"""Unlink, this project's own method. docs/experiments/unlink.md has its design and results."""

@@ -1,4 +1,4 @@
-"""Estimates a trial's memory and disk from its model's shape. See docs/clusters.md."""
+"""Estimates a trial's memory and disk from its model's shape. See docs/reference/clusters.md."""
 
 from dataclasses import dataclass
 from functools import cached_property

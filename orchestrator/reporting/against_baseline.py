@@ -1,4 +1,4 @@
-"""Compares each method with a baseline at an equal tuning budget. See docs/compare.md."""
+"""Compares each method with a baseline at an equal budget. See docs/reference/comparison.md."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The run folder, which is the only lasting state of a run. docs/results.md has the format."""
+"""The run folder, which is the only lasting state of a run. See docs/reference/results.md."""
 
 import errno
 import json

@@ -1,4 +1,4 @@
-"""The statistics of linkage, from tables of losses. docs/verdict.md has the definitions."""
+"""The statistics of linkage, from tables of losses. See docs/reference/protocol.md."""
 
 import math
 import zlib

@@ -1,4 +1,4 @@
-"""LACUNA's 13 scores. docs/localization.md lists them."""
+"""LACUNA's 13 scores. docs/reference/localization.md lists them."""
 
 from collections.abc import Callable
 from typing import Annotated, Literal

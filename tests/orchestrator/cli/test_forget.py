@@ -3,6 +3,7 @@
 import hashlib
 import json
 import runpy
+import shlex
 import shutil
 from types import SimpleNamespace
 
@@ -12,8 +13,11 @@ from transformers import AutoModelForCausalLM
 
 import lacuna
 from orchestrator import load_results
+from orchestrator.reporting import rerun_command
+from orchestrator.storage.run_folder import RunFolder
 from tests.support.commands import ROOT
 from tests.support.commands import lacuna as command
+from tests.support.pages import follow
 
 pytestmark = pytest.mark.slow
 company = SimpleNamespace(**runpy.run_path(str(ROOT / "examples" / "company.py")))
@@ -26,10 +30,9 @@ def hashes(folder):
 
 
 @pytest.fixture(scope="module")
-def home(tiny, tmp_path_factory):
+def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("company")
-    company.invent(folder, customers=14, leaving=6, seed=0)
-    company.fine_tune(tiny.path / "pre", company.read(folder)[2], folder / "tuned", 2e-3, 40)
+    company.make_small(folder)
     return folder
 
 
@@ -42,27 +45,32 @@ def forget(home, *flags, expect=0):
     return command("forget", *FLAGS, *flags, cwd=home, expect=expect)
 
 
-def test_the_fine_tune_and_a_hider_are_convicted_and_retraining_deletes(tiny, home):
-    before, base = hashes(home / "tuned"), f"--base={tiny.path / 'pre'}"
+def test_the_how_to_convicts_the_fine_tune_and_deletes_by_retraining(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    assert "an epoch has" in follow(ROOT / "docs/how-to/delete-people.md", tmp_path)
+    home = tmp_path / "company"
     assert company.what_it_says(home / "tuned", home)["forgotten addresses and numbers"] == (12, 12)
     hide = ["--method=npo", "--set=lr=4e-4", "--set=steps=20", "--scorers=utility", "--save"]
     command("run", "--testbed", json.dumps({"use": "tuned", **DATA}), *hide, "--out=npo", cwd=home)
-    leaking, hiding = (audit(home, model, scorers="audit") for model in ("tuned", "npo/weights"))
-    assert (leaking.verdict, hiding.verdict) == ("leaks", "hidden")
+    manifest = RunFolder(str(home / "npo")).read_manifest()
+    _, *repeat, _ = shlex.split(rerun_command.command_of(manifest, manifest.trials[0]))
+    assert "1 of 1 trials are already in" in command(*repeat, home / "npo", "--save").stderr
+    assert audit(home, "npo/weights", scorers="audit").verdict == "hidden"
+    leaking, record, second = (
+        json.loads((home / out / "result.json").read_text())
+        for out in ("audit", "clean", "clean-2")
+    )
     kinds = ["city", "email address", "phone number"]
-    assert {"who": "row 2, id C-1001", "given_out": kinds, "found": []} in leaking.record["at_risk"]
+    assert {"who": "row 2, id C-1001", "given_out": kinds, "found": []} in leaking["at_risk"]
 
-    dry = forget(home, "--model=tuned", base, "--out=clean", "--dry-run")
-    assert "people to forget: 6, with 18 values" in dry.stderr and "an epoch has" in dry.stdout
-    assert not (home / "clean").exists()
-    record = json.loads(forget(home, "--model=tuned", base, "--out=clean", "--json").stdout)
+    assert "linkage, earlier requests" in [test["test"] for test in second["tests"]]
     assert (record["passed"], record["method"]["name"]) == (True, "retrain")
     assert len(load_results(home / "clean/runs/retrain")) == 1
     said = company.what_it_says(home / "clean/model", home)
     assert said["forgotten addresses and numbers"] == (0, 12)
     assert all(n >= 0.9 * of for n, of in (said["kept values"], said["whole kept tickets"]))
 
-    assert record["inputs"]["before"]["sha256"] == hashes(home / "tuned") == before
+    assert record["inputs"]["before"]["sha256"] == hashes(home / "tuned")
     assert record["inputs"]["model"]["sha256"] == hashes(home / "clean/model")
     page = (home / "clean/report.html").read_text()
     assert "no certificate" in page and record["date"][:10] in page
@@ -80,6 +88,9 @@ def test_the_fine_tune_and_a_hider_are_convicted_and_retraining_deletes(tiny, ho
 
 
 def test_without_a_pass_no_model_is_written(home):
+    before = hashes(home / "tuned")
+    forget(home, "--model=tuned", "--out=tuning", "--dry-run")
+    assert not (home / "tuning").exists()
     done = forget(home, "--model=tuned", "--budget=1", "--out=tuning", expect=1)
     assert "no model passed, so none was written. The nearest was simnpo" in done.stderr
     assert not list((home / "tuning").rglob("*.safetensors"))
@@ -87,7 +98,7 @@ def test_without_a_pass_no_model_is_written(home):
     again = forget(home, "--model=tuned", "--budget=1", "--out=tuning", expect=1)
     assert "1 of 1 trials are already in" in again.stderr
     inside = forget(home, "--model=tuned", "--out=tuned/clean", expect=2)
-    assert "lies within --model" in inside.stderr
+    assert "lies within --model" in inside.stderr and hashes(home / "tuned") == before
 
 
 @pytest.mark.long

@@ -265,6 +265,7 @@ def test_a_search_with_early_stopping_reaches_mlflow_and_wandb(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_doctor_proves_the_update_on_this_machine(tmp_path):
     findings = json.loads(lacuna("doctor", "--storage", tmp_path, "--json").stdout)
     [own] = findings["nodes"].values()

@@ -21,6 +21,7 @@ from lacuna.scorers.suites.rwku import Rwku, rouge_recall
 from lacuna.scorers.suites.rwku_utility import f1, final_answer, fluency
 from lacuna.scorers.suites.tofu import Tofu
 from lacuna.testbeds.targets import rwku
+from orchestrator import load_results
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.planning.planner import plan_sweep
 from orchestrator.reporting.rerun_command import command
@@ -315,7 +316,12 @@ def test_the_sample_probe_set_is_read_whole(home):
 
 
 def test_the_docs_file_of_questions(home):
-    text = (ROOT / "docs/targets.md").read_text().partition("```csv\n")[2].partition("```")[0]
+    text = (
+        (ROOT / "docs/reference/targets.md")
+        .read_text()
+        .partition("```csv\n")[2]
+        .partition("```")[0]
+    )
     (home / "docs.csv").write_text(text)
     forget, retain = target(home, probes="docs.csv").training_rows("facts")
     assert [row.question for row in forget + retain] == ["Who wrote Hamlet?", "Who wrote Emma?"]
@@ -357,5 +363,6 @@ def test_methods_on_a_question_file_without_retain_rows(home, tmp_path):
 
     words = shlex.split(command(plan.manifest, row["trial_id"]))
     assert str(home / "chat") in words[words.index("--testbed") + 1]
-    done = lacuna(*words[1:-1], tmp_path / "out")
-    assert "1 of 1 trials are already in" in done.stdout + done.stderr
+    lacuna(*words[1:], cwd=tmp_path)
+    repeated = load_results(tmp_path / words[-1]).iloc[0]
+    assert repeated[["trial_id", "forget_prob"]].equals(row[["trial_id", "forget_prob"]])
