@@ -125,7 +125,8 @@ class BaselineComparison:
             if row["tried"] < of_all:
                 note += f"; sweep this method with {row['tried']} configurations"
             return row | {"note": note if best["feasible"] else "none was feasible"}
-        row |= dict(found.iloc[0])
+        # A scorer's own `linkage_p` must not pass for the p-value of a difference.
+        row |= dict(found.iloc[0].drop([f"{name}_p" for name in self.metrics], errors="ignore"))
         row["command"] = command(self.data.manifest, row["trial_ids"].split()[0])
         if row["chosen_on"] == REPORTED_PEOPLE and row["tried"] == 1:
             row["chosen_on"] = UNTUNED

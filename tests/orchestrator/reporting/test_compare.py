@@ -71,6 +71,15 @@ def test_the_interval_is_corrected_for_the_number_of_comparisons():
     assert list(table["forgetting_outcome"][1:]) == ["better", "no clear difference"]
 
 
+def test_a_scorers_p_value_is_not_that_of_a_difference():
+    records = [trial(0, 2, method="simnpo"), trial(1, 24, method="b")]
+    for record in records:
+        record.last.values |= {"linkage": 0.9, "linkage_p": 0.001}
+    metrics = METRICS | {"linkage": "chance", "linkage_p": None}
+    table = table_of(records, "simnpo", ["linkage"], metrics=metrics)
+    assert table.loc["b", "linkage_difference"] == 0 and table["linkage_p"].isna().all()
+
+
 def test_one_seed_gives_each_difference_and_no_outcome():
     records = [trial(0, 2, method="simnpo"), trial(1, 24, precision=0.8, method="b")]
     row = table_of(records).loc["b"]
