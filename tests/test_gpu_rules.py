@@ -10,6 +10,7 @@ from lacuna import Term, fit
 from lacuna.common.parallel import ParallelConfig
 from lacuna.evaluation import decoding
 from lacuna.evaluation.kv_cache import _PackedCache
+from lacuna.modeling import answers
 from lacuna.modeling.answers import predict
 from lacuna.modeling.packing import PackedRows
 from lacuna.scorers import SCORERS
@@ -142,6 +143,7 @@ def test_a_scorer_keeps_to_the_device_and_never_waits_for_a_row_or_token(
         counted(monkeypatch, _PackedCache, "extend"),
     )
     blocks = counted(monkeypatch, Readout, "_decode")  # each is a padded batch of its own
+    padded = counted(monkeypatch, answers, "pad")  # transformers also waits to read such a mask
     use, base = str(testbed), testbed.parent
     if name in ("rwku", "tofu", "muse", "wmdp"):
         write_chat_model("qwen3", untouched.encoder.tokenizer, tmp_path / "chat")
@@ -159,7 +161,8 @@ def test_a_scorer_keeps_to_the_device_and_never_waits_for_a_row_or_token(
     report = run(use, method, [scorer], base, 2 if name == "requests" else 1)
     assert report.metrics.keys() & SCORERS[name].metrics
     waits = sum(count for at, count in gpu.waits.items() if at.partition(".")[0] not in _BY_TENSOR)
-    assert waits <= len(batches) + 5 * len(blocks) + len(steps) // 32 + 2, gpu.waits
+    of_batches = len(batches) + 2 * len(padded) + 5 * len(blocks)
+    assert waits <= of_batches + len(steps) // 32 + 2, gpu.waits
 
 
 def test_decoding_waits_once_in_32_tokens_and_writes_the_same_replies():
