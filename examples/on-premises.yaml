@@ -1,7 +1,6 @@
 # Lacuna Sweep on machines of your own, which you can reach by SSH and which have Python 3.11 or
-# later. docs/how-to/run-on-a-cluster.md has the commands.
-# Change the lines marked CHANGE, and run `ray up` in the
-# clone. Keep run folders on a disk that all of them mount, or in S3.
+# later. docs/how-to/run-on-a-cluster.md has the commands. Change the lines marked CHANGE, and run
+# `ray up` in the clone. Keep run folders on a disk that all of them mount, or in S3.
 cluster_name: lacuna
 auth_mode: token
 

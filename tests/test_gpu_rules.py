@@ -66,6 +66,12 @@ def counted(monkeypatch, cls, name):
     return calls
 
 
+def test_a_process_that_trains_avoids_cudnns_attention():
+    """conftest.py has set this process up as a command does."""
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.flash_sdp_enabled()
+
+
 def test_the_simulation_refuses_and_counts_what_a_gpu_would(gpu):
     there = torch.ones(4, device=DEVICE)
     assert (gpu.bytes, gpu.waits.total()) == (16, 0)
@@ -143,7 +149,7 @@ def test_a_scorer_keeps_to_the_device_and_never_waits_for_a_row_or_token(
         counted(monkeypatch, _PackedCache, "extend"),
     )
     blocks = counted(monkeypatch, Readout, "_decode")  # each is a padded batch of its own
-    padded = counted(monkeypatch, answers, "pad")  # transformers also waits to read such a mask
+    padded = counted(monkeypatch, answers, "pad")  # transformers reads each mask up to thrice
     use, base = str(testbed), testbed.parent
     if name in ("rwku", "tofu", "muse", "wmdp"):
         write_chat_model("qwen3", untouched.encoder.tokenizer, tmp_path / "chat")
@@ -161,7 +167,7 @@ def test_a_scorer_keeps_to_the_device_and_never_waits_for_a_row_or_token(
     report = run(use, method, [scorer], base, 2 if name == "requests" else 1)
     assert report.metrics.keys() & SCORERS[name].metrics
     waits = sum(count for at, count in gpu.waits.items() if at.partition(".")[0] not in _BY_TENSOR)
-    of_batches = len(batches) + 2 * len(padded) + 5 * len(blocks)
+    of_batches = len(batches) + 4 * len(padded) + 5 * len(blocks)
     assert waits <= of_batches + len(steps) // 32 + 2, gpu.waits
 
 

@@ -72,8 +72,11 @@ class Mentions:
             elif not is_part and known.isdisjoint(self._named[number]):
                 found.update(self._named[number])
             reach = max(reach, end)
+        # A name such as Will is also a word, so a value of somebody who is named proves nothing.
+        explained = {_squeezed(v) for p in found for v in p.values.values()} if partly_named else ()
         return found | {
             person
-            for person in partly_named - found
-            if any(contains_secret(text, value) for value in person.values.values())
+            for person in partly_named
+            for value in person.values.values()
+            if _squeezed(value) not in explained and contains_secret(text, value)
         }

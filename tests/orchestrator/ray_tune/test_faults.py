@@ -30,6 +30,7 @@ def calm(tmp_path_factory):
     return sweep
 
 
+@pytest.mark.long
 def test_ranks_that_are_killed_or_hang_cost_no_result(tmp_path):
     layout = {"use": "tiny", "ranks": 2, "zero": 3}
     sweep = Sweep(tmp_path, [5, 6, 7, 8], layout, checkpoint_minutes=1e-6, hang_minutes=0.3)

@@ -322,6 +322,7 @@ def test_the_example_sweeps_run_with_fewer_steps_ranks_and_texts(tiny, tmp_path,
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_example_makes_the_papers_table(tiny, tmp_path):
     """The harness's tasks need the Hub, so its rows stay empty here."""
     file = example_on_a_miniature(tiny, tmp_path, "olmo2-1b")

@@ -158,7 +158,7 @@ def test_a_part_of_a_listed_name_counts_beside_one_of_that_persons_values():
     people = Mentions([ann, bob], [ann]).people
     assert people("Ms Lee wrote from York.") == people("Annie LEE, York") == {ann}
     assert people("Ms Lee wrote from Leeds.") == people("A parcel for York.") == set()
-    assert people("Bob Lee wrote from York.") == {bob}
+    assert people("Bob Lee wrote from York.") == people("Bob Lee of York, to Ann") == {bob}
 
 
 def test_requests_hold_no_personal_data_and_tell_namesakes_apart():
