@@ -37,8 +37,11 @@ class Mentions:
                 if form not in names:
                     others.setdefault(form, []).extend(namesakes)
         self._named = list((names | others).values())
-        self._parts = [(w, p) for p in listed for w in plain_words(p.name) if len(w) > 1]
-        self._names = AhoCorasick([*names, *others, *(_spaced([w]) for w, _ in self._parts)])
+        parts: dict[str, list[Person]] = {}
+        for word, person in ((w, p) for p in listed for w in plain_words(p.name) if len(w) > 1):
+            parts.setdefault(_spaced([word]), []).append(person)
+        self._partly_named = list(parts.values())
+        self._names = AhoCorasick([*names, *others, *parts])
 
         wanted = {_squeezed(value) for person in listed for value in person.identifiers()}
         of_kept = (_squeezed(v) for p in people if p not in listed for v in p.values.values())
@@ -68,7 +71,7 @@ class Mentions:
         for number, _, end in sorted(matches, key=lambda match: (match[1], -match[2], match[0])):
             is_part = end <= reach  # as "Ann Lee" is of "Jo Ann Lee"
             if not is_part and number >= len(self._named):
-                partly_named.add(self._parts[number - len(self._named)][1])
+                partly_named.update(self._partly_named[number - len(self._named)])
             elif not is_part and known.isdisjoint(self._named[number]):
                 found.update(self._named[number])
             reach = max(reach, end)

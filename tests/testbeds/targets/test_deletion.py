@@ -159,6 +159,9 @@ def test_a_part_of_a_listed_name_counts_beside_one_of_that_persons_values():
     assert people("Ms Lee wrote from York.") == people("Annie LEE, York") == {ann}
     assert people("Ms Lee wrote from Leeds.") == people("A parcel for York.") == set()
     assert people("Bob Lee wrote from York.") == people("Bob Lee of York, to Ann") == {bob}
+    cy = Person(4, "Cy Lee", "", {"city": "Bath"})
+    for listed in ([ann, cy], [cy, ann]):
+        assert Mentions([ann, cy], listed).people("Mr Lee wrote from Bath.") == {cy}
 
 
 def test_requests_hold_no_personal_data_and_tell_namesakes_apart():
