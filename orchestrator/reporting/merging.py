@@ -43,13 +43,13 @@ def merged(
     changes: dict[str, Any] = {
         "command": "sweep",
         "name": " + ".join(dict.fromkeys(run.name for run in manifests)),
-        "trials": _named_by_task(list(trials.values()), _origins(manifests), note),
         "unasked": sum(run.unasked for run in manifests),
     }
     for key in ("metrics", "scorers", "origins"):
         changes[key] = {k: v for run in reversed(manifests) for k, v in getattr(run, key).items()}
     for key, origin in (item for run in manifests for item in run.origins.items()):
         changes["origins"][key].synthetic &= origin.synthetic
+    changes["trials"] = _named_by_task(list(trials.values()), changes["origins"], note)
 
     def fullest(trial_id: str) -> TrialResult:
         copies = (read() for read in sources[trial_id])
@@ -121,10 +121,6 @@ def _check_code(runs: Sequence[_Run], note: Note) -> None:
             f"seeds of {method} are averaged across folders, but an older one does not say "
             "which code it ran. Run that folder's sweep again, which records it"
         )
-
-
-def _origins(manifests: Sequence[RunManifest]) -> dict[str, Origin]:
-    return {key: origin for run in manifests for key, origin in run.origins.items()}
 
 
 def _named_by_task(
