@@ -83,7 +83,7 @@ def test_a_folder_gives_every_visible_file_once(tmp_path):
         ("scan.pdf", b"%PDF-1.4", "scan.pdf: is of no known kind"),
         ("scan", b"%PDF-1.4", "scan: is no plain text"),
         ("a.txt", b"PK\x03\x04\x14\x00\x06\x00", "a.txt: is no plain text"),
-        ("a.jsonl.gz", gzip.compress(LINES)[:-20], "a.jsonl.gz: cannot be read"),
+        ("a.jsonl.gz", gzip.compress(LINES, mtime=0)[:-20], "a.jsonl.gz: cannot be read"),
         ("a.parquet", b"PAR1", "a.parquet: cannot be read"),
         ("a.jsonl", b'{"text": 1}', "a.jsonl: row 1: text holds no text"),
     ],
