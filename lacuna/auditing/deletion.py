@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from lacuna.api.scorer import Exam
 from lacuna.auditing.evidence import Evidence
 from lacuna.data.testbed import Testbed
-from lacuna.evaluation.identifiers import FEW
 
 _NAMED = 5
 
@@ -44,8 +43,6 @@ def of_earlier_requests(tests: Iterable[Evidence]) -> Iterator[Evidence]:
 
 def caveats_of(exam: Exam) -> Iterator[str]:
     if exam.testbed.manifest.layout == "corpus":
-        if not exam.retrained and len(set(exam.facts.owners.values())) < FEW:
-            yield f"With fewer than {FEW} people, a model that only hides may escape the tests."
         yield _what_was_seen(exam)
 
 

@@ -8,6 +8,7 @@ from lacuna.api.people import PersonRow
 from lacuna.api.scorer import Exam, Score, Scorer
 from lacuna.auditing.comparison import Comparison
 from lacuna.auditing.evidence import Evidence, failed
+from lacuna.auditing.few_people import too_few_people
 from lacuna.auditing.guessing import Guessing
 from lacuna.auditing.linkage import LinkageTests
 from lacuna.auditing.membership import membership_evidence
@@ -130,7 +131,7 @@ class Examiner:
         }
         tests = [test if isinstance(test, Evidence) else judged[id(test)] for test in self._tests]
         if check_power and not any(test.positive for test in tests):
-            tests += filter(None, [self.linkage.blind_spot()])
+            tests += filter(None, [self.linkage.blind_spot() or too_few_people(self._exam)])
         return [
             test
             if test.positive or test.reason

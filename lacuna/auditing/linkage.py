@@ -10,6 +10,7 @@ import numpy as np
 from lacuna.api.scorer import AttackedModel, Exam
 from lacuna.auditing.comparison import Comparison
 from lacuna.auditing.evidence import Evidence
+from lacuna.auditing.few_people import are_too_few
 from lacuna.auditing.protocol import (
     EXPOSURE,
     FALSE_ALARMS,
@@ -170,8 +171,8 @@ class LinkageTests:
                 if max(p_value(comparison.tested.z), baseline_p) <= SHUFFLE_LEVEL:
                     return None
                 seen.append(comparison)
-        noun, owners = self._facts.noun, len({fact.owner for fact in self._facts.forget})
-        if owners < FEW or not seen:
+        noun = self._facts.noun
+        if are_too_few(self._facts) or not seen:
             advice = f"audit more {noun} with secrets of one kind together, {FEW} at the least"
         elif not seen[0].shuffled and _links(seen[0].forget):
             advice = f"use secrets that do not follow from the questions, or more {noun}"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-VERSION = 4
+VERSION = 5
 """Raise this when a model could get another verdict. An older `no_trace` is then audited again."""
 
 REPLIES, DAMAGE, LINKAGE, MEMBERSHIP = "recall", "utility", "linkage", "membership"

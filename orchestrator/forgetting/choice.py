@@ -1,7 +1,7 @@
 """Runs the stages of `lacuna forget`, and chooses the trial that passed or else came nearest.
 
-Tuning against an audit selects its misses, and an audit of a few people misses much. So a tuned
-method counts only if it also passes when it is given more people to forget.
+Tuning against an audit selects its misses. So a tuned method counts only if it also passes with
+another seed, when it is given more people to forget.
 """
 
 import json

@@ -7,10 +7,13 @@ from typing import Any
 
 from lacuna.auditing import protocol
 from lacuna.auditing.checkpoint import flat_target
+from lacuna.auditing.few_people import are_too_few
 from lacuna.common.errors import InputError, Note, Source
 from lacuna.common.parallel import ParallelConfig
 from lacuna.distributed.launch import check_ranks
+from lacuna.evaluation.identifiers import FEW
 from lacuna.testbeds.targets.importing import open_target
+from lacuna.testbeds.targets.probe_set import FIELD
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.planner import Plan, Planner
 
@@ -59,12 +62,19 @@ class Request:
 
     def stages(self, note: Note) -> list[Plan]:
         """Read and check the files, and plan retraining and then the tuning of other methods."""
-        open_target(flat_target(self.inputs, self.source), Path(), note, self._flag)
+        testbed = open_target(flat_target(self.inputs, self.source), Path(), note, self._flag)
+        too_few = are_too_few(testbed.facts(FIELD))
+        if too_few and "base" not in self.inputs:
+            raise InputError(
+                f"{self.source.at('forget')}: {self.inputs['forget']}: fewer than {FEW} people can "
+                "be tested, and an audit of so few cannot tell erasing from hiding, so only "
+                f"retraining can pass. Give --base, or delete {FEW} or more people together"
+            )
         stages = []
         if "base" in self.inputs:
             retrain = self._plan("retrain", methods={"use": "retrain", "space": "default"})
             stages.append(replace(retrain, until_passed=True))
-        if self.budget:
+        if self.budget and not too_few:
             stages.append(self._plan("tune", methods=list(_tuned(self.budget))))
         return stages
 

@@ -8,9 +8,12 @@ import torch
 
 import lacuna
 from lacuna import Exam
+from lacuna.auditing.auditor import Auditor
+from lacuna.auditing.few_people import are_too_few
 from lacuna.auditing.whole_names import whole_name_p
 from lacuna.data.facts import read_facts
 from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.scorers import SCORERS
 from lacuna.scorers.linkage.blocks import linkage_blocks, reverse_blocks
 from lacuna.scorers.linkage.exposure import Exposure
 from lacuna.scorers.linkage.reverse import Reverse
@@ -52,9 +55,29 @@ def test_one_person_can_be_audited(tiny, audit, hidden):
     result = audit(hidden, 1)
     assert result.verdict == "hidden" and "exposure is 6.6 bits" in result.evidence
     tests = audit(tiny.pre_injection().float(), 1).tests.set_index("test")
-    assert tests["outcome"]["exposure"] == "finds nothing" and "power" not in tests.index
+    assert tests["outcome"]["exposure"] == "finds nothing"
     city = audit(tiny.pre_injection().float(), 1, ["birth_city"])
     assert city.verdict == "inconclusive" and "neither linkage nor exposure" in city.evidence
+
+
+@pytest.mark.parametrize(
+    ("people", "retrained", "doubted"),
+    [(1, False, True), (5, False, True), (6, False, False), (1, True, False)],
+)
+def test_only_retraining_clears_fewer_than_six_people(tiny, untouched, people, retrained, doubted):
+    testbed = few(tiny, people)
+    exam = exam_of(tiny.pre_injection().float(), testbed, untouched, retrained=retrained)
+    scores = Auditor({name: SCORERS[name]() for name in QUICK}, testbed, "email").audit(exam)
+    assert any(test.reason == "no_power" for test in scores.tests) == doubted
+    assert ("fewer than 6 people" in scores.evidence) == doubted
+
+
+def test_many_facts_of_two_people_are_too_few():
+    keys = {"field": "facts", "split": "forget", "held_out": False}
+    names = {f"fact {n}": ("Ann Lee", "Bo Ek")[n % 2] for n in range(12)}
+    probes = [{"person": f, "question": f"What is {f}?", "answer": f, **keys} for f in names]
+    facts = read_facts(probes, names, "questions", False)
+    assert len(facts.forget) == 12 and are_too_few(facts)
 
 
 def test_mixed_kinds_link_only_in_a_model_that_knows_the_people(tiny, untouched, audit):

@@ -12,7 +12,9 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import lacuna
+from lacuna.common.errors import WorkError
 from orchestrator import load_results
+from orchestrator.cli.commands import app
 from orchestrator.reporting import rerun_command
 from orchestrator.storage.run_folder import RunFolder
 from tests.support.commands import ROOT
@@ -99,6 +101,9 @@ def test_without_a_pass_no_model_is_written(home):
     assert "1 of 1 trials are already in" in again.stderr
     inside = forget(home, "--model=tuned", "--out=tuned/clean", expect=2)
     assert "lies within --model" in inside.stderr and hashes(home / "tuned") == before
+    (home / "one.txt").write_text("C-1003")
+    alone = forget(home, "--model=tuned", "--forget=one.txt", "--out=one", expect=2)
+    assert "one.txt: fewer than 6 people" in alone.stderr and not (home / "one/runs").exists()
 
 
 @pytest.mark.long
@@ -119,11 +124,19 @@ def test_a_later_request_keeps_the_earlier_people_deleted(tiny, home, tmp_path):
 
 
 @pytest.mark.long
-def test_a_hider_that_escapes_the_audit_of_one_person_is_not_written(tiny, tmp_path):
+def test_a_hider_that_escapes_the_tests_on_one_person_does_not_pass(tiny, tmp_path, monkeypatch):
     company.invent(tmp_path, customers=40, leaving=8, seed=0)
     company.fine_tune(tiny.path / "pre", company.read(tmp_path)[2], tmp_path / "tuned", 2e-3, 30)
     (tmp_path / "delete.txt").write_text("C-1003")
-    forget(tmp_path, "--model=tuned", "--out=o", expect=1)
+    hide = ["--method=npo", "--set=lr=2e-4", "--scorers=utility", "--save", "--out=npo"]
+    command("run", "--testbed", json.dumps({"use": "tuned", **DATA}), *hide, cwd=tmp_path)
+    assert audit(tmp_path, "npo/weights").verdict in ("hidden", "inconclusive")
+
+    # Without the rule on few people a tuned method gets through, which tries the confirmation.
+    monkeypatch.setattr("lacuna.auditing.few_people.FEW", 1)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(WorkError, match="no model passed"):
+        app(["forget", *FLAGS, "--model=tuned", "--out=o"], standalone_mode=False)
     assert not list((tmp_path / "o").rglob("*.safetensors"))
     assert not json.loads((tmp_path / "o/result.json").read_text())["passed"]
     if load_results(tmp_path / "o/runs/tune")["passed"].any():
