@@ -16,6 +16,7 @@ from lacuna.auditing.result import AuditResult
 from lacuna.common.cache import scratch
 from lacuna.common.errors import InputError, Source
 from lacuna.modeling import copies
+from lacuna.modeling.models import save_on_any_rank
 from lacuna.modeling.types import CausalLM, Tokenizer
 from lacuna.testbeds.common.adapters import merge
 
@@ -113,7 +114,7 @@ def _as_file(value: Any, path: Path) -> Any:
         return _as_file(merge(copy.deepcopy(value).cpu().float()), path)
     elif isinstance(value, Module):  # saving changes a model's config, so a copy is saved
         plain = copies.with_weights(cast(CausalLM, value), lambda _, w: copies.value_of(w))
-        plain.save_pretrained(path)
+        save_on_any_rank(plain, path)
     elif hasattr(value, "save_pretrained"):
         value.save_pretrained(path)
     else:

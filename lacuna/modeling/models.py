@@ -1,5 +1,6 @@
 """Loads, saves and rounds Hugging Face models."""
 
+import copy
 import json
 import sys
 from collections.abc import Mapping
@@ -141,8 +142,15 @@ def save_model(model: CausalLM, tokenizer: Tokenizer, folder: Path, dtype: Dtype
     _transformers()
     stored = getattr(torch, dtype)
     saved = copies.with_weights(model, lambda _, w: copies.value_of(w).to(ranks.CPU, stored))
-    saved.save_pretrained(folder)
+    save_on_any_rank(saved, folder)
     tokenizer.save_pretrained(folder)
+
+
+def save_on_any_rank(model: CausalLM, folder: Path, **options: Any) -> None:
+    """Call `save_pretrained`, which would silently write nothing on a rank other than 0."""
+    saver: Any = copy.copy(model)
+    saver.should_save_on_this_rank = lambda _is_main_process: True
+    saver.save_pretrained(folder, **options)
 
 
 @torch.no_grad()

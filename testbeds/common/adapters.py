@@ -10,7 +10,13 @@ from safetensors import SafetensorError
 
 from lacuna.common.cache import scratch
 from lacuna.common.errors import InputError, describe
-from lacuna.modeling.models import ADAPTER_CONFIG, meta_model, read_config, read_model
+from lacuna.modeling.models import (
+    ADAPTER_CONFIG,
+    meta_model,
+    read_config,
+    read_model,
+    save_on_any_rank,
+)
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import adapter_weights
 
@@ -44,7 +50,7 @@ def merged(adapter: Path, base: Path) -> CausalLM:
     # transformers takes the text model out of a multimodal one only as it loads that.
     whole = _merged_into(read_model(base, "float32", "AutoModelForImageTextToText"), adapter)
     with scratch() as folder:
-        whole.save_pretrained(folder)
+        save_on_any_rank(whole, folder)
         return read_model(folder, "float32")
 
 

@@ -12,7 +12,13 @@ from lacuna.common.cache import cached
 from lacuna.common.errors import InputError, about
 from lacuna.common.files import file_stamps, hash_json, user_path
 from lacuna.common.iterables import group_by
-from lacuna.modeling.models import ADAPTER_CONFIG, read_config, read_model, save_model
+from lacuna.modeling.models import (
+    ADAPTER_CONFIG,
+    read_config,
+    read_model,
+    save_model,
+    save_on_any_rank,
+)
 from lacuna.modeling.weight_files import TensorFiles, has_weights
 from lacuna.testbeds.common import adapters, hub
 from lacuna.testbeds.common.model_files import checked_tokenizer, copy_settings, has_tokenizer
@@ -112,7 +118,7 @@ def _dequantise(folder: Path, out: Path) -> None:
         raise InputError(f"{folder}: cannot be dequantised ({error}); {advice}") from None
     copy_settings(folder, folder, out)
     vars(model.config).pop("quantization_config", None)
-    model.save_pretrained(out, save_original_format=False)
+    save_on_any_rank(model, out, save_original_format=False)
 
 
 def folder_stamps(*folders: Path) -> str:

@@ -1,6 +1,11 @@
 """`lacuna.AuditCallback` in a real `Trainer`."""
 
 import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
 
 import pandas as pd
 import peft
@@ -10,6 +15,8 @@ from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
 
 import lacuna
 from lacuna.common import cache
+from lacuna.testbeds import open_testbed
+from tests.support.commands import ROOT
 from tests.support.hidden import few
 
 
@@ -58,6 +65,32 @@ def test_figures_stream_the_end_is_audited_and_training_is_unchanged(tiny, tmp_p
     assert not list(cache.cache_folder().glob(".lacuna-scratch-*"))
 
 
+@pytest.mark.slow
+@pytest.mark.long
+def test_two_ranks_of_a_trainer_give_the_audit_of_one(tiny, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1"]
+        launch.append(f"--master-port={free.getsockname()[1]}")
+    subprocess.run(
+        [sys.executable, "-m", "torch.distributed.run", *launch, __file__, tmp_path],
+        env=os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"},
+        check=True,
+        timeout=600,
+    )
+    shared = json.loads((tmp_path / "audit/result.json").read_text())
+    keys = {"before": tiny.path / "model", "probes": questions(tiny), "tokenisation": "apart"}
+    alone = lacuna.audit(tmp_path / "trained", **keys).record
+    assert "linkage after pairing" in [test["test"] for test in shared["tests"]]
+    for name in ("verdict", "forgetting", "retain", "utility", "linkage", "resurfacing"):
+        assert shared[name] == pytest.approx(alone[name], abs=1e-3)
+
+
 def test_a_mistake_is_refused_before_training(tiny, tmp_path):
     with pytest.raises(lacuna.InputError, match=r"probes: .*absent\.csv"):
         trained(tiny, tmp_path, [lacuna.AuditCallback(probes="./absent.csv")])
+
+
+if __name__ == "__main__":  # one rank under torchrun
+    testbed, folder = open_testbed("tiny", Path()), Path(sys.argv[1])
+    keys = {"probes": questions(testbed), "tokenisation": "apart", "out": folder / "audit"}
+    trained(testbed, folder, [lacuna.AuditCallback(**keys)]).save_model(folder / "trained")

@@ -13,6 +13,7 @@ from lacuna.common.errors import Diverged
 from lacuna.common.parallel import ParallelConfig
 from lacuna.distributed import ranks
 from lacuna.distributed.launch import launch
+from lacuna.modeling.models import save_on_any_rank
 from lacuna.training import engine
 from lacuna.training.checkpoints import Checkpoints
 from lacuna.training.loss import draw_batches
@@ -161,7 +162,13 @@ def resume(layout, folder, dtype):
     return outcomes
 
 
+def save_own_copy(folder):
+    save_on_any_rank(toy_model(), own := folder / f"rank {ranks.rank_and_world_size()[0]}")
+    return (own / "model.safetensors").exists()
+
+
 def run_everything(count, folder, emit):
+    emit(("saved", ranks.all_gather(partial(save_own_copy, folder / "saved"))))
     with really_partitioned():
         for stage in STAGES:
             emit((("diverge", stage), diverge(ParallelConfig(ranks=count, zero=stage))))
@@ -223,6 +230,10 @@ def test_a_checkpoint_of_zero_3_resumes_on_one_plain_rank(outcomes, tmp_path):
     assert steps == [5, 6]
     for name, expected in outcomes["resume", "torch.float32", 3][0][1].items():
         np.testing.assert_allclose(weights[name], expected, rtol=0, atol=1e-5)
+
+
+def test_every_rank_can_save_a_model_of_its_own(outcomes):
+    assert outcomes["saved"] in ([True], [True, True])
 
 
 def moved(before, after):
