@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from lacuna import InputError
+from lacuna import InputError, Recipe
 from lacuna.data.kept_data import kept_data
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
@@ -25,6 +25,29 @@ def test_nothing_of_the_untouched_model_is_left(tiny, tmp_path):
     assert (row["all_data"], row["oracle"]) == (True, False)
     base = {k: v.float() for k, v in load_file(tiny.path / "pre/model.safetensors").items()}
     torch.testing.assert_close(load_file(tmp_path / "weights/model.safetensors"), base)
+
+
+def test_retraining_that_was_cut_off_goes_on_from_its_checkpoint(tmp_path, monkeypatch):
+    keys = {"scorers": ["utility"], "keep_weights": "all", "checkpoint_minutes": 1e-6}
+    plan = plan_run({"use": "tiny"}, "retrain", None, ["epochs=0.03"], keys | {"dtype": "float32"})
+    steps, lr_at = [], Recipe.lr_at
+
+    def cut_off_once(recipe, step):
+        steps.append(step)
+        if steps == [0, 1, 2]:
+            raise KeyboardInterrupt
+        return lr_at(recipe, step)
+
+    run_plan(plan, tmp_path / "calm")
+    monkeypatch.setattr(Recipe, "lr_at", cut_off_once)
+    with pytest.raises(KeyboardInterrupt):
+        run_plan(plan, tmp_path / "cut")
+    run_plan(plan, tmp_path / "cut")
+    assert steps[:5] == [0, 1, 2, 2, 3]
+    calm, cut = (
+        load_file(tmp_path / f"{out}/weights/model.safetensors") for out in ("calm", "cut")
+    )
+    torch.testing.assert_close(cut, calm, rtol=0, atol=0)
 
 
 def test_a_target_without_a_base_is_refused(tiny, tmp_path):
