@@ -63,8 +63,13 @@ class Plan:
         return Path("runs") / (file_name(self.manifest.name) or "sweep")
 
     @property
+    def real_testbeds(self) -> list[str]:
+        """The content hashes of the testbeds that may be about real people."""
+        return [each.content_hash for each in self.testbeds if not each.manifest.synthetic]
+
+    @property
     def has_real_people(self) -> bool:
-        return not all(testbed.manifest.synthetic for testbed in self.testbeds)
+        return bool(self.real_testbeds)
 
     @property
     def validates(self) -> bool:

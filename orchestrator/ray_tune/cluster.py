@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,11 +12,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from lacuna.common.errors import InputError, Note
 from orchestrator.planning.hardware import Node, this_machine
 from orchestrator.planning.planner import Plan
+from orchestrator.progress.console import print_note
 from orchestrator.ray_tune.nodes import autoscaler_config, node_of, possible_nodes, running_nodes
 from orchestrator.ray_tune.ray_internals import HEAD_RESOURCE
 from orchestrator.ray_tune.tuner import run_trials
 from orchestrator.scheduling.dispatcher import TrialDispatcher
 from orchestrator.storage.run_folder import RunFolder
+from orchestrator.storage.testbed_cache import discard
 
 START_MINUTES = 20
 """How long a cloud worker may take to boot and to install the package."""
@@ -79,5 +82,15 @@ class Cluster:
                 )
 
     def run(self, dispatcher: TrialDispatcher, plan: Plan) -> None:
+        try:
+            run_trials(dispatcher, plan, self._scratch, private=self.private)
+        finally:
+            if plan.has_real_people and not self.private:
+                self._discard_copies(plan.real_testbeds)
 
-        run_trials(dispatcher, plan, self._scratch, private=self.private)
+    def _discard_copies(self, testbeds: list[str]) -> None:
+        """Remove the models and probes that the nodes have fetched, since they hold secrets."""
+        try:
+            self.on_each_node(partial(discard, testbeds, ray.get_runtime_context().get_job_id()))
+        except ray.exceptions.RayError:
+            print_note("a node may still hold real people's data; run `lacuna clean` on each")

@@ -1,6 +1,6 @@
 """Makes an attempt's files reachable on the node where it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,14 @@ from orchestrator.storage.testbed_cache import fetched
 _CHUNK = 16 << 20
 
 
-def staged(attempt: TrialAttempt, driver: str) -> TrialAttempt:
-    """Return the attempt with paths that exist on this node. `driver` is the driver's node id."""
-    paths: dict[str, Any] = {"testbed": _testbed(attempt, driver)}
+def staged(attempt: TrialAttempt, driver: str, real: Collection[str]) -> TrialAttempt:
+    """Return the attempt with paths that exist on this node.
+
+    `driver` is the driver's node id. `real` has the hashes of the testbeds about real people,
+    whose copies last only as long as this Ray job.
+    """
+    job = ray.get_runtime_context().get_job_id() if attempt.spec.testbed_hash in real else None
+    paths: dict[str, Any] = {"testbed": _testbed(attempt, driver, job)}
     if attempt.shared and not attempt.shared.exists():  # this node does not see the run folder
         paths["shared"] = None
         if (weights := attempt.save_to or attempt.load_from) and not is_remote(weights):
@@ -30,13 +35,13 @@ def staged(attempt: TrialAttempt, driver: str) -> TrialAttempt:
     return TrialAttempt(**dict(attempt) | paths)
 
 
-def _testbed(attempt: TrialAttempt, driver: str) -> Path:
+def _testbed(attempt: TrialAttempt, driver: str, job: str | None) -> Path:
     path, uri, content_hash = attempt.testbed, attempt.testbed_uri, attempt.spec.testbed_hash
     here = Testbed(path) if (path / MANIFEST).exists() else None
     if here and here.content_hash == content_hash and here.has(MODEL):  # its weights may be links
         return path
     copy = Bucket(uri).fetch if uri else partial(_copy, driver, path)
-    return fetched(content_hash, _run_on(driver, _names, path), copy)
+    return fetched(content_hash, _run_on(driver, _names, path), copy, job)
 
 
 def _run_on(node: str, work: Any, *arguments: Any) -> Any:

@@ -139,6 +139,7 @@ def run_trials(dispatcher: TrialDispatcher, plan: Plan, scratch: Path, *, privat
         param_space={
             "scratch": str(scratch) if private else None,
             "driver": ray.get_runtime_context().get_node_id(),
+            "real_testbeds": plan.real_testbeds,
             "heartbeat_s": min(10, timeout / 4),
         },
         tune_config=tune.TuneConfig(

@@ -49,7 +49,7 @@ class Rank:
                 raise WorkError(f"{node} has other code than the driver; see `lacuna doctor`")
             if not dist.is_initialized():
                 self._set_up(attempt.placement.gpus)
-            self._worker.run(staged(attempt, config["driver"]), emit)
+            self._worker.run(staged(attempt, config["driver"], config["real_testbeds"]), emit)
         except BaseException as error:  # a plugin may even call sys.exit
             emit(failure_report(error, time.monotonic() - started))
 

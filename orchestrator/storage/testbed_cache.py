@@ -2,12 +2,12 @@
 
 import logging
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from lacuna.common.cache import cached
+from lacuna.common.cache import cache_folder, cached
 from lacuna.common.errors import InputError, about
-from lacuna.common.files import hash_json
+from lacuna.common.files import hash_json, remove
 from lacuna.data.testbed import MANIFEST, Testbed
 from orchestrator.storage.s3 import Bucket
 
@@ -16,8 +16,11 @@ Copy = Callable[[Sequence[str], Path], None]
 logger = logging.getLogger(__name__)
 
 
-def fetched(content_hash: str, names: Sequence[str], copy: Copy) -> Path:
-    """Return the cached testbed with these files. The first process to ask fetches it."""
+def fetched(content_hash: str, names: Sequence[str], copy: Copy, job: str | None = None) -> Path:
+    """Return the cached testbed with these files. The first process to ask fetches it.
+
+    A `job` gets a copy of its own, which it can `discard` without harm to another sweep.
+    """
 
     def fetch(folder: Path) -> None:
         logger.info("fetching a testbed of %d files into %s", len(names), folder.parent)
@@ -27,7 +30,16 @@ def fetched(content_hash: str, names: Sequence[str], copy: Copy) -> Path:
             raise InputError("the testbed has changed since the sweep began")
         testbed.check_files()
 
-    return cached("testbeds", hash_json([content_hash, sorted(names)])[:24], "testbed", fetch)
+    return cached("testbeds", _key(content_hash, job or sorted(names)), "testbed", fetch)
+
+
+def discard(content_hashes: Iterable[str], job: str) -> None:
+    """Remove the copies of these testbeds that this machine has fetched for a job."""
+    remove(*(cache_folder() / "testbeds" / _key(each, job) for each in content_hashes))
+
+
+def _key(*parts: object) -> str:
+    return hash_json(parts)[:24]
 
 
 def open_remote(uri: str) -> Testbed:

@@ -117,6 +117,12 @@ class Host:
             f"-h /srv/host_key -o StrictModes=no -o 'SetEnv {settings}'"
         )
 
+    def stored(self):
+        """The weights and tables in its cache and its /tmp."""
+        places = self.home / ".cache", self.home.with_name("tmp")
+        files = (file for place in places for file in place.rglob("*"))
+        return [file for file in files if file.suffix in (".safetensors", ".parquet", ".arrow")]
+
     def attempts_to_reach_out(self):
         heads, counts = self.run("grep ^Ip: /proc/net/snmp").splitlines()
         return int(counts.split()[heads.split().index("OutNoRoutes")])

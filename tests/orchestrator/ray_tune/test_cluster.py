@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -110,6 +111,19 @@ def test_a_job_runs_across_both_hosts_after_the_laptop_has_gone(net, tiny):
     file.write_text(file.read_text().replace('"ranks": 2, "zero": 3', '"ranks": 1'))
     net.head.run(on_head("job", "one-rank"))
     sweep.assert_same("out", "one-rank", rtol=0, atol=1e-3)
+
+
+def test_people_are_deleted_on_the_cluster_and_no_node_keeps_their_data(net):
+    net.head.run(f"python {shlex.quote(str(ROOT / 'examples/company.py'))} /srv/company")
+    files = "--corpus train.jsonl --records customers.csv --forget delete.txt"
+    forget = f"lacuna forget --model tuned --base base {files} --address auto --out /mnt/clean"
+    started = time.time()
+    before = {file for host in (net.head, net.worker) for file in host.stored()}
+    assert "Verdict: no_trace, passed" in net.head.run(f"cd /srv/company; {forget}")
+    assert list(load_results(net.shared / "clean/runs/retrain")["status"]) == ["done", "done"]
+    assert [file.parent.name for file in net.shared.glob("clean/**/*.safetensors")] == ["model"]
+    assert {file for host in (net.head, net.worker) for file in host.stored()} == before
+    assert (net.worker.home / ".cache/lacuna-sweep/testbeds").stat().st_mtime > started
 
 
 def test_a_lost_worker_costs_no_result(net):
