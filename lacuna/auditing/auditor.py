@@ -161,15 +161,15 @@ class Auditor:
 
     def _skipped(self, name: str, reason: Reason) -> Evidence:
         """Say why one of the protocol's tests did not run."""
-        cause, advice = _CONVICTED, ""
+        cause, advice, required = _CONVICTED, "", not self._does_not_apply(name)
         if need := self._lacks(name):
-            reason, cause, advice = "lacks_data", f"it needs {need}", "add what it needs"
+            reason, cause, advice = "lacks_data", f"it needs {need}", f"add {need}" * required
         elif reason == "not_listed":
             cause = "the scorers do not list it with the protocol's settings"
             advice = f"add `{REMAINING}` to the scorers, which runs every test"
         keys: dict[str, Any] = {"status": "skipped", "reason": reason, "advice": advice}
         finding = f"{name} did not run, since {cause}"
-        return Evidence(test=name, finding=finding, required=not self._does_not_apply(name), **keys)
+        return Evidence(test=name, finding=finding, required=required, **keys)
 
     def _run(
         self, name: str, scorer: Scorer, exam: Exam, scores: Scores, examiner: Examiner | None

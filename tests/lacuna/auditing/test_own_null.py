@@ -70,6 +70,7 @@ def test_only_retraining_clears_fewer_than_six_people(tiny, untouched, people, r
     scores = Auditor({name: SCORERS[name]() for name in QUICK}, testbed, "email").audit(exam)
     assert any(test.reason == "no_power" for test in scores.tests) == doubted
     assert ("fewer than 6 people" in scores.evidence) == doubted
+    assert not any(test.advice for test in scores.tests if not test.required)
 
 
 def test_many_facts_of_two_people_are_too_few():
