@@ -103,7 +103,7 @@ def test_a_job_runs_across_both_hosts_after_the_laptop_has_gone(net, tiny):
     wait_for(lambda: re.search("succeeded|failed", net.head.run("ray job status one")), "the job")
     net.laptop.run(f"ip addr add {ADDRESSES['laptop']}/24 dev eth0")
     assert "2 trials: 2 done" in net.head.run("ray job logs one")
-    assert len(list(net.worker.home.glob(".cache/lacuna-sweep/testbeds/*/manifest.json"))) == 1
+    assert len(list(net.worker.home.glob(".cache/lacuna-sweep/testbeds/*/*/manifest.json"))) == 1
 
     net.laptop.run(f"ray rsync-down {FILE} /mnt/job/out/ /srv/out/")
     assert (net.laptop.home / "out" / "pareto.png").exists()
@@ -137,7 +137,7 @@ def test_a_lost_worker_costs_no_result(net):
     assert driver.wait(400) == 0
     sweep.assert_same("out", "calm")
     assert sorted(sweep.setbacks().values()) == [[], ["its worker died"]]
-    assert sum(sweep.calls().values()) == 8 + 9 + 2
+    assert sum(sweep.calls().values()) == 8 + 9 + 1  # only the broken step ran again
     assert len(load_results(sweep.folder / "out")) == 2
 
 

@@ -79,7 +79,7 @@ def test_two_jobs_share_the_node_and_one_resumes_after_its_requeue(node):
     assert "Restarts=1" in shown and "ExitCode=0:0" in shown
     assert "1 of 2 trials are already in out" in (node.shared / "out.log").read_text()
     sweep.assert_same("out", "calm")
-    assert sum(sweep.calls().values()) == 2 * (8 + 9) + 2  # the hung step, and the checkpoint's
+    assert sum(sweep.calls().values()) == 2 * (8 + 9) + 1  # only the hung step ran again
 
     assert "raylet" not in node.run("ps -eo comm,stat | grep -v ' Z'")
     assert node.run("ls /tmp | grep -c lacuna- || true").strip() == "0"
