@@ -84,7 +84,7 @@ def test_an_attack_that_did_not_take_hold_clears_nobody(tiny, untouched, monkeyp
     keys = {"pairing": {"lr": lr, "rates": 1, "batch_size": 1}}
     monkeypatch.setattr("lacuna.auditing.protocol.settings", lambda name, _: keys.get(name, {}))
     monkeypatch.setattr("lacuna.scorers.attacks.pairing._SPARE_RATES", 0)
-    exam = exam_of(tiny.pre_injection().float(), few(tiny, 1), untouched)
+    exam = exam_of(tiny.pre_injection().float(), few(tiny, 6), untouched)
     scores = Auditor({"audit": SCORERS["audit"]()}, exam.testbed, "email").audit(exam)
     assert (
         scores.verdict == "inconclusive"
