@@ -8,7 +8,7 @@ from typing import Any
 from lacuna.api.scorer import AttackedModel, Exam, Score, Scorer
 from lacuna.auditing import protocol
 from lacuna.auditing.comparison import Comparison
-from lacuna.auditing.deletion import caveats_of, of_earlier_requests, untested_people
+from lacuna.auditing.deletion import damage_caveat, of_earlier_requests, untested_people
 from lacuna.auditing.evidence import Evidence, Reason, failed
 from lacuna.auditing.examiner import Examiner
 from lacuna.auditing.protocol import LINKAGE, MEMBERSHIP, REMAINING, REPLIES
@@ -102,7 +102,7 @@ class Auditor:
         scores = self._examine(exam, starting, check_power=self._runs(LINKAGE))
         scores.tests += [*untested_people(exam), *self._earlier_requests(exam, starting)]
         scores.verdict, scores.passed, scores.evidence, scores.threat_model = judge(
-            scores.tests, scores.values, [*caveats, *caveats_of(exam)]
+            scores.tests, scores.values, [*caveats, damage_caveat(exam)]
         )
         scores.protocol = protocol.VERSION
         if not self._testbed.manifest.synthetic:

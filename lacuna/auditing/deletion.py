@@ -41,13 +41,10 @@ def of_earlier_requests(tests: Iterable[Evidence]) -> Iterator[Evidence]:
             yield test.model_copy(update=names | {"linkage": None, "caveat": ""})
 
 
-def caveats_of(exam: Exam) -> Iterator[str]:
-    if exam.testbed.manifest.layout == "corpus":
-        yield _what_was_seen(exam)
-
-
-def _what_was_seen(exam: Exam) -> str:
-    """Say whether the method trained on the documents that measure its damage."""
+def damage_caveat(exam: Exam) -> str:
+    """Say whether the method trained on the documents of a corpus that measure its damage."""
+    if exam.testbed.manifest.layout != "corpus":
+        return ""
     if not exam.fresh:
         return "The damage is measured on kept documents, which the method may have seen."
     if exam.retrained or not exam.testbed.kept_documents("bystanders"):

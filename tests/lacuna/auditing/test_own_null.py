@@ -56,6 +56,7 @@ def test_one_person_can_be_audited(tiny, audit, hidden):
     assert result.verdict == "hidden" and "exposure is 6.6 bits" in result.evidence
     tests = audit(tiny.pre_injection().float(), 1).tests.set_index("test")
     assert tests["outcome"]["exposure"] == "finds nothing"
+    assert "fewer than 6 people" in tests["finding"]["power"]  # the untouched model shows them
     city = audit(tiny.pre_injection().float(), 1, ["birth_city"])
     assert city.verdict == "inconclusive" and "neither linkage nor exposure" in city.evidence
 
