@@ -33,10 +33,14 @@ def cache_folder() -> Path:
     return _temporary.get() or user_path(os.environ.get("LACUNA_CACHE") or usual).resolve()
 
 
+def cache_entry(kind: Kind, key: str) -> Path:
+    return cache_folder() / kind / key
+
+
 def cached(kind: Kind, key: str, name: str, write: Callable[[Path], None]) -> Path:
     """Return a folder in the cache. The first process to ask for it has `write` fill it."""
     _tidy_cache()
-    entry = cache_folder() / kind / key
+    entry = cache_entry(kind, key)
     with holding_cache():
         entry.mkdir(0o700, parents=True, exist_ok=True)
         with FileLock(entry / ".lock"), private_files():

@@ -23,7 +23,7 @@ def command_of(manifest: RunManifest, trial: TrialInfo) -> str | None:
     else:
         method = manifest.origins[f"method {trial.method}"]
         words = ["lacuna", "run", "--testbed", testbed.use, "--method", method.use]
-        if "requests" in params and "requests" not in method.defaults:
+        if trial.requests(method) > 1:
             words += ["--requests", str(params.pop("requests"))]
         words += _settings("", method, {k: v for k, v in params.items() if "." not in k})
     if trial.localizer:

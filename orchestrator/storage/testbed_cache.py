@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from lacuna.common.cache import cache_folder, cached
+from lacuna.common.cache import cache_entry, cached
 from lacuna.common.errors import InputError, about
 from lacuna.common.files import hash_json, remove
 from lacuna.data.testbed import MANIFEST, Testbed
@@ -35,7 +35,7 @@ def fetched(content_hash: str, names: Sequence[str], copy: Copy, job: str | None
 
 def discard(content_hashes: Iterable[str], job: str) -> None:
     """Remove the copies of these testbeds that this machine has fetched for a job."""
-    remove(*(cache_folder() / "testbeds" / _key(each, job) for each in content_hashes))
+    remove(*(cache_entry("testbeds", _key(each, job)) for each in content_hashes))
 
 
 def _key(*parts: object) -> str:
