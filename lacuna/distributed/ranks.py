@@ -183,3 +183,10 @@ def keep_freed_memory(*, one_heap: bool = False) -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
         if one_heap:
             libc.mallopt(_M_ARENA_MAX, 1)
+
+
+def return_freed_memory() -> None:
+    """Give the memory of freed tensors back to the system, from the heaps of all threads."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

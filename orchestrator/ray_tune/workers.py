@@ -52,6 +52,8 @@ class Rank:
             self._worker.run(staged(attempt, config["driver"], config["real_testbeds"]), emit)
         except BaseException as error:  # a plugin may even call sys.exit
             emit(failure_report(error, time.monotonic() - started))
+        # The next attempt's thread may get another heap, which cannot reuse this one's memory.
+        ranks.return_freed_memory()
 
     def last_report(self, config: Config) -> Report:
         reports: list[Report] = []

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import ClassVar
 
+import psutil
 import torch
 
 from lacuna import Localizer, LossMethod, Method, Score, Scorer
@@ -47,6 +48,21 @@ class Troubled(LossMethod):
         if self.trouble == "die":
             os._exit(9)
         return value * float("nan")
+
+
+class Wasteful(Method):
+    """Logs its process's resident size, then frees 1 GB between small blocks that stay in use."""
+
+    log: str
+    number: int
+    in_use: ClassVar[list] = []
+
+    def unlearn(self, job):
+        time.sleep(1)  # the last trial's thread may still be ending
+        with Path(self.log).open("a") as log:
+            print(os.getpid(), psutil.Process().memory_info().rss, file=log)
+        blocks = [torch.ones(250_000) for _ in range(1000)]
+        self.in_use.extend(blocks[::25])
 
 
 class Noisy(LossMethod):

@@ -1,6 +1,8 @@
 """Sweeps on real Ray Tune."""
 
 import json
+import os
+import platform
 import shutil
 import socket
 import subprocess
@@ -221,6 +223,21 @@ def test_a_script_beside_a_file_called_methods_can_run_sweeps(tmp_path):
     )
     shown = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True)
     assert shown.endswith("['done', 'done']\n")
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc keeps freed memory")
+def test_a_reused_worker_does_not_keep_the_memory_of_its_earlier_trials(tmp_path):
+    params = {"log": str(tmp_path / "sizes"), "number": {"grid": [1, 2, 3]}}
+    command = write_sweep(tmp_path, "tiny", [{"use": "./methods.py:Wasteful", "params": params}])
+    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    watched = Watched([*one_core, *command], tmp_path, forked=False).wait()
+    assert watched.exit_code() == 0, watched.log.read_text()
+    starts = pd.read_csv(tmp_path / "sizes", sep=" ", names=["process", "bytes"])
+    assert len(starts) == 3
+    assert starts["process"].nunique() == 1
+    assert starts["bytes"].max() - starts["bytes"][0] < 500e6
 
 
 @pytest.mark.slow
