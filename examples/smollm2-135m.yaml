@@ -27,5 +27,5 @@ scorers:
   - utility
   - {use: precision, params: {scores: raw}}
   - {use: linkage, params: {random_values: true}}   # the recipe's people are invented
-keep_weights: all   # for `lacuna audit`
+  - audit
 report_every: 20
