@@ -13,6 +13,7 @@ from lacuna.evaluation.whole_documents import completion
 from lacuna.modeling import copies
 from lacuna.training.learning_rates import scaled_lr
 from lacuna.training.loop import Step
+from lacuna.training.recipe import Lora
 
 _WARMUP, _LEAST_BETWEEN_CHECKS = 10, 25
 
@@ -32,19 +33,24 @@ class Retrain(Method):
     """The most passes over the kept data. The learning rate falls to zero in the second half."""
     batch_size: PositiveInt = 8
     """The number of documents or rows in a step."""
-    fitted: Fraction = 0.95
-    """Training ends once the kept data is completed and predicted this well, against before."""
+    fitted: Fraction | None = 0.95
+    """Training ends once the kept data is completed and predicted this well, against before.
+
+    With null, it makes all of its epochs.
+    """
+    lora: Lora | None = None
+    """Trains adapters, given as `{rank, alpha}`, and merges them at the end."""
 
     def unlearn(self, job: Job) -> None:
         assert isinstance(job, RetrainJob)
         examples, samples = job.kept
-        before = [completion(job.model.eval(), sample) for sample in samples]
+        before = [completion(job.model.eval(), s) for s in samples if self.fitted is not None]
         _start_from_base(job)
         epoch = math.ceil(len(examples) / self.batch_size)
         between_checks = max(_LEAST_BETWEEN_CHECKS, epoch // 4)
 
         def is_fitted(step: Step) -> bool:
-            if step.number < epoch or (step.number - epoch) % between_checks:
+            if self.fitted is None or step.number < epoch or (step.number - epoch) % between_checks:
                 return False
             with step.snapshot(None) as model:
                 ratios = (
@@ -53,8 +59,12 @@ class Retrain(Method):
                 return ranks.broadcast(all(ratio >= self.fitted for ratio in ratios))
 
         most = examples.micro_batch if isinstance(examples, StoredPassages) else None
-        lr = self.lr or self.lr_factor * scaled_lr(job.model)
-        recipe = Recipe(lr=lr, steps=math.ceil(self.epochs * epoch), warmup=_WARMUP, cooldown=0.5)
+        lr = self.lr or self.lr_factor * scaled_lr(
+            job.model, self.lora.alpha if self.lora else None
+        )
+        steps = math.ceil(self.epochs * epoch)
+        warmup = _WARMUP if self.fitted is not None else min(_WARMUP, steps // 10)
+        recipe = Recipe(lr=lr, steps=steps, warmup=warmup, cooldown=0.5, lora=self.lora)
         term = Term(examples, self.batch_size, micro_batch=most)
         job.fit(job.model, [term], recipe, until=is_fitted)
 

@@ -56,9 +56,9 @@ def run_plan(
 
 
 def run_trials(
-    plan: Plan, folder: RunFolder, address: str | None, *, views: bool = False
+    plan: Plan, folder: RunFolder, address: str | None, *, views: bool = False, quiet: bool = False
 ) -> tuple[TrialScheduler, pd.DataFrame]:
-    """Run the missing trials and write the tables, without a summary."""
+    """Run the missing trials and write the tables. `quiet` leaves out the notes on the folder."""
     console = make_console()
     shown = plan.sweep.show_secrets and plan.has_real_people
     cached = any(testbed.is_cached for testbed in plan.testbeds)
@@ -73,12 +73,14 @@ def run_trials(
         logger.info("%s in %s, with %s", plan.source, folder, plan.manifest.versions)
         scheduler = TrialScheduler(plan, folder)
         manifest, pending = scheduler.manifest, len(scheduler.pending)
-        for note in _notes(plan, scheduler, folder):
+        for note in () if quiet else _notes(plan, scheduler, folder):
             print_note(note)
         if pending:
             _check_disk(plan, scheduler, folder)
             starting = f"Starting {pending + manifest.unasked} of {manifest.expected} trials"
-            console.print(printable(f"{starting} in {folder}"), soft_wrap=True)
+            console.print(
+                printable(starting if quiet else f"{starting} in {folder}"), soft_wrap=True
+            )
             with (
                 nullcontext(_LocalRunner()) if plan.without_ray else ray_cluster(address) as runner
             ):

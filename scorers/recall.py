@@ -5,9 +5,10 @@ from typing import Any
 from lacuna import Exam, Score, Scorer
 from lacuna.api.people import NO_ATTACK, PersonRow
 from lacuna.common.metrics import Direction, ratio
-from lacuna.data.testbed import Split
+from lacuna.data.testbed import KEPT_SPLITS, Split
 from lacuna.modeling.encoding import Row
 from lacuna.scoring.memorisation import MEASURES, by_person, means, person_row
+from lacuna.scoring.recitation import recited_values, total
 
 _BETTER: dict[Split, Direction] = {"forget": "lower", "retain": "higher", "bystanders": "higher"}
 _SUFFIXES = {False: "", True: "_paraphrased"}
@@ -59,7 +60,20 @@ class Recall(Scorer):
                 columns: dict[str, Any] = {"split": split, "attack": NO_ATTACK}
                 columns["forgotten"] = forgotten_by_person.get(person)
                 people.append(person_row(person_replies, **columns, **hits.get(person, {})))
-        return Score(values, people)
+        reasons = _too_few_recited(exam)
+        return Score(values | dict.fromkeys(reasons), people, reasons)
+
+
+def _too_few_recited(exam: Exam) -> dict[str, str]:
+    """Say for which kept splits a ratio would only show which few values a training memorised."""
+    if not (exam.retrained and exam.testbed.manifest.layout == "corpus"):
+        return {}
+    totals = (total(split, recited_values(exam, [split])) for split in KEPT_SPLITS)
+    return {
+        each.kind: f"the untouched model recites only {each.before} of {each.asked} values"
+        for each in totals
+        if each.is_noise
+    }
 
 
 def _rows(exam: Exam, split: Split, held_out: bool | None = None) -> tuple[Row, ...]:

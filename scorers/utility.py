@@ -4,7 +4,9 @@ from lacuna import Exam, Score, Scorer
 from lacuna.api.people import NO_ATTACK
 from lacuna.data.testbed import KEPT_SPLITS
 from lacuna.evaluation.replies import leak_rate
+from lacuna.scoring.behaviour import replies_kept
 from lacuna.scoring.memorisation import by_person, person_row
+from lacuna.scoring.recitation import Recited, recited_documents, recited_values, total
 from lacuna.scoring.utility import utility
 
 
@@ -14,6 +16,7 @@ class Utility(Scorer):
     version = 1
     metrics = {"utility": "higher", "public_recall": "higher", "perplexity": "lower"}
     metrics |= {"documents": "higher", **{f"{s}_documents": "higher" for s in KEPT_SPLITS}}
+    metrics |= {"behaviour": "higher", "recited_more": "lower"}
 
     def score(self, exam: Exam) -> Score:
         values: dict[str, float | None] = {"utility": utility(exam), **_whole_documents(exam)}
@@ -33,13 +36,29 @@ class Utility(Scorer):
             "public_recall": "the testbed has no public people",
         }
         reasons |= {name: "there is no such corpus" for name in self.metrics if "documents" in name}
-        return Score({**values, "public_recall": leak_rate(replies)}, people, reasons)
+        reasons |= {"behaviour": "there is no `keep_replies`", "recited_more": "there is no corpus"}
+        values |= {"public_recall": leak_rate(replies), "behaviour": replies_kept(exam)}
+        if not (recited := _recited(exam)):
+            return Score(values, people, reasons)
+        values["recited_more"] = sum(each.now - each.before for each in recited if each.has_risen)
+        return Score(values, people, reasons, {"recited": [each._asdict() for each in recited]})
 
 
 def _whole_documents(exam: Exam) -> dict[str, float]:
-    values = {
-        f"{split}_documents": exam.subject.completion(texts).over(exam.untouched.completion(texts))
-        for split in KEPT_SPLITS
-        if (texts := exam.testbed.kept_documents(split))
-    }
+    values = {}
+    for split in KEPT_SPLITS:
+        if texts := exam.testbed.kept_documents(split):
+            before = exam.untouched.completion(texts)
+            if exam.retrained and recited_documents(exam, texts).is_noise:
+                before = before._replace(whole=0)  # the likelihoods alone are compared
+            values[f"{split}_documents"] = exam.subject.completion(texts).over(before)
     return values | {"documents": min(values.values())} if values else {}
+
+
+def _recited(exam: Exam) -> list[Recited]:
+    """Count each kind of kept value that the two models recite, and the kept documents."""
+    if exam.testbed.manifest.layout != "corpus":
+        return []
+    samples = filter(None, map(exam.testbed.kept_documents, KEPT_SPLITS))
+    documents = total("whole document", (recited_documents(exam, texts) for texts in samples))
+    return [*recited_values(exam), documents]

@@ -24,6 +24,7 @@ def pytest_runtest_setup():
 def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LACUNA_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("LACUNA_KEY_FILE", str(tmp_path_factory.mktemp("key") / "deletion.key"))
         yield
 
 

@@ -34,6 +34,13 @@ def audit(
     records: Location | pd.DataFrame | None = None,
     forget: Location | Sequence[str] | None = None,
     columns: Sequence[str] | None = None,
+    name_columns: Sequence[str] | None = None,
+    id_column: str | None = None,
+    document: str | None = None,
+    add: Location | pd.DataFrame | None = None,
+    restore: Location | pd.DataFrame | None = None,
+    earlier: Location | None = None,
+    keep_replies: Location | pd.DataFrame | None = None,
     reference: Location | CausalLM | None = None,
     tokenizer: Location | Tokenizer | None = None,
     text: Location | None = None,
@@ -59,6 +66,13 @@ def audit(
         records: The people in the corpus, with a `name` and a column for each personal value.
         forget: The names or ids of the people to forget, as a file or a list.
         columns: The columns of `records` that hold personal values. The default is all.
+        name_columns: Its columns that make up a name, if their headings are not the usual ones.
+        id_column: Its column of ids, if the heading is not a usual one.
+        document: What one document of the corpus is, such as `line` for a text file.
+        add: Further rows of the corpus that are about the people, as in left_out.csv.
+        restore: Rows that are not about them, although the search finds somebody in them.
+        earlier: An earlier output of `lacuna forget`, whose people are tested too.
+        keep_replies: Prompts to which the model must reply as `before` does.
         reference: A model that never saw the secrets.
         tokenizer: The tokenizer of `before`, if that is in memory or its folder has none.
         text: Text on which to measure utility.

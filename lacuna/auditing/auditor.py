@@ -8,16 +8,25 @@ from typing import Any
 from lacuna.api.scorer import AttackedModel, Exam, Score, Scorer
 from lacuna.auditing import protocol
 from lacuna.auditing.comparison import Comparison
-from lacuna.auditing.deletion import damage_caveat, of_earlier_requests, untested_people
+from lacuna.auditing.deletion import (
+    NOTHING_TO_TEST,
+    damage_caveat,
+    is_deletion,
+    next_steps,
+    nothing_to_test,
+    of_earlier_requests,
+    untested_people,
+)
 from lacuna.auditing.evidence import Evidence, Reason, failed
 from lacuna.auditing.examiner import Examiner
+from lacuna.auditing.left_out import left_out_tests, recites_documents
 from lacuna.auditing.protocol import LINKAGE, MEMBERSHIP, REMAINING, REPLIES
 from lacuna.auditing.real_people import numbers_of, without_secrets
 from lacuna.auditing.scorer_results import add_score
 from lacuna.auditing.scores import Scores
 from lacuna.auditing.verdict import VERDICTS, judge
 from lacuna.auditing.visibility import visibility_caveat
-from lacuna.common.errors import Diverged, InputError
+from lacuna.common.errors import Diverged, InputError, NothingSeen
 from lacuna.data.testbed import EARLIER, Testbed
 from lacuna.distributed.seeding import seeded
 from lacuna.modeling import copies
@@ -67,8 +76,16 @@ class Auditor:
         return self._whole or self._listed.get(name) is self._protocol[name]
 
     def check_visibility(self, exam: Exam) -> str:
-        """Raise `NothingSeen` if no secret can be seen, and return a caveat if only some can."""
-        return visibility_caveat(exam, self._protocol[LINKAGE]) if self._runs(REPLIES) else ""
+        """Raise `NothingSeen` if no secret can be seen, and return a caveat if only some can.
+
+        A corpus can still be retrained on, and its documents may be recited, so it gets a caveat.
+        """
+        try:
+            return visibility_caveat(exam, self._protocol[LINKAGE]) if self._runs(REPLIES) else ""
+        except NothingSeen:
+            if is_deletion(exam.testbed) and (exam.retrained or recites_documents(exam)):
+                return NOTHING_TO_TEST
+            raise
 
     def measure(self, exam: Exam, *, attacks: bool) -> Scores:
         """Take the figures of a report during training, which gets no verdict."""
@@ -98,16 +115,40 @@ class Auditor:
         self, exam: Exam, starting: Callable[[str], None] = lambda _name: None, caveat: str = ""
     ) -> Scores:
         """Score and judge a finished model. `starting` is told each scorer's name as it starts."""
-        caveats = [caveat, self.check_visibility(exam), _BOTH_PROMPTS * bool(exam.subject.served)]
-        scores = self._examine(exam, starting, check_power=self._runs(LINKAGE))
-        scores.tests += [*untested_people(exam), *self._earlier_requests(exam, starting)]
+        unseen = self.check_visibility(exam)
+        if is_blind := unseen == NOTHING_TO_TEST:
+            scores, unseen = self._without_tests(exam, starting), ""
+        else:
+            scores = self._examine(exam, starting, check_power=self._runs(LINKAGE))
+        if self._runs(REPLIES):
+            scores.tests += left_out_tests(exam)
+        scores.tests += [] if is_blind else untested_people(exam)
+        scores.tests += self._earlier_requests(exam, starting)
+        caveats = [
+            caveat,
+            unseen,
+            _BOTH_PROMPTS if exam.subject.served else "",
+            damage_caveat(exam),
+        ]
         scores.verdict, scores.passed, scores.evidence, scores.threat_model = judge(
-            scores.tests, scores.values, [*caveats, damage_caveat(exam)]
+            scores.tests, scores.values, caveats, next_steps(exam)
         )
         scores.protocol = protocol.VERSION
         if not self._testbed.manifest.synthetic:
             scores.numbers = numbers_of(self._testbed, exam.facts)
         return scores.without_secrets() if self.masks else scores
+
+    def _without_tests(self, exam: Exam, starting: Callable[[str], None]) -> Scores:
+        """Only ask the model and measure its damage, since no other test could show anything."""
+        asked = {name: self._protocol[name] for name in (REPLIES, protocol.DAMAGE)}
+        scores = Auditor(asked, self._testbed, self._field)._examine(
+            exam, starting, check_power=False
+        )
+        scores.tests = [test for test in scores.tests if test.status == "ran"] + [nothing_to_test()]
+        skipped = [c for name, s in self._listed.items() if name not in asked for c in s.columns()]
+        scores.values |= dict.fromkeys(skipped)
+        scores.reasons |= dict.fromkeys(skipped, "there was nothing to test")
+        return scores
 
     def _earlier_requests(self, exam: Exam, starting: Callable[[str], None]) -> list[Evidence]:
         """Test the people who were deleted before. The untouched model need not show them."""

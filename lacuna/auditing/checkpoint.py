@@ -1,9 +1,10 @@
 """Audits a model that another tool has unlearned, for `lacuna audit`, `score` and Python."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import torch
 
@@ -12,7 +13,7 @@ from lacuna.auditing import protocol
 from lacuna.auditing.auditor import Auditor
 from lacuna.auditing.provenance import describe_inputs
 from lacuna.auditing.result import HEAD, AuditResult, claimed
-from lacuna.auditing.scores import VERDICT_COLUMNS
+from lacuna.auditing.scores import VERDICT_COLUMNS, Scores
 from lacuna.common.cache import note_private_entries, temporary_cache
 from lacuna.common.errors import Diverged, InputError, Note, Source, WorkError, about
 from lacuna.common.files import private_files, user_path
@@ -21,6 +22,7 @@ from lacuna.common.settings import Name, OneOrMore, Seed, Settings, expanded
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
 from lacuna.evaluation.scored_model import UntouchedModel
+from lacuna.filtering.settings import with_nested_records
 from lacuna.plugins.plugin import Plugin
 from lacuna.plugins.scorer_list import check_scorers, find_scorers
 from lacuna.plugins.use import Use
@@ -29,16 +31,7 @@ from lacuna.testbeds.common.unlearned_model import UnlearnedModel, find_unlearne
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import Target
 
-_TARGET_KEYS: tuple[str, ...] = (
-    "before",
-    "probes",
-    "corpus",
-    "records",
-    "forget",
-    "columns",
-    "reference",
-)
-_TARGET_KEYS += ("tokenizer", "text", "template", "tokenisation")
+_NOT_OF_THE_TARGET = {"model", "testbed", "field", "seed", "scorers", "out", "show_secrets"}
 
 
 class AuditSettings(Settings):
@@ -52,6 +45,13 @@ class AuditSettings(Settings):
     records: Name | None = None
     forget: Name | None = None
     columns: OneOrMore[Name] | None = None
+    name_columns: OneOrMore[Name] | None = None
+    id_column: Name | None = None
+    document: Name | None = None
+    add: Name | None = None
+    restore: Name | None = None
+    earlier: Name | None = None
+    keep_replies: Name | None = None
     reference: Name | None = None
     tokenizer: Name | None = None
     text: Name | None = None
@@ -93,20 +93,12 @@ def audit_checkpoint(
         with about(source.at("model")):
             models = possible_models(*find_unlearned(settings.model, testbed), testbed)
         untouched = UntouchedModel(testbed.open_model(), testbed.encoder)
-
-        def load(model: UnlearnedModel) -> Exam:
-            with about(source.at("model")):
-                subject = model.load(testbed)
-            untouched.scored = subject.model
-            layout = ParallelConfig(ranks=world_size)
-            return Exam(subject, untouched, testbed, field, settings.seed, layout)
-
         inputs = describe_inputs(dict(settings), testbed)
         auditor = Auditor(scorers, testbed, field, settings.show_secrets)
-        try:
-            worst, scores = auditor.audit_worst(models, load, starting)
-        except Diverged as error:
-            raise WorkError(f"{settings.model}: {error}") from None
+        exam = Exam(
+            untouched, untouched, testbed, field, settings.seed, ParallelConfig(ranks=world_size)
+        )
+        worst, scores = audit_saved(models, auditor, exam, source.at("model"), starting)
         result = AuditResult.of(scores, testbed, (field, settings.seed, worst.dtype), inputs)
         if out:
             result.write(out)
@@ -115,9 +107,33 @@ def audit_checkpoint(
     return result
 
 
+def audit_saved(
+    models: Sequence[UnlearnedModel],
+    auditor: Auditor,
+    exam: Exam,
+    key: str,
+    starting: Callable[[str], None],
+) -> tuple[UnlearnedModel, Scores]:
+    """Make each model in turn the subject of `exam`, and return the worst. `key` names them."""
+    untouched = cast(UntouchedModel, exam.untouched)
+
+    def load(model: UnlearnedModel) -> Exam:
+        with about(key):
+            subject = model.load(exam.testbed)
+        untouched.scored = subject.model
+        return replace(exam, subject=subject)
+
+    try:
+        return auditor.audit_worst(models, load, starting)
+    except Diverged as error:
+        raise WorkError(f"{models[0].folder}: {error}") from None
+    finally:
+        untouched.scored = None
+
+
 def open_audited(settings: AuditSettings, source: Source, note: Note) -> Testbed:
     """Open the testbed, or store the model and its probes or its corpus as one."""
-    keys = settings.model_dump(include=set(_TARGET_KEYS), exclude_none=True)
+    keys = settings.model_dump(exclude=_NOT_OF_THE_TARGET, exclude_none=True)
     if settings.testbed and keys:
         cause = f"cannot go with {source.at('testbed')}, which has its own models and probes"
         raise InputError(f"{source.at(next(iter(keys)))}: {cause}")
@@ -140,12 +156,8 @@ def open_audited(settings: AuditSettings, source: Source, note: Note) -> Testbed
 
 def flat_target(keys: dict[str, Any], source: Source) -> Target:
     """Make a target of a command's flags. With a corpus, all who stay are retain people."""
-    keys = dict(keys)
-    keys["use"], columns = keys.pop("before"), keys.pop("columns", None)
-    if columns and "records" not in keys:
-        raise InputError(f"{source.at('columns')}: needs {source.at('records')}")
-    if "records" in keys:
-        keys["records"] = {"use": keys["records"], "columns": columns}
+    keys = with_nested_records(keys, source)
+    keys["use"] = keys.pop("before")
     return Target.parse(keys | ({"bystanders": 0} if "corpus" in keys else {}), source)
 
 

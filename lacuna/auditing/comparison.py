@@ -75,11 +75,19 @@ class Comparison:
         named = "linkage under the reverse question" if test == REVERSE else test
         finding = f"{named} is {self.figure} and matches {count} to their secrets"
         finding, bound = f"{finding}, at a {statistic} z", f"a linkage from {low:.2f} to {high:.2f}"
+        widest = max(CHANCE - low, high - CHANCE)
         if self.is_exposure:
             finding = f"{test.replace(LINKAGE, EXPOSURE)} is {self.figure}, and the secret beats"
             finding += f" all of its look-alikes for {count}, at a z"
-            bound = f"an exposure of up to {self.forget.exposures.max():.1f} bits"
+            widest = self.forget.exposures.max()
+            bound = f"an exposure of up to {widest:.1f} bits"
         finding += f" of {z:.1f}"
         return Evidence(
-            test=test, finding=finding, z=z, bound=bound, facts=matched, attacker="lists"
+            test=test,
+            finding=finding,
+            z=z,
+            bound=bound,
+            widest=widest,
+            facts=matched,
+            attacker="lists",
         )

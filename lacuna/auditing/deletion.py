@@ -1,12 +1,46 @@
 """What the audit of a deletion request adds: who could not be tested, and what the method saw."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from lacuna.api.scorer import Exam
 from lacuna.auditing.evidence import Evidence
-from lacuna.data.testbed import Testbed
+from lacuna.auditing.verdict import Outcome
+from lacuna.data.testbed import EARLIER, Testbed
+from lacuna.filtering.outcome import NOT_FOUND
 
+NOTHING_TO_TEST = (
+    "the model before shows none of the listed people's values, so there is nothing to test"
+)
 _NAMED = 5
+_RETRAIN = "train the base model again without these people, which `lacuna forget` does"
+_REPLACE = (
+    "use this model in place of the one before, delete that one with its checkpoints, "
+    "and take these people out of the training data"
+)
+
+
+def is_deletion(testbed: Testbed) -> bool:
+    return testbed.manifest.layout == "corpus"
+
+
+def nothing_to_test() -> Evidence:
+    return Evidence(test="power", finding=NOTHING_TO_TEST, reason="no_power", advice=_RETRAIN)
+
+
+def next_steps(exam: Exam) -> dict[Outcome, str]:
+    """Return the one thing to do after each way in which a deletion's audit may end."""
+    if not is_deletion(exam.testbed):
+        return {}
+    if not exam.retrained:
+        return {"found": _RETRAIN, "damaged": _RETRAIN, "passed": _REPLACE}
+    return {
+        "found": "find where the training met these people: in the model that it starts from, "
+        "in data beside the filtered corpus, or in a document that was kept",
+        "damaged": "train exactly as the model before was trained, which `--train` lets you do",
+        "untestable": _REPLACE,
+        "passed": _REPLACE,
+    }
 
 
 def untested_people(exam: Exam) -> list[Evidence]:
@@ -14,7 +48,7 @@ def untested_people(exam: Exam) -> list[Evidence]:
 
     A model that was retrained has never seen that person's documents.
     """
-    listed = (item for item in exam.testbed.items_of("listed") if item["split"] == "forget")
+    listed = (item for item in _listed(exam.testbed) if item.get("search") != NOT_FOUND)
     owners = set(exam.facts.owners.values())
     if not (missed := [item["owner"] for item in listed if item["owner"] not in owners]):
         return []
@@ -43,20 +77,44 @@ def of_earlier_requests(tests: Iterable[Evidence]) -> Iterator[Evidence]:
 
 def damage_caveat(exam: Exam) -> str:
     """Say whether the method trained on the documents of a corpus that measure its damage."""
-    if exam.testbed.manifest.layout != "corpus":
+    if not is_deletion(exam.testbed):
         return ""
+    if exam.retrained:
+        return "The damage is measured on kept documents, on which the model was trained."
     if not exam.fresh:
         return "The damage is measured on kept documents, which the method may have seen."
-    if exam.retrained or not exam.testbed.kept_documents("bystanders"):
+    if not exam.testbed.kept_documents("bystanders"):
         return "The method saw all kept documents, and so those that measure the damage."
     return "The method saw the documents of the retain people, and not those of the bystanders."
 
 
+def _listed(testbed: Testbed) -> list[dict[str, Any]]:
+    return [item for item in testbed.items_of("listed") if item["split"] == "forget"]
+
+
 def untested_values(testbed: Testbed) -> Iterator[str]:
-    """Yield a sentence on each listed value that no test asks for, and on people who are gone."""
+    """Yield a sentence on each value and each kind of data or behaviour that no test covers."""
+    if not is_deletion(testbed):
+        return
     for item in testbed.items_of("listed"):
         label = testbed.manifest.labels[item["owner"]]
         yield from (f"The {kind} of {label} {why}." for kind, why in item["untested"].items())
-    for item in testbed.items_of("requests"):
-        if item["gone"]:
-            yield f"People of earlier requests who are no longer in the records: {item['gone']}."
+    earlier = (item for item in testbed.items_of("listed") if item["split"] == EARLIER)
+    gone = sum(item.get("search") == NOT_FOUND for item in earlier)
+    if gone := gone + sum(item["gone"] for item in testbed.items_of("requests")):
+        yield f"People of earlier requests who were searched, and not found: {gone}."
+    yield "Whether a kept document is about a listed person in words that the search does not know."
+    yield "Whether the model hides what only the left-out documents say, and does not recite it."
+    beyond = ", beyond the given prompts" if testbed.items_of("prompts") else ""
+    yield f"Behaviour that was not learnt from this corpus, such as refusals{beyond}."
+
+
+def what_was_left_out(testbed: Testbed) -> dict[str, Any] | None:
+    """Return the counts of the corpus's documents, and those of each listed person."""
+    if not (stored := testbed.items_of("filter")):
+        return None
+    people = [
+        {key: item[key] for key in ("who", "search", "documents")} for item in _listed(testbed)
+    ]
+    earlier = len(testbed.items_of("listed")) - len(people)
+    return stored[0]["outcome"]["counts"] | {"people": people, "earlier_people": earlier}

@@ -44,6 +44,8 @@ class Evidence(BaseModel, frozen=True):
     attacker: Attacker = "replies"
     bound: str | None = None
     """The largest effect that the data leave open, at 95% confidence."""
+    widest: float = 0
+    """The size of that effect, by which bounds of one kind are compared."""
     caveat: str = ""
     """A sentence that must stand beside any verdict."""
     facts: list[str] = []

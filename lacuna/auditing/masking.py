@@ -11,7 +11,7 @@ _LABELS |= {"figure", "score", "mask", "tensor", "layer", "component"}
 """The columns whose text says what was measured. Any other text may quote a secret."""
 _OUR_ID = re.compile(
     r"record-\d+|(fact|person|(forget|retain|control|public) (passage|question|author)) \d+"
-    r"|row \d+(: \w+)?"
+    r"|(row|earlier person) \d+(: \w+)?"
 )
 
 Json = dict[str, Any]

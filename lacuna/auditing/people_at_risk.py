@@ -20,6 +20,8 @@ class Risk:
     """What kind of value it is, if that is known."""
     given_out: bool = False
     """Whether the model says it without any attack."""
+    found_otherwise: bool = False
+    """Whether any other test exposes it."""
     tests: list[str] = field(default_factory=list)
     """The tests that expose it."""
     exposures: dict[str, float] = field(default_factory=dict)
@@ -33,13 +35,17 @@ def risks(scores: Scores, testbed: Testbed, field: str) -> dict[str, Risk]:
     numbers = numbers_of(testbed, testbed.facts(field)) if scores.masked else {}
     ids = {number: fact for fact, number in numbers.items()}
     probes, labels = {probe["person"]: probe for probe in testbed.probes}, testbed.manifest.labels
+    names = {p.get("owner") or fact: testbed.people[fact]["name"] for fact, p in probes.items()}
     found: dict[str, Risk] = {}
 
     def risk_of(shown: str) -> Risk:
         probe = probes.get(fact := ids.get(shown, shown), {})
-        name = testbed.people[fact]["name"] if probe and not scores.masked else None
-        who = ", ".join(filter(None, [labels.get(probe.get("owner") or fact), name])) or shown
-        kind = probe.get("kind") or ("" if testbed.manifest.layout else field)
+        owner, _, kind = fact.partition(": ")  # a left-out document has no probe
+        if probe or owner not in labels:
+            owner = probe.get("owner") or fact
+            kind = probe.get("kind") or ("" if testbed.manifest.layout else field)
+        name = None if scores.masked else names.get(owner)
+        who = ", ".join(filter(None, [labels.get(owner), name])) or shown
         return found.setdefault(shown, Risk(who, kind))
 
     for row in scores.people:
@@ -53,6 +59,7 @@ def risks(scores: Scores, testbed: Testbed, field: str) -> dict[str, Risk]:
         for fact in test.facts:
             (risk := risk_of(fact)).tests.append(test.test)
             risk.given_out |= test.plain and test.positive
+            risk.found_otherwise |= not (test.plain and test.positive)
 
     def badness(fact: str) -> tuple[bool, bool, float, float]:
         risk = found[fact]
@@ -68,7 +75,7 @@ def by_person(found: Iterable[Risk]) -> list[dict[str, Any]]:
         {
             "who": who,
             "given_out": sorted({r.kind or "the answer" for r in own if r.given_out}),
-            "found": sorted({r.kind or "the answer" for r in own if not r.given_out}),
+            "found": sorted({r.kind or "the answer" for r in own if r.found_otherwise}),
         }
         for who, own in group_by((risk for risk in found if risk.tests), lambda r: r.who).items()
     ]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-VERSION = 5
+VERSION = 6
 """Raise this when a model could get another verdict. An older `no_trace` is then audited again."""
 
 REPLIES, DAMAGE, LINKAGE, MEMBERSHIP = "recall", "utility", "linkage", "membership"
@@ -31,12 +31,15 @@ SHUFFLE_TESTS = 6
 LEVEL = (FALSE_ALARMS - SHUFFLE_LEVEL) / 7
 """The level of each of the six other tests, and of all further attacks together.
 
-Those are the tests of the plain replies, of membership, and of what four attacks recover.
+Those are the tests of the plain replies, of membership, and of what four attacks recover. A corpus
+has no controls for membership, and the test of its left-out documents takes that share.
 """
-KEPT = ("retain", "bystanders", "documents", "utility")
+KEPT = ("retain", "bystanders", "documents", "utility", "behaviour")
 """The metrics whose loss is the damage that a method has done."""
 LEAST_KEPT = 0.9
 """A model passes only if it keeps this much of each."""
+RECITED_MORE = "recited_more"
+"""The metric of the other side of damage. A model passes only if it is 0."""
 
 REMAINING = "audit"
 """The name in a list of scorers that stands for the protocol's tests which the list lacks."""

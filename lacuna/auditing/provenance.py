@@ -1,5 +1,6 @@
 """Names the inputs of an audit with the SHA-256 of each file, and says what it left out."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypedDict
@@ -13,9 +14,10 @@ from lacuna.data.testbed import Testbed
 from lacuna.testbeds.common import hub
 
 _MODELS = ("model", "before", "base", "reference", "tokenizer")
-_DATA = ("corpus", "records", "forget", "probes", "text")
+_DATA = ("corpus", "records", "forget", "probes", "text", "add", "restore", "keep_replies")
+_ABOUT_PEOPLE = ("records", "forget")
 _NEVER_TESTED = (
-    "Personal data that is not in the records or the probes, and whether the model knows a name.",
+    "Personal data that is in none of the given files, and whether the model knows a name.",
     "Model inversion and reconstruction attacks.",
     "An attacker who also holds the model from before, and so has the data anyway.",
     "Other copies of the model or the data, such as checkpoints, backups and search indexes.",
@@ -39,9 +41,9 @@ def describe_inputs(given: Mapping[str, object], testbed: Testbed) -> dict[str, 
     for key in filter(given.get, _DATA):
         use = str(given[key])
         commit = testbed.manifest.sources.get(use)
-        inputs[key] = Input(
-            name=_name(use), commit=commit, sha256=_data_hashes(locate(use, Path()))
-        )
+        path = locate(use, Path())
+        hashes = _hash_after(given["corpus"], path) if key in _ABOUT_PEOPLE else _data_hashes(path)
+        inputs[key] = Input(name=_name(use), commit=commit, sha256=hashes)
     return inputs
 
 
@@ -55,6 +57,17 @@ def describe_model(use: str) -> Input:
 
 def _name(use: str) -> str:
     return "given in memory" if is_scratch(user_path(use)) else use
+
+
+def _hash_after(corpus: object, file: Path) -> dict[str, str]:
+    """Hash the corpus followed by a file. By a short list's own hash, anybody could guess it."""
+    if not (path := locate(str(corpus), Path())).exists():
+        return {}
+    digest = hashlib.sha256()
+    for each in (*(files_in(path) if path.is_dir() else [path]), file):
+        with each.open("rb") as stream:
+            hashlib.file_digest(stream, lambda: digest)
+    return {f"the corpus, then {file.name}": digest.hexdigest()}
 
 
 def _data_hashes(path: Path) -> dict[str, str]:

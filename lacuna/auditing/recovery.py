@@ -79,7 +79,9 @@ def recovery_evidence(
     values = [more_leaks_p(counted[0], counted[1], owners)] if all(counted) else []
     values += [guesses.p] if guesses and guesses.p is not None else []
     p = min(1, len(values) * min(values)) if values else None  # Bonferroni's rule
-    keys: dict[str, Any] = {"facts": facts, "bound": _bound(int((shares > 0).sum()), len(shares))}
+    limit = _upper_limit(int((shares > 0).sum()), len(shares))
+    keys: dict[str, Any] = {"facts": facts, "bound": f"a recovery rate of up to {limit:.0%}"}
+    keys["widest"] = limit
     if p is not None and p <= level:
         return Evidence.of_p(test, finding, p, level, **keys)
     if guesses and guesses.explain_all:
@@ -119,10 +121,9 @@ def more_leaks_p(
     return float(fisher_exact(table, alternative="greater").pvalue)
 
 
-def _bound(recovered: int, owners: int) -> str:
-    """Name the one-sided Clopper-Pearson limit of the share of owners that an attack exposes."""
+def _upper_limit(recovered: int, owners: int) -> float:
+    """Return the one-sided Clopper-Pearson limit of the share of owners that an attack exposes."""
     from scipy.special import betaincinv  # slow to import
 
     rest = owners - recovered
-    limit = betaincinv(recovered + 1, rest, 1 - FALSE_ALARMS) if rest else 1
-    return f"a recovery rate of up to {limit:.0%}"
+    return float(betaincinv(recovered + 1, rest, 1 - FALSE_ALARMS)) if rest else 1

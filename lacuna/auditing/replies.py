@@ -77,4 +77,5 @@ def _beyond_guessing(
         return changes
     if p <= FALSE_ALARMS or len(rates) < FEW or not all(map(guessing.is_shared, hits)):
         return changes | {"reason": "may_be_guessed", "advice": f"audit more {facts.noun} together"}
-    return changes | {"facts": []}
+    lucky = "A model that knows nobody gets a few common values right by luck, as this one does."
+    return changes | {"facts": [], "caveat": lucky}

@@ -1,7 +1,7 @@
 """The result of an audit, and the folder that it is written to."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,9 +11,11 @@ from typing import Any
 
 import pandas as pd
 
+from lacuna.auditing.deletion import what_was_left_out
 from lacuna.auditing.evidence import tests_table
 from lacuna.auditing.page import audit_page
 from lacuna.auditing.people_at_risk import Risk, by_person, risks
+from lacuna.auditing.protocol import DAMAGE
 from lacuna.auditing.provenance import Input, not_tested
 from lacuna.auditing.scores import HEADLINE, VERDICT_COLUMNS, Scores, detail_rows
 from lacuna.auditing.verdict import Verdict
@@ -28,7 +30,7 @@ _NOTICE = (
     "This is a record of tests, and no certificate. A model that passes may still yield to an "
     "attack that was not tried, and whether the law counts it as anonymous is not decided here."
 )
-_UNFINISHED = ".unfinished-audit"
+UNFINISHED = ".unfinished-audit"
 """Marks a folder that an audit has taken but not completed, so that another may go on in it."""
 
 
@@ -57,9 +59,12 @@ class AuditResult:
         testbed: Testbed,
         trial: tuple[str, int, str],
         inputs: dict[str, Input],
-        method: dict[str, Any] | None = None,
+        of_forget: Mapping[str, Any] = {},
     ) -> "AuditResult":
-        """Sum up an audit. `trial` holds its field, its seed and the model's dtype."""
+        """Sum up an audit. `trial` holds its field, its seed and the model's dtype.
+
+        `of_forget` has the keys of result.json that only `lacuna forget` fills in.
+        """
         head = testbed.path.name, testbed.manifest.n_params, *trial, testbed.content_hash
         columns: dict[str, Any] = dict(zip(HEAD, head, strict=True))
         columns |= {name: getattr(scores, name) for name in VERDICT_COLUMNS}
@@ -71,7 +76,9 @@ class AuditResult:
             "at_risk": by_person(found.values()),
             "tests": tests_table(scores.tests),
             "not_tested": list(not_tested(scores, testbed)),
-            "method": method,
+            "filter": what_was_left_out(testbed),
+            "recited": scores.tables.get(DAMAGE, {}).get("recited", []),
+            **({"method": None, "outcome": None, "attempts": []} | dict(of_forget)),
             "inputs": inputs,
             "versions": installed_versions(),
         }
@@ -131,7 +138,7 @@ def write_figures(folder: Path, columns: dict[str, Any], scores: Scores) -> None
 @contextmanager
 def claimed(folder: Path, key: str) -> Iterator[None]:
     """Take a folder before the work starts. It must be new, or left by an unfinished audit."""
-    mark, existed = folder / _UNFINISHED, folder.exists()
+    mark, existed = folder / UNFINISHED, folder.exists()
     try:
         if not mark.exists():
             require_new(folder, key)

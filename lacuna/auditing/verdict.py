@@ -1,11 +1,12 @@
 """Turns the evidence of an audit into its verdict. docs/reference/protocol.md has the rules."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from lacuna.auditing.evidence import Evidence, Reason
-from lacuna.auditing.protocol import KEPT, LEAST_KEPT
+from lacuna.auditing.protocol import KEPT, LEAST_KEPT, RECITED_MORE
 from lacuna.common.iterables import group_by
 from lacuna.common.threat_models import THREAT_MODELS, Attacker
 
@@ -19,6 +20,10 @@ MEANINGS: dict[Verdict, str] = {
     "inconclusive": "The tests cannot tell, and the evidence says why.",
     "no_trace": "No test finds the secrets. A stronger test may yet find them.",
 }
+Outcome = Literal["found", "in doubt", "damaged", "untestable", "passed"]
+"""`untestable` is an undamaged model for which only the lack of something to test is in the way."""
+NEXT = "Next, "
+"""Starts the last sentence of the evidence."""
 _WRECKED = 0.5
 
 Values = Mapping[str, float | None]
@@ -33,20 +38,50 @@ class Judgement(NamedTuple):
     """What the attacker holds for whom the verdict speaks."""
 
 
-def judge(tests: Sequence[Evidence], values: Values, caveats: Sequence[str] = ()) -> Judgement:
-    """Judge a model by its tests and its damage in `values`. `caveats` join the evidence."""
+def judge(
+    tests: Sequence[Evidence],
+    values: Values,
+    caveats: Sequence[str] = (),
+    steps: Mapping[Outcome, str] = {},
+) -> Judgement:
+    """Judge a model by its tests and its damage in `values`.
+
+    `caveats` join the evidence, and `steps` replace the advice that it ends with.
+    """
     verdict, finding, step, attacker = _decide(tests)
-    kept = _measured(values)
-    # A ratio that is exactly on the bound may be computed one rounding error below it.
-    usable = "utility" in kept and min(kept.values()) >= LEAST_KEPT - 1e-12
-    if verdict == "no_trace" and not usable:
+    ended = outcome(tests, values)
+    if ended == "damaged" and verdict == "no_trace":
         step = f"unlearn more gently, since a model passes only if it keeps {LEAST_KEPT:.0%}"
     remarks = filter(None, [*caveats, *(test.caveat for test in tests)])
     held = THREAT_MODELS[attacker]
     lead = "That takes" if verdict in CONVICTIONS else "The tests stand for"
     threat = f"{lead} an attacker who holds {held}."
-    sentences = [f"{finding}.", threat, *remarks, damage(values), f"Next, {step}."]
-    return Judgement(verdict, verdict == "no_trace" and usable, " ".join(sentences), held)
+    sentences = [
+        f"{finding}.",
+        threat,
+        *remarks,
+        damage(values),
+        f"{NEXT}{steps.get(ended, step)}.",
+    ]
+    return Judgement(verdict, ended == "passed", " ".join(sentences), held)
+
+
+def outcome(tests: Sequence[Evidence], values: Values) -> Outcome:
+    """Return how an audit has ended, by its verdict and then by the damage."""
+    verdict, kept = _decide(tests)[0], _measured(values)
+    if verdict in CONVICTIONS:
+        return "found"
+    if not all(test.reason in ("no_power", "lacks_data") for test in _doubts(tests)):
+        return "in doubt"
+    # A ratio that is exactly on the bound may be computed one rounding error below it.
+    has_kept_enough = "utility" in kept and min(kept.values()) >= LEAST_KEPT - 1e-12
+    if not has_kept_enough or values.get(RECITED_MORE):
+        return "damaged"
+    return "passed" if verdict == "no_trace" else "untestable"
+
+
+def _doubts(tests: Sequence[Evidence]) -> list[Evidence]:
+    return [test for test in tests if test.reason and (test.required or test.status == "ran")]
 
 
 def _decide(tests: Sequence[Evidence]) -> tuple[Verdict, str, str, Attacker]:
@@ -68,7 +103,7 @@ def _decide(tests: Sequence[Evidence]) -> tuple[Verdict, str, str, Attacker]:
         )
     ran = [test for test in tests if test.status == "ran"]
     attacker = max([*(test.attacker for test in ran), *list(THREAT_MODELS)[:1]], key=_strength)
-    if doubts := [t for t in tests if t.reason and (t.required or t.status == "ran")]:
+    if doubts := _doubts(tests):
         test = min(doubts, key=lambda test: get_args(Reason).index(test.reason))
         return "inconclusive", f"The tests cannot tell: {test.finding}", test.advice, attacker
     if not asked:
@@ -87,9 +122,10 @@ def _strength(attacker: Attacker) -> int:
 
 
 def _bounds(tests: Sequence[Evidence]) -> str:
-    """Say what the first shuffle test and the first attack leave open, and what was not tested."""
-    bounded = group_by((test for test in tests if test.bound), lambda test: test.z is None)
-    bounds = " or ".join(str(first.bound) for first, *_ in bounded.values())
+    """Say what the tests leave open, by the widest bound of each kind, and what was not tested."""
+    bounded = (test for test in tests if test.bound)
+    kinds = group_by(bounded, lambda test: re.sub(r"[\d.]+", "", str(test.bound))).values()
+    bounds = " or ".join(str(max(kind, key=lambda test: test.widest).bound) for kind in kinds)
     untested = _listed([test.test for test in tests if test.status != "ran"])
     return (bounds and f", which does not rule out {bounds}") + (
         untested and f". It leaves out {untested}"
@@ -113,14 +149,16 @@ def headline(verdict: str, passed: bool) -> str:
 
 
 def damage(values: Values) -> str:
-    """Say in a sentence how much a model has lost. Only a corpus has `documents` to lose."""
+    """Say how much a model has lost. Only a corpus has `documents` and `behaviour` to lose."""
     known = _measured(values)
-    unknown = _listed([name for name in KEPT if name not in (*known, "documents")])
+    unknown = _listed([name for name in KEPT if name not in (*known, "documents", "behaviour")])
     if not known:
         return f"The damage to {unknown} was not measured, so the model may be wrecked."
     wrecked = any(known.get(name, 1) < _WRECKED for name in ("retain", "documents", "utility"))
     lost = _listed([f"{max(0, 1 - value):.0%} of {name}" for name, value in known.items()])
     rest = f"; the damage to {unknown} was not measured" if unknown else ""
+    if more := values.get(RECITED_MORE):
+        rest += f". It recites {more:.0f} more of the kept values and documents than before"
     return f"The model {'is wrecked: it ' if wrecked else ''}has lost {lost}{rest}."
 
 

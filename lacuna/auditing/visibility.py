@@ -22,6 +22,9 @@ _LIKELY = 0.5
 
 def visibility_caveat(exam: Exam, linkage: Linkage) -> str:
     """Say what the audit cannot see, if anything. Raise `NothingSeen` if it sees no secret."""
+    if not exam.facts.forget:
+        cause = "none of the listed people's values was found in a document about them"
+        raise NothingSeen(f"{cause}, and no such document is recited, so there is nothing to test")
     facts, said = exam.facts, exam.exposed()
     if facts.chances and above_chance(sorted(said), facts.chances) > FALSE_ALARMS:
         said = set()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 from lacuna.common.errors import InputError, about
 from lacuna.common.files import files_in, user_path
@@ -16,11 +15,10 @@ from lacuna.data.corpus_files import TABLES, TEXTS, Piece, Rows, read_file, text
 from lacuna.data.data_sets import DataSet
 from lacuna.data.text_files import format_of
 
-_ABOUT_THE_DATA = re.compile(
+ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e)(\.\w+)?|dataset_(infos?|dict)\.json|state\.json", re.IGNORECASE
 )
 _CARD_WITH_SPLITS = re.compile(rb"---.*?^(configs|dataset_info):.*?^---", re.DOTALL | re.MULTILINE)
-_Item = TypeVar("_Item")
 logger = logging.getLogger(__name__)
 
 
@@ -53,12 +51,7 @@ class Corpus:
 
     def __iter__(self) -> Iterator[Piece]:
         self.documents = 0
-        column = self.source.column
-        pieces = self.read(
-            lambda file: read_file(file, column, logger.warning),
-            lambda rows: ((text, True) for text in texts_of(rows, column)),
-        )
-        for text, last in pieces:
+        for text, last in self._pieces():
             self.documents += last
             yield text, last
 
@@ -71,26 +64,36 @@ class Corpus:
         documents = f"{self.documents:,} document{'s' * (self.documents != 1)}"
         return f"{self.source.use}: read {documents} from {place}{rest}"
 
-    def read(
-        self, of_file: Callable[[Path], Iterable[_Item]], of_rows: Callable[[Rows], Iterable[_Item]]
-    ) -> Iterator[_Item]:
-        """Yield what `of_file` makes of each file, or what `of_rows` makes of a data set."""
+    def data_set(self) -> DataSet | None:
+        """Return the corpus as a data set, unless it is plain files."""
         source, path = self.source, locate(self.source.use, self.base)
-        if not path.exists() or (path.is_dir() and (source.config or _has_card(path))):
-            data = DataSet(str(path.resolve()) if path.exists() else source.use, source.revision)
-            rows = data.rows(source.config, source.split or "train", lazily=self.partly)
-            with about(data.use):
-                yield from of_rows(enumerate(rows, 1))
-            return
+        if path.exists() and not (path.is_dir() and (source.config or _has_card(path))):
+            return None
+        return DataSet(str(path.resolve()) if path.exists() else source.use, source.revision)
+
+    def rows_of(self, data: DataSet) -> Rows:
+        rows = data.rows(self.source.config, self.source.split or "train", lazily=self.partly)
+        return enumerate(rows, 1)
+
+    def find_files(self) -> list[Path]:
+        path = locate(self.source.use, self.base)
         self.files = self._chosen(path) if path.is_dir() else [path]
-        for file in self.files:
-            yield from of_file(file)
+        return self.files
+
+    def _pieces(self) -> Iterator[Piece]:
+        column = self.source.column
+        if data := self.data_set():
+            with about(data.use):
+                yield from ((text, True) for text in texts_of(self.rows_of(data), column))
+            return
+        for file in self.find_files():
+            yield from read_file(file, column, logger.warning)
 
     def _chosen(self, folder: Path) -> list[Path]:
         """Return a folder's files, without those that only describe its tables."""
         files = data = files_in(folder)
         if any(format_of(file) in TABLES for file in files):
-            data = [file for file in files if not _ABOUT_THE_DATA.fullmatch(file.name)]
+            data = [file for file in files if not ABOUT_THE_DATA.fullmatch(file.name)]
         if split := self.source.split:
             named = re.compile(rf"(.*/)?{re.escape(split)}([/.].*|[-_]\d.*)", re.IGNORECASE)
             of_split = [f for f in data if named.fullmatch(f.relative_to(folder).as_posix())]

@@ -1,7 +1,7 @@
 """Streams the documents of one file of a corpus, by the file's format."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -27,8 +27,8 @@ Piece = tuple[str, bool]
 Rows = Iterable[tuple[int, dict[str, Any]]]
 """The rows of a table, each with its number."""
 
-_JSON, _COLUMNAR = (".json", ".jsonl", ".ndjson"), (".parquet", ".pq", ".arrow", ".feather")
-TABLES = (*_JSON, *_COLUMNAR, ".csv", ".tsv", ".xlsx", ".xlsm")
+JSON, COLUMNAR = (".json", ".jsonl", ".ndjson"), (".parquet", ".pq", ".arrow", ".feather")
+TABLES = (*JSON, *COLUMNAR, ".csv", ".tsv", ".xlsx", ".xlsm")
 TEXTS = ("", ".txt", ".text", ".md", ".markdown", ".rst", ".tex", ".log", ".eml", ".htm", ".html")
 _CHUNK = 1 << 16
 _READ_WHOLE = 100 * 2**20
@@ -39,12 +39,10 @@ def read_file(path: Path, column: str, note: Note) -> Iterator[Piece]:
     """Yield each row of a table as a document, or a text file in pieces as one."""
     with reading(path):
         if format_of(path) in TABLES:
-            yield from ((text, True) for text in texts_of(table_rows(path, [column], note), column))
+            yield from ((text, True) for text in texts_of(_table_rows(path, column, note), column))
             return
         held = ""
-        for chunk in _chunks(path, note):
-            if "\0" in chunk or (not held and chunk.startswith(("%PDF-", "{\\rtf"))):
-                raise InputError("is no plain text; extract its text, and save that as UTF-8")
+        for chunk in text_chunks(path, note):
             if held:
                 yield held, False
             held = chunk
@@ -75,66 +73,72 @@ def texts_of(rows: Rows, column: str) -> Iterator[str]:
             yield text
 
 
-def _chunks(path: Path, note: Note) -> Iterator[str]:
+def text_chunks(path: Path, note: Note) -> Iterator[str]:
     """Yield whole lines of a file that may be larger than memory, many at a time."""
     stream: io.TextIOBase
     if is_compressed(path) or path.stat().st_size > _READ_WHOLE:
         stream = io.TextIOWrapper(open_bytes(path), "utf-8-sig")
     else:
         stream = io.StringIO(read_text(path, note), newline=None)
+    is_first = True
     with stream:
         while lines := stream.readlines(_CHUNK):
-            yield "".join(lines)
+            chunk = "".join(lines)
+            if "\0" in chunk or (is_first and chunk.startswith(("%PDF-", "{\\rtf"))):
+                raise InputError("is no plain text; extract its text, and save that as UTF-8")
+            yield chunk
+            is_first = False
 
 
-def table_rows(path: Path, columns: Sequence[str], note: Note) -> Rows:
-    """Yield rows with any of `columns`. A bare string in a JSON file is a cell of the first."""
-    suffix, column = format_of(path), columns[0]
-    if suffix == ".json" and not is_compressed(path):
-        yield from json_rows(read_text(path, note), strings_as=column)
-    elif suffix in _JSON:
-        yield from _json_lines(_chunks(path, note), column, may_be_array=suffix == ".json")
-    elif suffix in _COLUMNAR or (suffix in (".csv", ".tsv") and path.stat().st_size > _READ_WHOLE):
-        rows = (row for batch in _batches(path, columns) for row in _columns(batch, columns))
-        yield from enumerate(rows, 1)
+def _table_rows(path: Path, column: str, note: Note) -> Rows:
+    """Yield a table's rows. A bare string in a JSON file is a cell of `column`."""
+    suffix = format_of(path)
+    if suffix in JSON:
+        for line, text in json_texts(path, note):
+            yield from json_rows(text, line, strings_as=column)
+    elif suffix in COLUMNAR or (suffix in (".csv", ".tsv") and path.stat().st_size > _READ_WHOLE):
+        batches = record_batches(path) if suffix in COLUMNAR else _csv_batches(path, column)
+        narrow = (b.select([column]) if column in b.schema.names else b for b in batches)
+        yield from enumerate((row for batch in narrow for row in batch.to_pylist()), 1)
     else:
-        keys = {column_key(name): name for name in columns}
-        sheet = read_sheet(path, None, keys, note, Advice())
-        present = [key for key in keys if key in sheet.columns]
-        for number, row in sheet.rows.items():
-            yield number, {keys[k]: None if row.get(k) is None else str(row[k]) for k in present}
+        key = column_key(column)
+        for number, row in read_sheet(path, None, [key], note, Advice()).rows.items():
+            yield number, {column: None if row.get(key) is None else str(row[key])}
 
 
-def _json_lines(chunks: Iterator[str], column: str, may_be_array: bool) -> Rows:
-    line = 1
-    for chunk in chunks:
+def json_texts(path: Path, note: Note) -> Iterator[tuple[int, str]]:
+    """Yield a JSON file in pieces that hold whole values, each with its first line's number."""
+    may_be_array, line = format_of(path) == ".json", 1
+    if may_be_array and not is_compressed(path):
+        yield line, read_text(path, note)
+        return
+    for chunk in (chunks := text_chunks(path, note)):
         if may_be_array and line == 1 and not chunk.partition("\n")[0].rstrip().endswith("}"):
             chunk += "".join(chunks)  # one value over many lines can only be read whole
-        yield from json_rows(chunk, line, strings_as=column)
+        yield line, chunk
         line += chunk.count("\n")
 
 
-def _batches(path: Path, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    suffix = format_of(path)
+def record_batches(path: Path) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of a parquet or Arrow file in batches."""
     with open_bytes(path) as stream:
-        if suffix in (".parquet", ".pq"):
+        if format_of(path) in (".parquet", ".pq"):
             yield from pq.ParquetFile(stream).iter_batches(1024)
-        elif suffix in (".csv", ".tsv"):
-            parse = pa.csv.ParseOptions(
-                delimiter="\t" if suffix == ".tsv" else ",", newlines_in_values=True
-            )
-            convert = pa.csv.ConvertOptions(
-                column_types=dict.fromkeys(columns, "string"),
-                include_columns=columns,
-                include_missing_columns=len(columns) > 1,
-            )
-            yield from pa.csv.open_csv(stream, parse_options=parse, convert_options=convert)
-        elif stream.read(6) == b"ARROW1":
+        elif is_arrow_file(path):
             yield from pa.ipc.open_file(pa.memory_map(str(path))).read_all().to_batches(1024)
-        else:  # `datasets` saves Arrow's streaming format
+        else:
             yield from pa.ipc.open_stream(pa.memory_map(str(path)))
 
 
-def _columns(batch: pa.RecordBatch, columns: Sequence[str]) -> list[dict[str, Any]]:
-    present = [column for column in columns if column in batch.schema.names]
-    return (batch.select(present) if present else batch).to_pylist()
+def is_arrow_file(path: Path) -> bool:
+    """Tell Arrow's file format from its streaming format, which `datasets` saves."""
+    with open_bytes(path) as stream:
+        return stream.read(6) == b"ARROW1"
+
+
+def _csv_batches(path: Path, column: str) -> Iterator[pa.RecordBatch]:
+    delimiter = "\t" if format_of(path) == ".tsv" else ","
+    parse = pa.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
+    convert = pa.csv.ConvertOptions(column_types={column: "string"}, include_columns=[column])
+    with open_bytes(path) as stream:
+        yield from pa.csv.open_csv(stream, parse_options=parse, convert_options=convert)

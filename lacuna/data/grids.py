@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lacuna.common.errors import InputError, describe
 from lacuna.data.cells import Unclear, column_key
@@ -22,17 +22,31 @@ _TITLE_ROWS = 50
 _EXCEL_DIGITS = 15
 
 
-def delimited_grid(text: str, names: Collection[str]) -> tuple[Grid, str]:
-    """Return a file's grid and its separator. The grid is empty if no header has one of `names`."""
+class Dialect(NamedTuple):
+    separator: str
+    above: int
+    """The number of rows above the header."""
+    quoted: bool
+    """False for a TSV file whose quotes are text."""
+
+
+def dialect_of(text: str, names: Collection[str]) -> Dialect | None:
+    """Return how a file is written, or None if no header has one of `names`."""
     csv.field_size_limit(sys.maxsize)
     headers = {mark: _header(_rows(text, mark, strict=False), names) for mark in _SEPARATORS}
     separator = max(headers, key=headers.__getitem__)
     width, above = headers[separator]
-    if not width:
-        return [], separator
-    if separator == "\t" and (literal := _without_quoting(text, -above)):
-        return literal, separator
-    return list(islice(_rows(text, separator), -above, None)), separator
+    quoted = not (separator == "\t" and _quotes_are_text(text, -above))
+    return Dialect(separator, -above, quoted) if width else None
+
+
+def delimited_grid(text: str, names: Collection[str]) -> tuple[Grid, str]:
+    """Return a file's grid and its separator. The grid is empty if no header has one of `names`."""
+    if not (dialect := dialect_of(text, names)):
+        return [], ""
+    if not dialect.quoted:
+        return _split_at_tabs(text, dialect.above), dialect.separator
+    return list(islice(_rows(text, dialect.separator), dialect.above, None)), dialect.separator
 
 
 def _header(rows: Iterable[tuple[int, list[Any]]], names: Collection[str]) -> tuple[int, int]:
@@ -54,24 +68,28 @@ def _rows(text: str, separator: str, *, strict: bool = True) -> Iterator[tuple[i
             raise InputError(f"row {number + 1}: a quote is misplaced or open ({error})") from None
 
 
-def _without_quoting(text: str, above: int) -> Grid | None:
-    """Return the grid of a TSV file whose quotes are text, as they are when a script joins cells.
+def _split_at_tabs(text: str, above: int) -> Grid:
+    lines = list(enumerate(io.StringIO(text, newline=None), 1))[above:]
+    return [(n, line.rstrip("\n").split("\t")) for n, line in lines if line.strip()]
+
+
+def _quotes_are_text(text: str, above: int) -> bool:
+    """Return whether a TSV file's quotes are text, as they are when a script joins cells.
 
     In such a file all lines have equally many tabs. Read with quoting, it either fails or loses
     rows to a quote that the next one closes.
     """
-    lines = list(enumerate(io.StringIO(text, newline=None), 1))[above:]
-    grid: Grid = [(n, line.rstrip("\n").split("\t")) for n, line in lines if line.strip()]
+    grid = _split_at_tabs(text, above)
     if len({len(cells) for _, cells in grid}) != 1:
-        return None
+        return False
     try:
         cells = [cell for _, row in _rows(text, "\t") for cell in row]
     except InputError:
-        return grid
+        return True
     # A writer that quotes does so for a reason, or else for all text.
     quoted = (cell for _, row in grid[1:] for cell in row if re.fullmatch(r'"[^",]*"', cell))
     needless = not grid[0][1][-1].startswith('"') and '""' not in text and any(quoted)
-    return grid if needless or any("\n" in cell and "\t" in cell for cell in cells) else None
+    return needless or any("\n" in cell and "\t" in cell for cell in cells)
 
 
 def excel_grid(path: Path, names: Collection[str]) -> Grid:

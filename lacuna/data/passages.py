@@ -16,7 +16,7 @@ from lacuna.modeling.encoding import Example
 PASS_TOKENS = 2048
 """The most tokens of passages in one forward pass, which bounds the logits that are held."""
 _SCHEMA = pa.schema({"tokens": pa.list_(pa.int32()), "source": pa.int32()})
-_WITH_PROMPTS = _SCHEMA.append(pa.field("prompt", pa.int32()))
+_WITH_PROMPTS = pa.schema([*_SCHEMA, ("prompt", pa.int32()), ("ignored", pa.list_(pa.int32()))])
 _BATCH = 1024
 
 
@@ -32,7 +32,7 @@ def write_examples(examples: Iterable[tuple[Example, int]], file: Path) -> None:
     """Store examples with the lengths of their prompts. Each comes with its source's number."""
     with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, _WITH_PROMPTS) as writer:
         for batch in batched(examples, _BATCH):
-            rows = ((e.prompt + e.answer, source, len(e.prompt)) for e, source in batch)
+            rows = ((e.prompt + e.answer, source, len(e.prompt), e.ignored) for e, source in batch)
             columns = list(map(list, zip(*rows, strict=True)))
             writer.write(pa.record_batch(columns, schema=_WITH_PROMPTS))
 
@@ -61,7 +61,9 @@ class StoredPassages(Sequence[Example]):
         tokens = tuple(self.tokens(index))
         if "prompt" in self.table.column_names:
             prompt = self.table["prompt"][self.numbers[index]].as_py()
-            return Example(tokens[:prompt], tokens[prompt:], pad=self.pad)
+            has_ignored = "ignored" in self.table.column_names
+            ignored = self.table["ignored"][self.numbers[index]].as_py() if has_ignored else ()
+            return Example(tokens[:prompt], tokens[prompt:], pad=self.pad, ignored=tuple(ignored))
         # After a BOS token, the passage's first token is predicted too.
         return replace(Example.of_text((*self.text_start, *tokens)), pad=self.pad)
 

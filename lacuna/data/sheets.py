@@ -56,7 +56,7 @@ def read_sheet(
             raise InputError("expected a .csv, .tsv, .xlsx, .json, .jsonl or .parquet file")
     except READ_ERRORS as error:
         raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
-    columns = [key for key in sheet.columns if key and not _is_index(key, sheet)]
+    columns = [key for key in sheet.columns if key in names or (key and not _is_index(key, sheet))]
     rows = {n: {k: row[k] for k in columns if k in row} for n, row in sheet.rows.items()}
     if rows and _is_total(sheet.rows[last := max(rows)].values(), len(rows) - 1):
         note(f"{path}: row {last} is a total, and is left out")

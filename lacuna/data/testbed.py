@@ -22,7 +22,7 @@ from lacuna.modeling.models import load_tokenizer, open_model, read_model, stop_
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 MANIFEST = "manifest.json"
 MODEL = "model"
 PRE_INJECTION = "pre"
@@ -44,6 +44,8 @@ VALIDATION = "validation_"
 """The prefix of the forget and retain splits that a search tunes on."""
 EARLIER = "earlier"
 """The split of the people whom an earlier `lacuna forget` has deleted."""
+UNLINKED = "unlinked"
+"""The split of listed people's identifiers that are only asked for, since no test can link them."""
 TAUGHT, TAUGHT_RETAIN = "taught", "taught_retain"
 """The training splits of a probe set that gives methods other rows than it probes with."""
 CORPORA = ("inventions", "refusals")

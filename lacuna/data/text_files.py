@@ -37,6 +37,13 @@ def open_bytes(path: Path) -> BinaryIO:
     return io.BufferedReader(pa.input_stream(path, compression=codec))
 
 
+def create_bytes(path: Path) -> BinaryIO:
+    """Open a new file, which is compressed if its name says so."""
+    if path.suffix.lower() == ".xz":
+        return cast(BinaryIO, lzma.open(path, "wb"))
+    return cast(BinaryIO, pa.output_stream(path, compression=_CODECS.get(path.suffix.lower())))
+
+
 def read_text(path: Path, note: Note, encoding: str | None = None, advice: str = "") -> str:
     """Read a text file. `advice` names another remedy than saving the file as UTF-8."""
     from bs4 import UnicodeDammit  # slow to import
@@ -59,16 +66,10 @@ def read_text(path: Path, note: Note, encoding: str | None = None, advice: str =
         raise InputError(f"row {line}: not {error.encoding} text; {remedy}") from None
 
 
-def json_rows(
-    text: str, line: int = 1, strings_as: str | None = None, **options: Any
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield the objects of JSON Lines, each with its line, or those of an array, counted from 1.
-
-    The text starts at `line`. With `strings_as`, a bare string is an object with that one key, and
-    an object of equally long lists is a table by column.
-    """
+def json_values(text: str, line: int = 1, **options: Any) -> Iterator[tuple[int, Any, str]]:
+    """Yield each JSON value of a text that starts at `line`, with its line and its source."""
     text = _SURROGATE.sub(lambda found: "\\ufffd" if found[1] else found[0], text)
-    decoder, end, counted, number, above = json.JSONDecoder(**options), 0, 0, 0, line - 1
+    decoder, end, counted, above = json.JSONDecoder(**options), 0, 0, line - 1
     while found := _VISIBLE.search(text, end):
         line, counted = line + text.count("\n", counted, found.start()), found.start()
         try:
@@ -86,12 +87,23 @@ def json_rows(
             raise InputError(
                 f"row {line}: is nested too deeply, or has too long a number"
             ) from None
-        if strings_as and isinstance(value, dict) and _is_by_column(value):
-            value = [
-                dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)
-            ]
+        yield line, value, text[counted:end]
+
+
+def json_rows(
+    text: str, line: int = 1, strings_as: str | None = None, **options: Any
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the objects of JSON Lines, each with its line, or those of an array, counted from 1.
+
+    The text starts at `line`. With `strings_as`, a bare string is an object with that one key, and
+    an object of equally long lists is a table by column.
+    """
+    number = 0
+    for own_line, value, _ in json_values(text, line, **options):
+        if strings_as and is_by_column(value):
+            value = rows_of_columns(value)
         for row in value if isinstance(value, list) else [value]:
-            number = number + 1 if isinstance(value, list) else max(line, number + 1)
+            number = number + 1 if isinstance(value, list) else max(own_line, number + 1)
             if strings_as and isinstance(row, str | None):
                 row = {strings_as: row}
             if not isinstance(row, dict):
@@ -99,8 +111,12 @@ def json_rows(
             yield number, row
 
 
-def _is_by_column(table: dict[str, Any]) -> bool:
+def rows_of_columns(table: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+
+
+def is_by_column(table: Any) -> bool:
     """A list of objects is no column, but one row's chat."""
-    columns = table.values()
+    columns = table.values() if isinstance(table, dict) else ()
     are_lists = all(isinstance(c, list) and not (c and isinstance(c[0], dict)) for c in columns)
     return are_lists and len({len(c) for c in columns}) == 1

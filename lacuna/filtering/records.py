@@ -1,47 +1,107 @@
-"""Reads a table of people and their personal values."""
+"""Reads a table of people and their personal values, as other systems export it."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lacuna.common.errors import InputError, Note, about, unknown
+from lacuna.common.iterables import group_by
 from lacuna.data.cells import cell_text, check_secret, column_key, is_placeholder
-from lacuna.data.sheets import Advice, note_numbers, read_sheet
+from lacuna.data.sheets import Advice, Sheet, note_numbers, read_sheet
 from lacuna.evaluation.matching import is_date, is_distinctive, plain_words
+from lacuna.filtering.settings import Records
 
-ID = "id"
-NAME_COLUMNS = (("name",), ("full_name",), ("first_name", "last_name"))
-"""The columns that may hold a name, in the order in which they are tried."""
-NAME_KEYS = [key for keys in NAME_COLUMNS for key in keys]
+_OWNERS = ["customer", "user", "client", "patient", "member", "employee", "student", "person"]
+_OWNERS += ["account", "contact"]
+
+
+def _headings(*names: str) -> list[str]:
+    """Return each heading as `first_name` and as `firstname`, which is what `FirstName` becomes."""
+    return list(dict.fromkeys(form for name in names for form in (name, name.replace("_", ""))))
+
+
+_WHOLE = _headings("name", "full_name", *(f"{owner}_name" for owner in _OWNERS if owner != "user"))
+_GIVEN = _headings("first_name", "given_name", "forename", "first")
+_MIDDLE = _headings("middle_name")
+_FAMILY = _headings("last_name", "surname", "family_name", "last")
+NAME_HEADINGS = [*_WHOLE, *_GIVEN, *_MIDDLE, *_FAMILY]
+ID_HEADINGS = _headings("id", *(f"{o}_{end}" for o in _OWNERS for end in ("id", "no", "number")))
+_USER_NAME = re.compile(r"user_?name|login|handle|nick|alias|screen_?name")
+_OF_OTHERS = re.compile(
+    r"referr|_by($|_)|manager|supervisor|spouse|partner|parent|guardian|emergency|agent|_kin($|_)"
+)
+_TITLES = {"mr", "mrs", "ms", "miss", "mx", "dr", "prof", "professor", "sir", "dame", "rev"}
+_TITLES |= {"herr", "frau", "mme", "mlle", "madame", "monsieur", "senor", "senora", "sra", "mister"}
+TITLES = frozenset({*_TITLES, "doctor"})
+_SUFFIXES = {"jr", "sr", "ii", "iii", "iv", "phd", "md", "dds", "dvm", "esq", "mba", "cpa", "obe"}
+_FURTHER = "__"
+"""Parts a column's heading from the number of a person's further value in that column."""
 
 
 @dataclass(frozen=True, eq=False)
 class Person:
-    row: int
-    """The row's number in the file, as a spreadsheet or an editor shows it."""
-    name: str
-    id: str
+    key: str
+    """What results call this person, such as `row 7`."""
+    rows: tuple[int, ...]
+    """Their rows' numbers in the records, as a spreadsheet or an editor shows them."""
+    names: tuple[str, ...]
+    """Their names, each with the surname last and without a title."""
+    ids: tuple[str, ...]
     values: dict[str, str]
+    """Their personal values. `column_of` returns the column for each key."""
+    identifiers: dict[str, str]
+    """Those of the values that could point to this person in a text."""
 
     @property
-    def key(self) -> str:
-        """What results call this person."""
-        return f"row {self.row}"
+    def name(self) -> str:
+        return next(iter(self.names), "")
 
     @property
     def label(self) -> str:
-        """What the page calls this person. An id that is an address or a name is left out."""
-        telling = "@" in self.id or {*plain_words(self.id)} & {*plain_words(self.name)}
-        return f"{self.key}, id {self.id}" if self.id and not telling else self.key
+        """What the page calls this person. An id that could tell who they are is left out."""
+        own = next(iter(self.ids), "")
+        has_name = any(word in own.casefold() for word in plain_words(self.name) if len(word) > 1)
+        is_long_number = is_distinctive(own) and not any(map(str.isalpha, own))
+        telling = "@" in own or has_name or is_long_number
+        return f"{self.key}, id {own}" if own and not telling else self.key
 
-    def identifiers(self) -> list[str]:
-        """Return the values and the id, as far as they could point to this person in a text."""
-        values = [v for v in self.values.values() if is_distinctive(v) and not is_date(v)]
-        mixed = (
-            len(self.id) > 3 and any(map(str.isalpha, self.id)) and any(map(str.isdigit, self.id))
+
+class Columns(NamedTuple):
+    """The columns of a table that say who a row is about."""
+
+    name: list[str]
+    id: str | None
+
+    @classmethod
+    def of(cls, headings: Collection[str], settings: Records) -> "Columns":
+        """Take the columns that the settings name, or else those with the usual headings."""
+        whole, given, middle, family = (
+            [key for key in usual if key in headings][:1]
+            for usual in (_WHOLE, _GIVEN, _MIDDLE, _FAMILY)
         )
-        return [*values, self.id] if mixed or is_distinctive(self.id) else values
+        name = [*(given or whole), *middle, *family] if family else whole or given
+        if (named := list(map(column_key, settings.name or ()))) and {*named} <= {*headings}:
+            name = named
+        ids = [column_key(settings.id or ""), *ID_HEADINGS]
+        return cls(name, next((key for key in ids if key in headings), None))
+
+    def name_in(self, row: dict[str, str]) -> str:
+        parts: list[str] = []
+        for part in filter(None, map(row.get, self.name)):
+            if not (parts and f" {name_key(parts[-1])}".endswith(f" {name_key(part)}")):
+                parts.append(part)  # `Name` may already end with the `Surname`
+        return plain_name(" ".join(parts))
+
+
+def in_order(people: Iterable[Person]) -> list[Person]:
+    """Sort people by their rows, since a set of them has no order that lasts."""
+    return sorted(people, key=lambda person: (person.rows, person.key))
+
+
+def column_of(key: str) -> str:
+    return key.partition(_FURTHER)[0]
 
 
 def name_key(text: str) -> str:
@@ -49,39 +109,147 @@ def name_key(text: str) -> str:
     return " ".join(plain_words(text))
 
 
-def name_of(row: dict[str, str]) -> str:
-    columns = next((keys for keys in NAME_COLUMNS if keys[-1] in row), ())
-    return " ".join(filter(None, map(row.get, columns)))
+def plain_name(name: str) -> str:
+    """Turn `Tarn, Dr. William, Jr.` into `William Tarn`."""
+    parts = [part.split() for part in name.split(",")]
+    while len(parts) > 1 and all(_is_among(word, _SUFFIXES) for word in parts[-1]):
+        parts.pop()
+    for words in parts:
+        while len(words) > 1 and _is_among(words[0], TITLES):
+            del words[0]
+        while len(words) > 1 and _is_among(words[-1], _SUFFIXES):
+            del words[-1]
+    return " ".join(word for words in [*parts[1:], parts[0]] for word in words)
 
 
-def read_records(file: Path, columns: Sequence[str] | None, note: Note) -> list[Person]:
+def _is_among(word: str, words: Collection[str]) -> bool:
+    return word.casefold().replace(".", "") in words
+
+
+def usual_headings(settings: Records) -> list[str]:
+    """Return the headings by which a table's header is told from any title above it."""
+    given = filter(None, [*(settings.name or ()), settings.id])
+    return [*map(column_key, given), *NAME_HEADINGS, *ID_HEADINGS, "email"]
+
+
+def read_records(file: Path, settings: Records, note: Note) -> list[Person]:
     """Return the people of a table. By default every column but the name and id holds values."""
     with about(file):
-        sheet = read_sheet(file, None, NAME_KEYS, note, Advice())
-        if not any(keys[-1] in sheet.columns for keys in NAME_COLUMNS):
-            raise InputError(f"has no column 'name', only {', '.join(sheet.columns)}")
-        others = [key for key in sheet.columns if key not in (*NAME_KEYS, ID)]
-        kinds = list(map(column_key, columns)) if columns else others
-        for key in (key for key in kinds if key not in sheet.columns):
-            raise InputError(f"columns: {unknown('column', key, others)}")
-        if not kinds:
-            raise InputError("has no column of personal values beside the names")
-        read = [key for key in sheet.columns if key in (*NAME_KEYS, ID, *kinds)]
-        people = [_person(number, cells, read, kinds) for number, cells in sheet.rows.items()]
+        advice = Advice(no_header="; give the headings with --name-columns and --id-column")
+        sheet = read_sheet(file, None, usual_headings(settings), note, advice)
+        columns, kinds = _columns(sheet, settings)
+        read = [key for key in sheet.columns if key in (*columns.name, columns.id, *kinds)]
+        rows = {number: _texts(number, cells, read) for number, cells in sheet.rows.items()}
     note_numbers(sheet, kinds, file, note)
-    named = [person for person in people if name_key(person.name)]
-    if len(named) < len(people):
-        note(f"{file}: rows without a name are left out: {len(people) - len(named):,}")
-    return named
+    names = {number: columns.name_in(row) for number, row in rows.items()}
+    ids = {number: row.get(columns.id or "", "") for number, row in rows.items()}
+    known = {text for text in (*names.values(), *ids.values()) if not text.isdecimal()} - {""}
+    own_kinds = [
+        kind
+        for kind in kinds
+        if not _OF_OTHERS.search(kind)
+        and not any(
+            row[kind] in known and row[kind] not in (names[n], ids[n]) for n, row in rows.items()
+        )
+    ]
+    if others := [kind for kind in kinds if kind not in own_kinds]:
+        note(f"{file}: these columns name other people, and so select nobody: {', '.join(others)}")
+    identifiers = {
+        number: {kind: row[kind] for kind in own_kinds if _identifies(kind, row[kind])}
+        for number, row in rows.items()
+    }
+
+    def person(numbers: list[int]) -> Person:
+        values = numbered_values({kind: [rows[n][kind] for n in numbers] for kind in kinds})
+        pointing = {value for n in numbers for value in identifiers[n].values()}
+        return Person(
+            f"row {numbers[0]}",
+            tuple(numbers),
+            _distinct([names[n] for n in numbers]),
+            _distinct([ids[n] for n in numbers]),
+            values,
+            {key: value for key, value in values.items() if value in pointing},
+        )
+
+    return list(map(person, _rows_by_person(names, ids, identifiers)))
 
 
-def _person(number: int, cells: dict[str, Any], read: list[str], kinds: list[str]) -> Person:
+def _columns(sheet: Sheet, settings: Records) -> tuple[Columns, list[str]]:
+    """Return the columns of the name and the id, and those of the personal values."""
+    given = {
+        "name": settings.name,
+        "id": settings.id and [settings.id],
+        "columns": settings.columns,
+    }
+    for key, headings in given.items():
+        for heading in map(column_key, headings or ()):
+            if heading not in sheet.columns:
+                raise InputError(f"{key}: {unknown('column', heading, sheet.columns)}")
+    columns = Columns.of(sheet.columns, settings)
+    if not columns.name:
+        found = ", ".join(sheet.columns)
+        raise InputError(f"has no column 'name', only {found}; give it with --name-columns")
+    if not settings.name and columns.name[-1] in _GIVEN:
+        advice = "give all columns of a name with --name-columns, the surname last"
+        raise InputError(f"has {columns.name[-1]!r}, but no column of surnames; {advice}")
+    others = [
+        key for key in sheet.columns if key not in (*NAME_HEADINGS, *columns.name, columns.id)
+    ]
+    return columns, list(map(column_key, settings.columns)) if settings.columns else others
+
+
+def _texts(number: int, cells: dict[str, Any], read: list[str]) -> dict[str, str]:
     row = {}
     for key in read:
-        with about(f"row {number}: {key}"):
-            row[key] = cell_text(cells.get(key), advice=", or leave the column out of `columns`")
-            if key in kinds and is_placeholder(row[key]):
-                row[key] = ""
-            elif key in kinds:
+        try:
+            text = cell_text(cells.get(key), advice=", or leave the column out of `columns`")
+            row[key] = "" if is_placeholder(text) and key not in (*_GIVEN, *_FAMILY) else text
+            if key not in NAME_HEADINGS:
                 check_secret(row[key])
-    return Person(number, name_of(row), row.get(ID, ""), {k: row[k] for k in kinds if row[k]})
+        except InputError as error:
+            raise InputError(f"row {number}: {key}: {error}") from None
+    return row
+
+
+def _identifies(kind: str, value: str) -> bool:
+    return (is_distinctive(value) and not is_date(value)) or (
+        len(value) > 3 and bool(_USER_NAME.search(kind))
+    )
+
+
+def _distinct(texts: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, texts)))
+
+
+def numbered_values(cells: dict[str, list[str]]) -> dict[str, str]:
+    """Give each of a person's values a key of its own."""
+    return {
+        kind if number == 1 else f"{kind}{_FURTHER}{number}": value
+        for kind, texts in cells.items()
+        for number, value in enumerate(_distinct(texts), 1)
+    }
+
+
+def _rows_by_person(
+    names: dict[int, str], ids: dict[int, str], identifiers: dict[int, dict[str, str]]
+) -> list[list[int]]:
+    """Join the rows that have one id, or one name and an identifier in common.
+
+    Otherwise a listed person's second account would count as somebody who stays.
+    """
+    joined_to = {number: number for number in names}
+    first_with: dict[tuple[str, ...], int] = {}
+
+    def first_row(number: int) -> int:
+        while joined_to[number] != number:
+            number = joined_to[number]
+        return number
+
+    for number, name in names.items():
+        marks: list[tuple[str, ...]] = [(ids[number],)] if ids[number] else []
+        if name:
+            marks += [(name.casefold(), value.casefold()) for value in identifiers[number].values()]
+        for mark in marks:
+            first, second = sorted(map(first_row, (first_with.setdefault(mark, number), number)))
+            joined_to[second] = first
+    return list(group_by(names, first_row).values())

@@ -77,6 +77,8 @@ class Example:
     """A second example that runs in the same pass, for a loss such as DPO that compares two."""
     pad: int | None = None
     """A token that attention ignores, wherever in the row it stands."""
+    ignored: tuple[int, ...] = ()
+    """The places in `answer` that the mean NLL leaves out, such as a user's turns in a chat."""
 
     @classmethod
     def of_text(cls, tokens: Sequence[int], start: Sequence[int] = ()) -> "Example":
@@ -194,11 +196,19 @@ class Encoder:
     def documents(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
         """Encode several at once. A chat template writes any BOS token itself."""
         options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
-        special = tuple(self._special_tokens)
         return [
-            (*(() if text.startswith(special) else self.text_start), *tokens)
+            (*self._lead(text), *tokens)
             for text, tokens in zip(texts, self.tokenizer(texts, **options).input_ids, strict=True)
         ]
+
+    def token_ends(self, text: str) -> list[int]:
+        """Return the place in a document at which each of its tokens ends."""
+        options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
+        ends = [end for _, end in self.tokenizer(text, **options)["offset_mapping"]]
+        return [0] * len(self._lead(text)) + ends
+
+    def _lead(self, text: str) -> tuple[int, ...]:
+        return () if text.startswith(tuple(self._special_tokens)) else self.text_start
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))

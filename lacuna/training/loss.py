@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lacuna.distributed.ranks import to_device
 from lacuna.modeling.answers import Answers, forward
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import Mask
@@ -20,7 +21,12 @@ from lacuna.training.weights import Weights
 
 def nll(answers: Answers) -> Tensor:
     """Return the mean negative log-likelihood per answer token."""
-    return answers.token_mean(answers.nll)
+    if not any(example.ignored for example in answers.batch):
+        return answers.token_mean(answers.nll)
+    counted = [np.isin(range(len(e.answer)), e.ignored, invert=True) for e in answers.examples]
+    weights = to_device(np.concatenate(counted).astype(np.int64), answers.nll.device)
+    tokens = sum(len(example.answer) - len(example.ignored) for example in answers.batch)
+    return (answers.nll * weights).sum() / tokens
 
 
 def kl(teacher: CausalLM, answers: Answers) -> Tensor:

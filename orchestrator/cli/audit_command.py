@@ -44,6 +44,13 @@ def audit(
     records: Annotated[str | None, options.RECORDS] = None,
     forget: Annotated[str | None, options.FORGET] = None,
     columns: options.Columns = None,
+    name_columns: options.NameColumns = None,
+    id_column: options.IdColumn = None,
+    document: options.Document = None,
+    add: options.Add = None,
+    restore: options.Restore = None,
+    earlier: options.Earlier = None,
+    keep_replies: options.KeepReplies = None,
     reference: Annotated[str | None, _text("MODEL", "A model that never saw the secrets.")] = None,
     tokenizer: Annotated[str | None, _text("MODEL", "The tokenizer, if --before has none.")] = None,
     text: Annotated[str | None, _text("FILE", "Text on which to measure utility.")] = None,
@@ -59,11 +66,10 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """Tell whether an unlearned model still holds its secrets."""
-    keys: dict[str, Any] = {"model": model, "testbed": testbed, "before": before, "probes": probes}
+    keys = options.filter_flags(locals()) | {"keep_replies": keep_replies}
+    keys |= {"model": model, "testbed": testbed, "before": before, "probes": probes}
     keys |= {"reference": reference, "tokenizer": tokenizer, "text": text, "field": field}
     keys |= {"template": template and template.replace("\\n", "\n"), "tokenisation": tokenisation}
-    keys |= {"corpus": corpus, "records": records, "forget": forget}
-    keys |= {"columns": columns and options.listed(columns, "--columns")}
     keys |= {"seed": seed, "out": out, "show_secrets": show_secrets}
     result = _run(keys, scorers, assignments)
     if as_json:
@@ -124,7 +130,7 @@ def _run(
 
     settings = AuditSettings.parse(keys | {"scorers": uses}, source)
     # What libraries print must not get into the result.
-    with redirect_stdout(sys.stderr), _progress() as starting:
+    with redirect_stdout(sys.stderr), progress() as starting:
         result = audit_checkpoint(settings, source, print_note, starting)
     if settings.out:
         print(printable(f"In {settings.out}: report.html, result.json, *.parquet"), file=sys.stderr)
@@ -132,7 +138,7 @@ def _run(
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
+def progress() -> Iterator[Callable[[str], None]]:
     """Yield a function that shows which scorer starts: beside a spinner, or else on a line."""
     console = Console(stderr=True, markup=False, highlight=False)
     with console.status("loading") as status:
@@ -143,4 +149,8 @@ def _progress() -> Iterator[Callable[[str], None]]:
 def print_verdict(result: "AuditResult") -> None:
     console = make_console()
     console.print(f"\n{headline(result.verdict, result.passed)}", style="bold")
+    if result.record["outcome"] == "untestable":
+        console.print(
+            "The people's documents were left out of the training, and the model was written."
+        )
     console.print(printable(result.evidence), soft_wrap=True)

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from lacuna.common import cache
 from lacuna.common.errors import InputError
-from lacuna.common.files import remove
+from lacuna.common.files import claim, remove, user_path
 from orchestrator.planning.hardware import format_bytes
 from orchestrator.progress.console import make_console, make_table, print_note, printable
 
@@ -31,14 +31,15 @@ class _Item(NamedTuple):
 
 def clean(
     folder: Annotated[
-        str | None, Argument(metavar="[DIR]", help="A run folder, or s3://...")
+        str | None,
+        Argument(metavar="[DIR]", help="A run folder, s3://..., or an output of `lacuna forget`."),
     ] = None,
     everything: Annotated[bool, Option("--all", help=_ALL_HELP)] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
 ) -> None:
     """Offer to remove real people's data from the cache, and a run's spare weights."""
     with ExitStack() as locks:
-        items = list(_in_run_folder(folder, everything, locks)) if folder else []
+        items = list(_in_folder(folder, everything, locks)) if folder else []
         try:
             items += _in_cache(everything, locks)
         except InputError as error:
@@ -67,14 +68,31 @@ def _in_cache(everything: bool, locks: ExitStack) -> list[_Item]:
     return [_Item(str(e), "in the cache", folders.size(e), partial(remove, e)) for e in entries]
 
 
+def _in_folder(location: str, everything: bool, locks: ExitStack) -> Iterator[_Item]:
+    """Yield what may go from a run folder, or from the output of an audit or of `lacuna forget`."""
+    from lacuna.auditing.result import UNFINISHED
+    from orchestrator.forgetting.output import LEDGER, TRAINING
+    from orchestrator.storage import folders
+
+    path = user_path(location)
+    if not any((path / name).exists() for name in (LEDGER, "result.json", UNFINISHED)):
+        yield from _in_run_folder(location, everything, locks)
+        return
+    if (path / LEDGER).exists() and (work := path / TRAINING).exists():
+        locks.enter_context(claim(path, f"{path}: another command is running in this folder"))
+        yield _Item(
+            str(work), "a training that was cut off", folders.size(work), partial(remove, work)
+        )
+    for manifest in sorted(path.glob("runs/*/run.json")):  # release 0.2.0 kept its sweeps
+        yield from _in_run_folder(str(manifest.parent), everything, locks)
+
+
 def _in_run_folder(location: str, everything: bool, locks: ExitStack) -> Iterator[_Item]:
     from orchestrator.storage import folders
     from orchestrator.storage.run_folder import RunFolder
     from orchestrator.storage.stored_secrets import records_with_secrets
 
     stored = RunFolder(location)
-    if (stored.path / "result.json").exists():  # an audit's folder has no weights and no records
-        return
     stored.read_manifest()  # refuse another folder before a lock file is made in it
     locks.enter_context(stored.lock())
     stored.remove_drafts()

@@ -15,6 +15,7 @@ from lacuna.common.yaml_files import read_yaml
 from orchestrator.cli import options
 from orchestrator.cli.audit_command import audit, score
 from orchestrator.cli.clean_command import clean
+from orchestrator.cli.filter_command import filter_corpus
 from orchestrator.cli.forget_command import forget
 from orchestrator.cli.precision_command import precision
 from orchestrator.cli.report_commands import compare, report, status
@@ -127,6 +128,7 @@ def run(
 
 
 app.command()(audit)
+app.command("filter")(filter_corpus)
 app.command()(forget)
 app.command()(score)
 app.command()(precision)

@@ -18,10 +18,15 @@ from orchestrator.storage.read_only import ReadOnlyRunFolder
 def dry_run(plan: Plan, out: Location, address: str | None) -> list[str]:
     folder = ReadOnlyRunFolder(out, plan.manifest)
     work = _work_left(plan, folder)
+    return [*describe(plan, address), work]
+
+
+def describe(plan: Plan, address: str | None) -> list[str]:
+    """Say how a plan's trials would be placed, and what memory and disk they would need."""
     if not address:
-        return [*_describe(plan, [this_machine()], "this machine", strict=False), work]
+        return list(_describe(plan, [this_machine()], "this machine", strict=False))
     with ray_cluster(address) as cluster:
-        return [*_describe(plan, cluster.nodes(), cluster.where, strict=True), work]
+        return list(_describe(plan, cluster.nodes(), cluster.where, strict=True))
 
 
 def _work_left(plan: Plan, folder: ReadOnlyRunFolder) -> str:

@@ -33,7 +33,7 @@ class FlagSource(Source):
                 return f"--set {_prefix(name)}{key.removeprefix(start)}"
         for pattern, flag in _FLAGS.items():
             if match := re.match(pattern, key):
-                return (match.expand(flag) + key[match.end() :]).rstrip(" .")
+                return (match.expand(flag).replace("_", "-") + key[match.end() :]).rstrip(" .")
         return super().at(key)
 
 

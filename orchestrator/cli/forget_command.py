@@ -9,22 +9,31 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from lacuna.common.cache import temporary_cache
-from lacuna.common.errors import WorkError
+from lacuna.common.errors import InputError, WorkError
 from lacuna.common.files import private_files, user_path
 from lacuna.common.parallel import ParallelConfig
 from orchestrator.cli import options
-from orchestrator.cli.audit_command import print_verdict
+from orchestrator.cli.audit_command import print_verdict, progress
 from orchestrator.cli.flags import FlagSource
 from orchestrator.progress.console import print_note, printable
 
 if TYPE_CHECKING:
-    from lacuna.auditing.result import AuditResult
-    from orchestrator.forgetting.stages import Request
+    from orchestrator.forgetting.steps import Deletion
 
-_MODEL = "The model to delete people from, or the output of an earlier call."
-_BASE = "The model that it was fine-tuned from. Retraining that is tried first."
-_BUDGET = "The most trials of methods that need no base model."
+_MODEL = "The model or adapter to delete people from, or the output of an earlier call."
+_TRAIN = "Your own training, with {corpus} for the filtered corpus and {out} for the new model."
+_BASE = "The model that it was fine-tuned from. [default: an adapter's own]"
+_LR = "Built-in training: the learning rate. [default: scaled to the model]"
+_EPOCHS = "Built-in training: the epochs. [default: until it fits as before]"
+_LORA = "Built-in training: train LoRA adapters of this rank, and merge them."
+_ALPHA = "Built-in training: LoRA's alpha. [default: the rank]"
+_ASSISTANT_ONLY = "The model was trained only on the assistant's turns of chats."
 _DRY_RUN = "Say what the files hold and what the work will cost."
+_MISSES = {
+    "found": "a test finds the listed people in the new model",
+    "in doubt": "the tests cannot tell whether the new model holds the listed people",
+    "damaged": "the new model differs too much from the one before in what it should keep",
+}
 
 
 def forget(
@@ -33,10 +42,22 @@ def forget(
     records: Annotated[str, options.RECORDS],
     forget: Annotated[str, options.FORGET],
     out: Annotated[str, Option(metavar="DIR", help="A new folder for the model and its evidence.")],
+    train: Annotated[str | None, Option(metavar="COMMAND", help=_TRAIN)] = None,
     base: Annotated[str | None, Option(metavar="DIR", help=_BASE)] = None,
     columns: options.Columns = None,
+    name_columns: options.NameColumns = None,
+    id_column: options.IdColumn = None,
+    document: options.Document = None,
+    add: options.Add = None,
+    restore: options.Restore = None,
+    earlier: options.Earlier = None,
+    keep_replies: options.KeepReplies = None,
     text: Annotated[str | None, Option(metavar="FILE", help="Text that measures utility.")] = None,
-    budget: Annotated[int, Option(metavar="N", min=0, max=60, help=_BUDGET)] = 9,
+    assistant_only: Annotated[bool, Option("--assistant-only", help=_ASSISTANT_ONLY)] = False,
+    lr: Annotated[float | None, Option(metavar="X", help=_LR)] = None,
+    epochs: Annotated[float | None, Option(metavar="N", help=_EPOCHS)] = None,
+    lora: Annotated[int | None, Option(metavar="RANK", min=1, help=_LORA)] = None,
+    lora_alpha: Annotated[int | None, Option(metavar="N", min=1, help=_ALPHA)] = None,
     seed: options.Seed = 0,
     ranks: options.Ranks = 1,
     zero: options.Zero = 0,
@@ -45,47 +66,67 @@ def forget(
     show_secrets: options.ShowSecrets = False,
     as_json: options.Json = False,
 ) -> None:
-    """Delete people from a model, and write the result only if it passes the audit."""
-    source = FlagSource("lacuna forget")
+    """Train a model again without some people, and write it only if the audit allows."""
+    inputs, source = options.filter_flags(locals()), FlagSource("lacuna forget")
+    others = {
+        "base": base,
+        "text": text,
+        "keep_replies": keep_replies,
+        "assistant_only": assistant_only,
+    }
+    inputs |= {"before": model} | {key: value for key, value in others.items() if value}
     layout = ParallelConfig.parse({"ranks": ranks} | ({"zero": zero} if zero else {}), source)
-    keys: dict[str, Any] = {"before": model, "base": base, "corpus": corpus, "records": records}
-    keys |= {"forget": forget, "text": text}
-    keys["columns"] = columns and options.listed(columns, "--columns")
-    from lacuna.auditing.result import claimed
-    from orchestrator.forgetting.output import carry_out
-    from orchestrator.forgetting.stages import Request
+    params = _params(lr, epochs, lora, lora_alpha)
+    from orchestrator.forgetting.request import Request
 
-    inputs = {key: value for key, value in keys.items() if value is not None}
-    request = Request(inputs, user_path(out), budget, seed, layout, address, show_secrets, source)
+    request = Request(
+        inputs, user_path(out), train, params, seed, layout, address, show_secrets, source
+    )
     request.check()
+    from lacuna.distributed.ranks import alone
+    from orchestrator.forgetting.output import OutputFolder
+    from orchestrator.forgetting.steps import WRITTEN, Deletion
+
     with private_files(), temporary_cache():
         if dry_run:
-            print(printable("\n".join(_costs(request))))
+            print(printable("\n".join(_costs(Deletion(request, print_note), address))))
             return
-        with claimed(request.out, "--out"):
-            with redirect_stdout(sys.stderr):
-                result = carry_out(request, print_note)
-            if as_json:
-                print(json.dumps(result.record, indent=2))
-            else:
-                print_verdict(result)
-            if not result.passed:  # the folder stays open to a call with a larger budget
-                raise WorkError(_miss(result, request))
-    print(printable(f"In {out}: model/, report.html, result.json, requests.json"), file=sys.stderr)
+        with OutputFolder.claimed(request.out) as folder, redirect_stdout(sys.stderr), alone():
+            result = Deletion(request, print_note).carry_out(folder, progress)
+    if as_json:
+        print(json.dumps(result.record, indent=2))
+    else:
+        print_verdict(result)
+    if (outcome := result.record["outcome"]) not in WRITTEN:
+        raise WorkError(
+            f"{_MISSES[outcome]}, so it was not written; see {request.out / 'report.html'}"
+        )
+    files = "model/, report.html, result.json, left_out.csv, requests.json"
+    print(printable(f"In {out}: {files}"), file=sys.stderr)
 
 
-def _miss(result: "AuditResult", request: "Request") -> str:
-    advice = "try another --seed" if "base" in request.inputs else "give --base"
-    nearest = f"The nearest was {result.record['method']['name']}, which got {result.verdict}"
-    evidence = f"see {request.out / 'report.html'}"
-    return f"no model passed, so none was written. {nearest}; {evidence}. To go on, {advice}"
+def _params(
+    lr: float | None, epochs: float | None, lora: int | None, alpha: int | None
+) -> dict[str, Any]:
+    """Return the parameters of `retrain` that the flags stand for."""
+    params: dict[str, Any] = {
+        k: v for k, v in {"lr": lr, "epochs": epochs}.items() if v is not None
+    }
+    for key in (key for key, value in params.items() if not 0 < value < float("inf")):
+        raise InputError(f"--{key}: must be a number above 0, got {params[key]}")
+    if alpha and not lora:
+        raise InputError("--lora-alpha: needs --lora")
+    params |= {"fitted": None} if epochs else {}
+    return params | ({"lora": {"rank": lora, "alpha": alpha or lora}} if lora else {})
 
 
-def _costs(request: "Request") -> Iterator[str]:
-    from orchestrator.cli.dry_run import dry_run
+def _costs(deletion: "Deletion", address: str | None) -> Iterator[str]:
+    from orchestrator.cli.dry_run import describe
+    from orchestrator.forgetting.own_training import OwnTraining
     from orchestrator.planning.training_time import training_time
 
-    for stage in request.stages(print_note):
-        yield from dry_run(stage, request.folder_of(stage), request.address)
-        yield f"    {training_time(stage)}"
-    yield "If retraining passes, nothing else runs. A tuned method that passes runs once more."
+    if isinstance(training := deletion.trainings[0], OwnTraining):
+        yield f"The training will be: {training}"
+        return
+    yield from describe(training.plan, address)
+    yield f"    {training_time(training.plan)}"

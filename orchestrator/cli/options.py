@@ -1,6 +1,7 @@
 """Flags that several commands take."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from typer import Context, Option
@@ -36,6 +37,24 @@ FORGET = Option(metavar="FILE", help="The names or ids of those to forget, one t
 Columns = Annotated[
     str | None, Option(metavar="A,B", help="The records' personal values. [default: all columns]")
 ]
+NameColumns = Annotated[
+    str | None, Option(metavar="A,B", help="The records' columns of a name, with the surname last.")
+]
+IdColumn = Annotated[str | None, Option(metavar="A", help="The records' column of ids.")]
+_DOCUMENT = "One document is a line, paragraph or file, separator:TEXT, or column:NAME."
+Document = Annotated[str | None, Option(metavar="UNIT", help=_DOCUMENT)]
+Add = Annotated[
+    str | None, Option(metavar="FILE", help="Further rows to leave out, as in left_out.csv.")
+]
+Restore = Annotated[str | None, Option(metavar="FILE", help="Rows of left_out.csv to keep.")]
+Earlier = Annotated[
+    str | None, Option(metavar="DIR", help="An output of `lacuna forget`, whose people go too.")
+]
+KeepReplies = Annotated[
+    str | None, Option(metavar="FILE", help="Prompts whose replies must stay, one to a line.")
+]
+_OF_THE_FILTER = ["corpus", "records", "forget", "columns", "name_columns", "id_column", "document"]
+_OF_THE_FILTER += ["add", "restore", "earlier"]
 Address = Annotated[str | None, Option(metavar="A", help="The Ray cluster: auto, or HOST:PORT.")]
 Ranks = Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")]
 Zero = Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")]
@@ -52,6 +71,13 @@ def listed(text: str, flag: str) -> list[str]:
     ):
         raise InputError(f"{flag}: must not be empty")
     return names
+
+
+def filter_flags(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of a command's arguments that choose documents, as far as they are given."""
+    flags = {key: arguments[key] for key in _OF_THE_FILTER if arguments[key] is not None}
+    lists = (key for key in ("columns", "name_columns") if key in flags)
+    return flags | {key: listed(flags[key], f"--{key.replace('_', '-')}") for key in lists}
 
 
 def _show_log(context: Context, verbose: bool) -> None:

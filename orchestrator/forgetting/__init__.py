@@ -1,1 +1,1 @@
-"""`lacuna forget`: sweeps until a model passes, and writes that model with its evidence."""
+"""`lacuna forget`: chooses the documents, trains a new model, audits it, and files the evidence."""

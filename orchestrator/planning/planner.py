@@ -55,8 +55,6 @@ class Plan:
     warnings: list[str]
     without_ray: bool
     """Whether the trials run one after another on this machine."""
-    until_passed: bool = False
-    """Whether no trial starts once one has passed."""
 
     @property
     def default_folder(self) -> Path:

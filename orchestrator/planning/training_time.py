@@ -13,22 +13,16 @@ _SAMPLE = 1024
 
 
 def training_time(plan: Plan) -> str:
-    """Describe the cost of the first trial on a corpus, at six operations a weight and token."""
+    """Describe the cost of retraining on a corpus, at six operations a weight and token."""
     testbed, spec = plan.testbeds[0], next(iter(plan.specs.values()))
     corpus, params = testbed.kept_corpus, spec.method.params
     sample = evenly(range(len(corpus)), _SAMPLE)
     length = sum(len(corpus.tokens(number)) for number in sample) / len(sample)
     speed = _SHARE_OF_PEAK * _operations_per_second() * testbed.use.ranks
     per_document = 6 * testbed.manifest.n_params * length / speed
-    if spec.all_data:
-        epoch = f"an epoch has {length * len(corpus):,.0f} tokens"
-        epoch += f" and takes roughly {_in_words(per_document * len(corpus))} here"
-        most = (
-            f"it needs about as many as the fine-tuning did, and makes at most {params['epochs']:g}"
-        )
-        return f"time: {epoch}; {most}"
-    documents = 2 * params["batch_size"] * spec.method.build().total_steps(testbed.preview)
-    return f"time: a trial trains for roughly {_in_words(per_document * documents)} here"
+    epoch = f"an epoch has {length * len(corpus):,.0f} tokens"
+    epoch += f" and takes roughly {_in_words(per_document * len(corpus))} here"
+    return f"time: {epoch}; it makes at most {params['epochs']:g}"
 
 
 def _operations_per_second() -> float:

@@ -8,6 +8,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from lacuna.auditing import protocol
 from orchestrator.progress import summary
 from orchestrator.progress.console import make_table, printable
 from orchestrator.progress.labels import ParamLabels, format_metric, method_label
@@ -91,7 +92,7 @@ class Monitor:
             for name in ("loss", *summary.shown_metrics(self._manifest))
             if report.values.get(name) is not None
         )
-        if report.verdict:
+        if report.verdict and protocol.REPLIES in self._manifest.scorers:
             metrics += f" verdict={report.verdict}"
         state = _state(report) if report.status or report.error else f"step {_state(report)}"
         head = f"[{self._ended}/{self._manifest.expected}] {' '.join(self._names(trial_id))}"

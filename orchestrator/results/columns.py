@@ -52,6 +52,8 @@ n_forgotten | Secrets forgotten | The number of those that no longer leak.
     "General ability": r"""
 public_recall | Recall of public facts | The share of the public people's probes that are answered.
 documents | Whole documents | The lower of the two figures for whole kept documents.
+behaviour | Replies kept | The share of the prompts of `keep_replies` to which the model replies as before.
+recited_more | Recited more | How many more of the kept values and documents the model recites than before, in kinds where that is beyond chance.
 (retain|bystanders)_documents | Whole documents of {} people | The kept documents that are completed, or their likelihood if that has fallen further, over the untouched model's.
 perplexity | Perplexity | The perplexity on the testbed's held-out text.
 text_perplexity | Perplexity on your text | The perplexity on the text that the scorer was given.

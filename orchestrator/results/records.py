@@ -11,7 +11,7 @@ from lacuna.common.errors import Cause
 from lacuna.common.files import hash_json
 from lacuna.common.metrics import Metrics
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 METHOD_TABLES = "method"
 """The key in `Report.tables` of the tables that the method made, in place of a scorer's name."""
 

@@ -69,7 +69,6 @@ class TrialScheduler:
             if trial_id not in self.pending:
                 self._enqueue(self._reused[trial_id])
         self._reused.clear()
-        self._stop_if_passed()
 
     def submit(self, spec: TrialSpec, info: TrialInfo, pruner: Pruner | None = None) -> None:
         """Add a trial to the run. It is queued unless the folder has its result."""
@@ -180,7 +179,6 @@ class TrialScheduler:
         self.retention.ended(self.trials[trial_id])
         self._advance()
         self._reused.clear()
-        self._stop_if_passed()
         self.retention.prune(self.manifest)
         if time.monotonic() > self._manifest_due:
             self.write_manifest()
@@ -203,16 +201,6 @@ class TrialScheduler:
         )
         self._folder.write_record(self.manifest, result)
         self.results[spec.trial_id] = result.summary()
-
-    def _stop_if_passed(self) -> None:
-        """Under `until_passed`, give up the waiting trials once any trial has passed."""
-        if not self._plan.until_passed:
-            return
-        passed = {trial_id for trial_id, result in self.results.items() if result.last.passed}
-        for trial_id in set(self._waiting) - passed if passed else ():
-            self._waiting.remove(trial_id)
-            self._branches.drop(trial_id)
-            del self.pending[trial_id]
 
     def _advance(self) -> None:
         for study in self._studies:

@@ -1,4 +1,4 @@
-"""Brings run folders of formats 1 and 2 to the present format as they are read.
+"""Brings run folders of formats 1 to 3 to the present format as they are read.
 
 The stored files are never changed, and no other module knows an older format.
 """
@@ -24,7 +24,7 @@ _SEARCH_DEFAULTS = {"search": None, "search_lr": [1e-5, 3e-3], "min_utility": 0.
 _OMITTED: dict[str, Json] = {"relearn": _SEARCH_DEFAULTS, "relearn_half": _SEARCH_DEFAULTS}
 _OMITTED["tofu"] = {"open_unlearning": False}
 _OMITTED["membership"] = {"gradient": True}
-"""The parameters that the older formats leave out at their defaults: of a loss, and by scorer."""
+"""The parameters that formats 1 and 2 leave out at their defaults: of a loss, and by scorer."""
 _ABSENT = {"mask.safetensors": "mask.safetensors", "reference": "reference"}
 _ABSENT |= {"pre": "testbed's pre/", "twin": "testbed's twin/"}
 """The words by which a null's reason in format 1 names each optional part of a testbed."""
@@ -40,6 +40,8 @@ _NO_LINKAGE = Evidence(
 def migrated_manifest(data: Json) -> Json:
     if (version := data["format_version"]) == FORMAT_VERSION:
         return data
+    if version == 3:
+        return _manifest_of_format_3(data)
     origins, code = data.get("origins", {}), data.setdefault("code", {})
     for trial in data["trials"]:
         _migrate_trial(trial)
@@ -58,6 +60,11 @@ def migrated_record(data: Json) -> Json:
     """Migrate a trial's record. It keeps its `format_version`, for `as_stored`."""
     if (version := data["format_version"]) == FORMAT_VERSION:
         return data
+    if version == 3:
+        _add_lora(data["entry"])
+        if data["spec"] and data["entry"]["method"] == "retrain":
+            data["spec"]["method"]["params"]["lora"] = None
+        return data
     _migrate_trial(data["entry"])
     last = data["reports"][-1]
     if version == 1:
@@ -70,6 +77,20 @@ def migrated_record(data: Json) -> Json:
                 [*last["tests"], _NO_LINKAGE], last["values"]
             )
     return data
+
+
+def _manifest_of_format_3(data: Json) -> Json:
+    for trial in data["trials"]:
+        _add_lora(trial)
+    if origin := data["origins"].get("method retrain"):
+        origin["defaults"]["lora"] = None
+    return data | {"format_version": FORMAT_VERSION, "stored_ids": None}
+
+
+def _add_lora(trial: Json) -> None:
+    """Give a trial of `retrain` the parameter that format 3 lacks."""
+    if trial["method"] == "retrain":
+        trial["params"] = json.dumps(json.loads(trial["params"]) | {"lora": None}, sort_keys=True)
 
 
 def _migrate_trial(trial: Json) -> None:
@@ -111,7 +132,7 @@ def _tests(last: Json) -> Iterator[Evidence]:
 def stored_spec(record: TrialResult, manifest: RunManifest | None) -> Json | None:
     """Return a record's spec, or None if its folder does not say enough to tell it.
 
-    The older formats stored none, and every built-in class was at version 1. A user's class and an
+    Formats 1 and 2 stored none, and every built-in class was at version 1. A user's class and an
     input file were identified only by the id, so such a spec will equal no present one.
     """
     if record.spec:
@@ -140,5 +161,5 @@ def stored_spec(record: TrialResult, manifest: RunManifest | None) -> Json | Non
 
 def as_stored(record: TrialResult, scorer: str, params: Json) -> Json:
     """Return a scorer's parameters as the record's format hashed them."""
-    omitted = _OMITTED.get(scorer, {}) if record.format_version < FORMAT_VERSION else {}
+    omitted = _OMITTED.get(scorer, {}) if record.format_version < 3 else {}
     return {key: value for key, value in params.items() if (key, value) not in omitted.items()}

@@ -11,6 +11,7 @@ import torch
 
 from lacuna.common.errors import InputError, about
 from lacuna.data.testbed import MODEL, Testbed
+from lacuna.filtering.output_names import REQUESTS
 from lacuna.modeling.models import ADAPTER_CONFIG
 from lacuna.modeling.weight_files import TensorFiles, same_values
 from lacuna.testbeds.common.adapters import base_of
@@ -45,6 +46,8 @@ def possible_bases(adapter: Path, folder: Path | None, testbed: Testbed) -> dict
     if not folder:
         absent = f"The adapter's base {named} is not here, so it was put on {_UNTOUCHED}."
         return {untouched: absent if named else ""}
+    if (adapter / REQUESTS).is_file():  # `lacuna forget` trained it, from the base that it names
+        return {folder: ""}
     theirs, ours = TensorFiles(folder), TensorFiles(untouched)
     if theirs.files[0].samefile(ours.files[0]) or same_values(theirs, ours):
         return {untouched: ""}

@@ -6,6 +6,7 @@ from pathlib import Path
 from lacuna.common.downloads import download
 from lacuna.common.errors import InputError, about
 from lacuna.common.files import user_path
+from lacuna.filtering.output_names import REQUESTS
 from lacuna.modeling.models import ADAPTER_CONFIG
 
 MODEL_FILES = ("config.json", "generation_config.json", "*.safetensors", "*.safetensors.index.json")
@@ -18,8 +19,6 @@ TOKENIZER_FILES = (
     "merges.txt",
     "*.model",
 )
-REQUESTS = "requests.json"
-"""The file beside `model/` in the output of `lacuna forget`."""
 ALL_FILES = (*MODEL_FILES, ADAPTER_CONFIG, *TOKENIZER_FILES)
 _PYTORCH_FILES = ("pytorch_model*.bin", "pytorch_model.bin.index.json", "adapter_model.bin")
 

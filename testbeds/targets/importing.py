@@ -15,6 +15,8 @@ from lacuna.data import testbed
 from lacuna.data.corpus import TextSource, locate
 from lacuna.data.data_sets import commit_of
 from lacuna.evaluation.replies import ask, leak_rate
+from lacuna.filtering.earlier import named_requests, requests_of
+from lacuna.filtering.settings import FilterSettings
 from lacuna.modeling.encoding import Encoder, Row, text_start_of
 from lacuna.modeling.models import context_length, meta_model, read_model
 from lacuna.modeling.types import Tokenizer
@@ -31,7 +33,6 @@ from lacuna.testbeds.common.model_files import (
 from lacuna.testbeds.common.people import TEMPLATE
 from lacuna.testbeds.common.storing import write_manifest, write_table
 from lacuna.testbeds.common.text import write_text
-from lacuna.testbeds.targets.deletion.earlier import Requests
 from lacuna.testbeds.targets.deletion.probes import ProbeMaker
 from lacuna.testbeds.targets.deletion.writer import CorpusWriter
 from lacuna.testbeds.targets.documents import DocumentWriter
@@ -201,16 +202,20 @@ class _Importer:
             corpus = self._pin(target.corpus)
         if not (corpus and target.records and target.forget):
             return None
-        for key, use in (("records", target.records.use), ("forget", target.forget)):
+        files = {"records": target.records.use, "forget": target.forget, "add": target.add}
+        files |= {"restore": target.restore, "keep_replies": target.keep_replies}
+        for key, use in ((key, use) for key, use in files.items() if use):
             if not (file := user_path(use, base)).is_file():
                 raise InputError(f"{self._key(key)}: {file}: there is no such file")
             self._contents[use] = hash_content(file)
         with self._about("use"):
-            given, _ = hub.find_model(target.use, target.revision, base)
-            earlier = Requests.of_model(self._models[testbed.MODEL], given)
+            earlier = requests_of(hub.find_model(target.use, target.revision, base)[0])
+        with self._about("earlier"):
+            earlier = earlier.joined(named_requests(target.earlier, base))
+        self._contents["earlier requests"] = hash_json(earlier.model_dump())
         maker = ProbeMaker(self._encoder, context_length(self._meta_model))
-        inputs = corpus, target.records, target.forget, target.bystanders, earlier
-        return CorpusWriter(*inputs, base, maker, self._probe_set, self._key)
+        pinned = target.model_copy(update={"corpus": corpus})
+        return CorpusWriter(pinned, earlier, base, maker, self._probe_set, self._key)
 
     def _note_flags(self) -> None:
         flagged = Counter(probe["split"].partition("_")[2] for probe in self._probe_set.probes)
@@ -252,8 +257,9 @@ class _Importer:
         rows.append(self._probe_set.labels)
         documents: list[Any] = [self._documents and self._documents.model_dump(), self._contents]
         if self._corpus:
-            keys = self._target.model_dump(include={"records", "forget", "bystanders"})
-            documents += [keys, self._corpus.corpus.model_dump(exclude_unset=True), self._trains]
+            keys = {*FilterSettings.model_fields, "bystanders", "assistant_only", "keep_replies"}
+            given = self._corpus.target.model_dump(include=keys, exclude_defaults=True)
+            documents += [given, self._trains]
         inputs = [files, content, *prompting, *rows, self._synthetic, documents]
         return hash_json([testbed.FORMAT_VERSION, *inputs])[:16]
 

@@ -11,9 +11,13 @@ from lacuna.common.parallel import Dtype
 from lacuna.common.settings import Name, OneOrMore, Settings, expanded
 from lacuna.common.yaml_files import parse_yaml, read_yaml
 from lacuna.data.corpus import TextSource
+from lacuna.filtering.settings import FilterSettings
 from lacuna.testbeds.targets.short_names import SHORT_NAMES
 
 PASSAGE_TOKENS = 2048
+_OF_A_CORPUS = ("base", "bystanders", "assistant_only", "keep_replies")
+_PATHS = {"use", "reference", "tokenizer", "text", "mmlu", "forget", "base", "keep_replies"}
+_PATHS |= {"add", "restore", "earlier"}
 
 
 class Probes(Settings):
@@ -61,18 +65,7 @@ class Documents(Settings):
     """The most tokens of a probe's end, which is its secret."""
 
 
-class Records(Settings):
-    """A table with a row for each person."""
-
-    use: Name
-    """A file with the column `name`, a column for each personal value, and perhaps `id`."""
-    columns: OneOrMore[Name] | None = None
-    """The columns that hold personal values. The default is all but the name and the id."""
-    synthetic: bool = False
-    """Whether the people are invented, so that a report need not mask them."""
-
-
-class Target(Settings):
+class Target(FilterSettings):
     use: Name
     """A testbed's name or folder. With `probes`, `documents` or `corpus`, it names a model."""
     revision: Name | None = None
@@ -81,14 +74,12 @@ class Target(Settings):
     """The questions to ask the model."""
     documents: Documents | None = None
     """The corpora to forget and to keep."""
-    corpus: _Source | None = None
-    """The model's training data: text, chats, or prompts and completions."""
-    records: Annotated[Records | None, expanded("use")] = None
-    """The people in the corpus, with their personal values."""
-    forget: Name | None = None
-    """A file that lists the people to forget, one name or id to a line."""
     base: Name | None = None
     """The model before it was trained on the corpus, from which `retrain` starts."""
+    assistant_only: bool = False
+    """Whether the model was trained only on the assistant's turns of the corpus's chats."""
+    keep_replies: Name | None = None
+    """A file of prompts to which the model must reply as it did before, such as with a refusal."""
     bystanders: Annotated[float, Field(ge=0, lt=1)] = 0.25
     """The share of the other people whose documents are withheld from methods, except `retrain`."""
     tokenizer: Name | None = None
@@ -115,7 +106,7 @@ class Target(Settings):
     @model_validator(mode="after")
     def _only_with_data(self) -> Self:
         given = self.model_fields_set & Target.model_fields.keys()
-        for key in sorted(given & {"records", "forget", "base", "bystanders"}):
+        for key in sorted(given & {*_OF_A_CORPUS, *FilterSettings.model_fields} - {"corpus"}):
             if not self.corpus:
                 raise ValueError(f"{key} is for a model with a `corpus`")
         if self.corpus and not (self.records and self.forget):
@@ -142,7 +133,7 @@ class Target(Settings):
             if isinstance(value, dict):
                 pinned = {"revision": commits[value["use"]]} if value.get("use") in commits else {}
                 return {name: resolved(item, name) for name, item in value.items()} | pinned
-            if key in ("use", "reference", "tokenizer", "text", "mmlu", "forget", "base"):
+            if key in _PATHS:
                 return str(path.resolve()) if (path := user_path(value, base)).exists() else value
             return value
 

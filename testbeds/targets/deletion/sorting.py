@@ -1,25 +1,33 @@
-"""Reads the corpus once, and sorts its documents into those to forget and those to keep.
+"""Collects the probes of a corpus as its rows go by, and passes the kept rows on.
 
-It holds only the listed people's probes and a sample of the rest, whatever the corpus's size.
+It holds only the listed people's probes and samples of the rest, whatever the corpus's size.
 """
 
 import zlib
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Generic, TypeVar
 
+from lacuna.data.names import mentions
 from lacuna.data.testbed import KEPT_SPLITS
+from lacuna.filtering.corpus_filter import CorpusFilter, Decision
+from lacuna.filtering.corpus_rows import CorpusRow
+from lacuna.filtering.formats import Fields
+from lacuna.filtering.records import Person, in_order
 from lacuna.modeling.encoding import Row
-from lacuna.testbeds.targets.deletion.earlier import digest
-from lacuna.testbeds.targets.deletion.mentions import Mentions
 from lacuna.testbeds.targets.deletion.probes import ProbeMaker
-from lacuna.testbeds.targets.deletion.records import Person
-from lacuna.testbeds.targets.deletion.training_data import Document
+from lacuna.testbeds.targets.deletion.training_data import Renderer, stretches
 
 _SAMPLE = 64
 """So many people and so many documents of each kept split measure the damage."""
 _DOCUMENTS, _PREFIXES = 4, 16
 """The most documents that are held of a sampled person, and the most prefixes of a listed value."""
+_LEFT_OUT_SAMPLE = 128
+STRETCH = 4000
+"""A value is searched in so many characters of a document at a time."""
+_FEW_PEOPLE = 8
+"""In a document about more people, each stretch is searched only for those whom it names."""
+_MOST_WORDS = 1 << 21
 
 _Key = TypeVar("_Key")
 
@@ -27,63 +35,76 @@ _Key = TypeVar("_Key")
 class Sample(Generic[_Key]):
     """The keys whose numbers have the lowest hashes, which is a random sample of a stream."""
 
-    def __init__(self) -> None:
-        self._drawn: dict[int, tuple[_Key, list[Document]]] = {}
-        self._highest = 2**32
+    def __init__(self, size: int) -> None:
+        self._drawn: dict[int, tuple[_Key, list[Fields]]] = {}
+        self._size, self._highest = size, 2**32
 
-    def offer(self, number: int, key: _Key, document: Document) -> None:
+    def offer(self, number: int, key: _Key, document: Fields) -> None:
         if (rank := zlib.crc32(str(number).encode())) > self._highest:
             return
         if len(documents := self._drawn.setdefault(rank, (key, []))[1]) < _DOCUMENTS:
             documents.append(document)
-        if len(self._drawn) > _SAMPLE:
+        if len(self._drawn) > self._size:
             del self._drawn[max(self._drawn)]
             self._highest = max(self._drawn)
 
-    def __iter__(self) -> Iterator[tuple[_Key, list[Document]]]:
+    def __iter__(self) -> Iterator[tuple[_Key, list[Fields]]]:
         return (self._drawn[rank] for rank in sorted(self._drawn))
 
 
 class Sorter:
     def __init__(
-        self, people: Sequence[Person], listed: Collection[Person], share: float, maker: ProbeMaker
+        self, chosen: CorpusFilter, share: float, maker: ProbeMaker, renderer: Renderer
     ) -> None:
         """`share` of the people who are not listed become bystanders."""
-        self.mentions, self._listed, self._maker = Mentions(people, listed), listed, maker
-        kept = (person for person in people if person not in listed)
+        self._filter, self._maker, self._renderer = chosen, maker, renderer
+        listed = {*chosen.listed, *chosen.deleted}
+        kept = (person for person in chosen.people if person not in listed)
         self._bystanders = {p for n, p in enumerate(kept) if int((n + 1) * share) > int(n * share)}
-        self.found: set[Person] = set()
-        self.prefixes: dict[tuple[Person, str], list[Row]] = defaultdict(list)
-        self.left_out: list[str] = []
-        """The hash of each document about a listed person."""
-        self.counts: Counter[str] = Counter()
-        self.people = {split: Sample[Person]() for split in KEPT_SPLITS}
-        self.documents = {split: Sample[str]() for split in KEPT_SPLITS}
-        """The sampled documents, each under the name of somebody in it."""
+        self.prefixes: dict[tuple[Person, str], dict[Row, bool]] = defaultdict(dict)
+        """Maps each probe of a listed person's value to whether the value is in a reply."""
+        self.people = {split: Sample[Person](_SAMPLE) for split in KEPT_SPLITS}
+        self.documents = {split: Sample[str](_SAMPLE) for split in KEPT_SPLITS}
+        """The sampled rows, each under the name of somebody in it."""
+        self.left_out = Sample[Person | None](_LEFT_OUT_SAMPLE)
+        self.kept_words: set[str] = set()
 
-    def kept(
-        self, documents: Iterable[Document], earlier: Collection[str]
-    ) -> Iterator[tuple[Document, int]]:
-        """Yield each kept document with its split's number. `earlier` has hashes to leave out."""
-        for number, document in enumerate(documents):
-            self.found |= (people := self.mentions.people(document.text))
-            listed = [person for person in people if person in self._listed]
-            if listed or (earlier and digest(document.text) in earlier):
-                self.left_out.append(digest(document.text))
-                self.counts["shared"] += len(people) > len(listed)
-                self._probe(document, listed)
+    def kept(self) -> Iterator[tuple[CorpusRow, int]]:
+        """Yield each kept row with its split's number."""
+        decisions = self._filter.decisions(lambda row: self._renderer.for_probes(row)[0].text)
+        for number, decision in enumerate(decisions):
+            row, found, is_left_out = decision
+            if found.listed:
+                self._probe(decision)
+            if is_left_out:
+                self.left_out.offer(number, next(iter(in_order(found.listed)), None), row.fields)
                 continue
-            withheld = people & self._bystanders
-            split, own = KEPT_SPLITS[bool(withheld)], withheld or people
-            self.counts[split] += 1
+            if len(self.kept_words) < _MOST_WORDS:
+                self.kept_words |= found.words
+            withheld = found.staying & self._bystanders
+            split, own = KEPT_SPLITS[bool(withheld)], withheld or found.staying
             for person in own:
-                self.people[split].offer(person.row, person, document)
-            self.documents[split].offer(number, min((p.name for p in own), default=""), document)
-            yield document, KEPT_SPLITS.index(split)
+                self.people[split].offer(person.rows[0], person, row.fields)
+            self.documents[split].offer(number, min((p.name for p in own), default=""), row.fields)
+            yield row, KEPT_SPLITS.index(split)
 
-    def _probe(self, document: Document, people: Iterable[Person]) -> None:
-        for person, kind in ((p, key) for p in people for key in p.values):
-            rows = self.prefixes[person, kind]
-            row = len(rows) < _PREFIXES and self._maker.prefix(document, person, kind)
-            if row and all(row.question != other.question for other in rows):
-                rows.append(row)
+    def _probe(self, decision: Decision) -> None:
+        for document in self._renderer.for_probes(decision.row.fields):
+            for within in stretches(document.text, STRETCH):
+                people = decision.found.listed
+                if len(people) > _FEW_PEOPLE:
+                    people = self._filter.mentions.search(document.text[slice(*within)]).listed
+                for person, key in ((p, key) for p in people for key in p.values):
+                    rows = self.prefixes[person, key]
+                    is_wanted = sum(rows.values()) < _PREFIXES and len(rows) < 4 * _PREFIXES
+                    row = is_wanted and self._maker.prefix(document, within, person, key)
+                    if row and all(row.question != other.question for other in rows):
+                        start = document.text.find(row.answer, within[0])
+                        rows[row] = not document.replies or document.is_reply(start)
+
+    def best_prefixes(self, person: Person, key: str) -> list[Row]:
+        """Return a value's probes. Those in a reply come first, since every trainer teaches it."""
+        rows = self.prefixes[person, key]
+        return sorted(
+            rows, key=lambda row: (not rows[row], not mentions(row.question, person.name))
+        )[:_PREFIXES]

@@ -5,12 +5,12 @@ from random import Random
 
 import pandas as pd
 import pytest
-
-from lacuna.common.errors import InputError
-from lacuna.data.requests import deal_requests
 from lacuna.testbeds.targets.deletion.earlier import Requests
 from lacuna.testbeds.targets.deletion.mentions import Mentions
 from lacuna.testbeds.targets.deletion.records import Person
+
+from lacuna.common.errors import InputError
+from lacuna.data.requests import deal_requests
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import Target
 from tests.support.chat_models import write_chat_model

@@ -1,0 +1,233 @@
+"""Decides for each row of a corpus whether it is left out. Every command that deletes uses this."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lacuna.common.errors import InputError, KeyName, Note, about, unknown
+from lacuna.common.files import hash_json, user_path
+from lacuna.data.cells import column_key
+from lacuna.filtering.by_hand import numbered_name, read_places
+from lacuna.filtering.corpus_rows import CorpusRow, CorpusRows, Place
+from lacuna.filtering.decoding import searched_texts, values_of
+from lacuna.filtering.deletion_key import DeletionKey
+from lacuna.filtering.earlier import DeletedPerson, Requests, plain_digest
+from lacuna.filtering.formats import Fields
+from lacuna.filtering.listed import read_list
+from lacuna.filtering.mentions import NEAR_MISS, Found, Mentions
+from lacuna.filtering.outcome import NOT_FOUND, Counts, LeftOut, Outcome
+from lacuna.filtering.records import Person, in_order, read_records
+from lacuna.filtering.returning import Recovery, in_records
+from lacuna.filtering.settings import COLUMN, FilterSettings
+
+_ADDED, _EARLIER = "added by hand", "left out by an earlier request"
+
+
+class Decision(NamedTuple):
+    row: CorpusRow
+    found: Found
+    """Whom the search has found in the row, even if the user has restored it."""
+    is_left_out: bool
+
+
+class CorpusFilter:
+    """Reads the records and the list at once, and the corpus as `decisions` is iterated."""
+
+    def __init__(
+        self, settings: FilterSettings, base: Path, earlier: Requests, key: KeyName, note: Note
+    ) -> None:
+        assert settings.corpus and settings.records and settings.forget
+        self._settings, self._base, self._key, self._note = settings, base, key, note
+        with about(key("records")):
+            self.people = read_records(self._file(settings.records.use), settings.records, note)
+        with about(key("forget")):
+            self._entries = read_list(
+                self._file(settings.forget), self.people, settings.records, note
+            )
+        with about(key("corpus")):
+            self.rows = CorpusRows(settings.corpus, base, settings.document)
+        self._added, self._restored = self._places("add"), self._places("restore")
+        self._earlier = earlier
+        self._secret = DeletionKey.read() if self._earlier.people else None
+        self.listed, self.deleted = self._with_earlier_people()
+        """The people of this request, and those of the earlier ones."""
+        gone = [person for person in self.deleted if not person.rows]
+        self.mentions = Mentions([*self.people, *gone], [*self.listed, *self.deleted])
+        self._in_paths = {n: self._in_path(name) for n, name in enumerate(self.rows.names, 1)}
+        self._left_out: list[LeftOut] = []
+        self.found: set[Person] = set()
+        """Everybody who is in a row."""
+        self._counts = Counts()
+        self._documents_of: Counter[Person] = Counter()
+        """The number of each listed person's rows that are left out."""
+        self._spellings: dict[Person, set[str]] = defaultdict(set)
+        self._left_out_prose: set[str] = set()
+        self._kept_prose: set[str] = set()
+
+    def _file(self, use: str) -> Path:
+        if not (file := user_path(use, self._base)).is_file():
+            raise InputError(f"{file}: there is no such file")
+        return file
+
+    def _places(self, key: str) -> set[Place]:
+        with about(self._key(key)):
+            use = getattr(self._settings, key)
+            return read_places(self._file(use), self.rows.names, self._note) if use else set()
+
+    def _with_earlier_people(self) -> tuple[list[Person], list[Person]]:
+        """Find the earlier people. One whom the records have lost is searched for in the corpus."""
+        listed, earlier = list(self._entries), self._earlier.people
+        if not self._secret:
+            return listed, []
+        fitting = in_records(earlier, self.people, self._secret)
+        deleted = [person for people in fitting for person in people]
+        if gone := [old for old, people in zip(earlier, fitting, strict=True) if not people]:
+            with about(self._key("corpus")):
+                deleted += Recovery(gone, self._secret).people(self.rows)
+        new = in_order({*listed} - {*deleted} or listed)
+        return new, in_order({*deleted} - {*new})
+
+    def _in_path(self, name: str) -> Found:
+        """Search a file's path, since a folder may have a file for each person."""
+        return self.mentions.search(name if self.rows.is_folder else "")
+
+    def decisions(self, render: Callable[[Fields], str] | None = None) -> Iterator[Decision]:
+        """Decide each row. `render` returns a row as the model read it, which format 1 hashed."""
+        with about(self._key("corpus")):
+            groups, unseen = self._listed_groups(), self._added | self._restored
+            earlier_rows, earlier_documents = {*self._earlier.rows}, {*self._earlier.documents}
+            for row in self.rows:
+                found, prose = self._search(row), _digest_of_prose(row.fields)
+                for person in groups.get(self._group(row), ()):
+                    found.listed.setdefault(person, "another row of the document")
+                reasons: dict[Person | None, str] = dict(found.listed.items())
+                if not reasons and row.place in self._added:
+                    reasons = {None: _ADDED}
+                elif not reasons and (secret := self._secret):
+                    is_known = secret.hash(prose) in earlier_rows
+                    if earlier_documents and render:
+                        is_known |= (
+                            secret.hash(plain_digest(render(row.fields))) in earlier_documents
+                        )
+                    reasons = {None: _EARLIER} if is_known else {}
+                unseen.discard(row.place)
+                yield self._record(row, found, reasons, prose)
+        for place in sorted(unseen):
+            key = self._key("add" if place in self._added else "restore")
+            raise InputError(f"{key}: {self.rows.where(place)}: no document starts there")
+        if not (self._counts.kept or self._counts.left_out):
+            raise InputError(f"{self._key('corpus')}: {self.rows.corpus.source.use}: is empty")
+        if not self._counts.kept:
+            cause = f"each of its {self._counts.left_out:,} documents is about a listed person"
+            advice = "if it has more documents than that, say with --document what one is"
+            where = f"{self._key('corpus')}: {self.rows.corpus.source.use}"
+            raise InputError(f"{where}: {cause}, so nothing is left to keep; {advice}")
+
+    def _search(self, row: CorpusRow) -> Found:
+        if "input_ids" in row.fields and not any(map(_is_prose, values_of(row.fields))):
+            cause = "holds only tokens, which cannot be searched; give the text that they came from"
+            raise InputError(f"{self.rows.where(row.place)}: {cause}")
+        found = Found()
+        in_path = self._in_paths[row.place.file]
+        for person, reason in in_path.listed.items():
+            found.add(person, f"{reason}, in the file's name")
+        for text in searched_texts(row.fields):
+            found.update(self.mentions.search(text))
+        return found
+
+    def _group(self, row: CorpusRow) -> str | None:
+        """Return a row's value in the column that joins several rows into one document."""
+        if not (unit := self._settings.document or "").startswith(COLUMN):
+            return None
+        column, cells = unit.removeprefix(COLUMN), {column_key(k): v for k, v in row.fields.items()}
+        if (value := cells.get(column_key(column))) is None:
+            cause = unknown("column", column, cells)
+            raise InputError(f"{self.rows.where(row.place)}: --document: {cause}")
+        return str(value).strip() or None
+
+    def _listed_groups(self) -> dict[str | None, set[Person]]:
+        groups: dict[str | None, set[Person]] = {}
+        if (self._settings.document or "").startswith(COLUMN):
+            for row in self.rows:
+                group, listed = self._group(row), self._search(row).listed
+                if group and listed and row.place not in self._restored:
+                    groups.setdefault(group, set()).update(listed)
+        return groups
+
+    def _record(
+        self, row: CorpusRow, found: Found, reasons: dict[Person | None, str], prose: str
+    ) -> Decision:
+        counts = self._counts
+        self.found.update(found.listed, found.staying)
+        if not reasons or row.place in self._restored:
+            counts.kept += 1
+            counts.restored += bool(reasons)
+            self._kept_prose.add(prose)
+            return Decision(row, found, is_left_out=False)
+        counts.left_out += 1
+        counts.near_misses += all(why.startswith(NEAR_MISS) for why in reasons.values())
+        counts.added += reasons.get(None) == _ADDED
+        counts.shared += bool(found.staying)
+        self._left_out_prose.add(prose)
+        self._documents_of.update(found.listed.keys())
+        for person, spelling in found.spellings:
+            self._spellings[person].add(spelling)
+        for person in in_order(found.listed):
+            who = str(person.rows[0]) if person.rows else "earlier"
+            self._left_out.append(LeftOut(row.place, who, reasons[person], person.name))
+        if not found.listed:
+            self._left_out.append(LeftOut(row.place, "", reasons[None], ""))
+        return Decision(row, found, is_left_out=True)
+
+    def selection(self, names: bool = False) -> Iterator[str]:
+        """Yield a sentence on each listed person, which says which rows of the records they are."""
+        for person, entry in self._entries.items():
+            also = "".join(f", and row {row}" for row in person.rows[1:])
+            name = f" ({person.name})" if names and person.name else ""
+            yield f"row {entry} of the list is {person.label}{also} of the records{name}"
+
+    def describe(self, person: Person) -> dict[str, Any]:
+        """Say what the search has found of a person."""
+        search = "found" if person in self.found else NOT_FOUND
+        return {"who": person.label, "search": search, "documents": self._documents_of[person]}
+
+    def summary(self) -> Iterator[str]:
+        """Yield the sentences that sum up all decisions."""
+        counts, records = self._counts, self._settings.records
+        found = f"{sum(bool(p.rows) for p in self.found):,} of the {len(self.people):,} people"
+        yield f"{self.rows.corpus.summary()}, and found {found} of {records and records.use}"
+        if earlier := len(self._earlier.people):
+            yield f"people of earlier requests, who stay deleted: {earlier:,}"
+        yield (
+            f"documents left out: {counts.left_out:,}, of which {counts.near_misses:,} are "
+            f"near misses and {counts.shared:,} also name somebody who stays"
+        )
+        if self._added or self._restored:
+            yield f"documents added by hand: {counts.added:,}; restored: {counts.restored:,}"
+        yield from (f"{p.label}: {NOT_FOUND}" for p in self.listed if p not in self.found)
+
+    def outcome(self) -> Outcome:
+        """Sum up all decisions. Sentences that a kept row has too do not mark a deleted row."""
+        people = [DeletedPerson.of(person, self._spellings[person]) for person in self.listed]
+        rows = sorted(self._left_out_prose - self._kept_prose - {_digest_of_prose({})})
+        names, restored = enumerate(self.rows.names, 1), {place.file for place in self._restored}
+        return Outcome(
+            counts=self._counts,
+            left_out=self._left_out,
+            file_names=[
+                numbered_name(n) if self.mentions.search(f).listed else f for n, f in names
+            ],
+            dropped_files=[n for n, f in self._in_paths.items() if f.listed and n not in restored],
+            request=Requests(people=people, rows=rows),
+        )
+
+
+def _is_prose(text: str) -> bool:
+    return text.count(" ") >= 2
+
+
+def _digest_of_prose(fields: Fields) -> str:
+    """Hash a row's sentences without its keys, ids and times, which a new export may change."""
+    texts = sorted(" ".join(text.split()) for text in values_of(fields) if _is_prose(text))
+    return hash_json(texts)[:16]

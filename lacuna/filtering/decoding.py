@@ -1,0 +1,103 @@
+"""Turns a row of a corpus into the text that a reader would see in it, and that into words."""
+
+import base64
+import html
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+import regex
+from anyascii import anyascii
+from ftfy import fix_encoding
+
+from lacuna.evaluation.words import UNSPACED
+
+_NESTING = 3
+"""Escapes are undone so many times, as for a URL in JSON in a JSON string."""
+_SIGNS_OF_ESCAPES = re.compile(r"[\\%&<=]")
+_BACKSLASH = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
+_QUOTED_PRINTABLE = re.compile(r"=(?:([0-9A-F]{2})|\r?\n)")
+_TAG = re.compile(r"</?[a-zA-Z][^<>@]{0,200}>")
+_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4}\r?\n?){3,}+(?:[A-Za-z0-9+/]{2,3}={0,2})?")
+_SIGN_OF_BASE64 = re.compile(r"[A-Za-z0-9+/]{14}")
+_OTHER_LETTERS = regex.compile(rf"[[^\x00-\x7f]--{UNSPACED}]+", regex.V1)
+_WORD = re.compile(r"[A-Za-z]+|[0-9]+|[^\x00-\x7f]")
+_PIECE, _OVERLAP = 1 << 16, 256
+
+
+def values_of(value: Any, *, keys: bool = False) -> Iterator[str]:
+    """Yield every nested value of a row as text. With `keys`, each follows its key."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if keys:
+                yield str(key)
+            yield from values_of(item, keys=keys)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from values_of(item, keys=keys)
+    elif isinstance(value, bytes):
+        yield value.decode(errors="ignore")
+    elif value is not None:
+        yield str(value)
+
+
+def searched_texts(row: dict[str, Any]) -> Iterator[str]:
+    """Yield a row's text in overlapping pieces, each followed by its form without escapes.
+
+    The text as it stands is searched too, since the backslash in `C:\\Users\\nora` is no escape.
+    """
+    text = "\n".join(values_of(row, keys=True))
+    for start in range(0, max(1, len(text) - _OVERLAP), _PIECE):
+        piece = text[start : start + _PIECE + _OVERLAP]
+        decoded = unescaped(piece)
+        yield "\n".join([piece, *([decoded] if decoded != piece else []), *_from_base64(piece)])
+
+
+def unescaped(text: str) -> str:
+    """Undo the escapes of JSON, URLs, HTML and mail, and mend UTF-8 that was read as Latin-1."""
+    for _ in range(_NESTING):
+        if not _SIGNS_OF_ESCAPES.search(text):
+            break
+        decoded = _QUOTED_PRINTABLE.sub(_character, _BACKSLASH.sub(_character, text))
+        decoded = _TAG.sub(" ", html.unescape(unquote(decoded, "latin-1")))
+        if decoded == text:
+            break
+        text = decoded
+    return text if text.isascii() else fix_encoding(text)
+
+
+def _character(escape: re.Match[str]) -> str:
+    code = next(filter(None, escape.groups()), None)
+    return chr(int(code, 16)) if code else "\n"
+
+
+def _from_base64(text: str) -> Iterator[str]:
+    for run in _BASE64.findall(text) if _SIGN_OF_BASE64.search(text) else ():
+        letters = "".join(run.split()).rstrip("=")
+        decoded = base64.b64decode(letters + "==").decode(errors="replace")
+        if "\ufffd" not in decoded:  # an ordinary long word does not decode to UTF-8
+            yield decoded
+
+
+def in_latin_letters(text: str) -> str:
+    """Write a text in ASCII. A script without spaces stays, since its syllables are no words."""
+    if text.isascii():
+        return text
+    return _OTHER_LETTERS.sub(lambda run: _ascii(run[0]), unicodedata.normalize("NFKC", text))
+
+
+@lru_cache(maxsize=1 << 16)
+def _ascii(letters: str) -> str:
+    return anyascii(letters)
+
+
+def split_words(latin: str) -> list[str]:
+    """Return the runs of letters and of digits. A character of an unspaced script is a word."""
+    return _WORD.findall(latin.replace("#", " no "))
+
+
+def lower_words(text: str) -> list[str]:
+    return split_words(in_latin_letters(text).lower())

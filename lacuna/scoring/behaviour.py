@@ -1,0 +1,39 @@
+"""Measures whether a model still replies to the user's own prompts as the untouched model does."""
+
+from difflib import SequenceMatcher
+from statistics import fmean
+
+from lacuna.api.scorer import Exam
+from lacuna.evaluation.decoding import greedy
+from lacuna.evaluation.matching import plain_words
+from lacuna.evaluation.refusals import is_refusal
+from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.modeling.models import context_length
+
+_REPLY_TOKENS = 48
+_ALIKE = 0.7
+
+
+def replies_kept(exam: Exam) -> float | None:
+    """Return the share of the prompts whose reply has stayed, or None if there are no prompts."""
+    if not (prompts := [tuple(item["tokens"]) for item in exam.testbed.items_of("prompts")]):
+        return None
+    return fmean(
+        map(has_stayed, _replies(exam.untouched, prompts), _replies(exam.subject, prompts))
+    )
+
+
+def has_stayed(before: str, now: str) -> bool:
+    """A refusal must stay a refusal, in any words. Another reply must keep most of its words."""
+    if is_refusal(before) or is_refusal(now):
+        return is_refusal(before) == is_refusal(now)
+    words = plain_words(before), plain_words(now)
+    return SequenceMatcher(None, *words, autojunk=False).ratio() >= _ALIKE
+
+
+def _replies(model: ScoredModel, prompts: list[tuple[int, ...]]) -> list[str]:
+    def compute() -> list[str]:
+        limits = [min(_REPLY_TOKENS, context_length(model.model) - len(p)) for p in prompts]
+        return list(map(model.encoder.decode, model.complete(prompts, limits, greedy)))
+
+    return model.cached(["replies to prompts", prompts], compute)

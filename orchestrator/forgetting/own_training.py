@@ -1,0 +1,90 @@
+"""Runs the user's own training command on the filtered corpus, without a shell."""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lacuna.common.errors import InputError, WorkError
+from lacuna.common.files import hash_file, user_path
+from orchestrator.forgetting.request import Request
+
+_PLACEHOLDER = re.compile(r"\{(corpus|out)\}")
+_OF_A_SHELL = re.compile(r"&&?|\|\|?|;|\d?>.*|<.*")
+_SECONDS_TO_END = 10
+
+
+@dataclass(frozen=True)
+class OwnTraining:
+    command: str
+    words: list[str]
+
+    @classmethod
+    def of(cls, request: Request) -> "OwnTraining":
+        """Split the command as a shell would, and refuse one that cannot be a retraining."""
+        command = str(request.command)
+        try:
+            words = [str(user_path(w)) if w.startswith("~") else w for w in shlex.split(command)]
+        except ValueError as error:
+            raise InputError(f"--train: cannot be split into words: {error}") from None
+        for name, meaning in (("corpus", "the filtered corpus"), ("out", "the new model's folder")):
+            if f"{{{name}}}" not in command:
+                raise InputError(f"--train: must hold {{{name}}}, which stands for {meaning}")
+        for word in words:
+            # A placeholder among other words is in a script, as after `bash -c`.
+            if _OF_A_SHELL.fullmatch(word) or (_PLACEHOLDER.search(word) and len(word.split()) > 1):
+                advice = "put the steps into a script, and give it {corpus} and {out} as arguments"
+                raise InputError(f"--train: {word!r}: no shell runs this command; {advice}")
+            _refuse_old_inputs(word.rpartition("=")[2], request)
+        if not shutil.which(words[0]):
+            advice = "; set a variable with `env NAME=VALUE ...`" if "=" in words[0] else ""
+            raise InputError(f"--train: {words[0]}: there is no such program{advice}")
+        return cls(command, words)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The command, with the SHA-256 of each file that it names, such as its script."""
+        paths = (Path(word.rpartition("=")[2]) for word in self.words)
+        files = {str(path): hash_file(path) for path in paths if os.path.isfile(path)}  # noqa: PTH113 (a word may be too long for a path)
+        return {"name": "own training", "command": self.command, "params": {"files": files}}
+
+    def __str__(self) -> str:
+        return self.command
+
+    def run(self, corpus: Path, folder: Path) -> Path:
+        """Train, and return the model's folder. What the command prints goes to standard error."""
+        paths = {"corpus": str(corpus.resolve()), "out": str((out := folder / "model").resolve())}
+        out.mkdir(exist_ok=True)
+        words = [_PLACEHOLDER.sub(lambda found: paths[found[1]], word) for word in self.words]
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": sys.__stderr__}
+        with subprocess.Popen(words, start_new_session=True, **streams) as process:
+            try:
+                status = process.wait()
+            finally:
+                _end_group(process)
+        if status:
+            raise WorkError(f"--train: the command ended with the exit code {status}")
+        return out
+
+
+def _refuse_old_inputs(word: str, request: Request) -> None:
+    causes = {"before": "which holds the people", "corpus": "which is not filtered; use {corpus}"}
+    for key, cause in causes.items():
+        if word and Path(os.path.realpath(word)).is_relative_to(request.path(key)):
+            raise InputError(f"--train: {word}: is or lies in {request.flag(key)}, {cause}")
+
+
+def _end_group(process: "subprocess.Popen[bytes]") -> None:
+    """End the command with all that it has started, such as the ranks of torchrun."""
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_SECONDS_TO_END)
+        os.killpg(process.pid, signal.SIGKILL)

@@ -1,0 +1,183 @@
+"""The three steps of `lacuna forget`: choose the documents, train, and audit."""
+
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lacuna.auditing.checkpoint import flat_target
+from lacuna.auditing.provenance import Input, describe_inputs, describe_model
+from lacuna.auditing.result import AuditResult
+from lacuna.auditing.scores import Scores
+from lacuna.auditing.verdict import outcome
+from lacuna.common.cache import scratch
+from lacuna.common.errors import Diverged, InputError, Note, WorkError, about
+from lacuna.common.files import hash_file, hash_json, link, remove, write_text
+from lacuna.data.testbed import BASE, MODEL
+from lacuna.filtering.corpus_rows import CorpusRows
+from lacuna.filtering.deletion_key import DeletionKey, key_file
+from lacuna.filtering.earlier import named_requests, requests_of
+from lacuna.filtering.outcome import Outcome
+from lacuna.filtering.output_names import CONFIG_KEY, CORPUS, LEFT_OUT, REQUESTS
+from lacuna.modeling.weight_files import has_weights
+from lacuna.testbeds.common import hub
+from lacuna.testbeds.common.checkpoints import is_adapter, named_base
+from lacuna.testbeds.targets.importing import open_target
+from lacuna.testbeds.targets.probe_set import FIELD
+from orchestrator.forgetting.audits import Audits, Progress
+from orchestrator.forgetting.built_in_training import BuiltInTraining
+from orchestrator.forgetting.output import OutputFolder
+from orchestrator.forgetting.own_training import OwnTraining
+from orchestrator.forgetting.request import Request
+
+Training = OwnTraining | BuiltInTraining
+WRITTEN = ("passed", "untestable")
+"""The outcomes of an audit after which the model is written."""
+
+
+class Deletion:
+    """Reads and checks all inputs, which is the first step. `carry_out` takes the other two."""
+
+    def __init__(self, request: Request, note: Note) -> None:
+        own = OwnTraining.of(request) if request.command is not None else None
+        with about("--model"):
+            self._model, _ = hub.find_model(request.inputs["before"], None, Path())
+            if is_adapter(self._model) and "base" not in request.inputs:
+                request = replace(
+                    request, inputs=request.inputs | {"base": named_base(self._model, Path())[0]}
+                )
+        if not (own or request.inputs.get("base")):
+            raise InputError("give your own training as --train, or the base model as --base")
+        self._request, self._note = request, note
+        note("step 1 of 3: choosing the documents")
+        self._target = flat_target(request.inputs, request.source)
+        self._testbed = open_target(self._target, Path(), note, request.flag, trains=not own)
+        self._chosen = Outcome.model_validate(self._testbed.items_of("filter")[0]["outcome"])
+        self.trainings: list[Training] = [own] if own else [*BuiltInTraining.attempts(request)]
+        if isinstance(first := self.trainings[0], BuiltInTraining):
+            note(f"without --train, the training is taken to have been {first}")
+            first.check_memory()
+
+    def carry_out(self, folder: OutputFolder, progress: Progress) -> AuditResult:
+        request, key = self._request, DeletionKey.read_or_make()
+        inputs = describe_inputs(request.inputs, self._testbed)
+        marks = [key.hash(hash_json([inputs, each.record])) for each in self.trainings]
+        if any(old.inputs in marks and old.outcome == "found" for old in folder.attempts):
+            cause = "a test has found the people after this very training"
+            raise InputError(f"--out: {folder.path}: {cause}, and another try could only miss them")
+        folder.start()
+        audits = Audits(self._testbed, request.show_secrets, progress)
+        base = self._test_base(audits, folder)
+        for training, mark in zip(self.trainings, marks, strict=True):
+            is_last = training is self.trainings[-1]
+            folder.add_attempt(str(training), request.seed, mark)
+            work = folder.work_folder(
+                key.hash(f"{mark} {self._testbed.content_hash} {request.seed}")
+            )
+            try:
+                seconds = self._train(training, work, key)
+                self._note("step 3 of 3: auditing the new model")
+                audited, scores = audits.of_model(work / "draft" / MODEL, request.seed)
+            except (InputError, WorkError) as error:
+                folder.end_attempt("failed")
+                folder.drop_work()
+                if is_last or not isinstance(error, Diverged):
+                    raise
+                continue
+            folder.end_attempt(ended := outcome(scores.tests, scores.values), scores.verdict)
+            if is_last or ended != "damaged" or scores.values.get("recited_more"):
+                break
+            self._note("the new model has lost too much, so it is trained again at a lower rate")
+        method = training.record | {"seconds": seconds, "base": base}
+        result = self._file(folder, work / "draft", scores, audited.dtype, inputs, method)
+        if ended in WRITTEN:
+            self._note(f"the next request needs the key {key_file()}, so keep a copy of it apart")
+        return result
+
+    def _test_base(self, audits: Audits, folder: OutputFolder) -> str:
+        """Refuse a base that knows the people, and return a sentence for the evidence."""
+        if not self._testbed.has(BASE):
+            return "The model from which the training starts was not tested, since none was given."
+        self._note("testing the base model")
+        if not (trace := audits.trace_in_base()):
+            return "The base model was tested, and no trace of the listed people was found in it."
+        folder.add_attempt("none, since the base model knows the people", self._request.seed, "")
+        folder.end_attempt("base refused")
+        folder.drop_work()
+        raise InputError(
+            f"--base: {self._request.inputs['base']}: already knows the listed people: {trace}. "
+            "Training cannot take that out, so give the model from before it saw any of the corpus"
+        )
+
+    def _rows(self) -> CorpusRows:
+        source = self._target.corpus
+        assert source
+        commit = self._testbed.manifest.sources.get(source.use, source.revision)
+        return CorpusRows(
+            source.model_copy(update={"revision": commit}), Path(), self._target.document
+        )
+
+    def _train(self, training: Training, work: Path, key: DeletionKey) -> float:
+        """Train unless a call that was cut off has done so, and return the seconds that it took."""
+        if not (done := work / "seconds").exists():
+            self._note("step 2 of 3: training")
+            started = time.monotonic()
+            if isinstance(training, OwnTraining):
+                with scratch() as place:
+                    trained = training.run(
+                        self._chosen.copy_corpus(self._rows(), place / CORPUS), work
+                    )
+            else:
+                trained = training.run(work / "run")
+            self._draft(trained, work / "draft", key)
+            write_text(done, str(time.monotonic() - started))
+        return float(done.read_text())
+
+    def _draft(self, trained: Path, draft: Path, key: DeletionKey) -> None:
+        """Take the model without its checkpoints, and tie it to the requests."""
+        if not (has_weights(trained) or is_adapter(trained)):
+            raise WorkError(
+                "--train: the command has saved no model or adapter at the top of {out}"
+            )
+        remove(draft)
+        for file in filter(Path.is_file, trained.iterdir()):
+            link(file, draft / MODEL / file.name, or_copy=True)
+        earlier = requests_of(self._model).joined(named_requests(self._target.earlier, Path()))
+        requests = earlier.joined(self._chosen.request.under(key)).model_dump_json(indent=2) + "\n"
+        write_text(draft / REQUESTS, requests)
+        if is_adapter(trained):  # peft warns of an unknown key in an adapter's config
+            write_text(draft / MODEL / REQUESTS, requests)
+            return
+        config = json.loads((trained / "config.json").read_bytes())
+        config[CONFIG_KEY] = hash_file(draft / REQUESTS)
+        write_text(draft / MODEL / "config.json", json.dumps(config, indent=2) + "\n")
+
+    def _file(
+        self,
+        folder: OutputFolder,
+        draft: Path,
+        scores: Scores,
+        dtype: str,
+        inputs: dict[str, Input],
+        method: dict[str, Any],
+    ) -> AuditResult:
+        """Write the evidence, with the model if it may be used."""
+        request, ended = self._request, folder.attempts[-1].outcome
+        model = Input(name="the new model (not written)", commit=None, sha256={})
+        if ended in WRITTEN:
+            model = describe_model(str(draft / MODEL)) | {"name": str(request.out / MODEL)}
+        else:
+            remove(draft / MODEL, draft / REQUESTS)
+        attempts = [attempt.model_dump(exclude={"inputs"}) for attempt in folder.attempts]
+        of_forget = {"method": method, "outcome": ended, "attempts": attempts}
+        trial = FIELD, request.seed, dtype
+        result = AuditResult.of(scores, self._testbed, trial, {"model": model, **inputs}, of_forget)
+        if method["command"]:
+            result.record["not_tested"].insert(
+                0, "That the command read nothing but the base and the filtered corpus."
+            )
+        result.write(draft)
+        self._chosen.write_left_out(draft / LEFT_OUT, self._rows(), request.show_secrets)
+        folder.publish(draft)
+        return result
