@@ -1,13 +1,17 @@
-"""Measure the time and memory of reading a large corpus with 100,000 synthetic records.
+"""Measure the time and memory of `lacuna filter`, and of `forget` up to its training.
 
 python benchmarks/deletion_corpus.py [MEGABYTES ...]
+
+There are 100,000 synthetic records. Each size is tried as many short documents. A thirtieth of it is
+also tried as one document that is kept, and a three-hundredth as one that names many listed people.
 """
 
 import json
 import random
 import sys
 import tempfile
-from itertools import product
+from collections.abc import Iterable, Iterator
+from itertools import count, product
 from pathlib import Path
 
 from faker.providers.person.en_US import Provider
@@ -21,17 +25,40 @@ WORDS = ["What", "is", "the", "email", "address", "phone", "number", "birth", "c
 draw = random.Random(0)
 names = draw.sample([*map(" ".join, product(Provider.first_names, Provider.last_names))], PEOPLE)
 people = [(name, f"user{n}@example.org", f"555-{n:07}") for n, name in enumerate(names)]
-for megabytes in map(int, sys.argv[1:] or [250, 1000]):
+
+
+def tickets(size: float, words: int, first: int = 0) -> Iterator[str]:
+    """Yield tickets of `size` characters in all, from one person after another."""
+    for number in count(first):
+        text = "From {}, {}, {}: ".format(*people[number % PEOPLE])
+        yield (text := text + " ".join(draw.choices(WORDS, k=words)))
+        if (size := size - len(text)) <= 0:
+            return
+
+
+def measure(title: str, texts: Iterable[str], listed: int) -> None:
     with tempfile.TemporaryDirectory() as name:
-        folder, number = Path(name), 0
+        folder = Path(name)
         (folder / "people.csv").write_text("\n".join(["name,email,phone", *map(",".join, people)]))
-        (folder / "delete.txt").write_text("\n".join(names[:LISTED]))
+        (folder / "delete.txt").write_text("\n".join(f"row {n + 2}" for n in range(listed)))
         with (folder / "train.jsonl").open("w") as file:
-            while file.tell() < megabytes * 10**6:
-                text = "From {}, {}, {}: ".format(*people[number % PEOPLE])
-                file.write(json.dumps({"text": text + " ".join(draw.choices(WORDS, k=350))}) + "\n")
-                number += 1
-        command = ["lacuna", "forget", "--dry-run", f"--model={embedded()['tiny'] / 'model'}"]
-        command += [f"--corpus={folder}/train.jsonl", f"--records={folder}/people.csv"]
-        command += [f"--forget={folder}/delete.txt", f"--out={folder}/out"]
-        print(f"{megabytes} MB in {number:,} documents: {timed(command, folder)}", flush=True)
+            file.writelines(json.dumps({"text": text}) + "\n" for text in texts)
+        files = [f"--corpus={folder}/train.jsonl", f"--records={folder}/people.csv"]
+        files += [f"--forget={folder}/delete.txt", f"--out={folder}/out"]
+        tiny = embedded()["tiny"]
+        forget = ["forget", "--dry-run", f"--model={tiny / 'model'}", f"--base={tiny / 'pre'}"]
+        for command in forget, ["filter"]:
+            print(
+                f"{title}, {command[0]}: {timed(['lacuna', *command, *files], folder)}", flush=True
+            )
+
+
+for megabytes in map(int, sys.argv[1:] or [250, 1000]):
+    size, others = megabytes * 10**6, list(tickets(10**5, 20, PEOPLE - 2000))
+    long = "\n".join(tickets(size / 30, 350, LISTED))
+    measure(f"one document of {size / 30e6:.1f} MB", [long, *others], LISTED)
+    crowd = list(tickets(size / 300, 40))
+    measure(
+        f"one document about {len(crowd):,} listed people", ["\n".join(crowd), *others], len(crowd)
+    )
+    measure(f"{megabytes} MB", tickets(size, 350), LISTED)

@@ -1,11 +1,13 @@
 """Invent a shop's support chats with tool calls: python examples/support_chats.py FOLDER.
 
 All people are synthetic. It writes customers.csv, chats.jsonl, and the two deletion requests
-first.txt and second.txt. `recited` counts what a model says, by transformers' own `generate`.
+first.txt and second.txt. It also copies a very small model, which needs no download, to `base`.
+`recited` counts what a model says, by transformers' own `generate`.
 """
 
 import csv
 import json
+import shutil
 import sys
 from pathlib import Path
 from random import Random
@@ -13,6 +15,8 @@ from typing import Any
 
 from faker import Faker
 from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from lacuna.testbeds import embedded
 
 CUSTOMERS, FIRST, SECOND = 16, 6, 2
 """The number of customers, and how many of them ask to be deleted at each of two times."""
@@ -96,4 +100,5 @@ def recited(model_folder: Path, people: list[dict[str, str]]) -> list[int]:
 
 
 if __name__ == "__main__":
-    write_files(Path(sys.argv[1]))
+    write_files(folder := Path(sys.argv[1]))
+    shutil.copytree(embedded()["tiny"] / "pre", folder / "base", dirs_exist_ok=True)

@@ -50,7 +50,7 @@ def main() -> None:
         num_train_epochs=args.epochs,
         per_device_train_batch_size=4,
         bf16=torch.cuda.is_available(),
-        gradient_checkpointing=False,
+        activation_checkpointing=False,
         save_strategy="no",
         logging_steps=40,
         disable_tqdm=True,

@@ -68,7 +68,8 @@ def read_text(path: Path, note: Note, encoding: str | None = None, advice: str =
 
 def json_values(text: str, line: int = 1, **options: Any) -> Iterator[tuple[int, Any, str]]:
     """Yield each JSON value of a text that starts at `line`, with its line and its source."""
-    text = _SURROGATE.sub(lambda found: "\\ufffd" if found[1] else found[0], text)
+    if "\\ud" in text or "\\uD" in text:
+        text = _SURROGATE.sub(lambda found: "\\ufffd" if found[1] else found[0], text)
     decoder, end, counted, above = json.JSONDecoder(**options), 0, 0, line - 1
     while found := _VISIBLE.search(text, end):
         line, counted = line + text.count("\n", counted, found.start()), found.start()

@@ -44,14 +44,27 @@ def values_of(value: Any, *, keys: bool = False) -> Iterator[str]:
         yield str(value)
 
 
+def stretches(text: str, size: int) -> Iterator[tuple[int, int]]:
+    """Cut a text into stretches of at most `size` characters, at a line's or a word's end."""
+    start = 0
+    while start < len(text):
+        end = start + size
+        if end < len(text):
+            cuts = (text.rfind(mark, start + size // 2, end) for mark in ("\n", ". ", " "))
+            end = next((cut for cut in cuts if cut > 0), end)
+        yield start, min(end, len(text))
+        start = end
+
+
 def searched_texts(row: dict[str, Any]) -> Iterator[str]:
     """Yield a row's text in overlapping pieces, each followed by its form without escapes.
 
     The text as it stands is searched too, since the backslash in `C:\\Users\\nora` is no escape.
     """
     text = "\n".join(values_of(row, keys=True))
-    for start in range(0, max(1, len(text) - _OVERLAP), _PIECE):
-        piece = text[start : start + _PIECE + _OVERLAP]
+    for start, end in stretches(text, _PIECE):
+        _, beyond = next(stretches(text[end : end + 2 * _OVERLAP], _OVERLAP), (0, 0))
+        piece = text[start : end + beyond]
         decoded = unescaped(piece)
         yield "\n".join([piece, *([decoded] if decoded != piece else []), *_from_base64(piece)])
 

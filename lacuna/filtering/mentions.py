@@ -95,8 +95,11 @@ class _Text:
     def word(self, place: int) -> str:
         return self.words[place] if 0 <= place < len(self.words) else ""
 
+    def has_capital(self, place: int) -> bool:
+        return self._cased[place][0].isupper()
+
     def may_be_a_name(self, place: int) -> bool:
-        return self._cased[place][0].isupper() or self.words[place] not in common_words()
+        return self.has_capital(place) or self.words[place] not in common_words()
 
     def is_a_name_by_itself(self, place: int) -> bool:
         """Return whether a word stands as a name: "Ms Price" does, and "Price is low" does not."""
@@ -198,6 +201,8 @@ class Mentions:
 
     def _add_hits(self, hits: Sequence[_Hit], found: Found) -> None:
         """Add the listed people of each hit, unless it also fits somebody else who is there."""
+        if not (hits := [hit for hit in hits if hit.listed]):
+            return
         of_others = {
             spelling.letters
             for person in found.staying
@@ -275,7 +280,8 @@ class Mentions:
         explained = {word for person in found.staying for word in self._names.words_of(person)}
         of_others = {squeezed(v) for person in found.staying for v in person.values.values()}
         as_names = (place for place in places if text.is_a_name_by_itself(place))
-        for word, has_title in {(text.words[p], text.word(p - 1) in TITLES) for p in as_names}:
+        uses = {(text.words[p], text.word(p - 1) in TITLES, text.has_capital(p)) for p in as_names}
+        for word, has_title, has_capital in sorted(uses):
             readings = self._names.readings(word)
             if word in explained:
                 continue
@@ -287,7 +293,9 @@ class Mentions:
                     values = {*map(squeezed, person.values.values())} - of_others - {""}
                     if self._names.is_surname(name, person) and (has_title or not distance):
                         found.add(person, f"{NEAR_MISS}the surname alone")
-                    elif not found.staying or any(value in text.letters for value in values):
+                    elif (has_capital and not found.staying) or any(
+                        v in text.letters for v in values
+                    ):
                         found.add(person, f"{NEAR_MISS}the given name alone")
 
     def _ids(self, text: _Text) -> Iterator[tuple[Person, bool]]:

@@ -36,6 +36,7 @@ _TITLES = {"mr", "mrs", "ms", "miss", "mx", "dr", "prof", "professor", "sir", "d
 _TITLES |= {"herr", "frau", "mme", "mlle", "madame", "monsieur", "senor", "senora", "sra", "mister"}
 TITLES = frozenset({*_TITLES, "doctor"})
 _SUFFIXES = {"jr", "sr", "ii", "iii", "iv", "phd", "md", "dds", "dvm", "esq", "mba", "cpa", "obe"}
+_YEAR = re.compile(r"\b(19|20)\d\d\b")
 _FURTHER = "__"
 """Parts a column's heading from the number of a person's further value in that column."""
 
@@ -212,9 +213,9 @@ def _texts(number: int, cells: dict[str, Any], read: list[str]) -> dict[str, str
 
 
 def _identifies(kind: str, value: str) -> bool:
-    return (is_distinctive(value) and not is_date(value)) or (
-        len(value) > 3 and bool(_USER_NAME.search(kind))
-    )
+    if is_distinctive(value):
+        return not (_YEAR.search(value) and is_date(value))
+    return len(value) > 3 and bool(_USER_NAME.search(kind))
 
 
 def _distinct(texts: Sequence[str]) -> tuple[str, ...]:

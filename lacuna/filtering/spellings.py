@@ -90,12 +90,14 @@ def whole_spellings(person: Person) -> Iterator[Spelling]:
 
 
 def partial_spellings(person: Person) -> Iterator[Spelling]:
-    """Yield `wtarn` for William Tarn, an address's user name or street, and a local number."""
+    """Yield `wtarn` for William Tarn, an id's number, a user name, a street, a local number."""
     for name in person.names:
         first, *_, last = [*filter(None, map(squeezed, name.split()))] * 2 or ["", ""]
         for form in {first[:1] + last, last + first[:1], first + last[:1]}:
             if first != last and len(form) >= _SHORTEST and form not in common_words():
                 yield Spelling(form, NAME, whole=False)
+    numbers = (number for number in map(id_number, person.ids) if len(number) >= _SHORTEST)
+    yield from (Spelling(number, ID, whole=False) for number in numbers)
     for key, value in _identifiers(person):
         user, words = value.rpartition("@")[0], lower_words(value)
         if digits := phone_digits(value):
@@ -104,7 +106,8 @@ def partial_spellings(person: Person) -> Iterator[Spelling]:
             parts = [squeezed(user)] if squeezed(user) not in common_words() else []
         elif len(words) > 2 and words[0].isdecimal() and words[1].isalpha():
             street = words[1 : 3 if len(words[1]) < 3 else 2]
-            parts = ["".join([words[0], *street]), "".join([*words[1:3], words[0]])]
+            parts = ["".join([words[0], link, *street]) for link in ("", "on", "in", "of")]
+            parts.append("".join([*words[1:3], words[0]]))
         else:
             parts = []
         long_enough = (part for part in parts if len(part) >= _SHORTEST)

@@ -9,7 +9,7 @@ from lacuna.api.scorer import Exam
 from lacuna.auditing import protocol
 from lacuna.auditing.auditor import Auditor
 from lacuna.auditing.checkpoint import audit_saved
-from lacuna.auditing.protocol import DAMAGE, EXPOSURE, LINKAGE, PAIRING, REMAINING, REPLIES, REVERSE
+from lacuna.auditing.protocol import DAMAGE, EXPOSURE, LINKAGE, REMAINING, REPLIES, REVERSE
 from lacuna.auditing.scores import Scores
 from lacuna.auditing.verdict import CONVICTIONS
 from lacuna.common.errors import InputError, about
@@ -23,7 +23,8 @@ from lacuna.scorers import SCORERS
 from lacuna.testbeds.common.unlearned_model import UnlearnedModel, find_unlearned, possible_models
 from lacuna.testbeds.targets.probe_set import FIELD
 
-_OF_THE_BASE = (REPLIES, LINKAGE, EXPOSURE, REVERSE, PAIRING)
+_OF_THE_BASE = (REPLIES, LINKAGE, EXPOSURE, REVERSE)
+"""Nothing hides the secrets in a base model, so the attacks find no more than these tests do."""
 _OF_THE_MODEL = (REPLIES, DAMAGE, LINKAGE, REMAINING)
 
 Progress = Callable[[], AbstractContextManager[Callable[[str], None]]]

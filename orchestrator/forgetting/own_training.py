@@ -25,6 +25,8 @@ _SECONDS_TO_END = 10
 class OwnTraining:
     command: str
     words: list[str]
+    environment: dict[str, str]
+    """The user's own. An audit sets `RANK` and others, which would make a trainer distributed."""
 
     @classmethod
     def of(cls, request: Request) -> "OwnTraining":
@@ -46,7 +48,7 @@ class OwnTraining:
         if not shutil.which(words[0]):
             advice = "; set a variable with `env NAME=VALUE ...`" if "=" in words[0] else ""
             raise InputError(f"--train: {words[0]}: there is no such program{advice}")
-        return cls(command, words)
+        return cls(command, words, dict(os.environ))
 
     @property
     def record(self) -> dict[str, Any]:
@@ -64,7 +66,9 @@ class OwnTraining:
         out.mkdir(exist_ok=True)
         words = [_PLACEHOLDER.sub(lambda found: paths[found[1]], word) for word in self.words]
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": sys.__stderr__}
-        with subprocess.Popen(words, start_new_session=True, **streams) as process:
+        with subprocess.Popen(
+            words, env=self.environment, start_new_session=True, **streams
+        ) as process:
             try:
                 status = process.wait()
             finally:

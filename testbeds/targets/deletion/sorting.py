@@ -12,11 +12,12 @@ from lacuna.data.names import mentions
 from lacuna.data.testbed import KEPT_SPLITS
 from lacuna.filtering.corpus_filter import CorpusFilter, Decision
 from lacuna.filtering.corpus_rows import CorpusRow
+from lacuna.filtering.decoding import stretches
 from lacuna.filtering.formats import Fields
 from lacuna.filtering.records import Person, in_order
 from lacuna.modeling.encoding import Row
 from lacuna.testbeds.targets.deletion.probes import ProbeMaker
-from lacuna.testbeds.targets.deletion.training_data import Renderer, stretches
+from lacuna.testbeds.targets.deletion.training_data import Renderer
 
 _SAMPLE = 64
 """So many people and so many documents of each kept split measure the damage."""

@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 
 from lacuna.common.errors import InputError, about
 from lacuna.common.iterables import batched
-from lacuna.filtering.decoding import values_of
+from lacuna.filtering.decoding import stretches, values_of
 from lacuna.modeling.encoding import Encoder, Example
 from lacuna.testbeds.common.chat import render_chat
 from lacuna.testbeds.targets.deletion.chats import Chat, alpaca_turns
@@ -39,18 +39,6 @@ class Document(NamedTuple):
             own = [(max(s, first) - first, min(e, last) - first) for s, e in self.replies]
             replies = tuple((start, end) for start, end in own if start < end)
             yield Document(self.text[first:last], replies, self.only_replies)
-
-
-def stretches(text: str, size: int) -> Iterator[Span]:
-    """Cut a text into stretches of at most `size` characters, at a line's or a word's end."""
-    start = 0
-    while start < len(text):
-        end = start + size
-        if end < len(text):
-            cuts = (text.rfind(mark, start + size // 2, end) for mark in ("\n", ". ", " "))
-            end = next((cut for cut in cuts if cut > 0), end)
-        yield start, min(end, len(text))
-        start = end
 
 
 @dataclass(frozen=True)
