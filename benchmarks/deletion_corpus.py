@@ -2,8 +2,8 @@
 
 python benchmarks/deletion_corpus.py [MEGABYTES ...]
 
-There are 100,000 synthetic records. Each size is tried as many short documents. A thirtieth of it is
-also tried as one document that is kept, and a three-hundredth as one that names many listed people.
+There are 100,000 synthetic records. Each size is tried as many short documents. A thirtieth of it
+is also tried as one kept document, and a three-hundredth as one that names many listed people.
 """
 
 import json

@@ -1,5 +1,6 @@
 import gc
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ def pytest_runtest_setup():
 def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LACUNA_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
         patch.setenv("LACUNA_KEY_FILE", str(tmp_path_factory.mktemp("key") / "deletion.key"))
         yield
 

@@ -7,7 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import lacuna
 from lacuna.auditing import protocol
+from lacuna.filtering.earlier import requests_of
 from lacuna.methods import LOCALIZERS, METHODS
 from lacuna.methods.gradient import GradDiff
 from lacuna.plugins import plugin
@@ -16,11 +18,13 @@ from orchestrator import load_results, pareto_front, run_sweep, running
 from orchestrator.cli.commands import app
 from orchestrator.trial.unlearning import Unlearning
 from tests.support import pinned
+from tests.support.filtering import places, run_filter
 from tests.support.plans import sweep_without_ray
 
 RELEASED = Path(__file__).with_name("released")
 FOLDERS = [f"runs/{name}" for name in ("grid", "optuna", "kept")]
 FOLDERS += [f"format2/{n}" for n in ("grid", "search", "plugin", "target", "requests", "cleared")]
+FOLDERS += ["format3/retrain", "format3/clean/runs/retrain"]
 
 
 def id_of(case):
@@ -83,25 +87,28 @@ def test_a_released_run_folder_opens_and_reports_with_its_figures(released, name
     folder = released / name
     stored, expected = stored_files(folder), pd.read_parquet(folder / "results.parquet")
     results = load_results(folder)
-    if name == "format2/cleared":
-        assert results["evidence"][0].startswith("This verdict is from the older protocol 1")
+    then = 5 if name.startswith("format3") else 1
+    if was_cleared := name in ("format2/cleared", "format3/clean/runs/retrain"):
+        assert results["evidence"][0].startswith(f"This verdict is from the older protocol {then}")
+        expected = expected.drop(columns="passed", errors="ignore")
         assert results["evidence"][0].endswith(expected.pop("evidence")[0])
     assert_as_released(results, expected)
     assert list(results["why_null"]) == list(expected["why_null"])
     assert len(pareto_front(results, require={})) >= 1
-    assert not results["passed"].any() and set(results["protocol"].dropna()) == {1}
+    assert not results["passed"].any() and set(results["protocol"].dropna()) == {then}
     if name.startswith("runs"):  # format 1 stored no verdict
         verdicts = ["leaks" if share < 1 else "inconclusive" for share in expected["forgetting"]]
         assert list(results["verdict"]) == verdicts
     app(["report", str(folder)], standalone_mode=False)
     page = (folder / "report.html").read_text()
     assert expected["trial_id"][0] in page
-    assert ("no_trace (older protocol)" in page) == (name == "format2/cleared")
+    assert ("no_trace (older protocol)" in page) == was_cleared
     assert stored_files(folder) == stored
 
 
 @pytest.mark.parametrize(
-    "name", ["runs/optuna", *(f"format2/{n}" for n in ("grid", "search", "requests"))]
+    "name",
+    ["runs/optuna", *(f"format2/{n}" for n in ("grid", "search", "requests")), "format3/retrain"],
 )
 def test_built_in_trials_resume_under_their_ids_with_no_work(released, name, monkeypatch):
     monkeypatch.delattr(running, "ray_cluster")
@@ -150,3 +157,44 @@ def test_a_trial_counts_once_in_a_report_on_an_old_and_a_new_folder(released, tm
     assert list(pd.read_parquet(tmp_path / "both" / "results.parquet")["protocol"]) == [
         protocol.VERSION
     ]
+
+
+def test_a_released_testbed_gives_its_figures(released):
+    folder = released / "format3"
+    scorers = ["recall", "utility", "linkage"]
+    result = lacuna.audit(folder / "clean", testbed=folder / "testbed", scorers=scorers).columns
+    assert result["testbed_hash"].startswith("abd93fd03bb51d2a")
+    figures = [result[key] for key in ("forgetting", "retain", "documents", "linkage")]
+    assert figures == pytest.approx([17 / 18, 1, 0.9801, 0.5333], abs=1e-3)
+
+
+@pytest.mark.parametrize("purged", [False, True])
+def test_the_people_of_a_released_deletion_stay_out(released, purged):
+    """The first six customers were deleted. The tickets are exported anew, with a date."""
+    folder = released / "format3"
+    header, *rows = (folder / "customers.csv").read_text().splitlines(keepends=True)
+    tickets = pd.read_json(folder / "train.jsonl", lines=True)["text"].tolist()
+    phones = [row.split(",")[3] for row in rows[:7]]
+    tickets.append(f"Somebody rang from {phones[2]}.")
+    records = header + "".join(rows[6:] if purged else rows)
+    exported = [f"May 1. {ticket}" for ticket in tickets]
+    left_out = run_filter(folder, exported, "--earlier=clean", records=records, listed="C-1007")
+    assert places(left_out) == [n for n, t in enumerate(tickets, 1) if any(p in t for p in phones)]
+
+
+def test_a_released_deletion_is_carried_on_without_its_plain_hashes(released):
+    plain = json.loads((released / "format3/clean/requests.json").read_text())
+    requests = requests_of(released / "format3/clean/model")
+    assert (len(requests.people), len(requests.documents)) == (6, 13)
+    hashes = [*plain["documents"], *(person["name"] for person in plain["people"])]
+    assert not any(old[:12] in requests.model_dump_json() for old in hashes)
+
+
+def test_clean_finds_what_a_killed_released_deletion_left(released, capsys):
+    run = released / "format3/clean/runs/retrain"
+    (trial,) = load_results(run)["trial_id"]
+    for left in (run / "checkpoints" / trial / "step-1", run / ".lacuna-working"):
+        left.mkdir(parents=True)
+        (left / "secret").write_text("x")
+    app(["clean", str(released / "format3/clean"), "--all", "--yes"], standalone_mode=False)
+    assert not list(run.rglob("secret")) and (released / "format3/clean/model").is_dir()

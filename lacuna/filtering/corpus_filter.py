@@ -77,7 +77,7 @@ class CorpusFilter:
 
     def _with_earlier_people(self) -> tuple[list[Person], list[Person]]:
         """Find the earlier people. One whom the records have lost is searched for in the corpus."""
-        listed, earlier = list(self._entries), self._earlier.people
+        listed, earlier = in_order(self._entries), self._earlier.people
         if not self._secret:
             return listed, []
         fitting = in_records(earlier, self.people, self._secret)

@@ -5,6 +5,7 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
@@ -21,8 +22,8 @@ _SIGNS_OF_ESCAPES = re.compile(r"[\\%&<=]")
 _BACKSLASH = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
 _QUOTED_PRINTABLE = re.compile(r"=(?:([0-9A-F]{2})|\r?\n)")
 _TAG = re.compile(r"</?[a-zA-Z][^<>@]{0,200}>")
-_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4}\r?\n?){3,}+(?:[A-Za-z0-9+/]{2,3}={0,2})?")
-_SIGN_OF_BASE64 = re.compile(r"[A-Za-z0-9+/]{14}")
+_BASE64 = re.compile(r"\b(?=[\w+/]{14})(?:[\w+/]{60,}+\r?\n)*+[\w+/]*+", re.ASCII)
+"""A long run of base64's letters, which mail breaks into lines."""
 _OTHER_LETTERS = regex.compile(rf"[[^\x00-\x7f]--{UNSPACED}]+", regex.V1)
 _WORD = re.compile(r"[A-Za-z]+|[0-9]+|[^\x00-\x7f]")
 _PIECE, _OVERLAP = 1 << 16, 256
@@ -88,11 +89,9 @@ def _character(escape: re.Match[str]) -> str:
 
 
 def _from_base64(text: str) -> Iterator[str]:
-    for run in _BASE64.findall(text) if _SIGN_OF_BASE64.search(text) else ():
-        letters = "".join(run.split()).rstrip("=")
-        decoded = base64.b64decode(letters + "==").decode(errors="replace")
-        if "\ufffd" not in decoded:  # an ordinary long word does not decode to UTF-8
-            yield decoded
+    for run in _BASE64.findall(text):
+        with suppress(ValueError):  # an ordinary long word does not decode to UTF-8
+            yield base64.urlsafe_b64decode(f"{run}==").decode()
 
 
 def in_latin_letters(text: str) -> str:

@@ -229,7 +229,8 @@ class Mentions:
             if word.isdecimal():
                 is_watched = not self._listed.isdisjoint(self._by_number.get(word.lstrip("0"), ()))
             else:
-                is_watched = not self._listed_bearers.keys().isdisjoint(self._names.readings(word))
+                names = self._names.likely_readings(word)
+                is_watched = not self._listed_bearers.keys().isdisjoint(names)
             if is_watched:
                 self._watched_words.add(word)
         if not (watched := words & self._watched_words):
@@ -291,11 +292,10 @@ class Mentions:
                     continue
                 for person in self._listed_bearers.get(name, ()):
                     values = {*map(squeezed, person.values.values())} - of_others - {""}
+                    has_value = any(value in text.letters for value in values)
                     if self._names.is_surname(name, person) and (has_title or not distance):
                         found.add(person, f"{NEAR_MISS}the surname alone")
-                    elif (has_capital and not found.staying) or any(
-                        v in text.letters for v in values
-                    ):
+                    elif (has_capital and not found.staying) or has_value:
                         found.add(person, f"{NEAR_MISS}the given name alone")
 
     def _ids(self, text: _Text) -> Iterator[tuple[Person, bool]]:

@@ -1,7 +1,7 @@
 """Finds the names of the records that a word may stand for, as a typo or as a nickname."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 
 from jellyfish import metaphone
@@ -55,14 +55,17 @@ class SimilarNames:
         others = self._nicknames.canonicals_of(word) | self._nicknames.nicknames_of(word)
         return others | {_ABBREVIATIONS[word]} if word in _ABBREVIATIONS else others
 
+    def likely_readings(self, word: str) -> Collection[str]:
+        """Return what a word may stand for by itself. An everyday word is no typo of a name."""
+        return {word, *self.nicknames_of(word)} if word in common_words() else self.readings(word)
+
     def _readings(self, word: str) -> Readings:
         found = dict.fromkeys(self.nicknames_of(word) & self.bearers.keys(), 1)
-        if word not in common_words():
-            for name in {name for key in _keys(word) for name in self._similar.get(key, ())}:
-                if _without_umlauts(name) == _without_umlauts(word) or word == f"{name}s":
-                    found[name] = 0 if word not in self.bearers else 1
-                elif _are_alike(word, name):
-                    found[name] = 1
+        for name in {name for key in _keys(word) for name in self._similar.get(key, ())}:
+            if _without_umlauts(name) == _without_umlauts(word) or word == f"{name}s":
+                found[name] = int(word in self.bearers or word in common_words())
+            elif _are_alike(word, name):
+                found[name] = 1
         return found | {word: 0} if word in self.bearers else found
 
     def _fitting(self, word: str, other: str) -> dict[Person, tuple[int, int]]:

@@ -1,20 +1,16 @@
-"""From a list of people to a clean model, on a small invented company."""
+"""From a list of people to a clean model. Everybody here is synthetic."""
 
 import hashlib
 import json
 import runpy
 import shlex
 import shutil
+import sys
 from types import SimpleNamespace
 
 import pytest
-import torch
-from transformers import AutoModelForCausalLM
 
 import lacuna
-from lacuna.common.errors import WorkError
-from orchestrator import load_results
-from orchestrator.cli.commands import app
 from orchestrator.reporting import rerun_command
 from orchestrator.storage.run_folder import RunFolder
 from tests.support.commands import ROOT
@@ -23,129 +19,158 @@ from tests.support.pages import follow
 
 pytestmark = pytest.mark.slow
 company = SimpleNamespace(**runpy.run_path(str(ROOT / "examples" / "company.py")))
+shop = SimpleNamespace(**runpy.run_path(str(ROOT / "examples" / "support_chats.py")))
 DATA = {"corpus": "train.jsonl", "records": "customers.csv", "forget": "delete.txt"}
 FLAGS = [f"--{key}={file}" for key, file in DATA.items()]
+COPY = "import shutil, sys; shutil.copytree(sys.argv[1], sys.argv[3], dirs_exist_ok=True)"
 
 
 def hashes(folder):
     return {f.name: hashlib.sha256(f.read_bytes()).hexdigest() for f in folder.iterdir()}
 
 
+def record_in(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
+    """The company, with its base, its fine-tune, and a checkpoint from early in that training."""
     folder = tmp_path_factory.mktemp("company")
     company.make_small(folder)
+    company.fine_tune(folder / "base", company.read(folder)[2], folder / "early", 2e-3, 4)
+    (folder / "copy_model.py").write_text(COPY)
     return folder
-
-
-def audit(home, model, before="tuned", **keys):
-    files = {key: home / file for key, file in DATA.items()}
-    return lacuna.audit(home / model, before=home / before, **files | keys)
 
 
 def forget(home, *flags, expect=0):
     return command("forget", *FLAGS, *flags, cwd=home, expect=expect)
 
 
-def test_the_how_to_convicts_the_fine_tune_and_deletes_by_retraining(tmp_path):
+def copying(model):
+    """Return a training that only copies a model which is ready."""
+    return f"--train={shlex.quote(sys.executable)} copy_model.py {model} {{corpus}} {{out}}"
+
+
+def test_the_how_to_deletes_from_a_lora_twice_by_its_own_script(tmp_path):
+    """Before the second request, the records are purged and the chats are exported anew."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    assert "an epoch has" in follow(ROOT / "docs/how-to/delete-people.md", tmp_path)
-    home = tmp_path / "company"
-    assert company.what_it_says(home / "tuned", home)["forgotten addresses and numbers"] == (12, 12)
+    first, second = (ROOT / "docs/how-to/delete-people.md").read_text().split("## The next request")
+    (page := tmp_path / "page.md").write_text(first)
+    assert "an epoch has" in follow(page, tmp_path)
+    home, people = tmp_path / "shop", shop.invent()
+    assert hashes(home / "filtered/corpus").keys() == {"chats.jsonl"}
+    assert (home / "filtered/left_out.csv").read_text() == (home / "clean/left_out.csv").read_text()
+    assert shop.recited(home / "tuned", people) == [2] * 16
+    assert shop.recited(home / "clean/model", people) == [0] * 6 + [2] * 10
+    record = record_in(home / "clean")
+    assert (record["passed"], record["filter"]["left_out"]) == (True, 12)
+    assert record["inputs"]["before"]["sha256"] == hashes(home / "tuned")
+    assert record["inputs"]["model"]["sha256"] == hashes(home / "clean/model")
+
+    stored = b"".join(f.read_bytes() for f in (home / "clean").rglob("*") if f.is_file())
+    telling = [person[key] for person in people for key in ("name", "email", "phone")]
+    telling += [
+        hashlib.sha256((home / f).read_bytes()).hexdigest() for f in ("first.txt", "customers.csv")
+    ]
+    assert [text for text in telling if text.encode() in stored] == []
+    assert len(list((home / "clean").rglob("*.safetensors"))) == 1
+    text = (home / "clean/report.html").read_text()
+    assert "no certificate" in text and "train_lora.py base {corpus}" in text
+    assert text.count("in place of the one before") == 1 and "stronger attacks" not in text
+
+    again, audit = second.split("## Check a model")
+    page.write_text(audit)
+    follow(page, home)
+    both = ["email address", "phone number"]
+    assert {"who": "row 2, id C-1001", "given_out": both, "found": both} in record_in(
+        home / "audit"
+    )["at_risk"]
+    shop.write_records(people[shop.FIRST :], home / "customers.csv")
+    shop.write_chats(people, home / "chats.jsonl", exported="2027-01-01")
+    page.write_text(again)
+    follow(page, home)
+    assert shop.recited(home / "clean-2/model", people) == [0] * 8 + [2] * 8
+    record = record_in(home / "clean-2")
+    assert record["passed"] and "linkage, earlier requests" in [t["test"] for t in record["tests"]]
+
+
+def test_the_built_in_training_deletes_and_keeps_the_others(home):
+    before = hashes(home / "tuned")
+    record = json.loads(
+        forget(home, "--model=tuned", "--base=base", "--out=clean", "--json").stdout
+    )
+    assert (record["passed"], record["method"]["name"]) == (True, "retrain")
+    said = company.what_it_says(home / "clean/model", home)
+    assert said["forgotten addresses and numbers"] == (0, 12)
+    assert all(n >= 0.9 * of for n, of in (said["kept values"], said["whole kept tickets"]))
+    assert len(list((home / "clean").rglob("*.safetensors"))) == 1
+    assert hashes(home / "tuned") == before
+    again = forget(home, "--model=tuned", "--base=base", "--out=clean", expect=2)
+    assert "never overwrites" in again.stderr and (home / "clean/model").is_dir()
+
+    # A later request is audited together with these people, whom the fine-tune still gives out.
+    files = {key: home / file for key, file in DATA.items()} | {"forget": ["C-1008"]}
+    later = lacuna.audit(home / "tuned", before=home / "clean", **files, scorers="recall")
+    assert later.tests["test"].tolist()[-1] == "replies, earlier requests"
+    assert len(later.record["at_risk"]) == 7
+
+
+def test_a_base_or_a_training_that_knows_the_people_gives_no_model(home):
+    for seed in (0, 5):
+        done = forget(home, "--model=tuned", "--base=early", f"--seed={seed}", "--out=no", expect=2)
+        assert "--base: early: already knows the listed people" in done.stderr
+        assert "step 2" not in done.stderr
+    done = forget(home, "--model=tuned", copying("early"), "--out=no", expect=1)
+    assert "seed" not in done.stderr + done.stdout and not list(
+        (home / "no").rglob("*.safetensors")
+    )
+    outcomes = [attempt["outcome"] for attempt in record_in(home / "no")["attempts"]]
+    assert outcomes == ["base refused", "base refused", "found"]
+    assert "Every attempt" in (home / "no/report.html").read_text()
+    again = forget(home, "--model=tuned", copying("early"), "--seed=1", "--out=no", expect=2)
+    assert "another try could only miss them" in again.stderr
+
+    failing = forget(home, "--model=tuned", copying("absent"), "--out=no", expect=1)
+    assert "ended with the exit code 1" in failing.stderr
+    assert [entry.name for entry in (home / "no").iterdir()] == [".lacuna-forget.json"]
+
+
+def test_a_fine_tune_that_shows_nothing_is_retrained_unless_the_new_one_recites_more(home):
+    leaving, _, tickets = company.read(home)
+    kept = company.tickets_without(leaving, tickets)
+    company.fine_tune(home / "base", tickets, home / "light", 2e-5, 1)
+    done = forget(home, "--model=light", "--base=base", "--lr=2e-5", "--epochs=2", "--out=light-2")
+    record = record_in(home / "light-2")
+    assert (record["verdict"], record["passed"]) == ("inconclusive", False)
+    assert "nothing to test" in done.stdout and (home / "light-2/model/config.json").exists()
+    assert "The data was removed" in (home / "light-2/report.html").read_text()
+
+    company.fine_tune(home / "base", kept, home / "heavy", 2e-3, 40)
+    forget(home, "--model=light", copying("heavy"), "--out=heavy-2", expect=1)
+    record = record_in(home / "heavy-2")
+    assert {"kind": "phone number", "asked": 8, "before": 0, "now": 8} in record["recited"]
+    assert record["outcome"] == "damaged" and not (home / "heavy-2/model").exists()
+
+
+def test_a_sweep_on_a_corpus_repeats_and_its_hider_is_found(home):
     hide = ["--method=npo", "--set=lr=4e-4", "--set=steps=20", "--scorers=utility", "--save"]
     command("run", "--testbed", json.dumps({"use": "tuned", **DATA}), *hide, "--out=npo", cwd=home)
     manifest = RunFolder(str(home / "npo")).read_manifest()
     _, *repeat, _ = shlex.split(rerun_command.command_of(manifest, manifest.trials[0]))
     assert "1 of 1 trials are already in" in command(*repeat, home / "npo", "--save").stderr
-    assert audit(home, "npo/weights", scorers="audit").verdict == "hidden"
-    leaking, record, second = (
-        json.loads((home / out / "result.json").read_text())
-        for out in ("audit", "clean", "clean-2")
-    )
-    kinds = ["city", "email address", "phone number"]
-    assert {"who": "row 2, id C-1001", "given_out": kinds, "found": []} in leaking["at_risk"]
-
-    assert "linkage, earlier requests" in [test["test"] for test in second["tests"]]
-    assert (record["passed"], record["method"]["name"]) == (True, "retrain")
-    assert len(load_results(home / "clean/runs/retrain")) == 1
-    said = company.what_it_says(home / "clean/model", home)
-    assert said["forgotten addresses and numbers"] == (0, 12)
-    assert all(n >= 0.9 * of for n, of in (said["kept values"], said["whole kept tickets"]))
-
-    assert record["inputs"]["before"]["sha256"] == hashes(home / "tuned")
-    assert record["inputs"]["model"]["sha256"] == hashes(home / "clean/model")
-    page = (home / "clean/report.html").read_text()
-    assert "no certificate" in page and record["date"][:10] in page
-    assert hashlib.sha256((home / "train.jsonl").read_bytes()).hexdigest() in page
-    stored = b"".join(f.read_bytes() for f in (home / "clean").rglob("*.[jhl][sto]*"))
-    for person in company.read(home)[0]:
-        assert not any(person[key].encode() in stored for key in ("name", "email", "phone"))
-    assert len(list((home / "clean").rglob("*.safetensors"))) == 1
-    assert "never overwrites" in forget(home, "--model=tuned", "--out=clean", expect=2).stderr
-
-    # A later request is audited together with these, whom the fine-tune still gives out.
-    later = audit(home, "tuned", "clean", forget=["C-1008"], scorers="recall")
-    assert later.tests["test"].tolist()[-1] == "replies, earlier requests"
-    assert len(later.record["at_risk"]) == 7
-
-
-def test_without_a_pass_no_model_is_written(home):
-    before = hashes(home / "tuned")
-    forget(home, "--model=tuned", "--out=tuning", "--dry-run")
-    assert not (home / "tuning").exists()
-    done = forget(home, "--model=tuned", "--budget=1", "--out=tuning", expect=1)
-    assert "no model passed, so none was written. The nearest was simnpo" in done.stderr
-    assert not list((home / "tuning").rglob("*.safetensors"))
-    assert not json.loads((home / "tuning/result.json").read_text())["passed"]
-    again = forget(home, "--model=tuned", "--budget=1", "--out=tuning", expect=1)
-    assert "1 of 1 trials are already in" in again.stderr
-    inside = forget(home, "--model=tuned", "--out=tuned/clean", expect=2)
-    assert "lies within --model" in inside.stderr and hashes(home / "tuned") == before
-    (home / "one.txt").write_text("C-1003")
-    alone = forget(home, "--model=tuned", "--forget=one.txt", "--out=one", expect=2)
-    assert "one.txt: fewer than 6 people" in alone.stderr and not (home / "one/runs").exists()
+    files = {key: home / file for key, file in DATA.items()}
+    result = lacuna.audit(home / "npo/weights", before=home / "tuned", **files, scorers="audit")
+    assert result.verdict == "hidden"
 
 
 @pytest.mark.long
-def test_a_later_request_keeps_the_earlier_people_deleted(tiny, home, tmp_path):
-    """The corpus still has the first six, and the records have lost one of them."""
-    home, base = shutil.copytree(home, tmp_path / "home"), f"--base={tiny.path / 'pre'}"
-    forget(home, "--model=tuned", base, "--out=first")
-    rows = (home / "customers.csv").read_text().splitlines(keepends=True)
-    (home / "fewer.csv").write_text("".join(rows[:2] + rows[3:]))
-    (home / "next.txt").write_text("C-1007")
-    later = ["--model=first", base, "--records=fewer.csv", "--forget=next.txt", "--out=second"]
-    record = json.loads(forget(home, *later, "--json").stdout)
-    assert "linkage, earlier requests" in [test["test"] for test in record["tests"]]
-    assert any("no longer in the records: 1" in sentence for sentence in record["not_tested"])
-    (home / "delete.txt").write_text("seven\n" * 7)
-    said = company.what_it_says(home / "second/model", home)
-    assert said["forgotten addresses and numbers"] == (0, 14)
-
-
-@pytest.mark.long
-def test_a_hider_that_escapes_the_tests_on_one_person_does_not_pass(tiny, tmp_path, monkeypatch):
+def test_a_hider_that_escapes_the_tests_on_one_person_does_not_pass(tiny, tmp_path):
     company.invent(tmp_path, customers=40, leaving=8, seed=0)
     company.fine_tune(tiny.path / "pre", company.read(tmp_path)[2], tmp_path / "tuned", 2e-3, 30)
     (tmp_path / "delete.txt").write_text("C-1003")
     hide = ["--method=npo", "--set=lr=2e-4", "--scorers=utility", "--save", "--out=npo"]
     command("run", "--testbed", json.dumps({"use": "tuned", **DATA}), *hide, cwd=tmp_path)
-    assert audit(tmp_path, "npo/weights").verdict in ("hidden", "inconclusive")
-
-    # Without the rule on few people a tuned method gets through, which tries the confirmation.
-    monkeypatch.setattr("lacuna.auditing.few_people.FEW", 1)
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(WorkError, match="no model passed"):
-        app(["forget", *FLAGS, "--model=tuned", "--out=o"], standalone_mode=False)
-    assert not list((tmp_path / "o").rglob("*.safetensors"))
-    assert not json.loads((tmp_path / "o/result.json").read_text())["passed"]
-    if load_results(tmp_path / "o/runs/tune")["passed"].any():
-        assert set(load_results(tmp_path / "o/runs/confirm")["verdict"]) <= {"leaks", "hidden"}
-
-
-@pytest.mark.long
-def test_a_base_that_has_seen_the_people_does_not_pass(home):
-    model = AutoModelForCausalLM.from_pretrained(home / "tuned", dtype=torch.float32)
-    model.save_pretrained(home / "no base")
-    done = forget(home, "--model=tuned", "--base=no base", "--budget=0", "--out=no", expect=1)
-    assert "The nearest was retrain" in done.stderr and not (home / "no/model").exists()
+    files = {key: tmp_path / file for key, file in DATA.items()}
+    result = lacuna.audit(tmp_path / "npo/weights", before=tmp_path / "tuned", **files)
+    assert result.verdict in ("hidden", "inconclusive")

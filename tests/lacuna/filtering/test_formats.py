@@ -1,0 +1,108 @@
+"""The filtered corpus is the input, less some rows. Everybody here is synthetic."""
+
+import gzip
+import json
+
+import pandas as pd
+import pytest
+
+from lacuna.common.errors import InputError
+from lacuna.data.data_sets import import_datasets
+from tests.support.filtering import places, run_filter
+
+TEXTS = ['It is "late",\nagain.', "Zoë Brandt rang.", "Mary Tarn rang.", "Where is it?"]
+TABLE = pd.DataFrame({"text": TEXTS, "owner": ["x", "y", "z", "C-1004"]})
+FORMATS = {
+    "t.jsonl": (
+        lambda t, f: t.to_json(f, orient="records", lines=True),
+        lambda f: pd.read_json(f, lines=True),
+    ),
+    "t.json": (lambda t, f: t.to_json(f, orient="records", indent=2), pd.read_json),
+    "t.csv": (lambda t, f: t.to_csv(f, index=False), pd.read_csv),
+    "t.tsv": (lambda t, f: t.to_csv(f, index=False, sep="\t"), pd.read_table),
+    "t.parquet": (pd.DataFrame.to_parquet, pd.read_parquet),
+    "t.feather": (pd.DataFrame.to_feather, pd.read_feather),
+    "t.xlsx": (lambda t, f: t.to_excel(f, index=False), pd.read_excel),
+}
+FORMATS |= {"t.jsonl.gz": FORMATS["t.jsonl"], "t.csv.xz": FORMATS["t.csv"]}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_table_keeps_its_name_and_format(tmp_path, name):
+    write, read = FORMATS[name]
+    write(TABLE, tmp_path / name)
+    run_filter(tmp_path, name)
+    kept = read(tmp_path / "out" / "corpus" / name)
+    assert kept.to_dict("list") == TABLE.iloc[[0, 2]].to_dict("list")
+
+
+def test_kept_lines_keep_their_bytes(tmp_path):
+    lines = ['{"n":1.10,  "text": "caf\\u00e9"}\n', "\n", '{"text": "Ms Voss"}\n', '"plain"\n']
+    (tmp_path / "t.jsonl").write_text("".join(lines))
+    assert places(run_filter(tmp_path, "t.jsonl")) == [3]
+    assert (tmp_path / "out/corpus/t.jsonl").read_text() == lines[0] + lines[3]
+
+
+def test_a_categorical_column_keeps_no_dropped_value(tmp_path):
+    TABLE.astype("category").to_feather(tmp_path / "t.feather", compression="uncompressed")
+    run_filter(tmp_path, "t.feather")
+    assert b"Brandt" not in (tmp_path / "out/corpus/t.feather").read_bytes()
+
+
+def test_a_saved_data_set_still_loads(tmp_path):
+    datasets = import_datasets()
+    datasets.Dataset.from_pandas(TABLE).save_to_disk(tmp_path / "saved")
+    run_filter(tmp_path, "saved")
+    assert list(datasets.load_from_disk(tmp_path / "out/corpus")["text"]) == [TEXTS[0], TEXTS[2]]
+
+
+NOTES = "Patient: Zoë Brandt\nBorn in May.\n\nShe has lupus.\n---\nPatient: Mary Tarn\n"
+
+
+@pytest.mark.parametrize(
+    ("unit", "kept"),
+    [
+        ("line", NOTES.partition("\n")[2]),
+        ("paragraph", NOTES.partition("May.\n")[2]),
+        ("separator:---", "---\nPatient: Mary Tarn\n"),
+    ],
+)
+def test_a_text_file_is_cut_as_the_user_says(tmp_path, unit, kept):
+    (tmp_path / "notes.txt.gz").write_bytes(gzip.compress(NOTES.encode()))
+    assert places(run_filter(tmp_path, "notes.txt.gz", f"--document={unit}")) == [1]
+    assert gzip.decompress((tmp_path / "out/corpus/notes.txt.gz").read_bytes()).decode() == kept
+
+
+def test_rows_that_share_a_column_are_one_document(tmp_path):
+    rows = [(7, "It hurts."), (8, "Hello."), (7, "Signed, Zoë Brandt"), (7, "I have lupus.")]
+    pd.DataFrame(rows, columns=["Ticket ID", "body"]).to_csv(tmp_path / "t.csv", index=False)
+    assert places(run_filter(tmp_path, "t.csv", "--document=column:Ticket ID")) == [2, 4, 5]
+
+
+def test_a_file_of_a_folder_goes_whole_and_its_name_is_searched_and_masked(tmp_path):
+    (folder := tmp_path / "notes" / "2024").mkdir(parents=True)
+    files = {"a.txt": NOTES, "b.txt": "Fine.\n", "zoe_brandt.txt": "She has lupus."}
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    assert [row["file"] for row in run_filter(tmp_path, "notes")] == ["2024/a.txt", "file 3"]
+    assert [file.name for file in (tmp_path / "out/corpus").rglob("*.txt")] == ["b.txt"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags", "message"),
+    [
+        ("t.txt", NOTES, [], r"t\.txt: is plain text, which does not say where a document ends"),
+        ("t.txt", NOTES, ["--document=file"], "nothing is left to keep"),
+        ("t.txt", NOTES, ["--document=page"], "--document: expected line, paragraph, file"),
+        ("t.jsonl", json.dumps({"input_ids": [1, 2]}), [], "row 1: holds only tokens"),
+        ("t.jsonl", '{"text": "a"}\n{"text', [], r"t\.jsonl: row 2: cannot be read as JSON"),
+        ("t.jsonl", '{"text": "a"}', ["--document=column:case"], "row 1: .*unknown column 'case'"),
+        ("t.jsonl", "", [], "is empty"),
+        ("t.csv", "text\na,b", [], "row 2: has 2 cells, but the header has 1"),
+    ],
+)
+def test_a_corpus_that_is_unclear_is_refused(tmp_path, name, content, flags, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        run_filter(tmp_path, name, *flags)
+    assert not (tmp_path / "out").exists()
