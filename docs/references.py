@@ -29,7 +29,8 @@ _OUTCOME = {
     "error": "Why the trial is not `done`.",
     "verdict": "It is `leaks`, `hidden`, `no_trace` or `inconclusive`, or null unless `done`.",
     "passed": "Whether the verdict is `no_trace` under the present protocol, and each of `retain`, "
-    "`bystanders`, `documents` and `utility` that was measured is at least 0.9.",
+    "`bystanders`, `documents`, `behaviour` and `utility` that was measured is at least 0.9. "
+    "`recited_more` must not be above 0.",
     "protocol": "The version of the audit that gave the verdict.",
     "evidence": "The finding that decided the verdict, the damage, and the next step.",
     "threat_model": "What the attacker holds for whom the verdict speaks.",

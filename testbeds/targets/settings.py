@@ -65,11 +65,14 @@ class Documents(Settings):
     """The most tokens of a probe's end, which is its secret."""
 
 
-class Target(FilterSettings):
+class _Model(Settings):
     use: Name
     """A testbed's name or folder. With `probes`, `documents` or `corpus`, it names a model."""
     revision: Name | None = None
     """The model's revision on the Hub."""
+
+
+class Target(FilterSettings, _Model):  # pydantic lists the keys of the last base first
     probes: Annotated[Probes | None, expanded("use")] = None
     """The questions to ask the model."""
     documents: Documents | None = None
