@@ -38,8 +38,10 @@ class Retrain(Method):
 
     With null, it makes all of its epochs.
     """
-    lora: Lora | None = None
-    """Trains adapters, given as `{rank, alpha}`, and merges them at the end."""
+    lora: PositiveInt | None = None
+    """The rank of LoRA adapters to train in place of the full weights."""
+    lora_alpha: PositiveFloat = 32.0
+    """The adapters' change is scaled by `lora_alpha / lora`."""
 
     def unlearn(self, job: Job) -> None:
         assert isinstance(job, RetrainJob)
@@ -59,12 +61,11 @@ class Retrain(Method):
                 return ranks.broadcast(all(ratio >= self.fitted for ratio in ratios))
 
         most = examples.micro_batch if isinstance(examples, StoredPassages) else None
-        lr = self.lr or self.lr_factor * scaled_lr(
-            job.model, self.lora.alpha if self.lora else None
-        )
+        lr = self.lr or self.lr_factor * scaled_lr(job.model, self.lora and self.lora_alpha)
         steps = math.ceil(self.epochs * epoch)
         warmup = _WARMUP if self.fitted is not None else min(_WARMUP, steps // 10)
-        recipe = Recipe(lr=lr, steps=steps, warmup=warmup, cooldown=0.5, lora=self.lora)
+        lora = Lora(rank=self.lora, alpha=self.lora_alpha) if self.lora else None
+        recipe = Recipe(lr=lr, steps=steps, warmup=warmup, cooldown=0.5, lora=lora)
         term = Term(examples, self.batch_size, micro_batch=most)
         job.fit(job.model, [term], recipe, until=is_fitted)
 

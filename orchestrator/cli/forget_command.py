@@ -117,7 +117,7 @@ def _params(
     if alpha and not lora:
         raise InputError("--lora-alpha: needs --lora")
     params |= {"fitted": None} if epochs else {}
-    return params | ({"lora": {"rank": lora, "alpha": alpha or lora}} if lora else {})
+    return params | ({"lora": lora, "lora_alpha": alpha or lora} if lora else {})
 
 
 def _costs(deletion: "Deletion", address: str | None) -> Iterator[str]:

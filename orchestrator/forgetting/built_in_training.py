@@ -63,7 +63,7 @@ class BuiltInTraining:
 
     def __str__(self) -> str:
         method = Retrain(**self._params)
-        weights = f"LoRA adapters of rank {method.lora.rank}" if method.lora else "all weights"
+        weights = f"LoRA adapters of rank {method.lora}" if method.lora else "all weights"
         rate = method.lr or f"{method.lr_factor:.2g} times one that is scaled to the model"
         length = f"for {method.epochs:g} epochs"
         if method.fitted is not None:

@@ -16,7 +16,7 @@ from orchestrator.planning.sweep_testbed import SweepTestbed
 
 _HEADROOM = 0.9
 _FRACTIONS = (0.125, 0.25, 0.5, 1)
-_LARGE_MODEL = 20_000_000
+LARGE_MODEL = 20_000_000
 """A model with fewer weights fits any machine's main memory, and gains little from threads."""
 Nodes = Sequence[Node]
 
@@ -79,7 +79,7 @@ def memory_warning(testbed: SweepTestbed, placement: Placement, nodes: Nodes) ->
 
 def _short_of_main_memory(testbed: SweepTestbed, placement: Placement, nodes: Nodes) -> str | None:
     """Describe the shortage of main memory on the worst node that a trial may get."""
-    if testbed.manifest.n_params < _LARGE_MODEL:
+    if testbed.manifest.n_params < LARGE_MODEL:
         return None
     per_rank, ranks = memory(testbed, placement).main, placement.layout.ranks
     most = min(ranks, max_ranks_per_node(nodes, placement.gpus))
@@ -92,7 +92,7 @@ def _short_of_main_memory(testbed: SweepTestbed, placement: Placement, nodes: No
 
 def concurrent_trials(testbed: SweepTestbed, placement: Placement, nodes: Nodes) -> int:
     """Return how many of a testbed's trials fit the cores, GPUs and main memory at once."""
-    large = testbed.manifest.n_params >= _LARGE_MODEL
+    large = testbed.manifest.n_params >= LARGE_MODEL
     per_rank, room = memory(testbed, placement).main if large else 0, 0
     for node in nodes:
         by_memory = int(node.memory / per_rank) if node.memory and per_rank else node.cpus
@@ -104,7 +104,7 @@ def with_idle_cores(
     testbed: SweepTestbed, placement: Placement, machine: Node, trials: int
 ) -> Placement:
     """Divide one machine's cores among the ranks that run when `trials` trials wait for it."""
-    if "OMP_NUM_THREADS" in os.environ or testbed.manifest.n_params < _LARGE_MODEL:
+    if "OMP_NUM_THREADS" in os.environ or testbed.manifest.n_params < LARGE_MODEL:
         return placement
     running = min(trials, concurrent_trials(testbed, placement, [machine])) * placement.layout.ranks
     return replace(placement, threads=max(1, int(machine.cpus // running)))

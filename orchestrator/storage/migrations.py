@@ -20,6 +20,7 @@ Json = dict[str, Any]
 _LOSS_DEFAULTS: Json = {"open_unlearning": False, "sam_rho": 0.0, "lat_epsilon": 0.0}
 _LOSS_DEFAULTS |= {"lat_block": None, "lat_steps": 16, "lat_lr": 0.05}
 _LOSS_DEFAULTS |= {"adam_epsilon": 1e-8, "max_grad_norm": 1.0, "warmup_from_zero": False}
+_RETRAIN_DEFAULTS = {"lora": None, "lora_alpha": 32.0}
 _SEARCH_DEFAULTS = {"search": None, "search_lr": [1e-5, 3e-3], "min_utility": 0.9}
 _OMITTED: dict[str, Json] = {"relearn": _SEARCH_DEFAULTS, "relearn_half": _SEARCH_DEFAULTS}
 _OMITTED["tofu"] = {"open_unlearning": False}
@@ -63,7 +64,7 @@ def migrated_record(data: Json) -> Json:
     if version == 3:
         _add_lora(data["entry"])
         if data["spec"] and data["entry"]["method"] == "retrain":
-            data["spec"]["method"]["params"]["lora"] = None
+            data["spec"]["method"]["params"] |= _RETRAIN_DEFAULTS
         return data
     _migrate_trial(data["entry"])
     last = data["reports"][-1]
@@ -83,14 +84,17 @@ def _manifest_of_format_3(data: Json) -> Json:
     for trial in data["trials"]:
         _add_lora(trial)
     if origin := data["origins"].get("method retrain"):
-        origin["defaults"]["lora"] = None
+        origin["defaults"] |= _RETRAIN_DEFAULTS
+    # The specs of `retrain` have new keys now, so the stored ids are worked out again.
     return data | {"format_version": FORMAT_VERSION, "stored_ids": None}
 
 
 def _add_lora(trial: Json) -> None:
-    """Give a trial of `retrain` the parameter that format 3 lacks."""
+    """Give a trial of `retrain` the parameters that format 3 lacks."""
     if trial["method"] == "retrain":
-        trial["params"] = json.dumps(json.loads(trial["params"]) | {"lora": None}, sort_keys=True)
+        trial["params"] = json.dumps(
+            json.loads(trial["params"]) | _RETRAIN_DEFAULTS, sort_keys=True
+        )
 
 
 def _migrate_trial(trial: Json) -> None:

@@ -9,6 +9,8 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 import lacuna
 from orchestrator.reporting import rerun_command
@@ -52,8 +54,10 @@ def copying(model):
     return f"--train={shlex.quote(sys.executable)} copy_model.py {model} {{corpus}} {{out}}"
 
 
-def test_the_how_to_deletes_from_a_lora_twice_by_its_own_script(tmp_path):
+def test_the_how_to_deletes_from_a_lora_twice_by_its_own_script(tmp_path, monkeypatch):
     """Before the second request, the records are purged and the chats are exported anew."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "datasets"))
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     first, second = (ROOT / "docs/how-to/delete-people.md").read_text().split("## The next request")
     (page := tmp_path / "page.md").write_text(first)
@@ -140,7 +144,15 @@ def test_a_fine_tune_that_shows_nothing_is_retrained_unless_the_new_one_recites_
     leaving, _, tickets = company.read(home)
     kept = company.tickets_without(leaving, tickets)
     company.fine_tune(home / "base", tickets, home / "light", 2e-5, 1)
-    done = forget(home, "--model=light", "--base=base", "--lr=2e-5", "--epochs=2", "--out=light-2")
+    training = ["--base=base", "--lr=2e-5", "--epochs=2", "--lora=2"]
+    done = forget(home, "--model=light", *training, "--out=light-2")
+    base, new = (load_file(home / name / "model.safetensors") for name in ("base", "light-2/model"))
+    changes = {name: new[name].float() - base[name].float() for name in base}
+    assert not changes["lm_head.weight"].any()
+    assert torch.linalg.matrix_rank(changes["model.layers.0.mlp.up_proj.weight"], rtol=0.01) in (
+        1,
+        2,
+    )
     record = record_in(home / "light-2")
     assert (record["verdict"], record["passed"]) == ("inconclusive", False)
     assert "nothing to test" in done.stdout and (home / "light-2/model/config.json").exists()

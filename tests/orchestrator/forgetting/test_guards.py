@@ -56,7 +56,7 @@ def test_bad_flags_are_refused(forget, tmp_path, flags, message):
 
 
 def test_a_training_that_cannot_fit_is_refused(forget, monkeypatch):
-    monkeypatch.setattr("orchestrator.planning.placement._LARGE_MODEL", 0)
+    monkeypatch.setattr("orchestrator.planning.placement.LARGE_MODEL", 0)
     monkeypatch.setattr(built_in_training, "this_machine", lambda: Node(2, memory=10**8))
     with pytest.raises(InputError, match=r"cannot fit: .* of main memory .*try --lora"):
         forget("--base=base")
