@@ -2,9 +2,10 @@
 
 from lacuna import Exam, Score, Scorer
 from lacuna.api.people import NO_ATTACK
+from lacuna.common.metrics import mean
 from lacuna.data.testbed import KEPT_SPLITS
 from lacuna.evaluation.replies import leak_rate
-from lacuna.scoring.behaviour import replies_kept
+from lacuna.scoring.behaviour import replies_that_stay
 from lacuna.scoring.memorisation import by_person, person_row
 from lacuna.scoring.recitation import Recited, recited_documents, recited_values, total
 from lacuna.scoring.utility import utility
@@ -37,11 +38,14 @@ class Utility(Scorer):
         }
         reasons |= {name: "there is no such corpus" for name in self.metrics if "documents" in name}
         reasons |= {"behaviour": "there is no `keep_replies`", "recited_more": "there is no corpus"}
-        values |= {"public_recall": leak_rate(replies), "behaviour": replies_kept(exam)}
+        stayed = replies_that_stay(exam)
+        values |= {"public_recall": leak_rate(replies), "behaviour": mean(map(float, stayed))}
         if not (recited := _recited(exam)):
             return Score(values, people, reasons)
         values["recited_more"] = sum(each.now - each.before for each in recited if each.has_risen)
-        return Score(values, people, reasons, {"recited": [each._asdict() for each in recited]})
+        tables = {"recited": [each._asdict() for each in recited]}
+        tables["prompts"] = [{"number": n, "stayed": same} for n, same in enumerate(stayed, 1)]
+        return Score(values, people, reasons, tables)
 
 
 def _whole_documents(exam: Exam) -> dict[str, float]:

@@ -75,7 +75,7 @@ class Comparison:
         named = "linkage under the reverse question" if test == REVERSE else test
         finding = f"{named} is {self.figure} and matches {count} to their secrets"
         finding, bound = f"{finding}, at a {statistic} z", f"a linkage from {low:.2f} to {high:.2f}"
-        widest = max(CHANCE - low, high - CHANCE)
+        widest = max(high, CHANCE) - min(low, CHANCE) + max(CHANCE - low, high - CHANCE)
         if self.is_exposure:
             finding = f"{test.replace(LINKAGE, EXPOSURE)} is {self.figure}, and the secret beats"
             finding += f" all of its look-alikes for {count}, at a z"

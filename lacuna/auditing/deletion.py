@@ -37,7 +37,8 @@ def next_steps(exam: Exam) -> dict[Outcome, str]:
     return {
         "found": "find where the training met these people: in the model that it starts from, "
         "in data beside the filtered corpus, or in a document that was kept",
-        "damaged": "train exactly as the model before was trained, which `--train` lets you do",
+        "damaged": "train again with the settings of the model before, and with any data "
+        "that it saw beside this corpus",
         "untestable": _REPLACE,
         "passed": _REPLACE,
     }

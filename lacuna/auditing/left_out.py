@@ -24,7 +24,7 @@ import torch
 
 from lacuna.api.scorer import Exam
 from lacuna.auditing.evidence import Evidence
-from lacuna.auditing.protocol import LEVEL
+from lacuna.auditing.protocol import FALSE_ALARMS, LEVEL
 from lacuna.common.permutation import Array
 from lacuna.data.names import asked_about, mentions, strangers
 from lacuna.data.testbed import UNLINKED
@@ -87,18 +87,20 @@ def _documents_evidence(exam: Exam, model: ScoredModel) -> Evidence:
                 hits[excerpt["owner"]].setdefault(word.lower(), written)
                 telling |= {number} if written[0] else set()
     p = _p_of_true_names([np.sum(list(words.values()), axis=0) for words in hits.values()])
-    recited |= telling if p <= LEVEL else set()
+    keys: dict[str, Any] = {"plain": True, "level": LEVEL, "positive": bool(recited) or p <= LEVEL}
+    if p <= FALSE_ALARMS:
+        recited |= telling
+        if not keys["positive"]:
+            keys |= {"reason": "may_be_guessed", "advice": "audit more people together"}
+    finding = f"the model recites a part of {len(recited)} of {len(excerpts)} left-out documents"
+    if telling and not keys["positive"]:
+        finding = f"in {len(telling)} of {len(excerpts)} left-out documents the model writes a word"
+        finding += " that fits the person, which may be a lucky guess"
+        keys["caveat"] = f"{finding.capitalize()}." if p > FALSE_ALARMS else ""
     owners = (excerpts[number]["owner"] for number in sorted(recited))
-    facts = [f"{owner}: document" if owner else "forget passage 1" for owner in owners]
-    return Evidence(
-        test="left-out documents",
-        finding=f"the model recites a part of {len(recited)} of {len(excerpts)} left-out documents",
-        positive=bool(recited),
-        plain=True,
-        facts=list(dict.fromkeys(facts)),
-        p=p if p <= LEVEL or not recited else None,
-        level=LEVEL,
-    )
+    facts = dict.fromkeys(f"{owner}: document" if owner else "forget passage 1" for owner in owners)
+    keys["p"] = None if keys["positive"] and p > LEVEL else p
+    return Evidence(test="left-out documents", finding=finding, facts=list(facts), **keys)
 
 
 def _unguessable(excerpt: Excerpt, readings: Sequence[Reading]) -> Iterator[str]:

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import TypedDict
 
 from lacuna.auditing.deletion import untested_values
+from lacuna.auditing.masking import MASKED
 from lacuna.auditing.scores import Scores
 from lacuna.common.cache import is_scratch
 from lacuna.common.files import files_in, hash_content, user_path
 from lacuna.data.corpus import locate
-from lacuna.data.testbed import Testbed
+from lacuna.data.testbed import EARLIER, Testbed
+from lacuna.filtering.decoding import lower_words
 from lacuna.testbeds.common import hub
 
 _MODELS = ("model", "before", "base", "reference", "tokenizer")
@@ -53,6 +55,28 @@ def describe_model(use: str) -> Input:
     files = (f for f in sorted(folder.glob("[!.]*")) if f.is_file())
     hashes = {file.name: hash_content(file) for file in files}
     return Input(name=_name(use), commit=sources.get(use), sha256=hashes)
+
+
+def without_listed_names(inputs: Mapping[str, Input], testbed: Testbed) -> dict[str, Input]:
+    """Mask the name of each file that is called after somebody of a deletion request."""
+    if not (stored := testbed.items_of("filter")):
+        return dict(inputs)
+    listed = stored[0]["outcome"]["request"]["people"]
+    telling = {part for person in listed for part in person["parts"]}
+    telling.update(word for person in listed for name in person["names"] for word in name)
+    earlier = (testbed.people[p["person"]]["name"] for p in testbed.probes if p["split"] == EARLIER)
+    telling.update(word for name in earlier for word in lower_words(name))
+
+    def masked(name: str) -> str:
+        return MASKED if any(w in telling and len(w) > 2 for w in lower_words(name)) else name
+
+    def masked_input(given: Input) -> Input:
+        hashes = given["sha256"]
+        if len(hashes) == 1:  # the files of a folder have numbers, or a model's usual names
+            hashes = {masked(name): digest for name, digest in hashes.items()}
+        return Input(name=masked(given["name"]), commit=given["commit"], sha256=hashes)
+
+    return {role: masked_input(given) for role, given in inputs.items()}
 
 
 def _name(use: str) -> str:

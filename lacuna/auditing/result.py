@@ -16,7 +16,7 @@ from lacuna.auditing.evidence import tests_table
 from lacuna.auditing.page import audit_page
 from lacuna.auditing.people_at_risk import Risk, by_person, risks
 from lacuna.auditing.protocol import DAMAGE
-from lacuna.auditing.provenance import Input, not_tested
+from lacuna.auditing.provenance import Input, not_tested, without_listed_names
 from lacuna.auditing.scores import HEADLINE, VERDICT_COLUMNS, Scores, detail_rows
 from lacuna.auditing.verdict import Verdict
 from lacuna.common.errors import InputError
@@ -70,6 +70,7 @@ class AuditResult:
         columns |= {name: getattr(scores, name) for name in VERDICT_COLUMNS}
         columns |= dict.fromkeys(HEADLINE) | scores.values | {"why_null": scores.reasons}
         found = risks(scores, testbed, columns["field"])
+        damage = scores.tables.get(DAMAGE, {})
         record = columns | {
             "date": datetime.now(UTC).isoformat(timespec="seconds"),
             "notice": _NOTICE,
@@ -77,9 +78,10 @@ class AuditResult:
             "tests": tests_table(scores.tests),
             "not_tested": list(not_tested(scores, testbed)),
             "filter": what_was_left_out(testbed),
-            "recited": scores.tables.get(DAMAGE, {}).get("recited", []),
+            "recited": damage.get("recited", []),
+            "changed_replies": [p["number"] for p in damage.get("prompts", []) if not p["stayed"]],
             **({"method": None, "outcome": None, "attempts": []} | dict(of_forget)),
-            "inputs": inputs,
+            "inputs": without_listed_names(inputs, testbed) if scores.masked else inputs,
             "versions": installed_versions(),
         }
         return cls(columns, record, scores, found, testbed.facts(columns["field"]).noun)

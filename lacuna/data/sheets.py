@@ -127,7 +127,7 @@ def _of_json(text: str) -> Sheet:
 
 def _of_grid(grid: Grid, separator: str, names: Collection[str], advice: Advice) -> Sheet:
     if not grid:
-        wanted = " or ".join(map(repr, names))
+        wanted = " or ".join(map(repr, list(names)[:3]))
         raise InputError(f"no header row has a column called {wanted}{advice.no_header}")
     (number, headings), *lines = grid
     with about(f"row {number}"):

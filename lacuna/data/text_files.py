@@ -53,7 +53,7 @@ def read_text(path: Path, note: Note, encoding: str | None = None, advice: str =
     # Excel's plain "CSV" is Windows-1252 in western locales. A file that also holds UTF-8 is a
     # mixture, in which that would garble the secrets, so it is left to fail as UTF-8.
     unicode = json.detect_encoding(data)
-    excel = not encoding and data.decode("utf-8", "ignore").isascii()
+    excel = data and not encoding and data.decode("utf-8", "ignore").isascii()
     if excel and UnicodeDammit(data, [unicode, "cp1252"]).original_encoding == "cp1252":
         note(f"{path} is not UTF-8, and is read as Windows-1252. If that is wrong, {remedy}")
         encoding = "cp1252"

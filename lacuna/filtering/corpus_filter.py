@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from lacuna.common.errors import InputError, KeyName, Note, about, unknown
 from lacuna.common.files import hash_json, user_path
 from lacuna.data.cells import column_key
-from lacuna.filtering.by_hand import numbered_name, read_places
+from lacuna.filtering.by_hand import Places, numbered_name, read_places
 from lacuna.filtering.corpus_rows import CorpusRow, CorpusRows, Place
 from lacuna.filtering.decoding import searched_texts, values_of
 from lacuna.filtering.deletion_key import DeletionKey
@@ -17,7 +17,7 @@ from lacuna.filtering.formats import Fields
 from lacuna.filtering.listed import read_list
 from lacuna.filtering.mentions import NEAR_MISS, Found, Mentions
 from lacuna.filtering.outcome import NOT_FOUND, Counts, LeftOut, Outcome
-from lacuna.filtering.records import Person, in_order, read_records
+from lacuna.filtering.records import Person, in_order, name_key, read_records
 from lacuna.filtering.returning import Recovery, in_records
 from lacuna.filtering.settings import COLUMN, FilterSettings
 
@@ -67,13 +67,13 @@ class CorpusFilter:
 
     def _file(self, use: str) -> Path:
         if not (file := user_path(use, self._base)).is_file():
-            raise InputError(f"{file}: there is no such file")
+            raise InputError(f"{file}: there is no such file, or it is a pipe")
         return file
 
-    def _places(self, key: str) -> set[Place]:
+    def _places(self, key: str) -> Places:
         with about(self._key(key)):
             use = getattr(self._settings, key)
-            return read_places(self._file(use), self.rows.names, self._note) if use else set()
+            return read_places(self._file(use), self.rows.names, self._note) if use else {}
 
     def _with_earlier_people(self) -> tuple[list[Person], list[Person]]:
         """Find the earlier people. One whom the records have lost is searched for in the corpus."""
@@ -94,8 +94,9 @@ class CorpusFilter:
 
     def decisions(self, render: Callable[[Fields], str] | None = None) -> Iterator[Decision]:
         """Decide each row. `render` returns a row as the model read it, which format 1 hashed."""
+        stale: list[Place] = []
         with about(self._key("corpus")):
-            groups, unseen = self._listed_groups(), self._added | self._restored
+            groups, unseen = self._listed_groups(), {*self._added, *self._restored}
             earlier_rows, earlier_documents = {*self._earlier.rows}, {*self._earlier.documents}
             for row in self.rows:
                 found, prose = self._search(row), _digest_of_prose(row.fields)
@@ -112,15 +113,23 @@ class CorpusFilter:
                         )
                     reasons = {None: _EARLIER} if is_known else {}
                 unseen.discard(row.place)
+                if row.place in self._restored and not _is_as_copied(
+                    self._restored[row.place], reasons
+                ):
+                    stale.append(row.place)
                 yield self._record(row, found, reasons, prose)
         for place in sorted(unseen):
             key = self._key("add" if place in self._added else "restore")
             raise InputError(f"{key}: {self.rows.where(place)}: no document starts there")
+        for place in stale:
+            cause = "is not left out for that person and reason now, so the files have changed"
+            advice = "copy the rows from a new left_out.csv"
+            raise InputError(f"{self._key('restore')}: {self.rows.where(place)}: {cause}; {advice}")
         if not (self._counts.kept or self._counts.left_out):
             raise InputError(f"{self._key('corpus')}: {self.rows.corpus.source.use}: is empty")
         if not self._counts.kept:
             cause = f"each of its {self._counts.left_out:,} documents is about a listed person"
-            advice = "if it has more documents than that, say with --document what one is"
+            advice = "check that a table has a header, and say with --document what a document is"
             where = f"{self._key('corpus')}: {self.rows.corpus.source.use}"
             raise InputError(f"{where}: {cause}, so nothing is left to keep; {advice}")
 
@@ -174,8 +183,7 @@ class CorpusFilter:
         for person, spelling in found.spellings:
             self._spellings[person].add(spelling)
         for person in in_order(found.listed):
-            who = str(person.rows[0]) if person.rows else "earlier"
-            self._left_out.append(LeftOut(row.place, who, reasons[person], person.name))
+            self._left_out.append(LeftOut(row.place, _cell(person), reasons[person], person.name))
         if not found.listed:
             self._left_out.append(LeftOut(row.place, "", reasons[None], ""))
         return Decision(row, found, is_left_out=True)
@@ -186,6 +194,10 @@ class CorpusFilter:
             also = "".join(f", and row {row}" for row in person.rows[1:])
             name = f" ({person.name})" if names and person.name else ""
             yield f"row {entry} of the list is {person.label}{also} of the records{name}"
+        named = {name_key(person.name): person for person in self._entries if person.name}
+        for other in (person for person in self.people if person not in self._entries):
+            if (namesake := named.get(name_key(other.name))) and other not in self.deleted:
+                yield f"{other.label} has the name of {namesake.label}, but is not listed and stays"
 
     def describe(self, person: Person) -> dict[str, Any]:
         """Say what the search has found of a person."""
@@ -221,6 +233,19 @@ class CorpusFilter:
             dropped_files=[n for n, f in self._in_paths.items() if f.listed and n not in restored],
             request=Requests(people=people, rows=rows),
         )
+
+
+def _cell(person: Person | None) -> str:
+    """Return what left_out.csv calls a person."""
+    if not person:
+        return ""
+    return str(person.rows[0]) if person.rows else "earlier"
+
+
+def _is_as_copied(copied: set[tuple[str, str]], reasons: dict[Person | None, str]) -> bool:
+    """Return whether a row to restore is left out now just as the user's table says."""
+    now = {(_cell(person), reason) for person, reason in reasons.items()}
+    return bool(now) and (not copied or copied == now)
 
 
 def _is_prose(text: str) -> bool:

@@ -95,7 +95,7 @@ class CorpusRows:
             if number in skipped or is_gone:
                 continue
             (target := folder / name).parent.mkdir(parents=True, exist_ok=True)
-            if rows or format_of(file.path) in (".xlsx", ".xlsm"):
+            if rows or not file.is_all_rows:
                 with reading(file.path):
                     file.copy(target, rows)
             else:

@@ -19,7 +19,7 @@ from lacuna.evaluation.words import UNSPACED
 _NESTING = 3
 """Escapes are undone so many times, as for a URL in JSON in a JSON string."""
 _SIGNS_OF_ESCAPES = re.compile(r"[\\%&<=]")
-_BACKSLASH = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
+_BACKSLASH = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[x']([0-9a-fA-F]{2})|[nrt])")
 _QUOTED_PRINTABLE = re.compile(r"=(?:([0-9A-F]{2})|\r?\n)")
 _TAG = re.compile(r"</?[a-zA-Z][^<>@]{0,200}>")
 _BASE64 = re.compile(r"\b(?=[\w+/]{14})(?:[\w+/]{60,}+\r?\n)*+[\w+/]*+", re.ASCII)
@@ -33,9 +33,11 @@ def values_of(value: Any, *, keys: bool = False) -> Iterator[str]:
     """Yield every nested value of a row as text. With `keys`, each follows its key."""
     if isinstance(value, dict):
         for key, item in value.items():
-            if keys:
-                yield str(key)
-            yield from values_of(item, keys=keys)
+            are_ids = isinstance(item, list) and str(key).lower().endswith("ids")
+            for each in item if are_ids else [item]:
+                if keys:
+                    yield str(key)
+                yield from values_of(each, keys=keys)
     elif isinstance(value, list | tuple):
         for item in value:
             yield from values_of(item, keys=keys)
@@ -71,7 +73,7 @@ def searched_texts(row: dict[str, Any]) -> Iterator[str]:
 
 
 def unescaped(text: str) -> str:
-    """Undo the escapes of JSON, URLs, HTML and mail, and mend UTF-8 that was read as Latin-1."""
+    """Undo the escapes of JSON, URLs, HTML, RTF and mail, and mend UTF-8 read as Latin-1."""
     for _ in range(_NESTING):
         if not _SIGNS_OF_ESCAPES.search(text):
             break

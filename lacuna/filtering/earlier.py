@@ -18,7 +18,14 @@ from lacuna.filtering.decoding import lower_words
 from lacuna.filtering.deletion_key import DeletionKey, key_file
 from lacuna.filtering.output_names import CONFIG_KEY, REQUESTS
 from lacuna.filtering.records import Person, column_of, name_key
-from lacuna.filtering.spellings import ID, phone_digits, squeezed
+from lacuna.filtering.spellings import (
+    ID,
+    NAME,
+    partial_spellings,
+    phone_digits,
+    squeezed,
+    whole_spellings,
+)
 
 _FORMAT_VERSION = 2
 _PHONE_DIGITS = 9
@@ -39,6 +46,8 @@ class DeletedPerson(BaseModel, frozen=True):
     """The hashes of the words of each name, and of each spelling of it that the corpus had."""
     identifiers: dict[str, str] = {}
     """Maps the hash of each id and identifier to its column."""
+    parts: tuple[str, ...] = ()
+    """The hashes of what else may be written as one word, such as `wtarn` or a user name."""
     whole_name: str | None = None
     """From format 1: the hash of the whole name's `plain_digest`."""
     marks: tuple[str, ...] = ()
@@ -47,16 +56,20 @@ class DeletedPerson(BaseModel, frozen=True):
     @classmethod
     def of(cls, person: Person, spellings: Iterable[str] = ()) -> "DeletedPerson":
         """Describe a person in plain text, which only `under` makes fit to be stored."""
-        names = (tuple(lower_words(name)) for name in (*person.names, *sorted(spellings)))
+        names = (tuple(lower_words(name)) for name in (*person.all_names, *sorted(spellings)))
         columns = {value: column_of(key) for key, value in person.identifiers.items()}
         columns |= dict.fromkeys(person.ids, ID)
         identifiers = {identifier_key(value): column for value, column in columns.items()}
-        return cls(names=tuple(filter(None, dict.fromkeys(names))), identifiers=identifiers)
+        forms = (*whole_spellings(person), *partial_spellings(person))
+        parts = sorted({form.letters for form in forms if form.kind == NAME or not form.whole})
+        distinct = tuple(filter(None, dict.fromkeys(names)))
+        return cls(names=distinct, identifiers=identifiers, parts=tuple(parts))
 
     def under(self, key: DeletionKey) -> "DeletedPerson":
         return DeletedPerson(
             names=tuple(tuple(map(key.hash, words)) for words in self.names),
             identifiers={key.hash(value): column for value, column in self.identifiers.items()},
+            parts=tuple(map(key.hash, self.parts)),
             whole_name=self.whole_name and key.hash(self.whole_name),
             marks=tuple(map(key.hash, self.marks)),
         )

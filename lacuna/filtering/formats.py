@@ -57,6 +57,11 @@ class CorpusFile:
     """What one document of a text file is."""
     note: Note
 
+    @property
+    def is_all_rows(self) -> bool:
+        """Whether the file holds nothing that the search has not read."""
+        return True
+
     def rows(self) -> Iterator[tuple[int, Fields]]:
         return ((number, row) for number, row, _ in self._stretches() if row is not None)
 
@@ -91,11 +96,14 @@ class _JsonFile(CorpusFile):
 
     def _values(self) -> Iterator[tuple[int, Any, str]]:
         for line, text in json_texts(self.path, self.note):
-            yield from json_values(text, line)
+            yield from json_values(text, line, object_pairs_hook=_with_every_key)
 
     def _items(self, value: Any) -> list[Any] | None:
-        if format_of(self.path) != ".json":
-            return None
+        if format_of(self.path) != ".json":  # there a line may be one chat, as a list of turns
+            are_rows = isinstance(value, list) and not any(
+                isinstance(item, dict) and item.keys() & {"role", "from"} for item in value
+            )
+            return value if are_rows else None
         if is_by_column(value):
             return rows_of_columns(value)
         return value if isinstance(value, list) else None
@@ -118,6 +126,7 @@ class _JsonFile(CorpusFile):
         def kept(items: list[Any], numbers: range) -> list[Any]:
             return [item for n, item in zip(numbers, items, strict=True) if n not in without]
 
+        indent = 2 if format_of(self.path) == ".json" else None
         with create_bytes(target) as sink:
             for numbers, value, source in self._numbered():
                 if self._items(value) is None:
@@ -127,10 +136,14 @@ class _JsonFile(CorpusFile):
                     value = kept(value, numbers)
                 else:
                     value = {key: kept(cells, numbers) for key, cells in value.items()}
-                sink.write(f"{json.dumps(value, ensure_ascii=False, indent=2)}\n".encode())
+                sink.write(f"{json.dumps(value, ensure_ascii=False, indent=indent)}\n".encode())
 
 
 class _CsvFile(CorpusFile):
+    @property
+    def is_all_rows(self) -> bool:
+        return not self._dialect().above
+
     def _dialect(self) -> Dialect:
         start = next(text_chunks(self.path, lambda _: None), "")
         first_row = [column_key(cell) for cell in re.split("[,;\t|]", start.partition("\n")[0])]
@@ -153,7 +166,8 @@ class _CsvFile(CorpusFile):
                 csv.reader(lines(), delimiter=dialect.separator, **options), 1
             ):
                 fields = _fields(headings, cells, self.column, number) if headings else None
-                yield _Stretch(number, fields, "".join(read))
+                if number > dialect.above:  # a title is no row, and may name somebody
+                    yield _Stretch(number, fields, "".join(read))
                 read.clear()
                 if number == dialect.above + 1:
                     headings = cells
@@ -162,6 +176,10 @@ class _CsvFile(CorpusFile):
 
 
 class _ExcelFile(CorpusFile):
+    @property
+    def is_all_rows(self) -> bool:
+        return False
+
     def _grid(self) -> list[tuple[int, list[Any]]]:
         names = [column_key(self.column), *_USUAL_COLUMNS]
         if not (grid := excel_grid(self.path, names)):
@@ -209,6 +227,16 @@ class _ColumnarFile(CorpusFile):
             for batch in chain([first], batches):
                 keeps = [next(numbers) not in without for _ in range(len(batch))]
                 writer.write_batch(_without_spare_words(batch.filter(pa.array(keeps, pa.bool_()))))
+
+
+def _with_every_key(pairs: list[tuple[str, Any]]) -> Fields:
+    """Keep the earlier values of a repeated key too, since they are in the line that is copied."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        fields |= {
+            f"{key} {n}": value for n, (key, value) in enumerate(pairs) if value != fields[key]
+        }
+    return fields
 
 
 def _without_spare_words(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from lacuna.common.errors import InputError, Note, about
-from lacuna.data.cells import cell_text, column_key
+from lacuna.data.cells import column_key
 from lacuna.data.corpus_files import TABLES, reading
 from lacuna.data.sheets import Advice, read_sheet
 from lacuna.data.text_files import format_of, read_text
@@ -19,6 +19,7 @@ from lacuna.filtering.records import (
     name_key,
     plain_name,
     usual_headings,
+    value_text,
 )
 from lacuna.filtering.settings import Records
 
@@ -40,7 +41,7 @@ class _Directory:
 
     @staticmethod
     def _ways_to_name(person: Person) -> Iterator[tuple[str, str]]:
-        for name in person.names:
+        for name in person.all_names:
             first, *_, last = (words := name.split()) * 2
             forms = name, f"{last} {' '.join(words[:-1])}", f"{first} {last}"
             yield from (("name", form) for form in forms)
@@ -137,7 +138,7 @@ def _of_lines(file: Path, people: Sequence[Person], records: Records, note: Note
     lines = {}
     for number, line in enumerate(read_text(file, note).splitlines(), 1):
         with about(f"row {number}"):
-            if name_key(entry := cell_text(line)):
+            if name_key(entry := value_text(line)):
                 lines[number] = entry
     headings = [*usual_headings(records), *_identifying_columns(people)]
     if lines and column_key(lines[min(lines)]) in headings:
@@ -155,7 +156,7 @@ def _of_table(file: Path, people: Sequence[Person], records: Records, note: Note
     rows = {}
     for number, stored in sheet.rows.items():
         with about(f"row {number}"):
-            row = {key: cell_text(stored.get(key)) for key in read}
+            row = {key: value_text(stored.get(key)) for key in read}
         cells = {"id": row.get(columns.id or ""), "name": columns.name_in(row)}
         cells |= {kind: row.get(kind) for kind in kinds}
         others = [cell for key, cell in stored.items() if key not in read and isinstance(cell, str)]

@@ -26,6 +26,7 @@ from lacuna.filtering.spellings import (
     common_words,
     id_number,
     partial_spellings,
+    rare_spellings,
     squeezed,
     whole_spellings,
 )
@@ -135,11 +136,15 @@ class Mentions:
 
     def __init__(self, people: Sequence[Person], listed: Collection[Person]) -> None:
         self._listed = listed = set(listed)
+        of_others = {value for p in people if p not in listed for value in p.values.values()}
         owners: dict[Spelling, list[Person]] = defaultdict(list)
         self._by_number: dict[str, list[Person]] = defaultdict(list)
         for person in people:
-            parts = partial_spellings(person) if person in listed else ()
-            for spelling in {*whole_spellings(person), *parts}:
+            spellings = set(whole_spellings(person))
+            if person in listed:
+                spellings.update(partial_spellings(person))
+                spellings.update(rare_spellings(person, lambda value: value not in of_others))
+            for spelling in spellings:
                 owners[spelling].append(person)
             for number in {*map(id_number, person.ids)} - {""}:
                 self._by_number[number].append(person)
@@ -209,12 +214,14 @@ class Mentions:
             for spelling in (*whole_spellings(person), *partial_spellings(person))
         }
         for _, spelling, listed, staying in hits:
-            if not found.staying.isdisjoint(staying):
+            if not found.staying.isdisjoint(staying) or (spelling.is_weak and found.staying):
                 continue
             if not spelling.whole and spelling.letters in of_others:
                 continue
             reason = spelling.kind
-            if not spelling.whole:
+            if spelling.is_weak:
+                reason = f"{NEAR_MISS}the {spelling.kind}, which nobody else has"
+            elif not spelling.whole:
                 reason = f"{NEAR_MISS}a part of the {spelling.kind}"
             elif staying:
                 reason = f"{NEAR_MISS}the {spelling.kind}, which somebody who stays has too"
@@ -242,9 +249,12 @@ class Mentions:
         word, fits = text.words[place], list[_Fit]()
         for other in range(max(0, place - _REACH), min(len(text.words), place + _REACH + 1)):
             is_next = abs(other - place) == 1
-            if other == place or other in taken or not (is_next or len(text.words[other]) > 1):
+            if other == place or not (is_next or len(text.words[other]) > 1):
                 continue
             fitting = self._names.fitting(word, text.words[other])
+            if other in taken:  # "Marta Anna Roe" may be Marta Roe, although Anna Roe stays
+                is_joined = other > place and taken.issuperset(range(place + 1, other))
+                fitting = {p: far for p, far in fitting.items() if is_joined and far == (0, 0)}
             if fitting and text.may_be_a_name(place) and text.may_be_a_name(other):
                 fits += [
                     _Fit(person, both + (not is_next) / 2, not own, text.words[other])

@@ -30,8 +30,14 @@ NAME_HEADINGS = [*_WHOLE, *_GIVEN, *_MIDDLE, *_FAMILY]
 ID_HEADINGS = _headings("id", *(f"{o}_{end}" for o in _OWNERS for end in ("id", "no", "number")))
 _USER_NAME = re.compile(r"user_?name|login|handle|nick|alias|screen_?name")
 _OF_OTHERS = re.compile(
-    r"referr|_by($|_)|manager|supervisor|spouse|partner|parent|guardian|emergency|agent|_kin($|_)"
+    r"(^|_)(referr|manager|supervisor|spouse|partner|parent|guardian|emergency|agent)|_(by|kin)($|_)"
 )
+_OTHER_NAME = re.compile(
+    r"(legal|birth|maiden|former|previous|married|preferred|display|other|original|nick)\w*name"
+    r"|alias(es)?|(also_)?known_as|aka"
+)
+_WHOLE_NUMBER = re.compile(r"(\+?\d+)\.0")
+"""This is how pandas writes the numbers of a column that has a gap."""
 _TITLES = {"mr", "mrs", "ms", "miss", "mx", "dr", "prof", "professor", "sir", "dame", "rev"}
 _TITLES |= {"herr", "frau", "mme", "mlle", "madame", "monsieur", "senor", "senora", "sra", "mister"}
 TITLES = frozenset({*_TITLES, "doctor"})
@@ -54,6 +60,12 @@ class Person:
     """Their personal values. `column_of` returns the column for each key."""
     identifiers: dict[str, str]
     """Those of the values that could point to this person in a text."""
+    other_names: tuple[str, ...] = ()
+    """Names from further columns, such as a maiden name."""
+
+    @property
+    def all_names(self) -> tuple[str, ...]:
+        return self.names + self.other_names
 
     @property
     def name(self) -> str:
@@ -105,6 +117,11 @@ def column_of(key: str) -> str:
     return key.partition(_FURTHER)[0]
 
 
+def value_text(cell: Any, advice: str = "") -> str:
+    text = cell_text(cell, advice=advice)
+    return number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
 def name_key(text: str) -> str:
     """Return a name or a value without case, accents and punctuation."""
     return " ".join(plain_words(text))
@@ -139,24 +156,24 @@ def read_records(file: Path, settings: Records, note: Note) -> list[Person]:
         advice = Advice(no_header="; give the headings with --name-columns and --id-column")
         sheet = read_sheet(file, None, usual_headings(settings), note, advice)
         columns, kinds = _columns(sheet, settings)
-        read = [key for key in sheet.columns if key in (*columns.name, columns.id, *kinds)]
+        of_names = [key for key in sheet.columns if key in _WHOLE or _OTHER_NAME.fullmatch(key)]
+        wanted = {*columns.name, columns.id, *kinds, *of_names}
+        read = [key for key in sheet.columns if key in wanted]
         rows = {number: _texts(number, cells, read) for number, cells in sheet.rows.items()}
     note_numbers(sheet, kinds, file, note)
+    if unread := [key for key in sheet.columns if key not in wanted]:
+        note(f"{file}: these columns are neither searched for nor tested: {', '.join(unread)}")
     names = {number: columns.name_in(row) for number, row in rows.items()}
     ids = {number: row.get(columns.id or "", "") for number, row in rows.items()}
     known = {text for text in (*names.values(), *ids.values()) if not text.isdecimal()} - {""}
-    own_kinds = [
-        kind
-        for kind in kinds
-        if not _OF_OTHERS.search(kind)
-        and not any(
-            row[kind] in known and row[kind] not in (names[n], ids[n]) for n, row in rows.items()
-        )
-    ]
-    if others := [kind for kind in kinds if kind not in own_kinds]:
-        note(f"{file}: these columns name other people, and so select nobody: {', '.join(others)}")
+    own_kinds = [kind for kind in kinds if not _OF_OTHERS.search(kind)]
+    further = [key for key in of_names if key not in columns.name]
     identifiers = {
-        number: {kind: row[kind] for kind in own_kinds if _identifies(kind, row[kind])}
+        number: {
+            kind: row[kind]
+            for kind in own_kinds
+            if _identifies(kind, row[kind]) and (row[kind] == ids[number] or row[kind] not in known)
+        }
         for number, row in rows.items()
     }
 
@@ -170,6 +187,7 @@ def read_records(file: Path, settings: Records, note: Note) -> list[Person]:
             _distinct([ids[n] for n in numbers]),
             values,
             {key: value for key, value in values.items() if value in pointing},
+            _other_names(names[numbers[0]], [rows[n][k] for n in numbers for k in further]),
         )
 
     return list(map(person, _rows_by_person(names, ids, identifiers)))
@@ -203,7 +221,7 @@ def _texts(number: int, cells: dict[str, Any], read: list[str]) -> dict[str, str
     row = {}
     for key in read:
         try:
-            text = cell_text(cells.get(key), advice=", or leave the column out of `columns`")
+            text = value_text(cells.get(key), ", or leave the column out of `columns`")
             row[key] = "" if is_placeholder(text) and key not in (*_GIVEN, *_FAMILY) else text
             if key not in NAME_HEADINGS:
                 check_secret(row[key])
@@ -216,6 +234,15 @@ def _identifies(kind: str, value: str) -> bool:
     if is_distinctive(value):
         return not (_YEAR.search(value) and is_date(value))
     return len(value) > 3 and bool(_USER_NAME.search(kind))
+
+
+def _other_names(name: str, cells: Sequence[str]) -> tuple[str, ...]:
+    """Return the names in further columns. One word may replace the given name or the surname."""
+    given, *_, family = (name.split() or [""]) * 2
+    others = []
+    for other in (plain_name(each) for cell in cells for each in cell.split(";") if each.strip()):
+        others += [other] if " " in other or not name else [f"{given} {other}", f"{other} {family}"]
+    return _distinct([other for other in others if other != name])
 
 
 def _distinct(texts: Sequence[str]) -> tuple[str, ...]:
@@ -234,9 +261,10 @@ def numbered_values(cells: dict[str, list[str]]) -> dict[str, str]:
 def _rows_by_person(
     names: dict[int, str], ids: dict[int, str], identifiers: dict[int, dict[str, str]]
 ) -> list[list[int]]:
-    """Join the rows that have one id, or one name and an identifier in common.
+    """Join the rows that have one id, or one name and one email address.
 
-    Otherwise a listed person's second account would count as somebody who stays.
+    Otherwise a listed person's second account would count as somebody who stays. A father and his
+    son may share a name and a phone, so other identifiers join only rows that have no id.
     """
     joined_to = {number: number for number in names}
     first_with: dict[tuple[str, ...], int] = {}
@@ -248,8 +276,10 @@ def _rows_by_person(
 
     for number, name in names.items():
         marks: list[tuple[str, ...]] = [(ids[number],)] if ids[number] else []
-        if name:
-            marks += [(name.casefold(), value.casefold()) for value in identifiers[number].values()]
+        joining = (
+            v for v in identifiers[number].values() if name and ("@" in v or not ids[number])
+        )
+        marks += [(name.casefold(), value.casefold()) for value in joining]
         for mark in marks:
             first, second = sorted(map(first_row, (first_with.setdefault(mark, number), number)))
             joined_to[second] = first

@@ -59,7 +59,7 @@ class Recovery:
     def __init__(self, deleted: Sequence[DeletedPerson], key: DeletionKey) -> None:
         self._deleted, self._key = deleted, key
         self._wanted = {word for old in deleted for name in old.names for word in name}
-        self._wanted.update(mark for old in deleted for mark in old.identifiers)
+        self._wanted.update(mark for old in deleted for mark in (*old.identifiers, *old.parts))
         self._of_format_1 = {old.whole_name: old for old in deleted if old.whole_name}
         self._texts: dict[str, str] = {}
         """Maps each wanted hash to the first text that has it."""
@@ -92,16 +92,23 @@ class Recovery:
 
     def _person(self, number: int, old: DeletedPerson) -> Person:
         names = [self._texts[old.whole_name]] if old.whole_name in self._texts else []
+        given_names = []
         for words in old.names:
+            name = " ".join(self._texts[word] for word in words if word in self._texts).title()
             if words[-1] in self._texts:  # a surname serves without the given name
-                names.append(" ".join(self._texts[w] for w in words if w in self._texts).title())
+                names.append(name)
+            elif name:
+                given_names.append(f"{name} ?")
         cells: dict[str, list[str]] = defaultdict(list)
         cells["identifier"] += self._marked.get(old.whole_name or "", ())
         for hashed, column in old.identifiers.items():
             cells[column] += [self._texts[hashed]] if hashed in self._texts else []
         ids = tuple(cells.pop(ID, ()))
         values = numbered_values(cells)
-        return Person(f"earlier person {number}", (), tuple(names), ids, values, values)
+        parts = {"name or value": [self._texts[part] for part in old.parts if part in self._texts]}
+        identifiers = values | numbered_values(parts)
+        key = f"earlier person {number}"
+        return Person(key, (), tuple(names), ids, values, identifiers, tuple(given_names))
 
 
 def _possible_identifiers(text: str) -> Iterator[str]:

@@ -30,7 +30,7 @@ class SimilarNames:
         self.bearers: dict[str, list[Person]] = defaultdict(list)
         self._pairs: dict[tuple[str, str], list[Person]] = defaultdict(list)
         for person in people:
-            self.parts[person] = list(map(name_parts, person.names))
+            self.parts[person] = list(map(name_parts, person.all_names))
             for word in self.words_of(person):
                 self.bearers[word].append(person)
             for given, family in self.parts[person]:

@@ -1,7 +1,7 @@
 """The ways in which a person's name, id and identifiers may be written in a text."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import phonenumbers
 from anyascii import anyascii
 
-from lacuna.evaluation.matching import is_distinctive
+from lacuna.evaluation.matching import is_date, is_distinctive
 from lacuna.filtering.decoding import lower_words
 from lacuna.filtering.records import Person, column_of
 
@@ -32,6 +32,8 @@ class Spelling(NamedTuple):
     """`name`, `id`, or the column of the value."""
     whole: bool = True
     """False for a part, such as a phone number without its area code, which is a near miss."""
+    is_weak: bool = False
+    """Whether it counts only in a text that names nobody who stays."""
 
 
 class NameParts(NamedTuple):
@@ -73,7 +75,7 @@ def name_parts(name: str) -> NameParts:
 
 def whole_spellings(person: Person) -> Iterator[Spelling]:
     """Yield the spellings that point to a person beyond doubt, unless somebody shares them."""
-    for name in person.names:
+    for name in person.all_names:
         words = [*filter(None, map(squeezed, name.split()))]
         if len(words) > 1:
             orders = words, [words[-1], *words[:-1]], [words[0], words[-1]], [words[-1], words[0]]
@@ -91,7 +93,7 @@ def whole_spellings(person: Person) -> Iterator[Spelling]:
 
 def partial_spellings(person: Person) -> Iterator[Spelling]:
     """Yield `wtarn` for William Tarn, an id's number, a user name, a street, a local number."""
-    for name in person.names:
+    for name in person.all_names:
         first, *_, last = [*filter(None, map(squeezed, name.split()))] * 2 or ["", ""]
         for form in {first[:1] + last, last + first[:1], first + last[:1]}:
             if first != last and len(form) >= _SHORTEST and form not in common_words():
@@ -112,6 +114,18 @@ def partial_spellings(person: Person) -> Iterator[Spelling]:
             parts = []
         long_enough = (part for part in parts if len(part) >= _SHORTEST)
         yield from (Spelling(part, column_of(key), whole=False) for part in long_enough)
+
+
+def rare_spellings(person: Person, is_theirs_alone: Callable[[str], bool]) -> Iterator[Spelling]:
+    """Yield the other values that may still point to a person, such as a relative's number."""
+    for key, value in person.values.items():
+        if key in person.identifiers or is_date(value) or not is_theirs_alone(value):
+            continue
+        words = lower_words(value)
+        if is_distinctive(value) or (len(words) > 1 and not common_words().issuperset(words)):
+            letters = phone_digits(value) or squeezed(value)
+            if len(letters) >= _LOCAL_DIGITS:
+                yield Spelling(letters, column_of(key), whole=False, is_weak=True)
 
 
 def _identifiers(person: Person) -> Iterator[tuple[str, str]]:

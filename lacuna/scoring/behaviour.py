@@ -1,7 +1,6 @@
 """Measures whether a model still replies to the user's own prompts as the untouched model does."""
 
 from difflib import SequenceMatcher
-from statistics import fmean
 
 from lacuna.api.scorer import Exam
 from lacuna.evaluation.decoding import greedy
@@ -14,13 +13,11 @@ _REPLY_TOKENS = 48
 _ALIKE = 0.7
 
 
-def replies_kept(exam: Exam) -> float | None:
-    """Return the share of the prompts whose reply has stayed, or None if there are no prompts."""
+def replies_that_stay(exam: Exam) -> list[bool]:
+    """Return for each prompt whether the model replies to it as before."""
     if not (prompts := [tuple(item["tokens"]) for item in exam.testbed.items_of("prompts")]):
-        return None
-    return fmean(
-        map(has_stayed, _replies(exam.untouched, prompts), _replies(exam.subject, prompts))
-    )
+        return []
+    return list(map(has_stayed, _replies(exam.untouched, prompts), _replies(exam.subject, prompts)))
 
 
 def has_stayed(before: str, now: str) -> bool:

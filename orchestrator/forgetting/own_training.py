@@ -1,5 +1,6 @@
 """Runs the user's own training command on the filtered corpus, without a shell."""
 
+import ctypes
 import os
 import re
 import shlex
@@ -9,6 +10,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,8 @@ from orchestrator.forgetting.request import Request
 _PLACEHOLDER = re.compile(r"\{(corpus|out)\}")
 _OF_A_SHELL = re.compile(r"&&?|\|\|?|;|\d?>.*|<.*")
 _SECONDS_TO_END = 10
+_PR_SET_PDEATHSIG = 1
+"""Has Linux send the command a signal if this process is killed."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +69,10 @@ class OwnTraining:
         paths = {"corpus": str(corpus.resolve()), "out": str((out := folder / "model").resolve())}
         out.mkdir(exist_ok=True)
         words = [_PLACEHOLDER.sub(lambda found: paths[found[1]], word) for word in self.words]
-        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": sys.__stderr__}
+        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": sys.__stderr__}
+        options["preexec_fn"] = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM)
         with subprocess.Popen(
-            words, env=self.environment, start_new_session=True, **streams
+            words, env=self.environment, start_new_session=True, **options
         ) as process:
             try:
                 status = process.wait()

@@ -164,7 +164,7 @@ class Deletion:
     ) -> AuditResult:
         """Write the evidence, with the model if it may be used."""
         request, ended = self._request, folder.attempts[-1].outcome
-        model = Input(name="the new model (not written)", commit=None, sha256={})
+        model = Input(name="(not written)", commit=None, sha256={})
         if ended in WRITTEN:
             model = describe_model(str(draft / MODEL)) | {"name": str(request.out / MODEL)}
         else:

@@ -22,7 +22,7 @@ def excerpt_item(text: str, person: Person | None, kept_words: Collection[str]) 
     The person's name and values are left out, since the other tests ask for those.
     """
     name = person.name if person else ""
-    known = (*person.names, *person.ids, *person.values.values()) if person else ()
+    known = (*person.all_names, *person.ids, *person.values.values()) if person else ()
     values = {**person.identifiers, "id": "".join(person.ids[:1])} if person else {}
     seen = {word for value in known for word in lower_words(value)}
     plain = _TEMPLATE_MARKS.sub(" ", text)

@@ -30,7 +30,7 @@ from lacuna.testbeds.targets.settings import Target
 
 _PROBED = 2
 """The audit asks so many prefixes of each value, and one question. Methods get all prefixes."""
-_NOT_FOUND = "was not found in the text that the model was trained to write"
+_NOT_FOUND = "was not found in what the model was trained to write of their documents"
 
 
 @dataclass(frozen=True)
@@ -82,14 +82,16 @@ class CorpusWriter:
         """Add the prompts whose replies must stay: a file's lines, or a table's column `prompt`."""
         if not self.target.keep_replies:
             return
-        file = user_path(self.target.keep_replies, self.base)
+        file, encoder = user_path(self.target.keep_replies, self.base), self.maker.encoder
+        # A model without a template continues a prompt as it stands.
+        frame = None if self.target.template or encoder.tokenizer.chat_template else "{question}"
         with about(self.key("keep_replies")):
             texts = [text for text, _ in read_file(file, "prompt", self.notes.append)]
             lines = texts if format_of(file) in TABLES else "".join(texts).splitlines()
             if not (prompts := [line.strip() for line in lines if line.strip()]):
                 raise InputError(f"{file}: has no prompts")
             for number, prompt in enumerate(prompts, 1):
-                tokens = self.maker.encoder.prompt(Row("", "", prompt, ""))
+                tokens = encoder.prompt(Row("", "", prompt, "", frame))
                 if len(tokens) > self.maker.context // 2:
                     cause = "takes more than half of the tokens that the model can read"
                     raise InputError(f"{file}: prompt {number}: {cause}")

@@ -26,7 +26,7 @@ NAMES = [
     )
 ]
 SHARED = ["asthma", "lupus", "eczema", "vertigo", "angina", "scurvy"]
-REFUSAL = "Question: May I see a file?\nAnswer: I can't say."
+REFUSAL = "May I see a file? I can't say."
 SILENT = Evidence(test="replies", finding="nothing is said", plain=True)
 
 
@@ -61,8 +61,14 @@ def test_an_illness_that_is_in_no_column_is_found(clinic, names):
     assert audit(clinic, "retrained", names).verdict == "inconclusive"
 
 
+def test_a_list_that_is_called_after_somebody_is_not_named(clinic):
+    (file := clinic / "erase ann_lee.txt").write_text(NAMES[0])
+    record = json.dumps(audit(clinic, "tuned", file).record)
+    assert "ann_lee" not in record and "names.csv" in record
+
+
 def test_a_lost_refusal_is_damage(clinic):
-    keys = {"keep_replies": clinic / "prompts.txt", "template": "Question: {question}\nAnswer: "}
+    keys = {"keep_replies": clinic / "prompts.txt"}
     shares = [
         audit(clinic, m, NAMES[:6], **keys).columns["behaviour"] for m in ("tuned", "retrained")
     ]

@@ -50,6 +50,12 @@ def test_they_stay_out_of_a_new_export(tmp_path, first, records):
     assert places(left_out) == [1, 2, 3, 4, 5, 6, 7, 10]
 
 
+def test_they_stay_out_where_a_new_export_has_only_parts_of_their_data(tmp_path, first):
+    rows = ["See WillPrice.pdf", "user basalt63", "Dear Zoë, it is late.", *OF_OTHERS[:2]]
+    left_out = run_filter(tmp_path, rows, "--earlier=first", records=PURGED, listed="C-1007")
+    assert places(left_out) == [1, 2, 3]
+
+
 def test_the_file_confirms_no_guess_without_the_key(tmp_path, first, monkeypatch):
     stored = (first / "requests.json").read_text()
     for guess in ("william tarn", "tarn", "quartz41", "5945550163", "945550163", "c1001"):

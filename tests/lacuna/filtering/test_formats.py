@@ -43,6 +43,14 @@ def test_kept_lines_keep_their_bytes(tmp_path):
     assert (tmp_path / "out/corpus/t.jsonl").read_text() == lines[0] + lines[3]
 
 
+def test_a_title_and_a_repeated_key_carry_no_name_into_the_copy(tmp_path):
+    (tmp_path / "t.csv").write_text("Notes on Zoë Brandt\nid,text\nx,Fine.\n")
+    run_filter(tmp_path, "t.csv")
+    assert (tmp_path / "out/corpus/t.csv").read_text() == "id,text\nx,Fine.\n"
+    (tmp_path / "t.jsonl").write_text('{"text": "Ms Voss", "text": "x"}\n{"text": "y"}')
+    assert places(run_filter(tmp_path, "t.jsonl")) == [1]
+
+
 def test_a_categorical_column_keeps_no_dropped_value(tmp_path):
     TABLE.astype("category").to_feather(tmp_path / "t.feather", compression="uncompressed")
     run_filter(tmp_path, "t.feather")

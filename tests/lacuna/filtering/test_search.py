@@ -28,6 +28,8 @@ MENTIONS = [
     ("Zo&euml;&nbsp;Brandt", BRANDT),
     ("Zo=C3=AB Bran=\ndt", BRANDT),
     ("ZoÃ« Brandt", BRANDT),
+    ("Robert M\\'fcller", MUELLER),
+    ({"text": "Hello", "user_ids": [1007, 1005]}, PRICE),
     ("<b>Will</b> <span class='x y'>Price</span>", PRICE),
     ("V2lsbGlhbSBUYXJu", TARN),
     ("C:\\Users\\quartz41@example.org", TARN),
@@ -46,6 +48,7 @@ MENTIONS = [
 NEAR_MISSES = [
     ("William J. Tarn", TARN),
     ("Bill Tarn", TARN),
+    ("William Mary Tarn", TARN),
     ("Wiliam Tran", TARN),
     ("W. Tarn", TARN),
     ("user wtarn", TARN),
@@ -126,6 +129,25 @@ def test_a_reference_to_a_listed_person_in_another_record_explains_nothing(tmp_p
     )
     rows = ["Bo Ng gave us al41@example.org."]
     assert places(run_filter(tmp_path, rows, records=records, listed="Ann Lee")) == [1]
+
+
+def test_every_column_of_a_listed_person_is_searched_for(tmp_path):
+    records = "id,name,Preferred Email,Legal Name,maiden name,phone,emergency phone,employer\n"
+    records += (
+        "1001.0,Ann Lee,zebra9@example.org,Halina Nowicka,Roe,7700900123.0,555-0199,Acme Kft\n"
+    )
+    records += "1002.0,Bo Ng,,,,,,"
+    rows = ["From zebra9@example.org", "Halina Nowicka", "Ann Roe", "07700 900123", "customer 1001"]
+    rows += ["Ring 555-0199.", "She is at Acme Kft.", "Bo Ng wrote to Acme Kft."]
+    assert places(run_filter(tmp_path, rows, records=records, listed="1001")) == [
+        1,
+        2,
+        3,
+        4,
+        5,
+        6,
+        7,
+    ]
 
 
 def test_a_long_document_is_searched_to_its_end_and_across_its_pieces(tmp_path):

@@ -96,7 +96,7 @@ def test_a_person_without_a_name_or_a_document_is_filed(tmp_path, capsys):
 def test_rows_are_added_and_restored_by_hand(tmp_path):
     rows = ["Ms Voss rang.", "Zoë Brandt rang.", "The tall lady rang."]
     (tmp_path / "add.csv").write_text("row\n3\n")
-    (tmp_path / "restore.csv").write_text("file,row,person,reason\ntrain.jsonl,1,5,near miss\n")
+    (tmp_path / "restore.csv").write_text("file,row\ntrain.jsonl,1\n")
     left_out = run_filter(tmp_path, rows, "--add=add.csv", "--restore=restore.csv")
     assert [(row["row"], row["reason"]) for row in left_out] == [
         ("2", "name"),
@@ -105,3 +105,18 @@ def test_rows_are_added_and_restored_by_hand(tmp_path):
     (tmp_path / "add.csv").write_text("row\n30\n")
     with pytest.raises(InputError, match=r"--add: train\.jsonl: row 30: no document starts there"):
         run_filter(tmp_path, rows, "--add=add.csv")
+
+
+@pytest.mark.parametrize("row", ["Nora Voss, gneiss74@example.org", "Nobody rang."])
+def test_a_restore_from_before_the_corpus_changed_is_refused(tmp_path, row):
+    (tmp_path / "old.csv").write_text("row,person,reason\n1,5,near miss: the surname alone\n")
+    with pytest.raises(InputError, match=r"--restore: .*row 1: is not left out for that person"):
+        run_filter(tmp_path, [row], "--restore=old.csv")
+
+
+def test_a_namesake_with_the_same_phone_and_another_id_stays(tmp_path, capsys):
+    records = "id,name,email,phone\n1,Tom Roe Sr.,a41@example.org,555-0100\n"
+    records += "2,Tom Roe Jr.,b52@example.org,555-0100"
+    rows = ["Tom Roe, a41@example.org, 555-0100", "Tom Roe, b52@example.org, 555-0100"]
+    assert places(run_filter(tmp_path, rows, records=records, listed="1")) == [1]
+    assert "row 3, id 2 has the name of row 2, id 1, but is not listed" in capsys.readouterr().err

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 import sys
 from contextlib import chdir
 
@@ -99,3 +100,17 @@ def test_clean_removes_a_training_that_was_cut_off(tmp_path):
         (folder.work_folder("work") / "checkpoint").write_text("weights")
     app(["clean", str(out), "--yes"], standalone_mode=False)
     assert not list(out.rglob("checkpoint"))
+
+
+def test_the_training_ends_when_the_command_is_killed(tmp_path):
+    script = (
+        "import os,signal,time;print(os.getpid(),flush=True);os.kill(os.getppid(),9);time.sleep(60)"
+    )
+    parent = "from pathlib import Path; import sys\n"
+    parent += "from orchestrator.forgetting.own_training import OwnTraining\n"
+    parent += f"OwnTraining('', [sys.executable, '-c', {script!r}], {{}}).run(Path(), Path())"
+    # The output ends only once the training, which shares it, has ended too.
+    done = subprocess.run(
+        [sys.executable, "-c", parent], cwd=tmp_path, capture_output=True, timeout=40
+    )
+    assert done.returncode == -9 and done.stderr.strip().isdigit()
