@@ -24,6 +24,7 @@ _QUOTED_PRINTABLE = re.compile(r"=(?:([0-9A-F]{2})|\r?\n)")
 _TAG = re.compile(r"</?[a-zA-Z][^<>@]{0,200}>")
 _BASE64 = re.compile(r"\b(?=[\w+/]{14})(?:[\w+/]{60,}+\r?\n)*+[\w+/]*+", re.ASCII)
 """A long run of base64's letters, which mail breaks into lines."""
+_SPELT_OUT = re.compile(r"[A-Z](?:[-. ][A-Z]){2,}\b")
 _OTHER_LETTERS = regex.compile(rf"[[^\x00-\x7f]--{UNSPACED}]+", regex.V1)
 _WORD = re.compile(r"[A-Za-z]+|[0-9]+|[^\x00-\x7f]")
 _PIECE, _OVERLAP = 1 << 16, 256
@@ -68,7 +69,7 @@ def searched_texts(row: dict[str, Any]) -> Iterator[str]:
     for start, end in stretches(text, _PIECE):
         _, beyond = next(stretches(text[end : end + 2 * _OVERLAP], _OVERLAP), (0, 0))
         piece = text[start : end + beyond]
-        decoded = unescaped(piece)
+        decoded = _SPELT_OUT.sub(lambda letters: letters[0][::2], unescaped(piece))
         yield "\n".join([piece, *([decoded] if decoded != piece else []), *_from_base64(piece)])
 
 

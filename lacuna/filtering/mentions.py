@@ -44,6 +44,8 @@ _BEFORE_AN_ID = re.compile(r"cust|user|client|patient|member|employee|student|pe
 _NUMBER_SIGNS = {"id", "no", "nr", "num", "number", "ref"}
 _OTHER_NUMBERS = re.compile(r"order|invoice|ticket|case|item|product|sku|model|room|page|parcel")
 _WITHIN_A_SENTENCE = re.compile(r"(?:\b[a-z]+|Hi|Hello|Hey|Dear|Thanks),? ([A-Z][a-z]+)")
+_MONTHS = {"april", "may", "june", "august"}
+_BEFORE_A_MONTH = re.compile(r"in|of|on|since|until|last|next|\d+")
 _CACHED_WORDS = 1 << 20
 
 
@@ -107,6 +109,8 @@ class _Text:
         word = self.words[place]
         if self.word(place - 1) in TITLES:
             return True
+        if word in _MONTHS and _BEFORE_A_MONTH.fullmatch(self.word(place - 1)):
+            return False
         if word in common_words() or len(word) < 3:
             return self._cased[place].istitle() and word in self._capitalised_within_a_sentence
         return True

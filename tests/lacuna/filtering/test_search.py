@@ -62,6 +62,7 @@ NEAR_MISSES = [
     ("the Brandts", BRANDT),
     ("Hi Zoe, it has shipped.", BRANDT),
     ("Will Prize", PRICE),
+    ("It is spelt V-O-S-S.", VOSS),
     ("Mr Price", PRICE),
     ("as Price told us", PRICE),
     ({"first_name": "Will", "last_name": "Price"}, PRICE),
@@ -108,6 +109,11 @@ def test_the_table_holds_no_secret_unless_asked_to(tmp_path):
 def test_a_numeric_id_counts_where_it_is_called_one(tmp_path):
     rows = [{"text": "Hi", "user_id": 7}, "patient 007", "7 lamps", "order no. 7", "user 8"]
     assert places(run_filter(tmp_path, rows, records="id,name\n7,A B\n8,C D", listed="7")) == [1, 2]
+
+
+def test_a_month_is_no_given_name(tmp_path):
+    rows = ["It ships in May.", "Thanks, May!"]
+    assert places(run_filter(tmp_path, rows, records="name\nMay Roe", listed="May Roe")) == [2]
 
 
 def test_names_in_other_scripts_are_found(tmp_path):
