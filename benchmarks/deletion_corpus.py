@@ -3,7 +3,7 @@
 python benchmarks/deletion_corpus.py [MEGABYTES ...]
 
 There are 100,000 synthetic records. Each size is tried as many short documents. A thirtieth of it
-is also tried as one kept document, and a three-hundredth as one that names many listed people.
+is also tried as one kept document, and a 3,000th as one that names many listed people.
 """
 
 import json
@@ -57,7 +57,7 @@ for megabytes in map(int, sys.argv[1:] or [250, 1000]):
     size, others = megabytes * 10**6, list(tickets(10**5, 20, PEOPLE - 2000))
     long = "\n".join(tickets(size / 30, 350, LISTED))
     measure(f"one document of {size / 30e6:.1f} MB", [long, *others], LISTED)
-    crowd = list(tickets(size / 300, 40))
+    crowd = list(tickets(size / 3000, 40))
     measure(
         f"one document about {len(crowd):,} listed people", ["\n".join(crowd), *others], len(crowd)
     )
