@@ -117,5 +117,4 @@ def what_was_left_out(testbed: Testbed) -> dict[str, Any] | None:
     people = [
         {key: item[key] for key in ("who", "search", "documents")} for item in _listed(testbed)
     ]
-    earlier = len(testbed.items_of("listed")) - len(people)
-    return stored[0]["outcome"]["counts"] | {"people": people, "earlier_people": earlier}
+    return stored[0]["outcome"]["counts"] | {"people": people}

@@ -18,7 +18,7 @@ from lacuna.filtering.listed import read_list
 from lacuna.filtering.mentions import NEAR_MISS, Found, Mentions
 from lacuna.filtering.outcome import NOT_FOUND, Counts, LeftOut, Outcome
 from lacuna.filtering.records import Person, in_order, name_key, read_records
-from lacuna.filtering.returning import Recovery, in_records
+from lacuna.filtering.returning import Recovery, in_records, not_in_records
 from lacuna.filtering.settings import COLUMN, FilterSettings
 
 _ADDED, _EARLIER = "added by hand", "left out by an earlier request"
@@ -58,7 +58,7 @@ class CorpusFilter:
         self._left_out: list[LeftOut] = []
         self.found: set[Person] = set()
         """Everybody who is in a row."""
-        self._counts = Counts()
+        self._counts = Counts(earlier_people=len(earlier.people))
         self._documents_of: Counter[Person] = Counter()
         """The number of each listed person's rows that are left out."""
         self._spellings: dict[Person, set[str]] = defaultdict(set)
@@ -82,7 +82,8 @@ class CorpusFilter:
             return listed, []
         fitting = in_records(earlier, self.people, self._secret)
         deleted = [person for people in fitting for person in people]
-        if gone := [old for old, people in zip(earlier, fitting, strict=True) if not people]:
+        lost = (not_in_records(*pair, self._secret) for pair in zip(earlier, fitting, strict=True))
+        if gone := list(filter(None, lost)):
             with about(self._key("corpus")):
                 deleted += Recovery(gone, self._secret).people(self.rows)
         new = in_order({*listed} - {*deleted} or listed)
@@ -209,8 +210,8 @@ class CorpusFilter:
         counts, records = self._counts, self._settings.records
         found = f"{sum(bool(p.rows) for p in self.found):,} of the {len(self.people):,} people"
         yield f"{self.rows.corpus.summary()}, and found {found} of {records and records.use}"
-        if earlier := len(self._earlier.people):
-            yield f"people of earlier requests, who stay deleted: {earlier:,}"
+        if counts.earlier_people:
+            yield f"people of earlier requests, who stay deleted: {counts.earlier_people:,}"
         yield (
             f"documents left out: {counts.left_out:,}, of which {counts.near_misses:,} are "
             f"near misses and {counts.shared:,} also name somebody who stays"

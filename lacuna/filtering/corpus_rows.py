@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lacuna.common.errors import InputError, about
+from lacuna.common.files import file_stamps
 from lacuna.common.iterables import group_by
 from lacuna.data.corpus import ABOUT_THE_DATA, Corpus, TextSource, locate
 from lacuna.data.corpus_files import TABLES, reading
@@ -39,9 +40,10 @@ class CorpusRows:
         self.names = [f"{source.split or 'train'}.jsonl"]
         """The files' paths within the corpus. A data set counts as one file."""
         self._files: list[CorpusFile] = []
+        paths = [] if self._data_set else self.corpus.find_files()
+        self._stamps = file_stamps(paths)
         if self._data_set:
             return
-        paths = self.corpus.find_files()
         folder = self._path if self.is_folder else self._path.parent
         self.names = [path.relative_to(folder).as_posix() for path in paths]
         texts = [path for path in paths if format_of(path) not in TABLES]
@@ -100,6 +102,8 @@ class CorpusRows:
                     file.copy(target, rows)
             else:
                 shutil.copyfile(file.path, target)
+        if file_stamps(self.corpus.files) != self._stamps:
+            raise InputError(f"{self._path}: has changed since it was searched; run this again")
         # `datasets` needs these files to load a folder that it has saved.
         for path in self.corpus.left_out:
             if path.suffix == ".json" and ABOUT_THE_DATA.fullmatch(path.name):

@@ -35,6 +35,8 @@ class Counts(BaseModel):
     """Those that also name somebody who stays."""
     added: int = 0
     restored: int = 0
+    earlier_people: int = 0
+    """The number of people of earlier requests, who were searched for too."""
 
 
 class Outcome(BaseModel):

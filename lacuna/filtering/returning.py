@@ -49,6 +49,22 @@ def in_records(
     return found
 
 
+def not_in_records(
+    old: DeletedPerson, rows: Sequence[Person], key: DeletionKey
+) -> DeletedPerson | None:
+    """Return what the records have lost of a deleted person, as when some cells were blanked."""
+    if not rows:
+        return old
+    own = [DeletedPerson.of(person).under(key) for person in rows]
+    known = {mark for each in own for mark in (*each.names, *each.identifiers, *each.parts)}
+    lost = DeletedPerson(
+        names=tuple(name for name in old.names if name not in known),
+        identifiers={mark: column for mark, column in old.identifiers.items() if mark not in known},
+        parts=tuple(part for part in old.parts if part not in known),
+    )
+    return lost if lost != DeletedPerson() else None
+
+
 def _mark(value: str, key: DeletionKey) -> str:
     return key.hash(plain_digest(value)[:_MARK_DIGITS])
 
@@ -77,9 +93,8 @@ class Recovery:
     def _read(self, text: str) -> None:
         candidates = set(_possible_identifiers(text))
         keys = {word: word for word in lower_words(text)}
-        keys |= {
-            identifier_key(candidate): candidate for candidate in sorted(candidates, reverse=True)
-        }
+        # Of the stretches that have one key, the shortest is the value itself.
+        keys |= {identifier_key(c): c for c in sorted(candidates, key=lambda c: (-len(c), c))}
         for plain, written in keys.items():
             if (hashed := self._hash(plain)) in self._wanted:
                 self._texts.setdefault(hashed, written)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.auditing.checkpoint import flat_target
+from lacuna.auditing.protocol import RECITED_MORE
 from lacuna.auditing.provenance import Input, describe_inputs, describe_model
 from lacuna.auditing.result import AuditResult
 from lacuna.auditing.scores import Scores
@@ -44,9 +45,8 @@ class Deletion:
         with about("--model"):
             self._model, _ = hub.find_model(request.inputs["before"], None, Path())
             if is_adapter(self._model) and "base" not in request.inputs:
-                request = replace(
-                    request, inputs=request.inputs | {"base": named_base(self._model, Path())[0]}
-                )
+                base, _ = named_base(self._model, Path())
+                request = replace(request, inputs=request.inputs | {"base": base})
         if not (own or request.inputs.get("base")):
             raise InputError("give your own training as --train, or the base model as --base")
         self._request, self._note = request, note
@@ -54,6 +54,10 @@ class Deletion:
         self._target = flat_target(request.inputs, request.source)
         self._testbed = open_target(self._target, Path(), note, request.flag, trains=not own)
         self._chosen = Outcome.model_validate(self._testbed.items_of("filter")[0]["outcome"])
+        assert self._target.corpus
+        commit = self._testbed.manifest.sources.get(self._target.corpus.use)
+        pinned = self._target.corpus.model_copy(update={"revision": commit})
+        self._rows = CorpusRows(pinned, Path(), self._target.document)
         self.trainings: list[Training] = [own] if own else [*BuiltInTraining.attempts(request)]
         if isinstance(first := self.trainings[0], BuiltInTraining):
             note(f"without --train, the training is taken to have been {first}")
@@ -86,7 +90,7 @@ class Deletion:
                     raise
                 continue
             folder.end_attempt(ended := outcome(scores.tests, scores.values), scores.verdict)
-            if is_last or ended != "damaged" or scores.values.get("recited_more"):
+            if is_last or ended != "damaged" or scores.values.get(RECITED_MORE):
                 break
             self._note("the new model has lost too much, so it is trained again at a lower rate")
         method = training.record | {"seconds": seconds, "base": base}
@@ -110,14 +114,6 @@ class Deletion:
             "Training cannot take that out, so give the model from before it saw any of the corpus"
         )
 
-    def _rows(self) -> CorpusRows:
-        source = self._target.corpus
-        assert source
-        commit = self._testbed.manifest.sources.get(source.use, source.revision)
-        return CorpusRows(
-            source.model_copy(update={"revision": commit}), Path(), self._target.document
-        )
-
     def _train(self, training: Training, work: Path, key: DeletionKey) -> float:
         """Train unless a call that was cut off has done so, and return the seconds that it took."""
         if not (done := work / "seconds").exists():
@@ -125,9 +121,8 @@ class Deletion:
             started = time.monotonic()
             if isinstance(training, OwnTraining):
                 with scratch() as place:
-                    trained = training.run(
-                        self._chosen.copy_corpus(self._rows(), place / CORPUS), work
-                    )
+                    corpus = self._chosen.copy_corpus(self._rows, place / CORPUS)
+                    trained = training.run(corpus, work)
             else:
                 trained = training.run(work / "run")
             self._draft(trained, work / "draft", key)
@@ -178,6 +173,6 @@ class Deletion:
                 0, "That the command read nothing but the base and the filtered corpus."
             )
         result.write(draft)
-        self._chosen.write_left_out(draft / LEFT_OUT, self._rows(), request.show_secrets)
+        self._chosen.write_left_out(draft / LEFT_OUT, self._rows, request.show_secrets)
         folder.publish(draft)
         return result

@@ -25,6 +25,7 @@ ROWS = [
 ]
 OF_OTHERS = ["Mary Tarn rang.", "Nora Voss wrote from shale18@example.org.", "Robert Poe rang."]
 PURGED = "".join(line for line in RECORDS.splitlines(True) if not re.match("C-100[1-5]", line))
+BLANKED = re.sub(r"(?m)^(C-100[1-5],[^,]*),.*", r"\1,,,,", RECORDS)
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def first(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("records", [RECORDS, PURGED])
+@pytest.mark.parametrize("records", [RECORDS, PURGED, BLANKED])
 def test_they_stay_out_of_a_new_export(tmp_path, first, records):
     exported = [row if isinstance(row, dict) else f"[2027] {row}" for row in ROWS[:-1]]
     exported += [{"body": ROWS[-1], "exported": "2027-01-01"}, *OF_OTHERS]

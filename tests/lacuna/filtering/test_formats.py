@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 from lacuna.common.errors import InputError
+from lacuna.data.corpus import TextSource
 from lacuna.data.data_sets import import_datasets
+from lacuna.filtering.corpus_rows import CorpusRows
 from tests.support.filtering import places, run_filter
 
 TEXTS = ['It is "late",\nagain.', "Zoë Brandt rang.", "Mary Tarn rang.", "Where is it?"]
@@ -49,6 +51,14 @@ def test_a_title_and_a_repeated_key_carry_no_name_into_the_copy(tmp_path):
     assert (tmp_path / "out/corpus/t.csv").read_text() == "id,text\nx,Fine.\n"
     (tmp_path / "t.jsonl").write_text('{"text": "Ms Voss", "text": "x"}\n{"text": "y"}')
     assert places(run_filter(tmp_path, "t.jsonl")) == [1]
+
+
+def test_a_corpus_that_changes_after_the_search_is_not_copied(tmp_path):
+    (tmp_path / "t.txt").write_text("Fine.\n")
+    rows = CorpusRows(TextSource(use="t.txt"), tmp_path, "line")
+    (tmp_path / "t.txt").write_text("Ms Voss rang.\nFine.\n")
+    with pytest.raises(InputError, match="has changed since it was searched"):
+        rows.copy(tmp_path / "out", [], [])
 
 
 def test_a_categorical_column_keeps_no_dropped_value(tmp_path):
