@@ -111,7 +111,9 @@ class Deletion:
         folder.drop_work()
         raise InputError(
             f"--base: {self._request.inputs['base']}: already knows the listed people: {trace}. "
-            "Training cannot take that out, so give the model from before it saw any of the corpus"
+            "Training cannot take that out, so give the model from before it saw the corpus. "
+            "If this is that model, the test has erred, as it does for about one base in 40; "
+            "`lacuna filter` then still gives you the corpus to train on"
         )
 
     def _train(self, training: Training, work: Path, key: DeletionKey) -> float:
