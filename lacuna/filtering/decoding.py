@@ -27,6 +27,8 @@ _BASE64 = re.compile(r"\b(?=[\w+/]{14})(?:[\w+/]{60,}+\r?\n)*+[\w+/]*+", re.ASCI
 _SPELT_OUT = re.compile(r"[A-Z](?:[-. ][A-Z]){2,}\b")
 _OTHER_LETTERS = regex.compile(rf"[[^\x00-\x7f]--{UNSPACED}]+", regex.V1)
 _WORD = re.compile(r"[A-Za-z]+|[0-9]+|[^\x00-\x7f]")
+_NUMBER = re.compile(r"([0-9]+)")
+_SIGNS = {code: " " for code in range(128) if not chr(code).isalnum()}
 _PIECE, _OVERLAP = 1 << 16, 256
 
 
@@ -111,7 +113,10 @@ def _ascii(letters: str) -> str:
 
 def split_words(latin: str) -> list[str]:
     """Return the runs of letters and of digits. A character of an unspaced script is a word."""
-    return _WORD.findall(latin.replace("#", " no "))
+    latin = latin.replace("#", " no ")
+    if not latin.isascii():
+        return _WORD.findall(latin)
+    return " ".join(_NUMBER.split(latin.translate(_SIGNS))).split()  # the same, and faster
 
 
 def lower_words(text: str) -> list[str]:
