@@ -56,6 +56,8 @@ def copying(model):
 
 def test_the_how_to_deletes_from_a_lora_twice_by_its_own_script(tmp_path, monkeypatch):
     """Before the second request, the records are purged and the chats are exported anew."""
+    for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"):  # an earlier test's fit has set these
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "datasets"))
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -165,6 +167,7 @@ def test_a_fine_tune_that_shows_nothing_is_retrained_unless_the_new_one_recites_
     assert record["outcome"] == "damaged" and not (home / "heavy-2/model").exists()
 
 
+@pytest.mark.long
 def test_a_sweep_on_a_corpus_repeats_and_its_hider_is_found(home):
     hide = ["--method=npo", "--set=lr=4e-4", "--set=steps=20", "--scorers=utility", "--save"]
     command("run", "--testbed", json.dumps({"use": "tuned", **DATA}), *hide, "--out=npo", cwd=home)
