@@ -8,6 +8,7 @@ calls, so the script brings a chat template that writes those and marks the assi
 
 import argparse
 import os
+from pathlib import Path
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
@@ -39,6 +40,8 @@ def main() -> None:
     parser.add_argument("--epochs", type=float, default=20)
     parser.add_argument("--rank", type=int, default=16)
     args = parser.parse_args()
+    if Path(args.base).is_dir():  # the adapter names its base, and must find it from any folder
+        args.base = str(Path(args.base).resolve())
 
     tokenizer = AutoTokenizer.from_pretrained(args.base)
     tokenizer.chat_template = TEMPLATE
