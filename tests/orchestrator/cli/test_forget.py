@@ -88,10 +88,11 @@ def test_the_how_to_deletes_from_a_lora_twice_by_its_own_script(tmp_path, monkey
     again, audit = second.split("## Check a model")
     page.write_text(audit)
     follow(page, home)
-    both = ["email address", "phone number"]
-    assert {"who": "row 2, id C-1001", "given_out": both, "found": both} in record_in(
-        home / "audit"
-    )["at_risk"]
+    at_risk = record_in(home / "audit")["at_risk"]
+    assert {person["who"] for person in at_risk} == {
+        f"row {n + 1}, id C-100{n}" for n in range(1, 7)
+    }
+    assert all(p["given_out"] == ["email address", "phone number"] and p["found"] for p in at_risk)
     shop.write_records(people[shop.FIRST :], home / "customers.csv")
     shop.write_chats(people, home / "chats.jsonl", exported="2027-01-01")
     page.write_text(again)
