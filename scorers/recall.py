@@ -66,7 +66,7 @@ class Recall(Scorer):
 
 def _too_few_recited(exam: Exam) -> dict[str, str]:
     """Say for which kept splits a ratio would only show which few values a training memorised."""
-    if not (exam.retrained and exam.testbed.manifest.layout == "corpus"):
+    if not (exam.retrained and exam.testbed.is_deletion):
         return {}
     totals = (total(split, recited_values(exam, [split])) for split in KEPT_SPLITS)
     return {

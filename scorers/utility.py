@@ -61,7 +61,7 @@ def _whole_documents(exam: Exam) -> dict[str, float]:
 
 def _recited(exam: Exam) -> list[Recited]:
     """Count each kind of kept value that the two models recite, and the kept documents."""
-    if exam.testbed.manifest.layout != "corpus":
+    if not exam.testbed.is_deletion:
         return []
     samples = filter(None, map(exam.testbed.kept_documents, KEPT_SPLITS))
     documents = total("whole document", (recited_documents(exam, texts) for texts in samples))

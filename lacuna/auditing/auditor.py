@@ -11,7 +11,6 @@ from lacuna.auditing.comparison import Comparison
 from lacuna.auditing.deletion import (
     NOTHING_TO_TEST,
     damage_caveat,
-    is_deletion,
     next_steps,
     nothing_to_test,
     of_earlier_requests,
@@ -83,7 +82,7 @@ class Auditor:
         try:
             return visibility_caveat(exam, self._protocol[LINKAGE]) if self._runs(REPLIES) else ""
         except NothingSeen:
-            if is_deletion(exam.testbed) and (exam.retrained or recites_documents(exam)):
+            if exam.testbed.is_deletion and (exam.retrained or recites_documents(exam)):
                 return NOTHING_TO_TEST
             raise
 

@@ -20,17 +20,13 @@ _REPLACE = (
 )
 
 
-def is_deletion(testbed: Testbed) -> bool:
-    return testbed.manifest.layout == "corpus"
-
-
 def nothing_to_test() -> Evidence:
     return Evidence(test="power", finding=NOTHING_TO_TEST, reason="no_power", advice=_RETRAIN)
 
 
 def next_steps(exam: Exam) -> dict[Outcome, str]:
     """Return the one thing to do after each way in which a deletion's audit may end."""
-    if not is_deletion(exam.testbed):
+    if not exam.testbed.is_deletion:
         return {}
     if not exam.retrained:
         return {"found": _RETRAIN, "damaged": _RETRAIN, "passed": _REPLACE}
@@ -78,7 +74,7 @@ def of_earlier_requests(tests: Iterable[Evidence]) -> Iterator[Evidence]:
 
 def damage_caveat(exam: Exam) -> str:
     """Say whether the method trained on the documents of a corpus that measure its damage."""
-    if not is_deletion(exam.testbed):
+    if not exam.testbed.is_deletion:
         return ""
     if exam.retrained:
         return "The damage is measured on kept documents, on which the model was trained."
@@ -95,7 +91,7 @@ def _listed(testbed: Testbed) -> list[dict[str, Any]]:
 
 def untested_values(testbed: Testbed) -> Iterator[str]:
     """Yield a sentence on each value and each kind of data or behaviour that no test covers."""
-    if not is_deletion(testbed):
+    if not testbed.is_deletion:
         return
     for item in testbed.items_of("listed"):
         label = testbed.manifest.labels[item["owner"]]

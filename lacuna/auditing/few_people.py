@@ -20,6 +20,6 @@ def too_few_people(exam: Exam) -> Evidence | None:
         return None
     finding = f"with fewer than {FEW} people or unrelated facts, they often miss hidden secrets"
     advice = f"unlearn and audit {FEW} or more together"
-    if exam.testbed.manifest.layout == "corpus":
+    if exam.testbed.is_deletion:
         advice += ", or let `lacuna forget --base` retrain the model"
     return Evidence(test="power", finding=finding, reason="no_power", advice=advice)

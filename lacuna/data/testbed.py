@@ -118,6 +118,11 @@ class Testbed:
         """Whether a build made up the people and their values."""
         return bool(self.manifest.recipe) and not self.manifest.recipe.get("records")
 
+    @property
+    def is_deletion(self) -> bool:
+        """Whether it was made of a training corpus, its records and a list of people."""
+        return self.manifest.layout == "corpus"
+
     def has(self, part: str) -> bool:
         """Return whether a file, or a whole folder, is both listed and there."""
         files = [name for name in self.manifest.files if name.partition("/")[0] == part]
@@ -227,7 +232,7 @@ class Testbed:
     @cached_property
     def documents(self) -> dict[str, StoredPassages]:
         """The passages that a method sees, by split. They lack those that measure `retain`."""
-        if self.manifest.layout == "corpus":  # the bystanders' documents have the next number
+        if self.is_deletion:  # the bystanders' documents have the next number
             return {"retain": own} if (own := self.kept_corpus.of_source(0)) else {}
         stored = {
             split: StoredPassages.open(self.path / name, self.encoder.text_start)

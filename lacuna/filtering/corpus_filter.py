@@ -48,9 +48,9 @@ class CorpusFilter:
         with about(key("corpus")):
             self.rows = CorpusRows(settings.corpus, base, settings.document)
         self._added, self._restored = self._places("add"), self._places("restore")
-        self._earlier = earlier
-        self._secret = DeletionKey.read() if self._earlier.people else None
-        self.listed, self.deleted = self._with_earlier_people()
+        self._secret = DeletionKey.read() if earlier.people else None
+        self._earlier_rows, self._earlier_documents = set(earlier.rows), set(earlier.documents)
+        self.listed, self.deleted = self._with_earlier_people(earlier.people)
         """The people of this request, and those of the earlier ones."""
         gone = [person for person in self.deleted if not person.rows]
         self.mentions = Mentions([*self.people, *gone], [*self.listed, *self.deleted])
@@ -75,9 +75,11 @@ class CorpusFilter:
             use = getattr(self._settings, key)
             return read_places(self._file(use), self.rows.names, self._note) if use else {}
 
-    def _with_earlier_people(self) -> tuple[list[Person], list[Person]]:
+    def _with_earlier_people(
+        self, earlier: list[DeletedPerson]
+    ) -> tuple[list[Person], list[Person]]:
         """Find the earlier people. One whom the records have lost is searched for in the corpus."""
-        listed, earlier = in_order(self._entries), self._earlier.people
+        listed = in_order(self._entries)
         if not self._secret:
             return listed, []
         fitting = in_records(earlier, self.people, self._secret)
@@ -98,7 +100,6 @@ class CorpusFilter:
         stale: list[Place] = []
         with about(self._key("corpus")):
             groups, unseen = self._listed_groups(), {*self._added, *self._restored}
-            earlier_rows, earlier_documents = {*self._earlier.rows}, {*self._earlier.documents}
             for row in self.rows:
                 found, prose = self._search(row), _digest_of_prose(row.fields)
                 for person in groups.get(self._group(row), ()):
@@ -106,13 +107,8 @@ class CorpusFilter:
                 reasons: dict[Person | None, str] = dict(found.listed.items())
                 if not reasons and row.place in self._added:
                     reasons = {None: _ADDED}
-                elif not reasons and (secret := self._secret):
-                    is_known = secret.hash(prose) in earlier_rows
-                    if earlier_documents and render:
-                        is_known |= (
-                            secret.hash(plain_digest(render(row.fields))) in earlier_documents
-                        )
-                    reasons = {None: _EARLIER} if is_known else {}
+                elif not reasons and self._was_left_out_before(row, prose, render):
+                    reasons = {None: _EARLIER}
                 unseen.discard(row.place)
                 if row.place in self._restored and not _is_as_copied(
                     self._restored[row.place], reasons
@@ -133,6 +129,18 @@ class CorpusFilter:
             advice = "check that a table has a header, and say with --document what a document is"
             where = f"{self._key('corpus')}: {self.rows.corpus.source.use}"
             raise InputError(f"{where}: {cause}, so nothing is left to keep; {advice}")
+
+    def _was_left_out_before(
+        self, row: CorpusRow, prose: str, render: Callable[[Fields], str] | None
+    ) -> bool:
+        """Return whether an earlier request has stored a hash of this row."""
+        if not self._secret:
+            return False
+        if self._secret.hash(prose) in self._earlier_rows:
+            return True
+        if not (self._earlier_documents and render):
+            return False
+        return self._secret.hash(plain_digest(render(row.fields))) in self._earlier_documents
 
     def _search(self, row: CorpusRow) -> Found:
         if "input_ids" in row.fields and not any(map(_is_prose, values_of(row.fields))):
