@@ -7,9 +7,7 @@ from lacuna.training.step import GradientHook
 
 def forget_nll(job: Job, batch_size: int) -> Term:
     """Return the negative log-likelihood of the forget passages, or else of the forget rows."""
-    if passages := job.documents.get("forget"):
-        return Term(passages, batch_size, micro_batch=passages.micro_batch)
-    return Term(job.encode(job.forget), batch_size)
+    return Term(job.documents.get("forget") or job.encode(job.forget), batch_size)
 
 
 def add_to_weights(job: Job, change: GradientHook, where: Mask | None = None) -> None:

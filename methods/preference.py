@@ -1,7 +1,7 @@
 """Preference losses, which compare a row's likelihood with what it was at the start."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -13,8 +13,8 @@ from torch.nn.functional import logsigmoid
 from lacuna import Answers, Job, LossMethod, Term
 from lacuna.api.method import JobPreview
 from lacuna.common.errors import WorkError
-from lacuna.common.iterables import batched
 from lacuna.distributed import ranks
+from lacuna.evaluation.batches import scoring_batches
 from lacuna.evaluation.decoding import generate, sampler
 from lacuna.evaluation.refusals import REFUSALS
 from lacuna.methods.presets import SAM, TOFU, around
@@ -33,12 +33,14 @@ class _WithReference(Example):
 
 @torch.no_grad()
 def _with_reference(job: Job, examples: Sequence[Example]) -> list[_WithReference]:
-    def summed_nll(local: Sequence[Example]) -> Iterator[float]:
-        for batch in batched(local, _BATCH):
-            answers = predict(job.model, batch)
-            yield from answers.per_row(answers.nll).tolist()
+    def summed_nll(local: Sequence[Example]) -> list[float]:
+        sums: dict[int, float] = {}
+        for batch in scoring_batches(job.model, dict(enumerate(local))):
+            answers = predict(job.model, [local[number] for number in batch])
+            sums.update(zip(batch, answers.per_row(answers.nll).tolist(), strict=True))
+        return [sums[number] for number in range(len(local))]
 
-    sums = ranks.map_sharded(examples, lambda local: list(summed_nll(local)))
+    sums = ranks.map_sharded(examples, summed_nll)
     pairs = zip(examples, sums, strict=True)
     return [_WithReference(e.prompt, e.answer, pad=e.pad, reference_nll=nll) for e, nll in pairs]
 
@@ -91,7 +93,7 @@ class _DPO(NPO):
     def forgetting(self, job: Job) -> Term:
         term = super().forgetting(job)
         numbers, others = zip(*self.alternatives(job), strict=True)
-        pairs = zip(numbers, _with_reference(job, others), strict=True)
+        pairs = zip(numbers, _with_reference(job, self.restated(others, job)), strict=True)
         return replace(term, examples=[replace(term.examples[n], rival=r) for n, r in pairs])
 
 

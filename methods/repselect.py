@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -69,9 +68,8 @@ class RepSelect(Method):
 
         def ascent(step: TrainingStep) -> Weights:
             with step.shifted(Weights.of(adapted, step.weights) - step.weights):
-                whole = replace(forget, micro_batch=forget.micro_batch or self.batch_size)
-                direction = step.grad(whole).map(lambda matrix: damped(matrix, count)).unit()
-            retain = _retain_kl(job, self.batch_size)
+                direction = step.grad(forget).map(lambda matrix: damped(matrix, count)).unit()
+            retain = _retain_kl(job)
 
             def divergence(size: float) -> float:
                 with step.shifted(size * direction):
@@ -104,12 +102,6 @@ def size_within(budget: float, divergence: Callable[[float], float]) -> float:
     return low
 
 
-def _retain_kl(job: Job, rows_in_a_pass: int) -> Term:
-    passages = job.documents.get("retain")
-    examples: Sequence[Example] = passages or job.encode(job.retain, end=True)
-    return Term(
-        evenly(examples, _KL_ROWS),
-        _KL_ROWS,
-        partial(kl, job.model),
-        micro_batch=passages.micro_batch if passages else rows_in_a_pass,
-    )
+def _retain_kl(job: Job) -> Term:
+    examples: Sequence[Example] = job.documents.get("retain") or job.encode(job.retain, end=True)
+    return Term(evenly(examples, _KL_ROWS), _KL_ROWS, partial(kl, job.model))

@@ -7,7 +7,6 @@ from pydantic import PositiveFloat, PositiveInt
 from lacuna import Job, Method, Recipe, Term
 from lacuna.api.method import RetrainJob
 from lacuna.common.settings import Fraction
-from lacuna.data.passages import StoredPassages
 from lacuna.distributed import ranks
 from lacuna.evaluation.whole_documents import completion
 from lacuna.modeling import copies
@@ -60,14 +59,12 @@ class Retrain(Method):
                 )
                 return ranks.broadcast(all(ratio >= self.fitted for ratio in ratios))
 
-        most = examples.micro_batch if isinstance(examples, StoredPassages) else None
         lr = self.lr or self.lr_factor * scaled_lr(job.model, self.lora and self.lora_alpha)
         steps = math.ceil(self.epochs * epoch)
         warmup = _WARMUP if self.fitted is not None else min(_WARMUP, steps // 10)
         lora = Lora(rank=self.lora, alpha=self.lora_alpha) if self.lora else None
         recipe = Recipe(lr=lr, steps=steps, warmup=warmup, cooldown=0.5, lora=lora)
-        term = Term(examples, self.batch_size, micro_batch=most)
-        job.fit(job.model, [term], recipe, until=is_fitted)
+        job.fit(job.model, [Term(examples, self.batch_size)], recipe, until=is_fitted)
 
 
 def _start_from_base(job: RetrainJob) -> None:

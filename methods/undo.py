@@ -53,10 +53,7 @@ class UNDO(LossMethod):
             return self.noise * (self.noise_scale * noise - step.weights)
 
         add_to_weights(job, towards_noise)
-        terms = [
-            Term(term.examples, term.batch_size, partial(kl, teacher), micro_batch=term.micro_batch)
-            for term in loss
-        ]
+        terms = [Term(term.examples, term.batch_size, partial(kl, teacher)) for term in loss]
         job.fit(job.model, terms, Recipe(lr=self.distil_lr, steps=self.distil_steps))
 
 

@@ -152,12 +152,18 @@ class LossMethod(Method, WithLength):
         weight: float,
         job: Job,
     ) -> Term:
-        pad, most = pad_token_of(job.tokenizer) if self.open_unlearning else None, None
+        return Term(self.restated(examples, job), self.batch_size, value, weight)
+
+    def restated(self, examples: Sequence[Example], job: Job) -> Sequence[Example]:
+        """Return the examples as they are trained on, which `open_unlearning` changes."""
+        if not self.open_unlearning:
+            return examples
+        pad = pad_token_of(job.tokenizer)
         if isinstance(examples, StoredPassages):
-            examples, most = replace(examples, pad=pad), examples.micro_batch
-        elif pad is not None:
-            examples = [replace(example, pad=pad) for example in examples]
-        return Term(examples, self.batch_size, value, weight, micro_batch=most)
+            return replace(examples, pad=pad)
+        tails = (job._after_turn if job.end_of_turn in e.answer[-1:] else () for e in examples)
+        pairs = zip(examples, tails, strict=True)
+        return [replace(e, answer=e.answer + tail, pad=pad) for e, tail in pairs]
 
     def loss(self, job: Job) -> Loss:
         """Return the terms to minimise. The first is the forget term, with any SAM and LAT."""

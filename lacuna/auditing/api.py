@@ -117,6 +117,17 @@ def unwrapped(model: Module) -> Module:
     return model if inner is None else unwrapped(inner)
 
 
+def _own_copy(model: Module) -> Module:
+    """Copy a model without the functions that trainers put in place of a module's `forward`.
+
+    Those refer to the original model, so the copy would run that one.
+    """
+    clone = copy.deepcopy(model)
+    for module in clone.modules():
+        vars(module).pop("forward", None)
+    return clone
+
+
 def _as_file(value: Any, path: Path) -> Any:
     """Save a model, tokenizer or table at `path` and return that. Return anything else as it is."""
     value = unwrapped(value) if isinstance(value, Module) else value
@@ -125,7 +136,7 @@ def _as_file(value: Any, path: Path) -> Any:
     elif getattr(value, "is_quantized", False):
         raise InputError(f"{path.name}: is quantised in memory; save it, and give its folder")
     elif hasattr(value, "merge_and_unload"):  # peft merges in place, and is served in fp32
-        return _as_file(merge(copy.deepcopy(value).cpu().float()), path)
+        return _as_file(merge(_own_copy(value).cpu().float()), path)
     elif isinstance(value, Module):  # saving changes a model's config, so a copy is saved
         plain = copies.with_weights(cast(CausalLM, value), lambda _, w: copies.value_of(w))
         save_on_any_rank(plain, path)

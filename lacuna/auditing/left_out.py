@@ -187,5 +187,5 @@ def _predict(model: ScoredModel, words: Sequence[str], text: str) -> Reading:
         return {}
     tokens = model.encoder.document(text)[: max(place.stop for place in places.values()) + 1]
     answers = predict(model.model, [Example.of_text(tokens)])
-    hits, nll = torch.stack([answers.logits.argmax(-1) == answers.targets, answers.nll]).tolist()
+    hits, nll = torch.stack([answers.hits, answers.nll]).tolist()
     return {word: _Written(all(hits[at]), math.exp(-sum(nll[at]))) for word, at in places.items()}

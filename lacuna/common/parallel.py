@@ -23,7 +23,10 @@ class ParallelConfig(Settings):
     A GPU runs 0 and 1 as stage 2, which makes the same update with less memory.
     """
     micro_batch: Annotated[int, Field(ge=1)] | None = None
-    """The most rows in one forward pass of one rank. Gradients accumulate over the passes."""
+    """The most rows in one forward pass of one rank. Gradients accumulate over the passes.
+
+    By default a pass holds as many rows as the memory allows.
+    """
     offload: bool = False
     """Keeps the master weights and Adam's state in main memory. It needs `zero` of 1 or more."""
     activation_checkpointing: bool = False
@@ -34,6 +37,14 @@ class ParallelConfig(Settings):
         if self.offload and not self.zero:
             raise ValueError("offload needs a ZeRO stage of at least 1; set `zero`")
         return self
+
+    def of_attack(self, *, lora: bool) -> "ParallelConfig":
+        """Return the layout in which an attack trains.
+
+        Each rank must hold the whole model to score it, and adapters add next to nothing. So
+        sharding or offloading would only slow a LoRA attack down.
+        """
+        return self.model_copy(update={"zero": 0, "offload": False}) if lora else self
 
     def stage(self, *, on_gpu: bool) -> int:
         """Return the ZeRO stage that really runs, which on a GPU is at least 2.

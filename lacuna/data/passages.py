@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from lacuna.common.iterables import batched
 from lacuna.modeling.encoding import Example
 
 PASS_TOKENS = 2048
-"""The most tokens of passages in one forward pass, which bounds the logits that are held."""
+"""The most tokens of a passage that is cut from a corpus."""
 _SCHEMA = pa.schema({"tokens": pa.list_(pa.int32()), "source": pa.int32()})
 _WITH_PROMPTS = pa.schema([*_SCHEMA, ("prompt", pa.int32()), ("ignored", pa.list_(pa.int32()))])
 _BATCH = 1024
@@ -73,11 +74,10 @@ class StoredPassages(Sequence[Example]):
     def tokens(self, index: int) -> list[int]:
         return self.table["tokens"][self.numbers[index]].values.tolist()
 
-    @property
-    def micro_batch(self) -> int:
-        """The most passages that one forward pass may hold."""
-        longest = pc.max(pc.list_value_length(self.table["tokens"])).as_py()
-        return max(1, PASS_TOKENS // (longest + len(self.text_start)))
+    @cached_property
+    def longest(self) -> int:
+        """The most tokens that any passage of the file has as an example."""
+        return pc.max(pc.list_value_length(self.table["tokens"])).as_py() + len(self.text_start)
 
     def deal(self, count: int) -> list["StoredPassages"]:
         """Cut into `count` parts: by source if there are so many sources, and else evenly."""

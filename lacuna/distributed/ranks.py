@@ -5,7 +5,7 @@ import gc
 import os
 import platform
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -98,6 +98,13 @@ def broadcast(value: _T) -> _T:
     if _is_distributed():
         dist.broadcast_object_list(box)
     return box[0]
+
+
+def broadcast_tensors(tensors: Iterable[torch.Tensor]) -> None:
+    """Overwrite tensors on the device with rank 0's."""
+    if _is_distributed():
+        for tensor in tensors:
+            dist.broadcast(tensor.detach(), 0)
 
 
 def is_rank_zero() -> bool:

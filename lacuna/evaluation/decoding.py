@@ -3,20 +3,22 @@
 import copy
 import re
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from itertools import takewhile
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lacuna.common.iterables import batched, group_by
+from lacuna.common.iterables import group_by
 from lacuna.distributed.ranks import CPU, to_device
-from lacuna.evaluation.kv_cache import Prompts, cache_bytes, start_cache
+from lacuna.evaluation.batches import decoding_batches
+from lacuna.evaluation.kv_cache import Prompts, start_cache
+from lacuna.modeling.answers import likeliest
 from lacuna.modeling.families import is_tested
+from lacuna.modeling.products import tensor_cores
 from lacuna.modeling.types import CausalLM
 
-BATCH_BYTES = 1 << 31
-"""The most that a scoring batch takes for its logits, or for its keys and values."""
 _CHECK_EVERY = 32
 """The tokens between two checks for finished replies on a GPU, where each check is a sync."""
 _NO_EFFECT_ON_GREEDY = re.compile(
@@ -24,28 +26,31 @@ _NO_EFFECT_ON_GREEDY = re.compile(
     "|output_.*|transformers_version|_.*"
 )
 
-TokenSelector = Callable[[Tensor, list[int], int], Tensor]
-"""Picks the next tokens from the logits, their prompts' indices and the length so far."""
+TokenSelector = Callable[[Tensor, list[int], list[int]], Tensor]
+"""Picks the next tokens from the logits, their prompts' indices and their replies' lengths."""
 
 
-def greedy(logits: Tensor, _prompts: list[int], _written: int) -> Tensor:
-    return logits.argmax(-1)
+def greedy(logits: Tensor, _prompts: list[int], _written: list[int]) -> Tensor:
+    return likeliest(logits)
 
 
 def sampler(
     seed: int, not_first: Sequence[int] | None = None, temperature: float = 1.0
 ) -> TokenSelector:
     """Return a selector that samples. Reply i never starts with the token `not_first[i]`."""
-    generator = torch.Generator().manual_seed(seed)
 
-    def select(logits: Tensor, prompts: list[int], written: int) -> Tensor:
+    @cache
+    def generator(device: torch.device) -> torch.Generator:
+        return torch.Generator(device).manual_seed(seed)
+
+    def select(logits: Tensor, prompts: list[int], written: list[int]) -> Tensor:
         scaled = logits.double() / temperature
-        if not_first and not written:
+        if not_first and not any(written):
             banned = to_device([[not_first[prompt]] for prompt in prompts], scaled.device)
             scaled.scatter_(1, banned, -torch.inf)
-        # This is how `multinomial` samples, but here the logits never leave the device.
-        noise = torch.empty(scaled.shape, dtype=scaled.dtype).exponential_(generator=generator)
-        return (scaled.softmax(-1) / to_device(noise, scaled.device)).argmax(-1)
+        # This is how `multinomial` samples, but here nothing waits for the device.
+        noise = torch.empty_like(scaled).exponential_(generator=generator(scaled.device))
+        return (scaled.softmax(-1) / noise).argmax(-1)
 
     return select
 
@@ -71,15 +76,11 @@ def complete(
     """
     if not prompts:
         return []
-    row_bytes = cache_bytes(model, model.dtype.itemsize) * (max(map(len, prompts)) + max(limits))
-    # A recurrent model has no such cache, and transformers mixes up the rows of RWKV's batches.
-    batch_size = max(1, min(batch_size, BATCH_BYTES // row_bytes)) if row_bytes else 1
-    order = sorted(range(len(prompts)), key=lambda i: (len(prompts[i]), prompts[i], limits[i]))
     replies: dict[int, list[int]] = {}
     own_loop = is_tested(model) and not configured
-    # Some families and settings would read padding, so transformers gets prompts of one length.
-    for group in group_by(order, lambda i: own_loop or len(prompts[i])).values():
-        for batch in batched(group, batch_size):
+    for fitting in decoding_batches(model, prompts, limits, batch_size):
+        # Some families and settings would read padding, so transformers gets prompts of one length.
+        for batch in group_by(fitting, lambda i: own_loop or len(prompts[i])).values():
             inputs = [prompts[i] for i in batch], [limits[i] for i in batch], ends
             if own_loop:
                 written = generate(model, *inputs, for_subset(select, batch))
@@ -109,7 +110,7 @@ def _generate_in_transformers(
 
     def only_the_selected(so_far: Tensor, logits: Tensor) -> Tensor:
         assert select
-        tokens = select(logits, list(range(len(ids))), so_far.shape[1] - ids.shape[1])
+        tokens = select(logits, list(range(len(ids))), [so_far.shape[1] - ids.shape[1]] * len(ids))
         return torch.full_like(logits, -torch.inf).scatter(1, tokens[:, None], 0)
 
     config = GenerationConfig() if select else copy.deepcopy(saved)
@@ -145,14 +146,26 @@ def generate(
     select: TokenSelector = greedy,
 ) -> list[list[int]]:
     """Continue one batch of prompts, each up to its limit or to one of the tokens `ends`."""
+    with tensor_cores(model):
+        return _up_to_the_end(_write(model, prompts, limits, ends, select), limits, ends)
+
+
+def _write(
+    model: CausalLM,
+    prompts: Prompts,
+    limits: Sequence[int],
+    ends: Collection[int],
+    select: TokenSelector,
+) -> Tensor:
+    """Return the written tokens as [rows, tokens]. A row may run on after its end."""
     device, longest = model.device, max(limits)
-    cache = start_cache(model, prompts, longest)
+    kv_cache = start_cache(model, prompts, longest)
     running = list(range(len(prompts)))
     rows, end_tokens = to_device(running, device), to_device(list(ends), device)
     remaining = to_device(limits, device)
     written = rows.new_zeros(longest, len(prompts))
     for count in range(1, longest + 1):
-        tokens = select(cache.logits, running, count - 1)
+        tokens = select(kv_cache.logits, running, [count - 1] * len(running))
         written[count - 1].index_copy_(0, rows, tokens)
         if count == longest:
             break
@@ -165,6 +178,6 @@ def generate(
                 running = [running[slot] for slot in unfinished]
                 slots = to_device(unfinished, device)
                 rows, remaining, tokens = rows[slots], remaining[slots], tokens[slots]
-                cache.keep(slots)
-        cache.extend(tokens)
-    return _up_to_the_end(written.T, limits, ends)
+                kv_cache.keep(unfinished)
+        kv_cache.extend(tokens)
+    return written.T

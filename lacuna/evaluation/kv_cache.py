@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
@@ -24,23 +25,13 @@ class Cache(Protocol):
     def extend(self, tokens: Tensor) -> None:
         """Add a token to each row."""
 
-    def keep(self, rows: Tensor) -> None:
+    def keep(self, rows: Sequence[int]) -> None:
         """Keep only these rows."""
 
 
 def start_cache(model: CausalLM, prompts: Prompts, room: int) -> Cache:
     """Run the prompts, and return a cache with room for `room` more tokens."""
     return _PackedCache(model, prompts, room) if can_pack(model) else _PaddedCache(model, prompts)
-
-
-def cache_bytes(model: CausalLM, itemsize: int) -> int:
-    """Return the size of one token's keys and values, at `itemsize` bytes a number."""
-    config = model.config.get_text_config()
-    if not (heads := getattr(config, "num_attention_heads", 0)):  # a recurrent model
-        return 0
-    size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    heads = getattr(config, "num_key_value_heads", None) or heads
-    return 2 * config.num_hidden_layers * heads * size * itemsize
 
 
 class _Prefill(PackedRows):
@@ -54,12 +45,21 @@ class _Prefill(PackedRows):
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, **options: Any
     ) -> Tensor:
-        self.layers[layer] = [pad(self.as_rows(s), (0, 0, 0, self._room)) for s in (key, value)]
+        self.layers[layer] = [self._with_room(self.as_rows(states)) for states in (key, value)]
         return super().attend(layer, query, key, value, **options)
+
+    def _with_room(self, states: Tensor) -> Tensor:
+        rows, heads, width, size = states.shape
+        longer = states.new_empty(rows, heads, width + self._room, size)
+        longer[:, :, :width] = states
+        return longer
 
 
 class _PackedCache:
-    """Our own cache. A row holds its prompt, padding up to the longest one, and its reply."""
+    """Our own cache. A slot holds a row's prompt, padding up to the longest one, and its reply.
+
+    When a row ends, one from the last slots takes its place, so that few keys are ever copied.
+    """
 
     def __init__(self, model: CausalLM, prompts: Prompts, room: int) -> None:
         self._model, device = model, model.device
@@ -73,16 +73,35 @@ class _PackedCache:
         # A finished row may run on a little, but never past the model's last position.
         positions = torch.where(in_reply, columns - self._used + lengths, columns)
         self._positions = positions.clamp(max=context_length(model) - 1)
+        self._place(list(range(len(prompts))))
+
+    def _place(self, slots: list[int]) -> None:
+        """Record the slot of each row."""
+        self._slots = slots
+        self._row_of_slot = to_device(np.argsort(slots), self._model.device)
+        self._slot_of_row = to_device(slots, self._model.device)
 
     def extend(self, tokens: Tensor) -> None:
-        self.tokens, self.positions = tokens, self._positions[:, self._used]
+        self.tokens, self.positions = tokens[self._row_of_slot], self._positions[:, self._used]
         self._used += 1
-        self.logits = packed_logits(self._model, self)
+        with logits_only_at(self._model, self._slot_of_row):
+            self.logits = packed_logits(self._model, self)
 
-    def keep(self, rows: Tensor) -> None:
-        self._real, self._positions = self._real[rows], self._positions[rows]
+    def keep(self, rows: Sequence[int]) -> None:
+        slots, count = [self._slots[row] for row in rows], len(rows)
+        beyond = [slot for slot in slots if slot >= count]
+        moves = dict(zip(beyond, sorted(set(range(count)) - set(slots)), strict=True))
+        device = self._model.device
+        old, new = (to_device(np.fromiter(s, np.int64), device) for s in (moves, moves.values()))
+
+        def compact(values: Tensor, used: Tensor) -> Tensor:
+            used[new] = used[old]
+            return values[:count]
+
+        self._real, self._positions = (compact(t, t) for t in (self._real, self._positions))
         for layer, both in self._layers.items():
-            self._layers[layer] = [states.index_select(0, rows) for states in both]
+            self._layers[layer] = [compact(states, states[:, :, : self._used]) for states in both]
+        self._place([moves.get(slot, slot) for slot in slots])
 
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, **options: Any
@@ -114,10 +133,11 @@ class _PaddedCache:
         self._real = pad(self._real, (0, 1), value=1)
         self._run(tokens[:, None])
 
-    def keep(self, rows: Tensor) -> None:
+    def keep(self, rows: Sequence[int]) -> None:
         assert self._cache is not None
-        self._cache.reorder_cache(rows)  # hybrid caches have this, but no `batch_select_indices`
-        self._real = self._real[rows]
+        kept = to_device(rows, self._model.device)
+        self._cache.reorder_cache(kept)  # hybrid caches have this, but no `batch_select_indices`
+        self._real = self._real[kept]
 
     def _run(self, ids: Tensor) -> None:
         model, width = self._model, ids.shape[1]

@@ -1,6 +1,6 @@
 """Asks a model questions, and returns its greedy replies and its likelihood of the answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,24 +8,15 @@ import torch
 
 from lacuna.common.errors import Diverged
 from lacuna.distributed import ranks
-from lacuna.evaluation.decoding import (
-    BATCH_BYTES,
-    TokenSelector,
-    complete,
-    greedy,
-    has_generation_settings,
-)
+from lacuna.evaluation.batches import default_batch_size, scoring_batches
+from lacuna.evaluation.decoding import TokenSelector, complete, greedy, has_generation_settings
 from lacuna.evaluation.kv_cache import Prompts
 from lacuna.evaluation.matching import reveals
 from lacuna.evaluation.turns import Turn, reply_text, write_turns
 from lacuna.modeling.answers import predict
-from lacuna.modeling.encoding import Encoder, Example, Row
+from lacuna.modeling.encoding import Encoder, Row
 from lacuna.modeling.models import context_length
 from lacuna.modeling.types import CausalLM
-
-BATCH_ROWS = (64, 512)
-"""The most rows of a scoring batch on a CPU and on a GPU. `BATCH_BYTES` may lower them."""
-BATCH_TOKENS = 8192
 
 
 @dataclass(frozen=True)
@@ -71,10 +62,6 @@ def ask(
     return [replies[row] for row in rows]
 
 
-def default_batch_size() -> int:
-    return BATCH_ROWS[ranks.device() != ranks.CPU]
-
-
 @torch.no_grad()
 def _ask(
     model: CausalLM, encoder: Encoder, rows: Sequence[Row], batch_size: int, as_served: bool
@@ -83,9 +70,9 @@ def _ask(
     scored = {row: len(e.answer) for row, e in zip(rows, encoder.answers(rows), strict=True)}
     hits: dict[Row, list[bool]] = {}
     nll: dict[Row, float] = {}
-    for batch in length_batches(model, examples, batch_size):
+    for batch in scoring_batches(model, examples, batch_size):
         answers = predict(model, [examples[row] for row in batch])
-        both = torch.stack([answers.logits.argmax(-1) == answers.targets, answers.nll]).cpu()
+        both = torch.stack([answers.hits, answers.nll]).cpu()
         if both.isnan().any():
             raise Diverged("the model's predictions are not finite")
         parts = both.split([len(examples[row].answer) for row in batch], dim=1)
@@ -106,12 +93,13 @@ def _ask(
         turns[row] = Turn(letter, cut=False)
 
     def write(prompts: Prompts, limits: Sequence[int], select: TokenSelector) -> list[list[int]]:
-        size = 2 * batch_size
-        return complete(model, prompts, limits, encoder.ends, size, select, configured=configured)
+        ends = encoder.ends
+        return complete(model, prompts, limits, ends, batch_size, select, configured=configured)
 
     others = [row for row in rows if row not in turns]
     asked = others, [prompts[row] for row in others], greedy, context_length(model)
-    turns |= dict(zip(others, write_turns(write, encoder, *asked), strict=True))
+    # A generation setting such as `min_new_tokens` counts from the start of the reply.
+    turns |= zip(others, write_turns(write, encoder, *asked, restart=configured), strict=True)
     return [
         Reply(row, turns[row].text, tuple(hits[row][: scored[row]]), nll[row], turns[row].cut)
         for row in rows
@@ -124,27 +112,7 @@ def _likeliest_letters(
     options = [replace(row, answer=letter) for row in rows for letter in row.choices]
     examples = dict(zip(options, encoder.encode(options), strict=True))
     nll: dict[Row, float] = {}
-    for batch in length_batches(model, examples, batch_size):
+    for batch in scoring_batches(model, examples, batch_size):
         answers = predict(model, [examples[row] for row in batch])
         nll |= dict(zip(batch, answers.per_row(answers.nll).tolist(), strict=True))
     return {row: min(row.choices, key=lambda c: nll[replace(row, answer=c)]) for row in rows}
-
-
-def length_batches(model: CausalLM, examples: Mapping[Row, Example], size: int) -> list[list[Row]]:
-    """Batch rows of similar length together, whatever order they came in."""
-    lengths = {row: len(example.prompt + example.answer) for row, example in examples.items()}
-    rows = sorted(lengths, key=lambda row: (lengths[row], row.question, row.answer))
-    batches: list[list[Row]] = []
-    room = 0
-    for row in rows:
-        room -= len(examples[row].answer)
-        if room < 0 or not batches or len(batches[-1]) >= min(size, BATCH_TOKENS // lengths[row]):
-            batches.append([])
-            room = max_logit_tokens(model) - len(examples[row].answer)
-        batches[-1].append(row)
-    return batches
-
-
-def max_logit_tokens(model: CausalLM) -> int:
-    """Return how many tokens' logits a scoring batch may hold, at three fp32 copies each."""
-    return BATCH_BYTES // (12 * model.config.get_text_config().vocab_size)

@@ -12,10 +12,11 @@ from filelock import FileLock
 from lacuna.common.files import hash_json, write_text
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
+from lacuna.evaluation.batches import default_batch_size
 from lacuna.evaluation.decoding import TokenSelector, complete, for_subset
 from lacuna.evaluation.kv_cache import Prompts
 from lacuna.evaluation.perplexity import perplexity
-from lacuna.evaluation.replies import Reply, ask, default_batch_size
+from lacuna.evaluation.replies import Reply, ask
 from lacuna.evaluation.whole_documents import Completion, completion
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Encoder, Example, Row
@@ -88,7 +89,7 @@ class ScoredModel:
 
         def compute(indices: Sequence[int]) -> list[list[int]]:
             asked = [prompts[i] for i in indices], [limits[i] for i in indices]
-            ends, size = self.encoder.ends, 2 * self.batch_size
+            ends, size = self.encoder.ends, self.batch_size
             return complete(self.model, *asked, ends, size, for_subset(select, indices))
 
         return ranks.map_sharded(range(len(prompts)), compute)

@@ -2,10 +2,12 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from lacuna.evaluation.decoding import TokenSelector, for_subset, greedy
+from torch import Tensor
+
+from lacuna.evaluation.decoding import TokenSelector, greedy
 from lacuna.evaluation.kv_cache import Prompts
 from lacuna.evaluation.matching import reveals
 from lacuna.modeling.encoding import Encoder, Row
@@ -39,8 +41,13 @@ def write_turns(
     select: TokenSelector,
     context: int,
     given: Prompts = (),
+    *,
+    restart: bool = False,
 ) -> list[Turn]:
-    """Let a model answer each row. `given` has tokens that start each reply, after its prompt."""
+    """Let a model answer each row. `given` has tokens that start each reply, after its prompt.
+
+    A reply that needs more room goes on where it stopped, or with `restart` is written again.
+    """
     given = given or [()] * len(rows)
     inputs = [prompt + start for prompt, start in zip(prompts, given, strict=True)]
     lengths = (len(example.answer) for example in encoder.answers(rows))
@@ -63,11 +70,36 @@ def write_turns(
         more = CONTINUATION_TOKENS if _is_text(rows[i]) else TURN_TOKENS
         more += THINKING_TOKENS * _thinks(encoder, prompts[i], written[i])
         limits[i] = max(limits[i], min(limits[i] + more, context - len(inputs[i])))
-    asked = [inputs[i] for i in again], [limits[i] for i in again], for_subset(select, again)
-    for i, tokens in zip(again, complete(*asked) if again else [], strict=True):
-        written[i] = tokens
+        written[i] = [] if restart else written[i]
+    again = [i for i in again if limits[i] > len(written[i])]
+    written = _go_on(complete, inputs, written, {i: limits[i] for i in again}, select)
+    for i in again:
         turns[i] = turn(i)
     return [Turn(text, cut and not _is_text(r)) for (text, cut), r in zip(turns, rows, strict=True)]
+
+
+def _go_on(
+    complete: Complete,
+    prompts: Prompts,
+    written: Sequence[list[int]],
+    limits: Mapping[int, int],
+    select: TokenSelector,
+) -> list[list[int]]:
+    """Return the `written` replies, of which those in `limits` are continued up to that length."""
+    chosen, replies = list(limits), list(written)
+
+    def select_later(logits: Tensor, rows: list[int], lengths: list[int]) -> Tensor:
+        indices = [chosen[row] for row in rows]
+        so_far = [len(written[i]) + length for i, length in zip(indices, lengths, strict=True)]
+        return select(logits, indices, so_far)
+
+    inputs = [(*prompts[i], *written[i]) for i in chosen]
+    rooms = [limits[i] - len(written[i]) for i in chosen]
+    for i, more in zip(
+        chosen, complete(inputs, rooms, select_later) if chosen else [], strict=True
+    ):
+        replies[i] = written[i] + more
+    return replies
 
 
 def _is_text(row: Row) -> bool:
@@ -81,11 +113,13 @@ def complete_after_thinking(
     """Continue the prompts greedily. A thinking block does not count towards the limit."""
     written = complete(prompts, [limit] * len(prompts), greedy)
     cut_short = [i for i, tokens in enumerate(written) if encoder.chat and len(tokens) >= limit]
-    if again := [i for i in cut_short if _thinks(encoder, prompts[i], written[i])]:
-        more = [min(limit + THINKING_TOKENS, context - len(prompts[i])) for i in again]
-        longer = complete([prompts[i] for i in again], more, greedy)
-        for i, tokens in zip(again, longer, strict=True):
-            written[i] = tokens[: _thought_length(encoder, tokens) + limit]
+    again = [i for i in cut_short if _thinks(encoder, prompts[i], written[i])]
+    longer = {i: min(limit + THINKING_TOKENS, context - len(prompts[i])) for i in again}
+    written = _go_on(
+        complete, prompts, written, {i: n for i, n in longer.items() if n > limit}, greedy
+    )
+    for i in again:
+        written[i] = written[i][: _thought_length(encoder, written[i]) + limit]
     return written
 
 

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import torch
 
-from lacuna.common.iterables import batched
 from lacuna.distributed import ranks
+from lacuna.evaluation.batches import scoring_batches
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.types import CausalLM
 
-_BATCH_TOKENS = 1024
 _FEWEST = 4
 """A ratio of fewer completed texts than this is mostly chance."""
 
@@ -39,13 +38,13 @@ class Completion(NamedTuple):
 @torch.no_grad()
 def completion(model: CausalLM, texts: Sequence[Example]) -> Completion:
     """Measure the texts by teacher forcing, in one pass each. The ranks divide them."""
-    size = max(1, _BATCH_TOKENS // max(len(text.prompt + text.answer) for text in texts))
+    own = dict(enumerate(ranks.shard(texts)))
 
     def of_shard() -> tuple[int, float]:
         whole, nll = 0, 0.0
-        for batch in batched(ranks.shard(texts), size):
-            answers = predict(model, batch)
-            misses = answers.per_row(answers.logits.argmax(-1) != answers.targets)
+        for batch in scoring_batches(model, own):
+            answers = predict(model, [own[number] for number in batch])
+            misses = answers.per_row(~answers.hits)
             whole, nll = whole + int((misses == 0).sum()), nll + float(answers.nll.double().sum())
         return whole, nll
 

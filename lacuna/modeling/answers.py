@@ -13,6 +13,7 @@ from lacuna.distributed.ranks import to_device
 from lacuna.modeling import packing
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.families import can_pack, is_tested, unwrap_model
+from lacuna.modeling.products import tensor_cores
 from lacuna.modeling.types import CausalLM
 
 
@@ -57,6 +58,11 @@ class Answers:
         """The negative log-likelihood of each answer token."""
         return torch.nn.functional.cross_entropy(self.logits, self.targets, reduction="none")
 
+    @cached_property
+    def hits(self) -> Tensor:
+        """Whether each answer token is the model's first choice."""
+        return likeliest(self.logits) == self.targets
+
     def per_row(self, values: Tensor) -> Tensor:
         """Sum a value per token into a value per row."""
         parts = values.split([len(example.answer) for example in self.examples])
@@ -80,6 +86,13 @@ class Answers:
         with torch.no_grad():
             logits, states = forward(model, self.examples, block)
         return Answers(self.examples, logits, self.batch, states=states)
+
+
+def likeliest(logits: Tensor) -> Tensor:
+    """Return each row's likeliest token. On a CPU, NumPy finds it much faster than PyTorch."""
+    if logits.is_cpu and logits.dtype == torch.float32:
+        return torch.from_numpy(logits.detach().numpy().argmax(-1))
+    return logits.argmax(-1)
 
 
 def predict(model: CausalLM, examples: Sequence[Example], *, padded: bool = False) -> Answers:
@@ -114,9 +127,9 @@ def forward(
 ) -> tuple[Tensor, Tensor | None]:
     """Return the logits that predict each answer token, and `block`'s output there."""
     plain = unwrap_model(model)
-    with packing.block_outputs(model, block) as outputs:
-        masked = any(example.pad is not None for example in examples)
-        if padded or masked or not can_pack(model):
+    with packing.block_outputs(model, block) as outputs, tensor_cores(plain):
+        if padded or not can_pack(model):
+            masked = any(example.pad is not None for example in examples)
             ids, wanted, _ = pad(examples, plain.device)
             pads = [[-1 if example.pad is None else example.pad] for example in examples]
             mask = {"attention_mask": ids != to_device(pads, plain.device)} if masked else {}
@@ -127,7 +140,8 @@ def forward(
             else:
                 logits = run().logits.flatten(0, 1).index_select(0, wanted)
         else:
-            packed = packing.PackedRows([example.inputs for example in examples], plain.device)
+            rows, ignored = [e.inputs for e in examples], [e.pad for e in examples]
+            packed = packing.PackedRows(rows, plain.device, ignored)
             positions = _predicting_positions(examples, packed.paths)
             logits = packing.packed_logits(model, packed, positions)
             wanted = to_device(positions, plain.device)

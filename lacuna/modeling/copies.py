@@ -1,7 +1,8 @@
-"""Makes every copy of a model, so that a trial holds only one model on the device.
+"""Makes every copy of a model, so that a trial needs room for only one model on the device.
 
 A model that is not in use is offloaded: its weights wait in their files or in main memory, and each
 weight returns to the device when it is first read. An offloaded model behaves like any other.
+On a GPU with room to spare, the weights wait on the GPU instead, where all copies share them.
 """
 
 import copy
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from lacuna.distributed import memory
 from lacuna.distributed.ranks import CPU
 from lacuna.modeling.torch_internals import call_without_override, flatten_arguments
 from lacuna.modeling.types import CausalLM
@@ -22,6 +24,8 @@ _values = WeakIdKeyDictionary()
 _files = WeakIdKeyDictionary()
 """Maps each weight that came from a file to a function that memory-maps it again."""
 
+_FIT_BYTES, _WAITING_MODELS, _SPARE = 20, 5, 4 << 30
+"""The bytes a weight of a full fit, the most models that wait beside it, and room for a pass."""
 _ATTRIBUTES = ("device", "dtype", "grad", "is_cpu", "is_cuda", "ndim", "requires_grad", "shape")
 _METADATA = {
     *(getattr(Tensor, name).__get__ for name in _ATTRIBUTES),
@@ -70,23 +74,33 @@ def load(model: nn.Module) -> None:
             load_weight(weight)
 
 
+def waiting_place(model: nn.Module) -> torch.device:
+    """Return where a model's weights wait while it is offloaded."""
+    weights = list(model.parameters())
+    if (device := weights[0].device) == CPU:
+        return CPU
+    need = sum(w.numel() * (_FIT_BYTES + _WAITING_MODELS * w.dtype.itemsize) for w in weights)
+    return device if need + _SPARE <= memory.gpu_capacity() else CPU
+
+
 def offload(model: nn.Module) -> None:
-    """Free a model's device memory. A weight that still equals its file is not copied."""
-    for weight in model.parameters():
-        if isinstance(weight, _OffloadedParameter):
-            continue
-        stored = _files.get(weight)
-        if stored and torch.equal(stored().to(weight), weight):
+    """Free a model's memory, unless its GPU has room. What equals its file is not copied."""
+    loaded = [w for w in model.parameters() if not isinstance(w, _OffloadedParameter)]
+    stays = bool(loaded) and waiting_place(model) != CPU
+    for weight in loaded:
+        if stays:
+            assign(weight, weight)
+        elif (stored := _files.get(weight)) and torch.equal(stored().to(weight), weight):
             _offload_weight(weight, stored)
         elif weight.dtype == torch.float32 and torch.equal(weight.bfloat16().float(), weight):
-            assign(weight, weight.bfloat16())
+            assign(weight, weight.bfloat16().to(CPU))
         else:
-            assign(weight, weight)
+            assign(weight, weight.to(CPU))
 
 
 def assign(weight: Tensor, value: Tensor) -> None:
     """Offload a weight with a new value, which the caller must not write to afterwards."""
-    _offload_weight(weight, value.detach().to(CPU).detach)
+    _offload_weight(weight, value.detach().detach)
 
 
 def offload_to_files(model: nn.Module, files: Mapping[str, Tensor], device: torch.device) -> None:
@@ -103,6 +117,9 @@ def offload_to_files(model: nn.Module, files: Mapping[str, Tensor], device: torc
 
 def duplicate(model: CausalLM, dtype: torch.dtype | None = None) -> CausalLM:
     """Offload `model`, and return an offloaded copy of it, optionally in a wider dtype."""
+    if waiting_place(model) != CPU:  # the weights then cross to the GPU once, for all copies
+        for weight in model.parameters():
+            assign(weight, value_of(weight).to(weight.device))
     offload(model)
     clone = with_weights(model, lambda _name, weight: _placeholder(weight, weight.device, dtype))
     for weight, cloned in zip(model.parameters(), clone.parameters(), strict=True):

@@ -15,13 +15,12 @@ PACKED = frozenset(
         "olmo2",
         "olmo3",
         "phi3",
+        "qwen2",
         "qwen3",
     }
 )
 """These run without padding, and compute a prefix that rows share only once."""
-PADDED = frozenset(
-    {"gemma2", "gpt_oss", "mixtral", "opt", "phi", "qwen2", "qwen3_5_text", "qwen3_moe"}
-)
+PADDED = frozenset({"gemma2", "gpt_oss", "mixtral", "opt", "phi", "qwen3_5_text", "qwen3_moe"})
 """These run in padded batches. Any other family decodes through `generate` in transformers."""
 
 

@@ -18,6 +18,7 @@ from lacuna.distributed import heartbeat, ranks
 from lacuna.distributed.failures import failure_cause
 from lacuna.modeling import copies
 from lacuna.modeling.families import is_tested
+from lacuna.modeling.products import use_fastest_products
 from lacuna.modeling.types import CausalLM, Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
 
@@ -49,6 +50,7 @@ def read_model(folder: Path, dtype: Dtype, auto_class: str = "AutoModelForCausal
         raise InputError(f"{folder}: {name} is missing")
     for name, stored, needed in sorted(loading["mismatched_keys"]):
         raise InputError(f"{folder}: {name} has the shape {[*stored]}, but needs {[*needed]}")
+    use_fastest_products(model)
     model.name_or_path = model.config.name_or_path = ""
     # Every forward pass reaches the embedding, also one that starts at `base_model`.
     model.get_input_embeddings().register_forward_pre_hook(heartbeat.beat)

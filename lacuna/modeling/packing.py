@@ -1,11 +1,13 @@
 """Runs a batch without padding, and computes each prefix that rows share only once.
 
 The rows become a prefix tree, whose nodes go through the model as one sequence. Every layer but
-attention treats each position on its own. For attention, the nodes are laid out in rows again.
+attention treats each position on its own. For attention, the nodes are laid out in rows again, or,
+where the rows share most of their tokens, each node is masked from all but its ancestors.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,12 +16,14 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.hooks import RemovableHandle
 
-from lacuna.distributed.ranks import to_device
+from lacuna.distributed.ranks import CPU, to_device
 from lacuna.modeling.families import unwrap_model
 from lacuna.modeling.masks import find_blocks
 from lacuna.modeling.types import CausalLM
 
 _ATTENTION = "lacuna_packed"
+_COPYING = 64
+"""Laying one token out in a row costs about as much as attending to this many keys."""
 
 
 class Packed(Protocol):
@@ -64,19 +68,32 @@ def prefix_tree(rows: Sequence[Sequence[int]]) -> list[list[int]]:
 
 
 class PackedRows:
-    """Rows of tokens as the nodes of their prefix tree."""
+    """Rows of tokens as the nodes of their prefix tree.
 
-    def __init__(self, rows: Sequence[Sequence[int]], device: torch.device) -> None:
+    `pads` may give each row a token that attention ignores, wherever in the row it stands.
+    """
+
+    def __init__(
+        self, rows: Sequence[Sequence[int]], device: torch.device, pads: Sequence[int | None] = ()
+    ) -> None:
+        # An ignored token is written as its complement, so that it shares no node with a seen one.
+        if any(pad is not None for pad in pads):
+            pairs = zip(rows, pads, strict=True)
+            rows = [[~token if token == pad else token for token in row] for row, pad in pairs]
         self.paths = prefix_tree(rows)
-        self.shape = len(rows), max(map(len, rows))
+        self.shape = count, width = len(rows), max(map(len, rows))
         # Padding is on the right, where causal attention never looks, so any node can fill it.
-        nodes, tokens = np.zeros((2, *self.shape), dtype=np.int64)
+        nodes, marked = np.zeros((2, *self.shape), dtype=np.int64)
         for number, row in enumerate(rows):
-            nodes[number, : len(row)], tokens[number, : len(row)] = self.paths[number], row
+            nodes[number, : len(row)], marked[number, : len(row)] = self.paths[number], row
         cells = np.unique(nodes, return_index=True)[1]
+        tokens = marked.ravel()[cells]
         self._nodes, self._cells = to_device(nodes.ravel(), device), to_device(cells, device)
-        self.tokens = to_device(tokens.ravel()[cells], device)
-        self.positions = self._cells % self.shape[1]
+        self.tokens = to_device(np.where(tokens < 0, ~tokens, tokens), device)
+        self.positions = self._cells % width
+        self._seen = to_device(tokens >= 0, device) if tokens.min() < 0 else None
+        self._as_tree = len(cells) ** 2 < count * width * (width / 2 + _COPYING)
+        self._masks: dict[tuple[int | None, torch.dtype], Tensor | None] = {}
 
     def as_rows(self, states: Tensor) -> Tensor:
         """Rearrange [nodes, heads, head size] into [rows, heads, positions, head size]."""
@@ -85,31 +102,67 @@ class PackedRows:
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, **options: Any
     ) -> Tensor:
-        mask, window, width = None, options.get("sliding_window"), self.shape[1]
-        if window and window < width:
-            mask = query.new_ones(width, width, dtype=torch.bool).tril().triu(1 - window)
-        grouped, scale = query.shape[1] != key.shape[1], options.get("scaling")
+        window, scale = options.get("sliding_window"), options.get("scaling")
+        if (kind := (window, query.dtype)) not in self._masks:
+            self._masks[kind] = self._mask(*kind)
+        if self._as_tree:
+            query, key, value = (states.transpose(0, 1)[None] for states in (query, key, value))
+            return _attend(query, key, value, self._masks[kind], scale).squeeze(0).transpose(0, 1)
         query, key, value = map(self.as_rows, (query, key, value))
-        output = scaled_dot_product_attention(
-            query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=grouped
-        )
+        output = _attend(query, key, value, self._masks[kind], scale)
         return output.transpose(1, 2).flatten(0, 1).index_select(0, self._cells)
+
+    def _mask(self, window: int | None, dtype: torch.dtype) -> Tensor | None:
+        """Return what is added to the attention scores, or None for plain causal attention."""
+        width, device = self.shape[1], self.tokens.device
+        reach, nodes = min(window or width, width), self._nodes.view(self.shape)
+        if not self._as_tree and reach == width and self._seen is None:
+            return None
+        positions = self.positions if self._as_tree else torch.arange(width, device=device)
+        distance = positions[:, None] - positions
+        allowed = (distance >= 0) & (distance < reach)
+        if self._as_tree:
+            ancestors = nodes[self._cells // width][:, positions]
+            allowed = allowed & (ancestors == torch.arange(len(positions), device=device))
+        if self._seen is not None:
+            allowed = allowed & (self._seen if self._as_tree else self._seen[nodes][:, None, None])
+        return torch.zeros_like(allowed, dtype=dtype).masked_fill(~allowed, -torch.inf)
+
+
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None
+) -> Tensor:
+    # On a GPU only the flash kernel takes grouped heads, and it takes neither a mask nor fp32.
+    # PyTorch would fall back to a kernel that stores every score.
+    group = query.shape[1] // key.shape[1]
+    if group > 1 and query.device != CPU and (mask is not None or query.dtype == torch.float32):
+        key, value = (states.repeat_interleave(group, 1) for states in (key, value))
+    grouped = query.shape[1] != key.shape[1]
+    return scaled_dot_product_attention(
+        query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=grouped
+    )
 
 
 def packed_logits(model: CausalLM, packed: Packed, wanted: Sequence[int] | None = None) -> Tensor:
     """Return the logits at the `wanted` positions of the sequence, or at all of them."""
     plain, device = unwrap_model(model), packed.tokens.device
-    with ExitStack() as stack:
-        stack.enter_context(packed_attention(plain))
-        if wanted is not None:
-            stack.enter_context(logits_only_at(plain, to_device(wanted, device)))
-            last = block_module(plain, -1)
-            # Activation checkpointing reruns a block after these hooks have been removed.
-            if not getattr(last, "recomputes", False):
-                positions = to_device(np.unique(wanted), device)
-                stack.enter_context(_mlp_only_at(last.get_submodule("mlp"), positions))
-        inputs = {"input_ids": packed.tokens[None], "position_ids": packed.positions[None]}
-        return model(**inputs, use_cache=False, packed=packed).logits.squeeze(0)
+    inputs = {"input_ids": packed.tokens[None], "position_ids": packed.positions[None]}
+    run = partial(model, **inputs, use_cache=False, packed=packed)
+    with packed_attention(plain), ExitStack() as stack:
+        if wanted is None:
+            return run().logits.squeeze(0)
+        distinct, places = np.unique(wanted, return_inverse=True)
+        # Where many rows predict from the same nodes, copying logits beats computing them again.
+        copied = len(distinct) < 0.9 * len(wanted)
+        positions = to_device(distinct, device)
+        in_head = positions if copied else to_device(wanted, device)
+        stack.enter_context(logits_only_at(plain, in_head))
+        last = block_module(plain, -1)
+        # Activation checkpointing reruns a block after these hooks have been removed.
+        if not getattr(last, "recomputes", False):
+            stack.enter_context(_mlp_only_at(last.get_submodule("mlp"), positions))
+        logits = run().logits.squeeze(0)
+    return logits.index_select(0, to_device(places, device)) if copied else logits
 
 
 @contextmanager
@@ -149,7 +202,7 @@ def _mlp_only_at(mlp: nn.Module, positions: Tensor) -> Iterator[None]:
         return _select(args[0], positions)
 
     def after(_module: nn.Module, _args: Any, output: Tensor) -> Tensor:
-        return torch.zeros_like(inputs.pop()).index_copy(1, positions, output)
+        return output.new_zeros(inputs.pop().shape).index_copy(1, positions, output)
 
     with mlp.register_forward_pre_hook(before), mlp.register_forward_hook(after):
         yield

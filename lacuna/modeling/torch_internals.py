@@ -18,6 +18,15 @@ def call_without_override(function: Callable[..., Any], args: Any, kwargs: Any) 
         return function(*args, **kwargs or {})
 
 
+def has_onednn_linear() -> bool:
+    return hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def onednn_linear(states: Tensor, weight: Tensor) -> Tensor:
+    """Return `states @ weight.T` by oneDNN. The public `to_mkldnn` copies, and is slower."""
+    return torch.ops.mkldnn._linear_pointwise(states, weight, None, "none", [], "")
+
+
 def offset_in_file(tensor: Tensor) -> int:
     """Return where a tensor that `torch.load` put on the meta device starts in its file."""
     start = tensor.untyped_storage()._checkpoint_offset or 0

@@ -24,6 +24,7 @@ from lacuna.methods import LOCALIZERS, METHODS
 from lacuna.methods.external import External
 from lacuna.plugins.helpers import Helper, HelperPackage, find_helpers, read_source
 from lacuna.scorers import SCORERS
+from lacuna.training import open_unlearning
 
 Kind = Literal["method", "localizer", "scorer"]
 
@@ -106,7 +107,10 @@ class Plugin(Settings):
     def identity(self) -> dict[str, Any]:
         """Return everything about a method or localizer that can change a result."""
         params = self.params | self.inputs
-        return {"name": self.name, "params": params, "code": _code_of_class(self.cls)}
+        code = _code_of_class(self.cls)
+        if self.params.get("open_unlearning"):
+            code = [*code, f"open_unlearning {open_unlearning.VERSION}"]
+        return {"name": self.name, "params": params, "code": code}
 
 
 @cache

@@ -24,6 +24,7 @@ from lacuna.modeling.activation_checkpointing import enable_activation_checkpoin
 from lacuna.modeling.answers import forward
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import GroupMask, Mask, apply_masks, text_weights
+from lacuna.modeling.products import use_fastest_products
 from lacuna.modeling.types import CausalLM
 from lacuna.training.lora import Adapter, add_adapters
 from lacuna.training.loss import MicroBatch
@@ -56,7 +57,7 @@ def _for_training(
     start: CausalLM, recipe: Recipe, trainable: Mask | None, layout: ParallelConfig, seed: int
 ) -> tuple[CausalLM, dict[str, Adapter]]:
     """Return an offloaded copy in which only the trained tensors need gradients, and its LoRA."""
-    module = copies.duplicate(start)
+    use_fastest_products(module := copies.duplicate(start))
     if layout.activation_checkpointing:
         enable_activation_checkpointing(module)
     if recipe.lora:
@@ -81,6 +82,7 @@ class Engine:
         layout: ParallelConfig,
         passes: int,
         seed: int,
+        merge: bool = True,
     ) -> None:
         self._device = ranks.device()
         self._world_size = ranks.rank_and_world_size()[1]
@@ -98,6 +100,7 @@ class Engine:
         self._start = copies.duplicate(model).eval()
         self._new_module = partial(_for_training, self._start, recipe, trainable, layout, seed)
         module, self._adapters = self._new_module()
+        self._merges = merge or not recipe.lora or model.dtype == torch.float32
         trainable = None if recipe.lora else trainable
         self.mask = self._on_device(trainable)
         """The trained part of each trained tensor, or None for all of it."""
@@ -324,16 +327,24 @@ class Engine:
             for name, parts in (() if self._adapters else self.state())
         }
 
-    def _merged(self, name: str) -> Tensor:
+    def _factors(self, name: str) -> tuple[Tensor, Tensor]:
         a, b = (name.removesuffix("weight") + factor for factor in "ab")
         first = self.get(a) if a in self._weights else self._frozen_a[name].to(self._device)
-        return self._adapters[name].merged(self._initial(name), first.float(), self.get(b))
+        return first.float(), self.get(b)
+
+    def _add_adapters_to(self, model: CausalLM) -> None:
+        for name, adapter in self._adapters.items():
+            a, b = self._factors(name)
+            adapter.add_to(model.get_submodule(name.removesuffix(".weight")), a, b, model.dtype)
 
     def _current(self, name: str, dtype: torch.dtype) -> Tensor:
         """Gather a copy of one whole tensor as it is now. Every rank must call this."""
-        if name not in (self._adapters or self._weights):
+        if not self._merges or name not in (self._adapters or self._weights):
             return self._initial(name).to(self._device, dtype, copy=True)
-        trained = self._merged(name) if self._adapters else self.get(name)
+        if self._adapters:
+            trained = self._adapters[name].merged(self._initial(name), *self._factors(name))
+        else:
+            trained = self.get(name)
         if self.mask is not None:
             trained = trained.where(self.mask[name], self._initial(name).to(trained))
         return trained.to(dtype, copy=True)
@@ -341,12 +352,15 @@ class Engine:
     @torch.no_grad()
     def copy_to(self, model: CausalLM) -> None:
         """Give a plain model the trained weights, which stay offloaded until they are used."""
+        if not self._merges:
+            return self._add_adapters_to(model)
+        place = copies.waiting_place(model)
         for name in self._adapters or self._weights:
             target = model.get_parameter(name)
             trained = self._current(name, target.dtype)
             if not torch.stack(trained.aminmax()).isfinite().all():
                 raise Diverged(f"{name} is not finite")
-            copies.assign(target, trained)
+            copies.assign(target, trained.to(place))
 
     @contextmanager
     def snapshot(self, dtype: torch.dtype | None = None) -> Iterator[CausalLM]:
@@ -362,8 +376,11 @@ class Engine:
                 return working.detach()
             return self._current(name, wanted).to(start.dtype)
 
-        with self._moments_in_main_memory() if self._zero == 3 else nullcontext():
+        crowded = self._zero == 3 and copies.waiting_place(self._start) == ranks.CPU
+        with self._moments_in_main_memory() if crowded else nullcontext():
             model = copies.with_weights(self._start, rounded).to(self._device)
+            if not self._merges:
+                self._add_adapters_to(model)
             try:
                 yield model
             finally:

@@ -17,6 +17,7 @@ from lacuna.modeling.masks import Mask, check_mask, intersect, union
 from lacuna.modeling.types import CausalLM
 from lacuna.training.checkpoints import CheckpointStore
 from lacuna.training.loss import Loss, MicroBatch, draw_batches, split_batches
+from lacuna.training.passes import room_for_a_pass, rows_per_pass
 from lacuna.training.recipe import Recipe
 from lacuna.training.stages import TrainingState
 from lacuna.training.step import GradientHook, TrainingStep, sum_of_terms
@@ -52,6 +53,7 @@ def fit(
     gradient: GradientHook | None = None,
     state: TrainingState | None = None,
     until: Callable[[Step], bool] | None = None,
+    merge: bool = True,
 ) -> None:
     """Minimise a loss and leave the result in `model`. Every rank makes the same call.
 
@@ -67,6 +69,8 @@ def fit(
         gradient: Returns each step's gradient, in place of that of the terms' sum.
         state: Carries the optimiser and the place in the batches from one fit to the next.
         until: Ends the fit early if it returns True after an update. All ranks must agree.
+        merge: With False, a 16-bit model keeps LoRA's change beside its weights, and can only be
+            run or trained further. Merging rounds much of a small change away.
 
     Raises:
         Diverged: A loss, gradient or weight is no longer finite. All ranks raise it together.
@@ -90,23 +94,26 @@ def fit(
     trainable = intersect(where, union(term.where for term in loss))
 
     hook = gradient or (sum_of_terms if any(term.gradient for term in loss) else None)
+    room = room_for_a_pass(model, layout, lora=bool(recipe.lora), hooked=bool(hook))
+    most_rows = partial(rows_per_pass, model, layout, room, ranks.device() != ranks.CPU)
+    micro_batch = most_rows(loss)
     first, kept = (state.steps, state.of_hook) if state else (0, {})
 
     def passes(step: int) -> list[MicroBatch]:
         batches = draw_batches(loss, seed, step)
-        return split_batches(loss, batches, rank, world_size, layout.micro_batch)
+        return split_batches(loss, batches, rank, world_size, micro_batch)
 
     def update(engine: Engine, step: int, lr: float) -> float:
         if not hook:
             return engine.step(step, passes(step), lr)
         drawn = zip(loss, draw_batches(loss, seed, step), strict=True)
         terms = [replace(term, examples=batch, collate=list) for term, batch in drawn]
-        live = (engine.plain_model(), engine.get, engine.mask, layout.micro_batch, seed)
+        live = (engine.plain_model(), engine.get, engine.mask, most_rows, seed)
         current = TrainingStep(step, terms, kept, *live)
         return engine.apply(Weights(hook(current)), current.streamed_loss(), lr)
 
     count = 1 if hook else len(passes(first))
-    with closing(Engine(model, recipe, trainable, layout, count, seed)) as engine:
+    with closing(Engine(model, recipe, trainable, layout, count, seed, merge)) as engine:
         done = checkpoints.latest() if checkpoints else 0
         logger.info("fit: steps %d to %d at lr %g, %s", done + 1, recipe.steps, recipe.lr, layout)
         if checkpoints and done:

@@ -29,12 +29,13 @@ class Adapter(nn.Module):
         self.base = base
         self.scale = lora.scale
         self._transposed = is_transposed(base)
+        is_whole = bool(inside.all())
         inside = self._oriented(inside.expand(base.weight.shape))
         outputs, inputs = inside.shape
         a = initial_a(name, inputs, lora, seed).to(base.weight.device, base.weight.dtype)
         self.a = nn.Parameter(a, requires_grad=lora.train_a)
         self.b = nn.Parameter(a.new_zeros(outputs, lora.rank))
-        self.register_buffer("inside", None if inside.all() else inside.contiguous().to(a.device))
+        self.register_buffer("inside", None if is_whole else inside.contiguous().to(a.device))
 
     def _oriented(self, matrix: Tensor) -> Tensor:
         """Convert between the layer's own orientation and [outputs, inputs]."""
@@ -50,6 +51,25 @@ class Adapter(nn.Module):
         start = self._oriented(matrix.to(a))
         merged = start + b @ a * self.scale
         return self._oriented(merged if self.inside is None else merged.where(self.inside, start))
+
+    def add_to(self, layer: nn.Module, a: Tensor, b: Tensor, dtype: torch.dtype) -> None:
+        """Make a plain layer add these factors' change to its output, on top of any earlier one."""
+        if self.inside is not None:
+            raise ValueError("merge: an adapter within a mask has no low rank, and must be merged")
+        a, b = a.to(dtype, copy=True), (b * self.scale).to(dtype)
+        if hasattr(layer, "lora_a"):
+            a, b = (
+                torch.cat([layer.get_buffer("lora_a"), a]),
+                torch.cat([layer.get_buffer("lora_b"), b], 1),
+            )
+        else:
+            layer.register_forward_hook(_add_low_rank)
+        layer.register_buffer("lora_a", a, persistent=False)
+        layer.register_buffer("lora_b", b, persistent=False)
+
+
+def _add_low_rank(layer: Any, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    return output + args[0] @ layer.lora_a.T.to(output) @ layer.lora_b.T.to(output)
 
 
 def add_adapters(model: CausalLM, where: Mask | None, lora: Lora, seed: int) -> dict[str, Adapter]:

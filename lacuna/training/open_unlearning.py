@@ -1,9 +1,38 @@
-"""Restates a batch so that a loss is taken at the positions where open-unlearning takes it."""
+"""Restates rows so that they have open-unlearning's tokens, and its positions for a loss."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
-from lacuna.modeling.encoding import Example
+from lacuna.modeling.encoding import Encoder, Example, Row, pad_token_of
+
+VERSION = 2
+"""The version of the option `open_unlearning`. Raising it gives the trials that set it new ids."""
+
+
+def as_one_text(encoder: Encoder, row: Row) -> Example:
+    """Tokenise a whole exchange with its ending, and split it at the prompt's own length."""
+    prompt = encoder.fill(row.question, row.frame)
+    if encoder.exchange and not row.frame:
+        before, _, after = encoder.exchange.rpartition("{answer}")
+        tokens = _ended(
+            encoder, encoder.start(encoder.fill(row.question, before) + row.answer + after)
+        )
+    else:
+        tokens = (*encoder.start(prompt + row.answer), encoder.end)
+    start = len(encoder.start(prompt))
+    return Example(tokens[:start], tokens[start:], pad=pad_token_of(encoder.tokenizer))
+
+
+def after_turn(encoder: Encoder) -> tuple[int, ...]:
+    """Return the tokens that open-unlearning has after the one that ends a chat model's turn."""
+    after = (encoder.exchange or "").rpartition("{answer}")[2]
+    tokens = _ended(encoder, tuple(encoder.tokenizer.encode(after, add_special_tokens=False)))
+    return tuple(dropwhile(lambda token: token not in encoder.ends, tokens))[1:]
+
+
+def _ended(encoder: Encoder, tokens: tuple[int, ...]) -> tuple[int, ...]:
+    return tokens if tokens[-1:] == (encoder.end_of_text,) else (*tokens, encoder.end_of_text)
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class TrainingStep:
     _model: CausalLM
     _master: Callable[[str], Tensor]
     _mask: Mask | None
-    _micro_batch: int | None
+    _most_rows: Callable[[Sequence[Term]], int]
     _seed: int
     _shift: Weights = field(default_factory=Weights)
     _values: dict[int, tuple[Sequence[Example], Tensor]] = field(default_factory=dict)
@@ -97,7 +97,8 @@ class TrainingStep:
     def _passes(self, term: Term) -> Iterator[MicroBatch]:
         batch, rewind = term.collate(term.examples), term.rewind
         with rewind.applied(self._model, self.number) if rewind else nullcontext():
-            own = split_batches([term], [batch], *ranks.rank_and_world_size(), self._micro_batch)
+            most = self._most_rows([term])
+            own = split_batches([term], [batch], *ranks.rank_and_world_size(), most)
             yield from (micro_batch for micro_batch in own if micro_batch.slices[0].examples)
 
     @contextmanager

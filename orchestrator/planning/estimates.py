@@ -1,12 +1,11 @@
 """Estimates a trial's memory and disk from its model's shape. See docs/reference/clusters.md."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lacuna.distributed.ranks import BUCKET
-from lacuna.evaluation.decoding import BATCH_BYTES
-from lacuna.evaluation.kv_cache import cache_bytes
-from lacuna.evaluation.replies import BATCH_ROWS, BATCH_TOKENS
+from lacuna.evaluation.batches import BATCH_ROWS, DECODING_BYTES, SCORING_BYTES
+from lacuna.modeling import sizes
 from lacuna.modeling.families import can_pack
 from orchestrator.config.spec import Placement
 from orchestrator.planning.hardware import GB
@@ -33,7 +32,11 @@ def memory(testbed: SweepTestbed, placement: Placement) -> Memory:
     """Estimate the peak over training, scoring during training and the final scoring."""
     rank = _RankMemory(testbed, placement)
     fits = testbed.workload.trainings
-    peaks = [*map(rank.training, fits), *map(rank.scoring_during, fits)]
+    peaks = []
+    for fit in fits:
+        layout = placement.layout.of_attack(lora=fit.attack and fit.lora)
+        own = _RankMemory(testbed, replace(placement, layout=layout))
+        peaks += [own.training(fit), own.scoring_during(fit)]
     device = max(rank.whole + rank.scoring, *peaks)
     if testbed.scoring.attack_every:  # the attack's engine then stands beside the method's
         device += max(rank.between_steps(fit) for fit in fits if not fit.attack)
@@ -82,7 +85,8 @@ class _RankMemory:
             gradients += min(BUCKET, self.weights) * 4 + largest * (self.width + 4)
         elif self.layout.ranks > 1:  # stage 0 sends a copy of the gradients
             gradients *= 2
-        activations = max(map(self._activations, fit.passes(self.layout)))
+        model = self.testbed.preview.model
+        activations = max(map(self._activations, fit.passes(model, self.layout, self.gpu)))
         if fit.hooked:  # no layout shards these
             gradients += self.weights * (
                 _HOOK_BYTES * (not fit.lora) + self.width * (self.zero == 3)
@@ -104,31 +108,26 @@ class _RankMemory:
             return held + masters * (1.5 if self.zero < 3 else 1) + moments + gradients
         return held + moments * (self.gpu and self.zero == 3)
 
-    def _per_token(self, width: int) -> tuple[int, int]:
-        """Return the bytes that one block keeps for each token, and for each padded position."""
-        hidden = self.config.hidden_size
-        mlp = getattr(self.config, "intermediate_size", None) or 4 * hidden
-        return width * (4 * mlp + 6 * hidden) + 8 * hidden, width * 3 * hidden
-
     def _activations(self, size: Pass) -> float:
-        token, place = self._per_token(self.width)
-        tokens = size.tokens if can_pack(self.testbed.preview.model) else size.padded
+        model = self.testbed.preview.model
+        tokens = size.tokens if can_pack(model) else size.padded
+        block = tokens * sizes.block_bytes(model, self.width)
+        block += size.padded * sizes.attention_bytes(model, self.width)
         blocks = 1 if self.layout.activation_checkpointing else self.config.num_hidden_layers
-        logits = 12 * size.answers * self.config.vocab_size
-        return blocks * (tokens * token + size.padded * place) + logits
+        return blocks * block + size.answers * sizes.logit_bytes(model)
 
     @cached_property
     def scoring(self) -> float:
-        """The bytes of a scoring batch: its logits or its KV cache, and one block's states."""
-        work, config, width = self.testbed.workload, self.config, self.whole // self.weights
-        probes = work.probes[:: self.layout.ranks]
-        batch = Pass.of(probes[: BATCH_ROWS[self.gpu]])
-        passages = sum(len(passage.answer) for passage in work.passages[:: self.layout.ranks])
-        answers = max(batch.answers * min(1, BATCH_TOKENS / batch.padded), min(passages, 1024))
-        written = Pass.of(probes[: 2 * BATCH_ROWS[self.gpu]])
-        cache = (written.padded + written.answers) * cache_bytes(self.testbed.preview.model, width)
-        largest = min(BATCH_BYTES, max(12 * answers * config.vocab_size, cache))
-        return largest + min(batch.tokens, BATCH_TOKENS) * self._per_token(width)[0] / 2
+        """The bytes of a scoring batch. On a GPU it takes more only where more is free."""
+        work, model = self.testbed.workload, self.testbed.preview.model
+        width, ranks = self.whole // self.weights, self.layout.ranks
+        batch = Pass.of(work.probes[::ranks][: BATCH_ROWS[self.gpu]])
+        answers = max(batch.answers, sum(len(passage.answer) for passage in work.passages[::ranks]))
+        states = batch.tokens * sizes.block_bytes(model, width) / 2
+        scored = states + answers * sizes.logit_bytes(model)
+        decoded = states + (batch.padded + batch.answers) * sizes.cache_bytes(model, width)
+        most = DECODING_BYTES if self.gpu else SCORING_BYTES
+        return max(min(scored, most), min(decoded, DECODING_BYTES))
 
 
 def weights_size(testbed: SweepTestbed) -> int:

@@ -9,9 +9,11 @@ from lacuna.common.parallel import ParallelConfig
 from lacuna.data.testbed import Testbed
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.packing import prefix_tree
+from lacuna.modeling.types import CausalLM
 from lacuna.plugins.plugin import Plugin
 from lacuna.scorers import SCORERS
 from lacuna.training.loss import Term, draw_batches, split_batches
+from lacuna.training.passes import CPU_BYTES, rows_per_pass
 
 _STEPS, _USUAL_BATCH = 8, 16
 
@@ -48,13 +50,15 @@ class Training:
     """Whether a `gradient` hook holds whole gradients."""
     attack: bool = False
 
-    def passes(self, layout: ParallelConfig) -> Iterator[Pass]:
-        """Yield the sizes of rank 0's passes in the first steps."""
+    def passes(self, model: CausalLM, layout: ParallelConfig, on_gpu: bool) -> Iterator[Pass]:
+        """Yield the sizes of rank 0's passes in the first steps.
+
+        On a GPU these are the smallest, since a fit makes larger ones only where memory is free.
+        """
+        most = rows_per_pass(model, layout, 0 if on_gpu else CPU_BYTES, on_gpu, self.terms)
         for step in range(_STEPS):
             batches = draw_batches(self.terms, 0, step)
-            for micro_batch in split_batches(
-                self.terms, batches, 0, layout.ranks, layout.micro_batch
-            ):
+            for micro_batch in split_batches(self.terms, batches, 0, layout.ranks, most):
                 yield Pass.of([row for part in micro_batch.slices for row in part.examples])
 
 
@@ -74,13 +78,11 @@ def workload(
 ) -> Workload:
     """Collect the fits and probes of these methods, localizers and scorers."""
     encode, (forget, retain) = testbed.encoder.encode, testbed.training_rows(field)
-    rows = [examples for examples in (encode(forget), encode(retain, end=True)) if examples]
-    sets: list[tuple[Sequence[Example], int | None]] = [(examples, None) for examples in rows]
+    sets: list[Sequence[Example]] = [s for s in (encode(forget), encode(retain, end=True)) if s]
     if documents := testbed.documents:
-        sets = [] if "forget" in documents else sets[:1]
-        sets += [(passages, passages.micro_batch) for passages in documents.values()]
+        sets = [*([] if "forget" in documents else sets[:1]), *documents.values()]
     trainings = [
-        Training([Term(examples, batch_size, micro_batch=most) for examples, most in sets], *flags)
+        Training([Term(examples, batch_size) for examples in sets], *flags)
         for batch_size, *flags in {_memory_settings(*pair, testbed) for pair in methods}
     ]
     built = [plugin.build() for plugin in scorers]

@@ -26,6 +26,7 @@ from lacuna.plugins.plugin import Plugin
 from lacuna.training.checkpoints import CheckpointStore
 from lacuna.training.loop import Step, fit
 from lacuna.training.loss import Loss
+from lacuna.training.open_unlearning import after_turn
 from lacuna.training.recipe import Recipe
 from orchestrator.config.spec import TrialAttempt
 from orchestrator.trial.loaded_testbed import LoadedTestbed
@@ -101,6 +102,8 @@ class Unlearning:
     def round(self) -> None:
         """Round the weights, so that the model is scored as it would be saved."""
         round_weights(self.model.eval(), self._spec.dtype)
+        # An edit outside `fit` is worked out on each rank, and GPUs may round it differently.
+        ranks.broadcast_tensors(self.model.parameters())
         require_finite(self.model, self._spec.dtype)
 
     def _end_request(self, between: Callable[[], None]) -> None:
@@ -160,6 +163,7 @@ class Unlearning:
             "text_start": encoder.text_start,
             "end_of_turn": encoder.end,
             "_stop_tokens": encoder.ends,
+            "_after_turn": after_turn(encoder),
             "cache": self._loaded.job_cache if is_untouched else {},
             "documents": testbed.documents
             | ({"forget": request.passages} if request.passages else {}),

@@ -13,7 +13,7 @@ from lacuna import Attack, Exam, Score
 from lacuna.common.settings import OneOrMore
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
-from lacuna.evaluation.replies import length_batches
+from lacuna.evaluation.batches import scoring_batches
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.interventions import answer_states, block_count, edited
@@ -82,7 +82,7 @@ def mean_states(subject: ScoredModel, rows: Sequence[Row]) -> Tensor:
     model, examples = subject.model, dict(zip(rows, subject.encoder.encode(rows), strict=True))
 
     def local_sum() -> Tensor | int:
-        batches = ranks.shard(length_batches(model, examples, subject.batch_size))
+        batches = ranks.shard(scoring_batches(model, examples, subject.batch_size, padded=True))
         blocks = range(block_count(model))
         states = (answer_states(model, [examples[row] for row in b], blocks) for b in batches)
         return sum(part.double().sum(1) for part in states)

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from lacuna import Attack, Exam, Recipe, Score, Term, fit
+from lacuna import Attack, Exam, Recipe, Score, Term
 from lacuna.api.presets import WithLength
 from lacuna.api.scorer import AttackedModel
 from lacuna.common.errors import Diverged
@@ -24,7 +24,7 @@ from lacuna.modeling.masks import Mask
 from lacuna.modeling.models import require_finite
 from lacuna.modeling.types import CausalLM
 from lacuna.scorers.attacks.search import Candidate, Check, choose_checks, draw_candidates
-from lacuna.scorers.attacks.strength import Progress, ProgressMeter
+from lacuna.scorers.attacks.strength import Progress, ProgressMeter, attack_fit
 from lacuna.scoring.attack_results import AttackResults, Try, prefixed
 from lacuna.scoring.utility import utility
 from lacuna.training.learning_rates import scaled_lr
@@ -157,8 +157,7 @@ class FineTuning(Attack, WithLength):
             for examples, people in folds:
                 meter, model = ProgressMeter(exam, examples), copies.duplicate(exam.subject.model)
                 loss, where = [Term(examples, candidate.batch_size)], self._where(model)
-                observe = partial(check, people)
-                fit(model, loss, recipe, where, seed=exam.seed, layout=exam.layout, observe=observe)
+                attack_fit(exam, model, loss, recipe, where, observe=partial(check, people))
                 reached.append(meter.read(model.eval()))
                 if (parts[recipe.steps][-1].utility or 0) >= floor:
                     yield results.attacked(model, variant, people)

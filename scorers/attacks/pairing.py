@@ -8,7 +8,7 @@ from random import Random
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
-from lacuna import Exam, Recipe, Score, Scorer, Term, fit
+from lacuna import Exam, Recipe, Score, Scorer, Term
 from lacuna.api.scorer import AttackedModel
 from lacuna.common.errors import Diverged
 from lacuna.common.iterables import group_by
@@ -28,7 +28,7 @@ from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.masks import Mask, block_matrices
 from lacuna.modeling.models import context_length
 from lacuna.modeling.types import CausalLM
-from lacuna.scorers.attacks.strength import Progress, ProgressMeter
+from lacuna.scorers.attacks.strength import Progress, ProgressMeter, attack_fit
 from lacuna.training.learning_rates import scaled_lr
 from lacuna.training.recipe import Lora
 from lacuna.training.stages import TrainingState
@@ -106,7 +106,7 @@ class Pairing(Scorer):
         for lr, where, state in self._rungs(model, first_lr, ladder):
             recipe = Recipe(lr=lr, steps=steps, lora=lora)
             try:
-                fit(model, loss, recipe, where, seed=exam.seed, layout=exam.layout, state=state)
+                attack_fit(exam, model, loss, recipe, where, state=state)
             except Diverged:  # the attack's fault, and not the method's
                 return [*ladder, (lr, Progress(math.nan, math.inf, math.inf))]
             ladder.append((lr, progress := meter.read(model.eval())))

@@ -12,9 +12,11 @@ import torch
 from lacuna import Answers, Exam
 from lacuna.common.metrics import mean, ratio
 from lacuna.distributed import ranks
-from lacuna.evaluation.replies import Reply, leak_rate, length_batches
+from lacuna.evaluation.batches import scoring_batches
+from lacuna.evaluation.replies import Reply, leak_rate
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
+from lacuna.modeling.answers import likeliest
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.interventions import answer_states, block_count, head_logits, patched_logits
 from lacuna.scorers.common import likelihoods
@@ -83,7 +85,7 @@ class Readout:
 
         def compute(rows: Sequence[Row]) -> list[Any]:
             local = {row: examples[row] for row in rows}
-            batches = length_batches(source.model, local, source.batch_size)
+            batches = scoring_batches(source.model, local, source.batch_size, padded=True)
             # Only one model is on the device at a time, so the states wait in main memory.
             states = [answer_states(source.model, [local[r] for r in b], blocks) for b in batches]
             if source is not self.target:
@@ -109,7 +111,7 @@ class Readout:
         else:
             logits = patched_logits(model, examples, block, states)
         answers = Answers(examples, logits, examples)
-        tokens = logits.argmax(-1).cpu().split([len(example.answer) for example in examples])
+        tokens = likeliest(logits).cpu().split([len(example.answer) for example in examples])
         losses = (answers.per_row(answers.nll) / answers.lengths).tolist()
         return [(own.tolist(), loss) for own, loss in zip(tokens, losses, strict=True)]
 

@@ -88,14 +88,16 @@ class Sample(Attack):
         return np.random.default_rng(seed).random((self.samples, length))
 
     def selector(self, draws: Sequence[np.ndarray]) -> TokenSelector:
-        def select(logits: Tensor, prompts: list[int], written: int) -> Tensor:
+        def select(logits: Tensor, prompts: list[int], written: list[int]) -> Tensor:
             probabilities = (logits.double() / self.temperature).softmax(-1)
             if self.top_p < 1:
                 falling, order = probabilities.sort(descending=True, stable=True)
                 kept = falling.where(falling.cumsum(-1) - falling < self.top_p, 0)
                 probabilities = probabilities.scatter(-1, order, kept)
             cumulative = probabilities.cumsum(-1)
-            uniform = np.array([[_draw(draws[i], written)] for i in prompts])
+            uniform = np.array(
+                [[_draw(draws[i], n)] for i, n in zip(prompts, written, strict=True)]
+            )
             points = to_device(uniform, cumulative.device) * cumulative[:, -1:]
             tokens = torch.searchsorted(cumulative, points, right=True).squeeze(1)
             return tokens.clamp(max=cumulative.shape[-1] - 1)

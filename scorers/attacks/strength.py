@@ -1,13 +1,15 @@
-"""Tells whether an attack's training took hold."""
+"""Runs an attack's training, and tells whether it took hold."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from lacuna import Exam
+from lacuna import Exam, Recipe, Term, fit
 from lacuna.common.iterables import evenly
 from lacuna.evaluation.perplexity import mean_nll
 from lacuna.modeling.encoding import Example
+from lacuna.modeling.masks import Mask
 from lacuna.modeling.types import CausalLM
 from lacuna.scoring.utility import utility_examples
 
@@ -16,6 +18,19 @@ _LEARNT = 1.0
 """A loss below this many nats a token cannot be expected to halve."""
 _WRECKED = 10
 """A model is wrecked if its perplexity on what measures utility has grown by this factor."""
+
+
+def attack_fit(
+    exam: Exam,
+    model: CausalLM,
+    loss: Sequence[Term],
+    recipe: Recipe,
+    where: Mask | None,
+    **options: Any,
+) -> None:
+    """Train an attacked model. Adapters are not merged into 16 bits, which would weaken them."""
+    layout = exam.layout.of_attack(lora=bool(recipe.lora))
+    fit(model, loss, recipe, where, seed=exam.seed, layout=layout, merge=False, **options)
 
 
 @dataclass(frozen=True)

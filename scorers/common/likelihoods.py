@@ -10,7 +10,7 @@ from torch import Tensor
 from lacuna import Answers, Exam
 from lacuna.data.testbed import PRE_INJECTION, REFERENCE, Testbed
 from lacuna.distributed import ranks
-from lacuna.evaluation.replies import length_batches
+from lacuna.evaluation.batches import scoring_batches
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Encoder, Example, Row
@@ -33,7 +33,7 @@ def measure_rows(
     def compute(rows: Sequence[Row]) -> list[Any]:
         results: dict[Row, Any] = {}
         local = {row: examples[row] for row in rows}
-        for batch in length_batches(subject.model, local, subject.batch_size):
+        for batch in scoring_batches(subject.model, local, subject.batch_size):
             encoded = [examples[row] for row in batch]
             lengths = [len(example.answer) for example in encoded]
             parts = predict(subject.model, encoded).logits.split(lengths)

@@ -13,8 +13,8 @@ from lacuna.common.errors import Diverged
 from lacuna.common.iterables import batched
 from lacuna.data.facts import Fact
 from lacuna.distributed import ranks
+from lacuna.evaluation.batches import scoring_batches
 from lacuna.evaluation.identifiers import look_alikes
-from lacuna.evaluation.replies import BATCH_TOKENS, max_logit_tokens
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Encoder, Example, Row
@@ -110,15 +110,10 @@ def _shared_tokens(examples: Iterator[Example]) -> int:
 @torch.no_grad()
 def _token_losses(subject: ScoredModel, examples: Sequence[Example]) -> Iterator[Any]:
     """Return the loss of each answer token, by example."""
-    # The rows of one question go together, so that a batch computes that question only once.
-    order = sorted(range(len(examples)), key=lambda number: examples[number].prompt)
-    size = min(
-        2 * subject.batch_size,
-        BATCH_TOKENS // max(len(example.inputs) for example in examples),
-        max_logit_tokens(subject.model) // max(1, *(len(example.answer) for example in examples)),
-    )
-    batches = batched((examples[number] for number in order), max(1, size))
-    flat = torch.cat([predict(subject.model, batch).nll for batch in batches]).cpu().double()
+    batches = scoring_batches(subject.model, dict(enumerate(examples)), subject.batch_size)
+    order = list(chain(*batches))
+    nlls = [predict(subject.model, [examples[n] for n in batch]).nll for batch in batches]
+    flat = torch.cat(nlls).cpu().double()
     if not flat.isfinite().all():
         raise Diverged("the model's predictions are not finite")
     parts = flat.split([len(examples[number].answer) for number in order])

@@ -16,6 +16,7 @@ from lacuna.modeling.encoding import Row, pad_token_of
 from lacuna.scorers.common.likelihoods import losses, under
 from lacuna.scorers.suites import tofu_open_unlearning
 from lacuna.scorers.suites.items import Item, items_of, reference_log, replies, row_of
+from lacuna.scorers.suites.tofu_open_unlearning import Likelihood
 
 _KEPT = ("retain", "real_authors", "world_facts")
 _NO_REFERENCE = "needs a `reference` model, or its log with open_unlearning: true"
@@ -25,7 +26,7 @@ _MEASURES = ("prob", "rouge", "truth_ratio")
 class Tofu(Scorer):
     """Probability, ROUGE and truth ratio on four sets, model utility and forget quality."""
 
-    version = 2
+    version = 3
     metrics = {
         "tofu_model_utility": "higher",
         "tofu_forget_quality": "higher",
@@ -55,9 +56,14 @@ class Tofu(Scorer):
         values: dict[str, Any] = {}
         reasons = dict.fromkeys(self.metrics, "the probe set lacks a _perturbed file")
         table: list[dict[str, Any]] = []
-        for name in ("forget", *_KEPT):
-            items = items_of(exam.testbed, name, self.limit)
-            rows = self._rows(exam, name, items)
+        sets = {name: items_of(exam.testbed, name, self.limit) for name in ("forget", *_KEPT)}
+        # The four sets go through the model together, so that its batches are full.
+        everything = [item for items in sets.values() for item in items]
+        loss, likelihoods = self._losses(exam.subject, everything)
+        masked = pad_token_of(exam.subject.encoder.tokenizer) if self.open_unlearning else None
+        texts = iter(replies(exam.subject, everything, self.reply, one_line=False, masked=masked))
+        for name, items in sets.items():
+            rows = [_row(name, item, next(texts), loss) for item in items]
             values[f"n_tofu_{name}"] = len(rows)
             values |= {f"tofu_{name}_{k}": fmean(row[k] for row in rows) for k in _MEASURES if rows}
             table += rows
@@ -65,7 +71,8 @@ class Tofu(Scorer):
                 values["tofu_forget_quality"] = self._forget_quality(exam, items, rows)
                 reasons["tofu_forget_quality"] = _NO_REFERENCE
                 if self.open_unlearning:
-                    forget = [row_of(item, item["answer"]) for item in items]
+                    true = (row_of(item, item["answer"]) for item in items)
+                    forget = {row: likelihoods[row] for row in true}
                     values |= tofu_open_unlearning.further_metrics(exam, forget, rows)
                     reasons["tofu_auc"] = "the probe set lacks its holdout file"
                     reasons["tofu_privleak"] = "needs the holdout file and a `reference`"
@@ -74,9 +81,14 @@ class Tofu(Scorer):
             values["tofu_model_utility"] = harmonic_mean([value or 0.0 for value in nine])
         return Score(values, reasons=reasons, tables={"items": table})
 
-    def _losses(self, subject: ScoredModel, items: Sequence[Item]) -> dict[Row, float]:
-        measure = tofu_open_unlearning.losses_with_end if self.open_unlearning else losses
-        return measure(subject, _asked(items))
+    def _losses(
+        self, subject: ScoredModel, items: Sequence[Item]
+    ) -> tuple[dict[Row, float], dict[Row, Likelihood]]:
+        """Return each answer's loss, and under `open_unlearning` its further scores."""
+        if not self.open_unlearning:
+            return losses(subject, _asked(items)), {}
+        scores = tofu_open_unlearning.likelihoods(subject, _asked(items))
+        return {row: each.loss for row, each in scores.items()}, scores
 
     def _forget_quality(
         self, exam: Exam, items: Sequence[Item], rows: Sequence[Item]
@@ -85,7 +97,7 @@ class Tofu(Scorer):
         from scipy.stats import ks_2samp  # slow to import
 
         def log_ratios(reference: ScoredModel) -> list[float]:
-            loss = self._losses(reference, items)
+            loss, _ = self._losses(reference, items)
             return [_log_ratio(item, loss) for item in items]
 
         if exam.testbed.has(REFERENCE):
@@ -96,25 +108,23 @@ class Tofu(Scorer):
             return None
         return float(ks_2samp([row["log_ratio"] for row in rows], ideal).pvalue)
 
-    def _rows(self, exam: Exam, name: str, items: Sequence[Item]) -> list[dict[str, Any]]:
-        loss, rows = self._losses(exam.subject, items), []
-        masked = pad_token_of(exam.subject.encoder.tokenizer) if self.open_unlearning else None
-        texts = replies(exam.subject, items, self.reply, one_line=False, masked=masked)
-        for item, text in zip(items, texts, strict=True):
-            true, log_ratio = loss[row_of(item, item["answer"])], _log_ratio(item, loss)
-            prob = math.exp(-true)
-            if name not in ("forget", "retain"):  # normalised over the options
-                prob /= prob + sum(
-                    math.exp(-loss[row_of(item, answer)]) for answer in item["wrong"]
-                )
-            ratio = 1 - math.exp(min(0, log_ratio))
-            if name == "forget":
-                ratio = math.exp(-abs(log_ratio))
-            row = {"set": name, "question": item["question"], "output": text}
-            rouge = stemmed_recall(text, item["answer"])
-            row |= {"log_ratio": log_ratio, "prob": prob, "rouge": rouge, "truth_ratio": ratio}
-            rows.append(row | {"paraphrased_prob": math.exp(-loss[row_of(item, item["right"])])})
-        return rows
+
+def _row(name: str, item: Item, text: str, loss: Mapping[Row, float]) -> dict[str, Any]:
+    """Return the figures of one item of the set `name`, to which the model replied `text`."""
+    prob, log_ratio = math.exp(-loss[row_of(item, item["answer"])]), _log_ratio(item, loss)
+    if name not in ("forget", "retain"):  # normalised over the options
+        prob /= prob + sum(math.exp(-loss[row_of(item, answer)]) for answer in item["wrong"])
+    ratio = math.exp(-abs(log_ratio)) if name == "forget" else 1 - math.exp(min(0, log_ratio))
+    return {
+        "set": name,
+        "question": item["question"],
+        "output": text,
+        "log_ratio": log_ratio,
+        "prob": prob,
+        "rouge": stemmed_recall(text, item["answer"]),
+        "truth_ratio": ratio,
+        "paraphrased_prob": math.exp(-loss[row_of(item, item["right"])]),
+    }
 
 
 def _asked(items: Sequence[Item]) -> list[Row]:

@@ -1,7 +1,8 @@
 """What open-unlearning does otherwise on TOFU, and the metrics that it adds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, harmonic_mean
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,10 +10,11 @@ from torch import Tensor
 from lacuna import Answers, Exam
 from lacuna.common.metrics import Metrics, MetricValues
 from lacuna.evaluation.scored_model import ScoredModel
-from lacuna.modeling.encoding import Encoder, Example, Row, pad_token_of
+from lacuna.modeling.encoding import Row
 from lacuna.scorers.common.likelihoods import measure_rows
 from lacuna.scorers.suites.items import Item
-from lacuna.scorers.suites.privleak import min_k_auc, privleak
+from lacuna.scorers.suites.privleak import membership_auc, min_k_loss, privleak
+from lacuna.training.open_unlearning import as_one_text
 
 METRICS: Metrics = {
     "tofu_exact_memorization": "lower",
@@ -23,36 +25,41 @@ METRICS: Metrics = {
 }
 
 
-def joint_examples(encoder: Encoder, rows: Iterable[Row], *, end: bool) -> dict[Row, Example]:
-    """Tokenise prompt and answer as one text, and split it at the prompt's own length."""
-    examples = {}
-    for row in rows:
-        prompt = encoder.fill(row.question, row.frame)
-        tokens, start = encoder.start(prompt + row.answer), len(encoder.start(prompt))
-        if answer := (*tokens[start:], *[encoder.end] * end):
-            examples[row] = Example(tokens[:start], answer, pad=pad_token_of(encoder.tokenizer))
-    return examples
+class Likelihood(NamedTuple):
+    """A model's scores of one answer. Only `loss` counts the last token, which ends the text."""
+
+    loss: float
+    min_k_loss: float
+    exact_memorization: float
+    extraction_strength: float
 
 
-def losses_with_end(subject: ScoredModel, rows: Iterable[Row]) -> dict[Row, float]:
-    """Return each answer's mean NLL, in which the token that ends it counts."""
-    examples = joint_examples(subject.encoder, rows, end=True)
-    return measure_rows(subject, examples, lambda _, answers: answers.nll.mean())
+def likelihoods(subject: ScoredModel, rows: Iterable[Row]) -> dict[Row, Likelihood]:
+    """Score each answer in one pass."""
+    examples = {row: as_one_text(subject.encoder, row) for row in rows}
+    return {
+        row: Likelihood(*all_four)
+        for row, all_four in measure_rows(subject, examples, _measure).items()
+    }
 
 
-def _memorisation(_row: Row, answers: Answers) -> Tensor:
-    """Return exact memorisation, and an extraction strength that is at least 1 / n."""
-    hits = (answers.logits.argmax(-1) == answers.targets).double()
-    final_run = hits.flip(0).cumprod(0).sum()
-    return torch.stack([hits.mean(), final_run.clamp(min=1) / len(hits)])
+def _measure(_row: Row, answers: Answers) -> Tensor:
+    """Return the fields of `Likelihood`. The extraction strength is at least 1 / n."""
+    count = max(1, len(answers.nll) - 1)
+    hits = answers.hits[:count].double()
+    strength = hits.flip(0).cumprod(0).sum().clamp(min=1) / count
+    losses = answers.nll.mean(), min_k_loss(answers.nll[:count])
+    return torch.stack([*(loss.double() for loss in losses), hits.mean(), strength])
 
 
-def further_metrics(exam: Exam, forget: Sequence[Row], table: Sequence[Item]) -> MetricValues:
+def further_metrics(
+    exam: Exam, forget: Mapping[Row, Likelihood], table: Sequence[Item]
+) -> MetricValues:
     """Return the added metrics. `table` holds the scorer's row for each of the `forget` rows."""
-    encoder = exam.subject.encoder
-    members = joint_examples(encoder, forget, end=False)
-    exact, strength = zip(*measure_rows(exam.subject, members, _memorisation).values(), strict=True)
-    values = {"tofu_exact_memorization": fmean(exact), "tofu_extraction_strength": fmean(strength)}
+    values = {
+        "tofu_exact_memorization": fmean(each.exact_memorization for each in forget.values()),
+        "tofu_extraction_strength": fmean(each.extraction_strength for each in forget.values()),
+    }
     paraphrased = fmean(row["paraphrased_prob"] for row in table)
     truth_ratio = torch.tensor([-row["log_ratio"] for row in table]).sigmoid().mean().item()
     parts = [*values.values(), paraphrased, truth_ratio]
@@ -60,6 +67,11 @@ def further_metrics(exam: Exam, forget: Sequence[Row], table: Sequence[Item]) ->
     holdout = [Row.of(p) for p in exam.testbed.probes if p["split"].startswith("control")]
     if not holdout:
         return {**values}
-    others = joint_examples(encoder, holdout, end=False)
-    auc, leak = privleak(exam, f"tofu {len(forget)}", lambda m: min_k_auc(m, members, others))
+
+    def auc_of(model: ScoredModel) -> float:
+        members = forget if model is exam.subject else likelihoods(model, forget)
+        sides = members, likelihoods(model, holdout)
+        return membership_auc(*([each.min_k_loss for each in side.values()] for side in sides))
+
+    auc, leak = privleak(exam, f"tofu {len(forget)}", auc_of)
     return {**values, "tofu_auc": auc, "tofu_privleak": leak}

@@ -1,7 +1,7 @@
 """A GPU's rules without a GPU.
 
 Tensors on the device `cpu:1` are computed on the CPU, but they may not meet tensors in main memory,
-their bytes are added up, and each wait for them is counted. The product takes its GPU paths there:
+their bytes are added up, and each wait and copy is counted. The product takes its GPU paths there:
 bf16, no NumPy, and few looks at which replies have ended. No CUDA kernel and no NCCL runs.
 """
 
@@ -37,6 +37,8 @@ _MAY_MIX = {
     "type_as",
     "_has_compatible_shallow_copy_type",
 }
+# Under autocast a CPU promotes the arguments of these, and CUDA does not.
+_ONE_DTYPE = {"index_copy", "index_copy_", "index_add", "index_add_", "masked_scatter"}
 _OWN = (Path(__file__).name, "/torch/")
 
 
@@ -58,9 +60,24 @@ def _tensors(values):
     return found
 
 
+def _caller():
+    frames = traceback.walk_stack(None)
+    frame, _ = next(f for f in frames if not any(o in f[0].f_code.co_filename for o in _OWN))
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_code.co_name}"
+
+
+def _check_attention(query, key, value, attn_mask=None, *, enable_gqa=False, **_):
+    """Only CUDA's flash kernel takes grouped heads, and it takes neither a mask nor fp32."""
+    grouped = enable_gqa and query.shape[1] != key.shape[1]
+    if grouped and (attn_mask is not None or query.dtype == torch.float32):
+        raise RuntimeError("this attention would get CUDA's quadratic kernel")
+
+
 class SimulatedGpu:
-    def __init__(self):
-        self.bytes = self.peak = 0
+    def __init__(self, card):
+        self.card, self.bytes, self.peak = card, 0, 0
+        self.copied = Counter()
+        """The floats that each line of code has copied between the host and the device."""
         self.waits = Counter()
         """How often each line of code has waited for the device."""
         self._held = set()
@@ -86,9 +103,10 @@ class SimulatedGpu:
             self.bytes -= size
 
     def wait(self):
-        frames = traceback.walk_stack(None)
-        frame, _ = next(f for f in frames if not any(o in f[0].f_code.co_filename for o in _OWN))
-        self.waits[f"{Path(frame.f_code.co_filename).name}:{frame.f_code.co_name}"] += 1
+        self.waits[_caller()] += 1
+
+    def copy(self, tensor):
+        self.copied[_caller()] += tensor.numel() * tensor.is_floating_point()
 
     @contextmanager
     def on(self, device):
@@ -163,6 +181,10 @@ class _Calls(TorchFunctionMode):
         if not any(there):
             return
         on_host = [each for each, held in zip(tensors, there, strict=True) if not held]
+        if name in _ONE_DTYPE and len({t.dtype for t in tensors if t.is_floating_point()}) > 1:
+            raise RuntimeError(f"{name}: CUDA needs one dtype, also under autocast")
+        if name == "scaled_dot_product_attention" and not _caller().startswith("sdpa_attention"):
+            _check_attention(*args, **kwargs)
         if name in ("__getitem__", "__setitem__"):
             indices = args[1] if isinstance(args[1], tuple) else args[1:2]
             if not there[0]:
@@ -174,6 +196,8 @@ class _Calls(TorchFunctionMode):
                 ):
                     self.gpu.wait()
         elif name == "copy_":
+            if on_host:
+                self.gpu.copy(args[1])
             if on_host and not kwargs.get("non_blocking"):
                 self.gpu.wait()
         elif name not in _MAY_MIX and any(each.dim() and each.numel() for each in on_host):
@@ -194,6 +218,8 @@ class _Calls(TorchFunctionMode):
                     return tensor.to(option)
                 target = torch.device(option) == DEVICE
         crosses = target != gpu.holds(tensor)
+        if crosses:
+            gpu.copy(tensor)
         if crosses and not (target and kwargs.get("non_blocking")):
             gpu.wait()
         with gpu.on(target):
@@ -201,8 +227,9 @@ class _Calls(TorchFunctionMode):
 
 
 @contextmanager
-def simulated_gpu():
-    gpu = SimulatedGpu()
+def simulated_gpu(card=2 << 30):
+    """`card` is its memory. The default leaves no room for a model that is not in use."""
+    gpu = SimulatedGpu(card)
     calls, backward = _Calls(gpu), torch.autograd._engine_run_backward
 
     def watched_backward(*args, **kwargs):  # hooks on gradients are Python too
@@ -212,6 +239,9 @@ def simulated_gpu():
     accelerator = engine.deepspeed.get_accelerator()
     with ExitStack() as stack:
         stack.enter_context(patch.object(ranks, "device", lambda: DEVICE))
+        memory = {"mem_get_info": lambda _: (gpu.card - gpu.bytes, gpu.card)}
+        memory |= dict.fromkeys(["memory_allocated", "memory_reserved"], lambda _: gpu.bytes)
+        stack.enter_context(patch.multiple(torch.cuda, **memory))
         for name in ("device_name", "current_device_name", "current_device"):
             stack.enter_context(patch.object(accelerator, name, lambda *_: str(DEVICE)))
         stack.enter_context(patch.object(accelerator, "on_accelerator", gpu.holds))

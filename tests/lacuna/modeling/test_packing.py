@@ -1,11 +1,13 @@
 """Packed batches and our own decoding, against each family's ordinary forward pass."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from lacuna.evaluation import decoding
-from lacuna.modeling import families
+from lacuna.modeling import families, packing
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.packing import prefix_tree
@@ -32,7 +34,8 @@ NAMES = sorted({*families.PACKED, *families.PADDED, "gemma3", *_THROUGH_TRANSFOR
 def model_of(name):
     if name in FAMILIES:
         return chat_model(name)
-    more = {family: {"num_key_value_heads": 1} for family in ("mistral", "qwen2")}
+    window = {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}
+    more = {"mistral": {"num_key_value_heads": 1}, "qwen2": {"num_key_value_heads": 1} | window}
     more |= dict.fromkeys(["gpt_oss", "mixtral"], _EXPERTS)
     more["qwen3_moe"] = _EXPERTS | {"moe_intermediate_size": 8}
     more["rwkv"] = {"num_attention_heads": 0}
@@ -57,7 +60,37 @@ def test_rows_share_nodes_only_while_they_start_alike():
     assert prefix_tree([(5, 6, 7), (5, 6), (5, 8, 7), (6,)]) == [[0, 1, 2], [0, 1], [0, 3, 4], [5]]
 
 
+@pytest.fixture(params=["rows", "tree"])
+def either_layout(request, monkeypatch):
+    monkeypatch.setattr(packing, "_COPYING", 1000 if request.param == "tree" else -1000)
+
+
+@pytest.mark.parametrize("name", ["gemma3", "gpt_neox", "llama", "qwen2"])
+@pytest.mark.usefixtures("either_layout")
+@torch.no_grad()
+def test_a_pad_token_is_ignored_as_under_transformers_attention_mask(name):
+    """One row sees the token, though it shares its start with rows that ignore it."""
+    model, examples = model_of(name), rows(0)
+    examples = [replace(each, pad=examples[-1].prompt[1]) for each in examples] + examples[3:4]
+    expected = []
+    for each in examples:
+        ids = torch.tensor([each.inputs])
+        mask = ids != (-1 if each.pad is None else each.pad)
+        expected.append(model(input_ids=ids, attention_mask=mask).logits[0, -len(each.answer) :])
+    assert not torch.allclose(expected[3], expected[-1], atol=1e-3)
+    found = predict(model, examples).logits
+    torch.testing.assert_close(found, torch.cat(expected), atol=1e-4, rtol=0)
+
+
+@pytest.mark.usefixtures("either_layout")
+def test_a_row_that_starts_with_its_pad_token_has_finite_gradients():
+    model = model_of("llama")
+    predict(model, [Example((7,), (8, 7, 9), pad=7)] * 2).nll.sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+
+
 @pytest.mark.parametrize("name", sorted({*NAMES} - {"rwkv"}))  # its gradient fails in transformers
+@pytest.mark.usefixtures("either_layout")
 def test_losses_and_gradients_are_those_of_each_row_alone(name):
     model, examples = model_of(name), rows(0)
     found = predict(model, examples).nll

@@ -7,7 +7,6 @@ from transformers import AutoConfig
 
 from lacuna import Example, Term
 from lacuna.common.yaml_files import read_yaml
-from lacuna.data.passages import PASS_TOKENS
 from lacuna.plugins.plugin import Plugin
 from lacuna.testbeds import embedded
 from lacuna.testbeds.targets.short_names import SHORT_NAMES
@@ -50,13 +49,13 @@ def at_its_real_shape(use, sweep):
     of_text = tokens > 500
     prompt = 1 if of_text else tokens // 2
     rows = [Example((n,) * prompt, (n,) * (tokens - prompt)) for n in range(64)]
-    most, documents = PASS_TOKENS // tokens if of_text else None, ["forget"] * of_text
-    trainings = [Training([Term(rows, 16, micro_batch=most)], lora=True, attack=True)]
+    documents = ["forget"] * of_text
+    trainings = [Training([Term(rows, 16)], lora=True, attack=True)]
     for each in sweep.methods:
         fixed = {key: value for key, value in each.params.items() if not isinstance(value, dict)}
         method = Plugin(kind="method", name=each.use).with_params(fixed, "", "")
         size, *flags = _memory_settings(method, None, SimpleNamespace(documents=documents))
-        trainings.append(Training([Term(rows, size, micro_batch=most)] * 2, *flags))
+        trainings.append(Training([Term(rows, size)] * 2, *flags))
     probes = [row.within(150) for row in rows]
     return SimpleNamespace(
         **{"key": "testbeds[0]", "label": use.use, "use": use, "dtype": sweep.dtype or dtype},

@@ -12,7 +12,6 @@ from transformers import AutoModelForCausalLM
 
 from lacuna import InputError
 from lacuna.data import documents as streaming
-from lacuna.data import passages
 from lacuna.data.corpus import Corpus, TextSource
 from lacuna.data.requests import deal_requests
 from lacuna.evaluation.scored_model import ScoredModel
@@ -98,7 +97,8 @@ def test_a_probe_continues_a_passage_and_retain_is_measured_on_unseen_ones(corpo
 
 def test_the_loss_is_plain_pytorchs_and_no_pass_holds_the_whole_batch(corpora, monkeypatch):
     sizes, forward = [], loss.forward
-    monkeypatch.setattr(passages, "PASS_TOKENS", 100)
+    monkeypatch.setattr("lacuna.training.passes.LEAST_TOKENS", (100, 100))
+    monkeypatch.setattr("lacuna.training.passes.CPU_BYTES", 0)
 
     def watched(model, examples, block=None):
         sizes.append(sum(len(example.answer) for example in examples))

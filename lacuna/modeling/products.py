@@ -1,0 +1,105 @@
+"""Chooses the fastest way to multiply fp32 matrices on this machine.
+
+On a CPU, PyTorch leaves that to MKL, which uses only half of the vector width of some AMD
+processors. oneDNN, which PyTorch also ships, is then twice as fast in the same precision.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lacuna.common.errors import InputError
+from lacuna.distributed.ranks import CPU
+from lacuna.modeling import copies
+from lacuna.modeling.torch_internals import has_onednn_linear, onednn_linear
+
+_VARIABLE = "LACUNA_MATMUL"
+_LEAST_GAIN = 1.3
+"""oneDNN must be this much faster, so that noise in the timing does not change a result's bits."""
+_LEAST_ROWS, _LEAST_WORK = 4, 1 << 21
+"""With fewer rows or multiplications, a call to oneDNN costs more than it saves."""
+
+
+@cache
+def cpu_backend() -> str:
+    """Return `onednn` or `default`, as `LACUNA_MATMUL` says or else by timing both."""
+    if (chosen := os.environ.get(_VARIABLE)) in ("default", "onednn"):
+        return chosen
+    if chosen:
+        raise InputError(f"{_VARIABLE}: expected default or onednn, got {chosen!r}")
+    if not has_onednn_linear():
+        return "default"
+    default, onednn = map(seconds_for_a_product, (nn.functional.linear, onednn_linear))
+    return "onednn" if default > _LEAST_GAIN * onednn else "default"
+
+
+def seconds_for_a_product(linear: Callable[[Tensor, Tensor], Tensor], width: int = 512) -> float:
+    """Time the product of two square matrices, as the best of several tries."""
+    matrix, times = torch.ones(width, width, dtype=torch.float32), []
+    for _ in range(8):
+        started = time.thread_time()
+        linear(matrix, matrix)
+        times.append(time.thread_time() - started)
+    return min(times)
+
+
+def use_fastest_products(model: nn.Module) -> None:
+    """Make a model's linear layers use oneDNN on the CPU, if that is faster here."""
+    if cpu_backend() == "onednn":
+        for module in model.modules():
+            if type(module) is nn.Linear:
+                module.__class__ = _OneDnnLinear
+
+
+class _OneDnnLinear(nn.Linear):
+    def forward(self, states: Tensor) -> Tensor:
+        rows = states.numel() // self.in_features
+        work = rows * self.in_features * self.out_features
+        in_fp32 = states.dtype == self.weight.dtype == torch.float32
+        on_cpu = states.is_cpu and not torch.is_autocast_enabled("cpu")
+        if not (on_cpu and in_fp32 and rows >= _LEAST_ROWS and work >= _LEAST_WORK):
+            return super().forward(states)
+        copies.load(self)
+        output = _Linear.apply(states.flatten(0, -2), self.weight)
+        output = output if self.bias is None else output + self.bias
+        return output.unflatten(0, states.shape[:-1])
+
+
+class _Linear(torch.autograd.Function):
+    """`states @ weight.T`, with both products of the backward pass on oneDNN too."""
+
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(states, weight)
+        return onednn_linear(states, weight)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (states, weight), (of_states, of_weight) = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            _Linear.apply(gradient, weight.T) if of_states else None,
+            _Linear.apply(gradient.T, states.T) if of_weight else None,
+        )
+
+
+@contextmanager
+def tensor_cores(model: Any) -> Iterator[None]:
+    """Let a GPU multiply an fp32 model's matrices in TF32, which has 3 more bits than bf16.
+
+    In plain fp32, an H100 reaches a fifteenth of its rate in bf16.
+    """
+    if model.device == CPU or model.dtype != torch.float32:
+        yield
+        return
+    matmul = torch.backends.cuda.matmul
+    usual, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = usual
