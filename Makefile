@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST ?= .venv-oldest
+OLDEST_TESTS ?= tests/test_internals.py tests/test_gpu_rules.py tests/testbeds/building/test_families.py \
+	tests/lacuna/modeling tests/lacuna/training tests/lacuna/evaluation
 
-.PHONY: demo docs test test-slow test-long test-cluster test-gpu lint install
+.PHONY: demo docs test test-slow test-long test-cluster test-gpu test-oldest lint install
 
 demo: install
 	$(BIN)/lacuna demo
@@ -25,6 +28,13 @@ test-gpu: install
 
 test-cluster: install
 	$(BIN)/pytest -m cluster
+
+# The lower bounds are read from pyproject.toml. pip chooses the other packages to suit them.
+test-oldest:
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --editable '.[lm-eval]' hypothesis pytest scikit-learn \
+		$$(sed -nE 's/^ *"(torch|transformers)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
+	$(OLDEST)/bin/pytest $(OLDEST_TESTS)
 
 lint: install
 	$(BIN)/ruff check .
