@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext, suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import pandas as pd
@@ -44,6 +45,9 @@ def run_plan(
 ) -> pd.DataFrame:
     """Run the trials of `plan` that `out` does not hold yet, and return all of its results."""
     console, is_sweep = make_console(), plan.manifest.command == "sweep"
+    for package in ("ray", "plotly") if is_sweep else ():
+        if not find_spec(package):  # the report would otherwise fail after all of the training
+            raise ModuleNotFoundError(f"No module named {package!r}", name=package)
     scheduler, results = run_trials(plan, RunFolder(out, print_note), address, views=views)
     print_summary(console, scheduler.manifest, results)
     spare = scheduler.retention.stored - set(results.loc[worth_keeping(results), "trial_id"])

@@ -7,7 +7,6 @@ from lacuna.api.scorer import Exam
 from lacuna.auditing.evidence import Evidence
 from lacuna.auditing.verdict import Outcome
 from lacuna.data.testbed import EARLIER, Testbed
-from lacuna.filtering.outcome import NOT_FOUND
 
 NOTHING_TO_TEST = (
     "the model before shows none of the listed people's values, so there is nothing to test"
@@ -45,7 +44,7 @@ def untested_people(exam: Exam) -> list[Evidence]:
 
     A model that was retrained has never seen that person's documents.
     """
-    listed = (item for item in _listed(exam.testbed) if item.get("search") != NOT_FOUND)
+    listed = (item for item in _listed(exam.testbed) if not _is_absent(item))
     owners = set(exam.facts.owners.values())
     if not (missed := [item["owner"] for item in listed if item["owner"] not in owners]):
         return []
@@ -89,6 +88,13 @@ def _listed(testbed: Testbed) -> list[dict[str, Any]]:
     return [item for item in testbed.items_of("listed") if item["split"] == "forget"]
 
 
+def _is_absent(person: dict[str, Any]) -> bool:
+    """Return whether the filter found a listed person in no document."""
+    from lacuna.filtering.outcome import NOT_FOUND  # only a deletion needs its libraries
+
+    return person.get("search") == NOT_FOUND
+
+
 def untested_values(testbed: Testbed) -> Iterator[str]:
     """Yield a sentence on each value and each kind of data or behaviour that no test covers."""
     if not testbed.is_deletion:
@@ -97,7 +103,7 @@ def untested_values(testbed: Testbed) -> Iterator[str]:
         label = testbed.manifest.labels[item["owner"]]
         yield from (f"The {kind} of {label} {why}." for kind, why in item["untested"].items())
     earlier = (item for item in testbed.items_of("listed") if item["split"] == EARLIER)
-    gone = sum(item.get("search") == NOT_FOUND for item in earlier)
+    gone = sum(map(_is_absent, earlier))
     if gone := gone + sum(item["gone"] for item in testbed.items_of("requests")):
         yield f"People of earlier requests who were searched, and not found: {gone}."
     yield "Whether a kept document is about a listed person in words that the search does not know."

@@ -12,7 +12,6 @@ from lacuna.common.cache import is_scratch
 from lacuna.common.files import files_in, hash_content, user_path
 from lacuna.data.corpus import locate
 from lacuna.data.testbed import EARLIER, Testbed
-from lacuna.filtering.decoding import lower_words
 from lacuna.testbeds.common import hub
 
 _MODELS = ("model", "before", "base", "reference", "tokenizer")
@@ -61,6 +60,8 @@ def without_listed_names(inputs: Mapping[str, Input], testbed: Testbed) -> dict[
     """Mask the name of each file that is called after somebody of a deletion request."""
     if not (stored := testbed.items_of("filter")):
         return dict(inputs)
+    from lacuna.filtering.decoding import lower_words  # only a deletion needs its libraries
+
     listed = stored[0]["outcome"]["request"]["people"]
     telling = {part for person in listed for part in person["parts"]}
     telling.update(word for person in listed for name in person["names"] for word in name)

@@ -193,3 +193,7 @@ def main() -> None:
     except (InputError, WorkError, OSError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except ModuleNotFoundError as error:
+        if not error.name or "." in error.name:  # the package is there, and lacks a module
+            raise
+        sys.exit(f"error: this command needs the package {error.name}, which is not installed")

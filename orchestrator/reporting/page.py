@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from plotly.offline import get_plotlyjs
 
 from lacuna.auditing.verdict import MEANINGS
 from lacuna.common.html_text import render
@@ -27,6 +26,8 @@ _SCRIPTS = ("data.js", "table.js", "plot.js", "trial.js", "main.js")
 
 def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Sequence[str]) -> str:
     """Return the page, which links to the `files` beside it."""
+    from plotly.offline import get_plotlyjs  # `lacuna run` writes no page, and needs no plotly
+
     data = against.data
     goal, points, headline = data.goal, data.points, shown_metrics(data.manifest)
     measured = [name for name in goal.metrics if points[name].notna().any()]

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lacuna.common.cache import cached
 from lacuna.common.errors import InputError, KeyName, Note, about
@@ -15,7 +15,6 @@ from lacuna.data import testbed
 from lacuna.data.corpus import TextSource, locate
 from lacuna.data.data_sets import commit_of
 from lacuna.evaluation.replies import ask, leak_rate
-from lacuna.filtering.earlier import named_requests, requests_of
 from lacuna.filtering.settings import FilterSettings
 from lacuna.modeling.encoding import Encoder, Row, text_start_of
 from lacuna.modeling.models import context_length, meta_model, read_model
@@ -33,14 +32,15 @@ from lacuna.testbeds.common.model_files import (
 from lacuna.testbeds.common.people import TEMPLATE
 from lacuna.testbeds.common.storing import write_manifest, write_table
 from lacuna.testbeds.common.text import write_text
-from lacuna.testbeds.targets.deletion.probes import ProbeMaker
-from lacuna.testbeds.targets.deletion.writer import CorpusWriter
 from lacuna.testbeds.targets.documents import DocumentWriter
 from lacuna.testbeds.targets.layouts import ProbeReader
 from lacuna.testbeds.targets.other_models import check_base, check_reference
 from lacuna.testbeds.targets.probe_set import FIELD, ProbeSet
 from lacuna.testbeds.targets.reference_log import read_reference_log
 from lacuna.testbeds.targets.settings import Documents, Target
+
+if TYPE_CHECKING:
+    from lacuna.testbeds.targets.deletion.writer import CorpusWriter
 
 _TOKENISATION_PROBES = 64
 _FLAGS = {"duplicate": "repeat another", "own_answer": "hold their own answer"}
@@ -196,12 +196,17 @@ class _Importer:
             forget = list(map(self._pin, documents.forget))
             return documents.model_copy(update={"forget": forget, **others})
 
-    def _corpus_writer(self) -> CorpusWriter | None:
+    def _corpus_writer(self) -> "CorpusWriter | None":
         target, base = self._target, self._base
         with self._about("corpus"):
             corpus = self._pin(target.corpus)
         if not (corpus and target.records and target.forget):
             return None
+        # Only a deletion needs the filter's libraries.
+        from lacuna.filtering.earlier import named_requests, requests_of
+        from lacuna.testbeds.targets.deletion.probes import ProbeMaker
+        from lacuna.testbeds.targets.deletion.writer import CorpusWriter
+
         files = {"records": target.records.use, "forget": target.forget, "add": target.add}
         files |= {"restore": target.restore, "keep_replies": target.keep_replies}
         for key, use in ((key, use) for key, use in files.items() if use):
