@@ -75,6 +75,9 @@ def audit(
     if as_json:
         print(json.dumps(result.record, indent=2))
     else:
+        if scorers != options.AUDIT_SCORERS:  # the table of tests sums up only the default ones
+            print_figures(result.scores.values, result.scores.reasons)
+            print()
         rows = [
             [
                 printable(t.test),

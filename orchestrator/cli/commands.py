@@ -105,6 +105,9 @@ def run(
     ] = 1,
     ranks: options.Ranks = 1,
     zero: options.Zero = 0,
+    micro_batch: Annotated[
+        int | None, Option(metavar="N", help="The most rows in one forward pass of one rank.")
+    ] = None,
     scorers: options.Scorers = options.DEFAULT_SCORERS,
     dtype: Annotated[
         str | None, Option(metavar="D", help="Rounds the weights. [default: the testbed's]")
@@ -118,7 +121,7 @@ def run(
     others: dict[str, Any] = {"field": field, "seeds": [seed], "dtype": dtype}
     others |= {"scorers": options.listed(scorers, "--scorers"), "requests": requests}
     others |= {"keep_weights": "all" if save else "none", "show_secrets": show_secrets}
-    use = {"use": testbed, "ranks": ranks, "zero": zero}
+    use = {"use": testbed, "ranks": ranks, "zero": zero, "micro_batch": micro_batch}
     plan = plan_run(use, method, localizer, assignments or [], others)
     from orchestrator.running import run_plan
 

@@ -13,7 +13,7 @@ _FLAGS = {
     r"methods\[0\]\.params\.?": "--set ",
     r"methods\[0\]\.localizer(\.use)?": "--localizer",
     r"methods\[0\](\.use)?": "--method",
-    r"testbeds\[0\]\.(ranks|zero)": r"--\1",
+    r"testbeds\[0\]\.(ranks|zero|micro_batch)": r"--\1",
     r"testbeds\[0\](\.use)?": "--testbed",
     r"scorers(\[\d+\])?(\.use)?": "--scorers",
     r"seeds\[0\]": "--seed",

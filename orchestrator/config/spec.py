@@ -121,6 +121,7 @@ class Placement:
             f"ZeRO-{layout.stage(on_gpu=bool(self.gpus))}",
             "offload" if layout.offload else "",
             "activation checkpointing" if layout.activation_checkpointing else "",
+            f"micro_batch {layout.micro_batch}" if layout.micro_batch else "",
         ]
         return ", ".join(filter(None, parts))
 

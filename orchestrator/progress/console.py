@@ -2,7 +2,7 @@
 
 import sys
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
@@ -46,11 +46,17 @@ def make_table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]], l
     return table
 
 
-def print_figures(values: Mapping[str, float | None], reasons: Mapping[str, str]) -> None:
+def figure_lines(values: Mapping[str, float | None], reasons: Mapping[str, str]) -> Iterator[str]:
+    """Yield a line for each figure, with its value or the reason why it has none."""
     width = max(map(len, values), default=0) + 2
     for name, value in values.items():
         shown = f"null: {reasons.get(name, '')}" if value is None else f"{value:.6g}"
-        print(printable(f"{name:<{width}}{shown.removesuffix(': ')}"))
+        yield printable(f"{name:<{width}}{shown.removesuffix(': ')}")
+
+
+def print_figures(values: Mapping[str, float | None], reasons: Mapping[str, str]) -> None:
+    for line in figure_lines(values, reasons):
+        print(line)
 
 
 def print_note(note: str) -> None:

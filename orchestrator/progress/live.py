@@ -108,7 +108,7 @@ class Monitor:
         for trial_id, report in recent[:room]:
             values = [format_metric(report.values.get(m), summary.digits(m)) for m in metrics]
             rows.append([*self._names(trial_id), _state(report), *values])
-        head = ["testbed", "method", "step", *summary.metric_heads(self._manifest)]
+        head = ["testbed", "method", "step", *summary.metric_heads(metrics)]
         total = self._manifest.expected
         front = summary.front_table(self._manifest, self._front)
         return Group(

@@ -1,5 +1,6 @@
 """Summarises a run in a few lines: how its trials ended, and its fronts."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 
@@ -7,10 +8,10 @@ import pandas as pd
 from rich.console import Console
 from rich.table import Table
 
-from lacuna.auditing.protocol import LEAST_KEPT
+from lacuna.auditing.protocol import DEFAULT_SCORERS, LEAST_KEPT
 from lacuna.auditing.scores import HEADLINE
 from lacuna.auditing.verdict import headline
-from orchestrator.progress.console import make_table, printable
+from orchestrator.progress.console import figure_lines, make_table, printable
 from orchestrator.progress.labels import (
     ParamLabels,
     format_metric,
@@ -33,8 +34,25 @@ def shown_metrics(manifest: RunManifest) -> list[str]:
     return [name for name in names if name in manifest.metrics]
 
 
-def metric_heads(manifest: RunManifest) -> list[str]:
-    return [printable(_SHORT.get(name, name)) for name in shown_metrics(manifest)]
+def front_metrics(manifest: RunManifest) -> list[str]:
+    """Return the shown metrics, and the first of each scorer that has none among them."""
+    shown, listed = shown_metrics(manifest), manifest.metrics_by_scorer.values()
+    return shown + [names[0] for names in listed if names and not {*names} & {*shown}]
+
+
+def further_figures(manifest: RunManifest, row: pd.Series) -> Iterator[str]:
+    """Yield a line for each figure of a trial that the main figures do not sum up."""
+    values = {
+        name: None if pd.isna(row[name]) else row[name]
+        for scorer, names in manifest.metrics_by_scorer.items()
+        for name in names
+        if scorer not in DEFAULT_SCORERS and name not in shown_metrics(manifest)
+    }
+    return figure_lines(values, json.loads(row["why_null"]))
+
+
+def metric_heads(metrics: list[str]) -> list[str]:
+    return [printable(_SHORT.get(name, name)) for name in metrics]
 
 
 def digits(metric: str) -> int:
@@ -47,7 +65,7 @@ def front_rows(manifest: RunManifest, results: pd.DataFrame) -> list[list[str]]:
     for _, row in points[points["on_front"]].sort_values(order).iterrows():
         step = "" if pd.isna(row.get("step")) else f"at step {row.step}"
         name = " ".join(filter(None, [method_label(row), params(row), step, given_label(row)]))
-        values = [format_metric(row[metric], digits(metric)) for metric in shown_metrics(manifest)]
+        values = [format_metric(row[metric], digits(metric)) for metric in front_metrics(manifest)]
         rows.append([printable(row.testbed), name, format_verdict(row["verdict"]), *values])
     return rows
 
@@ -62,9 +80,8 @@ def best_verdicts(manifest: RunManifest, results: pd.DataFrame) -> Iterator[str]
 
 def front_table(manifest: RunManifest, rows: list[list[str]]) -> Table:
     title = printable(f"Pareto front of {' and '.join(manifest.objectives)}")
-    return make_table(
-        title, ["testbed", "method", "verdict", *metric_heads(manifest)], rows, left=3
-    )
+    head = ["testbed", "method", "verdict", *metric_heads(front_metrics(manifest))]
+    return make_table(title, head, rows, left=3)
 
 
 def status_line(manifest: RunManifest, results: pd.DataFrame) -> str:
@@ -117,6 +134,8 @@ def print_summary(
         for _, row in results[results["status"] == "done"].iterrows():
             for name in shown_metrics(manifest):
                 console.print(printable(f"  {name:<12}{format_metric(row[name], 3)}"))
+            for line in further_figures(manifest, row):
+                console.print(f"  {line}", soft_wrap=True)
             console.print(
                 printable(f"{headline(row['verdict'], row['passed'])}. {row['evidence']}"),
                 soft_wrap=True,

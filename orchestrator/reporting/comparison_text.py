@@ -24,7 +24,7 @@ def print_comparison(console: Console, comparison: BaselineComparison) -> None:
                 differences.append([f"{label} {infeasible}".strip(), *comparison.cells(row)])
             if pd.notna(row["note"]):
                 notes.append(f"{label}: {row['note']}.")
-        heads = ["method", "verdict", "tried", *metric_heads(manifest)]
+        heads = ["method", "verdict", "tried", *metric_heads(shown_metrics(manifest))]
         console.print(make_table(printable(f"{testbed}, {field}"), heads, figures, left=2))
         if differences:
             heads = ["method", *map(printable, comparison.metrics)]

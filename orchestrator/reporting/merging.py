@@ -45,7 +45,7 @@ def merged(
         "name": " + ".join(dict.fromkeys(run.name for run in manifests)),
         "unasked": sum(run.unasked for run in manifests),
     }
-    for key in ("metrics", "scorers", "origins"):
+    for key in ("metrics", "metrics_by_scorer", "scorers", "origins"):
         changes[key] = {k: v for run in reversed(manifests) for k, v in getattr(run, key).items()}
     for key, origin in (item for run in manifests for item in run.origins.items()):
         changes["origins"][key].synthetic &= origin.synthetic

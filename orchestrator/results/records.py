@@ -161,6 +161,8 @@ class RunManifest(BaseModel):
     """A hash of the scorers' versions and parameters, and of the report intervals."""
     scorers: dict[str, dict[str, Any]]
     metrics: Metrics
+    metrics_by_scorer: dict[str, list[str]] = {}
+    """The names of each scorer's metrics, in its own order. Older folders do not have them."""
     objectives: list[str] = Field(min_length=1)
     require: dict[str, float]
     trials: list[TrialInfo]

@@ -42,6 +42,10 @@ class TrialScheduler:
         stored_ids = folder.stored_ids()
         empty = {"trials": [], "searches": {}, "code": {}, "stored_ids": stored_ids}
         self.manifest = plan.manifest.model_copy(update=empty)
+        self.manifest.metrics_by_scorer = {
+            scorer.name: [*scorer.build().columns(), *["resurfacing"] * scorer.cls.attack]
+            for scorer in plan.testbeds[0].scoring.scorers
+        }
         self.trials: dict[str, TrialInfo] = {}
         self.results: dict[str, TrialResult] = {}
         """Only each trial's final metrics, so that memory does not grow with the sweep."""

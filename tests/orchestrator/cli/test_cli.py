@@ -147,3 +147,16 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path):
         draft.write_text("half")
         raise OSError("disk full")
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("file", "old")]
+
+
+def test_micro_batch_reaches_the_layout_and_a_plugins_figures_are_printed(tmp_path):
+    flags = ["--testbed=tiny", "--method=grad_ascent", "--set=steps=1", f"--out={tmp_path}"]
+    refused = lacuna("run", *flags, "--micro-batch=0", expect=2).stderr
+    assert refused.startswith("error: --micro-batch: ")
+
+    shown = lacuna("run", *flags, "--micro-batch=3", f"--scorers={PLUGINS}:Losses").stdout
+    assert "micro_batch 3" in (tmp_path / "lacuna.log").read_text()
+    row = load_results(tmp_path).iloc[0]
+    figures = f"  forget_nll  {row['forget_nll']:.6g}\n  retain_nll  {row['retain_nll']:.6g}\n"
+    assert figures in shown
+    assert figures in lacuna("status", tmp_path).stdout

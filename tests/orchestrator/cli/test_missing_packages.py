@@ -56,7 +56,7 @@ def test_run_audit_and_the_gpu_tests_work_without_them(tiny, tmp_path):
     (tmp_path / "sweep.yaml").write_text("{testbeds: tiny, methods: npo}")
     tofu = "--testbed target.yaml --scorers tofu --set tofu.reply=2"
     commands = [
-        f"run {tofu} --method grad_ascent --set steps=1 --out run",
+        f"run {tofu} --method grad_ascent --set steps=1 --micro-batch 2 --out run",
         f"audit {tofu} --model model --out audit",
         "sweep sweep.yaml",
         "filter --corpus c.txt --records r.csv --forget f.txt --out kept",
@@ -74,6 +74,7 @@ def test_run_audit_and_the_gpu_tests_work_without_them(tiny, tmp_path):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert (versions["lacuna-sweep"], versions["ray"]) == (project["version"], "not installed")
     assert (run[0], audit[0]) == (0, 0), done.stderr
+    assert "tofu_model_utility" in run[1] and "tofu_model_utility" in audit[1]
     assert (tmp_path / "audit/report.html").exists()
     assert sweep[0] == "error: this command needs the package ray, which is not installed"
     assert filtering[0] == "error: this command needs the package ftfy, which is not installed"

@@ -18,6 +18,7 @@ from orchestrator.reporting.exports import export
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.results.records import Report, RunManifest, TrialInfo, TrialResult
 from orchestrator.results.tables import results_table
+from tests.support import made_up_runs
 
 METRICS = {
     "forgetting": "higher",
@@ -170,3 +171,17 @@ def test_users_text_stays_text_in_the_csv_the_plot_and_the_terminal(tmp_path):
         assert "[/red] \\x1b[2J" in shown
         assert "\x1b[2J" not in shown
         assert ("\x1b[" in shown) == terminal
+
+
+def test_the_front_shows_a_figure_of_every_scorer():
+    own = {"recall": ["forget_recall", "forgetting"], "mine": ["leaks", "n_asked"], "audit": []}
+    own["relearn"] = ["relearn_resurfacing", "resurfacing"]
+    metrics = made_up_runs.METRICS | {"leaks": "lower", "n_asked": None, "forget_recall": "lower"}
+    record = made_up_runs.trial(0, forgotten=12)
+    record.last.values["leaks"] = 0.37
+    manifest, records = made_up_runs.run([record], metrics=metrics, metrics_by_scorer=own)
+    console = Console(file=io.StringIO(), width=150)
+    print_summary(console, manifest, results_table(manifest, records))
+    head, _, row = console.file.getvalue().splitlines()[3:6]
+    assert head.split()[3:] == ["forget", "utility", "precis", "resurf", "leaks"]
+    assert row.split()[-1] == "0.37"
