@@ -1,18 +1,23 @@
-"""Fetches a remote testbed into this machine's cache, once."""
+"""Fetches a remote testbed into this machine's cache, which holds each distinct file once."""
 
 import logging
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from lacuna.common.cache import cache_entry, cached
+from filelock import FileLock, Timeout
+
+from lacuna.common.cache import cache_entry, cache_folder, cached
 from lacuna.common.errors import InputError, about
-from lacuna.common.files import hash_json, remove
+from lacuna.common.files import hash_json, link, remove
 from lacuna.data.testbed import MANIFEST, Testbed
-from orchestrator.storage.s3 import Bucket
+from lacuna.distributed import heartbeat
+from orchestrator.storage.s3 import Bucket, within
 
 Copy = Callable[[Sequence[str], Path], None]
 """Copies the named files of a testbed into a folder."""
+_NAME = "testbed"
 logger = logging.getLogger(__name__)
 
 
@@ -24,13 +29,58 @@ def fetched(content_hash: str, names: Sequence[str], copy: Copy, job: str | None
 
     def fetch(folder: Path) -> None:
         logger.info("fetching a testbed of %d files into %s", len(names), folder.parent)
-        copy(names, folder)
+        copy([MANIFEST], folder)
         testbed = Testbed(folder)
         if testbed.content_hash != content_hash:
             raise InputError("the testbed has changed since the sweep began")
+        _fill(testbed, [name for name in names if name != MANIFEST], copy)
         testbed.check_files()
 
-    return cached("testbeds", _key(content_hash, job or sorted(names)), "testbed", fetch)
+    key = _key(content_hash, job or sorted(names))
+    with nullcontext() if (cache_entry("testbeds", key) / _NAME).exists() else _one_at_a_time():
+        return cached("testbeds", key, _NAME, fetch)
+
+
+def _fill(testbed: Testbed, names: Sequence[str], copy: Copy) -> None:
+    """Hard-link the files whose content the cache holds, and fetch each other content once.
+
+    A file's space is so freed with the last testbed that has it.
+    """
+    hashes, held = testbed.manifest.files, _held_files()
+    wanted = {hashes[name]: name for name in names if hashes[name] not in held}
+    copy(list(wanted.values()), testbed.path)
+    held |= {digest: testbed.path / name for digest, name in wanted.items()}
+    for name in set(names) - set(wanted.values()):
+        try:
+            link(held[hashes[name]], within(testbed.path, name), or_copy=True)
+        except FileNotFoundError:  # its testbed has been discarded meanwhile
+            copy([name], testbed.path)
+
+
+def _held_files() -> dict[str, Path]:
+    """Map the SHA-256 of each file of the fetched testbeds to its path."""
+    held = {}
+    for entry in cache_entry("testbeds", "").glob("[!.]*"):
+        with suppress(OSError, InputError):  # it is unfinished, or another user's
+            files = Testbed(entry / _NAME).manifest.files
+            paths = {digest: within(entry / _NAME, name) for name, digest in files.items()}
+            held |= {digest: path for digest, path in paths.items() if path.is_file()}
+    return held
+
+
+@contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """Wait for other fetches, so that trials which start together share their files too."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    lock = FileLock(cache_folder() / ".fetching", timeout=1)
+    while not lock.is_locked:
+        with suppress(Timeout):
+            lock.acquire()
+        heartbeat.beat()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def discard(content_hashes: Iterable[str], job: str) -> None:
