@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -159,7 +160,9 @@ def _place(
             print_note(f"{testbed.label}: auto chose {placement}")
         if warning := memory_warning(testbed, placement, nodes):
             print_note(warning)
-    return with_idle_cores(testbed, placement, nodes[0], trials) if runner.private else placement
+    if runner.private:
+        return with_idle_cores(testbed, placement, nodes[0], trials)
+    return replace(placement, shares_cores=bool(placement.gpus))
 
 
 def _export(

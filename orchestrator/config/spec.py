@@ -1,9 +1,9 @@
 """What defines a trial, and what one attempt at it is told to do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from lacuna.api.loss_method import LossMethod
 from lacuna.auditing import protocol
@@ -112,6 +112,12 @@ class Placement:
     gpus: float = 0
     threads: int | None = None
     one_node: bool = False
+    shares_cores: bool = False
+    """Whether a rank's threads depend on the node that it gets, which is known only there."""
+
+    def on_node(self, cpus: float, gpus: float) -> Self:
+        """Give a rank the same share of a node's cores as it has of the node's GPUs."""
+        return replace(self, threads=max(1, int(cpus * self.gpus / gpus)))
 
     def __str__(self) -> str:
         layout = self.layout

@@ -1,4 +1,4 @@
-"""Makes an attempt's files reachable on the node where it runs."""
+"""Fits an attempt to the node where it runs, and makes its files reachable there."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from lacuna.common.errors import WorkError
 from lacuna.data.testbed import MANIFEST, MODEL, Testbed
 from lacuna.distributed import heartbeat
-from orchestrator.config.spec import TrialAttempt
+from orchestrator.config.spec import Placement, TrialAttempt
 from orchestrator.storage.s3 import Bucket, is_remote, within
 from orchestrator.storage.testbed_cache import fetched
 
@@ -19,7 +19,7 @@ _CHUNK = 16 << 20
 
 
 def staged(attempt: TrialAttempt, driver: str, real: Collection[str]) -> TrialAttempt:
-    """Return the attempt with paths that exist on this node.
+    """Return the attempt with paths that exist on this node, and with its threads there.
 
     `driver` is the driver's node id. `real` has the hashes of the testbeds about real people,
     whose copies last only as long as this Ray job.
@@ -32,7 +32,15 @@ def staged(attempt: TrialAttempt, driver: str, real: Collection[str]) -> TrialAt
             raise WorkError(f"{weights}: the node {ray.util.get_node_ip_address()} cannot see it")
         if attempt.checkpoints and not is_remote(attempt.checkpoints[0]):
             paths["checkpoints"] = None
-    return TrialAttempt(**dict(attempt) | paths)
+    return TrialAttempt(**dict(attempt) | paths | {"placement": _here(attempt.placement)})
+
+
+def _here(placement: Placement) -> Placement:
+    if not placement.shares_cores:
+        return placement
+    own = ray.get_runtime_context().get_node_id()
+    [resources] = (node["Resources"] for node in ray.nodes() if node["NodeID"] == own)
+    return placement.on_node(resources["CPU"], resources["GPU"])
 
 
 def _testbed(attempt: TrialAttempt, driver: str, job: str | None) -> Path:
