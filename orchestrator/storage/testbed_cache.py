@@ -59,7 +59,7 @@ def _fill(testbed: Testbed, names: Sequence[str], copy: Copy) -> None:
 
 def _held_files() -> dict[str, Path]:
     """Map the SHA-256 of each file of the fetched testbeds to its path."""
-    held = {}
+    held: dict[str, Path] = {}
     for entry in cache_entry("testbeds", "").glob("[!.]*"):
         with suppress(OSError, InputError):  # it is unfinished, or another user's
             files = Testbed(entry / _NAME).manifest.files
