@@ -37,13 +37,14 @@ def shown_metrics(manifest: RunManifest) -> list[str]:
 def front_metrics(manifest: RunManifest) -> list[str]:
     """Return the shown metrics, and the first of each scorer that has none among them."""
     shown, listed = shown_metrics(manifest), manifest.metrics_by_scorer.values()
-    return shown + [names[0] for names in listed if names and not {*names} & {*shown}]
+    firsts = [names[0] for names in listed if names and not {*names} & {*shown}]
+    return shown + [name for name in firsts if name in manifest.metrics]
 
 
 def further_figures(manifest: RunManifest, row: pd.Series) -> Iterator[str]:
     """Yield a line for each figure of a trial that the main figures do not sum up."""
     values = {
-        name: None if pd.isna(row[name]) else row[name]
+        name: None if pd.isna(row.get(name)) else row[name]
         for scorer, names in manifest.metrics_by_scorer.items()
         for name in names
         if scorer not in DEFAULT_SCORERS and name not in shown_metrics(manifest)

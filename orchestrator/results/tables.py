@@ -67,7 +67,8 @@ def results_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     dtypes |= {"seconds": "float64", "status": "string", "error": "string"}
     dtypes |= {"verdict": "string", "passed": "bool", "protocol": "Int64"}
     dtypes |= {"evidence": "string", "threat_model": "string"}
-    dtypes |= dict.fromkeys([*HEADLINE, "loss", "conflict_rate", *manifest.metrics], "float64")
+    metrics = [*HEADLINE, "loss", "conflict_rate", *manifest.metrics, *manifest.require]
+    dtypes |= dict.fromkeys(metrics, "float64")
     dtypes["why_null"] = "string"
     goal = Goal.of_run(manifest)
     results = add_front_columns(_table(rows, dtypes), goal)
