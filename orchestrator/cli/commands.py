@@ -105,6 +105,9 @@ def run(
     ] = 1,
     ranks: options.Ranks = 1,
     zero: options.Zero = 0,
+    micro_batch: Annotated[
+        int | None, Option(metavar="N", help="The most rows in one forward pass of one rank.")
+    ] = None,
     scorers: options.Scorers = options.DEFAULT_SCORERS,
     dtype: Annotated[
         str | None, Option(metavar="D", help="Rounds the weights. [default: the testbed's]")
@@ -118,7 +121,7 @@ def run(
     others: dict[str, Any] = {"field": field, "seeds": [seed], "dtype": dtype}
     others |= {"scorers": options.listed(scorers, "--scorers"), "requests": requests}
     others |= {"keep_weights": "all" if save else "none", "show_secrets": show_secrets}
-    use = {"use": testbed, "ranks": ranks, "zero": zero}
+    use = {"use": testbed, "ranks": ranks, "zero": zero, "micro_batch": micro_batch}
     plan = plan_run(use, method, localizer, assignments or [], others)
     from orchestrator.running import run_plan
 
@@ -193,3 +196,7 @@ def main() -> None:
     except (InputError, WorkError, OSError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except ModuleNotFoundError as error:
+        if not error.name or "." in error.name:  # the package is there, and lacks a module
+            raise
+        sys.exit(f"error: this command needs the package {error.name}, which is not installed")
