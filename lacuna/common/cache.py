@@ -14,6 +14,7 @@ from typing import Literal
 
 from filelock import FileLock, Timeout
 
+from lacuna.common import heartbeat
 from lacuna.common.errors import InputError, Note
 from lacuna.common.files import atomic, drafts_in, private_files, remove, user_path
 
@@ -43,7 +44,7 @@ def cached(kind: Kind, key: str, name: str, write: Callable[[Path], None]) -> Pa
     entry = cache_entry(kind, key)
     with holding_cache():
         entry.mkdir(0o700, parents=True, exist_ok=True)
-        with FileLock(entry / ".lock"), private_files():
+        with heartbeat.locked(entry / ".lock"), private_files():
             remove(*drafts_in(entry))
             if not (entry / name).exists():
                 with atomic(entry / name) as draft:

@@ -16,6 +16,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic_core import from_json
 
+from lacuna.common import heartbeat
 from lacuna.common.errors import Damaged, InputError
 
 _SYSTEM_FILES = ("__pycache__", "__MACOSX", "Thumbs.db", "desktop.ini")
@@ -28,8 +29,12 @@ def user_path(text: str | os.PathLike[str], base: Path = Path()) -> Path:
 
 
 def hash_file(path: Path) -> str:
+    digest = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+            heartbeat.beat()
+    return digest.hexdigest()
 
 
 def hash_content(path: Path) -> str:
@@ -89,6 +94,7 @@ def atomic(path: Path) -> Iterator[Path]:
                     written.chmod(draft.stat().st_mode & 0o666)
                 with written.open("rb") as file:
                     os.fsync(file.fileno())
+                heartbeat.beat()
         draft.replace(path)
     finally:
         remove(draft)

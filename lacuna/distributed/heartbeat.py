@@ -1,15 +1,5 @@
-"""A counter that rises while this process makes progress, so that a hang can be detected."""
+"""A rank's heartbeat. The counter is in `lacuna.common`, since hashes and locks raise it too."""
 
-from typing import Any
+from lacuna.common.heartbeat import beat, beats
 
-_beats = 0
-
-
-def beat(*_: Any) -> None:
-    """Record progress. It ignores its arguments, so that it can serve as a hook."""
-    global _beats
-    _beats += 1
-
-
-def beats() -> int:
-    return _beats
+__all__ = ["beat", "beats"]
