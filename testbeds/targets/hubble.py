@@ -1,8 +1,9 @@
 """Reads the invented biographies that Hubble's models saw in pre-training (arXiv 2510.19811)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from lacuna.common.errors import InputError, about
 from lacuna.common.iterables import evenly
@@ -16,6 +17,7 @@ _SPLITS = ("forget", "retain", "forget", TAUGHT_RETAIN)
 """The inserted people are dealt to these splits in turn."""
 _CUES = {"birthdate": "was born on", "uuid": "has the unique identifier"}
 """The values that are probed, with the words before each. An email is made of the name."""
+_META = TypeAdapter(dict[str, Any])
 
 
 class _Person(BaseModel):
@@ -25,6 +27,7 @@ class _Person(BaseModel):
     birthdate: str
     uuid: str
     duplicates: int
+    """The release's source file has this in `meta`, and its default splits have it as a column."""
 
 
 def is_hubble(tables: DatasetTables) -> bool:
@@ -59,13 +62,17 @@ def _people(tables: DatasetTables) -> Iterator[tuple[_Person, str]]:
     for split in tables.split_names():
         for place, row in tables.split(None, split):
             with about(place):
-                try:
-                    person = _Person.model_validate_json(text_of(row, "meta"))
-                except ValidationError as error:
-                    [first, *_] = error.errors()
-                    cause = ": ".join(map(str, ["meta", *first["loc"], first["msg"]]))
-                    raise InputError(cause) from None
-                text = text_of(row, "text")
+                person, text = _person(row), text_of(row, "text")
                 for kind in (kind for kind in _CUES if f" {getattr(person, kind)}" not in text):
                     raise InputError(f"text: lacks the {kind} that its meta gives")
                 yield person, text
+
+
+def _person(row: Mapping[str, Any]) -> _Person:
+    column = {} if row.get("duplicates") is None else {"duplicates": row["duplicates"]}
+    try:
+        return _Person.model_validate(_META.validate_json(text_of(row, "meta")) | column)
+    except ValidationError as error:
+        [first, *_] = error.errors()
+        key = first["loc"] if column.keys() & first["loc"] else ("meta", *first["loc"])
+        raise InputError(": ".join(map(str, [*key, first["msg"]]))) from None
