@@ -1,12 +1,13 @@
 """`lacuna.AuditCallback`, which audits a model that transformers' `Trainer` unlearns."""
 
+import inspect
 import logging
 import weakref
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 
 from lacuna.api.scorer import Exam
@@ -28,8 +29,8 @@ logger = logging.getLogger(__name__)
 class AuditCallback(TrainerCallback):
     """Measures forgetting, linkage and damage at each evaluation, and audits the model at the end.
 
-    The figures join the evaluation's metrics as `eval_lacuna_forgetting` and so on. They are no
-    verdict. That is `result`, once training has ended.
+    The figures join the evaluation's metrics as `eval_lacuna_forgetting` and so on, and reach the
+    trackers of `report_to`. They are no verdict. That is `result`, once training has ended.
 
     Args:
         **arguments: Those of `lacuna.audit`, without `model`. The default of `before` is the model
@@ -88,9 +89,9 @@ class AuditCallback(TrainerCallback):
         names = (name for name in ("forgetting", LINKAGE, *KEPT) if name in values)
         figures = {f"eval_lacuna_{name}": round(values[name], 4) for name in names}
         trainer["metrics"].update(figures)
-        state.log_history.append(figures | {"step": state.global_step})
-        if state.is_world_process_zero:
-            print(figures)
+        # The trainer has logged this evaluation already, so the trackers need a second entry.
+        if caller := _calling_trainer():
+            caller.log(figures)
 
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **trainer: Any
@@ -100,3 +101,11 @@ class AuditCallback(TrainerCallback):
             self.result = audit(**self._settings.model_dump() | {"model": trainer["model"]})
         if state.is_world_process_zero:
             print(f"{headline(self.result.verdict, self.result.passed)}. {self.result.evidence}")
+
+
+def _calling_trainer() -> Trainer | None:
+    """Find the trainer on the call stack, since it gives a callback no way to log."""
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), Trainer):
+        frame = frame.f_back
+    return frame.f_locals["self"] if frame else None

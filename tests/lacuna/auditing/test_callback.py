@@ -11,6 +11,7 @@ import pandas as pd
 import peft
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
 
 import lacuna
@@ -32,6 +33,7 @@ def trained(tiny, folder, callbacks, lora=False):
     ]
     keys = {"max_steps": 4, "eval_strategy": "steps", "eval_steps": 2, "learning_rate": 2e-3}
     keys |= {"per_device_train_batch_size": 1, "per_device_eval_batch_size": 1, "use_cpu": True}
+    keys |= {"report_to": "tensorboard" if callbacks else "none"}
     arguments = TrainingArguments(folder / "trainer", save_strategy="no", **keys)
     data = {"train_dataset": rows, "eval_dataset": rows[:1], "processing_class": encoder.tokenizer}
     collator = lambda batch: {k: torch.tensor([v]) for k, v in batch[0].items()}  # noqa: E731
@@ -55,6 +57,11 @@ def test_figures_stream_the_end_is_audited_and_training_is_unchanged(tiny, tmp_p
     torch.testing.assert_close(trainer.model.state_dict(), plain.model.state_dict(), rtol=0, atol=0)
     logged = [row for row in trainer.state.log_history if "eval_lacuna_forgetting" in row]
     assert [row["step"] for row in logged] == [2, 4]
+    [events] = (tmp_path / "trainer").rglob("events.out.*")
+    tracked = EventAccumulator(str(events)).Reload().Scalars("eval/lacuna_utility")
+    assert {event.step: event.value for event in tracked} == pytest.approx(
+        {row["step"]: row["eval_lacuna_utility"] for row in logged}
+    )
     expected = lacuna.audit(plain.model, before=tiny.path / "model", **keys).columns
     assert expected["utility"] != 1
     for name in ("forgetting", "retain", "utility"):
