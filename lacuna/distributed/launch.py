@@ -16,13 +16,15 @@ import torch
 from lacuna.common.errors import Diverged, InputError, WorkError, describe
 from lacuna.distributed import ranks
 from lacuna.distributed.failures import failure_cause
+from lacuna.distributed.gpus import refuse_unusable_gpu
 
 Emit = Callable[[Any], None]
 _START_METHOD = "spawn"  # CUDA does not survive a fork
 
 
 def check_ranks(count: int, source: str) -> None:
-    """Refuse more ranks than this machine has GPUs for."""
+    """Refuse more ranks than this machine has GPUs for, and GPUs that cannot be used."""
+    refuse_unusable_gpu()
     if torch.cuda.is_available() and count > (gpus := torch.cuda.device_count()):
         raise InputError(f"{source}: {count} ranks need a GPU each, but there are {gpus}")
 
@@ -32,6 +34,7 @@ def launch(work: Callable[[Emit], None], count: int, receive: Emit) -> None:
 
     The first error on any rank ends all of them, since the others would wait for it forever.
     """
+    refuse_unusable_gpu()
     if count == 1:
         ranks.setup_process()
         work(receive)

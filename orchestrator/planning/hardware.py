@@ -38,6 +38,9 @@ def max_ranks_per_node(nodes: Sequence[Node], gpus: float) -> int:
 def this_machine() -> Node:
     import torch
 
+    from lacuna.distributed.gpus import refuse_unusable_gpu
+
+    refuse_unusable_gpu()
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     gpus = [torch.cuda.get_device_properties(n) for n in range(torch.cuda.device_count())]
     gpu_memory = min((gpu.total_memory for gpu in gpus), default=None)

@@ -107,13 +107,15 @@ def _start(scratch: Path) -> None:
     (home / BOOTSTRAP_CONFIG).write_text("{}")
     real_home = str(Path.home())
     # Ray heeds a container's limit, but not the cores that SLURM or `taskset` allows a process.
-    allowed = int(this_machine().cpus)
+    machine = this_machine()
+    allowed = int(machine.cpus)
     # Python finds `pip install --user` packages through HOME, and Ray's processes need them.
     with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
         init_in(
             scratch,
             address="local",
             num_cpus=allowed if allowed < (os.cpu_count() or 1) else None,
+            num_gpus=int(machine.gpus),  # Ray also counts a Mac's, which no rank can use
             include_dashboard=False,
             object_store_memory=100 << 20,  # only reports pass through it
             logging_level=logging.CRITICAL,
