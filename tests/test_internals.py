@@ -103,7 +103,6 @@ def test_ray_uses_the_names_and_options_that_we_rely_on():
         usage_stats_head
     )
     assert '"_temp_dir"' in inspect.getsource(ray.init)
-    assert "__ray_ready__" in ray.remote(type("Actor", (), {})).__ray_metadata__.method_meta.methods
 
 
 def test_tune_calls_the_usage_tags_that_we_patch_and_gets_them_back():

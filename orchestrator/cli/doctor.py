@@ -19,22 +19,25 @@ Diagnosis = dict[str, Any]
 
 
 def diagnose(address: str | None, storage: Sequence[str]) -> Diagnosis:
+    from orchestrator.ray_tune.startup import ray_cluster
+
     problems = []
     with ExitStack() as stack:
         markers = [stack.enter_context(_marker(place)) for place in storage]
-        if address:
-            from orchestrator.ray_tune.startup import ray_cluster
-
-            cluster = stack.enter_context(ray_cluster(address))
+        with ray_cluster(address) as cluster:
             if not cluster.start_gpu_worker(print_note):
                 problems.append("no GPU worker came up; `ray monitor` shows the autoscaler's log")
-            nodes = cluster.on_each_node(partial(_in_new_process, markers), most_gpus=2)
-        else:
+            collective = cluster.check_collective()
+            if address:
+                nodes = cluster.on_each_node(partial(_in_new_process, markers), most_gpus=2)
+        if not address:
             from orchestrator.cli.node_check import check_node
 
             nodes = {"this machine": check_node(markers)}
     problems += _problems(nodes)
-    return {"ok": not problems, "problems": problems, "nodes": nodes}
+    if error := collective.get("error"):
+        problems.append(f"{collective['what']}: {error}")
+    return {"ok": not problems, "problems": problems, "nodes": nodes, "collective": collective}
 
 
 @contextmanager
@@ -92,5 +95,8 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
                 check.get("error") or f"within {check['difference']:.1e} of plain PyTorch's update"
             )
             lines.append(f"  {check['what']}: {outcome}")
+    if check := diagnosis["collective"]:
+        outcome = check.get("error") or f"the right sum over {check['ranks'][0]['backend']}"
+        lines.append(f"{check['what']}: {outcome}")
     lines += [f"problem: {check}" for check in diagnosis["problems"]] or ["All is well."]
     print(printable("\n".join(lines)))

@@ -13,6 +13,7 @@ from lacuna.common.errors import InputError, Note
 from orchestrator.planning.hardware import Node, this_machine
 from orchestrator.planning.planner import Plan
 from orchestrator.progress.console import print_note
+from orchestrator.ray_tune.collective import check_collective
 from orchestrator.ray_tune.nodes import autoscaler_config, node_of, possible_nodes, running_nodes
 from orchestrator.ray_tune.ray_internals import HEAD_RESOURCE
 from orchestrator.ray_tune.tuner import run_trials
@@ -71,6 +72,9 @@ class Cluster:
         note(f"no GPU worker is up; waiting up to {START_MINUTES} minutes for one to start")
         demand = ray.remote(num_cpus=0, num_gpus=1)(lambda: None).remote()
         return bool(ray.wait([demand], timeout=60 * START_MINUTES)[0])
+
+    def check_collective(self) -> dict[str, Any]:
+        return check_collective(str(self._scratch) if self.private else None)
 
     def check_sharing(self, folder: RunFolder) -> None:
         if not self.private and not folder.bucket:

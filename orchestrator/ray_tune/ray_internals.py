@@ -1,6 +1,5 @@
 """Every use of Ray's private API. tests/test_internals.py checks each one."""
 
-from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -40,10 +39,6 @@ def surviving_memory_kills() -> AbstractContextManager[Any]:
 
 def init_in(folder: Path, **options: Any) -> None:
     ray.init(_temp_dir=str(folder), **options)
-
-
-def wait_until_started(actors: Iterable[Any]) -> None:
-    ray.get([actor.__ray_ready__.remote() for actor in actors])
 
 
 def kill_actor(trial: Any) -> None:

@@ -20,8 +20,8 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from lacuna.common.errors import WorkError
 from lacuna.distributed import heartbeat, ranks
+from lacuna.distributed.gpus import require_gpu
 from orchestrator.config.spec import TrialAttempt
-from orchestrator.ray_tune import ray_internals
 from orchestrator.ray_tune.rendezvous import Rendezvous
 from orchestrator.ray_tune.staging import staged
 from orchestrator.results.records import Report
@@ -30,6 +30,8 @@ from orchestrator.trial.worker import TrialWorker, failure_report
 _POLL_S = 0.2
 
 Config = dict[str, Any]
+Gpus = tuple[str, list[str]]
+"""A rank's node, and the ids of the GPUs that Ray has given it there."""
 
 
 class Rank:
@@ -60,17 +62,50 @@ class Rank:
         self.run(config, reports.append)
         return reports[-1]
 
+    def gpus(self) -> Gpus:
+        return ray.get_runtime_context().get_node_id(), list(map(str, ray.get_gpu_ids()))
+
+    def share_gpus(self, of_ranks: list[Gpus]) -> None:
+        """See the trial's GPUs on this node and no others, so that NCCL can go peer to peer.
+
+        Ray Train shares them too, but in one order. Here a rank's own comes first, so that it is
+        the current device in every thread, and even if an import has started CUDA already.
+        """
+        node, own = of_ranks[self._rank]
+        shared = [gpu for other, ids in of_ranks if other == node for gpu in ids]
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(dict.fromkeys(own + shared))
+
+    def sum_ranks(self, gpus: float) -> dict[str, Any]:
+        """Join as for an attempt, and add up the ranks, counted from 1, in an all-reduce."""
+        self._set_up(gpus)
+        total = ranks.all_reduce_sum(torch.tensor(self._rank + 1.0)).item()
+        return {"node": ray.util.get_node_ip_address(), "backend": dist.get_backend(), "sum": total}
+
     def _set_up(self, gpus: float) -> None:
-        # Ray neither enforces a fraction of a GPU, nor hides the GPUs from a worker without one.
-        if not gpus:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        elif gpus < 1 and torch.cuda.is_available():
+        if gpus:
+            claim = f"the node {ray.util.get_node_ip_address()} gave this rank a GPU"
+            require_gpu(claim, "`gpus: 0` in the testbed")
+        if 0 < gpus < 1:  # Ray does not enforce a fraction of a GPU
             torch.cuda.set_per_process_memory_fraction(gpus)
         for module in ("transformers.modeling_utils", "lacuna.training.engine"):
             import_module(module)  # now, so that `setup_process` freezes their objects
             heartbeat.beat()
         ranks.setup_process()
         self._rendezvous.join(self._rank, self._store)
+
+
+def start_ranks(config: Config) -> tuple[Rank, list[Any]]:
+    """Make this actor rank 0, and start the other ranks in the rest of its placement group."""
+    rendezvous, store = Rendezvous.open(config["ranks"], config["scratch"])
+    first, peers = Rank(0, rendezvous, store), []
+    actor = ray.remote(num_cpus=1, num_gpus=config["gpus"])(Rank)
+    for rank in range(1, config["ranks"]):
+        bundle = PlacementGroupSchedulingStrategy(ray.util.get_current_placement_group(), rank)
+        peers.append(actor.options(scheduling_strategy=bundle).remote(rank, rendezvous))
+    gpus = [first.gpus(), *ray.get([peer.gpus.remote() for peer in peers])]
+    first.share_gpus(gpus)
+    ray.get([peer.share_gpus.remote(gpus) for peer in peers])
+    return first, peers
 
 
 class RankZero(tune.Trainable):
@@ -84,13 +119,7 @@ class RankZero(tune.Trainable):
         return tune.PlacementGroupFactory([bundle] * config["ranks"], strategy=strategy)
 
     def setup(self, config: Config) -> None:
-        rendezvous, store = Rendezvous.open(config["ranks"], config["scratch"])
-        self._rank, self._peers = Rank(0, rendezvous, store), []
-        actor = ray.remote(num_cpus=1, num_gpus=config["gpus"])(Rank)
-        for rank in range(1, config["ranks"]):
-            bundle = PlacementGroupSchedulingStrategy(ray.util.get_current_placement_group(), rank)
-            self._peers.append(actor.options(scheduling_strategy=bundle).remote(rank, rendezvous))
-        ray_internals.wait_until_started(self._peers)
+        self._rank, self._peers = start_ranks(config)
         self._broken = False
         self._beats = -1
         self.reset_config(config)

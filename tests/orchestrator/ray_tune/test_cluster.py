@@ -71,6 +71,7 @@ def test_the_doctor_examines_both_nodes(net):
     assert findings["ok"]
     assert sorted(findings["nodes"]) == [ADDRESSES["head"], ADDRESSES["worker"]]
     assert [len(each["updates"]) for each in findings["nodes"].values()] == [8, 8]
+    assert {rank["node"] for rank in findings["collective"]["ranks"]} == set(findings["nodes"])
     assert (net.worker.home / "lacuna-sweep" / "pyproject.toml").exists()
     assert not (net.worker.home / "lacuna-sweep" / ".venv").exists()
 
@@ -156,5 +157,7 @@ def test_the_doctor_asks_the_autoscaler_for_a_gpu_worker(net):
     doctor = subprocess.Popen(net.laptop.command(f"lacuna doctor {address} --json > /mnt/gpu"))
     wait_for(lambda: "{'GPU': 1.0}" in net.laptop.run(f"ray status {address}", None), "the demand")
     net.laptop.run(f"ray start {address} --num-cpus=1 --num-gpus=1")
-    assert doctor.wait(400) == 0
-    assert len(json.loads((net.shared / "gpu").read_text())["nodes"]) == 2
+    assert doctor.wait(400) == 1  # that worker only claims to have a GPU
+    findings = json.loads((net.shared / "gpu").read_text())
+    [problem] = findings["problems"]
+    assert len(findings["nodes"]) == 2 and "gave this rank a GPU, but PyTorch" in problem

@@ -288,6 +288,7 @@ def test_the_doctor_proves_the_update_on_this_machine(tmp_path):
     [own] = findings["nodes"].values()
     assert findings["ok"]
     assert len(own["updates"]) == 8
+    assert [(r["backend"], r["sum"]) for r in findings["collective"]["ranks"]] == [("gloo", 3)] * 2
     assert max(each["difference"] for each in own["updates"]) < 1e-3
     assert own["storage"][-1]["what"] == str(tmp_path)
     assert not list(tmp_path.iterdir())
