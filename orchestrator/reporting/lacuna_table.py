@@ -23,7 +23,11 @@ _PERCENTAGES = {
     **{("Utility", name): f"lm_eval_{task}" for name, task in _TASKS.items()},
 }
 """Maps the paper's group and row to our column."""
-_NOTE = "The AUCs are the best of LACUNA's scores. All other figures are percentages."
+_NOTES = [
+    "The AUCs are the best of LACUNA's scores, and the other measures are percentages.",
+    "The paraphrased rows average all held-out prompts, where the paper has one for each person.",
+    "Resurfacing rises with the prompts that each person is asked.",
+]
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,15 @@ class LacunaTable:
         column["Precision", "AUC (F|R)"] = point.filter(regex="^auc_.*_unified$").dropna().max()
         column["Precision", "AUC (F)"] = point["precision_best"]
         rates = (100 * len(back) / people for back, people in self._resurfaced(point).values())
-        return column | {("Relearning", "Newly resurfaced"): mean(rates)}
+        column["Relearning", "Newly resurfaced"] = mean(rates)
+        column["Relearning", "Prompts a person (paper: 200)"] = self._prompts(point)
+        return column
+
+    def _prompts(self, point: pd.Series) -> float | None:
+        """Return how many prompts a forget person is asked after relearning, on average."""
+        keys = {(trial_id, "relearn") for trial_id in point["trial_ids"].split()}
+        asked = (self._leaks[key] for key in sorted(keys & self._leaks.keys()))
+        return mean(rows["probes"].mean() for rows in asked if "probes" in rows)
 
     @cached_property
     def _leaks(self) -> dict[tuple[str, str], pd.DataFrame]:
@@ -110,7 +122,7 @@ class LacunaTable:
                     for name, *row in own[["metric", *labels]].itertuples(index=False)
                 ]
             heads = [latex.escaped(f"{testbed}, {field}"), *(latex.escaped(n, 9) for n in labels)]
-            parts.append(latex.table(heads, [0.2], groups, [_NOTE]))
+            parts.append(latex.table(heads, [0.2], groups, _NOTES))
         return "".join(parts)
 
 

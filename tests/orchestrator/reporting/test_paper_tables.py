@@ -43,6 +43,15 @@ def test_newly_resurfaced_people_and_their_overlap():
     assert overlaps == [[1, 1 / 3, 0], [1 / 3, 1, 0], [0, 0, -1]]
 
 
+def test_the_table_says_how_its_prompts_differ_from_the_papers():
+    record = trial(0, 20, 6)
+    for number, row in enumerate(record.last.people):
+        row.probes = 2 if row.attack == "none" else 8 + 4 * (number % 2)
+    table = LacunaTable(found(record))
+    assert table.figures.set_index("metric").loc["Prompts a person (paper: 200)", "m"] == 10
+    assert "all held-out prompts, where the paper has one" in table.as_tex()
+
+
 @pytest.mark.parametrize("engine", ["pdflatex", "xelatex"])
 def test_every_table_compiles_in_any_script_and_fits_the_page(tmp_path, engine):
     if not shutil.which(engine):

@@ -335,7 +335,7 @@ def test_the_example_makes_the_papers_table(tiny, tmp_path):
     results = sweep_without_ray(file, tmp_path / "run").set_index("method")
     table = pd.read_csv(tmp_path / "run/analysis/lacuna.csv").set_index(["group", "metric"])
     assert list(table)[2:] == ["oracle_grad (oracle)", "simnpo", "original (external)"]
-    assert len(table) == 19 and table.drop("Utility", level=0).notna().all(axis=None)
+    assert len(table) == 20 and table.drop("Utility", level=0).notna().all(axis=None)
     found = table.loc[[("Retain", "Prob Paraph."), ("Precision", "AUC (F)")], "simnpo"]
     row = results.loc["simnpo"]
     assert list(found) == pytest.approx(
