@@ -24,8 +24,11 @@ available_node_types:
       ImageId: &image ami-CHANGE # your region's Deep Learning Base GPU AMI (Ubuntu 24.04)
       # The shared storage is S3. The policies of the two profiles are in examples/aws/.
       IamInstanceProfile: {Name: lacuna-head}
+      # Without a group of your own, Ray makes one that opens SSH to everybody.
+      SecurityGroupIds: &group [sg-CHANGE] # docs/reference/clusters.md makes one
+      # At gp3's default of 125 MiB/s, reading a 7B model takes two minutes.
       BlockDeviceMappings: &disk
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3, Throughput: 500}}
   # CARD_GB is the memory of one GPU. `auto` reads it while no worker is up.
   one_gpu:
     min_workers: 0
@@ -35,16 +38,30 @@ available_node_types:
       InstanceType: g6e.2xlarge
       ImageId: *image
       IamInstanceProfile: &worker {Name: lacuna-worker}
+      SecurityGroupIds: *group
       BlockDeviceMappings: *disk
       # InstanceMarketOptions: {MarketType: spot} # a trial that loses its node runs again
+  four_gpus:
+    min_workers: 0
+    max_workers: 2
+    resources: {CPU: 48, GPU: 4, CARD_GB: 44}
+    node_config:
+      InstanceType: g6e.12xlarge
+      ImageId: *image
+      IamInstanceProfile: *worker
+      SecurityGroupIds: *group
+      BlockDeviceMappings: *disk
+      # InstanceMarketOptions: {MarketType: spot}
+  # This costs about $30 an hour, and Ray ignores prices. Allow one for trials of eight ranks.
   eight_gpus:
     min_workers: 0
-    max_workers: 1
+    max_workers: 0
     resources: {CPU: 192, GPU: 8, CARD_GB: 44}
     node_config:
       InstanceType: g6e.48xlarge
       ImageId: *image
       IamInstanceProfile: *worker
+      SecurityGroupIds: *group
       BlockDeviceMappings: *disk
       # InstanceMarketOptions: {MarketType: spot}
 
@@ -59,6 +76,8 @@ file_mounts:
   ~/lacuna-sweep/orchestrator: orchestrator
   ~/lacuna-sweep/scorers: scorers
   ~/lacuna-sweep/testbeds: testbeds
+  # For gated models and data sets, this gives every node the token of `hf auth login`.
+  # ~/.cache/huggingface/token: ~/.cache/huggingface/token
 rsync_exclude: ["**/__pycache__"]
 
 # All three are set, since Ray's defaults would install a nightly Ray and an unpinned boto3.

@@ -25,6 +25,8 @@ file_mounts:
   ~/lacuna-sweep/orchestrator: orchestrator
   ~/lacuna-sweep/scorers: scorers
   ~/lacuna-sweep/testbeds: testbeds
+  # For gated models and data sets, this gives every node the token of `hf auth login`.
+  # ~/.cache/huggingface/token: ~/.cache/huggingface/token
 rsync_exclude: ["**/__pycache__"]
 
 setup_commands:

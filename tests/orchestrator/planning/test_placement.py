@@ -191,7 +191,7 @@ def test_the_aws_cluster_is_planned_for_before_any_worker_is_up():
     nodes = possible_nodes(yaml.safe_load((ROOT / "cluster.yaml").read_text()), [Node(0)])
     assert str(placed(1.48e9, nodes, auto=True)) == "1 rank, 1 GPU each, ZeRO-2"
     assert str(placed(7.3e9, nodes, auto=True)) == "4 ranks, 1 GPU each, ZeRO-3"
-    with pytest.raises(InputError, match="can hold 15"):
+    with pytest.raises(InputError, match="can hold 14"):
         placed(7.3e9, nodes, ranks=32)
 
 
