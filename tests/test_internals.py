@@ -11,7 +11,7 @@ import ray
 import torch
 from ray._common.usage import usage_lib
 from ray._private import ray_constants, resource_and_label_spec, services
-from ray.air.execution import FixedResourceManager
+from ray.air.execution import ResourceManager
 from ray.air.execution._internal.actor_manager import RayActorManager
 from ray.air.execution._internal.tracked_actor import TrackedActor
 from ray.air.execution._internal.tracked_actor_task import TrackedActorTask
@@ -124,7 +124,8 @@ def test_tunes_trials_have_the_state_that_we_read():
 
 
 def test_a_kill_by_rays_memory_monitor_reaches_tune_as_a_dead_actor():
-    manager, errors = RayActorManager(FixedResourceManager({"CPU": 1})), []
+    # A concrete resource manager would start a plain Ray, whose defaults reach out.
+    manager, errors = RayActorManager(ResourceManager()), []
     task = TrackedActorTask(TrackedActor(0), on_error=lambda _actor, error: errors.append(error))
     killed = ray.exceptions.OutOfMemoryError("low on memory")
     with pytest.raises(RuntimeError, match="unexpected exception"):
@@ -132,3 +133,4 @@ def test_a_kill_by_rays_memory_monitor_reaches_tune_as_a_dead_actor():
     with ray_internals.surviving_memory_kills(), patch.object(manager, "_cleanup_actor"):
         manager._actor_task_failed(task, killed)
     assert "OutOfMemoryError" in str(*errors)
+    assert not ray.is_initialized()
