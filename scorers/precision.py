@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -11,7 +12,9 @@ from lacuna.common.errors import Diverged
 from lacuna.common.metrics import Metrics, MetricValues
 from lacuna.data.testbed import MASK, MODEL, PRE_INJECTION, TWIN, Testbed
 from lacuna.distributed import ranks
+from lacuna.distributed.ranks import CPU
 from lacuna.evaluation.auc import mask_auc
+from lacuna.modeling import copies
 from lacuna.modeling.models import read_model
 from lacuna.modeling.weight_files import TensorFiles, Tensors
 from lacuna.scorers.localization import analysis
@@ -82,12 +85,12 @@ class Precision(Scorer):
             "other_fields": "`crossfield: true`" if others else "a testbed with several fields",
         }
         if testbed.has(PRE_INJECTION):
-            inputs = replace(inputs, pre=_stored(testbed, PRE_INJECTION, inputs))
+            inputs = replace(inputs, pre=_stored(exam, PRE_INJECTION, inputs))
         if not exam.rerun:
             return inputs, {**missing, "twin": _NO_TRIAL, "other_fields": _NO_TRIAL}
         try:
             if self.twin and testbed.has(TWIN):
-                twin = (_stored(testbed, TWIN, inputs), exam.rerun(TWIN, exam.field))
+                twin = (_stored(exam, TWIN, inputs), exam.rerun(TWIN, exam.field))
                 inputs = replace(inputs, twin=twin)
         except Diverged as error:
             missing["twin"] = f"the run on the twin, which diverged: {error}"
@@ -99,12 +102,16 @@ class Precision(Scorer):
         return inputs, missing
 
 
-def _stored(testbed: Testbed, part: str, inputs: LocalizationInputs) -> Tensors:
+def _stored(exam: Exam, part: str, inputs: LocalizationInputs) -> Tensors:
     """Read a model from its files, or load it if transformers renames its tensors."""
-    files = TensorFiles(testbed.path / part)
-    if all(name in files for name in inputs.mask):
-        return files
-    return Tensors.of_model(read_model(testbed.path / part, testbed.manifest.dtype), files.source)
+    folder, place = exam.testbed.path / part, copies.waiting_place(exam.subject.model)
+    model: Tensors = TensorFiles(folder)
+    if not all(name in model for name in inputs.mask):
+        model = Tensors.of_model(read_model(folder, exam.testbed.manifest.dtype), model.source)
+    if place == CPU:
+        return model
+    # The scores take several passes, so a GPU with room keeps each tensor that it has read.
+    return Tensors(model.source, model.shapes, cache(lambda name: model[name].to(place)))
 
 
 def _localizer_aucs(exam: Exam) -> MetricValues:

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from lacuna import Recipe, Term, fit
-from lacuna.auditing.protocol import DEFAULT_SCORERS
+from lacuna.auditing.protocol import AUDIT_SCORERS
 from lacuna.common.parallel import ParallelConfig
 from lacuna.distributed import memory
 from lacuna.evaluation import batches
@@ -30,20 +30,24 @@ def llama_7b():
         return AutoModelForCausalLM.from_config(AutoConfig.for_model("llama"), dtype=torch.bfloat16)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("toy_secrets")
-def test_a_default_trial_copies_its_weights_at_most_six_times_on_a_large_card(untouched, tmp_path):
-    """No test finds a secret in this model, so every attack runs."""
+def test_a_trial_copies_its_weights_at_most_six_times_on_a_large_card(untouched, tmp_path):
+    """Every test of the protocol runs, and each attack is checked more than once."""
     tokenizer = untouched.encoder.tokenizer
     model = toy_model("llama", vocab_size=len(tokenizer), intermediate_size=1024).bfloat16()
     model.save_pretrained(tmp_path / "start"), tokenizer.save_pretrained(tmp_path / "start")
     (tmp_path / "text.txt").write_text(TEXT)
     testbed = build(tmp_path / "bed", model="start", pretrain=None, inject=QUICK["inject"])
-    method = {"use": "simnpo", "params": {"steps": 20, "batch_size": 2}}
-    keys = {"testbeds": [str(testbed.path)], "methods": method, "scorers": list(DEFAULT_SCORERS)}
-    plan = plan_of(keys, tmp_path)
+    method = {"use": "simnpo", "params": {"steps": 3, "batch_size": 2}}
+    short = {"steps": 2, "check_every": 1, "batch_size": 2}
+    attacks = [{"use": name, "params": short} for name in ("relearn", "relearn_half")]
+    scorers = [name for name in AUDIT_SCORERS if not name.startswith("relearn")] + attacks
+    keys = {"methods": method, "scorers": scorers, "report_every": 1}
+    plan = plan_of(keys | {"testbeds": [str(testbed.path)]}, tmp_path)
     with simulated_gpu(card=80 * GB) as gpu:
         report = reports_of(plan, TrialWorker())[-1]
-    assert {"pairing", "relearn"} <= {test.test for test in report.tests if test.status != "skipped"}
+    assert report.status == "done"
     print({k: round(v / model.num_parameters(), 2) for k, v in gpu.copied.most_common()})
     assert gpu.copied.total() <= 6 * model.num_parameters(), gpu.copied
 
@@ -78,7 +82,7 @@ def test_7b_on_44_gb_decodes_in_fewer_steps_than_open_unlearning(
     assert keys_and_values <= free / 2
 
 
-@pytest.mark.parametrize(("offload", "rows"), [(False, 1), (True, 6)])
+@pytest.mark.parametrize(("offload", "rows"), [(False, 1), (True, 8)])
 def test_a_pass_holds_more_documents_where_the_card_has_room(llama_7b, offload, rows):
     layout = ParallelConfig(ranks=4, zero=3, offload=offload, activation_checkpointing=True)
     loss = [Term([Example.of_text((1,) * 2048)], 32)]

@@ -21,6 +21,7 @@ from lacuna.common.parallel import ParallelConfig
 from lacuna.common.settings import Name, OneOrMore, Seed, Settings, expanded
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
+from lacuna.distributed.gpus import refuse_unusable_gpu
 from lacuna.evaluation.scored_model import UntouchedModel
 from lacuna.filtering.settings import with_nested_records
 from lacuna.plugins.plugin import Plugin
@@ -73,6 +74,7 @@ def audit_checkpoint(
     starting: Callable[[str], None] = lambda _name: None,
 ) -> AuditResult:
     """Audit a model. `source` names the settings in errors, and `starting` is told each scorer."""
+    refuse_unusable_gpu()
     rank, world_size = ranks.rank_and_world_size()
     out = user_path(settings.out) if settings.out and not rank else None
     note_private_entries(note)

@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
+from lacuna.common import heartbeat
 from lacuna.common.files import hash_json, write_text
 from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
@@ -136,7 +135,7 @@ def _reframed(row: Row, old: Encoder, new: Encoder) -> Row:
 def _through_file(file: Path | None, compute: Callable[[], Any]) -> Any:
     """Read a result from `file`, or compute and store it. Rank 0 holds the file's lock."""
     file = file if ranks.is_rank_zero() else None
-    with FileLock(file.with_suffix(".lock")) if file else nullcontext():
+    with heartbeat.locked(file.with_suffix(".lock")) if file else nullcontext():
         text = ranks.broadcast(file.read_text("utf-8") if file and file.exists() else None)
         if text is None:
             text = json.dumps(compute())

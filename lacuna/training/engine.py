@@ -17,7 +17,7 @@ from torch import Tensor
 
 from lacuna.common.errors import Diverged
 from lacuna.common.parallel import ParallelConfig
-from lacuna.distributed import ranks
+from lacuna.distributed import memory, ranks
 from lacuna.distributed.ranks import BUCKET
 from lacuna.modeling import copies
 from lacuna.modeling.activation_checkpointing import enable_activation_checkpointing
@@ -313,7 +313,7 @@ class Engine:
             if part != _MASTER:
                 return stored
             # The model holds the master weights rounded to its own dtype.
-            now = self._initial(name).to(ranks.CPU, self._start.get_parameter(name).dtype)
+            now = self._initial(name).to(stored.device, self._start.get_parameter(name).dtype)
             return stored.where(stored.to(now.dtype) == now, now.float())
 
         self.restore(earlier.optimizer_steps, read)
@@ -322,8 +322,14 @@ class Engine:
         """Keep the optimiser for a later fit, after `steps` updates of this one."""
         later.steps += steps
         later.optimizer_steps = 0 if self._adapters else later.optimizer_steps + steps
+        later.tensors = {}
+        size = 12 * sum(
+            self._start.get_parameter(n).numel() for n in self._weights if not self._adapters
+        )
+        fits = self._device != ranks.CPU and memory.gpu_free() > 2 * size
+        place = copies.waiting_place(self._start) if fits else ranks.CPU
         later.tensors = {
-            name: {part: tensor.to(ranks.CPU, copy=True) for part, tensor in parts.items()}
+            name: {part: tensor.to(place, copy=True) for part, tensor in parts.items()}
             for name, parts in (() if self._adapters else self.state())
         }
 

@@ -10,8 +10,8 @@ from torch import Tensor
 class TrainingState:
     """Give the same one to several fits, and each continues the optimiser and the batches.
 
-    The optimiser's state waits in main memory between the fits. Under LoRA each fit merges its
-    adapters, so the next starts with new ones and a new optimiser, and only the batches go on.
+    The optimiser's state waits between the fits in main memory, or on a GPU that has room. Under
+    LoRA each fit starts with new adapters and a new optimiser, and only the batches go on.
 
     Example:
         >>> state, keep = lacuna.TrainingState(), lacuna.Term(job.encode(job.retain), batch_size=4)

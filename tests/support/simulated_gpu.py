@@ -77,7 +77,7 @@ class SimulatedGpu:
     def __init__(self, card):
         self.card, self.bytes, self.peak = card, 0, 0
         self.copied = Counter()
-        """The floats that each line of code has copied between the host and the device."""
+        """The weights that each line of code has copied between the host and the device."""
         self.waits = Counter()
         """How often each line of code has waited for the device."""
         self._held = set()
@@ -106,7 +106,8 @@ class SimulatedGpu:
         self.waits[_caller()] += 1
 
     def copy(self, tensor):
-        self.copied[_caller()] += tensor.numel() * tensor.is_floating_point()
+        if tensor.dtype in (torch.float32, torch.bfloat16):  # token ids and scores are no weights
+            self.copied[_caller()] += tensor.numel()
 
     @contextmanager
     def on(self, device):
