@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lacuna import Answers, InputError, Job, LossMethod
 from lacuna.api.method import JobPreview
-from lacuna.distributed.ranks import to_device
+from lacuna.distributed.ranks import compute_dtype, to_device
 from lacuna.methods.presets import around
 from lacuna.modeling.masks import Mask, find_blocks, find_mlps
 from lacuna.modeling.types import CausalLM
@@ -18,6 +18,9 @@ from lacuna.training.loss import Loss, Term
 from lacuna.training.open_unlearning import label_positions
 
 _ROUNDING = 1e-5
+"""How far rounding moves a state's numbers in fp32, as a share of the largest of them."""
+_BF16_ROUNDING = 3 * torch.finfo(torch.bfloat16).eps
+"""How far it moves a state in bf16, as a share of its length. On SmolLM2 that was up to 2.1 eps."""
 
 
 class RMU(LossMethod):
@@ -66,6 +69,9 @@ class RMU(LossMethod):
         # Ignore rounding-sized differences from the reference activations. They vary with micro-
         # batching, and Adam would scale them to full updates.
         same = (now - before).abs() <= _ROUNDING * before.abs().amax(-1, keepdim=True)
+        if compute_dtype() == torch.bfloat16:
+            distance, length = (each.norm(dim=-1, keepdim=True) for each in (now - before, before))
+            same = distance <= _BF16_ROUNDING * length
         return self._squared_error(answers, now.detach().where(same, before))
 
     def _squared_error(self, answers: Answers, target: Tensor) -> Tensor:

@@ -10,12 +10,13 @@ from lacuna import Term, fit
 from lacuna.common.parallel import ParallelConfig
 from lacuna.evaluation import decoding
 from lacuna.evaluation.kv_cache import _PackedCache
+from lacuna.methods import METHODS
 from lacuna.modeling import answers
 from lacuna.modeling.answers import predict
 from lacuna.modeling.packing import PackedRows
 from lacuna.scorers import SCORERS
 from lacuna.scorers.attacks.readout import Readout
-from lacuna.training import loop
+from lacuna.training import engine, loop
 from lacuna.training.adversarial import SharpnessAware, with_gradient
 from lacuna.training.recipe import Recipe
 from orchestrator.planning import estimates
@@ -25,6 +26,7 @@ from tests.methods.test_contract import CASES
 from tests.support.benchmarks import WMDP, write_data_set, write_muse_files
 from tests.support.builds import QUICK, TEXT, build
 from tests.support.chat_models import write_chat_model
+from tests.support.jobs import toy_job
 from tests.support.plans import plan_of, reports_of
 from tests.support.probe_sets import write_rwku, write_tofu
 from tests.support.simulated_gpu import DEVICE, simulated_gpu
@@ -79,8 +81,10 @@ def test_the_simulation_refuses_and_counts_what_a_gpu_would(gpu):
         there + torch.ones(4)
     with pytest.raises(TypeError, match="NumPy"):
         there.numpy()
+    with pytest.raises(RuntimeError, match="one dtype"), torch.autocast("cpu"):
+        there.index_copy(0, torch.arange(4, device=DEVICE), there.bfloat16())
     there.sum().item(), there[there > 0], there.cpu(), torch.ones(2).to(DEVICE)
-    assert gpu.waits.total() == 4
+    assert (gpu.waits.total(), gpu.copied.total()) == (4, 6)
     del there
     assert gpu.bytes == 0
 
@@ -180,6 +184,54 @@ def test_decoding_waits_once_in_32_tokens_and_writes_the_same_replies():
         gpu.waits.clear()
         assert decoding.generate(model, *arguments) == expected
         assert gpu.waits.total() <= 70 // 32 + 1
+
+
+def test_a_packed_pass_runs_under_a_trainers_autocast(gpu):
+    model, rows = toy_model("llama").to(DEVICE), toy_examples(4, 0)
+    with torch.no_grad():
+        expected = predict(model, rows).nll.cpu()
+        with torch.autocast("cpu", torch.bfloat16):
+            found = predict(model, rows).nll.cpu()
+    torch.testing.assert_close(found, expected, atol=0.15, rtol=0)
+
+
+def test_tf32_is_on_only_while_an_fp32_model_runs(gpu):
+    model, matmul, seen = toy_model("llama").to(DEVICE), torch.backends.cuda.matmul, []
+    usual = matmul.fp32_precision
+    model.lm_head.register_forward_hook(lambda *_: seen.append(matmul.fp32_precision))
+    predict(model, toy_examples(1, 0)), decoding.generate(model, [(1, 2)], [1], ())
+    assert (seen, matmul.fp32_precision) == (["tf32", "tf32"], usual)
+
+
+def test_sampling_draws_its_noise_on_the_device(gpu):
+    logits = torch.zeros(3, 1000, device=DEVICE)
+    tokens = decoding.sampler(0)(logits, [0, 1, 2], [0] * 3)
+    assert not gpu.copied.total() and len(set(tokens.tolist())) == 3
+
+
+def test_rmu_takes_bf16_rounding_for_no_drift_but_sees_a_real_one(gpu):
+    job, method = toy_job(), METHODS["rmu"](block=0)
+    rows = job.encode(job.retain)
+    logits, states = answers.forward(job.model.to(DEVICE), rows, 0)
+    rounded, drifted = (
+        method.retain_term(answers.Answers(rows, logits, rows, states=moved), job).item()
+        for moved in (states.bfloat16().float(), 1.05 * states)
+    )
+    assert rounded == 0 < drifted
+
+
+def test_a_lora_attack_is_neither_sharded_nor_offloaded(testbed, gpu, monkeypatch, toy_secrets):
+    stages, start = [], engine.Engine.__init__
+
+    def watched(self, model, recipe, trainable, layout, *more):
+        stages.append((layout.zero, layout.offload))
+        start(self, model, recipe, trainable, layout, *more)
+
+    monkeypatch.setattr(engine.Engine, "__init__", watched)
+    use = {"use": str(testbed), "zero": 3, "offload": True}
+    relearn = {"use": "relearn", "params": {"lora": 2, "steps": 1}}
+    run(use, {"use": "grad_ascent", "params": {"steps": 1}}, [relearn], testbed.parent)
+    assert stages == [(3, True), (0, False)]
 
 
 def test_master_weights_are_the_stored_ones_and_not_their_bf16_rounding(gpu):

@@ -57,6 +57,12 @@ def test_torch_flattens_arguments_and_bypasses_a_subclass():
     assert torch_internals.call_without_override(torch.sum, (tensor,), None).item() == 2
 
 
+def test_torch_multiplies_with_onednn_whatever_the_strides():
+    left, right = torch.arange(6.0).view(2, 3), torch.arange(6.0).view(3, 2)
+    assert torch_internals.onednn_linear(left, right.T).tolist() == [[10, 13], [28, 40]]
+    assert torch_internals.onednn_linear(right.T, left).tolist() == [[10, 28], [13, 40]]
+
+
 def test_torch_tells_where_a_tensor_lies_in_its_file(tmp_path):
     values = torch.arange(100, 110, dtype=torch.uint8)
     torch.save({"first": torch.zeros(7), "view": values[4:]}, tmp_path / "file.pt")

@@ -39,12 +39,12 @@ def cpu_backend() -> str:
     return "onednn" if default > _LEAST_GAIN * onednn else "default"
 
 
-def seconds_for_a_product(linear: Callable[[Tensor, Tensor], Tensor], width: int = 512) -> float:
+def seconds_for_a_product(multiply: Callable[[Tensor, Tensor], Tensor], width: int = 512) -> float:
     """Time the product of two square matrices, as the best of several tries."""
     matrix, times = torch.ones(width, width, dtype=torch.float32), []
     for _ in range(8):
         started = time.thread_time()
-        linear(matrix, matrix)
+        multiply(matrix, matrix)
         times.append(time.thread_time() - started)
     return min(times)
 
@@ -54,21 +54,27 @@ def use_fastest_products(model: nn.Module) -> None:
     if cpu_backend() == "onednn":
         for module in model.modules():
             if type(module) is nn.Linear:
-                module.__class__ = _OneDnnLinear
+                module.__class__ = _FastestLinear
 
 
-class _OneDnnLinear(nn.Linear):
+def linear(states: Tensor, weight: Tensor) -> Tensor:
+    """Return `states @ weight.T` for two matrices, by the faster library."""
+    large = len(states) >= _LEAST_ROWS and states.numel() * len(weight) >= _LEAST_WORK
+    in_fp32 = states.dtype == weight.dtype == torch.float32
+    on_cpu = states.is_cpu and not torch.is_autocast_enabled("cpu")
+    if large and in_fp32 and on_cpu and cpu_backend() == "onednn":
+        return _Linear.apply(states, weight)
+    return nn.functional.linear(states, weight)
+
+
+class _FastestLinear(nn.Linear):
     def forward(self, states: Tensor) -> Tensor:
-        rows = states.numel() // self.in_features
-        work = rows * self.in_features * self.out_features
-        in_fp32 = states.dtype == self.weight.dtype == torch.float32
-        on_cpu = states.is_cpu and not torch.is_autocast_enabled("cpu")
-        if not (on_cpu and in_fp32 and rows >= _LEAST_ROWS and work >= _LEAST_WORK):
+        if not states.is_cpu:
             return super().forward(states)
-        copies.load(self)
-        output = _Linear.apply(states.flatten(0, -2), self.weight)
+        copies.load(self)  # an autograd function would take an offloaded weight's placeholder
+        output = linear(states.reshape(-1, self.in_features), self.weight)
         output = output if self.bias is None else output + self.bias
-        return output.unflatten(0, states.shape[:-1])
+        return output.view(*states.shape[:-1], self.out_features)
 
 
 class _Linear(torch.autograd.Function):

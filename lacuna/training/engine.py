@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -23,11 +23,12 @@ from lacuna.modeling import copies
 from lacuna.modeling.activation_checkpointing import enable_activation_checkpointing
 from lacuna.modeling.answers import forward
 from lacuna.modeling.encoding import Example
-from lacuna.modeling.masks import GroupMask, Mask, apply_masks, text_weights
+from lacuna.modeling.masks import GroupMask, Mask, apply_masks, intersect, text_weights
 from lacuna.modeling.products import use_fastest_products
 from lacuna.modeling.types import CausalLM
 from lacuna.training.lora import Adapter, add_adapters
 from lacuna.training.loss import MicroBatch
+from lacuna.training.masked_gradients import MaskedGradients
 from lacuna.training.recipe import Recipe
 from lacuna.training.stages import TrainingState
 from lacuna.training.weights import Weights
@@ -91,6 +92,7 @@ class Engine:
         self._offload = layout.offload
         self._term_masks: dict[int, Mask | None] = {}
         self._term_mask: Mask | None = None
+        self._narrowed: dict[int, MaskedGradients] = {}
         self._passes = passes
         self._given: Weights | None = None
         self._plain: CausalLM | None = None
@@ -177,14 +179,31 @@ class Engine:
             return mask
         return {name: inside.to(self._device) for name, inside in mask.items()}
 
-    def _mask_gradient(self, name: str, gradient: Tensor) -> Tensor:
+    def _mask_gradient(self, name: str, gradient: Tensor | None) -> Tensor | None:
         """Mask a gradient before DeepSpeed accumulates, reduces or clips it."""
+        if gradient is None:  # `MaskedGradients` has added its part already
+            return None
         if self._given is not None:
             given = self._given[name] if name in self._given else torch.zeros_like(gradient)
             gradient = given.detach().to(gradient, copy=True)
         gradient = apply_masks(name, gradient, self.mask, self._term_mask)
-        self._bad_gradients += ~gradient.sum(dtype=torch.float32).isfinite()
+        self._check(gradient)
         return gradient
+
+    def _check(self, gradient: Tensor) -> None:
+        self._bad_gradients += ~gradient.sum(dtype=torch.float32).isfinite()
+
+    def _around(self, micro_batch: MicroBatch, step: int) -> AbstractContextManager[None]:
+        """Return the context of a pass, which rewinds weights or narrows their gradients."""
+        module, key = self._engine.module, id(micro_batch.where)
+        if micro_batch.rewind:
+            return micro_batch.rewind.applied(module, step)
+        if self._zero or self._world_size > 1 or self.mask is None:
+            return nullcontext()
+        if key not in self._narrowed:
+            mask = intersect(self.mask, self._term_mask) or {}
+            self._narrowed[key] = MaskedGradients(module, self._weights, mask, self._check)
+        return self._narrowed[key].applied()
 
     def step(self, number: int, micro_batches: Sequence[MicroBatch], lr: float) -> float:
         """Make one update, and return the whole batch's loss before it."""
@@ -195,8 +214,7 @@ class Engine:
             if key not in self._term_masks:
                 self._term_masks[key] = self._on_device(micro_batch.where)
             self._term_mask = self._term_masks[key]
-            rewind = micro_batch.rewind
-            with rewind.applied(self._engine.module, number) if rewind else nullcontext():
+            with self._around(micro_batch, number):
                 value = micro_batch.value(self._engine)
                 # The slices' losses must add up, but DeepSpeed averages over ranks and passes.
                 self._engine.backward(value * (self._world_size * len(micro_batches)))

@@ -62,6 +62,7 @@ def test_a_peft_model_in_memory_is_judged_with_its_adapter_and_stays_unmerged(un
     )
     model = peft.get_peft_model(copy.deepcopy(untouched.model), config)
     weights = copy.deepcopy(model.state_dict())
+    model.forward = lambda **_: pytest.fail("a trainer's closure ran the original model")
     assert audit(model, scorers="recall").columns["forgetting"] == 1
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
     assert audit(torch.compile(untouched.model), scorers="recall").verdict == "leaks"

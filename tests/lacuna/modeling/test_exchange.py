@@ -9,6 +9,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from lacuna.modeling.encoding import Encoder, Row, text_start_of
 from lacuna.testbeds.common.chat import chat_template, end_of_turn, exchange_template
 from lacuna.testbeds.targets.short_names import SHORT_NAMES
+from lacuna.training.open_unlearning import after_turn, as_one_text
 
 ANSWERS = ["Varnik", "Vorbex GmbH.", '"Emma"', "5550134421", "北京", "The town is\nVarnik!"]
 _EACH = "{% for m in messages %}{% set user = m.role == 'user' %}"
@@ -104,3 +105,25 @@ def test_tofu_on_llama_2_has_open_unlearnings_ids(tokenizer):
         [example] = encoder.encode([Row("p", "f", "Who?", answer)], end=True)
         theirs = [*tokenizer(f"[INST] Who? [/INST]{answer}").input_ids, tokenizer.eos_token_id]
         assert [*example.prompt, *example.answer] == theirs
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        *TEMPLATES.values(),
+        _EACH + "[{{ m.role }}]\n{{ m.content }}<unk>\n{% endfor %}[assistant]\n",
+    ],
+)
+def test_open_unlearning_also_counts_what_follows_the_end_of_a_turn(template):
+    """It takes the template's whole text, and adds an end-of-text token unless that is the last."""
+    tokenizer = tokenizer_of("GPT2")
+    tokenizer.chat_template = template
+    prompt = chat_template(tokenizer) or ""
+    keys = {"end_of_turn": end_of_turn(tokenizer, prompt), "exchange": exchange_template(tokenizer)}
+    encoder, row = Encoder(tokenizer, prompt, "chat", **keys), Row("", "", "Who?", "Varnik")
+    chat = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "Varnik"}]
+    expected = tokenizer.apply_chat_template(chat, return_dict=False)
+    expected += [] if expected[-1] == tokenizer.eos_token_id else [tokenizer.eos_token_id]
+    scored, [trained] = as_one_text(encoder, row), encoder.encode([row], end=True)
+    assert [*scored.prompt, *scored.answer] == expected
+    assert [*trained.prompt, *trained.answer, *after_turn(encoder)] == expected
