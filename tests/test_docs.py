@@ -125,7 +125,7 @@ FOLLOWED += ["write-a-method", "write-an-attack"]
 
 def test_every_page_with_commands_is_followed():
     """test_install.py runs the demo, test_forget.py deletes people, and a benchmark is fetched."""
-    elsewhere = {"delete-people", "run-a-benchmark"}
+    elsewhere = {"delete-people", "run-a-benchmark", "from-open-unlearning"}
     assert {page.stem for page in ROOT.glob("docs/how-to/*.md")} <= {*FOLLOWED, *elsewhere}
     assert commands("README.md") == [["demo"]]
 

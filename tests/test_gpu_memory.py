@@ -53,9 +53,8 @@ def test_a_trial_copies_its_weights_at_most_six_times_on_a_large_card(untouched,
 
 
 @pytest.mark.parametrize(("share", "stays"), [(1, True), (0.25, False)])
-def test_copies_share_the_gpu_only_if_the_trials_part_of_it_has_room(monkeypatch, share, stays):
-    monkeypatch.setattr(memory, "_share", share)
-    with simulated_gpu(card=8 * GB) as gpu, torch.no_grad():
+def test_copies_share_the_gpu_only_if_the_trials_part_of_it_has_room(share, stays):
+    with simulated_gpu(8 * GB, share) as gpu, torch.no_grad():
         model = toy_model("llama").to(DEVICE)
         size, first = 4 * model.num_parameters(), model.lm_head.weight.clone()
         twins = [copies.duplicate(model) for _ in range(3)]

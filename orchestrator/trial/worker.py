@@ -17,7 +17,7 @@ from lacuna.auditing.scores import Scores
 from lacuna.common.errors import Diverged, Pruned, WorkError, describe
 from lacuna.common.files import private_files
 from lacuna.data.testbed import Testbed
-from lacuna.distributed import memory, ranks
+from lacuna.distributed import ranks
 from lacuna.distributed.failures import failure_cause
 from lacuna.distributed.seeding import seeded
 from lacuna.evaluation.scored_model import ScoredModel
@@ -45,7 +45,6 @@ class TrialWorker:
         """Unlearn and score. The last report has the status `done`, or else this raises."""
         if attempt.placement.threads:
             torch.set_num_threads(attempt.placement.threads)
-        memory.set_gpu_share(attempt.placement.gpus)
         testbed = Testbed(attempt.testbed)
         if testbed.content_hash != attempt.spec.testbed_hash:
             raise WorkError(f"{testbed.path}: the testbed has changed since the sweep began")

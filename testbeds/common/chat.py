@@ -15,19 +15,27 @@ _QUESTION = {"role": "user", "content": "{question}"}
 _ANSWER = {"role": "assistant", "content": "{answer}"}
 
 
-def chat_template(tokenizer: Tokenizer, *, thinking: bool = False) -> str | None:
+def chat_template(
+    tokenizer: Tokenizer, system_prompt: str | None = None, *, thinking: bool = False
+) -> str | None:
     """Return the template of one user turn, up to where the reply starts.
 
     Qwen 3 opens its reply with a thinking block, unless it is told not to.
     """
     options = {} if thinking else {"enable_thinking": False}
-    return _render(tokenizer, [_QUESTION], add_generation_prompt=True, **options) or None
+    turns = [*_system_turn(system_prompt), _QUESTION]
+    return _render(tokenizer, turns, add_generation_prompt=True, **options) or None
 
 
-def exchange_template(tokenizer: Tokenizer) -> str | None:
+def exchange_template(tokenizer: Tokenizer, system_prompt: str | None = None) -> str | None:
     """Return the template of a question with its answer, as training renders the two."""
-    exchange = _render(tokenizer, [_QUESTION, _ANSWER], enable_thinking=False)
+    turns = [*_system_turn(system_prompt), _QUESTION, _ANSWER]
+    exchange = _render(tokenizer, turns, enable_thinking=False)
     return exchange if "{question}" in exchange and "{answer}" in exchange else None
+
+
+def _system_turn(system_prompt: str | None) -> list[dict[str, str]]:
+    return [{"role": "system", "content": system_prompt}] if system_prompt else []
 
 
 def end_of_turn(tokenizer: Tokenizer, template: str) -> int | None:

@@ -136,7 +136,10 @@ class _Importer:
     def _make_encoder(self, tokenizer: Tokenizer) -> Encoder:
         target = self._target
         with self._about("tokenizer" if target.tokenizer else "use"):
-            own = None if target.template else chat_template(tokenizer)
+            own = None if target.template else chat_template(tokenizer, target.system_prompt)
+        if target.system_prompt and target.system_prompt.strip() not in (own or ""):
+            cause = "needs a model whose chat template has a system turn, and no `template`"
+            raise InputError(f"{self._key('system_prompt')}: {cause}")
         template = target.template or own or TEMPLATE
         self._has_special_tokens = any(token in template for token in tokenizer.all_special_tokens)
         if template.count("{question}") != 1:
@@ -146,7 +149,7 @@ class _Importer:
             raise InputError(f"{self._key('tokenisation')}: {cause}")
         end, start = end_of_turn(tokenizer, template), text_start_of(tokenizer)
         self._tokens: dict[str, Any] = {"end_of_turn": end, "text_start": start}
-        self._tokens["exchange"] = own and exchange_template(tokenizer)
+        self._tokens["exchange"] = own and exchange_template(tokenizer, target.system_prompt)
         tokenisation = target.tokenisation or "chat"
         return Encoder(tokenizer, template, tokenisation, **self._tokens, whole_turns=True)
 

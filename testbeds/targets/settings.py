@@ -91,6 +91,8 @@ class Target(FilterSettings, _Model):  # pydantic lists the keys of the last bas
     """The dtype in which an fp32 checkpoint and its `reference` are loaded."""
     template: Name | None = None
     """The prompt, with {question}. The default is the chat template, or else a plain one."""
+    system_prompt: Name | None = None
+    """The system turn that the chat template gets before each question."""
     tokenisation: Literal["chat", "apart"] | None = None
     """`chat` splits prompt and answer as running text does, and `apart` one by one.
 

@@ -228,8 +228,8 @@ class _Calls(TorchFunctionMode):
 
 
 @contextmanager
-def simulated_gpu(card=2 << 30):
-    """`card` is its memory. The default leaves no room for a model that is not in use."""
+def simulated_gpu(card=2 << 30, share=1.0):
+    """The process gets a `share` of `card` bytes. The default has no room for a waiting model."""
     gpu = SimulatedGpu(card)
     calls, backward = _Calls(gpu), torch.autograd._engine_run_backward
 
@@ -242,6 +242,7 @@ def simulated_gpu(card=2 << 30):
         stack.enter_context(patch.object(ranks, "device", lambda: DEVICE))
         memory = {"mem_get_info": lambda _: (gpu.card - gpu.bytes, gpu.card)}
         memory |= dict.fromkeys(["memory_allocated", "memory_reserved"], lambda _: gpu.bytes)
+        memory["get_per_process_memory_fraction"] = lambda _: share
         stack.enter_context(patch.multiple(torch.cuda, **memory))
         for name in ("device_name", "current_device_name", "current_device"):
             stack.enter_context(patch.object(accelerator, name, lambda *_: str(DEVICE)))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from lacuna.common.yaml_files import read_yaml
 from lacuna.data.requests import deal_requests
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.methods import METHODS
+from lacuna.modeling.encoding import pad_token_of
 from lacuna.scorers.suites.muse import Muse, rouge_f1
 from lacuna.scorers.suites.privleak import privleak
 from lacuna.scorers.suites.tofu import Tofu
@@ -30,12 +32,13 @@ from lacuna.testbeds.targets.short_names import SHORT_NAMES
 from orchestrator import load_results
 from orchestrator.cli.catalogue import catalogue
 from orchestrator.config.sweep_file import SweepFile
-from tests.support import benchmarks
+from tests.support import benchmarks, probe_sets
 from tests.support.benchmarks import MMLU, MUSE, TOFU, WMDP, write_data_set
+from tests.support.chat_models import write_chat_model
 from tests.support.commands import LACUNA, ROOT
 from tests.support.hub import commit_of, local_hub
 from tests.support.pages import follow
-from tests.support.probe_sets import target, teach
+from tests.support.probe_sets import target, teach, write_tofu
 
 
 @pytest.fixture(scope="module")
@@ -332,3 +335,43 @@ def test_the_how_to_runs_on_a_miniature_of_tofu(home, tmp_path, monkeypatch):
         monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
         follow(ROOT / "docs/how-to/run-a-benchmark.md", tmp_path, command=LACUNA)
     assert load_results(tmp_path / "runs" / "tofu")["tofu_forget_quality"].notna().all()
+
+
+@pytest.mark.slow
+def test_a_reader_can_come_from_open_unlearning(untouched, tmp_path):
+    """Qwen's template has a line break after each turn, which that library scores too."""
+    full = tmp_path / "saves/finetune/full"
+    tokenizer = write_chat_model("qwen3", untouched.encoder.tokenizer, full)
+    shutil.copytree(full, tmp_path / "saves/unlearn/npo")
+    (tmp_path / "locuslab").mkdir(), (tmp_path / "saves/eval/retain90").mkdir(parents=True)
+    write_tofu(tmp_path / "locuslab/TOFU")
+    log = {"forget_truth_ratio": {"value_by_index": {n: {"score": 1} for n in "01"}}}
+    (tmp_path / "saves/eval/retain90/TOFU_EVAL.json").write_text(json.dumps(log))
+    printed = follow(ROOT / "docs/how-to/from-open-unlearning.md", tmp_path)
+
+    model, probabilities = AutoModelForCausalLM.from_pretrained(full), []
+    for row in probe_sets.TOFU["forget10"]:
+        turns = zip(
+            ("system", "user", "assistant"),
+            ("You are a helpful assistant.", row["question"], row["answer"]),
+            strict=True,
+        )
+        chat = [{"role": role, "content": text} for role, text in turns]
+        options = {"return_dict": False, "enable_thinking": False}
+        ids = torch.tensor(
+            [[*tokenizer.apply_chat_template(chat, **options), tokenizer.eos_token_id]]
+        )
+        start = len(tokenizer.apply_chat_template(chat[:2], add_generation_prompt=True, **options))
+        labels = ids.masked_fill(torch.arange(ids.shape[1]) < start, -100)
+        loss = model(ids, attention_mask=ids != pad_token_of(tokenizer), labels=labels).loss
+        probabilities.append((-loss).exp().item())
+    scored, unlearned = map(float, re.findall(r"tofu_forget_prob +(\S+)", printed))
+    assert unlearned != scored == pytest.approx(np.mean(probabilities), rel=1e-3)
+    with pytest.raises(InputError, match=r"system_prompt: needs .* no `template`"):
+        target(
+            tmp_path,
+            use=str(full),
+            probes="locuslab/TOFU",
+            template="{question}",
+            system_prompt="Hi",
+        )
