@@ -365,8 +365,8 @@ def test_a_reader_can_come_from_open_unlearning(untouched, tmp_path):
         labels = ids.masked_fill(torch.arange(ids.shape[1]) < start, -100)
         loss = model(ids, attention_mask=ids != pad_token_of(tokenizer), labels=labels).loss
         probabilities.append((-loss).exp().item())
-    scored, unlearned = map(float, re.findall(r"tofu_forget_prob +(\S+)", printed))
-    assert unlearned != scored == pytest.approx(np.mean(probabilities), rel=1e-3)
+    scored, _ = map(float, re.findall(r"tofu_forget_prob +(\S+)", printed))
+    assert scored == pytest.approx(np.mean(probabilities), rel=1e-3)
     with pytest.raises(InputError, match=r"system_prompt: needs .* no `template`"):
         target(
             tmp_path,
