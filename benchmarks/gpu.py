@@ -70,7 +70,7 @@ def step(testbed: Path, folder: Path) -> None:
     trainer = run_stage("step_ends", write_trial(*plan.specs.values(), folder), **rank)["ends"]
     ours, theirs = (np.median(np.diff(e[WARM:])) for e in (apart(our_step_ends, testbed), trainer))
     print(f"a step: {ours * 1000:.0f} ms; the Trainer with DeepSpeed {theirs * 1000:.0f} ms")
-    print(f"  {theirs / ours:.2f} times as fast, where the target is 1.5")
+    print(f"  {theirs / ours:.2f} times as fast, where the target is 2")
 
 
 class _Measured:

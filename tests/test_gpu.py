@@ -28,7 +28,7 @@ ROWS = toy_examples(6, 0)
 
 @pytest.fixture(autouse=True)
 def device():
-    with nullcontext() if torch.cuda.is_available() else simulated_gpu():
+    with nullcontext() if torch.cuda.is_available() else simulated_gpu(card=80 << 30):
         yield ranks.device()
 
 

@@ -9,7 +9,6 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from lacuna import Recipe, Term, fit
 from lacuna.auditing.protocol import AUDIT_SCORERS
 from lacuna.common.parallel import ParallelConfig
-from lacuna.distributed import memory
 from lacuna.evaluation import batches
 from lacuna.modeling import copies
 from lacuna.modeling.answers import predict
@@ -48,7 +47,7 @@ def test_a_trial_copies_its_weights_at_most_six_times_on_a_large_card(untouched,
     with simulated_gpu(card=80 * GB) as gpu:
         report = reports_of(plan, TrialWorker())[-1]
     assert report.status == "done"
-    print({k: round(v / model.num_parameters(), 2) for k, v in gpu.copied.most_common()})
+    print(f"{gpu.copied.total() / model.num_parameters():.1f} copies")
     assert gpu.copied.total() <= 6 * model.num_parameters(), gpu.copied
 
 
@@ -69,13 +68,12 @@ def test_copies_share_the_gpu_only_if_the_trials_part_of_it_has_room(share, stay
     ids=["tofu", "muse verbmem", "muse knowmem"],
 )
 def test_7b_on_44_gb_decodes_in_fewer_steps_than_open_unlearning(
-    llama_7b, monkeypatch, sets, prompt, reply, peers_batch
+    llama_7b, sets, prompt, reply, peers_batch
 ):
     free = 43 * GB - 2 * llama_7b.num_parameters()
-    monkeypatch.setattr(memory, "gpu_free", lambda: free)
     rows = sum(sets)
-    ours = batches.decoding_batches(llama_7b, [(1,) * prompt] * rows, [reply] * rows, 1024)
-    print(len(ours), len(ours[0]), sum(math.ceil(size / peers_batch) for size in sets))
+    with simulated_gpu(card=free):  # the model is on the meta device, and takes none of it
+        ours = batches.decoding_batches(llama_7b, [(1,) * prompt] * rows, [reply] * rows, 1024)
     assert len(ours) < sum(math.ceil(size / peers_batch) for size in sets) / 2
     keys_and_values = 2 * 32 * 4096 * 2 * (prompt + reply) * len(ours[0])
     assert keys_and_values <= free / 2

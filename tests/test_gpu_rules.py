@@ -200,7 +200,7 @@ def test_tf32_is_on_only_while_an_fp32_model_runs(gpu):
     usual = matmul.fp32_precision
     model.lm_head.register_forward_hook(lambda *_: seen.append(matmul.fp32_precision))
     predict(model, toy_examples(1, 0)), decoding.generate(model, [(1, 2)], [1], ())
-    assert (seen, matmul.fp32_precision) == (["tf32", "tf32"], usual)
+    assert (seen, matmul.fp32_precision, matmul.allow_tf32) == (["tf32", "tf32"], usual, False)
 
 
 def test_sampling_draws_its_noise_on_the_device(gpu):

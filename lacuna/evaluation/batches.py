@@ -29,7 +29,7 @@ def default_batch_size() -> int:
 
 def _room(model: CausalLM, on_cpu: int) -> float:
     """Return the bytes that a batch may take. On a GPU that is half of what the model leaves."""
-    if model.device == ranks.CPU:
+    if ranks.CPU in (model.device, ranks.device()):
         return on_cpu
     copies.load(model)
     return memory.gpu_free() / 2

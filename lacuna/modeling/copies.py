@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from lacuna.distributed import memory
+from lacuna.distributed import memory, ranks
 from lacuna.distributed.ranks import CPU
 from lacuna.modeling.torch_internals import call_without_override, flatten_arguments
 from lacuna.modeling.types import CausalLM
@@ -77,7 +77,7 @@ def load(model: nn.Module) -> None:
 def waiting_place(model: nn.Module) -> torch.device:
     """Return where a model's weights wait while it is offloaded."""
     weights = list(model.parameters())
-    if (device := weights[0].device) == CPU:
+    if CPU in (device := weights[0].device, ranks.device()):
         return CPU
     need = sum(w.numel() * (_FIT_BYTES + _WAITING_MODELS * w.dtype.itemsize) for w in weights)
     return device if need + _SPARE <= memory.gpu_capacity() else CPU

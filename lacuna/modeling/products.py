@@ -20,7 +20,7 @@ from lacuna.modeling import copies
 from lacuna.modeling.torch_internals import has_onednn_linear, onednn_linear
 
 _VARIABLE = "LACUNA_MATMUL"
-_LEAST_GAIN = 1.3
+_LEAST_GAIN = 1.5
 """oneDNN must be this much faster, so that noise in the timing does not change a result's bits."""
 _LEAST_ROWS, _LEAST_WORK = 4, 1 << 21
 """With fewer rows or multiplications, a call to oneDNN costs more than it saves."""
@@ -35,18 +35,17 @@ def cpu_backend() -> str:
         raise InputError(f"{_VARIABLE}: expected default or onednn, got {chosen!r}")
     if not has_onednn_linear():
         return "default"
-    default, onednn = map(seconds_for_a_product, (nn.functional.linear, onednn_linear))
+    tries = [[*map(seconds_for_a_product, (nn.functional.linear, onednn_linear))] for _ in range(8)]
+    default, onednn = map(min, zip(*tries, strict=True))
     return "onednn" if default > _LEAST_GAIN * onednn else "default"
 
 
 def seconds_for_a_product(multiply: Callable[[Tensor, Tensor], Tensor], width: int = 512) -> float:
-    """Time the product of two square matrices, as the best of several tries."""
-    matrix, times = torch.ones(width, width, dtype=torch.float32), []
-    for _ in range(8):
-        started = time.thread_time()
-        multiply(matrix, matrix)
-        times.append(time.thread_time() - started)
-    return min(times)
+    """Time the product of two square matrices."""
+    matrix = torch.ones(width, width, dtype=torch.float32, device=CPU)
+    started = time.thread_time()
+    multiply(matrix, matrix)
+    return time.thread_time() - started
 
 
 def use_fastest_products(model: nn.Module) -> None:
@@ -100,12 +99,15 @@ def tensor_cores(model: Any) -> Iterator[None]:
 
     In plain fp32, an H100 reaches a fifteenth of its rate in bf16.
     """
-    if model.device == CPU or model.dtype != torch.float32:
+    matmul = torch.backends.cuda.matmul
+    usual = matmul.fp32_precision
+    if model.device == CPU or model.dtype != torch.float32 or usual == "tf32":
         yield
         return
-    matmul = torch.backends.cuda.matmul
-    usual, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    # `allow_tf32` sets `fp32_precision` too. PyTorch raises an error where the two disagree.
+    matmul.allow_tf32 = True
     try:
         yield
     finally:
+        matmul.allow_tf32 = False
         matmul.fp32_precision = usual

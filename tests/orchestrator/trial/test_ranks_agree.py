@@ -1,0 +1,28 @@
+"""An edit outside `fit`, such as AlphaEdit's, leaves every rank with the same weights."""
+
+from functools import partial
+
+import pytest
+
+from lacuna.data.testbed import Testbed
+from lacuna.distributed import ranks
+from lacuna.distributed.launch import launch
+from orchestrator.trial.loaded_testbed import LoadedTestbed
+from orchestrator.trial.unlearning import Unlearning
+from tests.support.plans import attempts_of, plan_of
+
+
+def edit_by_rank(attempt, emit):
+    work = Unlearning(attempt, LoadedTestbed(Testbed(attempt.testbed)))
+    weight = work.model.lm_head.weight
+    weight.data.fill_(1 + ranks.rank_and_world_size()[0])
+    work.round()
+    emit(ranks.all_gather(lambda: weight.unique().tolist()))
+
+
+@pytest.mark.slow
+def test_every_rank_scores_the_weights_of_rank_0():
+    [attempt] = attempts_of(plan_of({"testbeds": ["tiny"], "methods": ["alphaedit"]}))
+    found = []
+    launch(partial(edit_by_rank, attempt), 2, found.append)
+    assert found == [[[1.0], [1.0]]]
