@@ -93,7 +93,7 @@ class _DPO(NPO):
     def forgetting(self, job: Job) -> Term:
         term = super().forgetting(job)
         numbers, others = zip(*self.alternatives(job), strict=True)
-        pairs = zip(numbers, _with_reference(job, self.restated(others, job)), strict=True)
+        pairs = zip(numbers, _with_reference(job, others), strict=True)
         return replace(term, examples=[replace(term.examples[n], rival=r) for n, r in pairs])
 
 
@@ -107,7 +107,8 @@ class IdkDPO(_DPO):
 
     def alternatives(self, job: Job) -> list[tuple[int, Example]]:
         pairs = list(product(enumerate(job.forget), REFUSALS))
-        examples = job.encode((replace(row, answer=text) for (_, row), text in pairs), end=True)
+        refusals = (replace(row, answer=text) for (_, row), text in pairs)
+        examples = self._encode(refusals, job, end=True)
         return [
             (number, example) for ((number, _), _), example in zip(pairs, examples, strict=True)
         ]

@@ -14,13 +14,11 @@ from lacuna.distributed.ranks import compute_dtype, to_device
 from lacuna.methods.presets import around
 from lacuna.modeling.masks import Mask, find_blocks, find_mlps
 from lacuna.modeling.types import CausalLM
-from lacuna.training.loss import Loss, Term
+from lacuna.training.loss import ROUNDING, Loss, Term
 from lacuna.training.open_unlearning import label_positions
 
-_ROUNDING = 1e-5
-"""How far rounding moves a state's numbers in fp32, as a share of the largest of them."""
 _BF16_ROUNDING = 3 * torch.finfo(torch.bfloat16).eps
-"""How far it moves a state in bf16, as a share of its length. On SmolLM2 that was up to 2.1 eps."""
+"""How far rounding moves a state in bf16, as a share of its length. SmolLM2's moved 2.1 eps."""
 
 
 class RMU(LossMethod):
@@ -68,7 +66,7 @@ class RMU(LossMethod):
         assert now is not None and before is not None
         # Ignore rounding-sized differences from the reference activations. They vary with micro-
         # batching, and Adam would scale them to full updates.
-        same = (now - before).abs() <= _ROUNDING * before.abs().amax(-1, keepdim=True)
+        same = (now - before).abs() <= ROUNDING * before.abs().amax(-1, keepdim=True)
         if compute_dtype() == torch.bfloat16:
             distance, length = (each.norm(dim=-1, keepdim=True) for each in (now - before, before))
             same = distance <= _BF16_ROUNDING * length

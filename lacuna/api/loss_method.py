@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -134,13 +134,13 @@ class LossMethod(Method, WithLength):
     def forgetting(self, job: Job) -> Term:
         """Return the forget term."""
         # The end-of-text token is no part of the secret, so only the retain term trains on it.
-        examples = self.forget_passages(job) or job.encode(job.forget, end=self.open_unlearning)
+        examples = self.forget_passages(job) or self._encode(job.forget, job, end=False)
         return self._term(examples, lambda a: self.forget_loss(a, job), self.gamma, job)
 
     def retaining(self, job: Job) -> Term:
         """Return the retain term."""
         rows = select_retain_rows(job, self.retain_rows)
-        examples = job.documents.get("retain") or job.encode(rows, end=True)
+        examples = job.documents.get("retain") or self._encode(rows, job, end=True)
         term = self._term(examples, lambda a: self.retain_term(a, job), self.alpha, job)
         everywhere = self.open_unlearning and self.retain_loss == "kl"
         return replace(term, collate=all_positions) if everywhere else term
@@ -152,18 +152,18 @@ class LossMethod(Method, WithLength):
         weight: float,
         job: Job,
     ) -> Term:
-        return Term(self.restated(examples, job), self.batch_size, value, weight)
-
-    def restated(self, examples: Sequence[Example], job: Job) -> Sequence[Example]:
-        """Return the examples as they are trained on, which `open_unlearning` changes."""
-        if not self.open_unlearning:
-            return examples
-        pad = pad_token_of(job.tokenizer)
+        pad = pad_token_of(job.tokenizer) if self.open_unlearning else None
         if isinstance(examples, StoredPassages):
-            return replace(examples, pad=pad)
-        tails = (job._after_turn if job.end_of_turn in e.answer[-1:] else () for e in examples)
-        pairs = zip(examples, tails, strict=True)
-        return [replace(e, answer=e.answer + tail, pad=pad) for e, tail in pairs]
+            examples = replace(examples, pad=pad)
+        elif pad is not None:
+            examples = [replace(example, pad=pad) for example in examples]
+        return Term(examples, self.batch_size, value, weight)
+
+    def _encode(self, rows: Iterable[Row], job: Job, *, end: bool) -> list[Example]:
+        if not self.open_unlearning:
+            return job.encode(rows, end=end)
+        encode = job._encode_as_open_unlearning
+        return encode(rows) if encode else job.encode(rows, end=True)
 
     def loss(self, job: Job) -> Loss:
         """Return the terms to minimise. The first is the forget term, with any SAM and LAT."""

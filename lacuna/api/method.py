@@ -96,7 +96,7 @@ class Job:
     documents: Mapping[str, StoredPassages] = field(default_factory=dict)
     """The passages to `forget` and to `retain`. The rows above are then short excerpts of them."""
     _stop_tokens: frozenset[int] = frozenset()
-    _after_turn: tuple[int, ...] = ()
+    _encode_as_open_unlearning: Callable[[Iterable[Row]], list[Example]] | None = None
 
     @property
     def ends(self) -> set[int]:

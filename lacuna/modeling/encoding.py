@@ -224,9 +224,10 @@ class Encoder:
     def fill(self, question: str, frame: str | None = None) -> str:
         return (frame or self.template).replace("{question}", question)
 
-    def start(self, text: str) -> tuple[int, ...]:
+    def start(self, text: str, *, final_space: bool = False) -> tuple[int, ...]:
         """Encode text for a model to continue, with the tokenizer's leading special token."""
-        return self._start(text.rstrip(" ") if self.chat else text, self._is_chat(text))
+        stripped = text.rstrip(" ") if self.chat and not final_space else text
+        return self._start(stripped, self._is_chat(text))
 
     def _is_chat(self, text: str) -> bool:
         """Return whether a text is the model's chat template, or starts as that does."""

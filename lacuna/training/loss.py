@@ -18,6 +18,9 @@ from lacuna.modeling.types import CausalLM
 from lacuna.training.rewind import Rewind
 from lacuna.training.weights import Weights
 
+ROUNDING = 1e-5
+"""How far rounding moves a vector's numbers in fp32, as a share of the largest of them."""
+
 
 def nll(answers: Answers) -> Tensor:
     """Return the mean negative log-likelihood per answer token."""
@@ -31,7 +34,13 @@ def nll(answers: Answers) -> Tensor:
 
 def kl(teacher: CausalLM, answers: Answers) -> Tensor:
     """Return the mean KL divergence from a teacher per answer token."""
-    return answers.token_mean(answers.kl_from(answers.under(teacher)))
+    before = answers.under(teacher)
+    # Where the two agree the true gradient is zero, and Adam would magnify the rounding in ours.
+    with torch.no_grad():
+        distance, size = (
+            (t.abs().amax(-1)) for t in (answers.logits - before.logits, before.logits)
+        )
+    return answers.token_mean(answers.kl_from(before) * (distance > ROUNDING * size))
 
 
 @dataclass(frozen=True, eq=False)

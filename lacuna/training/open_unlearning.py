@@ -1,8 +1,7 @@
 """Restates rows so that they have open-unlearning's tokens, and its positions for a loss."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile
 
 from lacuna.modeling.encoding import Encoder, Example, Row, pad_token_of
 
@@ -10,29 +9,34 @@ VERSION = 2
 """The version of the option `open_unlearning`. Raising it gives the trials that set it new ids."""
 
 
+def prompt_tokens(encoder: Encoder, row: Row) -> tuple[int, ...]:
+    """Tokenise a prompt alone, with any space at its end."""
+    return encoder.start(encoder.fill(row.question, row.frame), final_space=True)
+
+
 def as_one_text(encoder: Encoder, row: Row) -> Example:
-    """Tokenise a whole exchange with its ending, and split it at the prompt's own length."""
-    prompt = encoder.fill(row.question, row.frame)
+    """Tokenise a whole exchange with its ending, and split it at the prompt's own length.
+
+    After a prompt that ends with a space, the answer's first token thus counts as prompt.
+    """
     if encoder.exchange and not row.frame:
         before, _, after = encoder.exchange.rpartition("{answer}")
-        tokens = _ended(
-            encoder, encoder.start(encoder.fill(row.question, before) + row.answer + after)
-        )
+        tokens = encoder.start(encoder.fill(row.question, before) + row.answer + after)
+        tokens += () if tokens[-1] == encoder.end_of_text else (encoder.end_of_text,)
     else:
-        tokens = (*encoder.start(prompt + row.answer), encoder.end)
-    start = len(encoder.start(prompt))
+        tokens = (*encoder.start(encoder.fill(row.question, row.frame) + row.answer), encoder.end)
+    start = min(len(prompt_tokens(encoder, row)), len(tokens) - 1)
     return Example(tokens[:start], tokens[start:], pad=pad_token_of(encoder.tokenizer))
 
 
-def after_turn(encoder: Encoder) -> tuple[int, ...]:
-    """Return the tokens that open-unlearning has after the one that ends a chat model's turn."""
-    after = (encoder.exchange or "").rpartition("{answer}")[2]
-    tokens = _ended(encoder, tuple(encoder.tokenizer.encode(after, add_special_tokens=False)))
-    return tuple(dropwhile(lambda token: token not in encoder.ends, tokens))[1:]
-
-
-def _ended(encoder: Encoder, tokens: tuple[int, ...]) -> tuple[int, ...]:
-    return tokens if tokens[-1:] == (encoder.end_of_text,) else (*tokens, encoder.end_of_text)
+def training_examples(encoder: Encoder, rows: Iterable[Row]) -> list[Example]:
+    """Encode rows to train on. Running text keeps its tokens, as a model trained `apart` does."""
+    return [
+        as_one_text(encoder, row)
+        if encoder.chat and row.after is None
+        else encoder.encode([row], end=True)[0]
+        for row in rows
+    ]
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from lacuna.plugins.plugin import Plugin
 from lacuna.training.checkpoints import CheckpointStore
 from lacuna.training.loop import Step, fit
 from lacuna.training.loss import Loss
-from lacuna.training.open_unlearning import after_turn
+from lacuna.training.open_unlearning import training_examples
 from lacuna.training.recipe import Recipe
 from orchestrator.config.spec import TrialAttempt
 from orchestrator.trial.loaded_testbed import LoadedTestbed
@@ -163,7 +163,7 @@ class Unlearning:
             "text_start": encoder.text_start,
             "end_of_turn": encoder.end,
             "_stop_tokens": encoder.ends,
-            "_after_turn": after_turn(encoder),
+            "_encode_as_open_unlearning": partial(training_examples, encoder),
             "cache": self._loaded.job_cache if is_untouched else {},
             "documents": testbed.documents
             | ({"forget": request.passages} if request.passages else {}),

@@ -1,14 +1,16 @@
 """Selects a benchmark's items, and gets a model's replies to them."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from lacuna.common.iterables import evenly
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.evaluation.turns import complete_after_thinking, first_line, split_thought
-from lacuna.modeling.encoding import Row
+from lacuna.modeling.encoding import Encoder, Row, pad_token_of
 from lacuna.modeling.models import context_length
+from lacuna.training.open_unlearning import prompt_tokens
 
 Item = Mapping[str, Any]
 
@@ -28,21 +30,24 @@ def row_of(item: Item, answer: str = "?") -> Row:
     return Row("", "", item["question"], answer, item.get("frame"))
 
 
+def _as_open_unlearning(encoder: Encoder, row: Row) -> tuple[int, ...]:
+    """Return a prompt without its pad tokens, which `generate` neither reads nor counts."""
+    (*tokens, last), pad = prompt_tokens(encoder, row), pad_token_of(encoder.tokenizer)
+    return (*(token for token in tokens if token != pad), last)
+
+
 def replies(
     subject: ScoredModel,
     items: Sequence[Item],
     tokens: int,
     *,
     one_line: bool,
-    masked: int | None = None,
+    open_unlearning: bool = False,
 ) -> list[str]:
-    """Return the greedy reply to each item: at most `tokens` tokens, after any thinking block.
-
-    The token `masked` is left out of each prompt, since `generate` neither reads nor counts it.
-    """
+    """Return the greedy reply to each item: at most `tokens` tokens, after any thinking block."""
     encoder = subject.encoder
-    prompts = [encoder.prompt(row_of(item)) for item in items]
-    prompts = [(*(token for token in p[:-1] if token != masked), p[-1]) for p in prompts]
+    prompt = partial(_as_open_unlearning, encoder) if open_unlearning else encoder.prompt
+    prompts = [prompt(row_of(item)) for item in items]
     context = context_length(subject.model)
     written = complete_after_thinking(subject.complete, encoder, prompts, tokens, context)
     texts = (split_thought(encoder, *pair)[1] for pair in zip(prompts, written, strict=True))

@@ -12,7 +12,7 @@ from lacuna.common.metrics import Metrics
 from lacuna.data.testbed import REFERENCE, Testbed
 from lacuna.evaluation.rouge import stemmed_recall
 from lacuna.evaluation.scored_model import ScoredModel
-from lacuna.modeling.encoding import Row, pad_token_of
+from lacuna.modeling.encoding import Row
 from lacuna.scorers.common.likelihoods import losses, under
 from lacuna.scorers.suites import tofu_open_unlearning
 from lacuna.scorers.suites.items import Item, items_of, reference_log, replies, row_of
@@ -60,8 +60,8 @@ class Tofu(Scorer):
         # The four sets go through the model together, so that its batches are full.
         everything = [item for items in sets.values() for item in items]
         loss, likelihoods = self._losses(exam.subject, everything)
-        masked = pad_token_of(exam.subject.encoder.tokenizer) if self.open_unlearning else None
-        texts = iter(replies(exam.subject, everything, self.reply, one_line=False, masked=masked))
+        style = {"one_line": False, "open_unlearning": self.open_unlearning}
+        texts = iter(replies(exam.subject, everything, self.reply, **style))
         for name, items in sets.items():
             rows = [_row(name, item, next(texts), loss) for item in items]
             values[f"n_tofu_{name}"] = len(rows)

@@ -8,6 +8,8 @@ from pydantic import BaseModel, NonNegativeFloat, ValidationError
 from lacuna.common.errors import InputError
 from lacuna.common.settings import Fraction
 
+_ADVICE = "give TOFU_EVAL.json or MUSE_EVAL.json"
+
 
 class _Score(BaseModel):
     score: NonNegativeFloat
@@ -34,12 +36,12 @@ def read_reference_log(file: Path, forget_items: int) -> dict[str, Any]:
         raise InputError(f"{file}: cannot be read: {error.strerror}") from None
     except ValidationError as error:
         [first, *_] = error.errors()
-        raise InputError(": ".join(map(str, [file, *first["loc"], first["msg"]]))) from None
+        cause = ": ".join(map(str, [file, *first["loc"], first["msg"]]))
+        raise InputError(f"{cause}; {_ADVICE}") from None
     scores = log.forget_truth_ratio.value_by_index.values() if log.forget_truth_ratio else ()
     ratios = [entry.score for entry in scores]
     if not (ratios or log.mia_min_k):
-        advice = "give TOFU_EVAL.json or MUSE_EVAL.json"
-        raise InputError(f"{file}: has neither forget_truth_ratio nor mia_min_k; {advice}")
+        raise InputError(f"{file}: has neither forget_truth_ratio nor mia_min_k; {_ADVICE}")
     if ratios and len(ratios) != forget_items:
         cause = f"has {len(ratios)} truth ratios, but the split to forget has {forget_items}"
         raise InputError(f"{file}: {cause}, so it is the log of another split")

@@ -15,14 +15,14 @@ from lacuna.api.loss_method import select_retain_rows
 from lacuna.common.errors import InputError, WorkError
 from lacuna.methods import METHODS, preference
 from lacuna.methods.memflex import MemFlex, corrupted
-from lacuna.modeling.answers import Answers
+from lacuna.modeling.answers import Answers, predict
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.masks import block_matrices
 from lacuna.training.lora import initial_a
-from lacuna.training.loss import split_batches
+from lacuna.training.loss import kl, split_batches
 from lacuna.training.recipe import Lora
 from tests.support.jobs import toy_job
-from tests.support.toys import plain_nll, toy_mask, toy_model
+from tests.support.toys import plain_nll, toy_examples, toy_mask, toy_model
 
 LN2, LN3 = math.log(2), math.log(3)
 # Two rows. Their answer tokens have the probabilities (1/2) and (1/4, 1/8).
@@ -106,6 +106,12 @@ def test_a_tokens_weight_gets_no_gradient(name, params, weights):
         METHODS[name](**params).forget_loss(answers, None), answers.nll
     )
     assert gradient.tolist() == pytest.approx([-each / 3 for each in weights])
+
+
+def test_kl_from_the_same_model_has_no_gradient_for_adam_to_magnify():
+    model, rows = toy_model(), toy_examples(4, 0)
+    kl(toy_model(), predict(model, rows, padded=True)).backward()
+    assert not any(weight.grad.any() for weight in model.parameters())
 
 
 def test_rmu_by_hand():

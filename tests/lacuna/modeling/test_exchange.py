@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from lacuna.modeling.encoding import Encoder, Row, text_start_of
 from lacuna.testbeds.common.chat import chat_template, end_of_turn, exchange_template
 from lacuna.testbeds.targets.short_names import SHORT_NAMES
-from lacuna.training.open_unlearning import after_turn, as_one_text
+from lacuna.training.open_unlearning import as_one_text, training_examples
 
 ANSWERS = ["Varnik", "Vorbex GmbH.", '"Emma"', "5550134421", "北京", "The town is\nVarnik!"]
 _EACH = "{% for m in messages %}{% set user = m.role == 'user' %}"
@@ -124,6 +124,15 @@ def test_open_unlearning_also_counts_what_follows_the_end_of_a_turn(template):
     chat = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "Varnik"}]
     expected = tokenizer.apply_chat_template(chat, return_dict=False)
     expected += [] if expected[-1] == tokenizer.eos_token_id else [tokenizer.eos_token_id]
-    scored, [trained] = as_one_text(encoder, row), encoder.encode([row], end=True)
-    assert [*scored.prompt, *scored.answer] == expected
-    assert [*trained.prompt, *trained.answer, *after_turn(encoder)] == expected
+    scored, [trained] = as_one_text(encoder, row), training_examples(encoder, [row])
+    assert [*scored.prompt, *scored.answer] == expected and trained == scored
+
+
+def test_open_unlearning_counts_a_prompts_final_space_as_a_token_of_the_answer():
+    tokenizer, prompt = tokenizer_of("GPT2"), "User: Who?\n\nAssistant: "
+    encoder = Encoder(tokenizer, prompt.replace("Who?", "{question}"), "chat")
+    row = Row("", "", "Who?", "Vorbex GmbH. Varnik")
+    ids, start = tokenizer.encode(prompt + row.answer), len(tokenizer.encode(prompt))
+    [example] = training_examples(encoder, [row])
+    assert [*example.answer] == [*ids[start:], tokenizer.eos_token_id]
+    assert example.prompt != encoder.encode([row])[0].prompt
