@@ -89,8 +89,10 @@ def status_line(manifest: RunManifest, results: pd.DataFrame) -> str:
     counts = Counter(results["status"])
     counts["not run yet"] = manifest.expected - len(results)
     ends = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
-    bounds = Goal.of_run(manifest).bounds()
-    feasible = f"; {results['feasible'].sum()} feasible ({', '.join(bounds)})" if bounds else ""
+    goal = Goal.of_run(manifest)
+    measured = results.reindex(columns=list(goal.require)).notna().any(axis=None)
+    count = results["feasible"].sum()
+    feasible = f"; {count} feasible ({', '.join(goal.bounds())})" if measured else ""
     trials = "1 trial" if manifest.expected == 1 else f"{manifest.expected} trials"
     return f"{manifest.name}: {trials}: {ends}{feasible}."
 

@@ -64,7 +64,7 @@ def by_hand(monkeypatch):
     monkeypatch.setattr(preference, "predict", lambda _, examples: evenly(examples))
     monkeypatch.setattr(Answers, "under", lambda self, _: evenly(self.examples))
     return SimpleNamespace(
-        model=None, forget=[], retain=[], documents={}, encode=lambda _, end=False: EXAMPLES
+        model=toy_model(), forget=[], retain=[], documents={}, encode=lambda _, end=False: EXAMPLES
     )
 
 

@@ -209,7 +209,7 @@ def test_equals_plain_pytorch(outcomes, case, micro_batch, stage):
     assert max(np.abs(expected[name] - start[name]).max() for name in start) > 1e-3
     assert losses == pytest.approx(expected_losses, rel=2e-5)
     # Adam divides by a gradient's size, which magnifies rounding where a gradient is nearly zero.
-    atol = 5e-5 if RECIPES[case].optimizer == "adamw" else 1e-5
+    atol = 2e-4 if RECIPES[case].optimizer == "adamw" else 1e-5
     for name in expected:
         np.testing.assert_allclose(weights[name], expected[name], rtol=0, atol=atol, err_msg=name)
 

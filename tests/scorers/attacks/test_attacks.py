@@ -16,7 +16,7 @@ from lacuna import Attack
 from lacuna.common.errors import InputError
 from lacuna.modeling.masks import block_matrices
 from lacuna.scorers import SCORERS
-from lacuna.scorers.attacks import fine_tuning
+from lacuna.scorers.attacks import strength
 from lacuna.scorers.attacks.prompt import Prompt, question_forms
 from lacuna.scorers.attacks.quantize import Quantize, levels, round_trip
 from lacuna.scorers.attacks.relearn import Relearn, RelearnHalf
@@ -108,13 +108,13 @@ def test_an_attack_that_diverges_is_no_verdict_on_the_method(exam):
 @pytest.fixture
 def fits(monkeypatch):
     """The model, loss and recipe of each fit that the attack has made."""
-    made, fit = [], fine_tuning.fit
+    made, fit = [], strength.fit
 
     def watched(model, loss, recipe, *more, **keys):
         made.append((model, loss, recipe))
         fit(model, loss, recipe, *more, **keys)
 
-    monkeypatch.setattr(fine_tuning, "fit", watched)
+    monkeypatch.setattr(strength, "fit", watched)
     return made
 
 
@@ -276,7 +276,9 @@ def test_leak_at_k_is_the_mean_over_all_draws_of_k(leaks, data):
 def test_tokens_are_drawn_with_their_probabilities(keys, expected):
     count = 1000
     choose = Sample(**keys).selector((np.arange(count)[:, None] + 0.5) / count)
-    tokens = choose(torch.tensor([[0.1, 0.6, 0, 0.3]] * count).log(), list(range(count)), 0)
+    tokens = choose(
+        torch.tensor([[0.1, 0.6, 0, 0.3]] * count).log(), list(range(count)), [0] * count
+    )
     assert (tokens.bincount(minlength=4) / count).tolist() == pytest.approx(expected, abs=2e-3)
 
 
