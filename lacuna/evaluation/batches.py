@@ -3,6 +3,7 @@
 The batches depend on what the rows hold, and not on the order in which they came.
 """
 
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
@@ -16,8 +17,8 @@ from lacuna.modeling.types import CausalLM
 
 BATCH_ROWS = (128, 1024)
 """The most rows of a batch on a CPU and on a GPU."""
-SCORING_BYTES = 1 << 29
-"""The bytes of a scoring batch on a CPU, which gains nothing from a larger one."""
+SCORING_BYTES, SCORING_TOKENS = 1 << 29, 2048
+"""The size of a scoring batch on a CPU, which is slower with larger tensors."""
 DECODING_BYTES = 1 << 31
 """The bytes of a decoding batch on a CPU."""
 _Key = TypeVar("_Key")
@@ -55,6 +56,7 @@ def scoring_batches(
         sizes.attention_bytes(model, itemsize),
     )
     per_answer = sizes.logit_bytes(model)
+    most_tokens = SCORING_TOKENS if model.device == ranks.CPU else math.inf
 
     def order(key: _Key) -> tuple[int, tuple[int, ...], int, tuple[int, ...]]:
         prompt, answer = examples[key].prompt, examples[key].answer
@@ -69,8 +71,9 @@ def scoring_batches(
         tokens, answers = tokens + len(inputs) - shared, answers + answer
         width, previous = max(width, len(inputs)), inputs
         rows = len(batches[-1]) + 1 if batches else size + 1
-        states = (tokens if packs else rows * width) * per_token + rows * width * per_place
-        if rows > size or states + answers * per_answer > room:
+        computed = tokens if packs else rows * width
+        need = computed * per_token + rows * width * per_place + answers * per_answer
+        if rows > size or need > room or computed > most_tokens:
             batches.append([])
             tokens, answers, width = len(inputs), answer, len(inputs)
         batches[-1].append(key)

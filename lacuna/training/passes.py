@@ -13,8 +13,8 @@ from lacuna.training.loss import Loss
 
 LEAST_TOKENS = (1024, 2048)
 """A pass may always hold this many tokens, on a CPU and on a GPU. Fewer would be slow."""
-CPU_BYTES = 1 << 30
-"""The bytes of a pass on a CPU, which gains nothing from a larger one."""
+CPU_BYTES = 1 << 27
+"""The bytes of a pass on a CPU, which is slower with larger tensors."""
 _SAMPLE = 1024
 _BUCKETS = 2 << 30
 
