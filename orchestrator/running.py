@@ -22,6 +22,7 @@ from orchestrator.planning.hardware import Node, format_bytes, this_machine
 from orchestrator.planning.placement import memory_warning, place, with_idle_cores
 from orchestrator.planning.planner import Plan
 from orchestrator.planning.sweep_testbed import SweepTestbed
+from orchestrator.process import import_training
 from orchestrator.progress.console import make_console, print_note, printable
 from orchestrator.progress.live import Monitor
 from orchestrator.progress.log import log_to
@@ -193,6 +194,7 @@ class _LocalRunner:
 
     def run(self, dispatcher: TrialDispatcher, plan: Plan) -> None:
         worker = TrialWorker()
+        import_training()
         while attempt := dispatcher.scheduler.next_attempt():
             started, receive = time.monotonic(), partial(dispatcher.receive, attempt.spec.trial_id)
             try:

@@ -72,8 +72,12 @@ def audit_checkpoint(
     source: Source,
     note: Note,
     starting: Callable[[str], None] = lambda _name: None,
+    prepare: Callable[[Testbed], None] = lambda _testbed: None,
 ) -> AuditResult:
-    """Audit a model. `source` names the settings in errors, and `starting` is told each scorer."""
+    """Audit a model. `source` names the settings in errors, and `starting` is told each scorer.
+
+    `prepare` is called once the inputs have been checked, before any model is scored.
+    """
     refuse_unusable_gpu()
     rank, world_size = ranks.rank_and_world_size()
     out = user_path(settings.out) if settings.out and not rank else None
@@ -94,6 +98,7 @@ def audit_checkpoint(
                 note(f"{name} will be null, since it needs {need}")
         with about(source.at("model")):
             models = possible_models(*find_unlearned(settings.model, testbed), testbed)
+        prepare(testbed)
         untouched = UntouchedModel(testbed.open_model(), testbed.encoder)
         inputs = describe_inputs(dict(settings), testbed)
         auditor = Auditor(scorers, testbed, field, settings.show_secrets)

@@ -130,11 +130,12 @@ def _run(
     for use in uses:
         use["params"] = (defaults or {}).get(use["use"], {}) | use["params"]
     from lacuna.auditing.checkpoint import AuditSettings, audit_checkpoint
+    from orchestrator.process import setup_for_audit
 
     settings = AuditSettings.parse(keys | {"scorers": uses}, source)
     # What libraries print must not get into the result.
     with redirect_stdout(sys.stderr), progress() as starting:
-        result = audit_checkpoint(settings, source, print_note, starting)
+        result = audit_checkpoint(settings, source, print_note, starting, setup_for_audit)
     if settings.out:
         print(printable(f"In {settings.out}: report.html, result.json, *.parquet"), file=sys.stderr)
     return result

@@ -5,8 +5,6 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from lacuna.api.scorer import Exam
 from lacuna.auditing import protocol
 from lacuna.auditing.auditor import Auditor
@@ -16,7 +14,6 @@ from lacuna.auditing.scores import Scores
 from lacuna.auditing.verdict import CONVICTIONS
 from lacuna.common.errors import InputError, about
 from lacuna.data.testbed import BASE, Testbed
-from lacuna.distributed import ranks
 from lacuna.distributed.seeding import seeded
 from lacuna.evaluation.scored_model import ScoredModel, UntouchedModel
 from lacuna.modeling import copies
@@ -25,7 +22,7 @@ from lacuna.modeling.weight_files import TensorFiles, same_values
 from lacuna.scorers import SCORERS
 from lacuna.testbeds.common.unlearned_model import UnlearnedModel, find_unlearned, possible_models
 from lacuna.testbeds.targets.probe_set import FIELD
-from orchestrator.planning.placement import LARGE_MODEL
+from orchestrator.process import setup_for_audit
 
 _OF_THE_BASE = (REPLIES, LINKAGE, EXPOSURE, REVERSE)
 """Nothing hides the secrets in a base model, so the attacks find no more than these tests do."""
@@ -40,10 +37,7 @@ class Audits:
 
     def __init__(self, testbed: Testbed, show_secrets: bool, progress: Progress) -> None:
         self._testbed, self._show_secrets, self._progress = testbed, show_secrets, progress
-        threads = torch.get_num_threads()
-        ranks.setup_process()  # as in a trial, only a large model gets more than one thread
-        if testbed.manifest.n_params >= LARGE_MODEL:
-            torch.set_num_threads(threads)
+        setup_for_audit(testbed)
         self._untouched = UntouchedModel(testbed.open_model(), testbed.encoder)
         self._exam = Exam(self._untouched, self._untouched, testbed, FIELD, retrained=True)
 

@@ -13,10 +13,10 @@ from orchestrator.config.sweep_file import Automatic
 from orchestrator.planning.estimates import memory
 from orchestrator.planning.hardware import Node, format_bytes, max_ranks, max_ranks_per_node
 from orchestrator.planning.sweep_testbed import SweepTestbed
+from orchestrator.process import LARGE_MODEL
 
 _HEADROOM = 0.9
 _FRACTIONS = (0.125, 0.25, 0.5, 1)
-LARGE_MODEL = 20_000_000
 """A model with fewer weights fits any machine's main memory, and gains little from threads."""
 Nodes = Sequence[Node]
 

@@ -9,7 +9,6 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 import ray
@@ -22,6 +21,7 @@ from lacuna.common.errors import WorkError
 from lacuna.distributed import heartbeat, ranks
 from lacuna.distributed.gpus import require_gpu
 from orchestrator.config.spec import TrialAttempt
+from orchestrator.process import import_training
 from orchestrator.ray_tune.rendezvous import Rendezvous
 from orchestrator.ray_tune.staging import staged
 from orchestrator.results.records import Report
@@ -87,9 +87,7 @@ class Rank:
             require_gpu(claim, "`gpus: 0` in the testbed")
         if 0 < gpus < 1:  # Ray does not enforce a fraction of a GPU
             torch.cuda.set_per_process_memory_fraction(gpus)
-        for module in ("transformers.modeling_utils", "lacuna.training.engine"):
-            import_module(module)  # now, so that `setup_process` freezes their objects
-            heartbeat.beat()
+        import_training()
         ranks.setup_process()
         self._rendezvous.join(self._rank, self._store)
 
