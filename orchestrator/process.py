@@ -9,7 +9,7 @@ from lacuna.data.testbed import Testbed
 from lacuna.distributed import ranks
 
 LARGE_MODEL = 20_000_000
-"""From this many weights, a model gains from more than one thread."""
+"""A model with fewer weights fits any machine's main memory, and gains little from threads."""
 
 
 def import_training() -> None:

@@ -34,7 +34,7 @@ def llama_7b():
 def test_a_trial_copies_its_weights_at_most_six_times_on_a_large_card(untouched, tmp_path):
     """Every test of the protocol runs, and each attack is checked more than once."""
     tokenizer = untouched.encoder.tokenizer
-    model = toy_model("llama", vocab_size=len(tokenizer), intermediate_size=1024).bfloat16()
+    model = toy_model("llama", vocab_size=len(tokenizer), intermediate_size=256).bfloat16()
     model.save_pretrained(tmp_path / "start"), tokenizer.save_pretrained(tmp_path / "start")
     (tmp_path / "text.txt").write_text(TEXT)
     testbed = build(tmp_path / "bed", model="start", pretrain=None, inject=QUICK["inject"])

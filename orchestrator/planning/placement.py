@@ -17,7 +17,6 @@ from orchestrator.process import LARGE_MODEL
 
 _HEADROOM = 0.9
 _FRACTIONS = (0.125, 0.25, 0.5, 1)
-"""A model with fewer weights fits any machine's main memory, and gains little from threads."""
 Nodes = Sequence[Node]
 
 

@@ -41,6 +41,8 @@ def _run(arguments, cwd, environment, stdout, stderr):
         os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
+    if "OMP_NUM_THREADS" in environment:  # PyTorch has read it before the fork
+        torch.set_num_threads(int(environment["OMP_NUM_THREADS"]))
     for descriptor, file in enumerate([stdout, stderr], start=1):
         os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT), descriptor)
     signal.signal(signal.SIGINT, signal.default_int_handler)
