@@ -35,7 +35,10 @@ def cpu_backend() -> str:
         raise InputError(f"{_VARIABLE}: expected default or onednn, got {chosen!r}")
     if not has_onednn_linear():
         return "default"
-    tries = [[*map(seconds_for_a_product, (nn.functional.linear, onednn_linear))] for _ in range(8)]
+    tries = [
+        (seconds_for_a_product(nn.functional.linear), seconds_for_a_product(onednn_linear))
+        for _ in range(8)
+    ]
     default, onednn = map(min, zip(*tries, strict=True))
     return "onednn" if default > _LEAST_GAIN * onednn else "default"
 

@@ -341,14 +341,14 @@ class Engine:
         later.steps += steps
         later.optimizer_steps = 0 if self._adapters else later.optimizer_steps + steps
         later.tensors = {}
-        size = 12 * sum(
-            self._start.get_parameter(n).numel() for n in self._weights if not self._adapters
-        )
+        if self._adapters:
+            return
+        size = 12 * sum(self._start.get_parameter(name).numel() for name in self._weights)
         fits = self._device != ranks.CPU and memory.gpu_free() > 2 * size
         place = copies.waiting_place(self._start) if fits else ranks.CPU
         later.tensors = {
             name: {part: tensor.to(place, copy=True) for part, tensor in parts.items()}
-            for name, parts in (() if self._adapters else self.state())
+            for name, parts in self.state()
         }
 
     def _factors(self, name: str) -> tuple[Tensor, Tensor]:
