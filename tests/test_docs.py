@@ -23,6 +23,7 @@ from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.planner import plan_sweep
 from orchestrator.results.columns import describe
 from tests.support.commands import ROOT, lacuna
+from tests.support.marks import long
 from tests.support.pages import follow
 
 
@@ -119,19 +120,19 @@ def bring_own_models(tiny, folder):
     pd.DataFrame(rows).to_csv(folder / "questions.csv", index=False)
 
 
-FOLLOWED = ["tutorial", "compare-methods", "audit-a-checkpoint", "run-on-a-cluster"]
-FOLLOWED += ["write-a-method", "write-an-attack"]
+FOLLOWED = ["tutorial", "audit-a-checkpoint", "write-a-method"]
+FOLLOWED_LONG = ["compare-methods", "run-on-a-cluster", "write-an-attack"]
 
 
 def test_every_page_with_commands_is_followed():
     """test_install.py runs the demo, test_forget.py deletes people, and a benchmark is fetched."""
-    elsewhere = {"delete-people", "run-a-benchmark", "from-open-unlearning"}
+    elsewhere = {"delete-people", "run-a-benchmark", "from-open-unlearning", *FOLLOWED_LONG}
     assert {page.stem for page in ROOT.glob("docs/how-to/*.md")} <= {*FOLLOWED, *elsewhere}
     assert commands("README.md") == [["demo"]]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", FOLLOWED)
+@pytest.mark.parametrize("page", [*FOLLOWED, *long(*FOLLOWED_LONG)])
 def test_a_reader_can_follow_the_page(page, tiny, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     bring_own_models(tiny, tmp_path)

@@ -134,7 +134,7 @@ def test_presets_and_spaces_are_valid(name, cls):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("testbed", ["olmo2", *long("llama", "gpt_neox")], indirect=True)
+@pytest.mark.parametrize("testbed", long("olmo2", "llama", "gpt_neox"), indirect=True)
 def test_two_ranks_under_zero_3_equal_one(testbed, first, tmp_path):
     found = []
     launch(partial(run, testbed, CASES, tmp_path, ranks=2, zero=3, micro_batch=2), 2, found.append)
