@@ -71,7 +71,6 @@ def write_turns(
         more += THINKING_TOKENS * _thinks(encoder, prompts[i], written[i])
         limits[i] = max(limits[i], min(limits[i] + more, context - len(inputs[i])))
         written[i] = [] if restart else written[i]
-    again = [i for i in again if limits[i] > len(written[i])]
     written = _go_on(complete, inputs, written, {i: limits[i] for i in again}, select)
     for i in again:
         turns[i] = turn(i)
@@ -86,7 +85,8 @@ def _go_on(
     select: TokenSelector,
 ) -> list[list[int]]:
     """Return the `written` replies, of which those in `limits` are continued up to that length."""
-    chosen, replies = list(limits), list(written)
+    chosen = [i for i, limit in limits.items() if limit > len(written[i])]
+    replies = list(written)
 
     def select_later(logits: Tensor, rows: list[int], lengths: list[int]) -> Tensor:
         indices = [chosen[row] for row in rows]
@@ -115,9 +115,7 @@ def complete_after_thinking(
     cut_short = [i for i, tokens in enumerate(written) if encoder.chat and len(tokens) >= limit]
     again = [i for i in cut_short if _thinks(encoder, prompts[i], written[i])]
     longer = {i: min(limit + THINKING_TOKENS, context - len(prompts[i])) for i in again}
-    written = _go_on(
-        complete, prompts, written, {i: n for i, n in longer.items() if n > limit}, greedy
-    )
+    written = _go_on(complete, prompts, written, longer, greedy)
     for i in again:
         written[i] = written[i][: _thought_length(encoder, written[i]) + limit]
     return written

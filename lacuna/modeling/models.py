@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
+from lacuna.common import heartbeat
 from lacuna.common.errors import Diverged, InputError
 from lacuna.common.lazy import LazyMapping
 from lacuna.common.parallel import Dtype
-from lacuna.distributed import heartbeat, ranks
+from lacuna.distributed import ranks
 from lacuna.distributed.failures import failure_cause
 from lacuna.modeling import copies
 from lacuna.modeling.families import is_tested

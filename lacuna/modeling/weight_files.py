@@ -17,10 +17,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from lacuna.common import heartbeat
 from lacuna.common.errors import InputError, describe
 from lacuna.common.files import file_stamps, hash_json
 from lacuna.common.lazy import LazyMapping
-from lacuna.distributed import heartbeat
 from lacuna.modeling import copies
 from lacuna.modeling.torch_internals import offset_in_file
 from lacuna.modeling.types import CausalLM

@@ -10,9 +10,10 @@ from typing import Protocol
 from safetensors.torch import save_file
 from torch import Tensor
 
+from lacuna.common import heartbeat
 from lacuna.common.errors import Damaged, Note
 from lacuna.common.files import atomic, hash_file
-from lacuna.distributed import heartbeat, ranks
+from lacuna.distributed import ranks
 from lacuna.modeling.weight_files import TensorFiles
 
 State = Iterable[tuple[str, dict[str, Tensor]]]

@@ -8,9 +8,9 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from lacuna.common import heartbeat
 from lacuna.common.errors import WorkError
 from lacuna.data.testbed import MANIFEST, MODEL, Testbed
-from lacuna.distributed import heartbeat
 from orchestrator.config.spec import Placement, TrialAttempt
 from orchestrator.storage.s3 import Bucket, is_remote, within
 from orchestrator.storage.testbed_cache import fetched

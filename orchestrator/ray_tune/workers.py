@@ -17,8 +17,9 @@ import torch.distributed as dist
 from ray import tune
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from lacuna.common import heartbeat
 from lacuna.common.errors import WorkError
-from lacuna.distributed import heartbeat, ranks
+from lacuna.distributed import ranks
 from lacuna.distributed.gpus import require_gpu
 from orchestrator.config.spec import TrialAttempt
 from orchestrator.process import import_training

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from lacuna.common import heartbeat
 from lacuna.common.errors import InputError, WorkError
-from lacuna.distributed import heartbeat
 
 SCHEME = "s3://"
 _LOCK = ".lock"

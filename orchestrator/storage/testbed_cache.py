@@ -8,11 +8,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from lacuna.common import heartbeat
 from lacuna.common.cache import cache_entry, cache_folder, cached
 from lacuna.common.errors import InputError, about
 from lacuna.common.files import hash_json, link, remove
 from lacuna.data.testbed import MANIFEST, Testbed
-from lacuna.distributed import heartbeat
 from orchestrator.storage.s3 import Bucket, within
 
 Copy = Callable[[Sequence[str], Path], None]
