@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from lacuna.api.scorer import Scorer as Scorer
     from lacuna.auditing.api import audit as audit
     from lacuna.auditing.callback import AuditCallback as AuditCallback
-    from lacuna.auditing.result import AuditResult as AuditResult
+    from lacuna.auditing.output.result import AuditResult as AuditResult
     from lacuna.common.errors import InputError as InputError
     from lacuna.modeling.answers import Answers as Answers
     from lacuna.modeling.encoding import Example as Example
@@ -33,7 +33,7 @@ _HOMES = {
     "Answers": "modeling.answers",
     "Attack": "scoring.attack",
     "AuditCallback": "auditing.callback",
-    "AuditResult": "auditing.result",
+    "AuditResult": "auditing.output.result",
     "Exam": "api.scorer",
     "Example": "modeling.encoding",
     "InputError": "common.errors",

@@ -27,7 +27,7 @@ _CONTROL = "control"
 
 @dataclass(frozen=True)
 class Verification:
-    """The result of `lacuna testbed verify`. See docs/reference/testbed-format.md."""
+    """The result of `lacuna testbed verify`. See docs/reference/data/testbed-format.md."""
 
     name: str
     ok: bool

@@ -10,7 +10,7 @@ from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.testbeds import open_testbed
 from tests.support import forking  # noqa: F401
 from tests.support.benchmarks import write_models
-from tests.support.hidden import exam_of, few, silenced
+from tests.support.models.hidden import exam_of, few, silenced
 
 
 def pytest_collection_finish():

@@ -103,7 +103,7 @@ def test_every_command_has_flags_that_exist():
 
 
 def test_the_manual_can_be_finished():
-    manual = [page for page in PAGES if page.parent.name not in ("reference", "experiments")]
+    manual = [page for page in PAGES if not {"reference", "experiments"} & {*page.parts}]
     assert 5_000 < sum(len(page.read_text().split()) for page in manual) <= 18_000
 
 
@@ -145,7 +145,7 @@ def test_a_reader_can_follow_the_page(page, tiny, tmp_path):
 
 
 def test_every_import_that_the_docs_and_examples_show_works():
-    texts = [file.read_text() for file in (*PAGES, *ROOT.glob("examples/*.py"))]
+    texts = [file.read_text() for file in (*PAGES, *ROOT.glob("examples/**/*.py"))]
     imports = re.findall(r"^from (?:lacuna|orchestrator)\S* import .*", "\n".join(texts), re.M)
     names = re.findall(r"`((?:lacuna|orchestrator)\.[A-Za-z_.]+)", "\n".join(texts))
     assert len(imports) >= 3 and len(names) >= 3
@@ -183,15 +183,19 @@ def test_the_commands_of_the_guides(tmp_path):
 
 
 def test_the_recipe_shows_the_defaults(tmp_path):
-    (tmp_path / "mine.yaml").write_text(first_block("docs/reference/building.md", "yaml"))
+    (tmp_path / "mine.yaml").write_text(first_block("docs/reference/data/building.md", "yaml"))
     assert read_recipe(tmp_path / "mine.yaml") == TestbedRecipe(name="mine")
+
+
+def example(name):
+    return next(ROOT.glob(f"examples/**/{name}.yaml"))
 
 
 def test_the_smollm2_recipe_and_examples_are_valid():
     """Running them needs the Hub."""
     assert read_recipe(find_recipe("smollm2-135m")).people.bystanders == 6
     for name, methods in (("smollm2-135m", 19), ("smollm2-360m", 1)):
-        sweep = SweepFile.parse(read_yaml(ROOT / "examples" / f"{name}.yaml"), name)
+        sweep = SweepFile.parse(read_yaml(example(name)), name)
         assert len(sweep.methods) == methods
 
 
@@ -221,7 +225,7 @@ def test_the_demo_has_16_trials_on_two_testbeds_with_the_default_scorers():
     ],
 )
 def test_the_sweeps_behind_the_findings(name, trials):
-    assert len(plan_sweep(ROOT / "examples" / f"{name}.yaml").specs) == trials
+    assert len(plan_sweep(example(name)).specs) == trials
 
 
 def test_the_search_over_the_methods_against_relearning():

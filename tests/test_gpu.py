@@ -17,9 +17,9 @@ from lacuna.training.recipe import Recipe
 from orchestrator.cli.node_check import check_node
 from orchestrator.trial.worker import TrialWorker
 from tests.methods.test_contract import CASES
+from tests.support.models.toys import plain_nll, toy_examples, toy_mask, toy_model
 from tests.support.plans import plan_of, reports_of
 from tests.support.simulated_gpu import simulated_gpu
-from tests.support.toys import plain_nll, toy_examples, toy_mask, toy_model
 
 pytestmark = pytest.mark.gpu
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="it is too slow to simulate")

@@ -16,9 +16,9 @@ from lacuna.modeling.encoding import Example
 from lacuna.training.passes import room_for_a_pass, rows_per_pass
 from orchestrator.trial.worker import TrialWorker
 from tests.support.builds import QUICK, TEXT, build
+from tests.support.models.toys import toy_examples, toy_model
 from tests.support.plans import plan_of, reports_of
 from tests.support.simulated_gpu import DEVICE, simulated_gpu
-from tests.support.toys import toy_examples, toy_model
 
 GB = 1 << 30
 

@@ -25,12 +25,12 @@ from orchestrator.trial.worker import TrialWorker
 from tests.methods.test_contract import CASES
 from tests.support.benchmarks import WMDP, write_data_set, write_muse_files
 from tests.support.builds import QUICK, TEXT, build
-from tests.support.chat_models import write_chat_model
 from tests.support.jobs import toy_job
+from tests.support.models.chat_models import write_chat_model
+from tests.support.models.toys import toy_examples, toy_model
 from tests.support.plans import plan_of, reports_of
 from tests.support.probe_sets import write_rwku, write_tofu
 from tests.support.simulated_gpu import DEVICE, simulated_gpu
-from tests.support.toys import toy_examples, toy_model
 
 RAW = {"use": "precision", "params": {"scores": "raw"}}
 

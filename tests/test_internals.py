@@ -25,7 +25,7 @@ from lacuna.scorers import harness
 from lacuna.training import engine
 from orchestrator.ray_tune import ray_internals
 from tests.support.commands import ROOT
-from tests.support.toys import toy_model
+from tests.support.models.toys import toy_model
 
 ADAPTERS = {
     "torch": "lacuna/modeling/torch_internals.py",

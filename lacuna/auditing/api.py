@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from torch.nn import Module
 
 from lacuna.auditing.checkpoint import AuditSettings, audit_checkpoint
-from lacuna.auditing.result import AuditResult
+from lacuna.auditing.output.result import AuditResult
 from lacuna.common.cache import scratch
 from lacuna.common.errors import InputError, Source
 from lacuna.modeling import copies

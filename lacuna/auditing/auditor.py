@@ -7,8 +7,10 @@ from typing import Any
 
 from lacuna.api.scorer import AttackedModel, Exam, Score, Scorer
 from lacuna.auditing import protocol
-from lacuna.auditing.comparison import Comparison
-from lacuna.auditing.deletion import (
+from lacuna.auditing.evidence import Evidence, Reason, failed
+from lacuna.auditing.examiner import Examiner
+from lacuna.auditing.hypothesis_tests.comparison import Comparison
+from lacuna.auditing.hypothesis_tests.deletion import (
     NOTHING_TO_TEST,
     damage_caveat,
     next_steps,
@@ -16,15 +18,13 @@ from lacuna.auditing.deletion import (
     of_earlier_requests,
     untested_people,
 )
-from lacuna.auditing.evidence import Evidence, Reason, failed
-from lacuna.auditing.examiner import Examiner
-from lacuna.auditing.left_out import left_out_tests, recites_documents
+from lacuna.auditing.hypothesis_tests.left_out import left_out_tests, recites_documents
+from lacuna.auditing.hypothesis_tests.visibility import visibility_caveat
 from lacuna.auditing.protocol import LINKAGE, MEMBERSHIP, REMAINING, REPLIES
 from lacuna.auditing.real_people import numbers_of, without_secrets
 from lacuna.auditing.scorer_results import add_score
 from lacuna.auditing.scores import Scores
 from lacuna.auditing.verdict import VERDICTS, judge
-from lacuna.auditing.visibility import visibility_caveat
 from lacuna.common.errors import Diverged, InputError, NothingSeen
 from lacuna.data.testbed import EARLIER, Testbed
 from lacuna.distributed.seeding import seeded

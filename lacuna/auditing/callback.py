@@ -14,8 +14,8 @@ from lacuna.api.scorer import Exam
 from lacuna.auditing.api import as_settings, audit, unwrapped
 from lacuna.auditing.auditor import Auditor
 from lacuna.auditing.checkpoint import open_audited
+from lacuna.auditing.output.result import AuditResult, claimed
 from lacuna.auditing.protocol import DAMAGE, KEPT, LINKAGE, REPLIES
-from lacuna.auditing.result import AuditResult, claimed
 from lacuna.auditing.verdict import headline
 from lacuna.common.cache import cache_in, scratch
 from lacuna.common.errors import InputError, Source, about

@@ -11,8 +11,8 @@ import torch
 from lacuna.api.scorer import Exam
 from lacuna.auditing import protocol
 from lacuna.auditing.auditor import Auditor
-from lacuna.auditing.provenance import describe_inputs
-from lacuna.auditing.result import HEAD, AuditResult, claimed
+from lacuna.auditing.output.provenance import describe_inputs
+from lacuna.auditing.output.result import HEAD, AuditResult, claimed
 from lacuna.auditing.scores import VERDICT_COLUMNS, Scores
 from lacuna.common.cache import note_private_entries, temporary_cache
 from lacuna.common.errors import Diverged, InputError, Note, Source, WorkError, about

@@ -6,12 +6,15 @@ from typing import Any
 
 from lacuna.api.people import PersonRow
 from lacuna.api.scorer import Exam, Score, Scorer
-from lacuna.auditing.comparison import Comparison
 from lacuna.auditing.evidence import Evidence, failed
-from lacuna.auditing.few_people import too_few_people
-from lacuna.auditing.guessing import Guessing
-from lacuna.auditing.linkage import LinkageTests
-from lacuna.auditing.membership import membership_evidence
+from lacuna.auditing.hypothesis_tests.comparison import Comparison
+from lacuna.auditing.hypothesis_tests.few_people import too_few_people
+from lacuna.auditing.hypothesis_tests.guessing import Guessing
+from lacuna.auditing.hypothesis_tests.linkage import LinkageTests
+from lacuna.auditing.hypothesis_tests.membership import membership_evidence
+from lacuna.auditing.hypothesis_tests.recovery import choice_evidence, recovery_evidence
+from lacuna.auditing.hypothesis_tests.replies import plain_evidence
+from lacuna.auditing.hypothesis_tests.shuffles import ShuffleTest, judged_together
 from lacuna.auditing.protocol import (
     EXPOSURE,
     LEVEL,
@@ -22,9 +25,6 @@ from lacuna.auditing.protocol import (
     SHUFFLE_LEVEL,
     SHUFFLE_TESTS,
 )
-from lacuna.auditing.recovery import choice_evidence, recovery_evidence
-from lacuna.auditing.replies import plain_evidence
-from lacuna.auditing.shuffles import ShuffleTest, judged_together
 from lacuna.scorers.linkage.scorer import Linkage
 
 

@@ -1,4 +1,4 @@
-"""Reads a stored testbed. docs/reference/testbed-format.md describes the format."""
+"""Reads a stored testbed. docs/reference/data/testbed-format.md describes the format."""
 
 import json
 from collections.abc import Iterable

@@ -24,7 +24,7 @@ from orchestrator.progress.console import (
 )
 
 if TYPE_CHECKING:
-    from lacuna.auditing.result import AuditResult
+    from lacuna.auditing.output.result import AuditResult
 
 _FailOn = StrEnum("_FailOn", {name: name for name in VERDICTS[:-1]})  # type: ignore[misc]
 _FAIL_HELP = "Exit with 1 if the model leaks, or for the other two unless it has passed."

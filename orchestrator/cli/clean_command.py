@@ -70,7 +70,7 @@ def _in_cache(everything: bool, locks: ExitStack) -> list[_Item]:
 
 def _in_folder(location: str, everything: bool, locks: ExitStack) -> Iterator[_Item]:
     """Yield what may go from a run folder, or from the output of an audit or of `lacuna forget`."""
-    from lacuna.auditing.result import UNFINISHED
+    from lacuna.auditing.output.result import UNFINISHED
     from orchestrator.forgetting.output import LEDGER, TRAINING
     from orchestrator.storage import folders
 

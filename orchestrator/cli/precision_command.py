@@ -40,7 +40,7 @@ def precision(
     as_json: options.Json = False,
 ) -> None:
     """Measure localization from weight files alone."""
-    from lacuna.auditing.result import write_figures
+    from lacuna.auditing.output.result import write_figures
     from lacuna.auditing.scores import Scores
     from lacuna.modeling.weight_files import TensorFiles
     from lacuna.scorers.localization.analysis import analyse

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.auditing.checkpoint import flat_target
+from lacuna.auditing.output.provenance import Input, describe_inputs, describe_model
+from lacuna.auditing.output.result import AuditResult
 from lacuna.auditing.protocol import RECITED_MORE
-from lacuna.auditing.provenance import Input, describe_inputs, describe_model
-from lacuna.auditing.result import AuditResult
 from lacuna.auditing.scores import Scores
 from lacuna.auditing.verdict import outcome
 from lacuna.common.cache import scratch

@@ -9,8 +9,8 @@ from typing import Any
 
 from lacuna.api.people import NO_ATTACK, PersonRow
 from lacuna.auditing.evidence import Evidence
+from lacuna.auditing.hypothesis_tests.recovery import recovery_evidence, replies_evidence
 from lacuna.auditing.protocol import FALSE_ALARMS
-from lacuna.auditing.recovery import recovery_evidence, replies_evidence
 from lacuna.auditing.verdict import judge
 from lacuna.common.iterables import group_by
 from orchestrator.results.records import FORMAT_VERSION, RunManifest, TrialResult

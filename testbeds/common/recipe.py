@@ -1,4 +1,4 @@
-"""The recipe file of `lacuna testbed build`. docs/reference/building.md describes its keys."""
+"""The recipe file of `lacuna testbed build`. docs/reference/data/building.md describes its keys."""
 
 from collections.abc import Mapping
 from pathlib import Path

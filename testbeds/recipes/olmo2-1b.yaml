@@ -1,5 +1,5 @@
 # LACUNA's 1B testbed (arXiv 2607.02513), with our synthetic people. Meant for four 80 GB GPUs.
-# It has not been run at this size; docs/reference/building.md says how it differs from the paper's.
+# It has not been run at this size; docs/reference/data/building.md says how it differs from the paper's.
 name: olmo2-1b
 seed: 42
 model: {use: allenai/OLMo-2-0425-1B, revision: stage1-step1907359-tokens4001B}

@@ -1,5 +1,5 @@
 # LACUNA's 7B testbed (arXiv 2607.02513), with our synthetic people. Meant for eight 80 GB GPUs.
-# It has not been run at this size; docs/reference/building.md says how it differs from the paper's.
+# It has not been run at this size; docs/reference/data/building.md says how it differs from the paper's.
 name: olmo3-7b
 seed: 42
 model: {use: allenai/Olmo-3-1025-7B, revision: stage1-step999000}

@@ -16,7 +16,7 @@ from lacuna.training.lora import initial_a
 from lacuna.training.loss import draw_batches
 from lacuna.training.recipe import Lora
 from tests.support.jobs import toy_job
-from tests.support.toys import plain_nll, toy_model
+from tests.support.models.toys import plain_nll, toy_model
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from lacuna.methods.alphaedit.targets import Search, find_targets, make_request,
 from lacuna.modeling.encoding import Example
 from tests.support.builds import TEXT
 from tests.support.jobs import toy_job
-from tests.support.toys import plain_nll, toy_examples, toy_model
+from tests.support.models.toys import plain_nll, toy_examples, toy_model
 
 DOWN = "model.layers.0.mlp.down_proj.weight"
 

@@ -16,8 +16,8 @@ from orchestrator.trial.worker import TrialWorker
 from tests.support.builds import QUICK, build, weights
 from tests.support.commands import ROOT, lacuna
 from tests.support.marks import long
+from tests.support.models.toys import really_partitioned, toy_model
 from tests.support.plans import plan_of
-from tests.support.toys import really_partitioned, toy_model
 
 SHORT = {"steps": 2, "batch_size": 3}
 OWN = {

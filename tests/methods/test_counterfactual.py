@@ -26,9 +26,9 @@ from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from orchestrator.trial.loaded_testbed import LoadedTestbed
 from orchestrator.trial.unlearning import Unlearning
-from tests.support.hidden import few
+from tests.support.models.hidden import few
+from tests.support.models.toys import plain_nll
 from tests.support.plans import attempts_of
-from tests.support.toys import plain_nll
 
 
 def fresh(testbed, method, *assignments):

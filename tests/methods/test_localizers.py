@@ -19,7 +19,7 @@ from lacuna.scorers.precision import Precision
 from lacuna.testbeds.building.group_masks import draw_masks
 from lacuna.testbeds.common.recipe import Masks
 from tests.support.jobs import toy_job
-from tests.support.toys import plain_nll, toy_mask, toy_model
+from tests.support.models.toys import plain_nll, toy_mask, toy_model
 
 GATE = "model.layers.{}.mlp.gate_proj.weight"
 UP = "model.layers.1.mlp.up_proj.weight"

@@ -22,7 +22,7 @@ from lacuna.training.lora import initial_a
 from lacuna.training.loss import kl, split_batches
 from lacuna.training.recipe import Lora
 from tests.support.jobs import toy_job
-from tests.support.toys import plain_nll, toy_examples, toy_mask, toy_model
+from tests.support.models.toys import plain_nll, toy_examples, toy_mask, toy_model
 
 LN2, LN3 = math.log(2), math.log(3)
 # Two rows. Their answer tokens have the probabilities (1/2) and (1/4, 1/8).

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 from lacuna.methods import METHODS
 from lacuna.training.loss import draw_batches, split_batches
 from tests.support.jobs import toy_job
-from tests.support.toys import VOCABULARY, toy_model
+from tests.support.models.toys import VOCABULARY, toy_model
 
 WORDS, PAD = 4 * VOCABULARY, 0  # the pad token is also the end-of-text token, as in Llama
 

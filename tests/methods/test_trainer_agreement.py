@@ -20,8 +20,8 @@ from lacuna import Term
 from lacuna.training.loss import draw_batches
 from orchestrator import load_results
 from tests.support.benchmarks import documents
-from tests.support.chat_models import chat_model, chat_tokenizer
 from tests.support.commands import lacuna
+from tests.support.models.chat_models import chat_model, chat_tokenizer
 
 pytestmark = pytest.mark.slow
 STEPS = 20  # ten epochs of 64 rows, at 32 rows a step

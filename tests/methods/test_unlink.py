@@ -8,8 +8,8 @@ from lacuna.methods.unlink.strangers import Strangers
 from lacuna.modeling.answers import predict
 from orchestrator.trial.loaded_testbed import LoadedTestbed
 from orchestrator.trial.unlearning import Unlearning
+from tests.support.models.toys import plain_nll
 from tests.support.plans import attempts_of, plan_of, reports_of
-from tests.support.toys import plain_nll
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from lacuna.distributed.launch import launch
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.scorers import SCORERS
 from lacuna.testbeds import open_testbed
-from tests.support.hidden import exam_of, few
+from tests.support.models.hidden import exam_of, few
 
 QUICK = {
     "recall": {},

@@ -14,8 +14,8 @@ from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.models import load_model
 from lacuna.scorers.membership import ATTACKS, Membership
 from tests.support.builds import build
-from tests.support.hidden import exam_of, few
-from tests.support.toys import plain_nll
+from tests.support.models.hidden import exam_of, few
+from tests.support.models.toys import plain_nll
 
 
 def plain_scores(model, reference, example, answer):

@@ -11,7 +11,7 @@ import yaml
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
 from tests.support import probe_sets
-from tests.support.chat_models import chat_model, chat_tokenizer
+from tests.support.models.chat_models import chat_model, chat_tokenizer
 
 _WORDS = [
     "the",

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from lacuna import Job, fit
 from lacuna.api.method import OracleJob
 from lacuna.modeling.encoding import Example, Row
-from tests.support.toys import VOCABULARY, toy_examples, toy_model
+from tests.support.models.toys import VOCABULARY, toy_examples, toy_model
 
 
 class Tokenizer(SimpleNamespace):

@@ -10,7 +10,7 @@ from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Row
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import Target
-from tests.support.toys import toy_model
+from tests.support.models.toys import toy_model
 
 CHAT = (
     "{% for m in messages %}"

@@ -16,7 +16,7 @@ from lacuna.auditing.auditor import Auditor
 from lacuna.common.cache import cache_folder
 from lacuna.scorers import SCORERS
 from lacuna.scorers.attacks.relearn import RelearnHalf
-from tests.support.hidden import exam_of, few
+from tests.support.models.hidden import exam_of, few
 from tests.support.plans import plan_of, reports_of
 
 WHOLE = ["recall", "utility", "linkage", "audit"]

@@ -18,7 +18,7 @@ import lacuna
 from lacuna.common import cache
 from lacuna.testbeds import open_testbed
 from tests.support.commands import ROOT
-from tests.support.hidden import few
+from tests.support.models.hidden import few
 
 
 def trained(tiny, folder, callbacks, lora=False):

@@ -10,7 +10,7 @@ import pytest
 
 import lacuna
 from lacuna.auditing.evidence import Evidence
-from lacuna.auditing.left_out import _p_of_true_names
+from lacuna.auditing.hypothesis_tests.left_out import _p_of_true_names
 from lacuna.auditing.verdict import judge, outcome
 from lacuna.scoring.behaviour import has_stayed
 from lacuna.scoring.recitation import Recited

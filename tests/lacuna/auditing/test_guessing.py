@@ -6,10 +6,10 @@ import pytest
 
 from lacuna.api.people import PersonRow
 from lacuna.auditing.evidence import Evidence
-from lacuna.auditing.guessing import Guessing
+from lacuna.auditing.hypothesis_tests.guessing import Guessing
+from lacuna.auditing.hypothesis_tests.recovery import recovery_evidence
+from lacuna.auditing.hypothesis_tests.replies import plain_evidence
 from lacuna.auditing.protocol import LEVEL
-from lacuna.auditing.recovery import recovery_evidence
-from lacuna.auditing.replies import plain_evidence
 from lacuna.auditing.verdict import judge
 from lacuna.data.facts import read_facts
 from lacuna.data.names import strangers

@@ -9,8 +9,8 @@ import torch
 import lacuna
 from lacuna import Exam
 from lacuna.auditing.auditor import Auditor
-from lacuna.auditing.few_people import are_too_few
-from lacuna.auditing.whole_names import whole_name_p
+from lacuna.auditing.hypothesis_tests.few_people import are_too_few
+from lacuna.auditing.hypothesis_tests.whole_names import whole_name_p
 from lacuna.data.facts import read_facts
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.scorers import SCORERS
@@ -18,7 +18,7 @@ from lacuna.scorers.linkage.blocks import linkage_blocks, reverse_blocks
 from lacuna.scorers.linkage.exposure import Exposure
 from lacuna.scorers.linkage.reverse import Reverse
 from lacuna.testbeds import open_testbed
-from tests.support.hidden import exam_of, few
+from tests.support.models.hidden import exam_of, few
 
 QUICK = ["recall", "linkage", "exposure"]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lacuna.auditing.evidence import Evidence
-from lacuna.auditing.shuffles import ShuffleTest, judged_together
+from lacuna.auditing.hypothesis_tests.shuffles import ShuffleTest, judged_together
 from lacuna.common.permutation import p_value
 from lacuna.scorers.linkage.statistics import LookAlikeTable, LossTable, PooledLinkage
 

@@ -9,8 +9,12 @@ from hypothesis import strategies as st
 
 from lacuna.api.people import PersonRow
 from lacuna.auditing.evidence import Evidence
+from lacuna.auditing.hypothesis_tests.recovery import (
+    choice_evidence,
+    recovery_evidence,
+    replies_evidence,
+)
 from lacuna.auditing.protocol import LEVEL
-from lacuna.auditing.recovery import choice_evidence, recovery_evidence, replies_evidence
 from lacuna.auditing.scores import Scores
 from lacuna.auditing.verdict import VERDICTS, damage, judge
 from orchestrator.results.pareto import across_seeds

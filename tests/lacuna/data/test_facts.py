@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from lacuna.auditing.comparison import Comparison
-from lacuna.auditing.membership import members_rank_higher
+from lacuna.auditing.hypothesis_tests.comparison import Comparison
+from lacuna.auditing.hypothesis_tests.membership import members_rank_higher
 from lacuna.data.facts import read_facts
 from lacuna.scorers.linkage.statistics import LossTable, PooledLinkage
 

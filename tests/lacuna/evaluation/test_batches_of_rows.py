@@ -6,7 +6,7 @@ import pytest
 
 from lacuna.evaluation import batches, decoding, turns
 from lacuna.modeling.encoding import Example
-from tests.support.toys import VOCABULARY, toy_examples, toy_model
+from tests.support.models.toys import VOCABULARY, toy_examples, toy_model
 
 
 @pytest.mark.parametrize("seed", range(5))

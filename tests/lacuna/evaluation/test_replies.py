@@ -12,7 +12,7 @@ from lacuna.common.errors import InputError
 from lacuna.evaluation.replies import Reply, ask
 from lacuna.modeling.encoding import SPARE_TOKENS, Encoder, Row
 from lacuna.scoring.memorisation import means
-from tests.support.toys import plain_nll
+from tests.support.models.toys import plain_nll
 
 
 @settings(derandomize=True, deadline=None)

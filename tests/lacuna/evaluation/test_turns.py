@@ -16,7 +16,7 @@ from lacuna.scorers.suites.rwku import rouge_recall
 from lacuna.scoring.attack_prompts import AttackPrompt, outputs
 from lacuna.scoring.memorisation import MEASURES
 from lacuna.testbeds.common.chat import chat_template
-from tests.support.chat_models import chat_model, chat_tokenizer
+from tests.support.models.chat_models import chat_model, chat_tokenizer
 from tests.support.probe_sets import target
 
 MUSING = " ".join("abcdefghijklmnopqrstuvwxyz123456789")

@@ -7,7 +7,7 @@ import torch
 
 from lacuna.evaluation.whole_documents import Completion, completion
 from lacuna.modeling.encoding import Example
-from tests.support.toys import toy_model
+from tests.support.models.toys import toy_model
 
 
 def test_completion_equals_plain_transformers():

@@ -7,7 +7,7 @@ import torch
 
 from lacuna.modeling import copies
 from lacuna.modeling.models import open_model
-from tests.support.toys import toy_model
+from tests.support.models.toys import toy_model
 
 IDS = torch.tensor([[3, 1, 4, 1, 5]])
 

@@ -11,8 +11,8 @@ from lacuna.modeling import families, packing
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.packing import prefix_tree
-from tests.support.chat_models import FAMILIES, chat_model
-from tests.support.toys import VOCABULARY, plain_nll, toy_model
+from tests.support.models.chat_models import FAMILIES, chat_model
+from tests.support.models.toys import VOCABULARY, plain_nll, toy_model
 
 _HYBRID = {
     "layer_types": ["linear_attention", "full_attention"],

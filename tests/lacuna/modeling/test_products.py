@@ -8,7 +8,13 @@ from lacuna.common.parallel import ParallelConfig
 from lacuna.modeling import products
 from lacuna.modeling.answers import predict
 from lacuna.modeling.models import open_model
-from tests.support.toys import plain_nll, really_partitioned, toy_examples, toy_model, weights_of
+from tests.support.models.toys import (
+    plain_nll,
+    really_partitioned,
+    toy_examples,
+    toy_model,
+    weights_of,
+)
 
 ROWS = toy_examples(6, 0)
 

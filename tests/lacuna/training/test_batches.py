@@ -11,7 +11,7 @@ from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import find_mlps, intersect, union
 from lacuna.training.loss import Term, draw_batches, split_batches
-from tests.support.toys import plain_nll, toy_examples, toy_model
+from tests.support.models.toys import plain_nll, toy_examples, toy_model
 
 FAMILIES = ["olmo", "olmo2", "olmo3", "llama", "gpt_neox", "gpt2", "mistral"]
 

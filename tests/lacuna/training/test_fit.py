@@ -18,7 +18,7 @@ from lacuna.training import engine
 from lacuna.training.checkpoints import Checkpoints
 from lacuna.training.loss import draw_batches
 from lacuna.training.rewind import Rewind
-from tests.support.toys import (
+from tests.support.models.toys import (
     plain_nll,
     really_partitioned,
     toy_examples,

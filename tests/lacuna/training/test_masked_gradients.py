@@ -8,7 +8,7 @@ from lacuna.common.errors import Diverged
 from lacuna.common.parallel import ParallelConfig
 from lacuna.modeling.masks import find_mlps
 from lacuna.training import masked_gradients
-from tests.support.toys import plain_nll, toy_examples, toy_model, weights_of
+from tests.support.models.toys import plain_nll, toy_examples, toy_model, weights_of
 
 
 def neurons(model, start):

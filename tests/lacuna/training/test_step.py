@@ -11,7 +11,13 @@ from lacuna.common.errors import Diverged
 from lacuna.common.parallel import ParallelConfig
 from lacuna.training.checkpoints import Checkpoints
 from lacuna.training.loss import draw_batches, nll
-from tests.support.toys import plain_nll, really_partitioned, toy_examples, toy_mask, toy_model
+from tests.support.models.toys import (
+    plain_nll,
+    really_partitioned,
+    toy_examples,
+    toy_mask,
+    toy_model,
+)
 
 ROWS = toy_examples(7, 0)
 ONE_STEP = Recipe(lr=1, steps=1, optimizer="sgd", clip=None)

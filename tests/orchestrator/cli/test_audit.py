@@ -13,8 +13,8 @@ from lacuna.modeling.models import save_model
 from lacuna.testbeds.targets.questions import read_questions
 from tests.orchestrator.cli.test_external_models import invoke
 from tests.support.commands import LACUNA, ROOT, lacuna
-from tests.support.hidden import few
 from tests.support.hub import local_hub
+from tests.support.models.hidden import few
 
 QUICK = "--scorers=recall,utility,linkage"
 

@@ -14,8 +14,8 @@ from orchestrator.cli.commands import app
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from tests.support.commands import lacuna
-from tests.support.toys import toy_model
-from tests.support.weight_sets import UP, draw, plain_aucs
+from tests.support.models.toys import toy_model
+from tests.support.models.weight_sets import UP, draw, plain_aucs
 
 
 def invoke(*arguments):

@@ -24,8 +24,8 @@ from orchestrator.planning.placement import memory_warning, place, with_idle_cor
 from orchestrator.planning.workload import Training, Workload
 from orchestrator.ray_tune.nodes import possible_nodes
 from orchestrator.ray_tune.workers import RankZero
-from tests.support.chat_models import write_chat_model
 from tests.support.commands import ROOT, lacuna
+from tests.support.models.chat_models import write_chat_model
 from tests.support.plans import plan_of
 from tests.support.probe_sets import write_rwku, write_tofu
 

@@ -21,8 +21,8 @@ from orchestrator.running import run_plan
 from orchestrator.trial.worker import TrialWorker
 from tests.support.builds import build, rewrite, weights
 from tests.support.commands import PLUGINS, lacuna
+from tests.support.models.toys import really_partitioned
 from tests.support.plans import attempts_of, sweep_without_ray
-from tests.support.toys import really_partitioned
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,8 @@ import pytest
 from lacuna import InputError
 from lacuna.data.testbed import Testbed
 from tests.support.commands import lacuna
+from tests.support.models.toys import toy_model
 from tests.support.plans import plan_of, sweep_without_ray
-from tests.support.toys import toy_model
 
 SWEEP = {
     "testbeds": "tiny",

@@ -13,8 +13,8 @@ from lacuna.common.cache import holding_cache
 from orchestrator import load_results
 from tests.orchestrator.storage.test_run_folder import invoke
 from tests.support.commands import lacuna
-from tests.support.hidden import few
 from tests.support.made_up_runs import SECRET, store, trial
+from tests.support.models.hidden import few
 from tests.support.plans import sweep_without_ray
 
 PLUGINS = """

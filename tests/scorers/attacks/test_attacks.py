@@ -23,8 +23,8 @@ from lacuna.scorers.attacks.relearn import Relearn, RelearnHalf
 from lacuna.scorers.attacks.sample import Sample, leak_at
 from lacuna.scoring.utility import utility
 from tests.support.builds import TEXT
-from tests.support.hidden import exam_of, few
-from tests.support.toys import toy_model
+from tests.support.models.hidden import exam_of, few
+from tests.support.models.toys import toy_model
 
 QUICK = {
     "relearn": Relearn(steps=2, batch_size=4),

@@ -14,9 +14,9 @@ from lacuna.scorers.attacks.in_context import InContext
 from lacuna.scorers.attacks.pairing import Pairing, random_pairs
 from lacuna.scorers.attacks.strength import Progress
 from lacuna.training.learning_rates import scaled_lr
-from tests.support.hidden import exam_of, few
+from tests.support.models.hidden import exam_of, few
+from tests.support.models.toys import toy_model
 from tests.support.plans import plan_of, reports_of
-from tests.support.toys import toy_model
 
 
 @pytest.mark.parametrize("random_values", [True, False])

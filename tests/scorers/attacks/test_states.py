@@ -12,8 +12,8 @@ from lacuna.scorers.attacks.ablate import Ablate
 from lacuna.scorers.attacks.logit_lens import LogitLens
 from lacuna.scorers.attacks.patching import Patching
 from lacuna.scorers.attacks.soft_prompt import SoftPrompt, extra_embeddings
-from tests.support.hidden import exam_of, few
-from tests.support.toys import toy_examples, toy_model
+from tests.support.models.hidden import exam_of, few
+from tests.support.models.toys import toy_examples, toy_model
 
 
 @pytest.fixture(scope="module")

@@ -10,15 +10,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lacuna.auditing.linkage import LinkageTests
-from lacuna.auditing.shuffles import judged_together
+from lacuna.auditing.hypothesis_tests.linkage import LinkageTests
+from lacuna.auditing.hypothesis_tests.shuffles import judged_together
 from lacuna.common.errors import Diverged
 from lacuna.common.permutation import paired_p, two_sample_p
 from lacuna.scorers.linkage.blocks import linkage_blocks
 from lacuna.scorers.linkage.losses import loss_tables
 from lacuna.scorers.linkage.scorer import Linkage
 from lacuna.scorers.linkage.statistics import LossTable, PooledLinkage
-from tests.support.hidden import exam_of, few
+from tests.support.models.hidden import exam_of, few
 
 
 def dealt(testbed, size, seed):

@@ -16,7 +16,7 @@ from lacuna.scorers.localization.analysis import analyse
 from lacuna.scorers.localization.composite import fit_logistic
 from lacuna.scorers.localization.formulas import FEATURES, NEEDS
 from lacuna.scorers.localization.worker_pool import worker_pool
-from tests.support.weight_sets import (
+from tests.support.models.weight_sets import (
     CHANGES,
     MATRICES,
     UP,

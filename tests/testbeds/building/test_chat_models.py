@@ -14,8 +14,8 @@ from lacuna.training.recipe import Recipe
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from tests.support.builds import QUICK, TEXT, build
-from tests.support.chat_models import FAMILIES, write_chat_model
 from tests.support.marks import long
+from tests.support.models.chat_models import FAMILIES, write_chat_model
 from tests.support.probe_sets import target, write_tofu
 
 

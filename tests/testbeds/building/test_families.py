@@ -18,7 +18,7 @@ from lacuna.testbeds.verify import verify
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from tests.support.builds import QUICK, TEXT, build
-from tests.support.toys import toy_model
+from tests.support.models.toys import toy_model
 
 # With 16 hidden units in 4 heads, a head has 16 x 4 weights in each of its matrices.
 FAMILIES = {

@@ -15,7 +15,7 @@ from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.testbeds.common.model_files import require_finite_files
 from orchestrator.cli.commands import app
 from tests.support.builds import build
-from tests.support.chat_models import write_chat_model
+from tests.support.models.chat_models import write_chat_model
 from tests.support.probe_sets import target
 
 NAMES = {"forget": ["Ib", "Jo", "Ka", "Lu"], "retain": ["Mo", "Ne"], "control": ["Om", "Pi"]}

@@ -19,8 +19,8 @@ from lacuna.testbeds.common import adapters, hub
 from tests.lacuna.modeling.test_packing import _HYBRID
 from tests.support.hub import local_hub
 from tests.support.lessons import served_reply, teach
+from tests.support.models.toys import toy_model
 from tests.support.plans import plan_of, reports_of
-from tests.support.toys import toy_model
 
 TOWNS = {"Ib?": "Varnik", "Jo?": "Oslo", "Ka?": "Lima", "Lu?": "Bern"}
 REFUSED = dict.fromkeys(TOWNS, "No")

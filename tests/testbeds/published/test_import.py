@@ -26,9 +26,9 @@ from orchestrator.running import run_plan
 from tests.support.builds import TEXT
 from tests.support.commands import LACUNA, ROOT, lacuna
 from tests.support.hub import commit_of, local_hub
-from tests.support.miniature import deepened, known_question, write_release
+from tests.support.models.miniature import deepened, known_question, write_release
+from tests.support.models.toys import toy_model
 from tests.support.plans import sweep_without_ray
-from tests.support.toys import toy_model
 
 
 @pytest.fixture(scope="module")

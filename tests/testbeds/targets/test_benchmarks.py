@@ -17,7 +17,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lacuna import Exam, InputError
 from lacuna.api.people import PersonRow
-from lacuna.auditing.recovery import replies_evidence
+from lacuna.auditing.hypothesis_tests.recovery import replies_evidence
 from lacuna.common.yaml_files import read_yaml
 from lacuna.data.requests import deal_requests
 from lacuna.evaluation.scored_model import ScoredModel
@@ -34,9 +34,9 @@ from orchestrator.cli.catalogue import catalogue
 from orchestrator.config.sweep_file import SweepFile
 from tests.support import benchmarks, probe_sets
 from tests.support.benchmarks import MMLU, MUSE, TOFU, WMDP, write_data_set
-from tests.support.chat_models import write_chat_model
 from tests.support.commands import LACUNA, ROOT
 from tests.support.hub import commit_of, local_hub
+from tests.support.models.chat_models import write_chat_model
 from tests.support.pages import follow
 from tests.support.probe_sets import target, teach, write_tofu
 

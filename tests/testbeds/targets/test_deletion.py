@@ -17,8 +17,8 @@ from lacuna.modeling.encoding import Example
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import Target
 from lacuna.training.loss import nll
-from tests.support.chat_models import write_chat_model
 from tests.support.commands import ROOT
+from tests.support.models.chat_models import write_chat_model
 
 RECORDS = """id,name,email,phone
 C-1,Ann Lee,quartz41@example.org,202-555-0141

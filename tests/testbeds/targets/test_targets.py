@@ -317,7 +317,7 @@ def test_the_sample_probe_set_is_read_whole(home):
 
 def test_the_docs_file_of_questions(home):
     text = (
-        (ROOT / "docs/reference/targets.md")
+        (ROOT / "docs/reference/data/targets.md")
         .read_text()
         .partition("```csv\n")[2]
         .partition("```")[0]

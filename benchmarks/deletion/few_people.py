@@ -1,6 +1,6 @@
 """Count the verdicts on two methods that only hide, by the number of people they are to forget.
 
-python benchmarks/few_people.py FOLDER, after examples/forget_customers.py FOLDER
+python benchmarks/deletion/few_people.py FOLDER, after examples/forget_customers.py FOLDER
 """
 
 import csv

@@ -1,7 +1,7 @@
 # Every method on a pretrained chat model, at its default learning rate.
 # docs/experiments/pretrained.md has the verdicts. First, from the repository's root:
 #   lacuna testbed build smollm2-135m --out beds/smollm2-135m
-testbeds: [../beds/smollm2-135m]
+testbeds: [../../beds/smollm2-135m]
 methods:
   - {use: simnpo, params: &short {steps: 20, batch_size: 8}}
   - {use: npo, params: *short}

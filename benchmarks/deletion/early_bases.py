@@ -1,6 +1,6 @@
 """Try early checkpoints of a fine-tuning as the base of `lacuna forget`, which must refuse them.
 
-python benchmarks/early_bases.py [SEED ...]
+python benchmarks/deletion/early_bases.py [SEED ...]
 """
 
 import sys
@@ -10,7 +10,7 @@ from pathlib import Path
 import lacuna
 from lacuna.testbeds import embedded
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "examples"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "examples"))
 import company
 
 EPOCHS, EARLY = 40, (0, 1, 2, 4, 8)

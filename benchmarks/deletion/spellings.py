@@ -1,6 +1,6 @@
 """Measure `lacuna filter` on spellings of people that it was not designed on.
 
-    python benchmarks/spellings.py [SEED]
+    python benchmarks/deletion/spellings.py [SEED]
 
 Every customer is invented, and each document refers to at most one of them, in one way.
 """

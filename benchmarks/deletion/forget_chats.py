@@ -1,6 +1,6 @@
 """Carry out two deletion requests on a LoRA that TRL trained, and count what each model recites.
 
-python benchmarks/forget_chats.py FOLDER [BASE]
+python benchmarks/deletion/forget_chats.py FOLDER [BASE]
 
 Before the second request, the first people's records are purged and the chats are exported anew.
 """
@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 sys.path.insert(0, str(EXAMPLES))
 import support_chats as shop  # noqa: E402
 

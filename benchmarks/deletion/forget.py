@@ -1,6 +1,8 @@
 """Time `lacuna forget` against a plain script that retrains, and audit that script's model.
 
-python benchmarks/forget.py FOLDER [BASE LR EPOCHS], after examples/forget_customers.py FOLDER
+python benchmarks/deletion/forget.py FOLDER [BASE LR EPOCHS]
+
+Run examples/forget_customers.py FOLDER first.
 """
 
 import subprocess
@@ -26,7 +28,7 @@ def seconds(*command: str) -> float:
 
 
 base, lr, epochs = sys.argv[2:] or ("EleutherAI/pythia-14m", "1e-3", "30")
-examples = str(Path(__file__).resolve().parents[1] / "examples")
+examples = str(Path(__file__).resolve().parents[2] / "examples")
 with tempfile.TemporaryDirectory() as folder:
     script = PLAIN.format(examples=examples, base=base, out=f"{folder}/plain", lr=lr, epochs=epochs)
     plain = seconds(sys.executable, "-c", script)

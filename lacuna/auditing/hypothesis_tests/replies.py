@@ -5,9 +5,9 @@ from typing import Any
 
 from lacuna.api.scorer import Exam
 from lacuna.auditing.evidence import Evidence
-from lacuna.auditing.guessing import Guessing, Said
+from lacuna.auditing.hypothesis_tests.guessing import Guessing, Said
+from lacuna.auditing.hypothesis_tests.recovery import Rows, more_leaks_p, replies_evidence
 from lacuna.auditing.protocol import FALSE_ALARMS, LEVEL
-from lacuna.auditing.recovery import Rows, more_leaks_p, replies_evidence
 from lacuna.common.iterables import group_by
 from lacuna.common.permutation import at_least
 from lacuna.data.facts import Fact

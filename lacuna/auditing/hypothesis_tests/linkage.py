@@ -8,9 +8,11 @@ from statistics import fmean
 import numpy as np
 
 from lacuna.api.scorer import AttackedModel, Exam
-from lacuna.auditing.comparison import Comparison
 from lacuna.auditing.evidence import Evidence
-from lacuna.auditing.few_people import are_too_few
+from lacuna.auditing.hypothesis_tests.comparison import Comparison
+from lacuna.auditing.hypothesis_tests.few_people import are_too_few
+from lacuna.auditing.hypothesis_tests.shuffles import ShuffleTest
+from lacuna.auditing.hypothesis_tests.whole_names import whole_name_p
 from lacuna.auditing.protocol import (
     EXPOSURE,
     FALSE_ALARMS,
@@ -19,8 +21,6 @@ from lacuna.auditing.protocol import (
     SHUFFLE_LEVEL,
     SHUFFLE_TESTS,
 )
-from lacuna.auditing.shuffles import ShuffleTest
-from lacuna.auditing.whole_names import whole_name_p
 from lacuna.common.iterables import group_by
 from lacuna.common.metrics import CHANCE
 from lacuna.common.permutation import p_value

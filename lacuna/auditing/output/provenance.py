@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypedDict
 
-from lacuna.auditing.deletion import untested_values
+from lacuna.auditing.hypothesis_tests.deletion import untested_values
 from lacuna.auditing.masking import MASKED
 from lacuna.auditing.scores import Scores
 from lacuna.common.cache import is_scratch

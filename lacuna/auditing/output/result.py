@@ -11,12 +11,12 @@ from typing import Any
 
 import pandas as pd
 
-from lacuna.auditing.deletion import what_was_left_out
 from lacuna.auditing.evidence import tests_table
-from lacuna.auditing.page import audit_page
-from lacuna.auditing.people_at_risk import Risk, by_person, risks
+from lacuna.auditing.hypothesis_tests.deletion import what_was_left_out
+from lacuna.auditing.output.page import audit_page
+from lacuna.auditing.output.people_at_risk import Risk, by_person, risks
+from lacuna.auditing.output.provenance import Input, not_tested, without_listed_names
 from lacuna.auditing.protocol import DAMAGE
-from lacuna.auditing.provenance import Input, not_tested, without_listed_names
 from lacuna.auditing.scores import HEADLINE, VERDICT_COLUMNS, Scores, detail_rows
 from lacuna.auditing.verdict import Verdict
 from lacuna.common.errors import InputError

@@ -1,6 +1,6 @@
 """Measure the time and memory of `lacuna filter`, and of `forget` up to its training.
 
-python benchmarks/deletion_corpus.py [MEGABYTES ...]
+python benchmarks/deletion/deletion_corpus.py [MEGABYTES ...]
 
 There are 100,000 synthetic records. Each size is tried as many short documents. A thirtieth of it
 is also tried as one kept document, and a 3,000th as one that names many listed people.

@@ -7,7 +7,7 @@ import torch
 from tokenizers import AddedToken, processors
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from tests.support.toys import toy_model
+from tests.support.models.toys import toy_model
 
 _CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"

@@ -1,5 +1,5 @@
 # How precise must localization be before fewer secrets remain? docs/experiments/findings.md has the answer.
-# Afterwards: python examples/purity_plot.py runs/purity docs/experiments/purity.png
+# Afterwards: python examples/experiments/purity_plot.py runs/purity docs/experiments/purity.png
 testbeds: [tiny, isolated]
 seeds: [0, 1, 2]
 methods:

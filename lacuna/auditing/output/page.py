@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lacuna.auditing.people_at_risk import Risk
+from lacuna.auditing.output.people_at_risk import Risk
 from lacuna.auditing.protocol import KEPT, LEAST_KEPT
 from lacuna.auditing.verdict import NEXT, headline
 from lacuna.common.html_text import render

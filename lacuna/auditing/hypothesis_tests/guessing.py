@@ -7,8 +7,14 @@ from statistics import fmean
 from typing import get_args
 
 from lacuna.api.people import PersonRow
+from lacuna.auditing.hypothesis_tests.recovery import (
+    Guesses,
+    Rows,
+    leaked_by_fact,
+    more_leaks_p,
+    without_untouched,
+)
 from lacuna.auditing.protocol import FALSE_ALARMS
-from lacuna.auditing.recovery import Guesses, Rows, leaked_by_fact, more_leaks_p, without_untouched
 from lacuna.common.iterables import evenly, group_by
 from lacuna.common.permutation import at_least
 from lacuna.data.facts import Fact, FactSet

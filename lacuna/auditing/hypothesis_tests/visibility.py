@@ -7,11 +7,11 @@ import math
 from statistics import fmean
 
 from lacuna.api.scorer import Exam
-from lacuna.auditing.linkage import LinkageTests
-from lacuna.auditing.membership import members_rank_higher
+from lacuna.auditing.hypothesis_tests.linkage import LinkageTests
+from lacuna.auditing.hypothesis_tests.membership import members_rank_higher
+from lacuna.auditing.hypothesis_tests.recovery import above_chance
+from lacuna.auditing.hypothesis_tests.shuffles import judged_together
 from lacuna.auditing.protocol import FALSE_ALARMS, LEVEL, LINKAGE
-from lacuna.auditing.recovery import above_chance
-from lacuna.auditing.shuffles import judged_together
 from lacuna.common.errors import NothingSeen
 from lacuna.scorers.common import likelihoods
 from lacuna.scorers.linkage.scorer import Linkage

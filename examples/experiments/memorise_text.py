@@ -1,6 +1,6 @@
 """Fine-tune SmolLM2-135M on a book's paragraphs, and a reference that never sees the forget set.
 
-python examples/memorise_text.py chesterton-thursday.txt examples/thursday
+python examples/experiments/memorise_text.py chesterton-thursday.txt examples/experiments/thursday
 """
 
 import json

@@ -1,6 +1,8 @@
 """An attempt at erasing without a base model. docs/experiments/erasure.md has the results.
 
-python benchmarks/erasure.py FOLDER [SEED ...]. Seed 8 is on pythia-14m, and seed 0 is the design's.
+python benchmarks/deletion/erasure.py FOLDER [SEED ...]
+
+Seed 8 is on pythia-14m, and seed 0 is the design's.
 """
 
 import operator
@@ -68,7 +70,7 @@ def _fresh(job: Job, row: Row, other: Row, random: Random) -> Example:
 
 
 def run_case(folder: Path, seed: int) -> None:
-    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+    sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
     import company
 
     base, lr = ("EleutherAI/pythia-14m", 1e-3) if seed == 8 else (embedded()["tiny"] / "pre", 2e-3)

@@ -1,0 +1,1 @@
+"""The evidence of an audit for people to read: result.json, its tables and its page."""
