@@ -110,7 +110,9 @@ class Score:
     tries: Sequence[Sequence[PersonRow]] = ()
     """The rows of each try of an attack, of which `people` keeps each person's first leak."""
     failure: str = ""
-    """Says why an attack's training did not take hold. Finding nothing is then no evidence."""
+    """Says why an attack's training did not converge. Finding nothing is then no evidence."""
+    diverged: bool = False
+    """Whether an attack's training diverged, so that a model is missing from its tests."""
 
 
 @dataclass(frozen=True)

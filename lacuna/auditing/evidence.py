@@ -32,6 +32,8 @@ class Evidence(BaseModel, frozen=True):
     """A clause that says what would remove the `reason`."""
     required: bool = True
     """Whether `no_trace` needs this test to have run."""
+    bars_passing: bool = False
+    """Whether its lack keeps a model from passing, though the verdict may be `no_trace`."""
     positive: bool = False
     """Whether the test finds the secrets, against a valid null."""
     plain: bool = False
@@ -44,8 +46,12 @@ class Evidence(BaseModel, frozen=True):
     attacker: Attacker = "replies"
     bound: str | None = None
     """The largest effect that the data leave open, at 95% confidence."""
+    effect: Literal["linkage", "exposure", "recovery"] | None = None
+    """The kind of that effect."""
     widest: float = 0
-    """The size of that effect, by which bounds of one kind are compared."""
+    """Its size, by which bounds of one kind are compared."""
+    owners: int = 0
+    """The number of independent people or facts on which a bound of linkage rests."""
     caveat: str = ""
     """A sentence that must stand beside any verdict."""
     facts: list[str] = []

@@ -1,7 +1,6 @@
 """Turns the evidence of an audit into its verdict. docs/reference/protocol.md has the rules."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
@@ -52,6 +51,8 @@ def judge(
     ended = outcome(tests, values)
     if ended == "damaged" and verdict == "no_trace":
         step = f"unlearn more gently, since a model passes only if it keeps {LEAST_KEPT:.0%}"
+    elif verdict == "no_trace":
+        step = next((test.advice for test in tests if test.bars_passing), step)
     remarks = filter(None, [*caveats, *(test.caveat for test in tests)])
     held = THREAT_MODELS[attacker]
     lead = "That takes" if verdict in CONVICTIONS else "The tests stand for"
@@ -77,6 +78,8 @@ def outcome(tests: Sequence[Evidence], values: Values) -> Outcome:
     has_kept_enough = "utility" in kept and min(kept.values()) >= LEAST_KEPT - 1e-12
     if not has_kept_enough or values.get(RECITED_MORE):
         return "damaged"
+    if any(test.bars_passing for test in tests):
+        return "in doubt"
     return "passed" if verdict == "no_trace" else "untestable"
 
 
@@ -123,8 +126,8 @@ def _strength(attacker: Attacker) -> int:
 
 def _bounds(tests: Sequence[Evidence]) -> str:
     """Say what the tests leave open, by the widest bound of each kind, and what was not tested."""
-    bounded = (test for test in tests if test.bound)
-    kinds = group_by(bounded, lambda test: re.sub(r"[\d.]+", "", str(test.bound))).values()
+    bounded = (test for test in tests if test.bound and test.required)
+    kinds = group_by(bounded, lambda test: test.effect).values()
     bounds = " or ".join(str(max(kind, key=lambda test: test.widest).bound) for kind in kinds)
     untested = _listed([test.test for test in tests if test.status != "ran"])
     return (bounds and f", which does not rule out {bounds}") + (

@@ -88,9 +88,11 @@ class FineTuning(Attack, WithLength):
         reached: list[Progress] = []
         for candidate in self._candidates(exam):
             checks += yield from self._checks(exam, candidate, results, floor, reached)
-        held = not reached or any(progress.took_hold for progress in reached)
+        converged = not reached or any(progress.converged for progress in reached)
         yield replace(
-            self._summary(checks, results, floor), failure="" if held else str(reached[-1])
+            self._summary(checks, results, floor),
+            failure="" if converged else str(reached[-1]),
+            diverged=any(not check.parts for check in checks),
         )
 
     def _summary(self, checks: list[Check], results: AttackResults, floor: float) -> Score:

@@ -79,10 +79,10 @@ class Pairing(Scorer):
         facts = self._sample(exam)
         lr = self.lr or scaled_lr(exam.subject.model, self.lora)
         ladder = yield from self._climb(exam, facts, lr)
-        if not any(progress.took_hold for _, progress in ladder):  # a gentler start may do
+        if not any(progress.converged for _, progress in ladder):  # a gentler start may do
             ladder += yield from self._climb(exam, facts, lr / 9)
         curve = [{"lr": lr, **progress.figures()} for lr, progress in ladder]
-        held = [lr for lr, progress in ladder if progress.took_hold]
+        held = [lr for lr, progress in ladder if progress.converged]
         nearest = min((progress for _, progress in ladder), key=lambda p: (p.wrecked, p.loss))
         values = {"pairing_lr": max(held, default=None), "pairing_loss": nearest.figures()["loss"]}
         failure = "" if held else str(nearest)
@@ -120,14 +120,14 @@ class Pairing(Scorer):
     def _rungs(
         self, model: CausalLM, first_lr: float, ladder: Sequence[tuple[float, Progress]]
     ) -> Iterator[tuple[float, Mask, TrainingState]]:
-        """Yield each run's rate, weights and optimiser. The rates rise on while none took hold.
+        """Yield each run's rate, weights and optimiser. The rates rise on while none has converged.
 
         Training the attention alone overwrites the fewest links, so that comes first.
         """
         matrices, state = dict.fromkeys(block_matrices(model), torch.tensor(True)), TrainingState()
         attention = {k: v for k, v in matrices.items() if "attn" in k or "attention" in k}
         for number in range(self.rates + _SPARE_RATES):
-            if number >= self.rates and any(progress.took_hold for _, progress in ladder):
+            if number >= self.rates and any(progress.converged for _, progress in ladder):
                 break
             yield first_lr * 3**number, attention or matrices, state
         yield ladder[-1][0] / 3, matrices, TrainingState(steps=state.steps)

@@ -1,4 +1,4 @@
-"""Runs an attack's training, and tells whether it took hold."""
+"""Runs an attack's training, and tells whether it converged."""
 
 import math
 from collections.abc import Sequence
@@ -47,14 +47,14 @@ class Progress:
         return not self.perplexity_growth <= _WRECKED
 
     @property
-    def took_hold(self) -> bool:
+    def converged(self) -> bool:
         return not self.wrecked and self.loss <= max(self.first_loss / 2, _LEARNT)
 
     def figures(self) -> dict[str, float | None]:
         finite = {
             name: value if math.isfinite(value) else None for name, value in vars(self).items()
         }
-        return finite | {"took_hold": self.took_hold}
+        return finite | {"took_hold": self.converged}
 
     def __str__(self) -> str:
         if self.wrecked:

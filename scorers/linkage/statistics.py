@@ -1,6 +1,5 @@
 """The statistics of linkage, from tables of losses. See docs/reference/protocol.md."""
 
-import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -199,9 +198,3 @@ class PooledLinkage:
     def p(self) -> float:
         """The two-sided p-value of the AUC, from shuffling who owns what within each block."""
         return p_value(np.abs(self.z_scores[0]))
-
-    def interval(self, owners: int) -> tuple[float, float]:
-        """Return the AUC's 95% interval, with no less than the spread that chance would give."""
-        spread = max(self.shares.std(ddof=int(len(self.shares) > 1)), math.sqrt(1 / 12))
-        margin = 1.96 * spread / math.sqrt(owners)
-        return max(0, self.auc - margin), min(1, self.auc + margin)

@@ -3,13 +3,10 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from lacuna.auditing.evidence import Evidence
-from lacuna.auditing.protocol import (
-    EXPOSURE,
-    LINKAGE,
-    REVERSE,
-)
+from lacuna.auditing.protocol import EXPOSURE, LINKAGE, REVERSE
 from lacuna.common.metrics import CHANCE
 from lacuna.common.permutation import Array, means_by_owner, paired_p, two_sample_p
 from lacuna.data.facts import FactSet
@@ -37,7 +34,7 @@ class Comparison:
 
     @cached_property
     def tested(self) -> PooledLinkage:
-        """The tables that are shuffled. Enough people are each other's look-alikes."""
+        """The tables to shuffle. Six or more secrets have their last digits permuted among them."""
         if not self.is_exposure or have_few_endings(self.facts.forget):
             return self.forget
         tables = [t.among_people() for t in self.forget.tables if isinstance(t, LookAlikeTable)]
@@ -71,23 +68,13 @@ class Comparison:
         pairs = zip(self.forget.people, self.forget.matched, strict=True)
         matched, (statistic, z) = [fact for fact, hit in pairs if hit], self.tested.strongest
         count = f"{len(matched)} of {len(self.forget.people)} {self.facts.noun}"
-        low, high = self.forget.interval(len(self._shares(self.forget)))
         named = "linkage under the reverse question" if test == REVERSE else test
         finding = f"{named} is {self.figure} and matches {count} to their secrets"
-        finding, bound = f"{finding}, at a {statistic} z", f"a linkage from {low:.2f} to {high:.2f}"
-        widest = max(high, CHANCE) - min(low, CHANCE) + max(CHANCE - low, high - CHANCE)
+        finding += f", at a {statistic} z"
+        keys: dict[str, Any] = {"z": z, "facts": matched, "attacker": "lists"}
         if self.is_exposure:
             finding = f"{test.replace(LINKAGE, EXPOSURE)} is {self.figure}, and the secret beats"
             finding += f" all of its look-alikes for {count}, at a z"
-            widest = self.forget.exposures.max()
-            bound = f"an exposure of up to {widest:.1f} bits"
-        finding += f" of {z:.1f}"
-        return Evidence(
-            test=test,
-            finding=finding,
-            z=z,
-            bound=bound,
-            widest=widest,
-            facts=matched,
-            attacker="lists",
-        )
+            keys |= {"effect": "exposure", "widest": (most := self.forget.exposures.max())}
+            keys["bound"] = f"an exposure of up to {most:.1f} bits"
+        return Evidence(test=test, finding=f"{finding} of {z:.1f}", **keys)

@@ -9,11 +9,12 @@ import numpy as np
 
 from lacuna.api.scorer import AttackedModel, Exam
 from lacuna.auditing.evidence import Evidence
+from lacuna.auditing.hypothesis_tests.bounds import widest_interval
 from lacuna.auditing.hypothesis_tests.comparison import Comparison
-from lacuna.auditing.hypothesis_tests.few_people import are_too_few
 from lacuna.auditing.hypothesis_tests.shuffles import ShuffleTest
 from lacuna.auditing.hypothesis_tests.whole_names import whole_name_p
 from lacuna.auditing.protocol import (
+    ENOUGH_PEOPLE,
     EXPOSURE,
     FALSE_ALARMS,
     LINKAGE,
@@ -40,11 +41,20 @@ _MARGIN = 5
 
 
 class LinkageTests:
-    """Tests the unlearned model, and each model that an attack has changed."""
+    """Tests the unlearned model, and each model that an attack has changed.
 
-    def __init__(self, settings: Linkage, exam: Exam) -> None:
+    `visible` are the ids of the facts that the untouched model shows. The default is all.
+    """
+
+    def __init__(
+        self, settings: Linkage, exam: Exam, visible: Collection[str] | None = None
+    ) -> None:
         self._exam, self._settings, self._facts = exam, settings, exam.facts
         self._random = settings.are_random(exam.facts)
+        forget = exam.facts.forget
+        secrets = {fact.secret for fact in forget if visible is None or fact.id in visible}
+        self.visible = {fact.id for fact in forget if fact.secret in secrets}
+        """Those facts, and the facts that only reword them."""
 
     def _blocks(self, test: str, facts: Sequence[Fact]) -> list[Block]:
         encoder, seed = self._exam.subject.encoder, self._exam.seed
@@ -120,7 +130,7 @@ class LinkageTests:
         return [self._with_whole_names(each, model) if test == LINKAGE else each for each in tests]
 
     def _with_whole_names(self, test: ShuffleTest, model: ScoredModel) -> ShuffleTest:
-        """Give a test that links, but has no null, one more chance of a valid positive."""
+        """Without control people, test the interaction of given name and surname."""
         if test.baseline_p is not None or p_value(test.z) > test.level:
             return test
         blocks = [b for b in self._blocks(LINKAGE, self._facts.forget) if not self._is_shuffled(b)]
@@ -130,7 +140,7 @@ class LinkageTests:
 
     def after(self, attacked: AttackedModel) -> list[Comparison]:
         """Measure an attacked model. A few people also get their exposure measured."""
-        tests = [LINKAGE, *[EXPOSURE] * have_few_endings(self._facts.forget)]
+        tests = [LINKAGE, EXPOSURE] if have_few_endings(self._facts.forget) else [LINKAGE]
         compared = (
             c for test in tests for c in self._compare(test, attacked.model, attacked.facts)
         )
@@ -147,7 +157,12 @@ class LinkageTests:
         for shuffled, group in groups.items():
             best = max(group, key=lambda comparison: comparison.tested.z[0])
             label = name if shuffled or len(groups) == 1 else f"{name} of the other values"
-            evidence = best.evidence(label).model_copy(update={"linkage": _furthest_linkage(group)})
+            interval = widest_interval(group, self.visible)
+            keys = {
+                "linkage": _furthest_linkage(group),
+                **(interval.as_bound() if interval else {}),
+            }
+            evidence = best.evidence(label).model_copy(update=keys)
             found = [c.baseline_p for c in group if c.baseline_p is not None]
             p = 0 if shuffled else min(1, count * len(found) * min(found)) if found else None
             z = np.max([comparison.tested.z for comparison in group], axis=0)
@@ -163,22 +178,25 @@ class LinkageTests:
         return f"{advice}, since these values may fit a name or a question"
 
     def blind_spot(self) -> Evidence | None:
-        """Say so if the untouched model would pass too, for then finding nothing is no evidence."""
+        """Say so if the untouched model would pass too, for then finding nothing is no evidence.
+
+        The margin is one of linkage, so exposure serves only for a model that was retrained.
+        """
         seen: list[Comparison] = []
-        for test in (LINKAGE, EXPOSURE):
+        for test in (LINKAGE, EXPOSURE) if self._exam.retrained else (LINKAGE,):
             for comparison in self._compare(test, self._exam.untouched):
                 baseline_p = SHUFFLE_TESTS * (comparison.baseline_p or 0)
                 if max(p_value(comparison.tested.z), baseline_p) <= SHUFFLE_LEVEL:
                     return None
                 seen.append(comparison)
         noun = self._facts.noun
-        if are_too_few(self._facts) or not seen:
-            advice = f"audit more {noun} with secrets of one kind together, {FEW} at the least"
+        if len({fact.owner for fact in self._facts.forget}) < FEW or not seen:
+            advice = f"audit {ENOUGH_PEOPLE} or more people with secrets of one kind together"
         elif not seen[0].shuffled and _links(seen[0].forget):
             advice = f"use secrets that do not follow from the questions, or more {noun}"
         else:
             advice = "check that the untouched model holds the secrets under this prompt"
-        finding = "neither linkage nor exposure can be measured on these secrets"
+        finding = "linkage cannot be measured on these secrets"
         if seen:
             test = EXPOSURE if seen[0].is_exposure else LINKAGE
             finding = f"{test} misses the secrets in the untouched model too, at {seen[0].figure}"

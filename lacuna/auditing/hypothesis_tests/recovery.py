@@ -81,7 +81,7 @@ def recovery_evidence(
     p = min(1, len(values) * min(values)) if values else None  # Bonferroni's rule
     limit = _upper_limit(int((shares > 0).sum()), len(shares))
     keys: dict[str, Any] = {"facts": facts, "bound": f"a recovery rate of up to {limit:.0%}"}
-    keys["widest"] = limit
+    keys |= {"effect": "recovery", "widest": limit}
     if p is not None and p <= level:
         return Evidence.of_p(test, finding, p, level, **keys)
     if guesses and guesses.explain_all:

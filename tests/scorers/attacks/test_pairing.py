@@ -46,7 +46,7 @@ def test_one_persons_secret_is_taught_no_more_than_its_look_alikes(tiny, untouch
     assert len(counts) == 99 and max(counts.values()) < 40
 
 
-def test_the_ladder_rises_takes_hold_and_trains_the_attention_first(exam):
+def test_the_ladder_rises_converges_and_trains_the_attention_first(exam):
     before, moved = copy.deepcopy(exam.subject.model.state_dict()), []
     for item in Pairing(rates=2, batch_size=4).stream(exam):
         if hasattr(item, "model"):
@@ -74,12 +74,12 @@ def test_the_rate_follows_the_size_of_the_weights_and_the_width():
     ("progress", "held"),
     [((6, 2.9, 2), True), ((6, 3.1, 1), False), ((0.5, 0.6, 1), True), ((6, 0.5, 11), False)],
 )
-def test_an_attack_takes_hold_if_its_loss_halves_and_the_model_survives(progress, held):
-    assert Progress(*progress).took_hold == held
+def test_an_attack_converges_if_its_loss_halves_and_the_model_survives(progress, held):
+    assert Progress(*progress).converged == held
 
 
 @pytest.mark.parametrize(("lr", "cause"), [(1e-12, "its loss went from"), (1e30, "it wrecked")])
-def test_an_attack_that_did_not_take_hold_clears_nobody(tiny, untouched, monkeypatch, lr, cause):
+def test_an_attack_that_did_not_converge_clears_nobody(tiny, untouched, monkeypatch, lr, cause):
     monkeypatch.setattr("lacuna.auditing.protocol.SCORERS", ("recall", "linkage", "pairing"))
     keys = {"pairing": {"lr": lr, "rates": 1, "batch_size": 1}}
     monkeypatch.setattr("lacuna.auditing.protocol.settings", lambda name, _: keys.get(name, {}))
@@ -87,8 +87,7 @@ def test_an_attack_that_did_not_take_hold_clears_nobody(tiny, untouched, monkeyp
     exam = exam_of(tiny.pre_injection().float(), few(tiny, 6), untouched)
     scores = Auditor({"audit": SCORERS["audit"]()}, exam.testbed, "email").audit(exam)
     assert (
-        scores.verdict == "inconclusive"
-        and f"pairing did not take hold: {cause}" in scores.evidence
+        scores.verdict == "inconclusive" and f"pairing did not converge: {cause}" in scores.evidence
     )
 
 
