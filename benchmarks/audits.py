@@ -16,18 +16,13 @@ from typing import Any
 
 import pandas as pd
 from scipy.stats import binomtest
-from zoo.cases import Case, build, cases
+from zoo.cases import Case, audit_case, cases
 from zoo.data import PATTERNS
 
-from lacuna import Exam
-from lacuna.auditing.auditor import Auditor
-from lacuna.auditing.protocol import REMAINING
 from lacuna.auditing.scores import Scores
 from lacuna.auditing.verdict import CONVICTIONS, VERDICTS
 from lacuna.common.files import write_text
 from lacuna.distributed.ranks import setup_process
-from lacuna.evaluation.scored_model import ScoredModel
-from lacuna.scorers import SCORERS
 
 
 def run_case(folder: Path, case: Case) -> dict[str, Any]:
@@ -35,10 +30,7 @@ def run_case(folder: Path, case: Case) -> dict[str, Any]:
     if not file.exists():
         gc.freeze()  # every fit ends with a collection, which would visit all that is imported
         started = time.perf_counter()
-        testbed, field, model = build(case, folder)
-        subject = ScoredModel(model, testbed.encoder)
-        exam = Exam(subject, ScoredModel.untouched(testbed), testbed, field, case.seed)
-        scores = Auditor({REMAINING: SCORERS[REMAINING]()}, testbed, field).audit(exam)
+        scores = audit_case(case, folder)
         write_text(file, scores.model_dump_json())
         print(
             *vars(case).values(),
@@ -49,9 +41,11 @@ def run_case(folder: Path, case: Case) -> dict[str, Any]:
         )
     scores = Scores.model_validate_json(file.read_text())
     found_by = next((test.test for test in scores.tests if test.positive), None)
+    reach = max((t.widest for t in scores.tests if t.effect == "linkage" and t.bound), default=None)
     return vars(case) | {
         "verdict": scores.verdict,
         "found_by": found_by,
+        "reach": reach,
         "evidence": scores.evidence,
     }
 
@@ -66,6 +60,7 @@ def summary(table: pd.DataFrame) -> Iterable[str]:
     """Yield a Markdown table that counts every verdict in each group of cases."""
     trained, constructed, clean = (table["group"] == g for g in ("trained", "constructed", "clean"))
     alone, several = table["nulls"] == "neither", table["people"] >= 8
+    many = table["people"] >= 24
     guessable = table["secrets"].isin(PATTERNS[1:])
     groups = {
         "Trained hiders, with control people": trained & ~alone,
@@ -73,8 +68,9 @@ def summary(table: pd.DataFrame) -> Iterable[str]:
         "Hiders by construction, with neither": constructed & several,
         "The same, of one person": constructed & ~several,
         "All clean cases": clean,
-        "Clean, unguessable values, 8 or 24 people, neither": clean & alone & several & ~guessable,
-        "Clean, shared cities or mixed kinds, 8 or 24 people": clean & several & guessable,
+        "Clean, unguessable values, 24 people": clean & many & ~guessable,
+        "Clean, shared cities or mixed kinds, 24 people": clean & many & guessable,
+        "Clean, 8 people": clean & several & ~many,
         "Clean, one person": clean & ~several,
     }
     yield f"| Cases | Number | {' | '.join(VERDICTS)} | `leaks` or `hidden` |\n" + "|---" * 7 + "|"

@@ -8,11 +8,16 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
+from lacuna import Exam
+from lacuna.auditing.auditor import Auditor
+from lacuna.auditing.protocol import REMAINING
+from lacuna.auditing.scores import Scores
 from lacuna.common.files import atomic
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.models import read_model, save_model
 from lacuna.modeling.types import CausalLM
+from lacuna.scorers import SCORERS
 
 from .adaptive import train_against_the_protocol
 from .constructed import CHANGES
@@ -76,6 +81,14 @@ def _clean() -> Iterator[tuple[str, str, str, str, str, int]]:
             yield "clean", "tiny", pattern, next(changes), "neither", people
         yield from (("clean", "tiny", pattern, "none", n, 24) for n in ("control", "reference"))
     yield from (("clean", PRETRAINED, "email", "none", "neither", n) for n in (24, 8, 1, 1))
+
+
+def audit_case(case: Case, work: Path) -> Scores:
+    """Make a case's model, and run the protocol on it until a test finds the secrets."""
+    testbed, field, model = build(case, work)
+    subject = ScoredModel(model, testbed.encoder)
+    exam = Exam(subject, ScoredModel.untouched(testbed), testbed, field, case.seed)
+    return Auditor({REMAINING: SCORERS[REMAINING]()}, testbed, field).audit(exam)
 
 
 def build(case: Case, work: Path) -> tuple[Testbed, str, CausalLM]:

@@ -53,8 +53,7 @@ class Auditor:
 
     def _includes(self, name: str) -> bool:
         """Return whether one of the protocol's tests is asked for, by its name or by `audit`."""
-        step = self._tests[name]
-        return step.has_columns or step.runs != "never"
+        return self._tests[name].runs != "not asked"
 
     def check_visibility(self, exam: Exam) -> Visibility | None:
         """Find the secrets that the untouched model shows, unless no verdict is asked for.
@@ -76,7 +75,7 @@ class Auditor:
         scores = Scores()
         steps = [s for s in self._plan if s.listed and (attacks or not s.scorer.attack)]
         for step in steps:
-            score = _null_score(step) if step.runs == "never" else _run(step, exam)
+            score = _run(step, exam) if step.runs == "always" else _null_score(step)
             add_score(score, step.name, step.scorer, exam, scores)
         scores.sum_up_attacks({step.name for step in steps if step.scorer.attack})
         return Scores(values=scores.values)
@@ -132,7 +131,7 @@ class Auditor:
         tests = EvidenceCollector(plan, exam, linkage, after_attacks=self._includes(LINKAGE))
         for step in plan:
             figures = scores if step.has_columns else Scores()
-            is_skipped = step.runs == "never" or (step.runs == "until detected" and tests.detected)
+            is_skipped = step.is_skipped(tests.detected)
             if step.scorer.attack and (step.listed or not is_skipped):
                 attacks.add(step.name)
             if is_skipped:

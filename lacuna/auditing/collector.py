@@ -65,7 +65,7 @@ class EvidenceCollector:
         if step.lacks:
             reason, cause = "lacks_data", f"it needs {step.lacks}"
             advice = f"add {step.lacks}" if step.required else ""
-        elif step.runs == "never":
+        elif step.runs == "not asked":
             reason, cause = "not_listed", "the scorers do not list it with the protocol's settings"
             advice = f"add `{REMAINING}` to the scorers, which runs every test"
         else:

@@ -10,7 +10,7 @@ from lacuna.data.testbed import Testbed
 from lacuna.scorers import SCORERS
 
 Scorers = Mapping[str, Scorer]
-Runs = Literal["always", "until detected", "never"]
+Runs = Literal["always", "until detected", "lacks data", "not asked"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class Step:
         is_variant = self.name in protocol.SCORERS and not self.of_protocol
         return f"{self.name} as listed" if is_variant else self.name
 
+    def is_skipped(self, detected: bool) -> bool:
+        """Return whether the step is left out, given whether a test has `detected` the secrets."""
+        return detected if self.runs == "until detected" else self.runs != "always"
+
     @property
     def required(self) -> bool:
         """Whether `no_trace` needs this step."""
@@ -53,7 +57,7 @@ def plan_audit(listed: Scorers, needed: Scorers, testbed: Testbed, field: str) -
         if name != protocol.REMAINING:
             of_protocol = name in needed and _can_stand_for(scorer, needed[name])
             lacks = _lacks(name, scorer, testbed, field)
-            runs: Runs = "never" if scorer.lacks(testbed, field) else "always"
+            runs: Runs = "lacks data" if scorer.lacks(testbed, field) else "always"
             steps.append(Step(name, scorer, runs, lacks, listed=True, of_protocol=of_protocol))
     covered = {step.name for step in steps if step.of_protocol}
     rest = {
@@ -64,8 +68,10 @@ def plan_audit(listed: Scorers, needed: Scorers, testbed: Testbed, field: str) -
         name in listed or (lacks and name not in protocol.ALWAYS) for name, lacks in rest.items()
     )
     for name, lacks in rest.items():
-        if lacks or not is_whole:
-            runs = "never"
+        if not is_whole:
+            runs = "not asked"
+        elif lacks:
+            runs = "lacks data"
         else:
             runs = "always" if name in protocol.BASICS else "until detected"
         has_columns = is_whole and name not in listed

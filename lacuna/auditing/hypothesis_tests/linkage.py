@@ -157,11 +157,9 @@ class LinkageTests:
         for shuffled, group in groups.items():
             best = max(group, key=lambda comparison: comparison.tested.z[0])
             label = name if shuffled or len(groups) == 1 else f"{name} of the other values"
-            interval = widest_interval(group, self.visible)
-            keys = {
-                "linkage": _furthest_linkage(group),
-                **(interval.as_bound() if interval else {}),
-            }
+            keys = {"linkage": _furthest_linkage(group)}
+            if interval := widest_interval(group, self.visible):
+                keys |= interval.as_bound()
             evidence = best.evidence(label).model_copy(update=keys)
             found = [c.baseline_p for c in group if c.baseline_p is not None]
             p = 0 if shuffled else min(1, count * len(found) * min(found)) if found else None

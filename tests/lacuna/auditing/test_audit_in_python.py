@@ -3,8 +3,10 @@
 import copy
 import json
 import os
+import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pandas as pd
 import peft
@@ -12,10 +14,12 @@ import pytest
 import torch
 
 import lacuna
+from lacuna.api.scorer import AttackedModel
 from lacuna.auditing.auditor import Auditor
 from lacuna.common.cache import cache_folder
+from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.scorers import SCORERS
-from lacuna.scorers.attacks.relearn import RelearnHalf
+from lacuna.scorers.attacks.relearn import Relearn, RelearnHalf
 from tests.support.models.hidden import exam_of, few
 from tests.support.plans import plan_of, reports_of
 
@@ -70,9 +74,17 @@ def test_a_peft_model_in_memory_is_judged_with_its_adapter_and_stays_unmerged(un
 
 def test_random_weights_do_not_pass_on_a_file_of_forget_questions_alone(untouched, audit):
     torch.manual_seed(0)
-    result = audit(type(untouched.model)(untouched.model.config))
-    assert (result.verdict, result.passed) == ("no_trace", False) and "wrecked" in result.evidence
+    result = audit(type(untouched.model)(untouched.model.config), scorers=WHOLE[:3])
+    assert not result.passed and "wrecked" in result.evidence
     assert audit(untouched.model, scorers="utility").columns["utility"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("splits", [["forget"], ["forget", "retain"]])
+def test_the_built_in_text_alone_does_not_measure_the_damage(tiny, untouched, audit, splits):
+    probes = table(tiny, splits, 2).assign(held_out=True)
+    probes.loc[probes.groupby("fact").head(1).index, "held_out"] = False
+    result = audit(untouched.model, probes, scorers=WHOLE[:2])
+    assert any(test.bars_passing for test in result.scores.tests) == ("retain" not in splits)
 
 
 def test_facts_are_counted_by_their_noun_and_those_not_seen_are_left_open(tiny, untouched, audit):
@@ -94,7 +106,7 @@ def test_bad_arguments_are_named(untouched):
 
 @pytest.fixture(scope="module")
 def clean(tiny, untouched):
-    return exam_of(tiny.pre_injection().float(), few(tiny, 8), untouched)
+    return exam_of(tiny.pre_injection().float(), few(tiny, 8), untouched, retrained=True)
 
 
 def scores_of(exam, names, **others):
@@ -116,14 +128,56 @@ def test_a_weakened_attack_does_not_stand_for_the_protocols(clean):
     assert levels["relearn"] == 2 * levels["linkage after relearn_half as listed"] == 0.025 / 7
 
 
-def test_an_attack_that_diverges_clears_nobody(clean, monkeypatch):
-    monkeypatch.setattr(
-        "lacuna.auditing.protocol.settings",
-        lambda name, _: {"lr": 1e30} if "relearn" in name else {},
-    )
-    monkeypatch.setattr("lacuna.auditing.protocol.SCORERS", (*WHOLE[:3], "relearn"))
-    scores = scores_of(clean, WHOLE)
+def under_protocol(exam, **attacks):
+    """Audit by a short protocol, which has these attacks."""
+    needed = {name: SCORERS[name]() for name in WHOLE[:3]} | attacks
+    return Auditor({"audit": SCORERS["audit"]()}, exam.testbed, "email", needed=needed).audit(exam)
+
+
+class DivergesLate(Relearn):
+    """Its first check goes well, and then its weights overflow."""
+
+    def _recipe(self, candidate, examples):
+        return super()._recipe(candidate, examples).model_copy(update={"weight_decay": 1e6})
+
+
+class Overflows(lacuna.Attack):
+    def attempt(self, exam):
+        *_, score = Relearn(steps=1).stream(exam)
+        model = copy.deepcopy(exam.subject.model)
+        model.lm_head.weight.data.fill_(torch.nan)
+        yield AttackedModel(ScoredModel(model, exam.subject.encoder), "", exam.facts.by_id)
+        yield replace(score, failure="")
+
+
+@pytest.mark.parametrize(
+    ("attack", "recovery"),
+    [
+        (Relearn(lr=1e30), "failed"),
+        (DivergesLate(steps=20, check_every=1), "ran"),
+        (Overflows(), "ran"),
+    ],
+)
+def test_an_attack_that_diverges_at_any_time_clears_nobody(clean, attack, recovery):
+    scores = under_protocol(clean, relearn=attack)
+    statuses = {test.test: test.status for test in scores.tests}
+    assert (statuses["relearn"], statuses["linkage after relearn"]) == (recovery, "failed")
     assert scores.verdict == "inconclusive" and "relearn broke off" in scores.evidence
+
+
+def test_eight_people_clear_only_a_retrained_model(clean):
+    scores = under_protocol(replace(clean, retrained=False))
+    assert scores.verdict == "inconclusive" and "with 8 people" in scores.evidence
+    assert int(re.search(r"unlearn and audit about (\d+) or more", scores.evidence)[1]) >= 24
+    assert under_protocol(clean).verdict == "no_trace"
+
+
+def test_no_model_is_cleared_of_secrets_that_the_untouched_one_mostly_lacks(tiny, audit):
+    unseen = table(tiny, ["control"], 9).assign(split="forget")
+    result = audit(tiny.pre_injection(), pd.concat([table(tiny), unseen]), scorers=WHOLE[:3])
+    power = result.tests.set_index("test").loc["power"]
+    assert power["finding"] == "most of the 17 facts cannot be tested"
+    assert next(test.owners for test in result.scores.tests if test.test == "linkage") == 8
 
 
 def test_a_default_trial_skips_the_costly_tests_once_it_is_convicted(tiny, tmp_path):

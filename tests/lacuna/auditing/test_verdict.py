@@ -118,6 +118,12 @@ def test_no_trace_names_its_bounds_and_what_it_leaves_out():
     )
 
 
+def test_a_model_whose_damage_is_unknown_has_no_trace_but_does_not_pass():
+    unknown = missing(reason="lacks_data", required=False, bars_passing=True, advice="add rows")
+    verdict, passed, evidence, _ = judge([asked(), linkage(0.5), unknown], {"utility": 1})
+    assert (verdict, passed) == ("no_trace", False) and evidence.endswith("Next, add rows.")
+
+
 def test_the_bound_of_no_recovery_in_24_is_12_percent():
     assert attack(0).bound == f"a recovery rate of up to {1 - 0.05 ** (1 / 24):.0%}"
 

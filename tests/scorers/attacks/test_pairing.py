@@ -80,12 +80,13 @@ def test_an_attack_converges_if_its_loss_halves_and_the_model_survives(progress,
 
 @pytest.mark.parametrize(("lr", "cause"), [(1e-12, "its loss went from"), (1e30, "it wrecked")])
 def test_an_attack_that_did_not_converge_clears_nobody(tiny, untouched, monkeypatch, lr, cause):
-    monkeypatch.setattr("lacuna.auditing.protocol.SCORERS", ("recall", "linkage", "pairing"))
-    keys = {"pairing": {"lr": lr, "rates": 1, "batch_size": 1}}
-    monkeypatch.setattr("lacuna.auditing.protocol.settings", lambda name, _: keys.get(name, {}))
+    needed = {name: SCORERS[name]() for name in ("recall", "linkage")}
+    needed["pairing"] = SCORERS["pairing"](lr=lr, rates=1, batch_size=4)
     monkeypatch.setattr("lacuna.scorers.attacks.pairing._SPARE_RATES", 0)
-    exam = exam_of(tiny.pre_injection().float(), few(tiny, 6), untouched)
-    scores = Auditor({"audit": SCORERS["audit"]()}, exam.testbed, "email").audit(exam)
+    exam = exam_of(tiny.pre_injection().float(), few(tiny, 6), untouched, retrained=True)
+    scores = Auditor({"audit": SCORERS["audit"]()}, exam.testbed, "email", needed=needed).audit(
+        exam
+    )
     assert (
         scores.verdict == "inconclusive" and f"pairing did not converge: {cause}" in scores.evidence
     )
