@@ -10,6 +10,7 @@ from lacuna.auditing import protocol
 from lacuna.common.files import hash_json
 from lacuna.common.parallel import Dtype, ParallelConfig
 from lacuna.common.settings import Settings
+from lacuna.methods.retrain import Retrain
 from lacuna.plugins.plugin import Plugin
 from lacuna.training import loop
 from orchestrator.config.pruner import Pruner
@@ -94,7 +95,16 @@ class TrialSpec(Settings):
 
     @property
     def all_data(self) -> bool:
+        """Whether the method is given the base model and all of the kept data."""
         return self.method.cls.retrains
+
+    @property
+    def retrained(self) -> bool:
+        """Whether the weights are known to come from the base model, without the forget people.
+
+        A plugin that is given the same data may do anything with it, so its word does not count.
+        """
+        return self.method.source is None and self.method.cls is Retrain
 
     @property
     def params(self) -> dict[str, Any]:

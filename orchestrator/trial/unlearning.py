@@ -78,7 +78,7 @@ class Unlearning:
         """Unlearn each request in turn. `between` is called after all of them but the last."""
         spec = self._spec
         self._observe = observe
-        resumable = spec.is_one_plain_fit or (spec.all_data and spec.requests == 1)
+        resumable = spec.is_one_plain_fit or (spec.retrained and spec.requests == 1)
         self._checkpoints = checkpoints if resumable else None
         try:
             for number in range(1, spec.requests + 1):

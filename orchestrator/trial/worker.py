@@ -232,7 +232,7 @@ class _Trial:
             fresh=None if self.spec.method.is_external else self._fresh,
             history=tuple(report.values for report in self.reports),
             requests=[request.people for request in ended],
-            retrained=self.spec.all_data,
+            retrained=self.spec.retrained,
         )
 
     def _as_report(self, scores: Scores, *, final: bool) -> Report:

@@ -11,7 +11,7 @@ from orchestrator.cli.catalogue import catalogue
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from tests.support.commands import PLUGINS, ROOT
-from tests.support.plans import plan_of
+from tests.support.plans import plan_of, reports_of
 
 SOURCE = """
 from lacuna import Method
@@ -144,3 +144,39 @@ def test_a_file_that_a_plugin_does_not_declare_is_hashed_too(tmp_path, value):
         )
 
     assert trial_id("one") != trial_id("three")
+
+
+CLAIMS = """
+import lacuna
+from lacuna.methods.retrain import Retrain
+
+class retrain(lacuna.Method):
+    retrains = True
+    def unlearn(self, job):
+        assert job.kept.examples and job.load_base() is not None
+
+class Heir(Retrain):
+    def unlearn(self, job): pass
+
+class Told(lacuna.Scorer):
+    version = 1
+    metrics = {"told": None}
+    def score(self, exam):
+        return lacuna.Score({"told": float(exam.retrained)})
+"""
+
+
+@pytest.mark.parametrize(
+    ("method", "own", "told"),
+    [
+        ("retrain", ["epochs=0.001", "fitted=null"], 1),
+        ("claims.py:retrain", [], 0),
+        ("claims.py:Heir", [], 0),
+    ],
+)
+def test_the_audit_takes_no_plugins_word_that_it_retrained(tmp_path, method, own, told):
+    (tmp_path / "claims.py").write_text(CLAIMS)
+    use = method.replace("claims", str(tmp_path / "claims"))
+    plan = plan_run({"use": "tiny"}, use, None, own, {"scorers": [f"{tmp_path}/claims.py:Told"]})
+    assert reports_of(plan)[-1].values["told"] == told
+    assert plan.manifest.trials[0].all_data  # so it never pushes a blind method off a front
