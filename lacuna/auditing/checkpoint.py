@@ -13,6 +13,7 @@ from lacuna.auditing import protocol
 from lacuna.auditing.auditor import Auditor
 from lacuna.auditing.output.provenance import describe_inputs
 from lacuna.auditing.output.result import HEAD, AuditResult, claimed
+from lacuna.auditing.scorer_list import check_scorers, find_scorers
 from lacuna.auditing.scores import VERDICT_COLUMNS, Scores
 from lacuna.common.cache import note_private_entries, temporary_cache
 from lacuna.common.errors import Diverged, InputError, Note, Source, WorkError, about
@@ -25,7 +26,6 @@ from lacuna.distributed.gpus import refuse_unusable_gpu
 from lacuna.evaluation.scored_model import UntouchedModel
 from lacuna.filtering.settings import with_nested_records
 from lacuna.plugins.plugin import Plugin
-from lacuna.plugins.scorer_list import check_scorers, find_scorers
 from lacuna.plugins.use import Use
 from lacuna.testbeds import open_testbed
 from lacuna.testbeds.common.unlearned_model import UnlearnedModel, find_unlearned, possible_models

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from lacuna.auditing import protocol
+from lacuna.auditing.scorer_list import check_scorers, find_scorers
 from lacuna.auditing.scores import VERDICT_COLUMNS
 from lacuna.common.cache import note_private_entries
 from lacuna.common.errors import InputError, Source, about
@@ -16,7 +17,6 @@ from lacuna.common.versions import installed_versions
 from lacuna.common.yaml_files import as_yaml, read_yaml
 from lacuna.data.testbed import Testbed
 from lacuna.plugins.plugin import BUILT_IN, Kind, Plugin, find_plugin
-from lacuna.plugins.scorer_list import check_scorers, find_scorers
 from lacuna.plugins.use import Use
 from lacuna.testbeds import embedded, open_testbed
 from lacuna.testbeds.common.unlearned_model import find_unlearned, possible_models

@@ -1,9 +1,9 @@
 """Decides whether a search tunes on other facts than it reports, and checks that it can."""
 
+from lacuna.auditing.scorer_list import check_scorers
 from lacuna.common.errors import InputError, Source, about
 from lacuna.data.requests import deal_requests
 from lacuna.data.testbed import Testbed
-from lacuna.plugins.scorer_list import check_scorers
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.sweep_testbed import SweepTestbed
 
