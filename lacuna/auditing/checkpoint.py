@@ -25,7 +25,6 @@ from lacuna.distributed import ranks
 from lacuna.distributed.gpus import refuse_unusable_gpu
 from lacuna.evaluation.scored_model import UntouchedModel
 from lacuna.filtering.settings import with_nested_records
-from lacuna.plugins.plugin import Plugin
 from lacuna.plugins.use import Use
 from lacuna.testbeds import open_testbed
 from lacuna.testbeds.common.unlearned_model import UnlearnedModel, find_unlearned, possible_models
@@ -92,7 +91,10 @@ def audit_checkpoint(
         testbed = open_audited(settings, source, note)
         with about(source.at("field")):
             field = testbed.field_to_forget(settings.field)
-        scorers = {s.name: s.build() for s in _scorers(settings, source, testbed, field)}
+        reserved, size = (*HEAD, *VERDICT_COLUMNS), testbed.manifest.n_params
+        listed = find_scorers(settings.scorers, source, Path(), reserved, size, light=True)
+        check_scorers(listed, testbed, field, source)
+        scorers = {scorer.name: scorer.build() for scorer in listed}
         for name, scorer in scorers.items():
             if not scorer.reads_mask and (need := scorer.lacks(testbed, field)):
                 note(f"{name} will be null, since it needs {need}")
@@ -166,13 +168,3 @@ def flat_target(keys: dict[str, Any], source: Source) -> Target:
     keys = with_nested_records(keys, source)
     keys["use"] = keys.pop("before")
     return Target.parse(keys | ({"bystanders": 0} if "corpus" in keys else {}), source)
-
-
-def _scorers(settings: AuditSettings, source: Source, testbed: Testbed, field: str) -> list[Plugin]:
-    uses = []
-    for use in settings.scorers:
-        defaults = protocol.settings(use.use, testbed.manifest.n_params)
-        uses.append(Use(use=use.use, params=defaults | use.params))
-    scorers = find_scorers(uses, source, Path(), (*HEAD, *VERDICT_COLUMNS))
-    check_scorers(scorers, testbed, field, source)
-    return scorers

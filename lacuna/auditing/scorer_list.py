@@ -2,15 +2,33 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
+from lacuna.auditing import protocol
 from lacuna.common.errors import InputError, Source, about
 from lacuna.data.testbed import Testbed
 from lacuna.plugins.plugin import Plugin, find_plugin
 from lacuna.plugins.use import Use
 
 
+def protocol_defaults(scorer: Plugin, n_params: int, *, light: bool = False) -> dict[str, Any]:
+    """Return the protocol's parameters of a listed scorer, for a model of this size.
+
+    With them, a listed attack is the protocol's own, and so runs once. `light` also takes those by
+    which an audit saves the work for columns that no test reads.
+    """
+    applies = scorer.source is None and (light or scorer.cls.attack)
+    return protocol.settings(scorer.name, n_params) if applies else {}
+
+
 def find_scorers(
-    uses: Sequence[Use], source: Source, base: Path, reserved: Collection[str]
+    uses: Sequence[Use],
+    source: Source,
+    base: Path,
+    reserved: Collection[str],
+    n_params: int,
+    *,
+    light: bool = False,
 ) -> list[Plugin]:
     """Resolve scorers. No column may have the name of another one, or a `reserved` name."""
     scorers: dict[str, Plugin] = {}
@@ -21,7 +39,10 @@ def find_scorers(
             scorer = find_plugin("scorer", use.use, base)
         if scorer.name in scorers:
             raise InputError(f"{source.at(key)}: {scorer.name!r} is listed twice")
-        scorer = scorer.with_params(use.params, source, f"{key}.params")
+        params = use.params
+        if not params.get("preset"):  # a preset is a paper's attack, and stays as published
+            params = protocol_defaults(scorer, n_params, light=light) | params
+        scorer = scorer.with_params(params, source, f"{key}.params")
         with about(source.at(f"{key}.params")):
             scorers[scorer.name] = scorer = scorer.resolve_paths(base)
         columns = scorer.build().columns()

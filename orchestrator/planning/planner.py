@@ -102,31 +102,33 @@ class Planner:
 
     def plan(self, command: Literal["sweep", "run"], name: str) -> Plan:
         sweep, sampled = self.sweep, self.sweep.search.sampled
-        scoring, spaces = self._scoring(), self._spaces()
+        scoring, spaces = self._scoring(n_params=0), self._spaces()
         points = {space: space.corners() if sampled else list(space.grid()) for space in spaces}
         choices = [(space.key, *space.at(point)) for space in spaces for point in points[space]]
-        testbeds = self._testbeds(scoring, [choice[1:] for choice in choices])
+        testbeds = self._testbeds([choice[1:] for choice in choices])
         for testbed in testbeds:
             for choice in choices:
                 testbed.check(self.source, *choice)
-            check_scorers(scoring.scorers, testbed, testbed.field, self.source)
+            check_scorers(testbed.scoring.scorers, testbed, testbed.field, self.source)
         with about(self.source):
             goal, warnings = reachable_goal(sweep, scoring.scorers, testbeds, command == "sweep")
         studies = [study for testbed in testbeds for study in self._studies(testbed, spaces, goal)]
         studies += [study for testbed in testbeds for study in self._checkpoints(testbed)]
         specs, trials = {}, {}
-        for study in () if sampled else studies:
-            for point in study.space.grid():
-                for spec in study.specs(point, validation=study.validation):
-                    specs[spec.trial_id], trials[spec.trial_id] = spec, study.info(spec)
+        if not sampled:
+            for study in studies:
+                for point in study.space.grid():
+                    for spec in study.specs(point, validation=study.validation):
+                        specs[spec.trial_id], trials[spec.trial_id] = spec, study.info(spec)
         scorers = {s.name: {"version": s.cls.version, "params": s.params} for s in scoring.scorers}
         for scorer in (s for s in scoring.scorers if s.source or s.inputs):
             scorers[scorer.name]["code or files"] = hash_json([scorer.code, scorer.inputs])[:16]
         plugins = [*self._plugins.values(), *scoring.scorers]
+        signatures = sorted({testbed.scoring.signature for testbed in testbeds})
         manifest = RunManifest(
             command=command,
             name=name,
-            scoring=scoring.signature,
+            scoring=signatures[0] if len(signatures) == 1 else hash_json(signatures)[:8],
             scorers=scorers,
             **vars(goal),
             trials=list(trials.values()),
@@ -176,7 +178,8 @@ class Planner:
                 raise InputError(f"another {kind} of this sweep is also called {plugin.name!r}")
         return plugin
 
-    def _scoring(self) -> Scoring:
+    def _scoring(self, n_params: int) -> Scoring:
+        """Resolve the scorers for a model of this size, on which the attacks' defaults depend."""
         sweep, built_in, wanted = self.sweep, BUILT_IN["scorer"], list[str]()
         listed = {use.use for use in sweep.scorers}
         if sweep.requests > 1:
@@ -186,7 +189,7 @@ class Planner:
         if protocol.REMAINING in listed and ranked & {"resurfacing", "linkage_attacked"}:
             wanted += [name for name in protocol.SCORERS if built_in[name].attack]
         uses = [*sweep.scorers, *(Use(use=name) for name in wanted if name not in listed)]
-        scorers = find_scorers(uses, self.source, self.base, _RESERVED)
+        scorers = find_scorers(uses, self.source, self.base, _RESERVED, n_params)
         if self.sweep.attack_every and not any(scorer.cls.attack for scorer in scorers):
             raise InputError(f"{self.source}: attack_every: none of the scorers is an attack")
         keys = self.sweep.model_dump(include={"report_every", "attack_every", "show_secrets"})
@@ -238,9 +241,7 @@ class Planner:
         testbed.check_files()
         return testbed, use.use if short else testbed.path.name, argument
 
-    def _testbeds(
-        self, scoring: Scoring, methods: list[tuple[Plugin, Plugin | None]]
-    ) -> list[SweepTestbed]:
+    def _testbeds(self, methods: list[tuple[Plugin, Plugin | None]]) -> list[SweepTestbed]:
         opened: list[SweepTestbed] = []
         for number, use in enumerate(self.sweep.testbeds):
             with about(self.source.at(key := f"testbeds[{number}]")):
@@ -256,6 +257,6 @@ class Planner:
             except InputError as error:
                 raise InputError(f"{self.source.at('field')}: on {label}, {error}") from None
             dtype = self.sweep.dtype or testbed.manifest.dtype
-            settings = (key, use, field, dtype, scoring, methods)
+            settings = (key, use, field, dtype, self._scoring(testbed.manifest.n_params), methods)
             opened.append(SweepTestbed(testbed.path, label, argument, *settings))
         return opened

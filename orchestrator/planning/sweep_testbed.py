@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.api.method import JobPreview
+from lacuna.auditing.scorer_list import protocol_defaults
 from lacuna.common.cache import cache_folder
 from lacuna.common.errors import InputError, Source, about
 from lacuna.common.parallel import Dtype
@@ -57,8 +58,13 @@ class SweepTestbed(Testbed):
     @property
     def origin(self) -> Origin:
         manifest = self.manifest
-        defaults = {"dtype": manifest.dtype}
-        return Origin(use=self.argument, defaults=defaults, synthetic=manifest.synthetic)
+        sized = {
+            scorer.name: {key: scorer.params[key] for key in keys}
+            for scorer in self.scoring.scorers
+            if (keys := protocol_defaults(scorer, manifest.n_params))
+        }
+        defaults, synthetic = {"dtype": manifest.dtype}, manifest.synthetic
+        return Origin(use=self.argument, defaults=defaults, synthetic=synthetic, scorers=sized)
 
     @cached_property
     def precision_noise(self) -> float | None:
