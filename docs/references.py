@@ -131,6 +131,7 @@ def _sections(prefix: str, cls: type[BaseModel]) -> Iterator[str]:
 def parameters() -> Iterator[str]:
     yield "# Parameters"
     yield "These are the `params` of [methods](methods.md) and [scorers](metrics.md)."
+    yield "One that has [no effect](plugins.md) under the others is put back to its default."
     yield from ("## Every loss method", _keys(LossMethod))
     for kind, classes in BUILT_IN.items():
         yield f"## {kind.capitalize()}s"

@@ -16,7 +16,7 @@ from lacuna.common.cache import holding_cache
 from lacuna.common.errors import InputError, WorkError
 from lacuna.common.files import private_files
 from lacuna.distributed.launch import launch
-from orchestrator.config.spec import Placement
+from orchestrator.config.spec import Placement, present_key
 from orchestrator.planning import estimates
 from orchestrator.planning.hardware import Node, format_bytes, this_machine
 from orchestrator.planning.placement import memory_warning, place, with_idle_cores
@@ -47,8 +47,8 @@ def run_plan(
 ) -> pd.DataFrame:
     """Run the trials of `plan` that `out` does not hold yet, and return all of its results."""
     console, is_sweep = make_console(), plan.manifest.command == "sweep"
-    for package in ("ray", "plotly") if is_sweep else ():
-        if not find_spec(package):  # the report would otherwise fail after all of the training
+    for package in ("ray", "plotly"):  # else the report would fail after all of the training
+        if is_sweep and not find_spec(package):
             raise ModuleNotFoundError(f"No module named {package!r}", name=package)
     scheduler, results = run_trials(plan, RunFolder(out, print_note), address, views=views)
     print_summary(console, scheduler.manifest, results)
@@ -71,7 +71,7 @@ def run_trials(
     with (
         private_files(shown),
         holding_cache() if cached else nullcontext(),
-        folder.claim(plan.manifest),
+        folder.claim(plan.manifest, present_key),
         log_to(folder.path / LOG),
     ):
         if plan.has_real_people:
@@ -79,8 +79,9 @@ def run_trials(
         logger.info("%s in %s, with %s", plan.source, folder, plan.manifest.versions)
         scheduler = TrialScheduler(plan, folder)
         manifest, pending = scheduler.manifest, len(scheduler.pending)
-        for note in () if quiet else _notes(plan, scheduler, folder):
-            print_note(note)
+        if not quiet:
+            for note in _notes(plan, scheduler, folder):
+                print_note(note)
         if pending:
             _check_disk(plan, scheduler, folder)
             starting = f"Starting {pending + manifest.unasked} of {manifest.expected} trials"
@@ -196,7 +197,7 @@ class _LocalRunner:
         worker = TrialWorker()
         import_training()
         while attempt := dispatcher.scheduler.next_attempt():
-            started, receive = time.monotonic(), partial(dispatcher.receive, attempt.spec.trial_id)
+            started, receive = time.monotonic(), partial(dispatcher.receive, attempt.trial_id)
             try:
                 launch(partial(worker.run, attempt), attempt.placement.layout.ranks, receive)
             except Exception as error:

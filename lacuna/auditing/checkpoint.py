@@ -94,7 +94,7 @@ def audit_checkpoint(
         reserved, size = (*HEAD, *VERDICT_COLUMNS), testbed.manifest.n_params
         listed = find_scorers(settings.scorers, source, Path(), reserved, size, light=True)
         check_scorers(listed, testbed, field, source)
-        scorers = {scorer.name: scorer.build() for scorer in listed}
+        scorers = {scorer.name: scorer.without_unused().build() for scorer in listed}
         for name, scorer in scorers.items():
             if not scorer.reads_mask and (need := scorer.lacks(testbed, field)):
                 note(f"{name} will be null, since it needs {need}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Self, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 import pydantic
 from pydantic import (
@@ -26,6 +26,11 @@ class Settings(BaseModel):
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
     )
+    used_if: ClassVar[Mapping[str, Callable[[Any], object]]] = {}
+    """Maps a plugin's parameter to the condition on its others under which it has any effect.
+
+    A class adds to the conditions of its bases. See `Plugin.without_unused`.
+    """
 
     @pydantic.model_validator(mode="before")
     @classmethod

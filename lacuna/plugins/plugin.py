@@ -9,7 +9,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, Literal, get_origin
 
 from pydantic_core import to_jsonable_python
@@ -103,6 +103,28 @@ class Plugin(Settings):
         if self.kind == "scorer" and (files := resolved_plugin.build().further_inputs()):
             inputs["further inputs"] = list(map(hash_content, files))
         return resolved_plugin.model_copy(update={"inputs": inputs})
+
+    def without_unused(self) -> "Plugin":
+        """Put each parameter that has no effect under the others back to its default.
+
+        Settings that give the same result then have the same identity. A user's class may read any
+        parameter of a built-in base in its own way, so only its own conditions count.
+        """
+        conditions = {}
+        for base in reversed(self.cls.__mro__):
+            if not (self.source and base.__module__.startswith("lacuna.")):
+                conditions |= vars(base).get("used_if", {})
+        defaults = self.defaults
+        settings = SimpleNamespace(**defaults | self.params)
+        unused = {key for key, is_used in conditions.items() if not is_used(settings)}
+        params = self.params | {k: v for k, v in defaults.items() if k in unused}
+        inputs = {key: value for key, value in self.inputs.items() if key not in unused}
+        return self.model_copy(update={"params": params, "inputs": inputs})
+
+    def signature(self, omitted: Mapping[str, Any] | None = None) -> str:
+        """Hash all that defines a scorer's metrics, but for parameters at an `omitted` value."""
+        params = {k: v for k, v in self.params.items() if (k, v) not in (omitted or {}).items()}
+        return hash_json([self.cls.version, params | self.inputs, self.code])[:16]
 
     def identity(self) -> dict[str, Any]:
         """Return everything about a method or localizer that can change a result."""

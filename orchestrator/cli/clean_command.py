@@ -72,7 +72,7 @@ def _in_folder(location: str, everything: bool, locks: ExitStack) -> Iterator[_I
     """Yield what may go from a run folder, or from the output of an audit or of `lacuna forget`."""
     from lacuna.auditing.output.result import UNFINISHED
     from orchestrator.forgetting.output import LEDGER, TRAINING
-    from orchestrator.storage import folders
+    from orchestrator.storage import folders, migrations
 
     path = user_path(location)
     if not any((path / name).exists() for name in (LEDGER, "result.json", UNFINISHED)):
@@ -83,8 +83,8 @@ def _in_folder(location: str, everything: bool, locks: ExitStack) -> Iterator[_I
         yield _Item(
             str(work), "a training that was cut off", folders.size(work), partial(remove, work)
         )
-    for manifest in sorted(path.glob("runs/*/run.json")):  # release 0.2.0 kept its sweeps
-        yield from _in_run_folder(str(manifest.parent), everything, locks)
+    for run in migrations.older_run_folders(path):
+        yield from _in_run_folder(str(run), everything, locks)
 
 
 def _in_run_folder(location: str, everything: bool, locks: ExitStack) -> Iterator[_Item]:

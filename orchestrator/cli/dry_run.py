@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from lacuna.common.errors import InputError
-from orchestrator.config.spec import Placement
+from orchestrator.config.spec import Placement, present_key
 from orchestrator.planning import estimates
 from orchestrator.planning.hardware import Node, format_bytes, this_machine
 from orchestrator.planning.placement import concurrent_trials, memory_warning, place
@@ -16,7 +16,7 @@ from orchestrator.storage.read_only import ReadOnlyRunFolder
 
 
 def dry_run(plan: Plan, out: Location, address: str | None) -> list[str]:
-    folder = ReadOnlyRunFolder(out, plan.manifest)
+    folder = ReadOnlyRunFolder(out, plan.manifest, present_key)
     work = _work_left(plan, folder)
     return [*describe(plan, address), work]
 

@@ -11,14 +11,22 @@ from lacuna.common.files import hash_json
 from lacuna.common.parallel import Dtype, ParallelConfig
 from lacuna.common.settings import Settings
 from lacuna.methods.retrain import Retrain
-from lacuna.plugins.plugin import Plugin
+from lacuna.plugins.plugin import BUILT_IN, Plugin
 from lacuna.training import loop
 from orchestrator.config.pruner import Pruner
 from orchestrator.results.records import spec_key
 
 
-def scorer_signature(scorer: Plugin, params: dict[str, Any]) -> str:
-    return hash_json([scorer.cls.version, params | scorer.inputs, scorer.code])[:16]
+def present_key(stored: dict[str, Any]) -> str:
+    """Return the key that a stored spec's trial has now, with its unused parameters reset."""
+    spec = dict(stored)
+    for kind in ("method", "localizer"):
+        plugin = spec[kind]
+        # The code of a built-in class is a list of "NAME VERSION", and a user's has a hash.
+        if plugin and plugin["name"] in BUILT_IN[kind] and all(" " in c for c in plugin["code"]):
+            built_in = Plugin(kind=kind, name=plugin["name"], params=plugin["params"])
+            spec[kind] = plugin | {"params": built_in.without_unused().params}
+    return spec_key(spec)
 
 
 class Scoring(Settings):
@@ -32,7 +40,7 @@ class Scoring(Settings):
     @cached_property
     def signatures(self) -> dict[str, str]:
         """Maps each scorer to a hash of all that defines its metrics."""
-        return {s.name: scorer_signature(s, s.params) for s in self.scorers}
+        return {s.name: s.without_unused().signature() for s in self.scorers}
 
     @property
     def intervals(self) -> tuple[int, int | None]:
@@ -55,23 +63,18 @@ class TrialSpec(Settings):
     requests: int = 1
     dtype: Dtype
     """The dtype that weights are rounded to before they are scored or saved."""
-    stored_id: str | None = None
-    """The id that a run folder already has for this trial, if that is not its `key`."""
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """The whole spec as JSON. A stored trial is reused if its own is equal."""
-        identity = self.model_dump(exclude={"method", "localizer", "stored_id"})
+        identity = self.model_dump(exclude={"method", "localizer"})
         identity |= {"method": self.method.identity(), "training": loop.VERSION}
         return identity | {"localizer": self.localizer and self.localizer.identity()}
 
     @cached_property
     def key(self) -> str:
+        """A hash of the spec, which is the trial's id unless a run folder already has another."""
         return spec_key(self.identity)
-
-    @property
-    def trial_id(self) -> str:
-        return self.stored_id or self.key
 
     @property
     def code(self) -> str:
@@ -145,6 +148,7 @@ class Placement:
 class TrialAttempt(Settings):
     """One try at a trial: where it runs, how it is scored, and where its files are."""
 
+    trial_id: str
     spec: TrialSpec
     placement: Placement
     scoring: Scoring

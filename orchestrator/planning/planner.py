@@ -119,7 +119,7 @@ class Planner:
             for study in studies:
                 for point in study.space.grid():
                     for spec in study.specs(point, validation=study.validation):
-                        specs[spec.trial_id], trials[spec.trial_id] = spec, study.info(spec)
+                        specs[spec.key], trials[spec.key] = spec, study.info(spec)
         scorers = {s.name: {"version": s.cls.version, "params": s.params} for s in scoring.scorers}
         for scorer in (s for s in scoring.scorers if s.source or s.inputs):
             scorers[scorer.name]["code or files"] = hash_json([scorer.code, scorer.inputs])[:16]

@@ -1,8 +1,8 @@
 """What one study searches: one entry of `methods` on one testbed."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from lacuna.common.parallel import Dtype
@@ -25,8 +25,6 @@ class StudyConfig:
     requests: int = 1
     dtype: Dtype | None = None
     """The dtype of a checkpoint that was made elsewhere, in place of the testbed's."""
-    stored_ids: Mapping[str, str] = field(default_factory=dict)
-    """The ids that the run folder has for trials, by the keys of their specs."""
 
     @property
     def budget(self) -> int:
@@ -42,15 +40,16 @@ class StudyConfig:
             "validation": validation and not other_field,
             "dtype": self.dtype or testbed.dtype,
             "requests": self.requests,
+            "method": method.without_unused(),
+            "localizer": localizer and localizer.without_unused(),
         }
-        specs = (TrialSpec(**keys, method=method, localizer=localizer, seed=s) for s in self.seeds)
-        return [s.model_copy(update={"stored_id": self.stored_ids.get(s.key)}) for s in specs]
+        return [TrialSpec(**keys, seed=seed) for seed in self.seeds]
 
     def info(self, spec: TrialSpec) -> TrialInfo:
         return TrialInfo(
             **spec.model_dump(include={"field", "seed", "dtype", "testbed_hash"}),
             validation=spec.validation or spec.field != self.testbed.field,
-            trial_id=spec.trial_id,
+            trial_id=spec.key,
             testbed=self.testbed.label,
             n_params=self.testbed.manifest.n_params,
             method=spec.method.name,

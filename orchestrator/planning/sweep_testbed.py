@@ -110,5 +110,9 @@ class SweepTestbed(Testbed):
     def attempt(self, spec: TrialSpec, **options: Any) -> TrialAttempt:
         """Return an attempt on this testbed. `options` are further fields of `TrialAttempt`."""
         uri = self.use.use if is_remote(self.use.use) else None
-        options = {"placement": Placement(self.use.layout), "scoring": self.scoring} | options
-        return TrialAttempt(spec=spec, testbed=self.path, testbed_uri=uri, **options)
+        own = {
+            "trial_id": spec.key,
+            "placement": Placement(self.use.layout),
+            "scoring": self.scoring,
+        }
+        return TrialAttempt(spec=spec, testbed=self.path, testbed_uri=uri, **own | options)

@@ -41,7 +41,7 @@ class _AttemptSearcher(tune.search.Searcher):
         config: dict[str, Any] = {"ranks": placement.layout.ranks, "gpus": placement.gpus}
         config |= {"cpus": placement.threads or 1, "one_node": placement.one_node}
         config |= {"key": attempt.spec.key}
-        return {**config, "id": attempt.spec.trial_id, "attempt": attempt.model_dump_json()}
+        return {**config, "id": attempt.trial_id, "attempt": attempt.model_dump_json()}
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:
         pass

@@ -29,19 +29,19 @@ class BranchPlanner:
         self._held: dict[str, dict[str, int]] = {}
         """The steps of the trials that wait for a branch, by the trial that stores it."""
 
-    def add(self, spec: TrialSpec) -> None:
+    def add(self, trial_id: str, spec: TrialSpec) -> None:
         testbed = self._plan.testbed_of(spec)
         if (key := _key(spec)) and spec.field == testbed.field:
-            self._alike[key][spec.trial_id] = spec.method.build().total_steps(testbed.preview)
+            self._alike[key][trial_id] = spec.method.build().total_steps(testbed.preview)
 
-    def lead(self, spec: TrialSpec) -> tuple[str, dict[str, int]]:
-        """Return the trial to run in `spec`'s turn, and the shorter ones that now wait for it."""
-        if spec.trial_id not in self._alike.get(key := _key(spec), {}):
-            return spec.trial_id, {}
+    def lead(self, trial_id: str, spec: TrialSpec) -> tuple[str, dict[str, int]]:
+        """Return the trial to run in this one's turn, and the shorter ones that now wait for it."""
+        if trial_id not in self._alike.get(key := _key(spec), {}):
+            return trial_id, {}
         alike, size = self._alike.pop(key), estimates.weights_size(self._plan.testbed_of(spec))
         # Other trials need the disk too, so branches may take only a quarter of what is free.
         if 4 * len(alike) * size > shutil.disk_usage(self._folder).free:
-            return spec.trial_id, {}
+            return trial_id, {}
         leader = max(alike, key=alike.__getitem__)
         del alike[leader]
         self._held[leader] = dict(alike)

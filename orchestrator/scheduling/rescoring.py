@@ -9,10 +9,9 @@ from lacuna.auditing.scores import VERDICT_COLUMNS
 from lacuna.auditing.verdict import CONVICTIONS
 from lacuna.data.testbed import MASK, TWIN
 from lacuna.plugins.plugin import BUILT_IN, Plugin
-from orchestrator.config.spec import Scoring, scorer_signature
+from orchestrator.config.spec import Scoring
 from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.results.records import METHOD_TABLES, Report, TrialResult
-from orchestrator.storage import migrations
 
 
 def _serves_the_verdict(scorer: Plugin) -> bool:
@@ -48,8 +47,7 @@ class Rescoring:
         returned = set(filter(testbed.has, record.absent)) if self.is_done else set()
         if returned and (scorer.cls.reads_mask or scorer.source or returned - {MASK, TWIN}):
             return False
-        params = migrations.as_stored(record, scorer.name, scorer.params)
-        return record.scorers.get(scorer.name) == scorer_signature(scorer, params)
+        return record.scorers.get(scorer.name) == testbed.scoring.signatures[scorer.name]
 
     @property
     def _misread(self) -> bool:

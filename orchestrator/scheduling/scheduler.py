@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from lacuna.common.errors import InputError, WorkError
 from lacuna.common.parallel import ParallelConfig
 from orchestrator.config.pruner import Pruner
-from orchestrator.config.spec import Placement, TrialAttempt, TrialSpec
+from orchestrator.config.spec import Placement, TrialAttempt, TrialSpec, present_key
 from orchestrator.planning.planner import Plan
 from orchestrator.results.records import KeepWeights, Report, TrialInfo, TrialResult
 from orchestrator.scheduling.branching import BranchPlanner
@@ -39,8 +39,8 @@ class TrialScheduler:
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._folder, sweep = plan, folder, plan.sweep
-        stored_ids = folder.stored_ids()
-        empty = {"trials": [], "searches": {}, "code": {}, "stored_ids": stored_ids}
+        self._ids = folder.stored_ids(present_key)
+        empty = {"trials": [], "searches": {}, "code": {}, "stored_ids": self._ids}
         self.manifest = plan.manifest.model_copy(update=empty)
         self.manifest.metrics_by_scorer = {
             scorer.name: [*scorer.build().columns(), *["resurfacing"] * scorer.cls.attack]
@@ -60,7 +60,7 @@ class TrialScheduler:
         self._reused: dict[str, TrialSpec] = {}
         self._manifest_due = 0.0
         self._studies: list[Study] = []
-        configs = [replace(config, stored_ids=stored_ids) for config in plan.studies]
+        configs = plan.studies
         smaller: dict[str, Study] = {}
         if sweep.search.warm_start:
             configs = sorted(configs, key=lambda config: config.testbed.manifest.n_params)
@@ -71,19 +71,24 @@ class TrialScheduler:
         self._advance()
         for trial_id in self.retention.missing(self.manifest):
             if trial_id not in self.pending:
-                self._enqueue(self._reused[trial_id])
+                self._enqueue(trial_id, self._reused[trial_id])
         self._reused.clear()
 
-    def submit(self, spec: TrialSpec, info: TrialInfo, pruner: Pruner | None = None) -> None:
-        """Add a trial to the run. It is queued unless the folder has its result."""
-        if (trial_id := info.trial_id) in self.trials:
-            return
+    def submit(self, spec: TrialSpec, info: TrialInfo, pruner: Pruner | None = None) -> TrialInfo:
+        """Add a trial to the run, and return it under the id that it has in the run folder."""
+        if (trial_id := self._ids.get(spec.key, spec.key)) not in self.trials:
+            self._add(spec, info.model_copy(update={"trial_id": trial_id}), pruner)
+        return self.trials[trial_id]
+
+    def _add(self, spec: TrialSpec, info: TrialInfo, pruner: Pruner | None) -> None:
+        """Queue a trial, unless the folder has its result."""
+        trial_id = info.trial_id
         self.trials[trial_id] = info
         self.manifest.trials.append(info)
         if code := spec.code:
             self.manifest.code[trial_id] = code
         testbed = self._plan.testbed_of(spec)
-        records = self._folder.read_records(self._stored.get(trial_id, {}))
+        records = self._folder.read_records(self._stored.get(trial_id, {}), testbed.scoring.scorers)
         if stored := records.get(self.manifest.scoring):
             self.results[trial_id] = stored.summary()
         reusable = (record for record in records.values() if _is_reusable(record, pruner))
@@ -91,21 +96,26 @@ class TrialScheduler:
         if not rescoring or rescoring.new:
             self.outdated += bool(rescoring and rescoring.is_outdated)
             if rescoring and self.retention.intact(self.manifest, trial_id):
-                return self._enqueue(spec, rescoring=rescoring)
-            return self._enqueue(spec, pruner)
+                return self._enqueue(trial_id, spec, rescoring=rescoring)
+            return self._enqueue(trial_id, spec, pruner)
         if not stored or not _is_reusable(stored, pruner) or Rescoring(stored, testbed).new:
-            self._store(spec, rescoring.reports(Report()), rescoring.earlier.keep_weights, pruner)
+            reports, keeping = rescoring.reports(Report()), rescoring.earlier.keep_weights
+            self._store(trial_id, spec, reports, keeping, pruner)
         self._reused[trial_id] = spec
         self.retention.ended(info)
 
     def _enqueue(
-        self, spec: TrialSpec, pruner: Pruner | None = None, rescoring: Rescoring | None = None
+        self,
+        trial_id: str,
+        spec: TrialSpec,
+        pruner: Pruner | None = None,
+        rescoring: Rescoring | None = None,
     ) -> None:
         retries = RetryState(self._plan.testbed_of(spec).use.micro_batch)
-        self.pending[spec.trial_id] = PendingTrial(spec, retries, pruner, rescoring)
-        self._waiting.append(spec.trial_id)
+        self.pending[trial_id] = PendingTrial(spec, retries, pruner, rescoring)
+        self._waiting.append(trial_id)
         if not pruner and not rescoring:
-            self._branches.add(spec)
+            self._branches.add(trial_id, spec)
 
     def result(self, trial_id: str) -> TrialResult | None:
         """Return a trial's result, or None while it may still change."""
@@ -121,7 +131,9 @@ class TrialScheduler:
         """Return the next attempt to run, if one can start before others have ended."""
         if not self._waiting:
             return None
-        trial_id, shorter = self._branches.lead(self.pending[self._waiting[0]].spec)
+        trial_id, shorter = self._branches.lead(
+            self._waiting[0], self.pending[self._waiting[0]].spec
+        )
         for taken in (trial_id, *shorter):
             self._waiting.remove(taken)
         trial, folder = self.pending[trial_id], self._folder
@@ -133,6 +145,7 @@ class TrialScheduler:
         logger.info("trial %s: attempt %d on %s", trial_id, len(retries.errors) + 1, placement)
         return testbed.attempt(
             trial.spec,
+            trial_id=trial_id,
             placement=replace(placement, layout=layout),
             scoring=trial.rescoring.new_scoring if trial.rescoring else testbed.scoring,
             pruner=trial.pruner,
@@ -176,7 +189,7 @@ class TrialScheduler:
             keeping = trial.rescoring.earlier.keep_weights
         # A second run, made only for its weights, must not replace a result with a failure.
         if done or not earlier or earlier.last.status != "done":
-            self._store(trial.spec, reports, keeping, trial.pruner)
+            self._store(trial_id, trial.spec, reports, keeping, trial.pruner)
         del self.pending[trial_id]
         self._waiting.extendleft(self._branches.released(trial_id, math.inf))
         self._branches.drop(trial_id)
@@ -189,11 +202,16 @@ class TrialScheduler:
         return reports[-1]
 
     def _store(
-        self, spec: TrialSpec, reports: list[Report], keeping: KeepWeights, pruner: Pruner | None
+        self,
+        trial_id: str,
+        spec: TrialSpec,
+        reports: list[Report],
+        keeping: KeepWeights,
+        pruner: Pruner | None,
     ) -> None:
-        testbed, trial = self._plan.testbed_of(spec), self.pending.get(spec.trial_id)
+        testbed, trial = self._plan.testbed_of(spec), self.pending.get(trial_id)
         result = TrialResult(
-            entry=self.trials[spec.trial_id],
+            entry=self.trials[trial_id],
             spec=spec.identity,
             keep_weights=keeping,
             scorers=testbed.scoring.signatures,
@@ -204,7 +222,7 @@ class TrialScheduler:
             reports=reports,
         )
         self._folder.write_record(self.manifest, result)
-        self.results[spec.trial_id] = result.summary()
+        self.results[trial_id] = result.summary()
 
     def _advance(self) -> None:
         for study in self._studies:

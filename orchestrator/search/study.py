@@ -26,7 +26,9 @@ class TrialQueue(Protocol):
 
     manifest: RunManifest
 
-    def submit(self, spec: TrialSpec, info: TrialInfo, pruner: Pruner | None = None) -> None: ...
+    def submit(
+        self, spec: TrialSpec, info: TrialInfo, pruner: Pruner | None = None
+    ) -> TrialInfo: ...
 
     def result(self, trial_id: str) -> TrialResult | None: ...
 
@@ -81,13 +83,12 @@ class Study:
             if not self._have_ended(needed):
                 return
             self._tell_sampler(needed)
-            if not search.sampled:
-                self._submit(next(self._grid))
-            elif (point := self._propose(number, proposed[number : number + 1])) is None:
+            if (point := self._propose(number, proposed[number : number + 1])) is None:
                 self._budget = number  # the space holds nothing new
-            else:
+                break
+            if search.sampled:
                 proposed[number : number + 1] = [point]
-                self._submit(point)
+            self._submit(point)
         if not self._confirmed and self.has_tuned():
             self._confirmed = True
             for point in self.front():
@@ -128,13 +129,17 @@ class Study:
 
     def _propose(self, number: int, stored: list[Point]) -> Point | None:
         config = self._config
-        seed = [config.search.seed, self._name, number]
-        warm = (self._warm or [])[number : number + 1]
-        for point in itertools.chain(stored, warm, self._sampler.proposals(seed)):
+        points = self._grid
+        if config.search.sampled:
+            seed = [config.search.seed, self._name, number]
+            warm = (self._warm or [])[number : number + 1]
+            points = itertools.chain(stored, warm, self._sampler.proposals(seed))
+        for point in points:
             try:
                 spec = config.specs(point, validation=config.validation)[0]
-                if spec.trial_id not in self._seen:
-                    config.testbed.check(Source(), config.space.key, spec.method, spec.localizer)
+                if spec.key not in self._seen:
+                    if config.search.sampled:  # the planner has checked every point of a grid
+                        config.testbed.check(Source(), config.space.key, *config.space.at(point))
                     return point
             except InputError:  # values that are each valid, but not together
                 continue
@@ -142,7 +147,6 @@ class Study:
 
     def _submit(self, point: Point) -> None:
         specs = self._config.specs(point, validation=self._config.validation)
-        self._seen.add(specs[0].trial_id)
-        self._tried.append(_Configuration(point, list(map(self._config.info, specs))))
-        for trial in zip(specs, self._tried[-1].trials, self._pruners, strict=True):
-            self._queue.submit(*trial)
+        self._seen.add(specs[0].key)
+        trials = zip(specs, map(self._config.info, specs), self._pruners, strict=True)
+        self._tried.append(_Configuration(point, [self._queue.submit(*trial) for trial in trials]))

@@ -4,8 +4,9 @@ The stored files are never changed, and no other module knows an older format.
 """
 
 import json
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Protocol, Self
 
 from lacuna.api.people import NO_ATTACK, PersonRow
 from lacuna.auditing.evidence import Evidence
@@ -16,6 +17,8 @@ from lacuna.common.iterables import group_by
 from orchestrator.results.records import FORMAT_VERSION, RunManifest, TrialResult
 
 Json = dict[str, Any]
+KeyOf = Callable[[Json], str]
+"""Hashes a stored spec. It is passed in, since knowing the methods' parameters needs PyTorch."""
 
 _LOSS_DEFAULTS: Json = {"open_unlearning": False, "sam_rho": 0.0, "lat_epsilon": 0.0}
 _LOSS_DEFAULTS |= {"lat_block": None, "lat_steps": 16, "lat_lr": 0.05}
@@ -38,6 +41,16 @@ _NO_LINKAGE = Evidence(
 )
 
 
+class Scorer(Protocol):
+    """A scorer's `Plugin`."""
+
+    name: str
+
+    def signature(self, omitted: Json | None = None) -> str: ...
+
+    def without_unused(self) -> Self: ...
+
+
 def migrated_manifest(data: Json) -> Json:
     if (version := data["format_version"]) == FORMAT_VERSION:
         return data
@@ -58,7 +71,7 @@ def migrated_manifest(data: Json) -> Json:
 
 
 def migrated_record(data: Json) -> Json:
-    """Migrate a trial's record. It keeps its `format_version`, for `as_stored`."""
+    """Migrate a trial's record. It keeps its `format_version`, for `migrate_signatures`."""
     if (version := data["format_version"]) == FORMAT_VERSION:
         return data
     if version == 3:
@@ -85,7 +98,7 @@ def _manifest_of_format_3(data: Json) -> Json:
         _add_lora(trial)
     if origin := data["origins"].get("method retrain"):
         origin["defaults"] |= _RETRAIN_DEFAULTS
-    # The specs of `retrain` have new keys now, so the stored ids are worked out again.
+    # Some specs have other keys now, so the stored ids are worked out again.
     return data | {"format_version": FORMAT_VERSION, "stored_ids": None}
 
 
@@ -133,7 +146,39 @@ def _tests(last: Json) -> Iterator[Evidence]:
         yield recovery_evidence(str(name), tries, "people", level)
 
 
-def stored_spec(record: TrialResult, manifest: RunManifest | None) -> Json | None:
+def migrate_signatures(record: TrialResult, scorers: Iterable[Scorer]) -> None:
+    """Give a record the present signature of each of these scorers that it has run.
+
+    Older formats hashed unused parameters too, and left out some defaults. A hash cannot be undone,
+    so each scorer is hashed in the old way and compared.
+    """
+    for scorer in scorers:
+        omitted = _OMITTED.get(scorer.name) if record.format_version < 3 else None
+        if record.scorers.get(scorer.name) == scorer.signature(omitted):
+            record.scorers[scorer.name] = scorer.without_unused().signature()
+
+
+def stored_ids(
+    manifest: RunManifest | None, records: Iterable[TrialResult], key_of: KeyOf
+) -> dict[str, str]:
+    """Map the present key of each stored trial to its id, where the two differ.
+
+    Of several trials that differ only in unused parameters, one stands for all: one that is done,
+    and if possible one that the latest command asked for.
+    """
+    if manifest and manifest.stored_ids is not None:
+        return manifest.stored_ids
+    listed = {trial.trial_id for trial in manifest.trials} if manifest else set()
+    trials = sorted(
+        (r.last.status == "done", r.entry.trial_id in listed, key_of(spec), r.entry.trial_id)
+        for r in records
+        if (spec := _stored_spec(r, manifest))
+    )
+    ids = {key: trial_id for *_, key, trial_id in trials}
+    return {key: trial_id for key, trial_id in ids.items() if key != trial_id}
+
+
+def _stored_spec(record: TrialResult, manifest: RunManifest | None) -> Json | None:
     """Return a record's spec, or None if its folder does not say enough to tell it.
 
     Formats 1 and 2 stored none, and every built-in class was at version 1. A user's class and an
@@ -163,7 +208,12 @@ def stored_spec(record: TrialResult, manifest: RunManifest | None) -> Json | Non
     }
 
 
-def as_stored(record: TrialResult, scorer: str, params: Json) -> Json:
-    """Return a scorer's parameters as the record's format hashed them."""
-    omitted = _OMITTED.get(scorer, {}) if record.format_version < 3 else {}
-    return {key: value for key, value in params.items() if (key, value) not in omitted.items()}
+def older_run_folders(output: Path) -> list[Path]:
+    """Return the run folders that release 0.2.0 kept in an output of `lacuna forget`."""
+    return sorted(manifest.parent for manifest in output.glob("runs/*/run.json"))
+
+
+def older_drafts(folder: Path) -> list[Path]:
+    """Return what a killed command of a release may have left in a run folder."""
+    working = [file.parent for file in folder.glob(".working/reserve")]
+    return [*working, *folder.glob(".????????.exporting/")]

@@ -5,18 +5,19 @@ from pathlib import Path
 from lacuna.common.errors import InputError
 from orchestrator.results.records import RunManifest, TrialResult
 from orchestrator.storage.folders import Location
+from orchestrator.storage.migrations import KeyOf
 from orchestrator.storage.run_folder import RunFolder
 
 
 class ReadOnlyRunFolder(RunFolder):
     """Changes nothing in the folder. Records that a sweep would write stay in memory."""
 
-    def __init__(self, location: Location, manifest: RunManifest) -> None:
+    def __init__(self, location: Location, manifest: RunManifest, key_of: KeyOf) -> None:
         super().__init__(location)
         self._written: dict[str, TrialResult] = {}
         self._damaged: set[Path] = set()
         if self.bucket or self.path.is_dir():
-            self.check_ownership(manifest)
+            self.check_ownership(manifest, key_of)
 
     def set_aside(self, path: Path, error: InputError) -> None:
         self._damaged.add(path)

@@ -8,7 +8,7 @@ import re
 import shutil
 import uuid
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -31,6 +31,7 @@ from lacuna.common.files import (
 from lacuna.common.lazy import LazyMapping
 from orchestrator.results.records import FORMAT_VERSION, RunManifest, TrialResult, spec_key
 from orchestrator.storage import exported, folders, migrations
+from orchestrator.storage.migrations import KeyOf
 from orchestrator.storage.s3 import Bucket, is_remote
 
 _MANIFEST, LOG = "run.json", "lacuna.log"
@@ -74,7 +75,7 @@ class RunFolder:
         return self._name
 
     @contextmanager
-    def claim(self, manifest: RunManifest) -> Iterator[None]:
+    def claim(self, manifest: RunManifest, key_of: KeyOf = spec_key) -> Iterator[None]:
         """Lock the folder for one command, unless that would overwrite other work."""
         if "/runtime_resources/working_dir_files/" in self._root:
             raise InputError(
@@ -82,7 +83,7 @@ class RunFolder:
                 "choose an --out on a shared disk or in S3"
             )
         with self.lock():
-            self.check_ownership(manifest)
+            self.check_ownership(manifest, key_of)
             try:
                 self.remove_drafts()
                 self._working.mkdir(0o700)
@@ -96,9 +97,9 @@ class RunFolder:
             finally:
                 shutil.rmtree(self._working, ignore_errors=True)
 
-    def check_ownership(self, manifest: RunManifest) -> None:
+    def check_ownership(self, manifest: RunManifest, key_of: KeyOf) -> None:
         self._copy_from_bucket()
-        if cause := self._conflict(manifest):
+        if cause := self._conflict(manifest, key_of):
             raise InputError(f"{self}: {cause}; choose another --out")
 
     def lock(self) -> AbstractContextManager[object]:
@@ -113,8 +114,7 @@ class RunFolder:
     def remove_drafts(self) -> None:
         """Remove what a killed command left half written. The folder must be locked."""
         remove_abandoned(self.path)
-        older = [file.parent for file in self.path.glob(".working/reserve")]
-        remove(self._working, *older, *self.path.glob(".????????.exporting/"))
+        remove(self._working, *migrations.older_drafts(self.path))
         places = [self.path / name for name in ("", _TRIALS, _WEIGHTS)]
         for place in (*places, *self.path.glob(f"{_CHECKPOINTS}/*/"), self.path / _CHECKPOINTS):
             remove(*drafts_in(place))
@@ -175,7 +175,7 @@ class RunFolder:
     def free_space(self) -> float:
         return math.inf if self.bucket else shutil.disk_usage(self.path).free
 
-    def _conflict(self, manifest: RunManifest) -> str | None:
+    def _conflict(self, manifest: RunManifest, key_of: KeyOf) -> str | None:
         """Say why the folder is not this command's, or else set aside a damaged run.json."""
         there = self.bucket.names() if self.bucket else [e.name for e in self.path.iterdir()]
         tops = {name.partition("/")[0] for name in there}
@@ -201,7 +201,9 @@ class RunFolder:
             if stored and self.kept(stored):
                 ended |= {trial.trial_id for trial in stored.trials}
             key = manifest.trials[0].trial_id
-            if ended - {self._stored_ids(stored).get(key, key)}:
+            if ended - {
+                migrations.stored_ids(stored, self._intact_records(), key_of).get(key, key)
+            }:
                 return "holds another trial"
         if damage:
             self.set_aside(self.path / _MANIFEST, damage)
@@ -225,16 +227,9 @@ class RunFolder:
         file = self.path / _MANIFEST
         return _read(file, RunManifest, migrations.migrated_manifest) if file.exists() else None
 
-    def stored_ids(self) -> dict[str, str]:
+    def stored_ids(self, key_of: KeyOf) -> dict[str, str]:
         """Map the key of each stored trial's spec to its id, where the two differ."""
-        return self._stored_ids(self.stored_manifest())
-
-    def _stored_ids(self, manifest: RunManifest | None) -> dict[str, str]:
-        if manifest and manifest.stored_ids is not None:
-            return manifest.stored_ids
-        specs = ((migrations.stored_spec(r, manifest), r.entry) for r in self._intact_records())
-        ids = {spec_key(spec): entry.trial_id for spec, entry in specs if spec}
-        return {key: trial_id for key, trial_id in ids.items() if key != trial_id}
+        return migrations.stored_ids(self.stored_manifest(), self._intact_records(), key_of)
 
     def _record_files(self) -> list[Path]:
         return sorted(self.path.glob(f"{_TRIALS}/*.json"))
@@ -247,12 +242,15 @@ class RunFolder:
             files.setdefault(trial_id, {})[scoring] = file
         return files
 
-    def read_records(self, files: Mapping[str, Path]) -> dict[str, TrialResult]:
+    def read_records(
+        self, files: Mapping[str, Path], scorers: Sequence[migrations.Scorer]
+    ) -> dict[str, TrialResult]:
         """Read a trial's records by scoring signature, and set aside those that are damaged."""
         records = {}
         for scoring, file in files.items():
             try:
                 records[scoring] = _read_record(file)
+                migrations.migrate_signatures(records[scoring], scorers)
             except Damaged as error:
                 self.set_aside(file, error)
         return records

@@ -75,7 +75,9 @@ class _Trial:
         self.started = time.monotonic()
         self.reports: list[Report] = []
         self.work = Unlearning(attempt, loaded)
-        scorers = {scorer.name: scorer.build() for scorer in attempt.scoring.scorers}
+        scorers = {
+            scorer.name: scorer.without_unused().build() for scorer in attempt.scoring.scorers
+        }
         testbed, shown = self.work.testbed, attempt.scoring.show_secrets
         self.auditor = Auditor(scorers, testbed, self.spec.field, shown)
 
@@ -89,7 +91,7 @@ class _Trial:
             with folders.reading(attempt.load_from) as folder:
                 work.model = load_model(folder, dtype)
                 return self.emit(self._final_report())
-        branch_folder = attempt.shared and attempt.shared / self.spec.trial_id
+        branch_folder = attempt.shared and attempt.shared / attempt.trial_id
         if branch := Branch.read(branch_folder, work.model):
             self._continue_from(branch)
         else:

@@ -59,7 +59,7 @@ def drive(made, out, workers=1, most=math.inf, outcome=made_up, after=lambda: No
                 running.append(attempt)
             ran.append(running.pop(order.randrange(len(running))))
             for report in outcome(ran[-1]):
-                scheduler.receive(ran[-1].spec.trial_id, report)
+                scheduler.receive(ran[-1].trial_id, report)
             after()
         scheduler.write_manifest()
     table = results_table(scheduler.manifest, scheduler.results)
@@ -120,7 +120,7 @@ def test_a_pruned_trial_has_no_figures_and_runs_again_without_early_stopping(tmp
     pruned = results[results["status"] == "pruned"]
     assert pruned["forgetting"].isna().all()
     assert not pruned[["feasible", "on_front"]].any(axis=None)
-    assert {each.spec.trial_id for each in drive(plan("grid", params), tmp_path)[1]} == {
+    assert {each.trial_id for each in drive(plan("grid", params), tmp_path)[1]} == {
         *pruned["trial_id"]
     }
 
@@ -194,7 +194,7 @@ def test_a_search_tunes_on_the_validation_people_and_reports_on_the_others(tmp_p
     assert set(reported["params"]) == best != set()
     assert not tuned["on_front"].any()
     assert reported["on_front"].all()
-    assert {each.spec.trial_id for each in ran if each.save_to} == set(reported["trial_id"])
+    assert {each.trial_id for each in ran if each.save_to} == set(reported["trial_id"])
     assert not plan("grid", {}, testbeds=[str(built.path)]).validates
 
 
