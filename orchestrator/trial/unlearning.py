@@ -22,6 +22,7 @@ from lacuna.modeling.encoding import Row
 from lacuna.modeling.masks import Mask, check_mask, intersect
 from lacuna.modeling.models import read_model, require_finite, round_weights
 from lacuna.modeling.types import CausalLM
+from lacuna.modeling.weight_files import Tensors
 from lacuna.plugins.plugin import Plugin
 from lacuna.training.checkpoints import CheckpointStore
 from lacuna.training.loop import Step, fit
@@ -51,10 +52,11 @@ class Unlearning:
     def __init__(
         self, attempt: TrialAttempt, loaded: LoadedTestbed, rerun: tuple[str, str] | None = None
     ) -> None:
-        self._spec = spec = attempt.spec
+        self._attempt, self._spec = attempt, (spec := attempt.spec)
         self._layout, self._loaded, self._rerun = attempt.placement.layout, loaded, rerun
         self.testbed = testbed = loaded.validation if spec.validation else loaded.testbed
-        self._start = testbed.open_model(rerun[0]) if rerun else loaded.untouched.model
+        self.untouched = loaded.untouched
+        self._start = testbed.open_model(rerun[0]) if rerun else self.untouched.model
         self._field = rerun[1] if rerun else spec.field
         self._observe: Callable[[Step], None] | None = None
         self._checkpoints: CheckpointStore | None = None
@@ -114,6 +116,20 @@ class Unlearning:
 
     def method_and_job(self) -> tuple[Method, Job]:
         return self._spec.method.build(), self._job(self._spec.method)
+
+    def fresh(self) -> tuple[Method, Job]:
+        """Return the method with a job on a new copy of the untouched model, for a scorer."""
+        copies.offload(self.model)
+        return Unlearning(self._attempt, self._loaded).method_and_job()
+
+    def rerun(self, part: str, field: str) -> Tensors:
+        """Run the method on another of the testbed's models or fields, for a scorer."""
+        copies.offload(self.model)
+        work = Unlearning(self._attempt, self._loaded, (part, field))
+        work.run()
+        work.round()
+        copies.offload(work.model)
+        return Tensors.of_model(work.model, f"{part} after unlearning {field}")
 
     def _keep_corpus(self, rows: Sequence[Row], conflict_rate: float | None) -> None:
         self.progress.corpus, self.progress.conflict_rate = rows, conflict_rate
