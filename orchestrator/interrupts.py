@@ -19,6 +19,7 @@ def signals_as_interrupts() -> Iterator[None]:
     Python drops an interrupt that it raises within a `__del__` method, so that one is sent again.
     """
     received: list[int] = []
+    is_main_thread = threading.current_thread() is threading.main_thread()
 
     def interrupt(number: int, _frame: object) -> None:
         received.append(number)
@@ -35,7 +36,7 @@ def signals_as_interrupts() -> Iterator[None]:
     with ExitStack() as undo:
         usual_hook, sys.unraisablehook = sys.unraisablehook, send_again
         undo.callback(setattr, sys, "unraisablehook", usual_hook)
-        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
-            if signal.getsignal(number) is signal.SIG_DFL:
+        for number in _SIGNALS:
+            if is_main_thread and signal.getsignal(number) is signal.SIG_DFL:
                 undo.callback(signal.signal, number, signal.signal(number, interrupt))
         yield

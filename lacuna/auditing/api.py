@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from inspect import signature
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,7 +15,7 @@ from torch.nn import Module
 from lacuna.auditing.checkpoint import AuditSettings, audit_checkpoint
 from lacuna.auditing.output.result import AuditResult
 from lacuna.common.cache import scratch
-from lacuna.common.errors import InputError, Source
+from lacuna.common.errors import InputError, Source, unknown
 from lacuna.modeling import copies
 from lacuna.modeling.models import save_on_any_rank
 from lacuna.modeling.types import CausalLM, Tokenizer
@@ -106,8 +107,14 @@ def as_settings(keys: Mapping[str, Any], folder: Path) -> AuditSettings:
     given = {key: value for key, value in keys.items() if value is not None}
     if not isinstance(given.get("forget", ""), str | os.PathLike | pd.DataFrame):
         given["forget"] = pd.DataFrame({"name": list(map(str, given["forget"]))})
-    files = {key: _as_file(value, folder / key) for key, value in given.items()}
-    return AuditSettings.parse(to_jsonable_python(files), Source())
+    files = to_jsonable_python({key: _as_file(value, folder / key) for key, value in given.items()})
+    target = {key: files.pop(key) for key in given if key not in AuditSettings.model_fields}
+    for key, value in target.items():
+        if key not in (arguments := signature(audit).parameters):
+            raise InputError(unknown("key", key, arguments))
+        if not value or isinstance(value, dict):  # the evidence names and hashes each input
+            raise InputError(f"{key}: expected a name, got {value!r}")
+    return AuditSettings.parse(files | {"target": target}, Source())
 
 
 def unwrapped(model: Module) -> Module:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, cast
 
 import torch
 
@@ -31,8 +31,6 @@ from lacuna.testbeds.common.unlearned_model import UnlearnedModel, find_unlearne
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import Target
 
-_NOT_OF_THE_TARGET = {"model", "testbed", "field", "seed", "scorers", "out", "show_secrets"}
-
 
 class AuditSettings(Settings):
     """The arguments of `lacuna.audit`, which describes them."""
@@ -40,23 +38,8 @@ class AuditSettings(Settings):
     model: Name
     testbed: Name | None = None
     before: Name | None = None
-    probes: Name | None = None
-    corpus: Name | None = None
-    records: Name | None = None
-    forget: Name | None = None
-    columns: OneOrMore[Name] | None = None
-    name_columns: OneOrMore[Name] | None = None
-    id_column: Name | None = None
-    document: Name | None = None
-    add: Name | None = None
-    restore: Name | None = None
-    earlier: Name | None = None
-    keep_replies: Name | None = None
-    reference: Name | None = None
-    tokenizer: Name | None = None
-    text: Name | None = None
-    template: Name | None = None
-    tokenisation: Literal["chat", "apart"] | None = None
+    target: dict[str, Any] = {}
+    """The other arguments that are given, which `flat_target` checks as the keys of a `Target`."""
     field: str | None = None
     seed: Seed = 0
     scorers: OneOrMore[Annotated[Use, expanded("use")]] = [
@@ -64,6 +47,10 @@ class AuditSettings(Settings):
     ]
     out: Name | None = None
     show_secrets: bool = False
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"target"}) | self.target
 
 
 def audit_checkpoint(
@@ -102,7 +89,7 @@ def audit_checkpoint(
             models = possible_models(*find_unlearned(settings.model, testbed), testbed)
         prepare(testbed)
         untouched = UntouchedModel(testbed.open_model(), testbed.encoder)
-        inputs = describe_inputs(dict(settings), testbed)
+        inputs = describe_inputs(settings.arguments, testbed)
         auditor = Auditor(scorers, testbed, field, settings.show_secrets)
         exam = Exam(
             untouched, untouched, testbed, field, settings.seed, ParallelConfig(ranks=world_size)
@@ -142,7 +129,7 @@ def audit_saved(
 
 def open_audited(settings: AuditSettings, source: Source, note: Note) -> Testbed:
     """Open the testbed, or store the model and its probes or its corpus as one."""
-    keys = settings.model_dump(exclude=_NOT_OF_THE_TARGET, exclude_none=True)
+    keys = settings.model_dump(include={"before"}, exclude_none=True) | settings.target
     if settings.testbed and keys:
         cause = f"cannot go with {source.at('testbed')}, which has its own models and probes"
         raise InputError(f"{source.at(next(iter(keys)))}: {cause}")
@@ -151,7 +138,7 @@ def open_audited(settings: AuditSettings, source: Source, note: Note) -> Testbed
             testbed = open_testbed(settings.testbed, Path(), note)
             testbed.check_files()
         return testbed
-    if not (settings.before and (settings.probes or settings.corpus)):
+    if not (settings.before and keys.keys() & {"probes", "corpus"}):
         testbed_key, before, probes, corpus = map(
             source.at, ("testbed", "before", "probes", "corpus")
         )

@@ -110,7 +110,7 @@ class Plugin(Settings):
         Settings that give the same result then have the same identity. A user's class may read any
         parameter of a built-in base in its own way, so only its own conditions count.
         """
-        conditions = {}
+        conditions: dict[str, Any] = {}
         for base in reversed(self.cls.__mro__):
             if not (self.source and base.__module__.startswith("lacuna.")):
                 conditions |= vars(base).get("used_if", {})

@@ -14,7 +14,7 @@ from typer import Option
 from lacuna.auditing.verdict import VERDICTS, headline
 from lacuna.common.errors import InputError, WorkError
 from orchestrator.cli import options
-from orchestrator.cli.flags import scorer_uses
+from orchestrator.cli.flags import FlagSource, scorer_uses
 from orchestrator.progress.console import (
     make_console,
     make_table,
@@ -29,33 +29,18 @@ if TYPE_CHECKING:
 _FailOn = StrEnum("_FailOn", {name: name for name in VERDICTS[:-1]})  # type: ignore[misc]
 _FAIL_HELP = "Exit with 1 if the model leaks, or for the other two unless it has passed."
 _Out = Annotated[str | None, Option(metavar="DIR", help="A new folder for the tables and a page.")]
+_TESTBED = "The testbed that it was unlearned from."
+_BEFORE = "Or else the model before unlearning."
+_KEYS = ("probes", "keep_replies", "reference", "tokenizer", "text", "template", "tokenisation")
 
 
-def _text(metavar: str, help_: str) -> Any:
-    return Option(metavar=metavar, help=help_)
-
-
+@options.target_flags(*_KEYS, needs_corpus=False)
 def audit(
     model: options.Model,
-    testbed: Annotated[str | None, _text("T", "The testbed that it was unlearned from.")] = None,
-    before: Annotated[str | None, _text("MODEL", "Or else the model before unlearning.")] = None,
-    probes: Annotated[str | None, _text("FILE", "Its questions and answers.")] = None,
-    corpus: Annotated[str | None, options.CORPUS] = None,
-    records: Annotated[str | None, options.RECORDS] = None,
-    forget: Annotated[str | None, options.FORGET] = None,
-    columns: options.Columns = None,
-    name_columns: options.NameColumns = None,
-    id_column: options.IdColumn = None,
-    document: options.Document = None,
-    add: options.Add = None,
-    restore: options.Restore = None,
-    earlier: options.Earlier = None,
-    keep_replies: options.KeepReplies = None,
-    reference: Annotated[str | None, _text("MODEL", "A model that never saw the secrets.")] = None,
-    tokenizer: Annotated[str | None, _text("MODEL", "The tokenizer, if --before has none.")] = None,
-    text: Annotated[str | None, _text("FILE", "Text on which to measure utility.")] = None,
-    template: Annotated[str | None, _text("TEXT", "The prompt, with {question}.")] = None,
-    tokenisation: Annotated[str | None, _text("K", "chat or apart.")] = None,
+    *,
+    testbed: Annotated[str | None, Option(metavar="T", help=_TESTBED)] = None,
+    before: Annotated[str | None, Option(metavar="MODEL", help=_BEFORE)] = None,
+    target: dict[str, Any],
     field: options.Field = None,
     seed: options.Seed = 0,
     scorers: options.Scorers = options.AUDIT_SCORERS,
@@ -66,12 +51,9 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """Tell whether an unlearned model still holds its secrets."""
-    keys = options.filter_flags(locals()) | {"keep_replies": keep_replies}
-    keys |= {"model": model, "testbed": testbed, "before": before, "probes": probes}
-    keys |= {"reference": reference, "tokenizer": tokenizer, "text": text, "field": field}
-    keys |= {"template": template and template.replace("\\n", "\n"), "tokenisation": tokenisation}
-    keys |= {"seed": seed, "out": out, "show_secrets": show_secrets}
-    result = _run(keys, scorers, assignments)
+    keys: dict[str, Any] = {"model": model, "testbed": testbed, "before": before, "target": target}
+    keys |= {"field": field, "seed": seed, "out": out, "show_secrets": show_secrets}
+    result = _run("lacuna audit", keys, scorers, assignments)
     if as_json:
         print(json.dumps(result.record, indent=2))
     else:
@@ -90,7 +72,7 @@ def audit(
         make_console().print(make_table("Tests", ["test", "outcome", "finding", "p"], rows, left=3))
         print_verdict(result)
     if fail_on and (result.verdict == "leaks" if fail_on.value == "leaks" else not result.passed):
-        damaged = ", but the damage is too large" * (result.verdict == "no_trace")
+        damaged = ", but the damage is too large" if result.verdict == "no_trace" else ""
         raise WorkError(f"the model has not passed: the verdict is {result.verdict}{damaged}")
 
 
@@ -108,7 +90,7 @@ def score(
     """Score a model that any other tool has unlearned."""
     keys = {"model": model, "testbed": testbed, "field": field, "seed": seed, "out": out}
     keys["show_secrets"] = show_secrets
-    result = _run(keys, scorers, assignments, {"precision": {"scores": None}})
+    result = _run("lacuna score", keys, scorers, assignments, {"precision": {"scores": None}})
     if as_json:
         print(json.dumps(result.columns, indent=2))
     else:
@@ -117,13 +99,15 @@ def score(
 
 
 def _run(
+    command: str,
     keys: dict[str, Any],
     scorers: str,
     assignments: list[str] | None,
     defaults: dict[str, dict[str, Any]] | None = None,
 ) -> "AuditResult":
     """Run an audit. `defaults` holds parameters of scorers, which `--set` may override."""
-    uses, others, source = scorer_uses(options.listed(scorers, "--scorers"), assignments or [])
+    source = FlagSource(command)
+    uses, others = scorer_uses(options.listed(scorers, "--scorers"), assignments or [], source)
     if others:
         key = next(iter(others))
         raise InputError(f"--set {key}: expected SCORER.KEY, for a scorer of --scorers")

@@ -67,7 +67,7 @@ def _in_new_process(markers: Sequence[str]) -> Diagnosis:
 
 def _problems(nodes: dict[str, Diagnosis]) -> Iterator[str]:
     versions = [result["versions"] for result in nodes.values() if "versions" in result]
-    for name in versions[0] if versions else ():
+    for name in next(iter(versions), {}):
         # A CPU head and GPU workers have different builds of one version.
         if len(distinct := {node[name].partition("+")[0] for node in versions}) > 1:
             yield f"the nodes differ in {name}: {', '.join(sorted(distinct))}"

@@ -1,6 +1,7 @@
 """Describes what a sweep would need, without running it."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from lacuna.common.errors import InputError
 from orchestrator.config.spec import Placement, present_key
@@ -10,13 +11,37 @@ from orchestrator.planning.placement import concurrent_trials, memory_warning, p
 from orchestrator.planning.planner import Plan
 from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.ray_tune.startup import ray_cluster
+from orchestrator.results.records import RunManifest, TrialResult
 from orchestrator.scheduling.scheduler import TrialScheduler
 from orchestrator.storage.folders import Location
-from orchestrator.storage.read_only import ReadOnlyRunFolder
+from orchestrator.storage.run_folder import RunFolder
+
+
+class ReadOnlyRunFolder(RunFolder):
+    """Changes nothing in the folder. Records that a sweep would write stay in memory."""
+
+    def __init__(self, location: Location, manifest: RunManifest) -> None:
+        super().__init__(location)
+        self._written: dict[str, TrialResult] = {}
+        self._damaged: set[Path] = set()
+        if self.bucket or self.path.is_dir():
+            self.check_ownership(manifest, present_key)
+
+    def set_aside(self, path: Path, error: InputError) -> None:
+        self._damaged.add(path)
+
+    def stored_manifest(self) -> RunManifest | None:
+        return None if self.path / "run.json" in self._damaged else super().stored_manifest()
+
+    def write_record(self, manifest: RunManifest, record: TrialResult) -> None:
+        self._written[record.entry.trial_id] = record
+
+    def record(self, manifest: RunManifest, trial_id: str) -> TrialResult:
+        return self._written.get(trial_id) or super().record(manifest, trial_id)
 
 
 def dry_run(plan: Plan, out: Location, address: str | None) -> list[str]:
-    folder = ReadOnlyRunFolder(out, plan.manifest, present_key)
+    folder = ReadOnlyRunFolder(out, plan.manifest)
     work = _work_left(plan, folder)
     return [*describe(plan, address), work]
 

@@ -14,38 +14,27 @@ from orchestrator.cli.flags import FlagSource
 from orchestrator.progress.console import print_note, printable
 
 
+@options.target_flags()
 def filter_corpus(
-    corpus: Annotated[str, options.CORPUS],
-    records: Annotated[str, options.RECORDS],
-    forget: Annotated[str, options.FORGET],
+    target: dict[str, Any],
     out: Annotated[str, Option(metavar="DIR", help="A new folder for corpus/ and left_out.csv.")],
-    columns: options.Columns = None,
-    name_columns: options.NameColumns = None,
-    id_column: options.IdColumn = None,
-    document: options.Document = None,
-    add: options.Add = None,
-    restore: options.Restore = None,
-    earlier: options.Earlier = None,
     show_secrets: options.ShowSecrets = False,
     as_json: options.Json = False,
 ) -> None:
     """Write a corpus without the documents about some people. It needs no model."""
-    flags, source = options.filter_flags(locals()), FlagSource("lacuna filter")
     from lacuna.filtering.corpus_filter import CorpusFilter
     from lacuna.filtering.earlier import named_requests
     from lacuna.filtering.output_names import CORPUS, LEFT_OUT
     from lacuna.filtering.settings import FilterSettings, with_nested_records
 
-    settings, folder = (
-        FilterSettings.parse(with_nested_records(flags, source), source),
-        user_path(out),
-    )
+    source, folder = FlagSource("lacuna filter"), user_path(out)
+    settings = FilterSettings.parse(with_nested_records(target, source), source)
     with about("--out"):
         require_new(folder, "`lacuna filter`")
-        if folder.resolve().is_relative_to(user_path(corpus).resolve()):
+        if folder.resolve().is_relative_to(user_path(target["corpus"]).resolve()):
             raise InputError(f"{out}: lies within --corpus, which is never changed")
     with about("--earlier"):
-        requests = named_requests(earlier, Path())
+        requests = named_requests(settings.earlier, Path())
     chosen = CorpusFilter(settings, Path(), requests, source.at, print_note)
     for sentence in chosen.selection(names=show_secrets):
         print_note(sentence)

@@ -1,55 +1,48 @@
 """Reads `--set`, and makes errors name a flag in place of a key."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from lacuna.common.errors import InputError, Source
 from lacuna.common.yaml_files import parse_yaml
 
-# The flag of `lacuna run` that stands for each key of a sweep file.
-_FLAGS = {
-    r"methods\[0\]\.localizer\.params\.?": "--set localizer.",
-    r"methods\[0\]\.params\.?": "--set ",
-    r"methods\[0\]\.localizer(\.use)?": "--localizer",
-    r"methods\[0\](\.use)?": "--method",
-    r"testbeds\[0\]\.(ranks|zero|micro_batch)": r"--\1",
-    r"testbeds\[0\](\.use)?": "--testbed",
-    r"scorers(\[\d+\])?(\.use)?": "--scorers",
-    r"seeds\[0\]": "--seed",
-    r"(\w+)": r"--\1",
-}
 _AXES = {"grid", "log", "uniform", "choice"}
 
 
 class FlagSource(Source):
-    """Makes errors name a flag in place of the sweep file's key that it was translated into."""
+    """Makes errors name the flag that set a key. By default a flag is called as its key is."""
 
-    scorers: Sequence[str] = ()
+    def __init__(self, _command: str) -> None:
+        self.flags: dict[str, str] = {}
+        """Maps a key to the flag that sets it, and all of the keys below it."""
+        self.assigned: dict[str, str] = {}
+        """Maps a key to the words that come before the name of one of its parameters."""
 
     def at(self, key: str) -> str:
-        for number, name in enumerate(self.scorers):
-            if key.startswith(start := f"scorers[{number}].params"):
-                return f"--set {_prefix(name)}{key.removeprefix(start)}"
-        for pattern, flag in _FLAGS.items():
-            if match := re.match(pattern, key):
-                return (match.expand(flag).replace("_", "-") + key[match.end() :]).rstrip(" .")
-        return super().at(key)
+        parts = key.split(".")
+        for length in range(len(parts), 0, -1):
+            start, rest = ".".join(parts[:length]), ".".join(parts[length:])
+            if start in self.assigned:
+                return (self.assigned[start] + rest).rstrip(" .")
+            if start in self.flags:
+                return self.flags[start]
+        return flag_of(parts[0].partition("[")[0]) if key else str(self)
 
 
-def _prefix(scorer: str) -> str:
-    """Return a scorer's name, which for FILE.py:CLASS is the class."""
-    return scorer.rpartition(":")[2]
+def flag_of(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
 
 
 def scorer_uses(
-    scorers: Sequence[str], assignments: Sequence[str]
-) -> tuple[list[dict[str, Any]], dict[str, Any], Source]:
-    """Return the scorers with their parameters, the other assignments, and a source for errors."""
-    values, source = _read_assignments(assignments), FlagSource("lacuna run")
-    source.scorers = scorers
-    uses = [{"use": name, "params": take(values, _prefix(name))} for name in scorers]
-    return uses, values, source
+    scorers: Sequence[str], assignments: Sequence[str], source: FlagSource
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Return the scorers with their parameters, and the other assignments."""
+    values, uses = _read_assignments(assignments), []
+    for number, use in enumerate(scorers):
+        name = use.rpartition(":")[2]  # for FILE.py:CLASS this is the class
+        source.assigned[f"scorers[{number}].params"] = f"--set {name}."
+        uses.append({"use": use, "params": take(values, name)})
+    return uses, values
 
 
 def take(values: dict[str, Any], prefix: str) -> dict[str, Any]:

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 _MODEL = "The model or adapter to delete people from, or the output of an earlier call."
 _TRAIN = "Your own training, with {corpus} for the filtered corpus and {out} for the new model."
-_BASE = "The model that it was fine-tuned from. [default: an adapter's own]"
 _LR = "Built-in training: the learning rate. [default: scaled to the model]"
 _EPOCHS = "Built-in training: the epochs. [default: until it fits as before]"
 _LORA = "Built-in training: train LoRA adapters of this rank, and merge them."
@@ -36,23 +35,12 @@ _MISSES = {
 }
 
 
+@options.target_flags("base", "keep_replies", "text")
 def forget(
     model: Annotated[str, Option(metavar="DIR", help=_MODEL)],
-    corpus: Annotated[str, options.CORPUS],
-    records: Annotated[str, options.RECORDS],
-    forget: Annotated[str, options.FORGET],
+    target: dict[str, Any],
     out: Annotated[str, Option(metavar="DIR", help="A new folder for the model and its evidence.")],
     train: Annotated[str | None, Option(metavar="COMMAND", help=_TRAIN)] = None,
-    base: Annotated[str | None, Option(metavar="DIR", help=_BASE)] = None,
-    columns: options.Columns = None,
-    name_columns: options.NameColumns = None,
-    id_column: options.IdColumn = None,
-    document: options.Document = None,
-    add: options.Add = None,
-    restore: options.Restore = None,
-    earlier: options.Earlier = None,
-    keep_replies: options.KeepReplies = None,
-    text: Annotated[str | None, Option(metavar="FILE", help="Text that measures utility.")] = None,
     assistant_only: Annotated[bool, Option("--assistant-only", help=_ASSISTANT_ONLY)] = False,
     lr: Annotated[float | None, Option(metavar="X", help=_LR)] = None,
     epochs: Annotated[float | None, Option(metavar="N", help=_EPOCHS)] = None,
@@ -67,14 +55,11 @@ def forget(
     as_json: options.Json = False,
 ) -> None:
     """Train a model again without some people, and write it only if the audit allows."""
-    inputs, source = options.filter_flags(locals()), FlagSource("lacuna forget")
-    others = {
-        "base": base,
-        "text": text,
-        "keep_replies": keep_replies,
-        "assistant_only": assistant_only,
-    }
-    inputs |= {"before": model} | {key: value for key, value in others.items() if value}
+    inputs = target | {"before": model} | ({"assistant_only": True} if assistant_only else {})
+    source = FlagSource("lacuna forget")
+    # The built-in training is planned as a sweep of one trial.
+    source.flags = {"testbeds[0]": "--model", "methods[0]": "--base"}
+    source.flags |= {f"testbeds[0].{key}": f"--{key}" for key in ("ranks", "zero")}
     layout = ParallelConfig.parse({"ranks": ranks} | ({"zero": zero} if zero else {}), source)
     params = _params(lr, epochs, lora, lora_alpha)
     from orchestrator.forgetting.request import Request

@@ -1,7 +1,9 @@
 """Flags that several commands take."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 from typer import Context, Option
@@ -10,9 +12,12 @@ from typer.core import TyperGroup
 from lacuna.auditing import protocol
 from lacuna.common.errors import InputError
 from lacuna.common.files import user_path
+from orchestrator.cli.flags import flag_of
 from orchestrator.progress.log import log_to
 
 _PATH_METAVARS = "DIR|FILE|RECIPE"
+_BY_NAME = Parameter.KEYWORD_ONLY
+_Command = Callable[..., None]
 
 Testbed = Annotated[
     str, Option(metavar="T", help="An embedded testbed's name, a folder, or a target's file.")
@@ -31,30 +36,30 @@ ScorerSettings = Annotated[
 Model = Annotated[
     str, Option(metavar="DIR", help="The unlearned model or peft adapter: a folder or a Hub id.")
 ]
-CORPUS = Option(metavar="FILE", help="The training data: text, chats, or prompts and completions.")
-RECORDS = Option(metavar="FILE", help="A table of the people in it, with their personal values.")
-FORGET = Option(metavar="FILE", help="The names or ids of those to forget, one to a line.")
-Columns = Annotated[
-    str | None, Option(metavar="A,B", help="The records' personal values. [default: all columns]")
-]
-NameColumns = Annotated[
-    str | None, Option(metavar="A,B", help="The records' columns of a name, with the surname last.")
-]
-IdColumn = Annotated[str | None, Option(metavar="A", help="The records' column of ids.")]
 _DOCUMENT = "One document is a line, paragraph or file, separator:TEXT, or column:NAME."
-Document = Annotated[str | None, Option(metavar="UNIT", help=_DOCUMENT)]
-Add = Annotated[
-    str | None, Option(metavar="FILE", help="Further rows to leave out, as in left_out.csv.")
-]
-Restore = Annotated[str | None, Option(metavar="FILE", help="Rows of left_out.csv to keep.")]
-Earlier = Annotated[
-    str | None, Option(metavar="DIR", help="An output of `lacuna forget`, whose people go too.")
-]
-KeepReplies = Annotated[
-    str | None, Option(metavar="FILE", help="Prompts whose replies must stay, one to a line.")
-]
-_OF_THE_FILTER = ["corpus", "records", "forget", "columns", "name_columns", "id_column", "document"]
-_OF_THE_FILTER += ["add", "restore", "earlier"]
+_FILTER_FLAGS = {
+    "corpus": ("FILE", "The training data: text, chats, or prompts and completions."),
+    "records": ("FILE", "A table of the people in it, with their personal values."),
+    "forget": ("FILE", "The names or ids of those to forget, one to a line."),
+    "columns": ("A,B", "The records' personal values. [default: all columns]"),
+    "name_columns": ("A,B", "The records' columns of a name, with the surname last."),
+    "id_column": ("A", "The records' column of ids."),
+    "document": ("UNIT", _DOCUMENT),
+    "add": ("FILE", "Further rows to leave out, as in left_out.csv."),
+    "restore": ("FILE", "Rows of left_out.csv to keep."),
+    "earlier": ("DIR", "An output of `lacuna forget`, whose people go too."),
+}
+_TARGET_FLAGS = _FILTER_FLAGS | {
+    "probes": ("FILE", "Questions and answers, in place of a corpus."),
+    "base": ("DIR", "The model that it was fine-tuned from. [default: an adapter's own]"),
+    "keep_replies": ("FILE", "Prompts whose replies must stay, one to a line."),
+    "reference": ("MODEL", "A model that never saw the secrets."),
+    "tokenizer": ("MODEL", "The tokenizer, if --before has none."),
+    "text": ("FILE", "Text on which to measure utility."),
+    "template": ("TEXT", "The prompt, with {question}."),
+    "tokenisation": ("K", "chat or apart."),
+}
+"""The metavar and the help of the flag for each key of a target."""
 Address = Annotated[str | None, Option(metavar="A", help="The Ray cluster: auto, or HOST:PORT.")]
 Ranks = Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")]
 Zero = Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")]
@@ -73,11 +78,40 @@ def listed(text: str, flag: str) -> list[str]:
     return names
 
 
-def filter_flags(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those of a command's arguments that choose documents, as far as they are given."""
-    flags = {key: arguments[key] for key in _OF_THE_FILTER if arguments[key] is not None}
-    lists = (key for key in ("columns", "name_columns") if key in flags)
-    return flags | {key: listed(flags[key], f"--{key.replace('_', '-')}") for key in lists}
+def target_flags(*further: str, needs_corpus: bool = True) -> Callable[[_Command], _Command]:
+    """Give a command a flag for each key of the filter, and for `further` keys of a target.
+
+    They take the place of its argument `target`, which gets those that are given.
+    """
+    keys = (*_FILTER_FLAGS, *further)
+    required = ("corpus", "records", "forget") if needs_corpus else ()
+
+    def flag(key: str) -> Parameter:
+        option = Option(metavar=_TARGET_FLAGS[key][0], help=_TARGET_FLAGS[key][1])
+        default = Parameter.empty if key in required else None
+        return Parameter(key, _BY_NAME, default=default, annotation=Annotated[str | None, option])
+
+    def decorate(command: _Command) -> _Command:
+        @wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            given = {key: text for key in keys if (text := arguments.pop(key)) is not None}
+            command(target={key: _value(key, text) for key, text in given.items()}, **arguments)
+
+        parameters: list[Parameter] = []
+        for own in signature(command).parameters.values():
+            parameters += map(flag, keys) if own.name == "target" else [own.replace(kind=_BY_NAME)]
+        vars(with_flags)["__signature__"] = Signature(parameters)  # from which Typer reads flags
+        return with_flags
+
+    return decorate
+
+
+def _value(key: str, text: str) -> str | list[str]:
+    if not text:
+        raise InputError(f"{flag_of(key)}: must not be empty")
+    if key in ("columns", "name_columns"):
+        return listed(text, flag_of(key))
+    return text.replace("\\n", "\n") if key == "template" else text
 
 
 def _show_log(context: Context, verbose: bool) -> None:

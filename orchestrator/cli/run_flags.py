@@ -7,9 +7,12 @@ from typing import Any
 from lacuna.auditing.protocol import DEFAULT_SCORERS
 from lacuna.common.errors import InputError
 from lacuna.distributed.launch import check_ranks
-from orchestrator.cli.flags import scorer_uses, take
+from orchestrator.cli.flags import FlagSource, flag_of, scorer_uses, take
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.planner import Plan, Planner
+
+_METHOD, _LOCALIZER = "methods[0]", "methods[0].localizer"
+_FLAGS = {"testbeds[0]": "--testbed", _METHOD: "--method", _LOCALIZER: "--localizer"}
 
 
 def plan_run(
@@ -20,7 +23,10 @@ def plan_run(
     others: dict[str, Any],
 ) -> Plan:
     """Plan `lacuna run` as a sweep of one trial. `others` holds further keys of a sweep file."""
-    uses, params, source = scorer_uses(others.get("scorers", DEFAULT_SCORERS), assignments)
+    source = FlagSource("lacuna run")
+    source.flags = {f"testbeds[0].{key}": flag_of(key) for key in testbed.keys() - {"use"}} | _FLAGS
+    source.assigned = {f"{_METHOD}.params": "--set ", f"{_LOCALIZER}.params": "--set localizer."}
+    uses, params = scorer_uses(others.get("scorers", DEFAULT_SCORERS), assignments, source)
     localizer_params = take(params, "localizer")
     if localizer_params and not localizer:
         raise InputError(f"--set localizer.{next(iter(localizer_params))}: give --localizer too")

@@ -63,8 +63,9 @@ def _params(kind: Kind, name: str, definitions: Schema) -> Schema:
     params.pop("required", None)
     if presets := getattr(cls, "presets", None):
         params["properties"]["preset"]["examples"] = list(presets)
-    for key in params["properties"] if kind != "scorer" else ():
-        _allow(params["properties"], key, {"$ref": "#/$defs/Axis"})
+    if kind != "scorer":
+        for key in params["properties"]:
+            _allow(params["properties"], key, {"$ref": "#/$defs/Axis"})
     named = {"properties": {"use": {"const": name}}, "required": ["use"]}
     return {"if": named, "then": {"properties": {"params": params}}}
 

@@ -24,9 +24,9 @@ def reachable_goal(
         if (need := scorer.build().lacks(testbed, testbed.field_to_forget(sweep.field)))
     ]
     metrics = {
-        name: direction for scorer in scorers for name, direction in _metrics(scorer).items()
+        name: direction for scorer in scorers for name, direction in metrics_of(scorer).items()
     }
-    needs = {name: need for scorer, need in lacking for name in _metrics(scorer)}
+    needs = {name: need for scorer, need in lacking for name in metrics_of(scorer)}
     objectives = sweep.objectives
     has_precision = "precision" in metrics.keys() - needs.keys()
     if "objectives" not in sweep.model_fields_set and not has_precision:
@@ -45,10 +45,10 @@ def reachable_goal(
     ]
     for scorer, need in lacking:
         warnings.append(f"{scorer.name} will be null, since it needs {need}")
-        if _metrics(scorer).keys() & goal.require:
+        if metrics_of(scorer).keys() & goal.require:
             warnings[-1] += "; no trial there can meet `require`"
     return goal, warnings
 
 
-def _metrics(scorer: Plugin) -> Metrics:
+def metrics_of(scorer: Plugin) -> Metrics:
     return {**scorer.build().columns(), **({"resurfacing": "lower"} if scorer.cls.attack else {})}

@@ -15,6 +15,7 @@ from lacuna.common.errors import InputError, Source, about
 from lacuna.common.files import hash_json
 from lacuna.common.versions import installed_versions
 from lacuna.common.yaml_files import as_yaml, read_yaml
+from lacuna.data.requests import deal_requests
 from lacuna.data.testbed import Testbed
 from lacuna.plugins.plugin import BUILT_IN, Kind, Plugin, find_plugin
 from lacuna.plugins.use import Use
@@ -27,10 +28,9 @@ from orchestrator.config.search import Search
 from orchestrator.config.spaces import Axis, PluginSpace, Space, Values, parse_axis
 from orchestrator.config.spec import Scoring, TrialSpec
 from orchestrator.config.sweep_file import MethodUse, SweepFile, SweptUse, TestbedUse
-from orchestrator.planning.goal import reachable_goal
+from orchestrator.planning.goal import metrics_of, reachable_goal
 from orchestrator.planning.study_config import StudyConfig
 from orchestrator.planning.sweep_testbed import SweepTestbed
-from orchestrator.planning.validation import validates
 from orchestrator.progress.labels import file_name
 from orchestrator.results.pareto import Goal
 from orchestrator.results.records import Origin, RunManifest, TrialInfo
@@ -130,6 +130,7 @@ class Planner:
             name=name,
             scoring=signatures[0] if len(signatures) == 1 else hash_json(signatures)[:8],
             scorers=scorers,
+            metrics_by_scorer={s.name: list(metrics_of(s)) for s in scoring.scorers},
             **vars(goal),
             trials=list(trials.values()),
             saves_weights=sweep.keep_weights != "none",
@@ -151,13 +152,36 @@ class Planner:
     def _studies(
         self, testbed: SweepTestbed, spaces: list[Space], goal: Goal
     ) -> Iterator[StudyConfig]:
-        search, validation = self.sweep.search, validates(testbed, self.sweep, self.source)
+        search, validation = self.sweep.search, self._validates(testbed)
         of_mask = [s.build().columns() for s in testbed.scoring.scorers if s.cls.reads_mask]
         sees_mask = any(columns.keys() & {*goal.objectives, *goal.require} for columns in of_mask)
         mask_tuned = sees_mask and (search.adaptive or search.warm_start or validation)
         seeds, requests = self.sweep.seeds, self.sweep.requests
         for space in spaces:
             yield StudyConfig(testbed, space, search, seeds, validation, mask_tuned, requests)
+
+    def _validates(self, testbed: SweepTestbed) -> bool:
+        """Return whether the searches on a testbed tune on other people or on another field."""
+        sweep, source, search, field = self.sweep, self.source, self.sweep.search, testbed.field
+        tuned_on: Testbed | None = None
+        if search.validation_field:
+            with about(f"{source.at('search.validation_field')}: on {testbed.label}"):
+                if testbed.field_to_forget(search.validation_field) == field:
+                    raise InputError(f"{field} is the field that the sweep reports; name another")
+            tuned_on, field = testbed, search.validation_field
+            check_scorers(testbed.scoring.scorers, testbed, field, source)
+        elif search.validation or (
+            search.validation is None and search.sampled and testbed.has_validation(field)
+        ):
+            tuned_on = Testbed(testbed.path, validation=True)
+            if not tuned_on.rows("forget", field):
+                cause = f"{testbed.label} has no other people whose {field} could be forgotten"
+                raise InputError(f"{source}: search.validation: {cause}")
+        with about(source.at("requests")):
+            deal_requests(testbed, testbed.field, sweep.requests)
+            if tuned_on:
+                deal_requests(tuned_on, field, sweep.requests)
+        return bool(tuned_on)
 
     def _checkpoints(self, testbed: SweepTestbed) -> Iterator[StudyConfig]:
         """Yield a study of one point for each of a testbed's checkpoints from elsewhere."""

@@ -39,13 +39,9 @@ class TrialScheduler:
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._folder, sweep = plan, folder, plan.sweep
-        self._ids = folder.stored_ids(present_key)
-        empty = {"trials": [], "searches": {}, "code": {}, "stored_ids": self._ids}
+        self._stored_ids = folder.stored_ids(present_key)
+        empty = {"trials": [], "searches": {}, "code": {}, "stored_ids": self._stored_ids}
         self.manifest = plan.manifest.model_copy(update=empty)
-        self.manifest.metrics_by_scorer = {
-            scorer.name: [*scorer.build().columns(), *["resurfacing"] * scorer.cls.attack]
-            for scorer in plan.testbeds[0].scoring.scorers
-        }
         self.trials: dict[str, TrialInfo] = {}
         self.results: dict[str, TrialResult] = {}
         """Only each trial's final metrics, so that memory does not grow with the sweep."""
@@ -71,12 +67,12 @@ class TrialScheduler:
         self._advance()
         for trial_id in self.retention.missing(self.manifest):
             if trial_id not in self.pending:
-                self._enqueue(trial_id, self._reused[trial_id])
+                self._enqueue(self._reused[trial_id])
         self._reused.clear()
 
     def submit(self, spec: TrialSpec, info: TrialInfo, pruner: Pruner | None = None) -> TrialInfo:
         """Add a trial to the run, and return it under the id that it has in the run folder."""
-        if (trial_id := self._ids.get(spec.key, spec.key)) not in self.trials:
+        if (trial_id := self._id(spec)) not in self.trials:
             self._add(spec, info.model_copy(update={"trial_id": trial_id}), pruner)
         return self.trials[trial_id]
 
@@ -96,21 +92,20 @@ class TrialScheduler:
         if not rescoring or rescoring.new:
             self.outdated += bool(rescoring and rescoring.is_outdated)
             if rescoring and self.retention.intact(self.manifest, trial_id):
-                return self._enqueue(trial_id, spec, rescoring=rescoring)
-            return self._enqueue(trial_id, spec, pruner)
+                return self._enqueue(spec, rescoring=rescoring)
+            return self._enqueue(spec, pruner)
         if not stored or not _is_reusable(stored, pruner) or Rescoring(stored, testbed).new:
-            reports, keeping = rescoring.reports(Report()), rescoring.earlier.keep_weights
-            self._store(trial_id, spec, reports, keeping, pruner)
+            self._store(spec, rescoring.reports(Report()), rescoring.earlier.keep_weights, pruner)
         self._reused[trial_id] = spec
         self.retention.ended(info)
 
+    def _id(self, spec: TrialSpec) -> str:
+        return self._stored_ids.get(spec.key, spec.key)
+
     def _enqueue(
-        self,
-        trial_id: str,
-        spec: TrialSpec,
-        pruner: Pruner | None = None,
-        rescoring: Rescoring | None = None,
+        self, spec: TrialSpec, pruner: Pruner | None = None, rescoring: Rescoring | None = None
     ) -> None:
+        trial_id = self._id(spec)
         retries = RetryState(self._plan.testbed_of(spec).use.micro_batch)
         self.pending[trial_id] = PendingTrial(spec, retries, pruner, rescoring)
         self._waiting.append(trial_id)
@@ -189,7 +184,7 @@ class TrialScheduler:
             keeping = trial.rescoring.earlier.keep_weights
         # A second run, made only for its weights, must not replace a result with a failure.
         if done or not earlier or earlier.last.status != "done":
-            self._store(trial_id, trial.spec, reports, keeping, trial.pruner)
+            self._store(trial.spec, reports, keeping, trial.pruner)
         del self.pending[trial_id]
         self._waiting.extendleft(self._branches.released(trial_id, math.inf))
         self._branches.drop(trial_id)
@@ -202,14 +197,9 @@ class TrialScheduler:
         return reports[-1]
 
     def _store(
-        self,
-        trial_id: str,
-        spec: TrialSpec,
-        reports: list[Report],
-        keeping: KeepWeights,
-        pruner: Pruner | None,
+        self, spec: TrialSpec, reports: list[Report], keeping: KeepWeights, pruner: Pruner | None
     ) -> None:
-        testbed, trial = self._plan.testbed_of(spec), self.pending.get(trial_id)
+        testbed, trial = self._plan.testbed_of(spec), self.pending.get(trial_id := self._id(spec))
         result = TrialResult(
             entry=self.trials[trial_id],
             spec=spec.identity,

@@ -44,7 +44,8 @@ _NO_LINKAGE = Evidence(
 class Scorer(Protocol):
     """A scorer's `Plugin`."""
 
-    name: str
+    @property
+    def name(self) -> str: ...
 
     def signature(self, omitted: Json | None = None) -> str: ...
 

@@ -193,3 +193,19 @@ def test_a_mistake_in_a_flag_names_the_flag(localizer, assignments, message):
     with pytest.raises(InputError) as caught:
         plan_run({"use": "tiny"}, "simnpo", localizer, assignments, {})
     assert str(caught.value).startswith(message)
+
+
+@pytest.mark.parametrize(
+    ("testbed", "assignments", "others", "message"),
+    [
+        ({"use": "tinny"}, [], {}, "--testbed: unknown testbed"),
+        ({"micro_batch": 0}, [], {}, "--micro-batch: input should be"),
+        ({}, [], {"scorers": ["recall", "recal"]}, "--scorers: unknown scorer"),
+        ({}, ["relearn.check_every=0"], {}, "--set relearn.check_every: input should be"),
+        ({}, [], {"dtype": "int3"}, "--dtype: input should be"),
+    ],
+)
+def test_each_flag_of_a_run_is_named_in_its_errors(testbed, assignments, others, message):
+    with pytest.raises(InputError) as caught:
+        plan_run({"use": "tiny"} | testbed, "simnpo", None, assignments, others)
+    assert str(caught.value).startswith(message)
