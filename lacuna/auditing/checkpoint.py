@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, cast
 
 import torch
 
@@ -13,6 +13,7 @@ from lacuna.auditing import protocol
 from lacuna.auditing.auditor import Auditor
 from lacuna.auditing.output.provenance import describe_inputs
 from lacuna.auditing.output.result import HEAD, AuditResult, claimed
+from lacuna.auditing.scorer_list import check_scorers, find_scorers
 from lacuna.auditing.scores import VERDICT_COLUMNS, Scores
 from lacuna.common.cache import note_private_entries, temporary_cache
 from lacuna.common.errors import Diverged, InputError, Note, Source, WorkError, about
@@ -24,15 +25,11 @@ from lacuna.distributed import ranks
 from lacuna.distributed.gpus import refuse_unusable_gpu
 from lacuna.evaluation.scored_model import UntouchedModel
 from lacuna.filtering.settings import with_nested_records
-from lacuna.plugins.plugin import Plugin
-from lacuna.plugins.scorer_list import check_scorers, find_scorers
 from lacuna.plugins.use import Use
 from lacuna.testbeds import open_testbed
 from lacuna.testbeds.common.unlearned_model import UnlearnedModel, find_unlearned, possible_models
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import Target
-
-_NOT_OF_THE_TARGET = {"model", "testbed", "field", "seed", "scorers", "out", "show_secrets"}
 
 
 class AuditSettings(Settings):
@@ -41,23 +38,8 @@ class AuditSettings(Settings):
     model: Name
     testbed: Name | None = None
     before: Name | None = None
-    probes: Name | None = None
-    corpus: Name | None = None
-    records: Name | None = None
-    forget: Name | None = None
-    columns: OneOrMore[Name] | None = None
-    name_columns: OneOrMore[Name] | None = None
-    id_column: Name | None = None
-    document: Name | None = None
-    add: Name | None = None
-    restore: Name | None = None
-    earlier: Name | None = None
-    keep_replies: Name | None = None
-    reference: Name | None = None
-    tokenizer: Name | None = None
-    text: Name | None = None
-    template: Name | None = None
-    tokenisation: Literal["chat", "apart"] | None = None
+    target: dict[str, Any] = {}
+    """The other arguments that are given, which `flat_target` checks as the keys of a `Target`."""
     field: str | None = None
     seed: Seed = 0
     scorers: OneOrMore[Annotated[Use, expanded("use")]] = [
@@ -65,6 +47,10 @@ class AuditSettings(Settings):
     ]
     out: Name | None = None
     show_secrets: bool = False
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"target"}) | self.target
 
 
 def audit_checkpoint(
@@ -92,7 +78,10 @@ def audit_checkpoint(
         testbed = open_audited(settings, source, note)
         with about(source.at("field")):
             field = testbed.field_to_forget(settings.field)
-        scorers = {s.name: s.build() for s in _scorers(settings, source, testbed, field)}
+        reserved, size = (*HEAD, *VERDICT_COLUMNS), testbed.manifest.n_params
+        listed = find_scorers(settings.scorers, source, Path(), reserved, size, light=True)
+        check_scorers(listed, testbed, field, source)
+        scorers = {scorer.name: scorer.without_unused().build() for scorer in listed}
         for name, scorer in scorers.items():
             if not scorer.reads_mask and (need := scorer.lacks(testbed, field)):
                 note(f"{name} will be null, since it needs {need}")
@@ -100,7 +89,7 @@ def audit_checkpoint(
             models = possible_models(*find_unlearned(settings.model, testbed), testbed)
         prepare(testbed)
         untouched = UntouchedModel(testbed.open_model(), testbed.encoder)
-        inputs = describe_inputs(dict(settings), testbed)
+        inputs = describe_inputs(settings.arguments, testbed)
         auditor = Auditor(scorers, testbed, field, settings.show_secrets)
         exam = Exam(
             untouched, untouched, testbed, field, settings.seed, ParallelConfig(ranks=world_size)
@@ -140,7 +129,7 @@ def audit_saved(
 
 def open_audited(settings: AuditSettings, source: Source, note: Note) -> Testbed:
     """Open the testbed, or store the model and its probes or its corpus as one."""
-    keys = settings.model_dump(exclude=_NOT_OF_THE_TARGET, exclude_none=True)
+    keys = settings.model_dump(include={"before"}, exclude_none=True) | settings.target
     if settings.testbed and keys:
         cause = f"cannot go with {source.at('testbed')}, which has its own models and probes"
         raise InputError(f"{source.at(next(iter(keys)))}: {cause}")
@@ -149,7 +138,7 @@ def open_audited(settings: AuditSettings, source: Source, note: Note) -> Testbed
             testbed = open_testbed(settings.testbed, Path(), note)
             testbed.check_files()
         return testbed
-    if not (settings.before and (settings.probes or settings.corpus)):
+    if not (settings.before and keys.keys() & {"probes", "corpus"}):
         testbed_key, before, probes, corpus = map(
             source.at, ("testbed", "before", "probes", "corpus")
         )
@@ -166,13 +155,3 @@ def flat_target(keys: dict[str, Any], source: Source) -> Target:
     keys = with_nested_records(keys, source)
     keys["use"] = keys.pop("before")
     return Target.parse(keys | ({"bystanders": 0} if "corpus" in keys else {}), source)
-
-
-def _scorers(settings: AuditSettings, source: Source, testbed: Testbed, field: str) -> list[Plugin]:
-    uses = []
-    for use in settings.scorers:
-        defaults = protocol.settings(use.use, testbed.manifest.n_params)
-        uses.append(Use(use=use.use, params=defaults | use.params))
-    scorers = find_scorers(uses, source, Path(), (*HEAD, *VERDICT_COLUMNS))
-    check_scorers(scorers, testbed, field, source)
-    return scorers

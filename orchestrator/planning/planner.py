@@ -8,15 +8,16 @@ from typing import Any, Literal
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from lacuna.auditing import protocol
+from lacuna.auditing.scorer_list import check_scorers, find_scorers
 from lacuna.auditing.scores import VERDICT_COLUMNS
 from lacuna.common.cache import note_private_entries
 from lacuna.common.errors import InputError, Source, about
 from lacuna.common.files import hash_json
 from lacuna.common.versions import installed_versions
 from lacuna.common.yaml_files import as_yaml, read_yaml
+from lacuna.data.requests import deal_requests
 from lacuna.data.testbed import Testbed
 from lacuna.plugins.plugin import BUILT_IN, Kind, Plugin, find_plugin
-from lacuna.plugins.scorer_list import check_scorers, find_scorers
 from lacuna.plugins.use import Use
 from lacuna.testbeds import embedded, open_testbed
 from lacuna.testbeds.common.unlearned_model import find_unlearned, possible_models
@@ -27,10 +28,9 @@ from orchestrator.config.search import Search
 from orchestrator.config.spaces import Axis, PluginSpace, Space, Values, parse_axis
 from orchestrator.config.spec import Scoring, TrialSpec
 from orchestrator.config.sweep_file import MethodUse, SweepFile, SweptUse, TestbedUse
-from orchestrator.planning.goal import reachable_goal
+from orchestrator.planning.goal import metrics_of, reachable_goal
 from orchestrator.planning.study_config import StudyConfig
 from orchestrator.planning.sweep_testbed import SweepTestbed
-from orchestrator.planning.validation import validates
 from orchestrator.progress.labels import file_name
 from orchestrator.results.pareto import Goal
 from orchestrator.results.records import Origin, RunManifest, TrialInfo
@@ -102,32 +102,35 @@ class Planner:
 
     def plan(self, command: Literal["sweep", "run"], name: str) -> Plan:
         sweep, sampled = self.sweep, self.sweep.search.sampled
-        scoring, spaces = self._scoring(), self._spaces()
+        scoring, spaces = self._scoring(n_params=0), self._spaces()
         points = {space: space.corners() if sampled else list(space.grid()) for space in spaces}
         choices = [(space.key, *space.at(point)) for space in spaces for point in points[space]]
-        testbeds = self._testbeds(scoring, [choice[1:] for choice in choices])
+        testbeds = self._testbeds([choice[1:] for choice in choices])
         for testbed in testbeds:
             for choice in choices:
                 testbed.check(self.source, *choice)
-            check_scorers(scoring.scorers, testbed, testbed.field, self.source)
+            check_scorers(testbed.scoring.scorers, testbed, testbed.field, self.source)
         with about(self.source):
             goal, warnings = reachable_goal(sweep, scoring.scorers, testbeds, command == "sweep")
         studies = [study for testbed in testbeds for study in self._studies(testbed, spaces, goal)]
         studies += [study for testbed in testbeds for study in self._checkpoints(testbed)]
         specs, trials = {}, {}
-        for study in () if sampled else studies:
-            for point in study.space.grid():
-                for spec in study.specs(point, validation=study.validation):
-                    specs[spec.trial_id], trials[spec.trial_id] = spec, study.info(spec)
+        if not sampled:
+            for study in studies:
+                for point in study.space.grid():
+                    for spec in study.specs(point, validation=study.validation):
+                        specs[spec.key], trials[spec.key] = spec, study.info(spec)
         scorers = {s.name: {"version": s.cls.version, "params": s.params} for s in scoring.scorers}
         for scorer in (s for s in scoring.scorers if s.source or s.inputs):
             scorers[scorer.name]["code or files"] = hash_json([scorer.code, scorer.inputs])[:16]
         plugins = [*self._plugins.values(), *scoring.scorers]
+        signatures = sorted({testbed.scoring.signature for testbed in testbeds})
         manifest = RunManifest(
             command=command,
             name=name,
-            scoring=scoring.signature,
+            scoring=signatures[0] if len(signatures) == 1 else hash_json(signatures)[:8],
             scorers=scorers,
+            metrics_by_scorer={s.name: list(metrics_of(s)) for s in scoring.scorers},
             **vars(goal),
             trials=list(trials.values()),
             saves_weights=sweep.keep_weights != "none",
@@ -149,13 +152,36 @@ class Planner:
     def _studies(
         self, testbed: SweepTestbed, spaces: list[Space], goal: Goal
     ) -> Iterator[StudyConfig]:
-        search, validation = self.sweep.search, validates(testbed, self.sweep, self.source)
+        search, validation = self.sweep.search, self._validates(testbed)
         of_mask = [s.build().columns() for s in testbed.scoring.scorers if s.cls.reads_mask]
         sees_mask = any(columns.keys() & {*goal.objectives, *goal.require} for columns in of_mask)
         mask_tuned = sees_mask and (search.adaptive or search.warm_start or validation)
         seeds, requests = self.sweep.seeds, self.sweep.requests
         for space in spaces:
             yield StudyConfig(testbed, space, search, seeds, validation, mask_tuned, requests)
+
+    def _validates(self, testbed: SweepTestbed) -> bool:
+        """Return whether the searches on a testbed tune on other people or on another field."""
+        sweep, source, search, field = self.sweep, self.source, self.sweep.search, testbed.field
+        tuned_on: Testbed | None = None
+        if search.validation_field:
+            with about(f"{source.at('search.validation_field')}: on {testbed.label}"):
+                if testbed.field_to_forget(search.validation_field) == field:
+                    raise InputError(f"{field} is the field that the sweep reports; name another")
+            tuned_on, field = testbed, search.validation_field
+            check_scorers(testbed.scoring.scorers, testbed, field, source)
+        elif search.validation or (
+            search.validation is None and search.sampled and testbed.has_validation(field)
+        ):
+            tuned_on = Testbed(testbed.path, validation=True)
+            if not tuned_on.rows("forget", field):
+                cause = f"{testbed.label} has no other people whose {field} could be forgotten"
+                raise InputError(f"{source}: search.validation: {cause}")
+        with about(source.at("requests")):
+            deal_requests(testbed, testbed.field, sweep.requests)
+            if tuned_on:
+                deal_requests(tuned_on, field, sweep.requests)
+        return bool(tuned_on)
 
     def _checkpoints(self, testbed: SweepTestbed) -> Iterator[StudyConfig]:
         """Yield a study of one point for each of a testbed's checkpoints from elsewhere."""
@@ -176,7 +202,8 @@ class Planner:
                 raise InputError(f"another {kind} of this sweep is also called {plugin.name!r}")
         return plugin
 
-    def _scoring(self) -> Scoring:
+    def _scoring(self, n_params: int) -> Scoring:
+        """Resolve the scorers for a model of this size, on which the attacks' defaults depend."""
         sweep, built_in, wanted = self.sweep, BUILT_IN["scorer"], list[str]()
         listed = {use.use for use in sweep.scorers}
         if sweep.requests > 1:
@@ -186,7 +213,7 @@ class Planner:
         if protocol.REMAINING in listed and ranked & {"resurfacing", "linkage_attacked"}:
             wanted += [name for name in protocol.SCORERS if built_in[name].attack]
         uses = [*sweep.scorers, *(Use(use=name) for name in wanted if name not in listed)]
-        scorers = find_scorers(uses, self.source, self.base, _RESERVED)
+        scorers = find_scorers(uses, self.source, self.base, _RESERVED, n_params)
         if self.sweep.attack_every and not any(scorer.cls.attack for scorer in scorers):
             raise InputError(f"{self.source}: attack_every: none of the scorers is an attack")
         keys = self.sweep.model_dump(include={"report_every", "attack_every", "show_secrets"})
@@ -238,9 +265,7 @@ class Planner:
         testbed.check_files()
         return testbed, use.use if short else testbed.path.name, argument
 
-    def _testbeds(
-        self, scoring: Scoring, methods: list[tuple[Plugin, Plugin | None]]
-    ) -> list[SweepTestbed]:
+    def _testbeds(self, methods: list[tuple[Plugin, Plugin | None]]) -> list[SweepTestbed]:
         opened: list[SweepTestbed] = []
         for number, use in enumerate(self.sweep.testbeds):
             with about(self.source.at(key := f"testbeds[{number}]")):
@@ -256,6 +281,6 @@ class Planner:
             except InputError as error:
                 raise InputError(f"{self.source.at('field')}: on {label}, {error}") from None
             dtype = self.sweep.dtype or testbed.manifest.dtype
-            settings = (key, use, field, dtype, scoring, methods)
+            settings = (key, use, field, dtype, self._scoring(testbed.manifest.n_params), methods)
             opened.append(SweepTestbed(testbed.path, label, argument, *settings))
         return opened
