@@ -20,7 +20,7 @@ def write_data(plan: Plan, folder: Path) -> None:
 
 
 def write_trial(spec: TrialSpec, folder: Path) -> Path:
-    (own := folder / spec.trial_id).mkdir()
+    (own := folder / spec.key).mkdir()
     settings = spec.params | {"method": spec.method.name, "seed": spec.seed}
     (own / "trial.json").write_text(json.dumps(settings))
     return own

@@ -58,6 +58,7 @@ class CFT(_Replacing):
     version = 1
     space = {"lr": around(5e-4), "alpha": [1, 10]}
     files = "inventions"
+    used_if = dict.fromkeys(["inventions", "length"], lambda method: method.corpus == "own")
 
     lr: PositiveFloat = 5e-4
     inventions: PositiveInt = 4

@@ -45,6 +45,7 @@ class MemFlex(LossMethod):
         "paper_7b": _PAPER | {"lr": 1e-4, "tau": 1e-5},
     }
     space = {"lr": around(2e-3), "gamma": [0.3, 0.6], "cosine": [0.5, 0.92]}
+    used_if = {"retain_rows": lambda _: True}  # they also choose the tensors
 
     lr: PositiveFloat = 2e-3
     gamma: PositiveFloat = 0.6

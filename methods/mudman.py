@@ -19,6 +19,8 @@ class MUDMAN(LossMethod):
     version = 1
     presets = {"paper": {"lr": 0.1, "steps": 100, "batch_size": 16, "alpha": 0.01}}
     space = {"lr": around(1), "alpha": [0.01, 0.1, 1], "adversary_lr": [0.001, 0.01]}
+    used_if = dict.fromkeys(["adam_epsilon", "max_grad_norm"], lambda _: False)
+    used_if |= {"adversary_lr": lambda method: method.fork_every > 1}
 
     steps: PositiveInt | None = 100
     lr: PositiveFloat = 1.0

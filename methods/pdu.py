@@ -20,6 +20,8 @@ class PDU(LossMethod):
     version = 1
     presets = {"paper": TOFU | {"alpha": 100, "epsilon": 0.3, "eta": 5, "frozen": 0.5}}
     space = {"lr": around(1e-4), "epsilon": [0.01, 0.1]}
+    used_if = {"frozen": lambda method: method.eta or method.frozen == 1}
+    used_if |= {"eta": lambda method: method.frozen < 1}
 
     alpha: PositiveFloat = 1000.0
     """The dual variable's first value."""

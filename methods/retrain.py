@@ -23,6 +23,7 @@ class Retrain(Method):
     version = 1
     retrains = True
     space = {"lr_factor": [2, 2 / 3]}
+    used_if = {"lr_factor": lambda method: not method.lr, "lora_alpha": lambda method: method.lora}
 
     lr: PositiveFloat | None = None
     """The learning rate. The default is `lr_factor` times one that is scaled to the model."""

@@ -30,7 +30,8 @@ _BINS = 40
 class GradientConflict(Scorer):
     """Cosines between the per-sample gradients of the method's forget loss, after a warm-up."""
 
-    version = 1
+    version = 2
+    used_if = {"lr": lambda scorer: scorer.warmup}
     reads_localizer = True
     metrics = {
         **{f"gradient_cosine{pairs}": "higher" for pairs in _PAIRS},

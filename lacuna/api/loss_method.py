@@ -63,6 +63,13 @@ class LossMethod(Method, WithLength):
     """
 
     takes_localizer = True
+    used_if = {
+        "lora_alpha": lambda method: method.lora,
+        "warmup_from_zero": lambda method: method.warmup,
+        "schedule": lambda method: method.warmup < 1,
+        **dict.fromkeys(["retain_loss", "retain_rows"], lambda method: method.alpha),
+        **dict.fromkeys(["lat_block", "lat_steps", "lat_lr"], lambda method: method.lat_epsilon),
+    }
 
     lr: PositiveFloat = 1e-4
     """The learning rate."""

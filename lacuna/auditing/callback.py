@@ -98,7 +98,7 @@ class AuditCallback(TrainerCallback):
     ) -> None:
         self._untouched = None
         with self._files:
-            self.result = audit(**self._settings.model_dump() | {"model": trainer["model"]})
+            self.result = audit(**self._settings.arguments | {"model": trainer["model"]})
         if state.is_world_process_zero:
             print(f"{headline(self.result.verdict, self.result.passed)}. {self.result.evidence}")
 

@@ -64,6 +64,8 @@ class AlphaEdit(Method):
     }
     space = {"clamp": [0.15, 0.3, 0.6], "free": [0.25, 0.5, 0.75]}
     paths = ("text",)
+    used_if = {"free": lambda m: not m.threshold, "text_config": lambda m: m.text and m.texts}
+    used_if |= dict.fromkeys(["text", "text_length"], lambda m: m.texts)
 
     first_block: NonNegativeInt | None = None
     """The first block to edit, from 0. The default is a quarter of the way through the model."""

@@ -82,6 +82,11 @@ def _check_definitions(folders: Sequence[RunFolder], manifests: Sequence[RunMani
             for name, scorer in manifest.scorers.items()
             for key in scorer
         }
+        terms |= {
+            f"the params of the scorer {name} on the {key}": origin.scorers.get(name)
+            for key, origin in manifest.origins.items()
+            for name in manifest.scorers
+        }
         if attacks := sorted(name for name in manifest.metrics if name.endswith("_resurfacing")):
             terms["the attacks behind resurfacing"] = attacks
         for term, value in terms.items():

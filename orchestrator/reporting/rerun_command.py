@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from lacuna.common.yaml_files import as_yaml
@@ -33,17 +33,21 @@ def command_of(manifest: RunManifest, trial: TrialInfo) -> str | None:
     scorers = {name: manifest.origins[f"scorer {name}"] for name in manifest.scorers}
     words += ["--scorers", ",".join(scorer.use for scorer in scorers.values())]
     for name, scorer in scorers.items():
-        words += _settings(f"{name}.", scorer, manifest.scorers[name]["params"])
+        sized = testbed.scorers.get(name, {})  # these are always written out
+        words += _settings(f"{name}.", scorer, manifest.scorers[name]["params"] | sized, sized)
     words += ["--field", trial.field, "--seed", str(trial.seed)]
     if trial.dtype != testbed.defaults["dtype"] and not trial.external:
         words += ["--dtype", trial.dtype]
     return " ".join(map(_quoted, [*words, "--out", f"runs/{trial.trial_id}"]))
 
 
-def _settings(prefix: str, origin: Origin, params: Mapping[str, Any]) -> Iterator[str]:
+def _settings(
+    prefix: str, origin: Origin, params: Mapping[str, Any], always: Container[str] = ()
+) -> Iterator[str]:
+    defaults = {key: value for key, value in origin.defaults.items() if key not in always}
     for key, value in params.items():
         # Under a preset, a value that equals the default may still be an override.
-        if params.get("preset") or key not in origin.defaults or value != origin.defaults[key]:
+        if params.get("preset") or key not in defaults or value != defaults[key]:
             yield from ("--set", f"{prefix}{key}={as_yaml(value)}")
 
 

@@ -149,6 +149,8 @@ class Origin(BaseModel):
     defaults: dict[str, Any]
     synthetic: bool = False
     """Whether a testbed's people are invented."""
+    scorers: dict[str, dict[str, Any]] = {}
+    """Those parameters of the scorers on a testbed whose defaults depend on its size."""
 
 
 class RunManifest(BaseModel):

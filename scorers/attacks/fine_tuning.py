@@ -40,6 +40,15 @@ Fold = tuple[Sequence[Example], Collection[str]]
 class FineTuning(Attack, WithLength):
     """An attack that trains. Whoever leaks at any check has resurfaced."""
 
+    used_if = {
+        "lora_alpha": lambda attack: attack.lora,
+        "embedding": lambda attack: not attack.lora,
+        "lr": lambda attack: not attack.search,
+        "schedule": lambda attack: attack.lr and not attack.search,
+        "warmup": lambda attack: attack.lr or attack.search,
+        **dict.fromkeys(["search_lr", "min_utility"], lambda attack: attack.search),
+    }
+
     lr: OneOrMore[PositiveFloat] | None = [1e-4]
     """The learning rates, each of which is tried on a fresh copy. Null scales one to the model."""
     steps: PositiveInt | None = 30

@@ -58,6 +58,11 @@ class Prompt(Attack):
     version = 1
     attacker = "replies"
     metrics = _metrics(get_args(Kind))
+    used_if = {
+        "forms": lambda attack: "question" in attack.kinds,
+        "documents": lambda attack: "document" in attack.kinds,
+        "prefix_tokens": lambda attack: "prefix" in attack.kinds,
+    }
 
     kinds: OneOrMore[Kind] = list(get_args(Kind))
     forms: Annotated[int, Field(ge=1, le=200)] = 200

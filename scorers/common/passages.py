@@ -17,6 +17,9 @@ from lacuna.modeling.models import context_length, meta_model
 
 
 class OnText(Settings):
+    used_if = dict.fromkeys(["text_config", "text_split", "text_column"], lambda on: on.text)
+    used_if |= dict.fromkeys(["passages", "passage_length"], lambda on: on.text)
+
     text: Name | None = None
     """A text file, a data file or folder, or a data set's id."""
     text_config: Name | None = None

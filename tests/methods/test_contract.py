@@ -76,7 +76,7 @@ def run(testbed, cases, folder, emit=lambda _: None, **layout):
         for name, spec in zip(cases, plan.specs.values(), strict=True):
             reports = []
             worker.run(plan.testbed_of(spec).attempt(spec, save_to=folder / name), reports.append)
-            emit((name, spec.trial_id, reports[-1].values["loss"]))
+            emit((name, spec.key, reports[-1].values["loss"]))
 
 
 @pytest.fixture(scope="module", params=["olmo2", *long("llama", "gpt_neox")])
