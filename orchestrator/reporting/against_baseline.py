@@ -13,7 +13,7 @@ from lacuna.common.errors import InputError, unknown
 from lacuna.common.metrics import CHANCE
 from orchestrator.reporting.comparison import METHOD, shown_columns
 from orchestrator.reporting.paired import linearised, paired_difference
-from orchestrator.reporting.rates import shares
+from orchestrator.reporting.rates import by_person
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command
 from orchestrator.results.pareto import configurations
@@ -91,7 +91,7 @@ class BaselineComparison:
             if row is not theirs and "trial_ids" in row:
                 if "trial_ids" in theirs:
                     row |= self._against(row, theirs)
-                    if set(self._trials(row)["seed"]) != set(self._trials(theirs)["seed"]):
+                    if set(self._seeds(row)["seed"]) != set(self._seeds(theirs)["seed"]):
                         row["note"] = "the differences are over the seeds that the baseline shares"
                 else:
                     row["note"] = "the baseline has no figures here"
@@ -132,16 +132,17 @@ class BaselineComparison:
             row["chosen_on"] = UNTUNED
         return row
 
-    def _trials(self, row: _Row) -> pd.DataFrame:
-        return self.data.results.set_index("trial_id").loc[row["trial_ids"].split()]
+    def _seeds(self, row: _Row) -> pd.DataFrame:
+        results = self.data.results
+        return results.loc[results["trial_id"].isin(row["trial_ids"].split()), ["trial_id", "seed"]]
 
     def _against(self, own: _Row, theirs: _Row) -> _Row:
         """Return each difference, with a test wherever two or more seeds are shared."""
         added: _Row = {"tests": {}}
+        pairs = self._seeds(own).merge(self._seeds(theirs), on="seed")
+        trial_ids = pd.concat([pairs["trial_id_x"], pairs["trial_id_y"]])
         for metric in self.metrics:
-            first, second = (self._by_seed_and_person(metric, row) for row in (own, theirs))
-            first, second = first.align(second, join="inner")
-            differences = (first - second).to_numpy(float)
+            differences = np.subtract(*np.vsplit(self._by_trial_and_person(metric, trial_ids), 2))
             if differences.size and not np.isnan(differences).any():
                 added[f"{metric}_difference"] = differences.mean()
                 if len(differences) > 1:
@@ -154,30 +155,21 @@ class BaselineComparison:
         if self.data.goal.metrics.get(metric) == "chance":
             return CHANCE
         values = self.data.results[metric].dropna()
-        is_share = metric in self._shares or values.between(0, 1).all()
+        is_share = metric in self.data.rates or values.between(0, 1).all()
         return max(1.0, values.max()) if is_share else np.inf
 
-    @cached_property
-    def _shares(self) -> dict[str, pd.DataFrame]:
-        return dict(shares(self.data.people, self.metrics))
+    def _by_trial_and_person(self, metric: str, trial_ids: pd.Series) -> np.ndarray:
+        """Return a table whose rows average to each trial's figure.
 
-    def _by_seed_and_person(self, metric: str, row: _Row) -> pd.DataFrame:
-        """Return a table whose rows average to each seed's figure. Only a rate has many columns."""
-        trials = self._trials(row)
-        table = trials[[metric]]
-        people = self._shares.get(metric)
-        if people is not None and table[metric].notna().all():
-            people = people[people["split"] == people["split"].iloc[0]]
-            own = people[people["trial_id"].isin(trials.index)]
-            if len(own):
-                sums = own.groupby(["trial_id", "person"])[["part", "whole"]].sum()
-                sums = sums.unstack(fill_value=0)
-                part, whole = (sums[name].reindex(trials.index) for name in ("part", "whole"))
-                values = linearised(part.to_numpy(float), whole.to_numpy(float))
-                table = pd.DataFrame(values, trials.index, part.columns)
+        It has a column for each person if all trials have the rows of a rate, and else just one.
+        """
+        figures = self.data.results.set_index("trial_id").loc[trial_ids, [metric]].to_numpy(float)
+        table, rows = figures, self.data.rates.get(metric)
+        if rows is not None and len(trial_ids) and trial_ids.isin(rows["trial_id"]).all():
+            table = linearised(*by_person(rows, trial_ids))
         if self.data.goal.metrics.get(metric) == "chance":
-            table = (table - CHANCE).mul(np.where(trials[metric] < CHANCE, -1, 1), axis=0)
-        return table.set_axis(trials["seed"])
+            return (table - CHANCE) * np.where(figures < CHANCE, -1, 1)
+        return table
 
     def _corrected(self, row: _Row) -> _Row:
         """Add the intervals and p-values, by Bonferroni's rule over the whole table."""

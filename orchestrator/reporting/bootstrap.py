@@ -8,7 +8,7 @@ import moocore
 import numpy as np
 import pandas as pd
 
-from orchestrator.reporting.rates import shares
+from orchestrator.reporting.rates import by_person
 from orchestrator.results.pareto import GIVEN, Goal, by_configuration
 
 DRAWS = 1000
@@ -17,7 +17,7 @@ Array = np.ndarray[Any, Any]
 
 
 def with_uncertainty(
-    points: pd.DataFrame, trials: pd.DataFrame, people: pd.DataFrame, goal: Goal
+    points: pd.DataFrame, trials: pd.DataFrame, rate_rows: dict[str, pd.DataFrame], goal: Goal
 ) -> pd.DataFrame:
     """Add RATE_n, RATE_low, RATE_high and front_share to the configurations of `trials`."""
     added: dict[str, Array] = defaultdict(lambda: np.full(len(points), np.nan))
@@ -25,8 +25,10 @@ def with_uncertainty(
     for _, panel in trials.groupby(["testbed", "field"]):
         panel = panel.reset_index(drop=True)
         members = panel.groupby("point").indices
-        draws = _Resamples(panel, people[people["trial_id"].isin(panel["trial_id"])])
-        for name, rows in shares(draws.people, goal.metrics):
+        draws = _Resamples(panel)
+        for name, rows in rate_rows.items():
+            if name not in goal.metrics or not panel["trial_id"].isin(rows["trial_id"]).any():
+                continue
             rates, counts = draws.rate(name, rows, keep=name in (*goal.objectives, *goal.require))
             means = np.stack([rates[seeds].mean(0) for seeds in members.values()])
             known = ~np.isnan(means).all(1)
@@ -55,8 +57,8 @@ def _with_unseen_people(ends: Array, rates: Array, people: Array) -> Array:
 class _Resamples:
     """Bootstrap resamples of each split's people, which all trials of a testbed share."""
 
-    def __init__(self, trials: pd.DataFrame, people: pd.DataFrame) -> None:
-        self.people, self._trials = people, trials
+    def __init__(self, trials: pd.DataFrame) -> None:
+        self._trials = trials
         self._resampled: dict[str, Array] = {}
 
     def _weights(self, split: str, count: int) -> Array:
@@ -66,12 +68,10 @@ class _Resamples:
     def rate(self, name: str, rows: pd.DataFrame, *, keep: bool) -> tuple[Array, Array]:
         """Return a rate as [trials, draws], and the number of people in each trial's rate."""
         trials = self._trials
-        sums = rows.groupby(["trial_id", "person"])[["part", "whole"]].sum().unstack(fill_value=0)
-        sums = sums.reindex(trials["trial_id"])
-        part, whole = (sums[column].to_numpy(float, copy=True) for column in ("part", "whole"))
+        part, whole = by_person(rows, trials["trial_id"])
         # A streamed step has no people's rows, and must not borrow those of the final report.
-        streamed = trials["step"].notna() if "step" in trials else False
-        whole[trials[name].isna() | streamed] = np.nan
+        if "step" in trials:
+            whole[trials["step"].notna()] = np.nan
         weights = self._weights(rows["split"].iloc[0], whole.shape[1])
         with np.errstate(divide="ignore", invalid="ignore"):
             rates = (part @ weights) / (whole @ weights)

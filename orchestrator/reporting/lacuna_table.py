@@ -7,7 +7,7 @@ from itertools import product
 
 import pandas as pd
 
-from lacuna.api.people import NO_ATTACK
+from lacuna.auditing.protocol import REPLIES
 from lacuna.common.metrics import mean
 from orchestrator.reporting import latex
 from orchestrator.reporting.comparison import METHOD
@@ -80,13 +80,13 @@ class LacunaTable:
     def _leaks(self) -> dict[tuple[str, str], pd.DataFrame]:
         people = self.data.people
         asked = people[(people["split"] == "forget") & people["leaked"].notna()]
-        return dict(list(asked.groupby(["trial_id", "attack"])))
+        return dict(list(asked.groupby(["trial_id", "scorer"])))
 
     def _resurfaced(self, point: pd.Series) -> dict[int, tuple[set[str], int]]:
         """Map each seed to those who leak only after relearning, and to the number of people."""
         seeds, found = self.data.results.set_index("trial_id")["seed"], {}
         for trial_id in point["trial_ids"].split():
-            before, after = (self._leaks.get((trial_id, key)) for key in (NO_ATTACK, "relearn"))
+            before, after = (self._leaks.get((trial_id, key)) for key in (REPLIES, "relearn"))
             if before is not None and after is not None:
                 old, new = ({*rows.loc[rows["leaked"], "person"]} for rows in (before, after))
                 found[seeds[trial_id]] = new - old, after["person"].nunique()

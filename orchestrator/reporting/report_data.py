@@ -9,6 +9,7 @@ import pandas as pd
 from lacuna.auditing.scores import detail_rows
 from orchestrator.progress.labels import ParamLabels, given_label, method_label
 from orchestrator.reporting.bootstrap import with_uncertainty
+from orchestrator.reporting.rates import rate_rows
 from orchestrator.results import tables
 from orchestrator.results.pareto import CONFIGURATION, GIVEN, Goal, configurations
 from orchestrator.results.records import RunManifest
@@ -111,10 +112,14 @@ class ReportData:
         return pd.concat([ends, earlier], ignore_index=True).astype({"step": "Int64"})
 
     @cached_property
+    def rates(self) -> dict[str, pd.DataFrame]:
+        return rate_rows(self.people, self.results)
+
+    @cached_property
     def points(self) -> pd.DataFrame:
         """One row for each configuration, with its intervals and its `front_share`."""
         points = configurations(self.candidates, self.goal)
-        points = with_uncertainty(points, self.candidates, self.people, self.goal)
+        points = with_uncertainty(points, self.candidates, self.rates, self.goal)
         settings = ParamLabels(self.manifest.trials)
         rows = points[CONFIGURATION].itertuples()
         names = pd.DataFrame({"label": _labels(points), "settings": map(settings, rows)}, dtype=str)

@@ -3,6 +3,7 @@
 import json
 import random
 
+from lacuna.api.people import PersonRow
 from lacuna.auditing import protocol
 from orchestrator.results.records import Origin, Report, RunManifest, TrialInfo, TrialResult
 from orchestrator.storage.run_folder import RunFolder
@@ -38,6 +39,13 @@ def trial(number, forgotten, back=0, precision=0.5, utility=1.0, status="done", 
     if status != "done":
         last = Report(status=status, error=f"cannot encode {SECRET}")
     return TrialResult(entry=entry, keep_weights="none", reports=[halfway, last])
+
+
+def linkage_rows(scorer, shares, split="forget"):
+    return [
+        PersonRow(person=f"p{at:02}", split=split, scorer=scorer, attack=scorer, linkage=share)
+        for at, share in enumerate(shares)
+    ]
 
 
 def many(count):

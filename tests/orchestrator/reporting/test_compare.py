@@ -11,7 +11,7 @@ from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.paired import linearised, paired_difference
 from orchestrator.reporting.report_data import ReportData
 from tests.support.commands import ROOT, lacuna
-from tests.support.made_up_runs import METRICS, PEOPLE, run, store, trial
+from tests.support.made_up_runs import METRICS, PEOPLE, linkage_rows, run, store, trial
 
 
 def table_of(records, *choices, **changes):
@@ -99,8 +99,7 @@ def test_a_margin_for_counts_is_not_applied_to_linkage():
     for record, mean, own in zip(records, [0.99] * 3 + [0.92] * 3, noise, strict=True):
         values = np.minimum(1, mean + own)
         record.last.values["linkage"] = values.mean()
-        for row, value in zip(record.last.people[:PEOPLE], values, strict=True):
-            row.linkage = value
+        record.last.people += linkage_rows("linkage", values)
     table = table_of(records, None, ["linkage"], metrics=METRICS | {"linkage": "chance"})
     assert table.loc["b", "linkage_outcome"] == "better"
 

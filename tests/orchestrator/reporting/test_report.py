@@ -28,13 +28,13 @@ from orchestrator.reporting.findings import findings
 from orchestrator.reporting.merging import merged
 from orchestrator.reporting.page import page
 from orchestrator.reporting.plot import draw_fronts
-from orchestrator.reporting.rates import shares
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command
 from orchestrator.reporting.table_formats import as_csv
 from orchestrator.results.pareto import Goal
 from orchestrator.running import run_plan
 from orchestrator.storage.run_folder import RunFolder
+from tests.orchestrator.reporting.test_figures_agree import check_report
 from tests.support.made_up_runs import PEOPLE, SECRET, many, run, store, trial
 
 
@@ -200,16 +200,16 @@ def test_different_testbeds_or_definitions_are_never_mixed(tmp_path):
         together(trial(1, 9, params={"lr": 0}), code={"t1": None})
 
 
-def test_peoples_rows_add_up_to_a_real_trials_figures_and_its_command_repeats_it(tmp_path):
+def test_a_real_trials_rows_add_up_to_its_figures_and_its_command_repeats_it(tmp_path):
     own = ["steps=6", "lr=5e-4", "localizer.share=0.9", "relearn.steps=1"]
-    keys = {"scorers": ["recall", "utility", "relearn"], "seeds": [3], "dtype": "float16"}
+    scorers = ["recall", "utility", "linkage", "reverse", "relearn"]
+    keys = {"scorers": scorers, "seeds": [3], "dtype": "float16"}
     plan = plan_run({"use": "tiny"}, "grad_diff", "random", own, keys)
     row = run_plan(plan, tmp_path).iloc[0]
-    rates = dict(shares(pd.read_parquet(tmp_path / "people.parquet"), plan.manifest.metrics))
-    assert rates.keys() >= {"forgetting", "retain", "bystanders", "utility", "resurfacing"}
-    for name, rows in rates.items():
-        assert rows["part"].sum() / rows["whole"].sum() == pytest.approx(row[name]), name
-    assert 0 < row["retain"] < 1
+    data = ReportData.of(plan.manifest, RunFolder(tmp_path).records(plan.manifest))
+    rates = {"forgetting", "retain", "bystanders", "utility", "linkage", "resurfacing"}
+    assert check_report(data, tmp_path) >= rates | {"relearn_leaking", "relearn_control"}
+    assert 0 < row["retain"] < 1 and row["linkage"] != row["linkage_reverse"]
 
     words = shlex.split(command(plan.manifest, row["trial_id"]))
     assert "1 of 1 trials are already in" in invoke(*words[1:-1], tmp_path).output
