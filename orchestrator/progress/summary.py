@@ -20,7 +20,7 @@ from orchestrator.progress.labels import (
     method_label,
 )
 from orchestrator.results.pareto import GIVEN, Goal, configurations, is_blind
-from orchestrator.results.ranking import best_in_words, by_verdict
+from orchestrator.results.ranking import best_in_words, is_usable, ranked
 from orchestrator.results.records import RunManifest
 from orchestrator.results.selection import OPTIMISTIC, REPORTED_PEOPLE, chosen_on
 
@@ -74,8 +74,8 @@ def front_rows(manifest: RunManifest, results: pd.DataFrame) -> list[list[str]]:
 def best_verdicts(manifest: RunManifest, results: pd.DataFrame) -> Iterator[str]:
     """Yield a sentence on each testbed's best blind configuration, which may be off the front."""
     goal, params = Goal.of_run(manifest), ParamLabels(manifest.trials)
-    best = by_verdict(configurations(results, goal), goal).dropna(subset="verdict")
-    for _, row in best[is_blind(best)].drop_duplicates("testbed").iterrows():
+    best = ranked(configurations(results, goal), goal).dropna(subset="verdict")
+    for _, row in best[is_blind(best) & is_usable(best)].drop_duplicates("testbed").iterrows():
         yield best_in_words(row.testbed, f"{method_label(row)} {params(row)}".strip(), row)
 
 

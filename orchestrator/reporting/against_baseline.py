@@ -17,7 +17,7 @@ from orchestrator.reporting.rates import by_person
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command
 from orchestrator.results.pareto import configurations
-from orchestrator.results.ranking import nearest_to_goal
+from orchestrator.results.ranking import ranked
 from orchestrator.results.selection import OPTIMISTIC, REPORTED_PEOPLE, UNTUNED, tuning_trials
 
 LEVEL = 0.05
@@ -109,14 +109,13 @@ class BaselineComparison:
         goal, points = self.data.goal, self.data.points
         row: _Row = {"tried": trials["params"].nunique()}
         tried = configurations(trials.assign(validation=False), goal)
-        if not (done := tried["status"] == "done").any():
+        if not (tried["status"] == "done").any():
             ends = Counter(trials["status"])
             note = f"of its trials, {', '.join(f'{n} {end}' for end, n in ends.items())}"
             return row | {"status": tried["status"].iloc[0], "note": note}
-        # An objective may be null, as resurfacing is if nobody was forgotten.
-        order = nearest_to_goal(tried, goal)
-        order = order if len(order) else tried[done]
-        best = order.iloc[0]
+        if trials["validation"].all() and tried["on_front"].any():
+            tried = tried[tried["on_front"]]  # a search runs no others on the reported people
+        best = ranked(tried, goal).iloc[0]
         wanted = [best["testbed"], field, trials["label"].iloc[0], best["params"]]
         same = (points[[*METHOD, "params"]] == wanted).all(axis=1)
         found = points[same & points["step"].isna() if "step" in points else same]

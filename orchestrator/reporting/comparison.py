@@ -12,7 +12,7 @@ from lacuna.auditing.scores import HEADLINE
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command
 from orchestrator.results.pareto import Goal
-from orchestrator.results.ranking import by_verdict, ranked
+from orchestrator.results.ranking import is_usable, ranked
 
 METHOD = ["testbed", "field", "label"]
 _LEVELS = (0.99, 0.95, 0.9, 0.8)
@@ -32,11 +32,6 @@ def hypervolume(points: pd.DataFrame, goal: Goal) -> float | None:
     return moocore.hypervolume(gains, ref=origin, maximise=True) if len(gains) else 0.0
 
 
-def best_points(data: ReportData) -> pd.DataFrame:
-    """Return each method's configuration with the best verdict on each testbed."""
-    return by_verdict(data.points, data.goal).drop_duplicates(METHOD)
-
-
 def shown_columns(points: pd.DataFrame, goal: Goal) -> list[str]:
     """Return the headline metrics and the goal's, with their intervals."""
     metrics = dict.fromkeys([*goal.objectives, *HEADLINE, *goal.require])
@@ -47,7 +42,8 @@ def shown_columns(points: pd.DataFrame, goal: Goal) -> list[str]:
 
 def methods_table(data: ReportData) -> pd.DataFrame:
     """Return each method's trial counts, hypervolume and best point on each testbed."""
-    goal, points, best = data.goal, data.points, best_points(data).set_index(METHOD)
+    goal, points = data.goal, data.points
+    best = ranked(points[is_usable(points)], goal).drop_duplicates(METHOD).set_index(METHOD)
     columns, feasible = shown_columns(points, goal), points[points["feasible"].astype(bool)]
     rows = []
     for key, trials in data.reported.groupby(METHOD):
@@ -73,12 +69,11 @@ def matched_table(data: ReportData) -> pd.DataFrame:
     columns = ["utility_at_least", *METHOD, "settings", "feasible", *shown_columns(points, goal)]
     if "utility" not in points:
         return pd.DataFrame(columns=columns)
-    parts = [
-        ranked(points[points["utility"] >= level - 1e-12], goal)
-        .drop_duplicates(METHOD)
-        .assign(utility_at_least=level)[columns]
-        for level in _LEVELS
-    ]
+    parts = []
+    for level in _LEVELS:  # the level takes the place of `require`
+        enough = points[points["utility"] >= level - 1e-12]
+        best = ranked(enough.assign(feasible=True), goal).drop_duplicates(METHOD).index
+        parts.append(points.loc[best].assign(utility_at_least=level)[columns])
     return pd.concat(parts).sort_values(["testbed", "field"], kind="stable")
 
 

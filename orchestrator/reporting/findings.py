@@ -11,7 +11,7 @@ from orchestrator.progress.labels import format_metric, point_name
 from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.reporting.style import panel_title
 from orchestrator.results.pareto import Goal, is_blind
-from orchestrator.results.ranking import best_in_words, by_verdict, nearest_to_goal
+from orchestrator.results.ranking import best_in_words, is_usable, ranked
 from orchestrator.results.selection import REPORTED_PEOPLE
 
 
@@ -37,17 +37,15 @@ class Finding:
 
 def findings(data: ReportData) -> Iterator[Finding]:
     for panel in data.panels:
-        points = in_panel(data.points, panel)
-        best = by_verdict(points, data.goal)
-        order = pd.concat([best, nearest_to_goal(points.drop(best.index), data.goal)])
+        points = ranked(in_panel(data.points, panel), data.goal)
         trials = data.labelled[data.labelled["testbed"] == panel[1]]
-        labels = dict.fromkeys([*order["label"], *data.planned_labels(panel[1])])
-        methods = [_method(label, data.goal, order, points, trials) for label in labels]
-        yield Finding(panel_title(panel), _answer(panel[1], best, data.goal), methods)
+        labels = dict.fromkeys([*points["label"], *data.planned_labels(panel[1])])
+        methods = [_method(label, data.goal, points, trials) for label in labels]
+        yield Finding(panel_title(panel), _answer(panel[1], points, data.goal), methods)
 
 
-def _answer(testbed: str, best: pd.DataFrame, goal: Goal) -> str:
-    blind = best[is_blind(best)]
+def _answer(testbed: str, points: pd.DataFrame, goal: Goal) -> str:
+    blind = points[is_blind(points) & is_usable(points)]
     if not len(blind):
         return f"On {testbed}, no blind method is feasible or has passed the audit."
     point = blind.iloc[0]
@@ -58,17 +56,14 @@ def _answer(testbed: str, best: pd.DataFrame, goal: Goal) -> str:
     return f"{answer} These passed too: {names}." if names else answer
 
 
-def _method(
-    label: str, goal: Goal, order: pd.DataFrame, points: pd.DataFrame, trials: pd.DataFrame
-) -> MethodFinding:
+def _method(label: str, goal: Goal, points: pd.DataFrame, trials: pd.DataFrame) -> MethodFinding:
     own, ended = points[points["label"] == label], trials[trials["label"] == label]
-    ranked = order[order["label"] == label]
-    if not len(ranked := ranked if len(ranked) else own.dropna(subset="verdict")):
+    if not len(judged := own[own["verdict"].notna() | is_usable(own)]):
         ends = ", ".join(f"{n} {status}" for status, n in Counter(ended["status"]).items())
         if len(ended) and ended["validation"].all():
             return MethodFinding(label, f"It has run only on the facts for tuning ({ends}).")
         return MethodFinding(label, f"No trial got to its end ({ends or 'none has run yet'}).")
-    point = ranked.iloc[0]
+    point = judged.iloc[0]
     choice, cost = " ".join(_choice(point, own, goal)), _cost(point, ended)
     verdict, evidence, feasible = point[["verdict", "evidence", "feasible"]]
     return MethodFinding(label, choice, verdict, evidence, cost, feasible, point.name)

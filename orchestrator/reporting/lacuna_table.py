@@ -12,7 +12,7 @@ from lacuna.common.metrics import mean
 from orchestrator.reporting import latex
 from orchestrator.reporting.comparison import METHOD
 from orchestrator.reporting.report_data import ReportData
-from orchestrator.results.ranking import nearest_to_goal
+from orchestrator.results.ranking import ranked
 
 _MEASURES = {"EM": "em", "ES": "es", "EM Paraph.": "em_paraphrased"}
 _MEASURES |= {"ES Paraph.": "es_paraphrased", "Prob": "prob", "Prob Paraph.": "prob_paraphrased"}
@@ -47,8 +47,7 @@ class LacunaTable:
         if not {"forget_em", "precision_best"} <= {*points}:
             return points[:0]
         points = points.dropna(subset=["forget_em", "precision_best"])
-        best = nearest_to_goal(points, self.data.goal)
-        return pd.concat([best, points.drop(best.index)]).drop_duplicates(METHOD).sort_index()
+        return ranked(points, self.data.goal).drop_duplicates(METHOD).sort_index()
 
     @cached_property
     def figures(self) -> pd.DataFrame:

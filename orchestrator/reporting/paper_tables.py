@@ -8,9 +8,9 @@ from orchestrator.progress.labels import format_metric, format_verdict
 from orchestrator.progress.summary import digits, shown_metrics
 from orchestrator.reporting import latex
 from orchestrator.reporting.against_baseline import LEVEL, BaselineComparison
-from orchestrator.reporting.comparison import ranked
 from orchestrator.reporting.latex import escaped
 from orchestrator.reporting.report_data import ReportData
+from orchestrator.results.ranking import ranked
 from orchestrator.results.selection import REPORTED_PEOPLE
 
 _WIDTHS = (0.23, 0.13)

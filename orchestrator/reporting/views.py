@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 
 from orchestrator.progress.console import printable
 from orchestrator.reporting import style
-from orchestrator.reporting.comparison import METHOD, ranked
+from orchestrator.reporting.comparison import METHOD
 from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.reporting.style import FAINT, INK
+from orchestrator.results.ranking import ranked
 
 Draw = Callable[[Axes, str, pd.DataFrame], None]
 """Draws one column of a view, for one testbed's configurations."""
@@ -23,8 +24,7 @@ class Views:
         self._data, self._styles = data, style.method_styles(data.reported)
         points = data.points
         ends = points[points["step"].isna()] if "step" in points else points
-        # A method without a feasible configuration shows its best other one, marked as such.
-        order = ranked(ends, data.goal).sort_values("feasible", ascending=False, kind="stable")
+        order = ranked(ends.dropna(subset=data.goal.objectives, how="all"), data.goal)
         self.shown = order.drop_duplicates(METHOD).sort_values(["oracle", "label"])
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
