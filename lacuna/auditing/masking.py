@@ -1,11 +1,16 @@
-"""Removes real people's names, values and replies from results, before anything is stored."""
+"""Removes real people's names, values and replies from results, before anything is stored.
+
+Whatever masks a result does so through this module: an audit as it ends, a trial for its method's
+tables, and a report or `lacuna clean` for a record that was stored with its secrets.
+"""
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 MASKED = "(masked)"
-_IDS = ("person", "owner", "same_fact")
+_IDS = ("person", "owner")
 _LABELS = {"split", "scorer", "attack", "variant", "schedule", "set", "type", "flag", "kind"}
 _LABELS |= {"figure", "score", "mask", "tensor", "layer", "component"}
 """The columns whose text says what was measured. Any other text may quote a secret."""
@@ -22,39 +27,43 @@ def is_our_id(name: str) -> bool:
     return bool(_OUR_ID.fullmatch(name))
 
 
+def masked(value: Any, numbers: Mapping[str, str] = {}, column: str | None = None) -> Any:
+    """Return rows or any other JSON without free text, and with their `numbers` for ids."""
+    if isinstance(value, dict):
+        return {k: masked(v, numbers, k if column is None else column) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [masked(item, numbers, column) for item in value]
+    if not isinstance(value, str) or column in _LABELS:
+        return value
+    if column in _IDS:
+        return value if is_our_id(value) else numbers.get(value, MASKED)
+    return MASKED
+
+
 def masked_report(report: Mapping[str, Any]) -> Json:
-    """Return a model's scores, given as JSON, with numbers for ids and without free text."""
+    """Mask a model's scores, given as JSON."""
     if report.get("masked"):
         return dict(report)
-    people = report.get("people", [])
-    numbers = report.get("numbers") or _numbered_by_id(people)
-
-    def mask(column: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: mask(column, item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [mask(column, item) for item in value]
-        if not isinstance(value, str) or column in _LABELS:
-            return value
-        if column in _IDS:
-            return value if is_our_id(value) else numbers.get(value, MASKED)
-        return MASKED
-
-    def rows(table: list[Json]) -> list[Json]:
-        return [{column: mask(column, value) for column, value in row.items()} for row in table]
-
-    tables = report.get("tables", {})
+    people, tables = report.get("people", []), report.get("tables", {})
+    mask = partial(masked, numbers=report.get("numbers") or _numbered_by_id(people))
     return {
         **report,
         "masked": True,
         "numbers": {},
-        "people": rows(people),
-        "tables": {key: {n: rows(t) for n, t in named.items()} for key, named in tables.items()},
+        "people": mask(people),
+        "tables": {key: {n: mask(t) for n, t in named.items()} for key, named in tables.items()},
         "tests": [
-            t | {"facts": mask("person", t.get("facts", []))} for t in report.get("tests", [])
+            t | {"facts": mask(t.get("facts", []), column="person")}
+            for t in report.get("tests", [])
         ],
         **{key: MASKED for key in ("error", "trace") if report.get(key)},
     }
+
+
+def masked_record(record: Json) -> Json:
+    """Mask a trial's record, given as JSON: its reports, and the errors of earlier attempts."""
+    reports = list(map(masked_report, record["reports"]))
+    return record | {"reports": reports, "setbacks": masked(record.get("setbacks", []))}
 
 
 def _numbered_by_id(people: list[Json]) -> dict[str, str]:

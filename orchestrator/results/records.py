@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic_core import from_json
 
-from lacuna.auditing.masking import MASKED
+from lacuna.auditing.masking import masked_record
 from lacuna.auditing.scores import Scores
 from lacuna.common.errors import Cause
 from lacuna.common.files import hash_json
@@ -130,12 +130,7 @@ class TrialResult(BaseModel):
         return self.model_copy(update={"reports": [last]})
 
     def without_secrets(self) -> "TrialResult":
-        if self.last.masked:
-            return self
-        reports = [report.without_secrets() for report in self.reports]
-        return self.model_copy(
-            update={"reports": reports, "setbacks": [MASKED] * len(self.setbacks)}
-        )
+        return self if self.last.masked else self.model_validate(masked_record(self.model_dump()))
 
     @property
     def last(self) -> Report:

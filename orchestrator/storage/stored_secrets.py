@@ -4,9 +4,10 @@ import json
 import re
 from pathlib import Path
 
-from lacuna.auditing.masking import MASKED, masked_report
+from lacuna.auditing.masking import MASKED, masked_record
 from lacuna.common.files import write_text
 from orchestrator.results.records import RunManifest, TrialResult
+from orchestrator.storage.migrations import with_owners
 from orchestrator.storage.run_folder import LOG, RunFolder
 
 _TRIAL_ERROR = re.compile(
@@ -30,10 +31,8 @@ def records_with_secrets(folder: RunFolder, manifest: RunManifest) -> list[Path]
 def remove_secrets(folder: RunFolder, manifest: RunManifest) -> None:
     """Mask the records, each in its own format, and the errors in the log."""
     for file in records_with_secrets(folder, manifest):
-        data = json.loads(file.read_bytes())
-        data["reports"] = list(map(masked_report, data["reports"]))
-        data["setbacks"] = [MASKED] * len(data.get("setbacks", []))
-        write_text(file, json.dumps(data))
+        data = with_owners(json.loads(file.read_bytes()))
+        write_text(file, json.dumps(masked_record(data)))
         folder.publish(file.relative_to(folder.path).as_posix())
     if (log := folder.path / LOG).is_file():
         write_text(log, _TRIAL_ERROR.sub(rf"\1 {MASKED}\n", log.read_text("utf-8", "replace")))

@@ -12,7 +12,7 @@ from lacuna import InputError
 from lacuna.common.cache import holding_cache
 from orchestrator import load_results
 from tests.orchestrator.storage.test_run_folder import invoke
-from tests.support.commands import lacuna
+from tests.support.commands import ROOT, lacuna
 from tests.support.made_up_runs import SECRET, store, trial
 from tests.support.models.hidden import few
 from tests.support.plans import sweep_without_ray
@@ -139,6 +139,19 @@ def test_an_older_folders_secrets_stay_out_of_its_report(secrets):
     assert {file.parent.name for file in holding("old", [SECRET])} == {"trials"}
     people = pd.read_parquet("old/people.parquet")
     assert (people["person"].nunique(), people["leaked"].sum()) == (24, 33)
+
+
+def test_masking_a_released_record_keeps_which_questions_ask_for_one_fact(tmp_path, monkeypatch):
+    monkeypatch.setenv("LACUNA_CACHE", str(tmp_path / "cache"))
+    folder = shutil.copytree(ROOT / "tests/released/format2/target", tmp_path / "run")
+    [file], manifest = folder.glob("trials/*"), folder / "run.json"
+    manifest.write_text(manifest.read_text().replace('"synthetic":true', '"synthetic":false'))
+    rows = json.loads(file.read_text())["reports"][-1]["people"]
+    facts = pd.Series([row.get("same_fact") for row in rows])
+    invoke("clean", str(folder), "--all", "--yes")
+    assert not holding(folder, set(facts.dropna()))
+    owners = pd.read_parquet(folder / "people.parquet")["owner"]
+    assert owners.nunique() > 1 and list(owners.factorize()[0]) == list(facts.factorize()[0])
 
 
 def test_clean_removes_what_earlier_releases_cached_and_nothing_else(secrets):
