@@ -169,6 +169,32 @@ def claim(folder: Path, busy: str) -> AbstractContextManager[Any]:
         raise InputError(busy) from None
 
 
+@contextmanager
+def claim_output(folder: Path, key: str, mark: str | None) -> Iterator[Path]:
+    """Make and lock the output folder that `key` names. If nothing is written, nothing is left.
+
+    The folder must be new or empty, unless it holds the file `mark`, by which the next call knows
+    it as its own. Without a `mark`, the caller has checked what the folder holds.
+    """
+    existed, marks = folder.exists(), [folder / mark] if mark else []
+    try:
+        if not all(map(Path.exists, marks)):
+            require_new(folder, key)
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in marks:
+            file.touch()
+        lock = claim(folder, f"{key}: another command is writing to {folder}")
+    except OSError as error:
+        raise InputError(f"{key}: {folder}: cannot be written: {error.strerror}") from None
+    try:
+        with lock:
+            yield folder
+    finally:
+        remove(folder / ".lock")
+        if list(folder.iterdir()) in (marks, []):
+            remove(*(marks if existed else [folder]))
+
+
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """Read a JSON file that carries a `format_version` of at most `newest`."""
     try:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from lacuna.common.errors import InputError
-from lacuna.common.files import require_new
+from lacuna.common.files import claim_output
 from orchestrator.cli import options
 from orchestrator.progress.console import make_console, print_note, printable
 
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from orchestrator.reporting.report_data import ReportData
     from orchestrator.results.pareto import Goal
     from orchestrator.storage.run_folder import RunFolder
-
-_MARK = ".report"
 
 
 def status(
@@ -143,17 +141,10 @@ def _read(
 def _destination(
     first: "RunFolder", folders: Sequence[str], out: Path | None
 ) -> AbstractContextManager[Path]:
-    if out and not (len(folders) == 1 and out.resolve() == first.path.resolve()):
-        _claim(out)
-    return nullcontext(out) if out else first.exporting()
-
-
-def _claim(out: Path) -> None:
-    """Make the output folder, which may replace an earlier report and nothing else."""
-    if not (out / _MARK).exists():
-        require_new(out, "a report")
-        out.mkdir(parents=True, exist_ok=True)
-        (out / _MARK).touch()
+    """Return the one run folder, or else `out`, which must be new or hold an earlier report."""
+    if not out or (len(folders) == 1 and out.resolve() == first.path.resolve()):
+        return first.exporting()
+    return claim_output(out, "--out", ".report")
 
 
 def _bounds(texts: Sequence[str], goal: "Goal") -> dict[str, float]:

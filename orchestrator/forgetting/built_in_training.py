@@ -12,7 +12,7 @@ from lacuna.distributed.launch import check_ranks
 from lacuna.methods.retrain import Retrain
 from orchestrator.config.spec import Placement
 from orchestrator.config.sweep_file import SweepFile
-from orchestrator.forgetting.request import Request
+from orchestrator.forgetting.request import ForgetRequest
 from orchestrator.planning.hardware import this_machine
 from orchestrator.planning.placement import memory_warning
 from orchestrator.planning.planner import Plan, Planner
@@ -37,7 +37,7 @@ class BuiltInTraining:
     address: str | None
 
     @classmethod
-    def attempts(cls, request: Request) -> Iterator["BuiltInTraining"]:
+    def attempts(cls, request: ForgetRequest) -> Iterator["BuiltInTraining"]:
         """Yield the training at the user's rate, or else at the default and at a third of that."""
         if not request.address:
             check_ranks(request.layout.ranks, request.flag("ranks"))

@@ -12,7 +12,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from lacuna.common.errors import InputError
-from lacuna.common.files import claim, drafts_in, hash_file, read_versioned, remove, write_text
+from lacuna.common.files import (
+    claim_output,
+    drafts_in,
+    hash_file,
+    read_versioned,
+    remove,
+    write_text,
+)
 from lacuna.data.testbed import MODEL
 
 LEDGER, TRAINING = ".lacuna-forget.json", ".lacuna-training"
@@ -48,19 +55,8 @@ class OutputFolder:
     def claimed(cls, path: Path) -> Iterator["OutputFolder"]:
         """Lock a folder that is new, or holds only what an attempt without a model has left."""
         cls(path)._own_files()
-        existed = path.exists()
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            lock = claim(path, f"--out: another command is writing to {path}")
-        except OSError as error:
-            raise InputError(f"--out: {path}: cannot be written: {error.strerror}") from None
-        try:
-            with lock:
-                yield cls(path)
-        finally:
-            (path / _LOCK).unlink(missing_ok=True)
-            if not (existed or any(path.iterdir())):
-                path.rmdir()
+        with claim_output(path, "--out", None):
+            yield cls(path)
 
     def _own_files(self) -> list[Path]:
         """Return the files of an earlier attempt, and refuse a folder that holds any other."""

@@ -16,7 +16,7 @@ from typing import Any
 
 from lacuna.common.errors import InputError, WorkError
 from lacuna.common.files import hash_file, user_path
-from orchestrator.forgetting.request import Request
+from orchestrator.forgetting.request import ForgetRequest
 
 _PLACEHOLDER = re.compile(r"\{(corpus|out)\}")
 _OF_A_SHELL = re.compile(r"&&?|\|\|?|;|\d?>.*|<.*")
@@ -33,7 +33,7 @@ class OwnTraining:
     """The user's own. An audit sets `RANK` and others, which would make a trainer distributed."""
 
     @classmethod
-    def of(cls, request: Request) -> "OwnTraining":
+    def of(cls, request: ForgetRequest) -> "OwnTraining":
         """Split the command as a shell would, and refuse one that cannot be a retraining."""
         command = str(request.command)
         try:
@@ -83,7 +83,7 @@ class OwnTraining:
         return out
 
 
-def _refuse_old_inputs(word: str, request: Request) -> None:
+def _refuse_old_inputs(word: str, request: ForgetRequest) -> None:
     causes = {"before": "which holds the people", "corpus": "which is not filtered; use {corpus}"}
     for key, cause in causes.items():
         if word and Path(os.path.realpath(word)).is_relative_to(request.path(key)):

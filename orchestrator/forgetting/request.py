@@ -15,7 +15,7 @@ _READ = (*_MODELS, "corpus", "records", "forget", "add", "restore", "keep_replie
 
 
 @dataclass(frozen=True)
-class Request:
+class ForgetRequest:
     inputs: dict[str, Any]
     """The target's flags, with the model to forget from as `before`."""
     out: Path
@@ -56,7 +56,7 @@ class Request:
         if self.command is not None:
             given = [*self.params, *(["address"] if self.address else [])]
             given += self.layout.model_dump(exclude_defaults=True)
-            for key in (key for key in given if key != "fitted"):
+            if flags := [self.flag(key) for key in given if key != "fitted"]:
                 raise InputError(
-                    f"{self.flag(key)}: is for the built-in training, and cannot go with --train"
+                    f"{flags[0]}: is for the built-in training, and cannot go with --train"
                 )

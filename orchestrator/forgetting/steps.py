@@ -8,7 +8,7 @@ from typing import Any
 
 from lacuna.auditing.checkpoint import flat_target
 from lacuna.auditing.output.provenance import Input, describe_inputs, describe_model
-from lacuna.auditing.output.result import AuditResult
+from lacuna.auditing.output.result import ACCEPTED, AuditResult
 from lacuna.auditing.protocol import RECITED_MORE
 from lacuna.auditing.scores import Scores
 from lacuna.auditing.verdict import outcome
@@ -18,7 +18,7 @@ from lacuna.common.files import hash_file, hash_json, link, remove, write_text
 from lacuna.data.testbed import BASE, MODEL
 from lacuna.filtering.corpus_rows import CorpusRows
 from lacuna.filtering.deletion_key import DeletionKey, key_file
-from lacuna.filtering.earlier import named_requests, requests_of
+from lacuna.filtering.earlier import Requests
 from lacuna.filtering.outcome import Outcome
 from lacuna.filtering.output_names import CONFIG_KEY, CORPUS, LEFT_OUT, REQUESTS
 from lacuna.modeling.weight_files import has_weights
@@ -30,22 +30,20 @@ from orchestrator.forgetting.audits import Audits, Progress
 from orchestrator.forgetting.built_in_training import BuiltInTraining
 from orchestrator.forgetting.output import OutputFolder
 from orchestrator.forgetting.own_training import OwnTraining
-from orchestrator.forgetting.request import Request
+from orchestrator.forgetting.request import ForgetRequest
 
 Training = OwnTraining | BuiltInTraining
-WRITTEN = ("passed", "untestable")
-"""The outcomes of an audit after which the model is written."""
 
 
 class Deletion:
     """Reads and checks all inputs, which is the first step. `carry_out` takes the other two."""
 
-    def __init__(self, request: Request, note: Note) -> None:
+    def __init__(self, request: ForgetRequest, note: Note) -> None:
         own = OwnTraining.of(request) if request.command is not None else None
         with about("--model"):
-            self._model, _ = hub.find_model(request.inputs["before"], None, Path())
-            if is_adapter(self._model) and "base" not in request.inputs:
-                base, _ = named_base(self._model, Path())
+            model, _ = hub.find_model(request.inputs["before"], None, Path())
+            if is_adapter(model) and "base" not in request.inputs:
+                base, _ = named_base(model, Path())
                 request = replace(request, inputs=request.inputs | {"base": base})
         if not (own or request.inputs.get("base")):
             raise InputError("give your own training as --train, or the base model as --base")
@@ -95,7 +93,7 @@ class Deletion:
             self._note("the new model has lost too much, so it is trained again at a lower rate")
         method = training.record | {"seconds": seconds, "base": base}
         result = self._file(folder, work / "draft", scores, audited.dtype, inputs, method)
-        if ended in WRITTEN:
+        if ended in ACCEPTED:
             self._note(f"the next request needs the key {key_file()}, so keep a copy of it apart")
         return result
 
@@ -140,7 +138,7 @@ class Deletion:
         remove(draft)
         for file in filter(Path.is_file, trained.iterdir()):
             link(file, draft / MODEL / file.name, or_copy=True)
-        earlier = requests_of(self._model).joined(named_requests(self._target.earlier, Path()))
+        earlier = Requests.model_validate(self._testbed.manifest.earlier_requests)
         requests = earlier.joined(self._chosen.request.under(key)).model_dump_json(indent=2) + "\n"
         write_text(draft / REQUESTS, requests)
         if is_adapter(trained):  # peft warns of an unknown key in an adapter's config
@@ -162,7 +160,7 @@ class Deletion:
         """Write the evidence, with the model if it may be used."""
         request, ended = self._request, folder.attempts[-1].outcome
         model = Input(name="(not written)", commit=None, sha256={})
-        if ended in WRITTEN:
+        if ended in ACCEPTED:
             model = describe_model(str(draft / MODEL)) | {"name": str(request.out / MODEL)}
         else:
             remove(draft / MODEL, draft / REQUESTS)

@@ -13,14 +13,14 @@ import pandas as pd
 
 from lacuna.auditing.evidence import tests_table
 from lacuna.auditing.hypothesis_tests.deletion import what_was_left_out
-from lacuna.auditing.output.page import audit_page
 from lacuna.auditing.output.people_at_risk import Risk, by_person, risks
 from lacuna.auditing.output.provenance import Input, not_tested, without_listed_names
-from lacuna.auditing.protocol import DAMAGE
+from lacuna.auditing.protocol import DAMAGE, KEPT, LEAST_KEPT
 from lacuna.auditing.scores import HEADLINE, VERDICT_COLUMNS, Scores, detail_rows
-from lacuna.auditing.verdict import Verdict
-from lacuna.common.errors import InputError
-from lacuna.common.files import claim, require_new, write_tables, write_text
+from lacuna.auditing.verdict import NEXT, Verdict, headline, outcome
+from lacuna.common.errors import WorkError
+from lacuna.common.files import claim_output, write_tables, write_text
+from lacuna.common.html_text import render
 from lacuna.common.versions import installed_versions
 from lacuna.data.testbed import Testbed
 
@@ -30,6 +30,8 @@ _NOTICE = (
     "This is a record of tests, and no certificate. A model that passes may still yield to an "
     "attack that was not tried, and whether the law counts it as anonymous is not decided here."
 )
+ACCEPTED = ("passed", "untestable")
+"""The outcomes after which `lacuna forget` writes its model. Any other audit has to pass."""
 UNFINISHED = ".unfinished-audit"
 """Marks a folder that an audit has taken but not completed, so that another may go on in it."""
 
@@ -118,6 +120,14 @@ class AuditResult:
         """One row for each test, as in tests.parquet."""
         return pd.DataFrame(tests_table(self.scores.tests))
 
+    def gate(self, consequence: str = "") -> None:
+        """Raise `WorkError` unless the model may be used, which makes a command exit with 1."""
+        if not (self.passed or self.record["outcome"] in ACCEPTED):
+            cause = f"the verdict is {self.verdict}"
+            if outcome(self.scores.tests, self.scores.values) == "damaged":
+                cause += ", and the damage is too large"
+            raise WorkError(f"the model has not passed: {cause}{consequence}")
+
     def __repr__(self) -> str:
         return f"AuditResult(verdict={self.verdict!r}, passed={self.passed}, {self.evidence!r})"
 
@@ -125,9 +135,27 @@ class AuditResult:
         results = pd.DataFrame([self.columns | {"why_null": json.dumps(self.scores.reasons)}])
         results = results.astype(dict.fromkeys([*HEADLINE, *self.scores.values], float))
         write_tables(folder, {"results": results, "people": self.people, "tests": self.tests})
-        page = audit_page(self.record, [*self._risks.values()], self._noun, self.scores.masked)
-        write_text(folder / "report.html", page)
+        write_text(folder / "report.html", self._page())
         write_figures(folder, self.record, self.scores)
+
+    def _page(self) -> str:
+        """Render the record for a reader who has to act on it and file it."""
+        record, at_risk = self.record, list(self._risks.values())
+        finding, _, step = self.evidence.rpartition(NEXT)
+        return render(
+            Path(__file__).with_name("page.html").read_text("utf-8"),
+            record=record,
+            finding=finding,
+            step=step[:1].upper() + step[1:],
+            verdict=self.verdict,
+            headline=headline(self.verdict, self.passed),
+            kept={name: record[name] for name in KEPT if record.get(name) is not None},
+            least_kept=LEAST_KEPT,
+            risks=at_risk,
+            measured=list(dict.fromkeys(name for risk in at_risk for name in risk.exposures)),
+            noun=self._noun,
+            masked=self.scores.masked,
+        )
 
 
 def write_figures(folder: Path, columns: dict[str, Any], scores: Scores) -> None:
@@ -140,22 +168,6 @@ def write_figures(folder: Path, columns: dict[str, Any], scores: Scores) -> None
 @contextmanager
 def claimed(folder: Path, key: str) -> Iterator[None]:
     """Take a folder before the work starts. It must be new, or left by an unfinished audit."""
-    mark, existed = folder / UNFINISHED, folder.exists()
-    try:
-        if not mark.exists():
-            require_new(folder, key)
-        folder.mkdir(parents=True, exist_ok=True)
-        mark.touch()
-        lock = claim(folder, f"{key}: another command is writing to {folder}")
-    except OSError as error:
-        raise InputError(f"{key}: {folder}: cannot be written: {error.strerror}") from None
-    try:
-        with lock:
-            yield
-        mark.unlink()
-    finally:
-        (folder / ".lock").unlink(missing_ok=True)
-        if list(folder.iterdir()) == [mark]:  # nothing was written, so nothing is left behind
-            mark.unlink()
-            if not existed:
-                folder.rmdir()
+    with claim_output(folder, key, UNFINISHED):
+        yield
+        (folder / UNFINISHED).unlink()

@@ -9,6 +9,7 @@ from contextlib import chdir
 import pytest
 
 from lacuna.common.errors import InputError
+from lacuna.common.files import claim_output
 from orchestrator.cli.commands import app
 from orchestrator.forgetting import built_in_training
 from orchestrator.forgetting.output import OutputFolder
@@ -92,6 +93,20 @@ def test_only_our_own_unchanged_files_are_ever_removed(tmp_path):
             publish(out, "model/new")
         assert mine.read_text() == "the user's"
         mine.unlink()
+
+
+@pytest.mark.parametrize("mark", [".mark", None])
+def test_an_output_folder_has_one_writer_and_goes_if_nothing_is_written(tmp_path, mark):
+    with claim_output(out := tmp_path / "out", "--out", mark):
+        with pytest.raises(InputError, match="another command is writing"):
+            claim_output(out, "--out", mark).__enter__()
+        assert (out / ".lock").exists()
+    assert not out.exists()
+    with claim_output(out, "--out", mark):
+        (out / "table").touch()
+    with claim_output(out, "--out", mark), pytest.raises(InputError, match="cannot be written"):
+        claim_output(out / "table" / "below", "--out", mark).__enter__()
+    assert (out / "table").exists()
 
 
 def test_clean_removes_a_training_that_was_cut_off(tmp_path):
