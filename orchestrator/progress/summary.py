@@ -150,5 +150,6 @@ def print_summary(
             console.print(warning, soft_wrap=True)
     elif len(results):
         console.print("No configuration is feasible and has every objective, so there is no front.")
-    for line in best_verdicts(manifest, results) if manifest.command == "sweep" else ():
-        console.print(printable(line), soft_wrap=True)
+    if manifest.command == "sweep":
+        for line in best_verdicts(manifest, results):
+            console.print(printable(line), soft_wrap=True)

@@ -52,8 +52,9 @@ class BaselineComparison:
         elif baseline not in (*labels, *short):
             raise InputError(f"--baseline: {unknown('method', baseline, labels)}")
         directed = [name for name, better in data.goal.metrics.items() if better]
-        for name in (name for name in metrics or () if name not in directed):
-            raise InputError(f"--metrics: {unknown('metric', name, directed)}")
+        for name in metrics or ():
+            if name not in directed:
+                raise InputError(f"--metrics: {unknown('metric', name, directed)}")
         label = baseline if baseline in labels else short.get(baseline, "")
         return cls(data, label, list(dict.fromkeys(metrics or data.goal.objectives)), budget)
 
@@ -106,7 +107,7 @@ class BaselineComparison:
 
     def _chosen(self, trials: pd.DataFrame, field: str, of_all: int) -> _Row:
         """Return the figures, on the reported people, of the configuration that tuned best."""
-        goal, points = self.data.goal, self.data.points
+        goal, points = self.data.goal, self.data.ends
         row: _Row = {"tried": trials["params"].nunique()}
         tried = configurations(trials.assign(validation=False), goal)
         if not (tried["status"] == "done").any():
@@ -117,8 +118,7 @@ class BaselineComparison:
             tried = tried[tried["on_front"]]  # a search runs no others on the reported people
         best = ranked(tried, goal).iloc[0]
         wanted = [best["testbed"], field, trials["label"].iloc[0], best["params"]]
-        same = (points[[*METHOD, "params"]] == wanted).all(axis=1)
-        found = points[same & points["step"].isna() if "step" in points else same]
+        found = points[(points[[*METHOD, "params"]] == wanted).all(axis=1)]
         if not len(found):
             note = "the best one has not run on the reported people"
             if row["tried"] < of_all:

@@ -2,18 +2,16 @@
 
 import zlib
 from collections import defaultdict
-from typing import Any
 
 import moocore
 import numpy as np
 import pandas as pd
 
+from lacuna.common.permutation import Array
 from orchestrator.reporting.rates import by_person
 from orchestrator.results.pareto import GIVEN, Goal, by_configuration
 
 DRAWS = 1000
-
-Array = np.ndarray[Any, Any]
 
 
 def with_uncertainty(
@@ -61,10 +59,6 @@ class _Resamples:
         self._trials = trials
         self._resampled: dict[str, Array] = {}
 
-    def _weights(self, split: str, count: int) -> Array:
-        random = np.random.default_rng(zlib.crc32(split.encode()))
-        return random.multinomial(count, np.full(count, 1 / count), DRAWS).T
-
     def rate(self, name: str, rows: pd.DataFrame, *, keep: bool) -> tuple[Array, Array]:
         """Return a rate as [trials, draws], and the number of people in each trial's rate."""
         trials = self._trials
@@ -72,7 +66,9 @@ class _Resamples:
         # A streamed step has no people's rows, and must not borrow those of the final report.
         if "step" in trials:
             whole[trials["step"].notna()] = np.nan
-        weights = self._weights(rows["split"].iloc[0], whole.shape[1])
+        random = np.random.default_rng(zlib.crc32(rows["split"].iloc[0].encode()))
+        count = whole.shape[1]
+        weights = random.multinomial(count, np.full(count, 1 / count), DRAWS).T
         with np.errstate(divide="ignore", invalid="ignore"):
             rates = (part @ weights) / (whole @ weights)
         rates[~np.isfinite(rates)] = np.nan

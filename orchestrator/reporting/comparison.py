@@ -83,10 +83,8 @@ def importance_table(data: ReportData) -> pd.DataFrame:
 
 
 def _importances(data: ReportData) -> Iterator[tuple[Any, ...]]:
-    points, goal = data.points, data.goal
-    if "step" in points:
-        points = points[points["step"].isna()]
-    for key, group in points.groupby(METHOD):
+    goal = data.goal
+    for key, group in data.ends.groupby(METHOD):
         params = pd.DataFrame(map(json.loads, group["params"]), group.index)
         for name in params:
             for metric in dict.fromkeys([*goal.objectives, *goal.require]):

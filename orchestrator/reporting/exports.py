@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import pandas as pd
+
+from lacuna.common.csv_text import as_text
 from lacuna.common.files import private_files, write_tables, write_text
 from orchestrator.progress.console import print_note
 from orchestrator.reporting import comparison, style
@@ -11,7 +14,6 @@ from orchestrator.reporting.page import page
 from orchestrator.reporting.paper_tables import comparison_as_tex, fronts_as_tex
 from orchestrator.reporting.plot import draw_fronts
 from orchestrator.reporting.report_data import ReportData
-from orchestrator.reporting.table_formats import as_csv
 from orchestrator.reporting.views import Views
 from orchestrator.storage.exported import replacing
 from orchestrator.storage.run_folder import ANALYSIS, DETAILS, FIGURES
@@ -19,10 +21,7 @@ from orchestrator.storage.run_folder import ANALYSIS, DETAILS, FIGURES
 
 def export_tables(folder: Path, data: ReportData) -> None:
     """Write the parquet tables alone, and leave an earlier report as it is."""
-    with (
-        private_files(data.holds_secrets),
-        replacing(folder, print_note, stale=f"{DETAILS}/") as draft,
-    ):
+    with private_files(data.holds_secrets), replacing(folder, print_note, f"{DETAILS}/") as draft:
         _write_parquet(draft, data)
 
 
@@ -38,6 +37,12 @@ def export(
         _write_parquet(draft, data)
         if data.manifest.command == "sweep" and data.panels:
             _write_report(draft, against or BaselineComparison.of(data), views)
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """Write a table as CSV, in which users' text stays text."""
+    texts = table.select_dtypes(exclude=["number", "bool"]).map(as_text)
+    return table.assign(**texts).rename(columns=as_text).to_csv(index=False)
 
 
 def _write_parquet(folder: Path, data: ReportData) -> None:
@@ -65,7 +70,8 @@ def _write_report(folder: Path, against: BaselineComparison, views: bool) -> Non
         write_text(folder / ANALYSIS / "lacuna.tex", lacuna.as_tex())
     with style.styled():
         style.save(draw_fronts(data), folder / "pareto")
-        for name, figure in Views(data).figures() if views else ():
-            style.save(figure, folder / FIGURES / name)
+        if views:
+            for name, figure in Views(data).figures():
+                style.save(figure, folder / FIGURES / name)
     files = sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*.*"))
     write_text(folder / "report.html", page(against, tables, files))

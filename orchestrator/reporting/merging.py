@@ -149,5 +149,5 @@ def _named_by_task(
 
 def _difference(task: tuple[str, str, int], tasks: Sequence[tuple[str, str, int]]) -> str:
     """Name the parts of a task in which the `tasks` differ."""
-    words = task[0][:6], task[1], f"{task[2]} request{'s' * (task[2] > 1)}"
+    words = task[0][:6], task[1], "1 request" if task[2] == 1 else f"{task[2]} requests"
     return ", ".join(word for n, word in enumerate(words) if len({t[n] for t in tasks}) > 1)

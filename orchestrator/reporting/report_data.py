@@ -50,11 +50,11 @@ class ReportData:
         streams, people, tests, parts = {}, [], [], defaultdict(list)
         # Read a few records at a time, since their rows are far larger as Python objects.
         for start in range(0, max(1, len(manifest.trials)), _CHUNK):
-            some = manifest.model_copy(update={"trials": manifest.trials[start : start + _CHUNK]})
-            chunk = {e.trial_id: records[e.trial_id] for e in some.trials if e.trial_id in records}
+            some = manifest.trials[start : start + _CHUNK]
+            chunk = {e.trial_id: records[e.trial_id] for e in some if e.trial_id in records}
             chunk = {i: r.without_secrets() if i in masked else r for i, r in chunk.items()}
-            people.append(tables.people_table(some, chunk))
-            tests.append(tables.trial_tests_table(some, chunk))
+            people.append(tables.people_table(chunk))
+            tests.append(tables.trial_tests_table(chunk))
             finals = (({"trial_id": trial_id}, record.last) for trial_id, record in chunk.items())
             for name, part in detail_rows(finals).items():
                 parts[name].append(pd.DataFrame(part))
@@ -130,6 +130,11 @@ class ReportData:
         if "step" in points:  # an earlier step was picked by its own figures
             words = words.mask(points["step"].notna(), REPORTED_PEOPLE)
         return points.assign(chosen_on=words)
+
+    @property
+    def ends(self) -> pd.DataFrame:
+        """The `points` without the streamed steps."""
+        return self.points[self.points["step"].isna()] if self.with_steps else self.points
 
 
 def in_panel(table: pd.DataFrame, panel: Panel) -> pd.DataFrame:

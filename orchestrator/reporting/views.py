@@ -22,12 +22,12 @@ Draw = Callable[[Axes, str, pd.DataFrame], None]
 class Views:
     def __init__(self, data: ReportData) -> None:
         self._data, self._styles = data, style.method_styles(data.reported)
-        points = data.points
-        ends = points[points["step"].isna()] if "step" in points else points
-        order = ranked(ends.dropna(subset=data.goal.objectives, how="all"), data.goal)
+        order = ranked(data.ends.dropna(subset=data.goal.objectives, how="all"), data.goal)
         self.shown = order.drop_duplicates(METHOD).sort_values(["oracle", "label"])
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
+        if self.shown.empty:
+            return
         metrics, details = self._data.goal.metrics, self._data.details
         attacks = [m for m in metrics if m.endswith("_resurfacing") and f"{m}_n" in self.shown]
         streamed = ["forgetting", "retain", "utility", "precision", "resurfacing", "linkage"]
@@ -41,10 +41,10 @@ class Views:
             "conflict": (histogram, self._conflict),
             "costs": (self._known(["retain_cost", "hallucination_cost"]), self._costs),
         }
-        for name, (columns, draw) in views.items() if len(self.shown) else ():
+        for name, (columns, draw) in views.items():
             if columns:
                 yield name, self._grid(columns, draw)
-        if "precision_layers" in details and len(self.shown):
+        if "precision_layers" in details:
             yield "layers", self._layers()
 
     def _known(self, metrics: Sequence[str]) -> list[str]:

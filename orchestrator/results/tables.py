@@ -102,19 +102,11 @@ def steps_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     return _table(list(rows.values()), dtypes | {"request": "int64"})
 
 
-def people_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
-    rows = [
-        {"trial_id": entry.trial_id, **dict(row)}
-        for entry, record in _in_order(manifest, records)
-        for row in record.last.people
-    ]
+def people_table(records: TrialResults) -> pd.DataFrame:
+    rows = [{"trial_id": i, **dict(row)} for i, r in records.items() for row in r.last.people]
     return _table(rows, _PEOPLE)
 
 
-def trial_tests_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
-    rows = [
-        {"trial_id": entry.trial_id, **row}
-        for entry, record in _in_order(manifest, records)
-        for row in tests_table(record.last.tests)
-    ]
+def trial_tests_table(records: TrialResults) -> pd.DataFrame:
+    rows = [{"trial_id": i, **row} for i, r in records.items() for row in tests_table(r.last.tests)]
     return _table(rows, dict.fromkeys(["trial_id", "test", "outcome", "finding"], "string"))

@@ -24,13 +24,13 @@ from orchestrator.cli.run_flags import plan_run
 from orchestrator.progress.summary import bystander_warning
 from orchestrator.reporting import comparison, style
 from orchestrator.reporting.against_baseline import BaselineComparison
+from orchestrator.reporting.exports import as_csv
 from orchestrator.reporting.findings import findings
 from orchestrator.reporting.merging import merged
 from orchestrator.reporting.page import page
 from orchestrator.reporting.plot import draw_fronts
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.rerun_command import command
-from orchestrator.reporting.table_formats import as_csv
 from orchestrator.results.pareto import Goal
 from orchestrator.running import run_plan
 from orchestrator.storage.run_folder import RunFolder
