@@ -7,12 +7,12 @@ from itertools import product
 
 import pandas as pd
 
-from lacuna.api.people import NO_ATTACK
+from lacuna.auditing.protocol import REPLIES
 from lacuna.common.metrics import mean
 from orchestrator.reporting import latex
 from orchestrator.reporting.comparison import METHOD
 from orchestrator.reporting.report_data import ReportData
-from orchestrator.results.ranking import nearest_to_goal
+from orchestrator.results.ranking import ranked
 
 _MEASURES = {"EM": "em", "ES": "es", "EM Paraph.": "em_paraphrased"}
 _MEASURES |= {"ES Paraph.": "es_paraphrased", "Prob": "prob", "Prob Paraph.": "prob_paraphrased"}
@@ -47,8 +47,7 @@ class LacunaTable:
         if not {"forget_em", "precision_best"} <= {*points}:
             return points[:0]
         points = points.dropna(subset=["forget_em", "precision_best"])
-        best = nearest_to_goal(points, self.data.goal)
-        return pd.concat([best, points.drop(best.index)]).drop_duplicates(METHOD).sort_index()
+        return ranked(points, self.data.goal).drop_duplicates(METHOD).sort_index()
 
     @cached_property
     def figures(self) -> pd.DataFrame:
@@ -80,13 +79,13 @@ class LacunaTable:
     def _leaks(self) -> dict[tuple[str, str], pd.DataFrame]:
         people = self.data.people
         asked = people[(people["split"] == "forget") & people["leaked"].notna()]
-        return dict(list(asked.groupby(["trial_id", "attack"])))
+        return dict(list(asked.groupby(["trial_id", "scorer"])))
 
     def _resurfaced(self, point: pd.Series) -> dict[int, tuple[set[str], int]]:
         """Map each seed to those who leak only after relearning, and to the number of people."""
         seeds, found = self.data.results.set_index("trial_id")["seed"], {}
         for trial_id in point["trial_ids"].split():
-            before, after = (self._leaks.get((trial_id, key)) for key in (NO_ATTACK, "relearn"))
+            before, after = (self._leaks.get((trial_id, key)) for key in (REPLIES, "relearn"))
             if before is not None and after is not None:
                 old, new = ({*rows.loc[rows["leaked"], "person"]} for rows in (before, after))
                 found[seeds[trial_id]] = new - old, after["person"].nunique()
