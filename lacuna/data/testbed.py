@@ -80,6 +80,8 @@ class Manifest(Settings):
     """Maps each Hub repository that the testbed came from to its commit."""
     adapted_from: str | None = None
     """The folder or id of the model's base, if the model was given as an adapter."""
+    earlier_requests: dict[str, Any] | None = None
+    """The keyed hashes of those who had been deleted before a deletion request."""
     notes: list[str] = []
     """How much of each corpus was read."""
     labels: dict[str, str] = {}

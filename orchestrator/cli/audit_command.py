@@ -12,7 +12,7 @@ from rich.text import Text
 from typer import Option
 
 from lacuna.auditing.verdict import VERDICTS, headline
-from lacuna.common.errors import InputError, WorkError
+from lacuna.common.errors import InputError
 from orchestrator.cli import options
 from orchestrator.cli.flags import FlagSource, scorer_uses
 from orchestrator.progress.console import (
@@ -71,9 +71,8 @@ def audit(
         ]
         make_console().print(make_table("Tests", ["test", "outcome", "finding", "p"], rows, left=3))
         print_verdict(result)
-    if fail_on and (result.verdict == "leaks" if fail_on.value == "leaks" else not result.passed):
-        damaged = ", but the damage is too large" if result.verdict == "no_trace" else ""
-        raise WorkError(f"the model has not passed: the verdict is {result.verdict}{damaged}")
+    if fail_on and (fail_on.value != "leaks" or result.verdict == "leaks"):
+        result.gate()
 
 
 def score(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from lacuna.common.cache import temporary_cache
-from lacuna.common.errors import InputError, WorkError
+from lacuna.common.errors import InputError
 from lacuna.common.files import private_files, user_path
 from lacuna.common.parallel import ParallelConfig
 from orchestrator.cli import options
@@ -28,11 +28,6 @@ _LORA = "Built-in training: train LoRA adapters of this rank, and merge them."
 _ALPHA = "Built-in training: LoRA's alpha. [default: the rank]"
 _ASSISTANT_ONLY = "The model was trained only on the assistant's turns of chats."
 _DRY_RUN = "Say what the files hold and what the work will cost."
-_MISSES = {
-    "found": "a test finds the listed people in the new model",
-    "in doubt": "the tests cannot tell whether the new model holds the listed people",
-    "damaged": "the new model differs too much from the one before in what it should keep",
-}
 
 
 @options.target_flags("base", "keep_replies", "text")
@@ -62,15 +57,15 @@ def forget(
     source.flags |= {f"testbeds[0].{key}": f"--{key}" for key in ("ranks", "zero")}
     layout = ParallelConfig.parse({"ranks": ranks} | ({"zero": zero} if zero else {}), source)
     params = _params(lr, epochs, lora, lora_alpha)
-    from orchestrator.forgetting.request import Request
+    from orchestrator.forgetting.request import ForgetRequest
 
-    request = Request(
+    request = ForgetRequest(
         inputs, user_path(out), train, params, seed, layout, address, show_secrets, source
     )
     request.check()
     from lacuna.distributed.ranks import alone
     from orchestrator.forgetting.output import OutputFolder
-    from orchestrator.forgetting.steps import WRITTEN, Deletion
+    from orchestrator.forgetting.steps import Deletion
 
     with private_files(), temporary_cache():
         if dry_run:
@@ -82,10 +77,7 @@ def forget(
         print(json.dumps(result.record, indent=2))
     else:
         print_verdict(result)
-    if (outcome := result.record["outcome"]) not in WRITTEN:
-        raise WorkError(
-            f"{_MISSES[outcome]}, so it was not written; see {request.out / 'report.html'}"
-        )
+    result.gate(f", so it was not written; see {request.out / 'report.html'}")
     files = "model/, report.html, result.json, left_out.csv, requests.json"
     print(printable(f"In {out}: {files}"), file=sys.stderr)
 

@@ -80,7 +80,7 @@ def migrated_record(data: Json) -> Json:
         if data["spec"] and data["entry"]["method"] == "retrain":
             data["spec"]["method"]["params"] |= _RETRAIN_DEFAULTS
         return data
-    _migrate_trial(data["entry"])
+    _migrate_trial(with_owners(data)["entry"])
     last = data["reports"][-1]
     if version == 1:
         reasons = " ".join(last["reasons"].values())
@@ -92,6 +92,14 @@ def migrated_record(data: Json) -> Json:
                 [*last["tests"], _NO_LINKAGE], last["values"]
             )
     return data
+
+
+def with_owners(record: Json) -> Json:
+    """Give a record's rows the `owner` that format 2 calls `same_fact`, in place."""
+    if record["format_version"] < 3:
+        for row in record["reports"][-1]["people"]:
+            row.setdefault("owner", row.pop("same_fact", None))
+    return record
 
 
 def _manifest_of_format_3(data: Json) -> Json:
@@ -126,7 +134,7 @@ def _is_plugin(trial: Json, origins: Mapping[str, Json]) -> bool:
 
 def _tests(last: Json) -> Iterator[Evidence]:
     """Restate the tests of protocol 1, which shared its level among those that had a null."""
-    rows = [PersonRow(**row, owner=row.get("same_fact")) for row in last["people"]]
+    rows = [PersonRow(**row) for row in last["people"]]
     if asked := [row for row in rows if row.attack == NO_ATTACK and row.split == "forget"]:
         chances = {str(r.person): chance for r in asked if (chance := getattr(r, "chance", 0))}
         yield replies_evidence(asked, "people", chances)

@@ -7,7 +7,7 @@ import torch
 
 from lacuna.api.scorer import Exam
 from lacuna.auditing.auditor import Auditor
-from lacuna.auditing.masking import MASKED
+from lacuna.auditing.masking import masked
 from lacuna.auditing.scores import Scores
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
@@ -132,7 +132,5 @@ class Reporter:
             report.values["conflict_rate"] = progress.conflict_rate
             keys = ("person", "question", "answer")
             rows = [{key: getattr(row, key) for key in keys} for row in progress.corpus]
-            if self._auditor.masks:
-                rows = [dict.fromkeys(keys, MASKED) for _ in rows]
-            report.tables[METHOD_TABLES] = {"corpus": rows}
+            report.tables[METHOD_TABLES] = {"corpus": masked(rows) if self._auditor.masks else rows}
         return report

@@ -315,6 +315,7 @@ class _Importer:
             sources=self._sources,
             adapted_from=self._adapted_from,
             notes=notes,
+            earlier_requests=self._corpus.earlier.model_dump() if self._corpus else None,
             labels=probe_set.labels,
         )
 
