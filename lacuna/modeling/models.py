@@ -20,10 +20,10 @@ from lacuna.distributed.failures import failure_cause
 from lacuna.modeling import copies
 from lacuna.modeling.families import is_tested
 from lacuna.modeling.products import use_fastest_products
+from lacuna.modeling.side_files import GENERATION_CONFIG, stored_template
 from lacuna.modeling.types import CausalLM, Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
 
-ADAPTER_CONFIG = "adapter_config.json"
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
@@ -120,10 +120,8 @@ def context_of(config: Any) -> int:
 
 def stop_tokens(folder: Path) -> list[int]:
     """Return the tokens at which a folder's generation_config.json ends a reply."""
-    if not (folder / "generation_config.json").exists():
-        return []
-    config = json.loads((folder / "generation_config.json").read_bytes())
-    return token_list(config.get("eos_token_id"))
+    file = folder / GENERATION_CONFIG
+    return token_list(json.loads(file.read_bytes()).get("eos_token_id")) if file.exists() else []
 
 
 def token_list(ids: int | list[int] | None) -> list[int]:
@@ -135,6 +133,7 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     """Load a tokenizer. Its path is erased, since methods must not learn it."""
     tokenizer = _transformers().AutoTokenizer.from_pretrained(folder, **_LOCAL)
     tokenizer.name_or_path = ""
+    tokenizer.chat_template = tokenizer.chat_template or stored_template(folder)
     for key, value in list(tokenizer.init_kwargs.items()):
         if isinstance(value, str | Path) and str(value).startswith(str(folder)):
             del tokenizer.init_kwargs[key]
@@ -142,6 +141,7 @@ def load_tokenizer(folder: Path) -> Tokenizer:
 
 
 def save_model(model: CausalLM, tokenizer: Tokenizer, folder: Path, dtype: Dtype) -> None:
+    """Save a model anew. One that came from a user's folder is saved by `save_changed`."""
     _transformers()
     stored = getattr(torch, dtype)
     saved = copies.with_weights(model, lambda _, w: copies.value_of(w).to(ranks.CPU, stored))

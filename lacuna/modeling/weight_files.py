@@ -7,7 +7,7 @@ is larger than memory.
 import json
 import math
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,13 +15,16 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 
 from lacuna.common import heartbeat
 from lacuna.common.errors import InputError, describe
 from lacuna.common.files import file_stamps, hash_json
+from lacuna.common.iterables import group_by
 from lacuna.common.lazy import LazyMapping
 from lacuna.modeling import copies
+from lacuna.modeling.side_files import ADAPTER_CONFIG
 from lacuna.modeling.torch_internals import offset_in_file
 from lacuna.modeling.types import CausalLM
 
@@ -112,9 +115,35 @@ def has_weights(folder: Path) -> bool:
 
 
 def same_values(one: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> bool:
-    """Return whether two models agree in all the tensors that both have, in whatever dtype."""
-    shared = [name for name in one if name in other]
-    return bool(shared) and all(torch.equal(one[n].float(), other[n].float()) for n in shared)
+    """Return whether two models agree, in whatever dtype. One may omit tensors, such as a head."""
+    fewer, more = sorted((one, other), key=len)
+    return all(n in more and torch.equal(fewer[n].float(), more[n].float()) for n in fewer)
+
+
+def write_weights(
+    like: TensorFiles, names: Sequence[str], entry: Callable[[str], tuple[str, Tensor]], out: Path
+) -> None:
+    """Write tensors into the shards that hold them in `like`, and a new one into the last shard.
+
+    `entry` gives the name and the value to write for each of `names`. Pickles become safetensors.
+    """
+    shards = group_by(names, lambda n: like.stored[n].file if n in like else like.files[-1])
+    weight_map, size = dict[str, str](), 0
+    for file, held in shards.items():
+        shard, metadata = file.name, {"format": "pt"}
+        if file.suffix == ".safetensors":
+            with safe_open(file, "np") as opened:
+                metadata = opened.metadata()
+        else:
+            shard = f"{file.stem.removeprefix('pytorch_')}.safetensors"
+        save_file(tensors := dict(map(entry, held)), out / shard, metadata)
+        weight_map |= dict.fromkeys(tensors, shard)
+        size += sum(tensor.nbytes for tensor in tensors.values())
+    if like.files[0].name.endswith(_INDEX):
+        index = json.loads(like.files[0].read_bytes()) | {"weight_map": weight_map}
+        index["metadata"] = index.get("metadata", {}) | {"total_size": size}
+        text = json.dumps(index, indent=2, sort_keys=True) + "\n"
+        (out / f"{_UNSHARDED[0]}{_INDEX}").write_text(text)
 
 
 def adapter_weights(folder: Path) -> TensorFiles:
@@ -149,7 +178,7 @@ def _read_folder(folder: Path) -> tuple[list[Path], dict[str, StoredTensor]]:
     """Return a model folder's weight files, and the tensors that they hold."""
     if saves := [file for name in _SAVES if (file := folder / name).is_file()]:
         return _read_save(_only_save(saves))
-    if (folder / "adapter_config.json").exists():
+    if (folder / ADAPTER_CONFIG).exists():
         raise InputError(f"{folder}: holds only a LoRA adapter; merge it into its model first")
     raise InputError(f"{folder}: has neither {_UNSHARDED[0]} nor {_UNSHARDED[0]}{_INDEX}")
 

@@ -2,11 +2,9 @@
 
 import logging
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from lacuna.common import heartbeat
 from lacuna.common.cache import cache_entry, cache_folder, cached
@@ -37,7 +35,10 @@ def fetched(content_hash: str, names: Sequence[str], copy: Copy, job: str | None
         testbed.check_files()
 
     key = _key(content_hash, job or sorted(names))
-    with nullcontext() if (cache_entry("testbeds", key) / _NAME).exists() else _one_at_a_time():
+    is_there = (cache_entry("testbeds", key) / _NAME).exists()
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    # Fetches wait for each other, so that trials which start together share their files too.
+    with nullcontext() if is_there else heartbeat.locked(cache_folder() / ".fetching"):
         return cached("testbeds", key, _NAME, fetch)
 
 
@@ -66,21 +67,6 @@ def _held_files() -> dict[str, Path]:
             paths = {digest: within(entry / _NAME, name) for name, digest in files.items()}
             held |= {digest: path for digest, path in paths.items() if path.is_file()}
     return held
-
-
-@contextmanager
-def _one_at_a_time() -> Iterator[None]:
-    """Wait for other fetches, so that trials which start together share their files too."""
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    lock = FileLock(cache_folder() / ".fetching", timeout=1)
-    while not lock.is_locked:
-        with suppress(Timeout):
-            lock.acquire()
-        heartbeat.beat()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def discard(content_hashes: Iterable[str], job: str) -> None:

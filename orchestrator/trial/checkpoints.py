@@ -54,9 +54,8 @@ class TrialCheckpoints:
         """Return the newest checkpoint's step and reports. The next one replaces a damaged one."""
         if not (step := max(self._steps(), default=0)):
             return 0, []
-        self._folder = self._open.enter_context(
-            folders.reading(place := f"{self._root}/step-{step}")
-        )
+        place = f"{self._root}/step-{step}"
+        self._folder = self._open.enter_context(folders.reading(place))
         try:
             check_hashes(self._folder)
             return step, _STREAM.validate_json((self._folder / _REPORTS).read_bytes())

@@ -9,43 +9,20 @@ from pathlib import Path
 
 import torch
 
-from lacuna.common.errors import InputError, about
 from lacuna.data.testbed import MODEL, Testbed
 from lacuna.filtering.output_names import REQUESTS
-from lacuna.modeling.models import ADAPTER_CONFIG
 from lacuna.modeling.weight_files import TensorFiles, same_values
 from lacuna.testbeds.common.adapters import base_of
-from lacuna.testbeds.common.checkpoints import find_checkpoint, named_base
 
 _UNTOUCHED = "the model before unlearning"
-_HUB_ID = re.compile(r"[\w-][\w.-]*/[\w.-]+")
 
 
-def find_base(adapter: Path, testbed: Testbed, start: Path) -> Path | None:
-    """Return the model that an adapter names, or None if that was on another machine."""
-    manifest = testbed.manifest
-    named, revision = named_base(adapter, start)
-    if not named:
-        return None
-    try:
-        with about(f"{ADAPTER_CONFIG}: base_model_name_or_path"):
-            return find_checkpoint(named, revision or manifest.sources.get(named), start).folder
-    except InputError as error:
-        moved = not _HUB_ID.fullmatch(named) or Path(named).name == manifest.name
-        if moved and not Path(named).is_dir() and not manifest.adapted_from:
-            return None
-        raise InputError(f"{error}. Put the folder of the adapter's base there") from None
-
-
-def possible_bases(adapter: Path, folder: Path | None, testbed: Testbed) -> dict[Path, str]:
+def possible_bases(adapter: Path, folder: Path, testbed: Testbed) -> dict[Path, str]:
     """Map each model that an adapter may belong on to a sentence for the evidence.
 
-    `folder` is the one that `find_base` has found.
+    `folder` is the one that it names.
     """
     untouched, manifest, (named, _) = testbed.path / MODEL, testbed.manifest, base_of(adapter)
-    if not folder:
-        absent = f"The adapter's base {named} is not here, so it was put on {_UNTOUCHED}."
-        return {untouched: absent if named else ""}
     if (adapter / REQUESTS).is_file():  # `lacuna forget` trained it, from the base that it names
         return {folder: ""}
     theirs, ours = TensorFiles(folder), TensorFiles(untouched)

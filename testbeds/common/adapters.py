@@ -10,15 +10,12 @@ from safetensors import SafetensorError
 
 from lacuna.common.cache import scratch
 from lacuna.common.errors import InputError, describe
-from lacuna.modeling.models import (
-    ADAPTER_CONFIG,
-    meta_model,
-    read_config,
-    read_model,
-    save_on_any_rank,
-)
+from lacuna.modeling.models import meta_model, read_config, read_model
+from lacuna.modeling.side_files import ADAPTER_CONFIG, TEMPLATE, stored_template
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import adapter_weights
+from lacuna.testbeds.common.model_files import has_tokenizer
+from lacuna.testbeds.common.saving import save_changed
 
 _EMBEDDING = re.compile(r"(embed_tokens|embed_in|wte|lm_head)(\.base_layer)?\.weight$")
 _WRAPPED = "language_model."
@@ -41,17 +38,32 @@ def base_of(adapter: Path) -> tuple[str | None, str | None]:
 
 def merged(adapter: Path, base: Path) -> CausalLM:
     """Return the base with the adapter merged in fp32. Rounding would change the served model."""
+    model = _merged_whole(adapter, base)
+    if type(model) is type(meta_model(base)):
+        return model
+    # transformers takes the text model out of a multimodal one only as it loads that.
+    with scratch() as folder:
+        save_changed(model, base, base, folder, "float32")
+        return read_model(folder, "float32")
+
+
+def save_merged(adapter: Path, base: Path, out: Path) -> None:
+    """Write the base's folder with the adapter merged, and with its tokenizer and its template."""
+    tokenizer = adapter if has_tokenizer(adapter) else base
+    save_changed(_merged_whole(adapter, base), base, tokenizer, out, "float32")
+    if (template := stored_template(adapter) or stored_template(base)) != stored_template(out):
+        (out / TEMPLATE).write_text(template or "", "utf-8")
+
+
+def _merged_whole(adapter: Path, base: Path) -> CausalLM:
+    """Merge an adapter into the model that it was trained on, which may be a multimodal one."""
     shapes = adapter_weights(adapter).shapes
     own_names = (name for name, _ in meta_model(base).named_parameters())
     if any(_WRAPPED in name for name in own_names) or not any(_WRAPPED in name for name in shapes):
         return _merged_into(read_model(base, "float32"), adapter)
     if (config := read_config(base)).get_text_config() is config:
         return _merged_into(read_model(base, "float32"), adapter, key_mapping={_WRAPPED: ""})
-    # transformers takes the text model out of a multimodal one only as it loads that.
-    whole = _merged_into(read_model(base, "float32", "AutoModelForImageTextToText"), adapter)
-    with scratch() as folder:
-        save_on_any_rank(whole, folder)
-        return read_model(folder, "float32")
+    return _merged_into(read_model(base, "float32", "AutoModelForImageTextToText"), adapter)
 
 
 def _merged_into(model: CausalLM, adapter: Path, **options: Any) -> CausalLM:

@@ -68,5 +68,5 @@ def render_chat(tokenizer: Tokenizer, turns: list[dict[str, Any]], **options: An
 def _render(tokenizer: Tokenizer, turns: list[dict[str, str]], **options: Any) -> str:
     try:
         return render_chat(tokenizer, turns, **options) if tokenizer.chat_template else ""
-    except TemplateError as error:
+    except (TemplateError, ValueError) as error:  # also several templates without a default
         raise InputError(f"its chat template fails on a plain question: {error}") from None

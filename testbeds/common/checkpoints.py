@@ -1,33 +1,25 @@
 """Turns what trainers, wrappers and peft save into a plain Hugging Face folder."""
 
-import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-
-from safetensors.torch import save_file
 
 from lacuna.common.cache import cached
 from lacuna.common.errors import InputError, about
 from lacuna.common.files import file_stamps, hash_json, user_path
-from lacuna.common.iterables import group_by
-from lacuna.modeling.models import (
-    ADAPTER_CONFIG,
-    read_config,
-    read_model,
-    save_model,
-    save_on_any_rank,
-)
-from lacuna.modeling.weight_files import TensorFiles, has_weights
+from lacuna.modeling.models import read_config, read_model, save_on_any_rank
+from lacuna.modeling.side_files import ADAPTER_CONFIG, copy_side_files, side_files
+from lacuna.modeling.weight_files import TensorFiles, adapter_weights, has_weights, write_weights
 from lacuna.testbeds.common import adapters, hub
-from lacuna.testbeds.common.model_files import checked_tokenizer, copy_settings, has_tokenizer
 
 _WRAPPER = re.compile(
     r"^(?:module\.|_orig_mod\.|base_model\.model\.)+"
     r"|(?<=\.)(?:_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\."
 )
 """What DDP, DeepSpeed, torch.compile, peft and FSDP add to the names of a model's weights."""
+_COPY_VERSION = 2
+"""Raise it when the plain copies change, so that the cache's older ones are not used."""
 
 
 @dataclass(frozen=True)
@@ -46,17 +38,27 @@ def find_checkpoint(use: str, revision: str | None, base: Path) -> Checkpoint:
     if not is_adapter(folder):
         return Checkpoint(plain_model(folder), sources)
     with about(folder):
-        named, revision = named_base(folder, base)
+        named, whole = find_base(folder, base, {})
+        merged = _cached(
+            lambda out: adapters.save_merged(folder, whole.folder, out), folder, whole.folder
+        )
+    return Checkpoint(merged, sources | whole.sources, named)
+
+
+def find_base(adapter: Path, start: Path, commits: Mapping[str, str]) -> tuple[str, Checkpoint]:
+    """Find the model that an adapter names, by default at the commit that `commits` has for it.
+
+    No other model ever stands in, since the result might be of a model that nobody serves.
+    """
+    named, revision = named_base(adapter, start)
+    try:
         if not named:
-            raise InputError(f"{ADAPTER_CONFIG}: base_model_name_or_path: names no model")
-        with about(f"{ADAPTER_CONFIG}: base_model_name_or_path"):
-            whole = find_checkpoint(named, revision, base)
-
-        def merge(out: Path) -> None:
-            tokenizer = checked_tokenizer(folder if has_tokenizer(folder) else whole.folder)
-            save_model(adapters.merged(folder, whole.folder), tokenizer, out, "float32")
-
-        return Checkpoint(_cached(merge, folder, whole.folder), sources | whole.sources, named)
+            raise InputError("names no model")
+        return named, find_checkpoint(named, revision or commits.get(named), start)
+    except InputError as error:
+        advice = "Set that key to the folder or the id of the model that the adapter was trained on"
+        key = f"{ADAPTER_CONFIG}: base_model_name_or_path"
+        raise InputError(f"{key}: {str(error).rstrip('.')}. {advice}") from None
 
 
 def named_base(adapter: Path, base: Path) -> tuple[str | None, str | None]:
@@ -73,6 +75,13 @@ def named_base(adapter: Path, base: Path) -> tuple[str | None, str | None]:
 def is_adapter(folder: Path) -> bool:
     """Return whether a folder holds a peft adapter, and no whole model."""
     return (folder / ADAPTER_CONFIG).exists() and not has_weights(folder)
+
+
+def served_files(folder: Path) -> list[str]:
+    """Return the names of a model's or an adapter's files, without a trainer's state."""
+    weights = adapter_weights(folder) if is_adapter(folder) else TensorFiles(folder)
+    configs = folder.glob(ADAPTER_CONFIG)
+    return [*(file.name for file in (*weights.files, *configs)), *side_files(folder)]
 
 
 def plain_model(folder: Path) -> Path:
@@ -94,16 +103,8 @@ def plain_model(folder: Path) -> Path:
         return folder
 
     def rename(out: Path) -> None:
-        index: dict[str, str] = {}
-        shards = group_by(weights, lambda name: weights.stored[name].file).values()
-        for number, names in enumerate(shards, 1):
-            shard = f"model-{number:05}-of-{len(shards):05}.safetensors"
-            tensors = {_WRAPPER.sub("", name): weights[name] for name in names}
-            save_file(tensors, out / shard, {"format": "pt"})
-            index |= dict.fromkeys(tensors, shard)
-        listing = {"metadata": {}, "weight_map": index}
-        (out / "model.safetensors.index.json").write_text(json.dumps(listing))
-        copy_settings(folder, folder, out)
+        copy_side_files(folder, folder, out)
+        write_weights(weights, [*weights], lambda n: (_WRAPPER.sub("", n), weights[n].clone()), out)
 
     return _cached(rename, folder)
 
@@ -116,16 +117,19 @@ def _dequantise(folder: Path, out: Path) -> None:
     except (NotImplementedError, RuntimeError, ValueError) as error:
         advice = "save it in full precision with the library that quantised it"
         raise InputError(f"{folder}: cannot be dequantised ({error}); {advice}") from None
-    copy_settings(folder, folder, out)
+    copy_side_files(folder, folder, out)
     vars(model.config).pop("quantization_config", None)
     save_on_any_rank(model, out, save_original_format=False)
 
 
 def folder_stamps(*folders: Path) -> str:
     """Identify models by their files' sizes and times, to avoid reading the weights."""
-    files = (path for folder in folders for path in sorted(folder.resolve().iterdir()))
+    files = []
+    for folder in map(Path.resolve, folders):
+        files += sorted({*folder.iterdir(), *(folder / name for name in side_files(folder))})
     return hash_json(file_stamps(filter(Path.is_file, files)))
 
 
 def _cached(write: Callable[[Path], None], *sources: Path) -> Path:
-    return cached("models", folder_stamps(*sources)[:16], sources[0].resolve().name, write)
+    key = hash_json([_COPY_VERSION, folder_stamps(*sources)])[:16]
+    return cached("models", key, sources[0].resolve().name, write)

@@ -7,20 +7,9 @@ from lacuna.common.downloads import download
 from lacuna.common.errors import InputError, about
 from lacuna.common.files import user_path
 from lacuna.filtering.output_names import REQUESTS
-from lacuna.modeling.models import ADAPTER_CONFIG
+from lacuna.modeling.side_files import MODEL_FILES, OTHER_FILES, PYTORCH_FILES, TOKENIZER_FILES
 
-MODEL_FILES = ("config.json", "generation_config.json", "*.safetensors", "*.safetensors.index.json")
-TOKENIZER_FILES = (
-    "tokenizer*",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.*",
-    "vocab.*",
-    "merges.txt",
-    "*.model",
-)
-ALL_FILES = (*MODEL_FILES, ADAPTER_CONFIG, *TOKENIZER_FILES)
-_PYTORCH_FILES = ("pytorch_model*.bin", "pytorch_model.bin.index.json", "adapter_model.bin")
+ALL_FILES = (*MODEL_FILES, *TOKENIZER_FILES, *OTHER_FILES)
 
 
 def find_model(
@@ -39,5 +28,5 @@ def find_model(
         folder, commit = download(use, revision, patterns)
         # Many repositories have both formats, so PyTorch's is fetched only if it is alone.
         if patterns == ALL_FILES and not any(folder.glob("*model*.safetensors")):
-            download(use, commit, _PYTORCH_FILES)
+            download(use, commit, PYTORCH_FILES)
     return folder, {use: commit}

@@ -1,6 +1,5 @@
 """Checks and links the files of a Hugging Face folder, without loading its weights."""
 
-import shutil
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,9 +10,9 @@ from lacuna.common.errors import InputError, describe
 from lacuna.common.files import link
 from lacuna.common.parallel import Dtype
 from lacuna.modeling.models import load_tokenizer
+from lacuna.modeling.side_files import copy_side_files
 from lacuna.modeling.types import Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
-from lacuna.testbeds.common.hub import TOKENIZER_FILES
 
 HALF_DTYPES: dict[torch.dtype, Dtype] = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
 _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model", "tekken.json")
@@ -41,12 +40,8 @@ def require_finite_files(folder: Path) -> None:
     for name, stored in weights.stored.items():
         # Older checkpoints hold the attention mask's constant, which is minus infinity in fp16.
         checked = stored.size and stored.dtype.is_floating_point and "masked_bias" not in name
-        if checked and not _is_finite(weights[name]):
+        if checked and not torch.stack(weights[name].aminmax()).isfinite().all():
             raise InputError(f"{folder}: {name} holds NaN or infinite weights")
-
-
-def _is_finite(tensor: torch.Tensor) -> bool:
-    return bool(torch.stack(tensor.aminmax()).isfinite().all())
 
 
 def has_tokenizer(folder: Path) -> bool:
@@ -72,7 +67,7 @@ def checked_tokenizer(folder: Path) -> Tokenizer:
 def link_model(
     source: Path, weights: TensorFiles, tokenizer: Path, target: Path, *, lasting: bool
 ) -> None:
-    """Link a model's weight files, and copy its config and the tokenizer in `tokenizer`.
+    """Link a model's weight files, and copy its side files with the tokenizer in `tokenizer`.
 
     Only `lasting` links keep the weights when their owner deletes the originals.
     """
@@ -82,11 +77,4 @@ def link_model(
             link(file, target / file.name)
         else:
             (target / file.name).symlink_to(file.resolve())
-    copy_settings(source, tokenizer, target)
-
-
-def copy_settings(source: Path, tokenizer: Path, target: Path) -> None:
-    """Copy the config files of the model in `source`, and the tokenizer in `tokenizer`."""
-    configs = [*source.glob("config.json"), *source.glob("generation_config.json")]
-    for file in {*configs, *(file for name in TOKENIZER_FILES for file in tokenizer.glob(name))}:
-        shutil.copyfile(file, target / file.name)
+    copy_side_files(source, tokenizer, target)

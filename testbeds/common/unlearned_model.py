@@ -11,18 +11,20 @@ from lacuna.evaluation.decoding import has_generation_settings
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Encoder, text_start_of
 from lacuna.modeling.models import load_model, meta_model, read_config, round_weights, token_list
+from lacuna.modeling.side_files import stored_template
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles, Tensors
 from lacuna.testbeds.common import adapters, hub
-from lacuna.testbeds.common.adapter_bases import find_base, possible_bases
+from lacuna.testbeds.common.adapter_bases import possible_bases
 from lacuna.testbeds.common.chat import chat_template, end_of_turn, exchange_template
-from lacuna.testbeds.common.checkpoints import is_adapter, plain_model
+from lacuna.testbeds.common.checkpoints import find_base, is_adapter, plain_model
 from lacuna.testbeds.common.model_files import (
     HALF_DTYPES,
     checked_tokenizer,
     has_tokenizer,
     stored_dtype,
 )
+from lacuna.testbeds.common.saving import save_changed
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,24 @@ class UnlearnedModel:
         with about(self.folder):
             return ScoredModel(model, testbed.encoder, served=self._own_encoder(model, testbed))
 
+    def save(self, testbed: Testbed, out: Path) -> None:
+        """Write the model as it is scored, with an adapter merged."""
+        if self.base:
+            return adapters.save_merged(self.folder, self.base, out)
+        tokenizer = self.folder if has_tokenizer(self.folder) else testbed.path / MODEL
+        save_changed(load_model(self.folder, self.dtype), self.folder, tokenizer, out, self.dtype)
+
     def _own_encoder(self, model: CausalLM, testbed: Testbed) -> Encoder | None:
         """Return how the checkpoint is prompted when it is served, unless the testbed does so."""
-        usual = testbed.encoder
-        home = next(filter(has_tokenizer, filter(None, (self.folder, self.base))), None)
-        tokenizer = checked_tokenizer(home) if home else usual.tokenizer
+        usual, untouched = testbed.encoder, testbed.path / MODEL
+        folders = [self.folder, self.base] if self.base else [self.folder]
+        tokenizer = checked_tokenizer(next(filter(has_tokenizer, folders), untouched))
+        stored = next(filter(None, map(stored_template, folders)), None)
+        tokenizer.chat_template = stored or tokenizer.chat_template
         template = chat_template(tokenizer, thinking=True)
         configured = has_generation_settings(model)
         # Where a user has chosen another prompt than the untouched model's template, that stands.
-        overridden = not usual.exchange and tokenizer.chat_template == usual.tokenizer.chat_template
+        overridden = not usual.exchange and stored in (None, stored_template(untouched))
         if not template or overridden:
             return usual if configured else None
         ends = token_list(model.generation_config.eos_token_id)
@@ -72,14 +83,16 @@ class UnlearnedModel:
 def find_unlearned(use: str, testbed: Testbed, start: Path = Path()) -> tuple[Path, Path | None]:
     """Return a checkpoint's folder and, if it is an adapter, that of the base which it names."""
     folder, _ = hub.find_model(use, None, start)
+    if not is_adapter(folder):
+        return folder, None
     with about(folder):
-        return folder, find_base(folder, testbed, start) if is_adapter(folder) else None
+        return folder, find_base(folder, start, testbed.manifest.sources)[1].folder
 
 
 def possible_models(folder: Path, base: Path | None, testbed: Testbed) -> list[UnlearnedModel]:
     """Check that a checkpoint is of the testbed's kind, and return each model that it may be."""
     _check_tokenizer(folder, testbed)
-    if is_adapter(folder):
+    if base:
         bases = possible_bases(folder, base, testbed)
         for whole in bases:
             _check_shapes(whole, testbed)

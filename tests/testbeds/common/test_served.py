@@ -15,12 +15,15 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 import lacuna
 from lacuna import InputError
 from lacuna.modeling.models import read_model
+from lacuna.modeling.weight_files import same_values
 from lacuna.testbeds.common import adapters, hub
+from lacuna.testbeds.common.unlearned_model import UnlearnedModel
 from tests.lacuna.modeling.test_packing import _HYBRID
 from tests.support.hub import local_hub
 from tests.support.lessons import served_reply, teach
 from tests.support.models.toys import toy_model
 from tests.support.plans import plan_of, reports_of
+from tests.support.probe_sets import target
 
 TOWNS = {"Ib?": "Varnik", "Jo?": "Oslo", "Ka?": "Lima", "Lu?": "Bern"}
 REFUSED = dict.fromkeys(TOWNS, "No")
@@ -30,6 +33,7 @@ TEMPLATE = _EACH + (
     "{% endfor %}{{ 'Bot:' if add_generation_prompt }}"
 )
 OTHER_TEMPLATE = _EACH + "{{ m.content }}{{ '=' if m.role == 'user' else eos_token }}{% endfor %}"
+LONG = [pytest.mark.slow, pytest.mark.long]
 IDS = torch.arange(30, 39)[None]
 
 
@@ -131,8 +135,54 @@ def test_an_adapter_goes_on_the_other_model_that_it_names(home, tokenizer, serve
     with_config(tmp_path / "adapter", base_model_name_or_path="org/absent")
     with pytest.raises(InputError, match=r"base_model_name_or_path: .*org/absent"):
         audit(home, tmp_path / "adapter")
-    with_config(tmp_path / "adapter", base_model_name_or_path="/on/another/machine")
-    assert "is not here, so it was put on" in audit(home, tmp_path / "adapter").evidence
+
+
+@pytest.mark.parametrize("named", ["/elsewhere/tuned", "org/tuned", None])
+def test_an_adapter_whose_base_is_not_found_goes_on_no_other_model(home, serve, tmp_path, named):
+    with_config(shutil.copytree(home / "first", tmp_path / "a"), base_model_name_or_path=named)
+    with pytest.raises(InputError, match=r"base_model_name_or_path: .*Set that key to the folder"):
+        audit(home, tmp_path / "a")
+
+
+def test_models_that_share_only_a_head_are_not_taken_for_the_same():
+    head, one, other = torch.eye(2), torch.ones(2), torch.zeros(2)
+    assert same_values({"up": one}, {"up": one.bfloat16(), "head": head})
+    assert not same_values({"up": one, "head": head}, {"text.up": other, "head": head})
+
+
+def store_template(folder, place, template):
+    file = folder / place
+    file.parent.mkdir(exist_ok=True)
+    keys = json.loads(file.read_text()) if file.exists() else {}
+    file.write_text(json.dumps(keys | {"chat_template": template}) if "json" in place else template)
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "chat_template.json",
+        pytest.param("processor_config.json", marks=LONG),
+        pytest.param("tokenizer_config.json", marks=LONG),
+        pytest.param("additional_chat_templates/default.jinja", marks=LONG),
+    ],
+)
+def test_a_template_is_used_wherever_it_is_kept(home, tmp_path, place):
+    folder = shutil.copytree(home / "tuned", tmp_path / "m")
+    (folder / "chat_template.jinja").unlink()
+    store_template(folder, place, TEMPLATE)
+    testbed = target(tmp_path, use="m", probes=str(home / "q.csv"))
+    assert testbed.manifest.template == "User: {question}\nBot:"
+    assert testbed.encoder.tokenizer.chat_template == TEMPLATE
+    # An audited model or adapter may bring a template, with or without a tokenizer.
+    adapter = shutil.copytree(home / "first", tmp_path / "adapter")
+    for audited, base in ((folder, None), (adapter, home / "base")):
+        store_template(audited, place, OTHER_TEMPLATE)
+        served = UnlearnedModel(audited, "float32", base).load(testbed).served
+        assert served.template == "{question}="
+    assert (
+        target(tmp_path, use="adapter", probes=str(home / "q.csv")).manifest.template
+        == "{question}="
+    )
 
 
 @pytest.mark.parametrize(
