@@ -19,6 +19,7 @@ from lacuna.data.passages import StoredPassages
 from lacuna.modeling.encoding import Encoder, Example, Row, Tokenisation
 from lacuna.modeling.masks import GroupMask
 from lacuna.modeling.models import load_tokenizer, open_model, read_model, stop_tokens
+from lacuna.modeling.side_files import is_only_carried
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
 
@@ -111,6 +112,9 @@ class Testbed:
         keys |= {"end_of_turn", "text_start", "exchange"}
         manifest = self.manifest
         content = manifest.model_dump(include=keys, exclude_defaults=True)
+        for name in manifest.files:  # a model's licence or card changes no result
+            if "/" in name and is_only_carried(name.partition("/")[2]):
+                del content["files"][name]
         # Without a space between them, a prompt and its answer may give other tokens together.
         joined = manifest.tokenisation == "chat" and not manifest.template.endswith(" ")
         return hash_json(content | ({"joined": True} if joined else {}))

@@ -18,14 +18,12 @@ TOKENIZER_FILES = (
     *("*.model", "chat_template.*", f"{_TEMPLATES}/*.jinja"),
 )
 OTHER_FILES = (
-    *("*.json", "*.jinja", "*.md", "*.txt", "*.py", "*.yaml", "*.yml", "*.tiktoken", "*.pdf"),
-    *("*.png", "*.jpg", "*.svg", "LICEN[CS]E*", "NOTICE*", "README*", ".gitattributes"),
+    *("*config*.json", "*config*.yaml", "*params*.json", "*processor*.json", "tekken.json"),
+    *("*.jinja", "*.py", "*.tiktoken", "README*", "LICEN[CS]E*", "NOTICE*", "USE_POLICY*"),
+    ".gitattributes",
 )
-"""Only known kinds go with a model, since any other may be weights that still hold the secrets."""
-_NEVER_COPIED = (
-    *("*.index.json", "*.safetensors", "*.bin", "*.pt", "*.pkl"),
-    *(ADAPTER_CONFIG, "trainer_state.json", "*_results.json", "zero_to_fp32.py"),
-)
+"""Only known files go with a model, since any other may be data or weights with the secrets."""
+_NEVER_COPIED = ("*.safetensors", "*.bin", "*.pt", "*.pkl", ADAPTER_CONFIG, "zero_to_fp32.py")
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

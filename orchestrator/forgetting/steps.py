@@ -23,7 +23,7 @@ from lacuna.filtering.outcome import Outcome
 from lacuna.filtering.output_names import CONFIG_KEY, CORPUS, LEFT_OUT, REQUESTS
 from lacuna.modeling.weight_files import has_weights
 from lacuna.testbeds.common import hub
-from lacuna.testbeds.common.checkpoints import is_adapter, named_base
+from lacuna.testbeds.common.checkpoints import is_adapter, named_base, served_files
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.probe_set import FIELD
 from orchestrator.forgetting.audits import Audits, Progress
@@ -136,8 +136,8 @@ class Deletion:
                 "--train: the command has saved no model or adapter at the top of {out}"
             )
         remove(draft)
-        for file in filter(Path.is_file, trained.iterdir()):
-            link(file, draft / MODEL / file.name, or_copy=True)
+        for name in served_files(trained):
+            link(trained / name, draft / MODEL / name, or_copy=True)
         earlier = Requests.model_validate(self._testbed.manifest.earlier_requests)
         requests = earlier.joined(self._chosen.request.under(key)).model_dump_json(indent=2) + "\n"
         write_text(draft / REQUESTS, requests)

@@ -19,7 +19,9 @@ _OURS = re.compile(
     r"|tokenizer\.(json|model)|chat_template\.jinja|(vocab|special_tokens_map|added_tokens)\.json"
     r"|merges\.txt"
 )
-"""The files of a saved model. Any other in its folder was put there by the user."""
+"""The usual files of a saved model."""
+_FURTHER = ".further-files"
+"""Lists a saved model's other files. Any that it does not list was put there by the user."""
 
 
 @contextmanager
@@ -37,6 +39,21 @@ def writing(location: Location) -> Iterator[Path]:
         (folder / _COMPLETE).touch()
         for file in [*files, folder / _COMPLETE]:
             bucket.store(file, file.relative_to(folder).as_posix())
+
+
+@contextmanager
+def writing_model(location: Location) -> Iterator[Path]:
+    """Yield the path at which to save a model, so that `drop_model` can tell its files."""
+    with writing(location) as folder:
+        yield folder
+        names = (path.relative_to(folder).as_posix() for path in folder.rglob("*"))
+        if further := sorted(name for name in names if not _OURS.fullmatch(name)):
+            (folder / _FURTHER).write_text("\n".join([*further, _FURTHER]), "utf-8")
+
+
+def _saved_names(folder: Path, names: list[str]) -> list[str]:
+    listed = (folder / _FURTHER).read_text("utf-8").split("\n") if _FURTHER in names else []
+    return [name for name in names if _OURS.fullmatch(name) or name in listed]
 
 
 @contextmanager
@@ -71,10 +88,13 @@ def drop_model(location: Location) -> None:
     """Delete a saved model. If a user has added files to its folder, those stay in NAME.yours."""
     if is_remote(location):
         bucket = Bucket(str(location))
-        ours = filter(_OURS.fullmatch, bucket.names())
+        with scratch() as temporary:
+            bucket.fetch({_FURTHER} & set(names := list(bucket.names())), temporary)
+            ours = _saved_names(temporary, names)
         return bucket.remove(sorted(ours, key=lambda name: name != _COMPLETE))
     folder = Path(location)
-    if theirs := [file for file in folder.glob("*") if not _OURS.fullmatch(file.name)]:
+    ours = _saved_names(folder, [file.name for file in folder.glob("*")])
+    if theirs := [file for file in folder.glob("*") if file.name not in ours]:
         (kept := unused_name(folder.with_name(f"{folder.name}.yours"))).mkdir()
         for file in theirs:
             file.rename(kept / file.name)

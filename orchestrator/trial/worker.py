@@ -10,11 +10,13 @@ import torch
 from lacuna.auditing.real_people import masking_errors
 from lacuna.common.errors import Diverged, Pruned, WorkError, describe
 from lacuna.common.files import private_files
-from lacuna.data.testbed import Testbed
+from lacuna.data.kept_data import base_of
+from lacuna.data.testbed import MODEL, Testbed
+from lacuna.testbeds.common.saving import save_changed
 from lacuna.distributed import ranks
 from lacuna.distributed.failures import failure_cause
 from lacuna.distributed.seeding import seeded
-from lacuna.modeling.models import load_model, save_model
+from lacuna.modeling.models import load_model, round_weights
 from lacuna.testbeds.common.unlearned_model import possible_models
 from lacuna.training.loop import Step
 from orchestrator.config.spec import TrialAttempt
@@ -77,6 +79,7 @@ class _Trial:
             self._locate_again()
             with folders.reading(attempt.load_from) as folder:
                 work.model = load_model(folder, self.spec.dtype)
+                round_weights(work.model, self.spec.dtype)
                 return reporter.emit(reporter.final_report())
         if branch := Branch.read(attempt.shared and attempt.shared / attempt.trial_id, work.model):
             self._continue_from(branch)
@@ -84,7 +87,12 @@ class _Trial:
             reporter.report_untouched()
             work.run(self._after_step, self._checkpoints(), reporter.report_request)
         work.round()
-        self._finish(reporter.final_report())
+        self._finish(reporter.final_report(), self._save)
+
+    def _save(self, folder: Path) -> None:
+        testbed = self.work.testbed
+        source = testbed.path / (base_of(testbed) if self.spec.all_data else MODEL)
+        save_changed(self.work.model, source, testbed.path / MODEL, folder, self.spec.dtype)
 
     def _after_step(self, step: Step) -> None:
         reporter, progress = self.reporter, self.work.progress
@@ -105,17 +113,15 @@ class _Trial:
         self.reporter.report_untouched()
         paths = Path(params["model"]), params["base"] and Path(params["base"])
         worst, report = self.reporter.worst_report(possible_models(*paths, work.testbed))
-        if self.attempt.save_to:
-            work.model = worst.load(work.testbed).model
-        self._finish(report)
+        self._finish(report, lambda out: worst.save(work.testbed, out))
 
-    def _finish(self, report: Report) -> None:
-        attempt, work, dtype = self.attempt, self.work, self.spec.dtype
+    def _finish(self, report: Report, save: Callable[[Path], None]) -> None:
+        attempt, work = self.attempt, self.work
         wanted = report.passed or not attempt.save_only_passed
         if wanted and attempt.save_to and ranks.is_rank_zero():
             real = not work.testbed.manifest.synthetic
-            with private_files(real), folders.writing(attempt.save_to) as folder:
-                save_model(work.model, work.testbed.encoder.tokenizer, folder, dtype)
+            with private_files(real), folders.writing_model(attempt.save_to) as folder:
+                save(folder)
         ranks.barrier()
         self.reporter.emit(report)
 

@@ -18,6 +18,7 @@ from lacuna.evaluation.replies import ask, leak_rate
 from lacuna.filtering.settings import FilterSettings
 from lacuna.modeling.encoding import Encoder, Row, text_start_of
 from lacuna.modeling.models import context_length, meta_model, read_model
+from lacuna.modeling.side_files import stored_template
 from lacuna.modeling.types import Tokenizer
 from lacuna.modeling.weight_files import TensorFiles
 from lacuna.testbeds.common import hub
@@ -114,6 +115,7 @@ class _Importer:
                 self._sources |= more
             with about(self._tokenizer):
                 tokenizer = checked_tokenizer(self._tokenizer)
+        tokenizer.chat_template = tokenizer.chat_template or stored_template(folder)
         if target.reference and not _is_log(target.reference):
             with self._about("reference"):
                 reference = find_checkpoint(target.reference, None, base)

@@ -165,9 +165,10 @@ def test_an_audit_that_was_killed_runs_again_into_its_folder(tiny, tmp_path):
 
 
 @pytest.fixture
-def adapter(untouched, tmp_path):
+def adapter(tiny, untouched, tmp_path):
     config = peft.LoraConfig(r=2, target_modules=["up_proj"], init_lora_weights=False)
     adapted = peft.get_peft_model(copy.deepcopy(untouched.model), config)
+    adapted.peft_config["default"].base_model_name_or_path = str(tiny.path / "model")
     adapted.save_pretrained(tmp_path / "adapter")
     return adapted, tmp_path / "adapter"
 
