@@ -1,10 +1,15 @@
-"""Reads YAML as people write it: any Unicode encoding, `1e-4` as a number, no repeated keys."""
+"""Reads YAML as people write it: any Unicode encoding, `1e-4` as a number, no repeated keys.
+
+The rest is YAML 1.1 as PyYAML reads it, in which `yes` and `off` are booleans.
+"""
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import yaml
 
@@ -14,96 +19,69 @@ MOST_BYTES = 1 << 20
 MOST_VALUES = 25_000
 MOST_LEVELS = 32
 _LONGEST_NUMBER = 100
-
-
-class _Size(NamedTuple):
-    """The size of a node, with its aliases written out."""
-
-    values: int
-    characters: int
-    levels: int
-
-
-def _refuse(problem: str, mark: Any) -> NoReturn:
-    raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+_TOO_DEEP = f"nested deeper than the limit of {MOST_LEVELS} levels"
+_TAG = "tag:yaml.org,2002:"
 
 
 class _Loader(yaml.SafeLoader):
-    def __init__(self, text: str | bytes) -> None:
-        super().__init__(text)
-        self._sizes: dict[yaml.Node, _Size] = {}
-        self._values = self._characters = self._level = self._deepest = 0
+    def construct_document(self, node: yaml.Node) -> Any:
+        characters = 0
+        for count, each in enumerate(_written_out(node), 1):
+            if isinstance(each, yaml.MappingNode):
+                _check_keys(each)
+            elif isinstance(each, yaml.ScalarNode):
+                characters += len(each.value)
+            if count > MOST_VALUES or characters > MOST_BYTES:
+                limits = f"{MOST_VALUES:,} keys and values, or of {MOST_BYTES >> 20} MB"
+                _refuse(f"past the limit of {limits}, with aliases written out", each)
+        return super().construct_document(node)
 
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        """Compose a node, and refuse it as soon as the text passes a limit."""
-        event = self.peek_event()
-        if isinstance(event, yaml.AliasEvent):
-            if (node := super().compose_node(parent, index)) not in self._sizes:
-                _refuse(f"the alias *{event.anchor} stands within its own anchor", event.start_mark)
-            self._count(self._sizes[node], event.start_mark)
-            return node
-        values, characters, deepest = self._values, self._characters, self._deepest
-        self._deepest = 0
-        self._count(_Size(1, len(getattr(event, "value", "")), 1), event.start_mark)
-        self._level += 1
-        node = super().compose_node(parent, index)
-        self._level -= 1
-        assert node
-        self._sizes[node] = _Size(
-            self._values - values, self._characters - characters, self._deepest - self._level
-        )
-        self._deepest = max(self._deepest, deepest)
-        return node
-
-    def _count(self, size: _Size, mark: Any) -> None:
-        self._values += size.values
-        self._characters += size.characters
-        self._deepest = max(self._deepest, self._level + size.levels)
-        if self._deepest > MOST_LEVELS:
-            _refuse(f"nested deeper than the limit of {MOST_LEVELS} levels", mark)
-        if self._values > MOST_VALUES or self._characters > MOST_BYTES:
-            limits = f"{MOST_VALUES:,} keys and values, or of {MOST_BYTES >> 20} MB"
-            _refuse(f"past the limit of {limits}, with aliases written out", mark)
-
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        kind = node.tag.rpartition(":")[2]
-        if kind in ("int", "float") and len(node.value) > _LONGEST_NUMBER:
-            _refuse(f"a number has more than {_LONGEST_NUMBER} digits", node.start_mark)
-        try:
-            return super().construct_object(node, deep)
-        except (AttributeError, LookupError, ValueError):
-            _refuse(f"this is no valid {kind}", node.start_mark)
-
-    def construct_scalar(self, node: Any) -> Any:
+    def construct_yaml_str(self, node: Any) -> str:
         # JSON writes an emoji as a pair of surrogates, which this joins.
-        encoded = str(super().construct_scalar(node)).encode("utf-16", "surrogatepass")
+        encoded = str(self.construct_scalar(node)).encode("utf-16", "surrogatepass")
         text = encoded.decode("utf-16", "surrogatepass")
         if broken := re.search("[\0\ud800-\udfff]", text):
-            _refuse(f"the text holds {broken[0]!a}, which is no character", node.start_mark)
+            _refuse(f"the text holds {broken[0]!a}, which is no character", node)
         return text
 
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        # Check now, because `<<` merges later add keys that may be overridden.
-        node = super().compose_mapping_node(anchor)
-        lines: dict[str, int] = {}
-        for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                continue
-            if key.value in lines:
-                first = f"first on line {lines[key.value]}"
-                _refuse(f"key {key.value!r} is repeated ({first})", key.start_mark)
-            lines[key.value] = key.start_mark.line + 1
-        return node
-
-    def construct_yaml_int(self, node: yaml.ScalarNode) -> int:
+    def construct_yaml_int(self, node: Any) -> int:
+        if len(digits := str(self.construct_scalar(node))) > _LONGEST_NUMBER:
+            _refuse(f"a number has more than {_LONGEST_NUMBER} digits", node)
         # YAML 1.1 reads 010 as octal 8.
-        return int(node.value) if node.value.isdecimal() else super().construct_yaml_int(node)
+        return int(digits) if digits.isdecimal() else super().construct_yaml_int(node)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_int)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+_Loader.add_constructor(f"{_TAG}int", _Loader.construct_yaml_int)
+_Loader.add_constructor(f"{_TAG}str", _Loader.construct_yaml_str)
+_Loader.add_constructor(f"{_TAG}timestamp", _Loader.construct_yaml_str)
 _EXPONENT = re.compile(r"^[-+]?(\d++\.?\d*+|\.\d++)[eE][-+]?\d+$")
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, "-+.0123456789")
+_Loader.add_implicit_resolver(f"{_TAG}float", _EXPONENT, "-+.0123456789")
+
+
+def _refuse(problem: str, node: yaml.Node) -> NoReturn:
+    raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+
+
+def _written_out(node: yaml.Node, above: tuple[yaml.Node, ...] = ()) -> Iterator[yaml.Node]:
+    """Yield a node and all below it, and those of an anchor again for each of its aliases."""
+    if node in above:
+        _refuse("an alias stands within its own anchor", node)
+    if len(above) == MOST_LEVELS:
+        _refuse(_TOO_DEEP, node)
+    yield node
+    if isinstance(node, yaml.CollectionNode):
+        for child in chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value:
+            yield from _written_out(child, (*above, node))
+
+
+def _check_keys(mapping: yaml.MappingNode) -> None:
+    first: dict[str, yaml.Node] = {}
+    for key, _ in mapping.value:
+        if isinstance(key, yaml.ScalarNode):
+            if key.value in first:
+                line = first[key.value].start_mark.line + 1
+                _refuse(f"key {key.value!r} is repeated (first on line {line})", key)
+            first[key.value] = key
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
@@ -112,8 +90,10 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         raise InputError(f"{source}: larger than the limit of {MOST_BYTES >> 20} MB")
     try:
         return yaml.load(text, _Loader)
-    except (OverflowError, ValueError) as error:  # an escape beyond the last character
-        raise InputError(f"{source}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{source}: {_TOO_DEEP}") from None
+    except (LookupError, OverflowError, ValueError) as error:  # as for `!!int x` or a wrong escape
+        raise InputError(f"{source}: a value cannot be read: {error}") from None
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line, text = (f"line {mark.line + 1}: ", mark.buffer or "") if mark else ("", "")
