@@ -6,6 +6,7 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from lacuna.common.errors import InputError
@@ -24,9 +25,11 @@ _ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+", re.I)
 class Unclear:
     """A cell that a spreadsheet shows otherwise than it stores it."""
 
+    stored: float
     cause: str
 
 
+@lru_cache(maxsize=1024)
 def column_key(heading: str) -> str:
     """Normalise a heading, so that `Driver's  License` equals `drivers_license`."""
     plain = re.sub(
@@ -57,6 +60,10 @@ def cell_text(cell: Any, *, lines: bool = False, advice: str = "") -> str:
     if _DAMAGED.search(text):
         raise InputError(f"{text!r} holds a damaged or unprintable character")
     return formula[1] if (formula := _FORMULA.fullmatch(text)) else text
+
+
+def is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
 def is_placeholder(text: str) -> bool:

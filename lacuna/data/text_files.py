@@ -1,40 +1,35 @@
-"""Turns the bytes of a user's file into text, and its text into JSON values."""
+"""Streams the lines of a user's file, and the JSON values in them."""
 
 import io
 import json
 import lzma
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 
-from lacuna.common.errors import InputError, Note
+from lacuna.common.errors import InputError
 
 _VISIBLE = re.compile(r"\S")
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".xz": "xz"}
 _SURROGATE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 """Its group is half of a character, as is left where a text was cut within an emoji."""
-READ_ERRORS = (OSError, EOFError, UnicodeError, lzma.LZMAError, pa.ArrowException)
 
 
 def format_of(path: Path) -> str:
     """Return a file's suffix in lower case, or the one before it if the file is compressed."""
-    return (Path(path.stem) if is_compressed(path) else path).suffix.lower()
+    return (Path(path.stem) if path.suffix.lower() in _CODECS else path).suffix.lower()
 
 
-def is_compressed(path: Path) -> bool:
-    return path.suffix.lower() in _CODECS
-
-
-def open_bytes(path: Path) -> BinaryIO:
+def open_bytes(path: Path) -> io.BufferedReader:
     """Open a file, which may be compressed."""
     if not (codec := _CODECS.get(path.suffix.lower())):
         return path.open("rb")
-    if codec == "xz":
-        return cast(BinaryIO, lzma.open(path))
-    return io.BufferedReader(pa.input_stream(path, compression=codec))
+    stream: Any = lzma.open(path) if codec == "xz" else pa.input_stream(path, codec)  # noqa: SIM115
+    return io.BufferedReader(stream)
 
 
 def create_bytes(path: Path) -> BinaryIO:
@@ -44,80 +39,68 @@ def create_bytes(path: Path) -> BinaryIO:
     return cast(BinaryIO, pa.output_stream(path, compression=_CODECS.get(path.suffix.lower())))
 
 
-def read_text(path: Path, note: Note, encoding: str | None = None, advice: str = "") -> str:
-    """Read a text file. `advice` names another remedy than saving the file as UTF-8."""
-    from bs4 import UnicodeDammit  # slow to import
-
-    with open_bytes(path) as stream:
-        data, remedy = stream.read(), f"save the file as UTF-8{advice}"
-    # Excel's plain "CSV" is Windows-1252 in western locales. A file that also holds UTF-8 is a
-    # mixture, in which that would garble the secrets, so it is left to fail as UTF-8.
-    unicode = json.detect_encoding(data)
-    excel = data and not encoding and data.decode("utf-8", "ignore").isascii()
-    if excel and UnicodeDammit(data, [unicode, "cp1252"]).original_encoding == "cp1252":
-        note(f"{path} is not UTF-8, and is read as Windows-1252. If that is wrong, {remedy}")
-        encoding = "cp1252"
+@contextmanager
+def reading() -> Iterator[None]:
+    """Turn the error of a missing or damaged file into an `InputError`."""
     try:
-        return data.decode(encoding or unicode).removeprefix("\ufeff")
-    except LookupError:
-        raise InputError(f"records.encoding: {encoding!r} is no known encoding") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"row {line}: not {error.encoding} text; {remedy}") from None
+        yield
+    except (OSError, EOFError, UnicodeError, lzma.LZMAError, pa.ArrowException) as error:
+        raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
 
-def json_values(text: str, line: int = 1, **options: Any) -> Iterator[tuple[int, Any, str]]:
-    """Yield each JSON value of a text that starts at `line`, with its line and its source."""
-    if "\\ud" in text or "\\uD" in text:
-        text = _SURROGATE.sub(lambda found: "\\ufffd" if found[1] else found[0], text)
-    decoder, end, counted, above = json.JSONDecoder(**options), 0, 0, line - 1
-    while found := _VISIBLE.search(text, end):
-        line, counted = line + text.count("\n", counted, found.start()), found.start()
-        try:
-            value, end = decoder.raw_decode(text, counted)
-        except json.JSONDecodeError as error:
-            cause = f"{error.msg} at character {error.colno}"
-            if re.search(r'":\s*0$', text[max(0, error.pos - 20) : error.pos]):
-                cause = "a number with a leading zero needs quotes"
-            raise InputError(
-                f"row {above + error.lineno}: cannot be read as JSON: {cause}"
-            ) from None
-        except InputError as error:
-            raise InputError(f"row {line}: {error}") from None
-        except (RecursionError, ValueError):
-            raise InputError(
-                f"row {line}: is nested too deeply, or has too long a number"
-            ) from None
-        yield line, value, text[counted:end]
+def lines_of(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """Yield the lines of a file in UTF-8, UTF-16 or UTF-32, or in the given encoding.
 
-
-def json_rows(
-    text: str, line: int = 1, strings_as: str | None = None, **options: Any
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield the objects of JSON Lines, each with its line, or those of an array, counted from 1.
-
-    The text starts at `line`. With `strings_as`, a bare string is an object with that one key, and
-    an object of equally long lists is a table by column.
+    No other encoding is guessed. The bytes do not tell the code pages apart, and a name that is
+    read in the wrong one is found nowhere.
     """
-    number = 0
-    for own_line, value, _ in json_values(text, line, **options):
-        if strings_as and is_by_column(value):
-            value = rows_of_columns(value)
-        for row in value if isinstance(value, list) else [value]:
-            number = number + 1 if isinstance(value, list) else max(own_line, number + 1)
-            if strings_as and isinstance(row, str | None):
-                row = {strings_as: row}
-            if not isinstance(row, dict):
-                raise InputError(f"row {number}: expected a JSON object")
-            yield number, row
+    with reading(), open_bytes(path) as stream:
+        number, encoding = 0, encoding or json.detect_encoding(stream.peek(4))
+        try:
+            for number, line in enumerate(io.TextIOWrapper(stream, encoding), 1):
+                if "\0" in line or (number == 1 and line.startswith(("%PDF-", "{\\rtf"))):
+                    raise InputError("is no plain text; extract its text, and save that as UTF-8")
+                yield line.removeprefix("\ufeff") if number == 1 else line
+        except LookupError:
+            raise InputError(f"records.encoding: {encoding!r} is no known encoding") from None
+        except UnicodeDecodeError as error:
+            row = number + 1 + error.object.count(b"\n", 0, error.start)
+            advice = 'save the file as UTF-8, which Excel calls "CSV UTF-8"'
+            raise InputError(f"row {row}: not {error.encoding} text; {advice}") from None
 
 
-def rows_of_columns(table: dict[str, list[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+def json_values(
+    path: Path, encoding: str | None = None, **options: Any
+) -> Iterator[tuple[int, Any, str]]:
+    """Yield each JSON value of a file, with its first line's number and its source.
+
+    JSON Lines are streamed. From a value of several lines on, the file is read whole.
+    """
+    decoder, lines = json.JSONDecoder(**options), map(_mended, lines_of(path, encoding))
+    for first, text in enumerate(lines, 1):
+        line, start, end = first, 0, 0
+        while found := _VISIBLE.search(text, end):
+            line, start = line + text.count("\n", start, found.start()), found.start()
+            try:
+                value, end = decoder.raw_decode(text, start)
+            except json.JSONDecodeError as error:
+                if error.pos == len(text) and (rest := "".join(lines)):
+                    text += rest
+                    continue
+                cause = f"{error.msg} at character {error.colno}"
+                if re.search(r'":\s*0$', text[max(0, error.pos - 20) : error.pos]):
+                    cause = "a number with a leading zero needs quotes"
+                row = first + error.lineno - 1
+                raise InputError(f"row {row}: cannot be read as JSON: {cause}") from None
+            except InputError as error:
+                raise InputError(f"row {line}: {error}") from None
+            except (RecursionError, ValueError):
+                cause = "is nested too deeply, or has too long a number"
+                raise InputError(f"row {line}: {cause}") from None
+            yield line, value, text[start:end]
 
 
-def is_by_column(table: Any) -> bool:
-    """A list of objects is no column, but one row's chat."""
-    columns = table.values() if isinstance(table, dict) else ()
-    are_lists = all(isinstance(c, list) and not (c and isinstance(c[0], dict)) for c in columns)
-    return are_lists and len({len(c) for c in columns}) == 1
+def _mended(line: str) -> str:
+    if "\\ud" not in line and "\\uD" not in line:
+        return line
+    return _SURROGATE.sub(lambda found: "\\ufffd" if found[1] else found[0], line)

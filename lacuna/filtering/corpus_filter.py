@@ -2,21 +2,29 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lacuna.common.errors import InputError, KeyName, Note, about, unknown
 from lacuna.common.files import hash_json, user_path
 from lacuna.data.cells import column_key
-from lacuna.filtering.by_hand import Places, numbered_name, read_places
+from lacuna.data.corpus_files import Fields
 from lacuna.filtering.corpus_rows import CorpusRow, CorpusRows, Place
-from lacuna.filtering.decoding import searched_texts, values_of
+from lacuna.filtering.decoding import lower_words, searched_texts, values_of
 from lacuna.filtering.deletion_key import DeletionKey
 from lacuna.filtering.earlier import DeletedPerson, Requests, plain_digest
-from lacuna.filtering.formats import Fields
 from lacuna.filtering.listed import read_list
 from lacuna.filtering.mentions import NEAR_MISS, Found, Mentions
-from lacuna.filtering.outcome import NOT_FOUND, Counts, LeftOut, Outcome
+from lacuna.filtering.outcome import (
+    NOT_FOUND,
+    Counts,
+    LeftOut,
+    Outcome,
+    Places,
+    numbered_name,
+    read_places,
+)
 from lacuna.filtering.records import Person, in_order, name_key, read_records
 from lacuna.filtering.returning import Recovery, in_records, not_in_records
 from lacuna.filtering.settings import COLUMN, FilterSettings
@@ -29,6 +37,12 @@ class Decision(NamedTuple):
     found: Found
     """Whom the search has found in the row, even if the user has restored it."""
     is_left_out: bool
+
+    @property
+    def words(self) -> set[str]:
+        """All words of the row. A search by `--document column:` has not kept them."""
+        texts = searched_texts(self.row.fields)
+        return self.found.words or {word for text in texts for word in lower_words(text)}
 
 
 class CorpusFilter:
@@ -93,17 +107,15 @@ class CorpusFilter:
 
     def _in_path(self, name: str) -> Found:
         """Search a file's path, since a folder may have a file for each person."""
-        return self.mentions.search(name if self.rows.is_folder else "")
+        return self.mentions.search(name if self.rows.corpus.is_folder else "")
 
     def decisions(self, render: Callable[[Fields], str] | None = None) -> Iterator[Decision]:
         """Decide each row. `render` returns a row as the model read it, which format 1 hashed."""
         stale: list[Place] = []
         with about(self._key("corpus")):
-            groups, unseen = self._listed_groups(), {*self._added, *self._restored}
-            for row in self.rows:
-                found, prose = self._search(row), _digest_of_prose(row.fields)
-                for person in groups.get(self._group(row), ()):
-                    found.listed.setdefault(person, "another row of the document")
+            unseen = {*self._added, *self._restored}
+            for row, found in self._searched():
+                prose = _digest_of_prose(row.fields)
                 reasons: dict[Person | None, str] = dict(found.listed.items())
                 if not reasons and row.place in self._added:
                     reasons = {None: _ADDED}
@@ -154,24 +166,33 @@ class CorpusFilter:
             found.update(self.mentions.search(text))
         return found
 
-    def _group(self, row: CorpusRow) -> str | None:
-        """Return a row's value in the column that joins several rows into one document."""
+    def _searched(self) -> Iterator[tuple[CorpusRow, Found]]:
+        """Yield each row with whoever is in its document, which may have several rows."""
         if not (unit := self._settings.document or "").startswith(COLUMN):
-            return None
-        column, cells = unit.removeprefix(COLUMN), {column_key(k): v for k, v in row.fields.items()}
+            yield from ((row, self._search(row)) for row in self.rows)
+            return
+        # A later row may name the person, so this takes two passes. Of most rows the first finds
+        # only people who stay, and just those are remembered, since that takes little memory.
+        column, listed_in = unit.removeprefix(COLUMN), defaultdict[str, set[Person]](set)
+        staying: list[tuple[Person, ...] | None] = []
+        for row in self.rows:
+            group, found = self._group(row, column), self._search(row)
+            staying.append(None if found.listed else tuple(found.staying))
+            if group and found.listed and row.place not in self._restored:
+                listed_in[group].update(found.listed)
+        for row, known in zip(self.rows, chain(staying, repeat(None)), strict=False):
+            found = self._search(row) if known is None else Found(staying={*known})
+            for person in listed_in.get(self._group(row, column), ()):
+                found.listed.setdefault(person, "another row of the document")
+            yield row, found
+
+    def _group(self, row: CorpusRow, column: str) -> str:
+        """Return a row's value in the column that joins several rows into one document."""
+        cells = {column_key(key): cell for key, cell in row.fields.items()}
         if (value := cells.get(column_key(column))) is None:
             cause = unknown("column", column, cells)
             raise InputError(f"{self.rows.where(row.place)}: --document: {cause}")
-        return str(value).strip() or None
-
-    def _listed_groups(self) -> dict[str | None, set[Person]]:
-        groups: dict[str | None, set[Person]] = {}
-        if (self._settings.document or "").startswith(COLUMN):
-            for row in self.rows:
-                group, listed = self._group(row), self._search(row).listed
-                if group and listed and row.place not in self._restored:
-                    groups.setdefault(group, set()).update(listed)
-        return groups
+        return str(value).strip()
 
     def _record(
         self, row: CorpusRow, found: Found, reasons: dict[Person | None, str], prose: str

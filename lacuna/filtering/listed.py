@@ -7,19 +7,19 @@ from functools import partial
 from pathlib import Path
 
 from lacuna.common.errors import InputError, Note, about
-from lacuna.data.cells import column_key
-from lacuna.data.corpus_files import TABLES, reading
-from lacuna.data.sheets import Advice, read_sheet
-from lacuna.data.text_files import format_of, read_text
+from lacuna.data.cells import cell_text, column_key
+from lacuna.data.corpus_files import TABLES
+from lacuna.data.sheets import read_sheet
+from lacuna.data.text_files import format_of, lines_of
 from lacuna.filtering.records import (
     Columns,
     Person,
+    as_typed,
     column_of,
     in_order,
     name_key,
     plain_name,
     usual_headings,
-    value_text,
 )
 from lacuna.filtering.settings import Records
 
@@ -108,9 +108,11 @@ def read_list(
     file: Path, people: Sequence[Person], records: Records, note: Note
 ) -> dict[Person, int]:
     """Map each listed person to their row in the list."""
-    read = _of_table if format_of(file) in TABLES else _of_lines
-    with reading(file):
-        entries = read(file, people, records, note)
+    with about(file):
+        if format_of(file) in TABLES:
+            entries = _of_table(file, people, records, note)
+        else:
+            entries = _of_lines(file, people, records)
     listed: dict[Person, int] = {}
     errors: list[str] = []
     for number, find in entries.items():
@@ -134,11 +136,11 @@ def _identifying_columns(people: Sequence[Person]) -> list[str]:
     return list(dict.fromkeys(column_of(key) for person in people for key in person.identifiers))
 
 
-def _of_lines(file: Path, people: Sequence[Person], records: Records, note: Note) -> _Entries:
+def _of_lines(file: Path, people: Sequence[Person], records: Records) -> _Entries:
     lines = {}
-    for number, line in enumerate(read_text(file, note).splitlines(), 1):
+    for number, line in enumerate("".join(lines_of(file)).splitlines(), 1):
         with about(f"row {number}"):
-            if name_key(entry := value_text(line)):
+            if name_key(entry := as_typed(cell_text(line))):
                 lines[number] = entry
     headings = [*usual_headings(records), *_identifying_columns(people)]
     if lines and column_key(lines[min(lines)]) in headings:
@@ -149,14 +151,13 @@ def _of_lines(file: Path, people: Sequence[Person], records: Records, note: Note
 
 def _of_table(file: Path, people: Sequence[Person], records: Records, note: Note) -> _Entries:
     kinds = _identifying_columns(people)
-    advice = Advice(no_header="; add one, or save the list as a .txt file")
-    sheet = read_sheet(file, None, [*usual_headings(records), *kinds], note, advice)
+    advice = "; add one, or save the list as a .txt file"
+    sheet = read_sheet(file, [*usual_headings(records), *kinds], note, advice)
     columns = Columns.of(sheet.columns, records)
     read = [key for key in sheet.columns if key in (*columns.name, columns.id, *kinds)]
     rows = {}
-    for number, stored in sheet.rows.items():
-        with about(f"row {number}"):
-            row = {key: value_text(stored.get(key)) for key in read}
+    for number, typed in sheet.texts(read).items():
+        row, stored = {key: as_typed(text) for key, text in typed.items()}, sheet.rows[number]
         cells = {"id": row.get(columns.id or ""), "name": columns.name_in(row)}
         cells |= {kind: row.get(kind) for kind in kinds}
         others = [cell for key, cell in stored.items() if key not in read and isinstance(cell, str)]

@@ -1,18 +1,24 @@
-"""What the filter has decided, from which its copy of the corpus and left_out.csv are written."""
+"""What the filter has decided, and the tables in the form of left_out.csv that state it."""
 
 import csv
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from lacuna.common.csv_text import as_text
+from lacuna.common.errors import InputError, Note, about, unknown
+from lacuna.data.sheets import read_sheet
 from lacuna.filtering.corpus_rows import CorpusRows, Place
 from lacuna.filtering.decoding import values_of
 from lacuna.filtering.earlier import Requests
 
 NOT_FOUND = "searched, not found"
 _SHOWN_CHARACTERS = 2000
+
+Places = dict[Place, set[tuple[str, str]]]
+"""Maps each row to the persons and reasons that a user's table gives beside it, if any."""
 
 
 class LeftOut(NamedTuple):
@@ -55,8 +61,8 @@ class Outcome(BaseModel):
 
     def write_left_out(self, file: Path, rows: CorpusRows, show_secrets: bool) -> None:
         texts = dict.fromkeys((row.place for row in self.left_out), "")
-        for place, fields in rows if show_secrets else ():
-            if place in texts:
+        if show_secrets:
+            for place, fields in (row for row in rows if row.place in texts):
                 texts[place] = " | ".join(values_of(fields))[:_SHOWN_CHARACTERS]
         names = rows.names if show_secrets else self.file_names
         width = 6 if show_secrets else 4
@@ -66,3 +72,28 @@ class Outcome(BaseModel):
             for place, person, reason, name in self.left_out:
                 cells = [names[place.file - 1], place.row, person, reason, name, texts[place]]
                 writer.writerow(map(as_text, cells[:width]))
+
+
+def numbered_name(number: int) -> str:
+    """Return what stands for a file whose own name would give somebody away."""
+    return f"file {number}"
+
+
+def read_places(file: Path, files: Sequence[str], note: Note) -> Places:
+    """Read the rows that a user adds or restores. A corpus of one file needs no column `file`."""
+    numbers = {as_text(name): number for number, name in enumerate(files, 1)}
+    numbers |= {numbered_name(number): number for number in range(1, len(files) + 1)}
+    numbers |= {"": 1} if len(files) == 1 else {}
+    places: Places = {}
+    with about(file):
+        sheet = read_sheet(file, ["row"], note)
+        for line, cells in sheet.texts(["file", "row", "person", "reason"]).items():
+            name, row, person, reason = cells.values()
+            if name not in numbers:
+                raise InputError(f"row {line}: file: {unknown('file', name, files, listed=False)}")
+            if not row.isdecimal():
+                raise InputError(f"row {line}: row: expected the number of a row, got {row!r}")
+            reasons = places.setdefault(Place(numbers[name], int(row)), set())
+            if reason:
+                reasons.add((person, reason))
+    return places

@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from lacuna.common.errors import InputError, Note, about, unknown
+from lacuna.common.errors import InputError, Note, about
 from lacuna.common.iterables import group_by
-from lacuna.data.cells import cell_text, check_secret, column_key, is_placeholder
-from lacuna.data.sheets import Advice, Sheet, note_numbers, read_sheet
+from lacuna.data.cells import check_secret, column_key, is_placeholder
+from lacuna.data.sheets import Sheet, note_numbers, read_sheet
 from lacuna.evaluation.matching import is_date, is_distinctive, plain_words
 from lacuna.filtering.settings import Records
 
@@ -37,7 +37,6 @@ _OTHER_NAME = re.compile(
     r"|alias(es)?|(also_)?known_as|aka"
 )
 _WHOLE_NUMBER = re.compile(r"(\+?\d+)\.0")
-"""This is how pandas writes the numbers of a column that has a gap."""
 _TITLES = {"mr", "mrs", "ms", "miss", "mx", "dr", "prof", "professor", "sir", "dame", "rev"}
 _TITLES |= {"herr", "frau", "mme", "mlle", "madame", "monsieur", "senor", "senora", "sra", "mister"}
 TITLES = frozenset({*_TITLES, "doctor"})
@@ -117,8 +116,8 @@ def column_of(key: str) -> str:
     return key.partition(_FURTHER)[0]
 
 
-def value_text(cell: Any, advice: str = "") -> str:
-    text = cell_text(cell, advice=advice)
+def as_typed(text: str) -> str:
+    """Undo what pandas does to the whole numbers of a column that has a gap."""
     return number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text
 
 
@@ -153,13 +152,14 @@ def usual_headings(settings: Records) -> list[str]:
 def read_records(file: Path, settings: Records, note: Note) -> list[Person]:
     """Return the people of a table. By default every column but the name and id holds values."""
     with about(file):
-        advice = Advice(no_header="; give the headings with --name-columns and --id-column")
-        sheet = read_sheet(file, None, usual_headings(settings), note, advice)
+        advice = "; give the headings with --name-columns and --id-column"
+        sheet = read_sheet(file, usual_headings(settings), note, advice)
         columns, kinds = _columns(sheet, settings)
         of_names = [key for key in sheet.columns if key in _WHOLE or _OTHER_NAME.fullmatch(key)]
         wanted = {*columns.name, columns.id, *kinds, *of_names}
         read = [key for key in sheet.columns if key in wanted]
-        rows = {number: _texts(number, cells, read) for number, cells in sheet.rows.items()}
+        texts = sheet.texts(read, ", or leave the column out of `columns`")
+        rows = {number: _values(number, row) for number, row in texts.items()}
     note_numbers(sheet, kinds, file, note)
     if unread := [key for key in sheet.columns if key not in wanted]:
         note(f"{file}: these columns are neither searched for nor tested: {', '.join(unread)}")
@@ -195,15 +195,9 @@ def read_records(file: Path, settings: Records, note: Note) -> list[Person]:
 
 def _columns(sheet: Sheet, settings: Records) -> tuple[Columns, list[str]]:
     """Return the columns of the name and the id, and those of the personal values."""
-    given = {
-        "name": settings.name,
-        "id": settings.id and [settings.id],
-        "columns": settings.columns,
-    }
-    for key, headings in given.items():
-        for heading in map(column_key, headings or ()):
-            if heading not in sheet.columns:
-                raise InputError(f"{key}: {unknown('column', heading, sheet.columns)}")
+    sheet.require("name", settings.name)
+    sheet.require("id", settings.id and [settings.id])
+    chosen = sheet.require("columns", settings.columns)
     columns = Columns.of(sheet.columns, settings)
     if not columns.name:
         found = ", ".join(sheet.columns)
@@ -214,15 +208,15 @@ def _columns(sheet: Sheet, settings: Records) -> tuple[Columns, list[str]]:
     others = [
         key for key in sheet.columns if key not in (*NAME_HEADINGS, *columns.name, columns.id)
     ]
-    return columns, list(map(column_key, settings.columns)) if settings.columns else others
+    return columns, chosen or others
 
 
-def _texts(number: int, cells: dict[str, Any], read: list[str]) -> dict[str, str]:
+def _values(number: int, texts: dict[str, str]) -> dict[str, str]:
     row = {}
-    for key in read:
+    for key, text in texts.items():
         try:
-            text = value_text(cells.get(key), ", or leave the column out of `columns`")
-            row[key] = "" if is_placeholder(text) and key not in (*_GIVEN, *_FAMILY) else text
+            is_empty = is_placeholder(text) and key not in (*_GIVEN, *_FAMILY)
+            row[key] = "" if is_empty else as_typed(text)
             if key not in NAME_HEADINGS:
                 check_secret(row[key])
         except InputError as error:

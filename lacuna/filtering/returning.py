@@ -98,7 +98,9 @@ class Recovery:
         for plain, written in keys.items():
             if (hashed := self._hash(plain)) in self._wanted:
                 self._texts.setdefault(hashed, written)
-        for name in _possible_names(text) if self._of_format_1 else ():
+        if not self._of_format_1:
+            return
+        for name in _possible_names(text):
             if old := self._of_format_1.get(hashed := self._key.hash(plain_digest(name))):
                 self._texts.setdefault(hashed, name)
                 # A mark is so short that it proves a value only beside the name.
@@ -128,7 +130,8 @@ class Recovery:
 
 def _possible_identifiers(text: str) -> Iterator[str]:
     """Yield each email address, and each short stretch that starts or ends at a number."""
-    yield from _ADDRESS.findall(text) if "@" in text else ()
+    if "@" in text:
+        yield from _ADDRESS.findall(text)
     for number in _NUMBER.finditer(text):
         start, end = number.span()
         after = [token.end() for token in _TOKEN.finditer(text, start, start + _LONGEST)]

@@ -4,20 +4,16 @@ import random
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from lacuna.common.errors import InputError, Note, about, unknown
 from lacuna.common.files import user_path
-from lacuna.data.cells import cell_text, check_secret, column_key
-from lacuna.data.sheets import Advice, Sheet, note_numbers, read_sheet
+from lacuna.data.cells import check_secret, column_key
+from lacuna.data.sheets import Sheet, note_numbers, read_sheet
 from lacuna.testbeds.common.people import Person, assign_groups, splits_of
 from lacuna.testbeds.common.recipe import TUNE_PEOPLE, People, Records, TestbedRecipe
 
 _NAMES = ("name", "full_name")
 _RESERVED = ("name", "person", "split", "group", "synthetic")  # columns of people.parquet
-_ADVICE = Advice(
-    ", or name its encoding in records.encoding", "; give the column of names in records.name"
-)
 
 
 def read_people(recipe: TestbedRecipe, base: Path, note: Note) -> list[Person]:
@@ -27,7 +23,8 @@ def read_people(recipe: TestbedRecipe, base: Path, note: Note) -> list[Person]:
     path = user_path(records.use, base)
     with about(path):
         wanted = [column_key(name) for name in records.name or ()]
-        sheet = read_sheet(path, records.encoding, wanted or _NAMES, note, _ADVICE)
+        advice = "; give the column of names in records.name"
+        sheet = read_sheet(path, wanted or _NAMES, note, advice, records.encoding)
         if not sheet.rows:
             raise InputError("holds no people")
         names = wanted or [next((name for name in _NAMES if name in sheet.columns), _NAMES[0])]
@@ -46,11 +43,8 @@ def read_people(recipe: TestbedRecipe, base: Path, note: Note) -> list[Person]:
 
 def _fields(sheet: Sheet, names: list[str], records: Records) -> list[str]:
     others = [key for key in sheet.columns if key and key not in (*names, *_RESERVED, "id")]
-    fields = list(dict.fromkeys(map(column_key, records.fields))) if records.fields else others
-    for option, keys in (("name", names), ("fields", fields)):
-        for key in keys:
-            if key not in sheet.columns:
-                raise InputError(f"records.{option}: {unknown('column', key, sheet.columns)}")
+    sheet.require("records.name", names)
+    fields = sheet.require("records.fields", records.fields) or others
     if taken := set(fields) & {*names, *_RESERVED}:
         raise InputError(f"records.fields: {taken.pop()!r} cannot be a field; rename the column")
     if not fields:
@@ -61,9 +55,9 @@ def _fields(sheet: Sheet, names: list[str], records: Records) -> list[str]:
 def _people(sheet: Sheet, names: list[str], fields: list[str]) -> list[Person]:
     people: list[Person] = []
     seen: dict[str, int] = {}
-    for number, row in sheet.rows.items():
+    advice = ", or leave the column out of records.fields"
+    for number, cells in sheet.texts([*names, *fields, "split"], advice).items():
         with about(f"row {number}"):
-            cells = {key: _text(key, row.get(key)) for key in (*names, *fields, "split")}
             if not any(cells.values()):
                 continue
             name = " ".join(filter(None, (cells[key] for key in names)))
@@ -78,11 +72,6 @@ def _people(sheet: Sheet, names: list[str], fields: list[str]) -> list[Person]:
                 raise InputError(unknown("split", person.split, People.model_fields))
             people.append(person)
     return people
-
-
-def _text(column: str, cell: Any) -> str:
-    with about(column):
-        return cell_text(cell, advice=", or leave the column out of records.fields")
 
 
 def _check(person: Person) -> None:

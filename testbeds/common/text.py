@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from lacuna.common.errors import InputError
 from lacuna.common.files import atomic
-from lacuna.data.corpus import read_passages
+from lacuna.data.documents import read_passages
 from lacuna.data.testbed import TEXT
 from lacuna.modeling.encoding import Encoder, Example
 from lacuna.modeling.models import context_length
@@ -50,7 +50,7 @@ def write_passages(text: Text, base: Path, encoder: Encoder, more: int, file: Pa
 
 
 def _first_passages(text: Text, base: Path, encoder: Encoder, more: int) -> Iterator[list[int]]:
-    passages = read_passages(text, base, encoder.text, encoder.end_of_text, text.length)
+    passages = read_passages(text, base, encoder, text.length, encoder.end_of_text)
     count = 0
     for passage in islice(passages, text.held_out + more):
         yield passage

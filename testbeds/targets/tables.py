@@ -3,26 +3,31 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from lacuna.common.errors import Note, about
+from lacuna.common.errors import about
+from lacuna.data.corpus_files import JsonFile
 from lacuna.data.data_sets import DataSet
-from lacuna.data.text_files import json_rows, read_text
 from lacuna.testbeds.targets.probe_set import Rows
+
+
+def json_rows(file: Path) -> Rows:
+    """Read the rows of a JSON file. A bare string is a row with the one key `text`."""
+    with about(file):
+        rows = list(JsonFile(file, "text").rows())
+    return ((f"{file}: row {number}", row) for number, row in rows)
 
 
 class JsonTables:
     """NAME.json in any of `folders`, as one array or as JSON Lines."""
 
-    def __init__(self, folders: Sequence[Path], note: Note) -> None:
-        self._folders, self._note = folders, note
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = folders
 
     def has(self, name: str) -> bool:
         return any((folder / f"{name}.json").is_file() for folder in self._folders)
 
     def rows(self, name: str) -> Rows:
         for file in filter(Path.is_file, (folder / f"{name}.json" for folder in self._folders)):
-            with about(file):
-                rows = list(json_rows(read_text(file, self._note)))
-            yield from ((f"{file}: row {number}", row) for number, row in rows)
+            yield from json_rows(file)
 
 
 class DatasetTables:
@@ -44,8 +49,9 @@ class DatasetTables:
             return list(self._data.splits(name))
 
     def rows(self, name: str) -> Rows:
-        for split in self.split_names(name) if self.has(name) else ():
-            yield from self.split(name, split)
+        if self.has(name):
+            for split in self.split_names(name):
+                yield from self.split(name, split)
 
     def split(self, name: str | None, split: str) -> Rows:
         place = ": ".join(filter(None, [self.use, name, split]))

@@ -11,7 +11,6 @@ import pytest
 
 from lacuna import InputError
 from lacuna.common.files import hash_content
-from lacuna.data import corpus_files
 from lacuna.data.corpus import Corpus, TextSource
 
 TEXTS = [f"Ticket {number} is about Zoë." for number in range(3)]
@@ -53,10 +52,26 @@ def test_a_file_in_the_current_folder(name, tmp_path, monkeypatch):
     assert read(name) == (TEXTS, f"{name}: read 3 documents from 1 file")
 
 
-def test_a_large_file_is_streamed_to_the_same_texts(tmp_path, monkeypatch):
-    monkeypatch.setattr(corpus_files, "_READ_WHOLE", 0)
-    TABLE.to_csv(tmp_path / "a.tsv", sep="\t"), (tmp_path / "a.jsonl").write_bytes(LINES)
-    assert read(tmp_path)[0] == TEXTS * 2
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv.gz"])
+def test_a_table_is_read_as_excel_saves_it(tmp_path, name, encoding):
+    separator = ";" if name == "a.csv" else "\t"
+    TABLE.to_csv(tmp_path / name, sep=separator, encoding=encoding, lineterminator="\r\n")
+    assert read(tmp_path)[0] == TEXTS
+
+
+def test_quotes_far_down_in_a_joined_tsv_are_text(tmp_path):
+    texts = [*["plain"] * 20_000, '"open', 'shut"']
+    (tmp_path / "a.tsv").write_text("text\tid\n" + "".join(f"{text}\t1\n" for text in texts))
+    assert read(tmp_path)[0] == texts
+
+
+def test_a_reader_that_stops_early_does_not_reach_the_end(tmp_path):
+    (tmp_path / "a.csv").write_bytes(b"text\n" + b"plain\n" * 20_000 + b"Zo\xeb\n")
+    pieces = iter(Corpus(TextSource(use="a.csv"), tmp_path))
+    assert next(pieces) == ("plain", True)
+    with pytest.raises(InputError, match=r"a\.csv: row 20002: not utf-8 text"):
+        list(pieces)
 
 
 def test_a_folder_gives_every_visible_file_once(tmp_path):

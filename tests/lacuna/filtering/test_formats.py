@@ -3,6 +3,7 @@
 import gzip
 import json
 
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -10,6 +11,7 @@ from lacuna.common.errors import InputError
 from lacuna.data.corpus import TextSource
 from lacuna.data.data_sets import import_datasets
 from lacuna.filtering.corpus_rows import CorpusRows
+from tests.support.benchmarks import write_data_set
 from tests.support.filtering import places, run_filter
 
 TEXTS = ['It is "late",\nagain.', "Zoë Brandt rang.", "Mary Tarn rang.", "Where is it?"]
@@ -51,6 +53,35 @@ def test_a_title_and_a_repeated_key_carry_no_name_into_the_copy(tmp_path):
     assert (tmp_path / "out/corpus/t.csv").read_text() == "id,text\nx,Fine.\n"
     (tmp_path / "t.jsonl").write_text('{"text": "Ms Voss", "text": "x"}\n{"text": "y"}')
     assert places(run_filter(tmp_path, "t.jsonl")) == [1]
+
+
+def test_a_cell_that_reads_like_a_heading_is_no_header(tmp_path):
+    lines = ["id,kind,body\n", "a,mail,Fine.\n", "b,text,Hello.\n", "c,mail,Ms Voss rang.\n"]
+    (tmp_path / "t.csv").write_text("".join(lines))
+    assert places(run_filter(tmp_path, "t.csv")) == [4]
+    assert (tmp_path / "out/corpus/t.csv").read_text() == "".join(lines[:3])
+
+
+def test_a_formatted_number_in_excel_is_copied_as_that_number(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["text", "price"]), book.active.append(["Fine.", 12.5])
+    book.active["B2"].number_format = "0.00"
+    book.save(tmp_path / "t.xlsx")
+    run_filter(tmp_path, "t.xlsx")
+    assert pd.read_excel(tmp_path / "out/corpus/t.xlsx").to_numpy().tolist() == [["Fine.", 12.5]]
+
+
+def test_a_code_page_is_refused_since_a_garbled_name_would_stay(tmp_path):
+    (tmp_path / "t.csv").write_text("text\nFine.\n\u0412\u043e\u0441\u0441 rang.\n", "cp1251")
+    with pytest.raises(InputError, match=r"t\.csv: row 3: not utf-8 text"):
+        run_filter(tmp_path, "t.csv")
+
+
+def test_a_data_set_is_copied_as_json_lines(tmp_path):
+    write_data_set(tmp_path / "set", {"default": {"train": TABLE.to_dict("records")}})
+    assert places(run_filter(tmp_path, "set")) == [2, 4]
+    kept = pd.read_json(tmp_path / "out/corpus/train.jsonl", lines=True)
+    assert kept.to_dict("list") == TABLE.iloc[[0, 2]].to_dict("list")
 
 
 def test_a_corpus_that_changes_after_the_search_is_not_copied(tmp_path):
@@ -116,6 +147,7 @@ def test_a_file_of_a_folder_goes_whole_and_its_name_is_searched_and_masked(tmp_p
         ("t.jsonl", '{"text": "a"}\n{"text', [], r"t\.jsonl: row 2: cannot be read as JSON"),
         ("t.jsonl", '{"text": "a"}', ["--document=column:case"], "row 1: .*unknown column 'case'"),
         ("t.jsonl", "", [], "is empty"),
+        ("t.csv", "text,id\nShe has lupus.\nMs Voss,7", [], "row 2: has 1 cells, but the header"),
         ("t.csv", "text\na,b", [], "row 2: has 2 cells, but the header has 1"),
     ],
 )

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lacuna.common.errors import InputError
-from lacuna.data.sheets import Advice, read_sheet
+from lacuna.data.sheets import read_sheet
 from lacuna.testbeds.common.recipe import TestbedRecipe
 from lacuna.testbeds.common.records import read_people
 from tests.support.builds import build
@@ -31,11 +31,11 @@ CSV = TABLE.to_csv(index=False)
 HEADINGS = [" NAME", "Phone", "Driver\u2019s License", "Home  Town"]
 
 
-def read(folder, content, file="people.csv", notes=None, recipe=None, **records):
+def read(folder, content, file="people.csv", recipe=None, **records):
     data = content if isinstance(content, bytes) else content.encode()
     (folder / file).write_bytes(data)
     keys = {"name": "mine", "records": {"use": file, **records}, **(recipe or {})}
-    return read_people(TestbedRecipe(**keys), folder, ([] if notes is None else notes).append)
+    return read_people(TestbedRecipe(**keys), folder, print)
 
 
 def test_a_clean_file_gives_everybody_as_written(tmp_path):
@@ -81,7 +81,6 @@ SAVED = {
     "decomposed.csv": unicodedata.normalize("NFD", CSV),
     "spaces.csv": CSV.replace(" Synthetic,", "\xa0Synthetic , "),
     "formulas.csv": TABLE.assign(phone='="' + TABLE["phone"] + '"').to_csv(index=False),
-    "windows.csv": CSV.encode("cp1252"),
     "excel.txt": TABLE.to_csv(index=False, sep="\t").encode("utf-16"),
     "tabs.tsv": TABLE.to_csv(index=False, sep="\t"),
     "lines.jsonl": "\ufeff" + TABLE.to_json(orient="records", lines=True).replace("\n", "\r\n\n"),
@@ -91,9 +90,14 @@ SAVED = {
 
 @pytest.mark.parametrize("file", SAVED)
 def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, file):
-    notes = []
-    assert read(tmp_path, SAVED[file], file, notes) == read(tmp_path, CSV)
-    assert any("is read as Windows-1252" in each for each in notes) == ("windows" in file)
+    assert read(tmp_path, SAVED[file], file) == read(tmp_path, CSV)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "mac-roman"])
+def test_a_code_page_is_read_only_if_it_is_named(tmp_path, encoding):
+    with pytest.raises(InputError, match=r"people\.csv: row 2: not utf-8 text; .*CSV UTF-8"):
+        read(tmp_path, CSV.encode(encoding))
+    assert read(tmp_path, CSV.encode(encoding), encoding=encoding) == read(tmp_path, CSV)
 
 
 CELL = st.text("ab0é ,;\t|\"'\n", min_size=1, max_size=6).map(lambda text: f"0{text}")
@@ -104,7 +108,7 @@ CELL = st.text("ab0é ,;\t|\"'\n", min_size=1, max_size=6).map(lambda text: f"0{
 def test_any_cells_come_back_under_any_separator(tmp_path_factory, rows, separator):
     file = tmp_path_factory.getbasetemp() / "any.csv"
     pd.DataFrame(rows, columns=["name", "fact"]).to_csv(file, sep=separator, index=False)
-    sheet = read_sheet(file, None, ["name"], print, Advice())
+    sheet = read_sheet(file, ["name"], print)
     assert [tuple(row.values()) for row in sheet.rows.values()] == rows
 
 
@@ -113,7 +117,7 @@ def test_any_cells_come_back_under_any_separator(tmp_path_factory, rows, separat
 )
 def test_quotes_are_text_in_a_tsv_that_a_script_has_joined(tmp_path, cells):
     (file := tmp_path / "a.tsv").write_text("name\tfact\n" + "".join(f"{c}\tx\n" for c in cells))
-    sheet = read_sheet(file, None, ["name"], print, Advice())
+    sheet = read_sheet(file, ["name"], print)
     assert [row["name"] for row in sheet.rows.values()] == cells
 
 
@@ -133,7 +137,7 @@ def test_dates_and_fractions_are_read_as_written(tmp_path):
 def test_any_unicode_encoding_gives_the_same_cells(tmp_path_factory, cells, encoding):
     file, cells = tmp_path_factory.getbasetemp() / "any.csv", [f"x{cell}" for cell in cells]
     file.write_text("\n".join(["name", *cells]), encoding)
-    sheet = read_sheet(file, None, ["name"], print, Advice())
+    sheet = read_sheet(file, ["name"], print)
     assert [row["name"] for row in sheet.rows.values()] == cells
 
 
