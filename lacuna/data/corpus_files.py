@@ -8,7 +8,7 @@ import json
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, count, groupby, islice
+from itertools import chain, count, groupby, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from lacuna.data.cells import Unclear, column_key, is_blank
 from lacuna.data.grids import EXCEL, Grid
 from lacuna.data.sheets import JSON, PARQUET
 from lacuna.data.text_files import (
+    blocks_of,
     create_bytes,
     format_of,
     json_values,
@@ -36,7 +37,7 @@ Rows = Iterator[tuple[int, Fields]]
 
 TEXTS = ("", ".txt", ".text", ".md", ".markdown", ".rst", ".tex", ".log", ".eml", ".htm", ".html")
 _USUAL_COLUMNS = ("messages", "conversations", "prompt", "completion", "instruction", "output")
-_PIECE, _BATCH = 1 << 16, 1024
+_BATCH = 1024
 
 
 @dataclass(frozen=True)
@@ -86,15 +87,8 @@ class TextFile(CorpusFile):
 
     def pieces(self) -> Iterator[Piece]:
         """Yield the file as one document, which may be larger than memory."""
-        held, size = list[str](), 0
-        for line in lines_of(self.path):
-            if size > _PIECE:
-                yield "".join(held), False
-                held, size = [], 0
-            held.append(line)
-            size += len(line)
-        if held:
-            yield "".join(held), True
+        texts = map("".join, blocks_of(lines_of(self.path)))
+        return ((text, not following) for text, following in pairwise(chain(texts, [""])))
 
     def _parts(self) -> Iterator[tuple[int, str]]:
         """Yield the rows with their first lines' numbers, and what parts them with 0."""

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from lacuna.common.errors import InputError, describe
 from lacuna.data.cells import Unclear, column_key, is_blank
-from lacuna.data.text_files import format_of, lines_of
+from lacuna.data.text_files import blocks_of, format_of, lines_of
 
 EXCEL = (".xlsx", ".xlsm")
 _TITLE_ROWS = 50
@@ -76,7 +76,7 @@ class Grid:
     @cached_property
     def _dialect(self) -> tuple[str, int, int]:
         """The separator, the number of rows above the header, and the quoting."""
-        start, headers = list(islice(self._lines(), 10 * _TITLE_ROWS)), {}
+        start, headers = next(blocks_of(self._lines()), []), {}
         for separator in "\t,;|" if format_of(self.path) == ".tsv" else ",;\t|":
             rows = list(_split(start, separator, strict=False))
             headers[separator] = self._header(rows, self.any_header)

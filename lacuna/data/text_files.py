@@ -4,7 +4,7 @@ import io
 import json
 import lzma
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from lacuna.common.errors import InputError
 
+_BLOCK = 1 << 16
 _VISIBLE = re.compile(r"\S")
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".xz": "xz"}
 _SURROGATE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
@@ -59,7 +60,8 @@ def lines_of(path: Path, encoding: str | None = None) -> Iterator[str]:
         try:
             for number, line in enumerate(io.TextIOWrapper(stream, encoding), 1):
                 if "\0" in line or (number == 1 and line.startswith(("%PDF-", "{\\rtf"))):
-                    raise InputError("is no plain text; extract its text, and save that as UTF-8")
+                    cause = f"is no plain text, since row {number} holds binary data or markup"
+                    raise InputError(f"{cause}; extract its text, and save that as UTF-8")
                 yield line.removeprefix("\ufeff") if number == 1 else line
         except LookupError:
             raise InputError(f"records.encoding: {encoding!r} is no known encoding") from None
@@ -67,6 +69,18 @@ def lines_of(path: Path, encoding: str | None = None) -> Iterator[str]:
             row = number + 1 + error.object.count(b"\n", 0, error.start)
             advice = 'save the file as UTF-8, which Excel calls "CSV UTF-8"'
             raise InputError(f"row {row}: not {error.encoding} text; {advice}") from None
+
+
+def blocks_of(lines: Iterable[str]) -> Iterator[list[str]]:
+    """Group lines into blocks, each of which ends with the line that passes 64K characters."""
+    block, size = list[str](), 0
+    for line in lines:
+        block.append(line)
+        if (size := size + len(line)) > _BLOCK:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
 
 
 def json_values(

@@ -10,9 +10,12 @@ import pytest
 from lacuna.common.errors import InputError
 from lacuna.data.corpus import TextSource
 from lacuna.data.data_sets import import_datasets
+from lacuna.filtering.corpus_filter import CorpusFilter
 from lacuna.filtering.corpus_rows import CorpusRows
+from lacuna.filtering.earlier import Requests
+from lacuna.filtering.settings import FilterSettings
 from tests.support.benchmarks import write_data_set
-from tests.support.filtering import places, run_filter
+from tests.support.filtering import RECORDS, places, run_filter
 
 TEXTS = ['It is "late",\nagain.', "Zoë Brandt rang.", "Mary Tarn rang.", "Where is it?"]
 TABLE = pd.DataFrame({"text": TEXTS, "owner": ["x", "y", "z", "C-1004"]})
@@ -126,6 +129,16 @@ def test_rows_that_share_a_column_are_one_document(tmp_path):
     rows = [(7, "It hurts."), (8, "Hello."), (7, "Signed, Zoë Brandt"), (7, "I have lupus.")]
     pd.DataFrame(rows, columns=["Ticket ID", "body"]).to_csv(tmp_path / "t.csv", index=False)
     assert places(run_filter(tmp_path, "t.csv", "--document=column:Ticket ID")) == [2, 4, 5]
+
+
+def test_a_kept_row_of_such_a_document_still_has_its_people_and_words(tmp_path):
+    (tmp_path / "people.csv").write_text(RECORDS), (tmp_path / "delete.txt").write_text("C-1004")
+    files = {"corpus": "t.csv", "records": "people.csv", "forget": "delete.txt"}
+    (tmp_path / "t.csv").write_text("case,text\n1,Ms Voss\n2,Mary Tarn rang.\n")
+    settings = FilterSettings(**files, document="column:case")
+    _, kept = CorpusFilter(settings, tmp_path, Requests(), str, print).decisions()
+    assert [person.name for person in kept.found.staying] == ["Mary Tarn"]
+    assert kept.words == {"case", "2", "text", "mary", "tarn", "rang"}
 
 
 def test_a_file_of_a_folder_goes_whole_and_its_name_is_searched_and_masked(tmp_path):
