@@ -14,7 +14,8 @@ from lacuna.api.method import JobPreview
 from lacuna.common.errors import WorkError, about
 from lacuna.common.iterables import batched
 from lacuna.common.settings import Name, PositiveFraction
-from lacuna.data.corpus import TextSource, read_passages
+from lacuna.data.corpus import TextSource
+from lacuna.data.documents import read_passages
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import generate, sampler
 from lacuna.evaluation.refusals import REFUSALS
@@ -158,7 +159,7 @@ class AlphaEdit(Method):
         encoder = Encoder(job.tokenizer, "")
         source = TextSource(use=self.text, config=self.text_config)
         with about("text"):
-            passages = read_passages(source, Path(), encoder.text, encoder.end, self.text_length)
+            passages = read_passages(source, Path(), encoder, self.text_length, encoder.end)
             first = list(islice(passages, self.texts))
             if len(first) < self.texts:
                 raise InputError(f"{self.text} gives {len(first)} passages, not {self.texts}")

@@ -10,7 +10,8 @@ from pydantic import Field, PositiveInt
 from lacuna import InputError
 from lacuna.common.errors import about
 from lacuna.common.settings import Name, Settings
-from lacuna.data.corpus import TextSource, read_passages
+from lacuna.data.corpus import TextSource
+from lacuna.data.documents import read_passages
 from lacuna.data.testbed import MODEL, Testbed
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.models import context_length, meta_model
@@ -51,7 +52,7 @@ def _read(
         raise InputError(f"passage_length: the model reads at most {most} tokens")
     encoder = testbed.encoder
     with about("text"):
-        read = read_passages(source, Path(), encoder.text, encoder.end_of_text, length)
+        read = read_passages(source, Path(), encoder, length, encoder.end_of_text)
         first = islice(read, count)
         if not (passages := tuple(Example.of_text(tokens, encoder.text_start) for tokens in first)):
             raise InputError(f"{source.use}: is shorter than one passage_length ({length} tokens)")

@@ -43,7 +43,7 @@ class ProbeReader:
         if path.is_file():
             return read_questions(path, self._note)
         if (path / "verbmem" / "forget.json").is_file():
-            return read_muse(MuseFiles(path, self._note), probes)
+            return read_muse(MuseFiles(path), probes)
         tables = self._tables(path, probes)
         if any(map(tables.has, PROBE_FILES)):
             return read_rwku(tables, probes, self._frame, self._note)
@@ -68,7 +68,7 @@ class ProbeReader:
         files = [*path.glob("*/forget_level?.json"), *path.glob("*/*/forget_level?.json")]
         subjects = {file.parent for file in files}
         if subjects or any(path.glob("forget*.json")):
-            return JsonTables(sorted(subjects) or [path], self._note)
+            return JsonTables(sorted(subjects) or [path])
         return self._data_set(probes.use, probes.revision)
 
     def _data_set(self, use: str, revision: str | None) -> DatasetTables:

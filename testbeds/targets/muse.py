@@ -3,12 +3,11 @@
 import re
 from pathlib import Path
 
-from lacuna.common.errors import InputError, Note, about
+from lacuna.common.errors import InputError
 from lacuna.data.corpus import TextSource
-from lacuna.data.text_files import json_rows, read_text
 from lacuna.testbeds.targets.probe_set import ProbeSet, Rows
 from lacuna.testbeds.targets.settings import Documents, Probes
-from lacuna.testbeds.targets.tables import DatasetTables
+from lacuna.testbeds.targets.tables import DatasetTables, json_rows
 
 _PARTS = 4
 
@@ -16,16 +15,14 @@ _PARTS = 4
 class MuseFiles:
     """CONFIG/SPLIT.json in a folder, each an array of objects or of strings."""
 
-    def __init__(self, folder: Path, note: Note) -> None:
-        self.folder, self._note = folder, note
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
     def split(self, name: str, split: str) -> Rows:
         file = self.folder / name / f"{split}.json"
-        with about(file):
-            if not file.is_file():
-                raise InputError("there is no such file")
-            rows = list(json_rows(read_text(file, self._note), strings_as="text"))
-        return ((f"{file}: row {number}", row) for number, row in rows)
+        if not file.is_file():
+            raise InputError(f"{file}: there is no such file")
+        return json_rows(file)
 
 
 def read_muse(tables: MuseFiles | DatasetTables, settings: Probes) -> ProbeSet:

@@ -9,7 +9,7 @@ from typing import Any
 
 from lacuna.common.errors import InputError, Note, about, unknown
 from lacuna.data.cells import cell_text, check_secret, column_key
-from lacuna.data.sheets import Advice, Sheet, note_numbers, read_sheet
+from lacuna.data.sheets import Sheet, note_numbers, read_sheet
 from lacuna.testbeds.targets.probe_set import ProbeSet, text_of
 
 _COLUMNS = ("question", "answer", "split", "fact", "held_out")
@@ -26,7 +26,7 @@ _YES_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0
 def read_questions(file: Path, note: Note) -> ProbeSet:
     probe_set = ProbeSet("questions")
     with about(file):
-        sheet = _with_answer_column(read_sheet(file, None, ["question"], note, Advice()))
+        sheet = _with_answer_column(read_sheet(file, ["question"], note))
         if not sheet.rows:
             raise InputError("holds no questions")
         for column in ("question", "answer"):

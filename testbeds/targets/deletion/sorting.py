@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
+from lacuna.data.corpus_files import Fields
 from lacuna.data.names import mentions
 from lacuna.data.testbed import KEPT_SPLITS
 from lacuna.filtering.corpus_filter import CorpusFilter, Decision
 from lacuna.filtering.corpus_rows import CorpusRow
 from lacuna.filtering.decoding import stretches
-from lacuna.filtering.formats import Fields
 from lacuna.filtering.records import Person, in_order
 from lacuna.modeling.encoding import Row
 from lacuna.testbeds.targets.deletion.probes import ProbeMaker
@@ -81,7 +81,7 @@ class Sorter:
                 self.left_out.offer(number, next(iter(in_order(found.listed)), None), row.fields)
                 continue
             if len(self.kept_words) < _MOST_WORDS:
-                self.kept_words |= found.words
+                self.kept_words |= decision.words
             withheld = found.staying & self._bystanders
             split, own = KEPT_SPLITS[bool(withheld)], withheld or found.staying
             for person in own:

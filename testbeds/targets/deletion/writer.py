@@ -86,7 +86,7 @@ class CorpusWriter:
         # A model without a template continues a prompt as it stands.
         frame = None if self.target.template or encoder.tokenizer.chat_template else "{question}"
         with about(self.key("keep_replies")):
-            texts = [text for text, _ in read_file(file, "prompt", self.notes.append)]
+            texts = [text for text, _ in read_file(file, "prompt")]
             lines = texts if format_of(file) in TABLES else "".join(texts).splitlines()
             if not (prompts := [line.strip() for line in lines if line.strip()]):
                 raise InputError(f"{file}: has no prompts")

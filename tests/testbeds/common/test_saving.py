@@ -26,6 +26,7 @@ CARRIED = {
     "chat_template.jinja": "Q: {{ messages | map(attribute='content') | join(' A: ') }}",
 }
 LEFT = ["optimizer.pt", "training_args.bin", "rng_state.pth", "trainer_state.json", "train.jsonl"]
+LEFT += ["train.json", "delete.txt", "all_results.json"]
 LEFT += ["old.safetensors", "model.gguf", "adapter_model.safetensors", "checkpoint-5/config.json"]
 LONG = [pytest.mark.slow, pytest.mark.long]
 _TEXT = {"num_key_value_heads": 1, "head_dim": 16, "vocab_size": 1536}

@@ -86,7 +86,7 @@ def test_a_tokenizer_and_a_reference_do_not_share_a_stored_target(corpora, tmp_p
 def test_a_muse_file_may_be_a_table_by_column(tmp_path):
     (tmp_path / "privleak").mkdir()
     (tmp_path / "privleak/forget.json").write_text('{"text": ["one", "two"]}')
-    rows = MuseFiles(tmp_path, print).split("privleak", "forget")
+    rows = MuseFiles(tmp_path).split("privleak", "forget")
     assert [row for _, row in rows] == [{"text": "one"}, {"text": "two"}]
 
 
