@@ -12,11 +12,11 @@ from lacuna.common.errors import Diverged, Pruned, WorkError, describe
 from lacuna.common.files import private_files
 from lacuna.data.kept_data import base_of
 from lacuna.data.testbed import MODEL, Testbed
-from lacuna.testbeds.common.saving import save_changed
 from lacuna.distributed import ranks
 from lacuna.distributed.failures import failure_cause
 from lacuna.distributed.seeding import seeded
 from lacuna.modeling.models import load_model, round_weights
+from lacuna.testbeds.common.saving import save_changed
 from lacuna.testbeds.common.unlearned_model import possible_models
 from lacuna.training.loop import Step
 from orchestrator.config.spec import TrialAttempt
