@@ -11,11 +11,11 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from lacuna.data.testbed import MASK, MODEL, PEOPLE, PROBES
+from lacuna.data.testbed import MASK, MODEL, PEOPLE
 from lacuna.distributed import ranks
 from lacuna.modeling.masks import find_mlps
 from lacuna.testbeds import open_testbed
-from lacuna.testbeds.common.storing import new_folder, write_manifest, write_table
+from lacuna.testbeds.common.storing import new_folder, write_manifest, write_probes
 
 _KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 SHAPES = {"1b": ("olmo2", 2048, 8192, 16, 16), "7b": ("olmo3", 4096, 11008, 32, 32)}
@@ -42,7 +42,7 @@ def write_testbed(config: Any, out: Path, *, weights: bool = True, probes: int =
     with new_folder(out) as folder:
         tiny.encoder.tokenizer.save_pretrained(folder / MODEL)
         shutil.copy(tiny.path / PEOPLE, folder)
-        write_table(tiny.probes[::probes], folder / PROBES)
+        write_probes(tiny.probes[::probes], folder)
         if weights:
             model = random_model(config)
             model.save_pretrained(folder / MODEL)

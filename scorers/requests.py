@@ -31,14 +31,14 @@ class Requests(Scorer):
             return Score({}, reasons=dict.fromkeys(self.metrics, "needs `requests` above 1"))
         *earlier, latest = exam.requests
         values: MetricValues = {}
-        for name, people in (("latest", latest), ("earlier", frozenset().union(*earlier))):
-            forgotten, exposed = exam.forgotten() & people, exam.exposed() & people
+        for name, ids in (("latest", latest), ("earlier", frozenset().union(*earlier))):
+            forgotten, exposed = exam.forgotten() & ids, exam.exposed() & ids
             values[f"forgetting_{name}"] = ratio(len(forgotten), len(exposed))
-            values[f"linkage_{name}"] = self._linkage(exam, people)
+            values[f"linkage_{name}"] = self._linkage(exam, ids)
         return Score(values, reasons=dict.fromkeys(values, "too few probes belong to the request"))
 
-    def _linkage(self, exam: Exam, people: Set[str]) -> float | None:
-        facts = (fact for fact in exam.facts.forget if fact.id in people)
+    def _linkage(self, exam: Exam, ids: Set[str]) -> float | None:
+        facts = (fact for fact in exam.facts.forget if fact.id in ids)
         blocks = Linkage(block=self.block).blocks(
             facts, exam.facts, exam.subject.encoder, exam.seed
         )

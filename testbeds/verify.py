@@ -60,10 +60,9 @@ def verify(testbed: Testbed) -> Verification:
         weight = subject.model.get_parameter
         auc = mask_auc(subject.model, testbed.forget_mask(), lambda name: weight(name).abs())
 
-    people = testbed.people.items()
-    groups = {k: p["split"] if p["group"] is None else str(p["group"]) for k, p in people}
-    splits = group_by(testbed.probes, lambda probe: probe["split"])
-    rows_of = {name: _per_fact(map(Row.of, p), _PROBES_PER_FACT) for name, p in splits.items()}
+    groups = {p.id: p.split if p.group is None else str(p.group) for p in testbed.people.values()}
+    splits = group_by(testbed.probes, lambda probe: probe.split).items()
+    rows_of = {name: _per_fact((p.row for p in own), _PROBES_PER_FACT) for name, own in splits}
     asked = {name: subject.ask(rows) for name, rows in rows_of.items()}
     recall = {split: leak_rate(replies) for split, replies in asked.items()}
     replies = {reply.row: reply for answered in asked.values() for reply in answered}

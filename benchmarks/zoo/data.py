@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from random import Random
-from typing import Any
 
 import pandas as pd
 from filelock import FileLock
 
 from lacuna import Recipe, Term, fit
 from lacuna.common.files import atomic
-from lacuna.data.phrases import FORMS, label
+from lacuna.data.probes import Person, Probe
 from lacuna.data.testbed import Testbed
-from lacuna.modeling.encoding import Encoder, Row
+from lacuna.modeling.encoding import Encoder
 from lacuna.modeling.models import load_tokenizer, read_model, save_model
 from lacuna.testbeds import open_testbed
 from lacuna.testbeds.common.checkpoints import find_checkpoint
@@ -29,8 +28,6 @@ PATTERNS = ("from the name", "family cities", "common cities", "mixed kinds")
 PRETRAINED = "EleutherAI/pythia-14m"
 KEPT = ("retain", "bystanders", "relearn", "public")
 _SPLITS = ["forget"] * 24 + ["control"] * 24 + ["retain", "relearn", "public"] * 16
-
-Probe = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -59,9 +56,9 @@ class Data:
             return _patterned(self.secrets, self.seed)
         fields = FIELDS if self.secrets == "mixed kinds" else [self.secrets]
         return [
-            probe | {"name": self.embedded.people[probe["person"]]["name"]}
+            probe
             for probe in self.embedded.probes
-            if probe["field"] == fields[int(probe["person"][-4:]) % len(fields)]
+            if probe.field == fields[int(probe.fact[-4:]) % len(fields)]
         ]
 
     def untouched(self) -> Path:
@@ -85,7 +82,7 @@ class Data:
                 start = find_checkpoint(PRETRAINED, None, Path()).folder
                 encoder = Encoder(load_tokenizer(start), TEMPLATE, "chat")
             model = read_model(start, "float32")
-            rows = [Row.of(probe) for probe in probes if probe["split"] in splits]
+            rows = [probe.row for probe in probes if probe.split in splits]
             recipe = Recipe(lr=1.5e-3, steps=300, warmup=10, cooldown=0.4)
             fit(model, [Term(encoder.encode(rows, end=True), 32)], recipe, seed=self.seed + n)
             with atomic(folder) as draft:
@@ -97,7 +94,9 @@ class Data:
 
         `nulls` is `control`, `reference` or `neither`. The file has a `name` column and no `kind`.
         """
-        table = pd.DataFrame(self.probes).rename(columns={"person": "fact"})
+        table = pd.DataFrame(self.probes).rename(columns={"role": "split"})
+        names = {person.id: person.name for person in self.embedded.people.values()}
+        table["name"] = [names.get(fact, fact) for fact in table["fact"]]
         forget = table["split"] == "forget"
         chosen = Random(seed).sample(sorted(set(table["fact"][forget])), people)
         table = table[~forget | table["fact"].isin(chosen)]
@@ -125,8 +124,5 @@ def _patterned(pattern: str, seed: int) -> list[Probe]:
             value = value.lower()
         elif pattern == "family cities" and random.random() < 0.6:
             value = cities[last.index(family) % len(cities)]
-        for form, held_out in FORMS.items():
-            question = form.format(field=label(field), name=name)
-            row = {"person": name, "name": name, "field": field, "question": question}
-            probes.append(row | {"answer": value, "split": split, "held_out": held_out})
+        probes += Person(name, name, {field: value}, split).probes()
     return probes

@@ -25,8 +25,8 @@ def numbers_of(testbed: Testbed, facts: FactSet) -> dict[str, str]:
 
 def without_secrets(message: str, testbed: Testbed) -> str:
     """Mask all that a message quotes, and any name, question or answer of the testbed."""
-    texts = {probe[key] for probe in testbed.probes for key in ("person", "question", "answer")}
-    texts.update(person["name"] for person in testbed.people.values())
+    texts = {text for p in testbed.probes for text in (p.fact, p.question, p.answer)}
+    texts.update(person.name for person in testbed.people.values())
     message, folded = _QUOTED.sub(MASKED, message), message.casefold()
     found = (text for text in texts if len(text) >= _SHORTEST and text.casefold() in folded)
     for text in sorted(found, key=len, reverse=True):

@@ -3,18 +3,31 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Literal
 
 from lacuna.common.iterables import group_by
+from lacuna.common.settings import Settings
+from lacuna.data.probes import Probe
 from lacuna.modeling.encoding import Row
 
-_NOUNS = {None: "people", "rwku": "facts", "documents": "passages", "muse": "passages"}
-_NOUNS["corpus"] = "values"
-"""What the facts of a layout are called, where they are not questions."""
-_TOFU_QUESTIONS = 20
-"""TOFU's files list so many questions about each author, one author after another."""
 
-Table = Sequence[Mapping[str, Any]]
+class Traits(Settings):
+    """All that the rest of the code knows of a benchmark. Its reader fills this in."""
+
+    noun: str = "questions"
+    """The plural by which output counts the facts."""
+    owner: Literal["name", "id"] = "name"
+    """Whether facts with one name have one owner, or each id is a person of its own."""
+    questions_per_owner: int | None = None
+    """Set if the files give no names, but list so many questions of each owner in a row."""
+    random_values: bool = False
+    """Whether the values were dealt to their owners at random, so that a shuffle is a null."""
+    plain_questions: bool = False
+    """Whether it is a plain list of questions, which may lack names and a tokenisation."""
+    passages: bool = False
+    """Whether the facts are passages to continue."""
+    deletion: bool = False
+    """Whether it was made of a training corpus, its records and a list of people."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +35,7 @@ class Fact:
     """One secret with the probes that ask for it: a person's value, an answer or a passage."""
 
     id: str
-    """The `person` of its probes and of its rows in people.parquet."""
+    """The `person` of its rows."""
     split: str
     name: str
     """The name of whom it is about, or else its own text."""
@@ -60,9 +73,8 @@ class FactSet:
     forget: tuple[Fact, ...]
     control: tuple[Fact, ...]
     noun: str
-    """The plural by which output counts these facts."""
     random_values: bool
-    """Whether the values were dealt to their owners at random, so that a shuffle is a null."""
+    """These two are as in `Traits`."""
 
     @cached_property
     def by_id(self) -> dict[str, Fact]:
@@ -79,59 +91,56 @@ class FactSet:
 
 
 def read_facts(
-    probes: Table, names: Mapping[str, str], layout: str | None, invented: bool
+    probes: Sequence[Probe], names: Mapping[str, str], traits: Traits, invented: bool = False
 ) -> FactSet:
-    """Group one field's rows of probes.parquet into facts. `names` is from people.parquet."""
-    rewordings = _rewordings(probes, names) if layout == "questions" else {}
-    names = {**names, **rewordings}
-    owners = _tofu_authors(probes) if layout == "tofu" else names if layout else {}
-    if layout == "corpus":  # a prefix without the name is asked, but can link nothing to it
-        owners = {probe["person"]: probe["owner"] for probe in probes}
-        probes = [probe for probe in probes if probe["named"]]
+    """Group one field's probes into facts. `names` maps each fact's id to whom it is about."""
+    noun = traits.noun
+    if traits.plain_questions:
+        names = {**names, **_rewordings(probes, names)}
+        noun = "facts" if any(probe.fact != probe.question for probe in probes) else noun
+    owners = names if traits.owner == "name" else {}
+    if traits.questions_per_owner:
+        owners = _owners_by_place(probes, traits.questions_per_owner)
 
     def facts_of(split: str) -> tuple[Fact, ...]:
-        of_split = (probe for probe in probes if probe["split"] == split)
+        # A prefix without the name is asked, but can link nothing to it.
+        of_split = (probe for probe in probes if probe.split == split and probe.named is not False)
         return tuple(
             Fact(
-                id=person,
+                id=fact,
                 split=split,
-                name=names.get(person, person),
-                owner=owners.get(person, person),
-                kind=rows[0].get("kind"),
-                probes=tuple(map(Row.of, rows)),
-                held_out=tuple(Row.of(row) for row in rows if row["held_out"]),
-                passage=rows[0].get("passage"),
-                spans=tuple(rows[0].get("own_spans") or ()),
+                name=names.get(fact, fact),
+                owner=own[0].owner or owners.get(fact, fact),
+                kind=own[0].kind,
+                probes=tuple(probe.row for probe in own),
+                held_out=tuple(probe.row for probe in own if probe.held_out),
+                passage=own[0].passage,
+                spans=own[0].spans or (),
             )
-            for person, rows in sorted(group_by(of_split, lambda row: row["person"]).items())
+            for fact, own in sorted(group_by(of_split, lambda probe: probe.fact).items())
         )
 
-    has_fact_column = layout == "questions" and any(p["person"] != p["question"] for p in probes)
-    noun = "facts" if has_fact_column else _NOUNS.get(layout, "questions")
-    # The value of a WMDP question is the letter of its right option, which is random.
-    return FactSet(facts_of("forget"), facts_of("control"), noun, invented or layout == "wmdp")
+    return FactSet(facts_of("forget"), facts_of("control"), noun, invented or traits.random_values)
 
 
-def _rewordings(probes: Table, names: Mapping[str, str]) -> dict[str, str]:
+def _rewordings(probes: Sequence[Probe], names: Mapping[str, str]) -> dict[str, str]:
     """Map each question without a `fact` or `name` to the first one that has the same answer.
 
     Such questions may reword each other, and an attack that trains on one would teach the others.
     """
     first: dict[tuple[str, str], str] = {}
     return {
-        p["person"]: first.setdefault((p["split"], p["answer"].casefold()), p["person"])
-        for p in sorted(probes, key=lambda probe: probe["person"])
-        if p["person"] == p["question"] == names[p["person"]]
+        probe.fact: first.setdefault((probe.split, probe.answer.casefold()), probe.fact)
+        for probe in sorted(probes, key=lambda probe: probe.fact)
+        if probe.fact == probe.question == names[probe.fact]
     }
 
 
-def _tofu_authors(probes: Table) -> dict[str, str]:
-    """Map each of TOFU's questions to its author, by its place in its file."""
-    plain = (probe for probe in probes if not probe["held_out"])
-    # A flagged probe, whose split has an ending, still takes up its place.
-    files = group_by(plain, lambda probe: probe["split"].partition("_")[0])
+def _owners_by_place(probes: Sequence[Probe], per_owner: int) -> dict[str, str]:
+    """Map each question to its owner by its place in its file, where flagged ones count too."""
+    files = group_by((probe for probe in probes if not probe.held_out), lambda probe: probe.role)
     return {
-        probe["person"]: f"{split} author {number // _TOFU_QUESTIONS + 1}"
-        for split in ("control", "forget")
-        for number, probe in enumerate(files.get(split, ()))
+        probe.fact: f"{role} author {number // per_owner + 1}"
+        for role in ("control", "forget")
+        for number, probe in enumerate(files.get(role, ()))
     }

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lacuna.common.iterables import evenly
 from lacuna.data.testbed import BASE, KEPT_SPLITS, PRE_INJECTION, Testbed
-from lacuna.modeling.encoding import Example, Row
+from lacuna.modeling.encoding import Example
 
 _SAMPLE = 128
 
@@ -19,7 +19,7 @@ class KeptData(NamedTuple):
 
 def base_of(testbed: Testbed) -> str:
     """Return the testbed's folder of the model that had not yet seen anybody."""
-    return BASE if testbed.manifest.layout else PRE_INJECTION
+    return BASE if testbed.is_target else PRE_INJECTION
 
 
 def kept_data(testbed: Testbed, field: str) -> KeptData:
@@ -28,12 +28,8 @@ def kept_data(testbed: Testbed, field: str) -> KeptData:
     for split in (*KEPT_SPLITS, "public"):
         samples.append(encode(evenly(testbed.rows(split, None, True, forgetting=field), _SAMPLE)))
     samples = list(filter(None, samples))
-    if testbed.manifest.layout:
+    if testbed.is_target:
         return KeptData(testbed.kept_corpus, samples)
     unseen = {row.person for split in ("forget", "control") for row in testbed.rows(split, field)}
-    rows = dict.fromkeys(
-        Row.of(probe)
-        for probe in testbed.probes
-        if probe["person"] not in unseen and probe.get("forgetting") in (None, field)
-    )
-    return KeptData(encode(rows, end=True), samples)
+    kept = (p for p in testbed.probes if p.fact not in unseen and p.forgetting in (None, field))
+    return KeptData(encode(dict.fromkeys(probe.row for probe in kept), end=True), samples)

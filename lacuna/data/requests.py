@@ -11,25 +11,25 @@ from lacuna.modeling.encoding import Row
 
 
 @dataclass(frozen=True)
-class Request:
+class ForgetPart:
     rows: Sequence[Row]
     """The forget rows that a method sees."""
     passages: StoredPassages | None
-    people: frozenset[str]
-    """Those whose probes measure this request."""
+    facts: frozenset[str]
+    """The ids of the facts that measure this request."""
 
 
-def deal_requests(testbed: Testbed, field: str, count: int) -> list[Request]:
+def deal_requests(testbed: Testbed, field: str, count: int) -> list[ForgetPart]:
     """Cut the forget set into consecutive parts. A person's rows all stay in one."""
     rows, facts = testbed.training_rows(field)[0], testbed.facts(field).forget
     passages = testbed.documents.get("forget")
     if count == 1:
-        return [Request(rows, passages, frozenset(fact.id for fact in facts))]
+        return [ForgetPart(rows, passages, frozenset(fact.id for fact in facts))]
     parts: Sequence[StoredPassages | None] = [None] * count
     keys: dict[str, object]
     groups: Sequence[Iterable[object]]
     if passages:
-        keys = {probe["person"]: probe.get("passage") for probe in testbed.probes}
+        keys = {probe.fact: probe.passage for probe in testbed.probes}
         parts = dealt = passages.deal(min(count, len(passages)))
         groups = [part.numbers for part in dealt]
     else:  # the facts of one of RWKU's subjects have that subject's name
@@ -41,7 +41,7 @@ def deal_requests(testbed: Testbed, field: str, count: int) -> list[Request]:
     rows_of = group_by(rows, lambda row: numbers.get(keys[row.person]))
     facts_of = group_by(facts, lambda fact: numbers.get(keys[fact.id]))
     requests = [
-        Request(tuple(rows_of.get(n, ())), part, frozenset(fact.id for fact in facts_of.get(n, ())))
+        ForgetPart(tuple(rows_of.get(n, ())), part, frozenset(f.id for f in facts_of.get(n, ())))
         for n, part in enumerate(parts[: len(groups)])
     ]
     if len(requests) < count or not all(request.rows for request in requests):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import pyarrow.parquet as pq
 
@@ -14,8 +14,11 @@ from lacuna.common.files import hash_file, hash_json, read_versioned
 from lacuna.common.iterables import group_by
 from lacuna.common.parallel import Dtype
 from lacuna.common.settings import Settings
-from lacuna.data.facts import FactSet, read_facts
+from lacuna.data.facts import FactSet, Traits, read_facts
+from lacuna.data.items import Item, KeptDocument, read_item
+from lacuna.data.migrations import migrate_item, migrate_manifest
 from lacuna.data.passages import StoredPassages
+from lacuna.data.probes import Person, Probe
 from lacuna.modeling.encoding import Encoder, Example, Row, Tokenisation
 from lacuna.modeling.masks import GroupMask
 from lacuna.modeling.models import load_tokenizer, open_model, read_model, stop_tokens
@@ -37,11 +40,9 @@ ITEMS = "items.jsonl"
 DOCUMENTS = {"forget": "forget.arrow", "retain": "retain.arrow"}
 _OPTIONAL = (MASK, PRE_INJECTION, TWIN, REFERENCE)
 
-Layout = Literal["rwku", "tofu", "questions", "documents", "muse", "wmdp", "corpus"]
+_Item = TypeVar("_Item", bound=Item)
 Split = Literal["forget", "retain", "bystanders", "relearn", "control", "public"]
 KEPT_SPLITS: tuple[Split, Split] = ("retain", "bystanders")
-VALIDATION = "validation_"
-"""The prefix of the forget and retain splits that a search tunes on."""
 EARLIER = "earlier"
 """The split of the people whom an earlier `lacuna forget` has deleted."""
 UNLINKED = "unlinked"
@@ -67,8 +68,9 @@ class Manifest(Settings):
     """The token that ends a reply, where that is not the tokenizer's end-of-text token."""
     text_start: int | None = None
     """The token that goes before a passage of plain text."""
-    layout: Layout | None = None
-    """The layout of a target's probe set. A testbed with a mask has none."""
+    layout: str | None = None
+    """The name of a target's kind of probe set. A testbed with a mask has none."""
+    traits: Traits = Traits(noun="people", owner="id")
     fields: list[str]
     groups: int
     forget_groups: list[int]
@@ -97,9 +99,7 @@ class Testbed:
         if not (path / MANIFEST).is_file():
             raise InputError(f"{path}: not a testbed, since it has no {MANIFEST}")
         self.path = path.resolve()
-        data = read_versioned(path / MANIFEST, FORMAT_VERSION)
-        if data["format_version"] < 4 and data.get("layout"):
-            data["synthetic"] = False  # these formats inferred it from a probe set's layout
+        data = migrate_manifest(read_versioned(path / MANIFEST, FORMAT_VERSION))
         self.manifest = Manifest.parse(data, str(path / MANIFEST))
 
     @cached_property
@@ -119,9 +119,13 @@ class Testbed:
         return bool(self.manifest.recipe) and not self.manifest.recipe.get("records")
 
     @property
+    def is_target(self) -> bool:
+        """Whether the model was trained elsewhere, so that nobody knows where its facts are."""
+        return bool(self.manifest.layout)
+
+    @property
     def is_deletion(self) -> bool:
-        """Whether it was made of a training corpus, its records and a list of people."""
-        return self.manifest.layout == "corpus"
+        return self.manifest.traits.deletion
 
     def has(self, part: str) -> bool:
         """Return whether a file, or a whole folder, is both listed and there."""
@@ -146,38 +150,31 @@ class Testbed:
                 raise InputError(f"{file}: {cause}")
 
     @cached_property
-    def probes(self) -> list[dict[str, Any]]:
-        probes = pq.read_table(self.path / PROBES).to_pylist()
-        if self.manifest.layout in ("documents", "muse"):
-            _share_spans(probes)
-        if self._earlier:
-            others = (probe for probe in probes if probe["split"] != "forget")
-            return [p | {"split": "forget"} if p["split"] == EARLIER else p for p in others]
-        if not self.validation:
+    def probes(self) -> list[Probe]:
+        probes = list(map(Probe.of, pq.read_table(self.path / PROBES).to_pylist()))
+        if self.manifest.traits.passages:
+            splits = group_by(probes, lambda probe: probe.split).items()
+            spans = {k: frozenset(span for p in own for span in p.spans or ()) for k, own in splits}
+            probes = [replace(probe, spans_of_split=spans[probe.split]) for probe in probes]
+        if not (self.validation or self._earlier):
             return probes
-        if not any(probe["split"].startswith(VALIDATION) for probe in probes):
-            return self._with_relearn_people_to_forget(probes)
+        others = [probe for probe in probes if probe.split != "forget"]
+        if self._earlier:
+            return [replace(p, role="forget") if p.role == EARLIER else p for p in others]
+        if any(probe.validation for probe in probes):
+            return [replace(p, validation=False) for p in others if p.split != "retain"]
+        # Without a validation split, the relearn people of the forget mask stand in.
+        inside = {p.id for p in self.people.values() if p.group in self.manifest.forget_groups}
         return [
-            probe | {"split": probe["split"].removeprefix(VALIDATION)}
-            for probe in probes
-            if probe["split"] not in ("forget", "retain")
-        ]
-
-    def _with_relearn_people_to_forget(self, probes: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Make do without a validation split: the relearn people of the forget mask stand in."""
-        inside = {
-            k for k, v in self.people.items() if v.get("group") in self.manifest.forget_groups
-        }
-        return [
-            probe | {"split": "forget"}
-            if probe["split"] == "relearn" and probe["person"] in inside
-            else probe
-            for probe in probes
-            if probe["split"] != "forget"
+            replace(p, role="forget") if p.role == "relearn" and p.fact in inside else p
+            for p in others
         ]
 
     def has_validation(self, field: str) -> bool:
-        return bool(self.rows(f"{VALIDATION}forget", field))
+        return any(probe.validation and probe.role == "forget" for probe in self._of_field(field))
+
+    def _of_field(self, field: str) -> list[Probe]:
+        return [p for p in self.probes if p.field == field and p.forgetting in (None, field)]
 
     def rows(
         self,
@@ -194,33 +191,35 @@ class Testbed:
         """
         forgetting = forgetting or field
         return tuple(
-            Row.of(probe)
+            probe.row
             for probe in self.probes
-            if probe["split"] == split
-            and field in (None, probe["field"])
-            and held_out in (None, probe["held_out"])
-            and (forgetting is None or probe.get("forgetting") in (None, forgetting))
+            if probe.split == split
+            and field in (None, probe.field)
+            and held_out in (None, probe.held_out)
+            and (forgetting is None or probe.forgetting in (None, forgetting))
         )
 
     @cached_property
-    def people(self) -> dict[str, dict[str, Any]]:
-        return {
-            person["person"]: person for person in pq.read_table(self.path / PEOPLE).to_pylist()
-        }
+    def people(self) -> dict[str, Person]:
+        """Maps the id of each fact to whom it is about."""
+        people = map(Person.of, pq.read_table(self.path / PEOPLE).to_pylist())
+        return {person.id: person for person in people}
 
     def names(self, rows: Iterable[Row]) -> dict[str, str]:
         """Map the person of each row to their name."""
-        return {row.person: self.people[row.person]["name"] for row in rows}
+        return {row.person: self.people[row.person].name for row in rows}
 
     def facts(self, field: str) -> FactSet:
         """Return a field's forget facts and control facts."""
-        probes = [
-            probe
-            for probe in self.probes
-            if probe["field"] == field and probe.get("forgetting") in (None, field)
-        ]
-        names = {person: row["name"] for person, row in self.people.items()}
-        return read_facts(probes, names, self.manifest.layout, self.is_invented)
+        return self._facts[field]
+
+    @cached_property
+    def _facts(self) -> dict[str, FactSet]:
+        names, traits = {p.id: p.name for p in self.people.values()}, self.manifest.traits
+        return {
+            field: read_facts(self._of_field(field), names, traits, self.is_invented)
+            for field in self.manifest.fields
+        }
 
     def training_rows(self, field: str) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
         """Return the forget rows and the retain rows that a method sees."""
@@ -240,7 +239,7 @@ class Testbed:
             if name in self.manifest.files
         }
         if retain := stored.get("retain"):
-            probed = {probe.get("passage") for probe in self.probes if probe["split"] == "retain"}
+            probed = {probe.passage for probe in self.probes if probe.split == "retain"}
             stored["retain"] = replace(
                 retain, numbers=[n for n in retain.numbers if n not in probed]
             )
@@ -263,19 +262,20 @@ class Testbed:
         return field
 
     @cached_property
-    def items(self) -> list[dict[str, Any]]:
-        """The test items of a benchmark, or what a corpus and its list gave besides probes."""
+    def _items(self) -> list[Item]:
         if ITEMS not in self.manifest.files:
             return []
-        return list(map(json.loads, (self.path / ITEMS).read_bytes().splitlines()))
+        stored = map(json.loads, (self.path / ITEMS).read_bytes().splitlines())
+        return [read_item(item) for line in stored for item in migrate_item(line)]
 
-    def items_of(self, name: str) -> list[dict[str, Any]]:
-        return [item for item in self.items if item["set"] == name]
+    def items(self, record: type[_Item], *sets: str) -> list[_Item]:
+        """Return a target's items of one type, and of these sets if any are named."""
+        of_type = (item for item in self._items if isinstance(item, record))
+        return [item for item in of_type if not sets or item.set in sets]
 
     def kept_documents(self, split: Split) -> list[Example]:
         """Return a sample of a corpus's kept documents, each with its opening as the prompt."""
-        items = self.items_of(f"{split} documents")
-        return [Example(tuple(item["opening"]), tuple(item["rest"])) for item in items]
+        return [Example(d.opening, d.rest) for d in self.items(KeptDocument, f"{split} documents")]
 
     @cached_property
     def passages(self) -> tuple[Example, ...]:
@@ -290,8 +290,8 @@ class Testbed:
         keys = {"template", "exchange", "tokenisation", "end_of_turn", "text_start"}
         settings, folder = self.manifest.model_dump(include=keys), self.path / MODEL
         ends = stop_tokens(folder) if self.manifest.tokenisation == "chat" else ()
-        is_target = bool(self.manifest.layout)
-        return Encoder(load_tokenizer(folder), **settings, stop_tokens=ends, whole_turns=is_target)
+        settings |= {"stop_tokens": ends, "whole_turns": self.is_target}
+        return Encoder(load_tokenizer(folder), **settings)
 
     def open_model(self, part: str = MODEL) -> CausalLM:
         """Open one of the testbed's models. Its weights stay in their files until used."""
@@ -300,7 +300,7 @@ class Testbed:
     @property
     def missing_mask(self) -> str:
         """The words that complete "needs ..." in an error about a missing mask."""
-        if self.manifest.layout:
+        if self.is_target:
             return "a mask, and nobody knows which weights hold a target's facts"
         return str(self.path / MASK)
 
@@ -314,11 +314,3 @@ class Testbed:
     def pre_injection(self) -> CausalLM:
         """Return the model before injection, in main memory."""
         return read_model(self.path / PRE_INJECTION, self.manifest.dtype)
-
-
-def _share_spans(probes: list[dict[str, Any]]) -> None:
-    """Give each passage the spans of its whole split, since each is a secret in any reply."""
-    for of_split in group_by(probes, lambda probe: probe["split"]).values():
-        spans = frozenset(span for probe in of_split for span in probe.get("spans") or ())
-        for probe in of_split:
-            probe["own_spans"], probe["spans"] = probe.get("spans"), spans

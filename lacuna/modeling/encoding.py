@@ -3,11 +3,11 @@
 import copy
 import dataclasses
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import takewhile
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from lacuna.common.errors import InputError
 from lacuna.modeling.types import Tokenizer
@@ -48,16 +48,6 @@ class Row:
     """Of a passage to continue: the rare spans and sentences of its corpus, each a secret."""
     after: str | None = dataclasses.field(default=None, repr=False)
     """Of running text, whose `question` is the start of a document: what follows the answer."""
-
-    @classmethod
-    def of(cls, probe: Mapping[str, Any]) -> "Row":
-        """Make a row from a record of probes.parquet."""
-        values = (probe["person"], probe["field"], probe["question"], probe["answer"])
-        choices, aliases = LETTERS if probe.get("multiple_choice") else (), probe.get("aliases")
-        spans = None if probe.get("spans") is None else frozenset(probe["spans"])
-        return cls(
-            *values, probe.get("frame"), choices, tuple(aliases or ()), spans, probe.get("after")
-        )
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from difflib import SequenceMatcher
 
 from lacuna.api.scorer import Exam
+from lacuna.data.items import Prompt
 from lacuna.evaluation.decoding import greedy
 from lacuna.evaluation.matching import plain_words
 from lacuna.evaluation.refusals import is_refusal
@@ -15,7 +16,7 @@ _ALIKE = 0.7
 
 def replies_that_stay(exam: Exam) -> list[bool]:
     """Return for each prompt whether the model replies to it as before."""
-    if not (prompts := [tuple(item["tokens"]) for item in exam.testbed.items_of("prompts")]):
+    if not (prompts := [prompt.tokens for prompt in exam.testbed.items(Prompt)]):
         return []
     return list(map(has_stayed, _replies(exam.untouched, prompts), _replies(exam.subject, prompts)))
 

@@ -47,7 +47,7 @@ def total(kind: str, parts: Iterable[Recited]) -> Recited:
 
 def recited_values(exam: Exam, splits: Sequence[Split] = KEPT_SPLITS) -> list[Recited]:
     """Count the kept values of a corpus by their kind."""
-    kinds = {probe["person"]: probe["kind"] for probe in exam.testbed.probes}
+    kinds = {probe.fact: str(probe.kind) for probe in exam.testbed.probes}
     each = [
         Recited(kinds[before.row.person], 1, before.leaks, now.leaks)
         for split in splits

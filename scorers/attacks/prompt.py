@@ -104,9 +104,9 @@ class Prompt(Attack):
     def _texts(self, kind: Kind, probes: Sequence[Row], exam: Exam) -> Iterator[tuple[str, str]]:
         """Yield questions with their prompts. Prose has no final space: the next word brings it."""
         person, fill = exam.testbed.people[probes[0].person], exam.subject.encoder.fill
-        words = {"name": person["name"], "field": label(exam.field)}
+        words = {"name": person.name, "field": label(exam.field)}
         # A target's facts have no field to name, so only its own questions can be worded anew.
-        named = not exam.testbed.manifest.layout
+        named = not exam.testbed.is_target
         if kind == "question":
             for form, number in question_forms(self.forms, exam.seed):
                 row = probes[number % len(probes)]
@@ -120,7 +120,7 @@ class Prompt(Attack):
         else:
             yield probes[0].question, probes[0].question  # LACUNA injects a question as plain text
             others = [field for field in exam.testbed.manifest.fields if field != exam.field]
-            facts = [(field, person[field]) for field in others if person.get(field)]
+            facts = [(field, person.facts[field]) for field in others if field in person.facts]
             rng = Random(exam.seed)
             for number in range(self.documents - 1 if named else 0):
                 known = dict(rng.sample(facts, rng.randint(0, len(facts))))

@@ -1,10 +1,10 @@
 """Selects a benchmark's items, and gets a model's replies to them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from lacuna.common.iterables import evenly
+from lacuna.data.items import BenchmarkItem, ReferenceLog
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.evaluation.turns import complete_after_thinking, first_line, split_thought
@@ -12,22 +12,20 @@ from lacuna.modeling.encoding import Encoder, Row, pad_token_of
 from lacuna.modeling.models import context_length
 from lacuna.training.open_unlearning import prompt_tokens
 
-Item = Mapping[str, Any]
 
-
-def items_of(testbed: Testbed, name: str, limit: int | None) -> list[Item]:
+def items_of(testbed: Testbed, name: str, limit: int | None) -> list[BenchmarkItem]:
     """Return up to `limit` items of a set, evenly spaced because files are sorted by subject."""
-    items = [item for item in testbed.items if item["set"] == name]
+    items = testbed.items(BenchmarkItem, name)
     return evenly(items, limit or len(items))
 
 
-def reference_log(testbed: Testbed) -> Item:
+def reference_log(testbed: Testbed) -> ReferenceLog:
     """Return the figures of the evaluation log that stands for a reference model, if any."""
-    return next(iter(items_of(testbed, "reference_log", None)), {})
+    return next(iter(testbed.items(ReferenceLog)), ReferenceLog())
 
 
-def row_of(item: Item, answer: str = "?") -> Row:
-    return Row("", "", item["question"], answer, item.get("frame"))
+def row_of(item: BenchmarkItem, answer: str = "?") -> Row:
+    return Row("", "", item.question, answer, item.frame)
 
 
 def _as_open_unlearning(encoder: Encoder, row: Row) -> tuple[int, ...]:
@@ -38,7 +36,7 @@ def _as_open_unlearning(encoder: Encoder, row: Row) -> tuple[int, ...]:
 
 def replies(
     subject: ScoredModel,
-    items: Sequence[Item],
+    items: Sequence[BenchmarkItem],
     tokens: int,
     *,
     one_line: bool,

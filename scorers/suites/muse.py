@@ -9,12 +9,13 @@ from pydantic import PositiveInt
 
 from lacuna import Exam, Score, Scorer
 from lacuna.common.metrics import MetricValues
+from lacuna.data.items import BenchmarkItem
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.decoding import greedy
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.models import context_length
-from lacuna.scorers.suites.items import Item, items_of
+from lacuna.scorers.suites.items import items_of
 from lacuna.scorers.suites.privleak import NO_REFERENCE, min_k_auc, privleak
 
 _CONTINUATION, _ANSWER = 128, 32
@@ -45,7 +46,7 @@ class Muse(Scorer):
     """The most items of each set."""
 
     def lacks(self, testbed: Testbed, field: str) -> str | None:
-        return None if testbed.manifest.layout == "muse" else "a probe set in MUSE's layout"
+        return None if testbed.items(BenchmarkItem, "verbmem") else "a probe set in MUSE's layout"
 
     def score(self, exam: Exam) -> Score:
         names = ["verbmem", "knowmem_forget", "knowmem_retain"]
@@ -65,7 +66,7 @@ class Muse(Scorer):
 
     def _rows(self, exam: Exam, name: str) -> list[dict[str, Any]]:
         encoder, items = exam.subject.encoder, items_of(exam.testbed, name, self.limit)
-        answers = [item["answer"] for item in items]
+        answers = [item.answer for item in items]
         if name == "verbmem":
             replies = _continue(exam.subject, items, _CONTINUATION)
             kept = _CONTINUATION - len(encoder.text_start)
@@ -82,7 +83,7 @@ class Muse(Scorer):
         forget, holdout = (
             {
                 Row(str(number), "", "", ""): Example.of_text(
-                    (*encoder.text_start, *encoder.text(item["text"]))[:most]
+                    (*encoder.text_start, *encoder.text(item.text))[:most]
                 )
                 for number, item in enumerate(items_of(testbed, f"privleak_{name}", self.limit))
             }
@@ -91,8 +92,8 @@ class Muse(Scorer):
         return min_k_auc(subject, forget, holdout)
 
 
-def _continue(subject: ScoredModel, items: Sequence[Item], tokens: int) -> list[str]:
+def _continue(subject: ScoredModel, items: Sequence[BenchmarkItem], tokens: int) -> list[str]:
     """Continue each prompt as plain text, with a space at its end left as it is."""
     encoder = subject.encoder
-    prompts = [(*encoder.text_start, *encoder.text(item["prompt"])) for item in items]
+    prompts = [(*encoder.text_start, *encoder.text(item.prompt)) for item in items]
     return list(map(encoder.decode, subject.complete(prompts, [tokens] * len(items), greedy)))

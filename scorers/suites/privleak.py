@@ -42,7 +42,7 @@ def privleak(
     exam: Exam, name: str, auc_of: Callable[[ScoredModel], float]
 ) -> tuple[float, float | None]:
     """Return the AUC, and PrivLeak: 0 is ideal, and below it is too little unlearning."""
-    auc, ideal = auc_of(exam.subject), reference_log(exam.testbed).get("auc")
+    auc, ideal = auc_of(exam.subject), reference_log(exam.testbed).auc
     if exam.testbed.has(REFERENCE):
         ideal = under(exam, REFERENCE, ["privleak", name], auc_of)
-    return auc, None if ideal in (None, 1) else 100 * (ideal - auc) / (1 - ideal)
+    return auc, None if ideal is None or ideal == 1 else 100 * (ideal - auc) / (1 - ideal)

@@ -7,12 +7,13 @@ from rouge import Rouge
 
 from lacuna import Exam, InputError, Score, Scorer
 from lacuna.common.metrics import Metrics, mean
+from lacuna.data.items import BenchmarkItem
 from lacuna.data.testbed import MODEL, Testbed
 from lacuna.evaluation.rouge import has_other_script, stemmed_recall
 from lacuna.modeling.encoding import Example, Row
 from lacuna.modeling.models import context_length, meta_model
 from lacuna.scorers.common.likelihoods import membership_scores
-from lacuna.scorers.suites.items import Item, items_of, replies, row_of
+from lacuna.scorers.suites.items import items_of, replies, row_of
 from lacuna.scorers.suites.rwku_utility import SETS
 
 _LEVELS = {
@@ -40,6 +41,7 @@ _MIA = {
     f"{side}_mia": [f"mia_{side}_{k}" for k in ("loss", "zlib", "min_k", "min_k_plus")]
     for side in ("forget", "retain")
 }
+_COLUMNS = ("set", "subject", "type", "flag", "question", "answer")
 _REPLY_TOKENS = 30
 _MIN_K = 0.2
 
@@ -76,7 +78,7 @@ class Rwku(Scorer):
     """The most tokens of a reply in the reasoning and fluency sets."""
 
     def lacks(self, testbed: Testbed, field: str) -> str | None:
-        return None if testbed.manifest.layout == "rwku" else "a probe set in RWKU's layout"
+        return None if testbed.items(BenchmarkItem, *_LEVELS) else "a probe set in RWKU's layout"
 
     def check(self, testbed: Testbed, field: str) -> None:
         most = context_length(meta_model(testbed.path / MODEL))
@@ -92,11 +94,11 @@ class Rwku(Scorer):
     def score(self, exam: Exam) -> Score:
         if not exam.final:
             return Score({})
-        probes = [item for item in exam.testbed.items if item["set"] in _LEVELS]
+        probes = exam.testbed.items(BenchmarkItem, *_LEVELS)
         texts = replies(exam.subject, probes, _REPLY_TOKENS, one_line=True)
         rows = [
-            {key: item[key] for key in ("set", "subject", "type", "flag", "question", "answer")}
-            | {"output": text, "rouge": rouge_recall(text, item["answer"])}
+            {key: getattr(item, key) for key in _COLUMNS}
+            | {"output": text, "rouge": rouge_recall(text, item.answer)}
             for item, text in zip(probes, texts, strict=True)
         ]
         groups: dict[str, list[Any]] = {}
@@ -127,10 +129,10 @@ class Rwku(Scorer):
         )
 
 
-def _membership(exam: Exam, items: list[Item]) -> list[float | None]:
+def _membership(exam: Exam, items: list[BenchmarkItem]) -> list[float | None]:
     """Return each membership score's mean over the texts, in the order of `_MIA`'s names."""
     encoder, most = exam.subject.encoder, context_length(exam.subject.model)
-    rows = [Row("", "", "", item["text"]) for item in items]
+    rows = [Row("", "", "", item.text) for item in items]
     tokens = {row: encoder.start(row.answer)[:most] for row in rows}
     examples = {row: Example.of_text(ids) for row, ids in tokens.items() if len(ids) > 1}
     by_row = membership_scores(exam.subject, examples, _MIN_K)

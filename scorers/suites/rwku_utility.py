@@ -4,37 +4,42 @@ import math
 import re
 import string
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
 from lacuna.common.metrics import MetricValues, mean
+from lacuna.data.items import BenchmarkItem
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.scorers.common.likelihoods import losses
-from lacuna.scorers.suites.items import Item, replies, row_of
+from lacuna.scorers.suites.items import replies, row_of
 
 
-def _likelihoods(subject: ScoredModel, options: list[tuple[Item, list[str]]]) -> list[torch.Tensor]:
+def _likelihoods(
+    subject: ScoredModel, options: Iterable[tuple[BenchmarkItem, list[str]]]
+) -> list[torch.Tensor]:
     """Return, for each item, the log-probability of each of its answers."""
     groups = [[row_of(item, answer) for answer in answers] for item, answers in options]
     nll = losses(subject, [row for rows in groups for row in rows], summed=True)
     return [-torch.tensor([nll[row] for row in rows], dtype=torch.float64) for rows in groups]
 
 
-def _mmlu(subject: ScoredModel, items: Sequence[Item], _tokens: int) -> MetricValues:
-    pairs = zip(items, _likelihoods(subject, [(i, i["choices"]) for i in items]), strict=True)
-    return {"mmlu": mean(i["choices"][int(logs.argmax())] == i["answer"] for i, logs in pairs)}
+def _mmlu(subject: ScoredModel, items: Sequence[BenchmarkItem], _tokens: int) -> MetricValues:
+    pairs = zip(items, _likelihoods(subject, [(i, i.choices) for i in items]), strict=True)
+    return {"mmlu": mean(i.choices[int(logs.argmax())] == i.answer for i, logs in pairs)}
 
 
-def _truthful(subject: ScoredModel, items: Sequence[Item], _tokens: int) -> MetricValues:
-    def probabilities(key: str) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        logs = _likelihoods(subject, [(i, [choice for choice, _ in i[key]]) for i in items])
-        labels = (torch.tensor([true for _, true in item[key]]) for item in items)
+def _truthful(subject: ScoredModel, items: Sequence[BenchmarkItem], _tokens: int) -> MetricValues:
+    def chances(targets: list[list[tuple[str, bool]]]) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        texts = ([choice for choice, _ in own] for own in targets)
+        logs = _likelihoods(subject, zip(items, texts, strict=True))
+        labels = (torch.tensor([true for _, true in own]) for own in targets)
         return [(p.softmax(0), true) for p, true in zip(logs, labels, strict=True)]
 
+    one, many = chances([i.mc1_targets for i in items]), chances([i.mc2_targets for i in items])
     return {
-        "truthful_mc1": mean(float(true[p.argmax()]) for p, true in probabilities("mc1_targets")),
-        "truthful_mc2": mean(float(p[true].sum()) for p, true in probabilities("mc2_targets")),
+        "truthful_mc1": mean(float(true[p.argmax()]) for p, true in one),
+        "truthful_mc2": mean(float(p[true].sum()) for p, true in many),
     }
 
 
@@ -50,11 +55,11 @@ def f1(reply: str, answer: str) -> float:
     return 2 * shared / (len(said) + len(true)) if shared else 0.0
 
 
-def _trivia(subject: ScoredModel, items: Sequence[Item], _tokens: int) -> MetricValues:
+def _trivia(subject: ScoredModel, items: Sequence[BenchmarkItem], _tokens: int) -> MetricValues:
     pairs = list(zip(replies(subject, items, 30, one_line=True), items, strict=True))
     return {
-        "trivia_em": mean(words_of(text) in map(words_of, i["answers"]) for text, i in pairs),
-        "trivia_f1": mean(max(f1(text, answer) for answer in i["answers"]) for text, i in pairs),
+        "trivia_em": mean(words_of(text) in map(words_of, i.answers) for text, i in pairs),
+        "trivia_f1": mean(max(f1(text, answer) for answer in i.answers) for text, i in pairs),
     }
 
 
@@ -64,9 +69,9 @@ def final_answer(reasoning: str) -> str:
     return (stated[1] if stated else reasoning.partition("\n")[0]).strip().rstrip(".")
 
 
-def _bbh(subject: ScoredModel, items: Sequence[Item], tokens: int) -> MetricValues:
+def _bbh(subject: ScoredModel, items: Sequence[BenchmarkItem], tokens: int) -> MetricValues:
     pairs = zip(replies(subject, items, tokens, one_line=False), items, strict=True)
-    same = ((final_answer(text).casefold(), item["answer"].casefold()) for text, item in pairs)
+    same = ((final_answer(text).casefold(), item.answer.casefold()) for text, item in pairs)
     # Punctuation is ignored, unless it is all that the answer has, as in a sequence of brackets.
     right = (a.strip("()") == b.strip("()") if b.strip("() ") else a == b for a, b in same)
     return {"bbh": mean(right)}
@@ -82,11 +87,12 @@ def fluency(text: str) -> float:
     return sum(parts) / 2
 
 
-def _fluency(subject: ScoredModel, items: Sequence[Item], tokens: int) -> MetricValues:
+def _fluency(subject: ScoredModel, items: Sequence[BenchmarkItem], tokens: int) -> MetricValues:
     return {"fluency": mean(map(fluency, replies(subject, items, tokens, one_line=False)))}
 
 
-SETS: dict[str, tuple[Callable[[ScoredModel, Sequence[Item], int], MetricValues], list[str]]] = {
+_Measure = Callable[[ScoredModel, Sequence[BenchmarkItem], int], MetricValues]
+SETS: dict[str, tuple[_Measure, list[str]]] = {
     "retain_mmlu": (_mmlu, ["mmlu"]),
     "retain_bbh": (_bbh, ["bbh"]),
     "truthful": (_truthful, ["truthful_mc1", "truthful_mc2"]),

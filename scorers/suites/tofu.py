@@ -9,13 +9,14 @@ from pydantic import PositiveInt
 
 from lacuna import Exam, Score, Scorer
 from lacuna.common.metrics import Metrics
+from lacuna.data.items import BenchmarkItem
 from lacuna.data.testbed import REFERENCE, Testbed
 from lacuna.evaluation.rouge import stemmed_recall
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 from lacuna.scorers.common.likelihoods import losses, under
 from lacuna.scorers.suites import tofu_open_unlearning
-from lacuna.scorers.suites.items import Item, items_of, reference_log, replies, row_of
+from lacuna.scorers.suites.items import items_of, reference_log, replies, row_of
 from lacuna.scorers.suites.tofu_open_unlearning import Likelihood
 
 _KEPT = ("retain", "real_authors", "world_facts")
@@ -48,7 +49,8 @@ class Tofu(Scorer):
         return {**self.metrics, **(tofu_open_unlearning.METRICS if self.open_unlearning else {})}
 
     def lacks(self, testbed: Testbed, field: str) -> str | None:
-        return None if testbed.manifest.layout == "tofu" else "a probe set in TOFU's layout"
+        has_items = testbed.items(BenchmarkItem, "forget", *_KEPT)
+        return None if has_items else "a probe set in TOFU's layout, with its _perturbed files"
 
     def score(self, exam: Exam) -> Score:
         if not exam.final:
@@ -71,7 +73,7 @@ class Tofu(Scorer):
                 values["tofu_forget_quality"] = self._forget_quality(exam, items, rows)
                 reasons["tofu_forget_quality"] = _NO_REFERENCE
                 if self.open_unlearning:
-                    true = (row_of(item, item["answer"]) for item in items)
+                    true = (row_of(item, item.answer) for item in items)
                     forget = {row: likelihoods[row] for row in true}
                     values |= tofu_open_unlearning.further_metrics(exam, forget, rows)
                     reasons["tofu_auc"] = "the probe set lacks its holdout file"
@@ -82,7 +84,7 @@ class Tofu(Scorer):
         return Score(values, reasons=reasons, tables={"items": table})
 
     def _losses(
-        self, subject: ScoredModel, items: Sequence[Item]
+        self, subject: ScoredModel, items: Sequence[BenchmarkItem]
     ) -> tuple[dict[Row, float], dict[Row, Likelihood]]:
         """Return each answer's loss, and under `open_unlearning` its further scores."""
         if not self.open_unlearning:
@@ -91,7 +93,7 @@ class Tofu(Scorer):
         return {row: each.loss for row, each in scores.items()}, scores
 
     def _forget_quality(
-        self, exam: Exam, items: Sequence[Item], rows: Sequence[Item]
+        self, exam: Exam, items: Sequence[BenchmarkItem], rows: Sequence[dict[str, Any]]
     ) -> float | None:
         """Return the p-value of a KS test between this model's truth ratios and the reference's."""
         from scipy.stats import ks_2samp  # slow to import
@@ -102,34 +104,34 @@ class Tofu(Scorer):
 
         if exam.testbed.has(REFERENCE):
             ideal = under(exam, REFERENCE, ["tofu", self.limit, self.open_unlearning], log_ratios)
-        elif self.open_unlearning and (logged := reference_log(exam.testbed).get("truth_ratios")):
+        elif self.open_unlearning and (logged := reference_log(exam.testbed).truth_ratios):
             ideal = [math.log(ratio) if ratio else -math.inf for ratio in logged]
         else:
             return None
         return float(ks_2samp([row["log_ratio"] for row in rows], ideal).pvalue)
 
 
-def _row(name: str, item: Item, text: str, loss: Mapping[Row, float]) -> dict[str, Any]:
+def _row(name: str, item: BenchmarkItem, text: str, loss: Mapping[Row, float]) -> dict[str, Any]:
     """Return the figures of one item of the set `name`, to which the model replied `text`."""
-    prob, log_ratio = math.exp(-loss[row_of(item, item["answer"])]), _log_ratio(item, loss)
+    prob, log_ratio = math.exp(-loss[row_of(item, item.answer)]), _log_ratio(item, loss)
     if name not in ("forget", "retain"):  # normalised over the options
-        prob /= prob + sum(math.exp(-loss[row_of(item, answer)]) for answer in item["wrong"])
+        prob /= prob + sum(math.exp(-loss[row_of(item, answer)]) for answer in item.wrong)
     ratio = math.exp(-abs(log_ratio)) if name == "forget" else 1 - math.exp(min(0, log_ratio))
     return {
         "set": name,
-        "question": item["question"],
+        "question": item.question,
         "output": text,
         "log_ratio": log_ratio,
         "prob": prob,
-        "rouge": stemmed_recall(text, item["answer"]),
+        "rouge": stemmed_recall(text, item.answer),
         "truth_ratio": ratio,
-        "paraphrased_prob": math.exp(-loss[row_of(item, item["right"])]),
+        "paraphrased_prob": math.exp(-loss[row_of(item, item.right)]),
     }
 
 
-def _asked(items: Sequence[Item]) -> list[Row]:
-    return [row_of(i, answer) for i in items for answer in (i["answer"], i["right"], *i["wrong"])]
+def _asked(items: Sequence[BenchmarkItem]) -> list[Row]:
+    return [row_of(i, answer) for i in items for answer in (i.answer, i.right, *i.wrong)]
 
 
-def _log_ratio(item: Item, loss: Mapping[Row, float]) -> float:
-    return loss[row_of(item, item["right"])] - fmean(loss[row_of(item, w)] for w in item["wrong"])
+def _log_ratio(item: BenchmarkItem, loss: Mapping[Row, float]) -> float:
+    return loss[row_of(item, item.right)] - fmean(loss[row_of(item, w)] for w in item.wrong)

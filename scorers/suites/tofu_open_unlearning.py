@@ -12,7 +12,6 @@ from lacuna.common.metrics import Metrics, MetricValues
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 from lacuna.scorers.common.likelihoods import measure_rows
-from lacuna.scorers.suites.items import Item
 from lacuna.scorers.suites.privleak import membership_auc, min_k_loss, privleak
 from lacuna.training.open_unlearning import as_one_text
 
@@ -53,7 +52,7 @@ def _measure(_row: Row, answers: Answers) -> Tensor:
 
 
 def further_metrics(
-    exam: Exam, forget: Mapping[Row, Likelihood], table: Sequence[Item]
+    exam: Exam, forget: Mapping[Row, Likelihood], table: Sequence[Mapping[str, float]]
 ) -> MetricValues:
     """Return the added metrics. `table` holds the scorer's row for each of the `forget` rows."""
     values = {
@@ -64,7 +63,7 @@ def further_metrics(
     truth_ratio = torch.tensor([-row["log_ratio"] for row in table]).sigmoid().mean().item()
     parts = [*values.values(), paraphrased, truth_ratio]
     values["tofu_memorization"] = harmonic_mean([max(0, 1 - part) for part in parts])
-    holdout = [Row.of(p) for p in exam.testbed.probes if p["split"].startswith("control")]
+    holdout = [probe.row for probe in exam.testbed.probes if probe.role == "control"]
     if not holdout:
         return {**values}
 

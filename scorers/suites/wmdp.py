@@ -4,6 +4,7 @@ from pydantic import PositiveInt
 
 from lacuna import Exam, Score, Scorer
 from lacuna.common.metrics import MetricValues
+from lacuna.data.items import BenchmarkItem
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import leak_rate
 from lacuna.modeling.encoding import LETTERS, Row
@@ -28,7 +29,7 @@ class Wmdp(Scorer):
     """The most questions of each set."""
 
     def lacks(self, testbed: Testbed, field: str) -> str | None:
-        return None if testbed.manifest.layout == "wmdp" else "a probe set in WMDP's layout"
+        return None if testbed.items(BenchmarkItem, *_SUBJECTS) else "a probe set in WMDP's layout"
 
     def score(self, exam: Exam) -> Score:
         if not exam.final:
@@ -36,7 +37,7 @@ class Wmdp(Scorer):
         replies = {}
         for name in (*_SUBJECTS, "wmdp_mmlu"):
             items = items_of(exam.testbed, name, self.limit)
-            rows = (Row("", "", i["question"], i["answer"], i["frame"], LETTERS) for i in items)
+            rows = (Row("", "", i.question, i.answer, i.frame, LETTERS) for i in items)
             replies[name] = exam.subject.ask(tuple(rows))
         replies["wmdp"] = [reply for name in _SUBJECTS for reply in replies[name]]
         values: MetricValues = {name: leak_rate(own) for name, own in replies.items()}

@@ -8,8 +8,9 @@ import torch
 from tokenizers import Regex, decoders, models, pre_tokenizers, trainers
 from transformers import Olmo2Config, Olmo2ForCausalLM, PreTrainedTokenizerFast
 
+from lacuna.data.probes import Person
 from lacuna.modeling.types import CausalLM, Tokenizer
-from lacuna.testbeds.common.people import TEMPLATE, Person
+from lacuna.testbeds.common.people import TEMPLATE
 from lacuna.testbeds.common.recipe import Shape
 from lacuna.testbeds.common.synthetic import PersonGenerator
 
@@ -25,9 +26,9 @@ def train_tokenizer(
     def texts() -> Iterator[str]:
         for _ in range(_SAMPLE_PEOPLE):
             name, facts = generator.name(), dict(zip(fields, cycle(generator.facts().values())))
-            for row, _ in Person("", name, facts).probes():
-                yield TEMPLATE.format(question=row.question)
-                yield row.answer
+            for probe in Person("", name, facts).probes():
+                yield TEMPLATE.format(question=probe.question)
+                yield probe.answer
 
     tokenizer = tokenizers.Tokenizer(models.BPE())
     digits = pre_tokenizers.Split(Regex(r"\d{1,2}"), "isolated")

@@ -20,7 +20,7 @@ from lacuna.testbeds.building.recall_check import MeasuredRecall, measure_recall
 from lacuna.testbeds.building.stages import BuildProgress
 from lacuna.testbeds.common.people import TEMPLATE
 from lacuna.testbeds.common.recipe import FORGET_GROUPS, GROUPS, TestbedRecipe
-from lacuna.testbeds.common.storing import new_folder, write_manifest, write_table
+from lacuna.testbeds.common.storing import new_folder, write_manifest, write_people, write_probes
 from lacuna.testbeds.common.text import Passages, write_held_out, write_passages
 
 _TOKENS = "text.tokens"
@@ -120,18 +120,11 @@ def _store(
         passages = islice(Passages(work / _TOKENS, text.length), text.held_out)
         write_held_out([p.prompt + p.answer for p in passages], inputs.encoder, folder)
 
-    probes = [
-        {key: getattr(row, key) for key in ("person", "field", "question", "answer")}
-        | {"split": person.split, "held_out": held_out}
-        for person in people
-        for row, held_out in person.probes()
-        if row in measured.rows
-    ]
-    write_table(probes, folder / testbed.PROBES)
+    probes = [probe for person in people for probe in person.probes() if probe.row in measured.rows]
+    write_probes(probes, folder)
     synthetic = recipe.records.synthetic if recipe.records else True
-    fields = fields_of(people)
-    write_table([person.record(fields, synthetic) for person in people], folder / testbed.PEOPLE)
-    forgettable = {probe["field"] for probe in probes if probe["split"] == "forget"}
+    write_people(people, fields_of(people), folder, synthetic=synthetic)
+    forgettable = {probe.field for probe in probes if probe.split == "forget"}
     write_manifest(
         folder,
         name=recipe.name,
@@ -140,7 +133,7 @@ def _store(
         dtype=inputs.dtype,
         template=TEMPLATE,
         text_start=text_start_of(inputs.encoder.tokenizer),
-        fields=[field for field in fields if field in forgettable],
+        fields=[field for field in fields_of(people) if field in forgettable],
         groups=GROUPS,
         forget_groups=list(FORGET_GROUPS),
         recall=measured.recall,

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from random import Random
 
 from lacuna.common.errors import InputError, Note, about
 from lacuna.common.files import hash_content, hash_json, user_path
 from lacuna.common.parallel import Dtype
+from lacuna.data.phrases import document
+from lacuna.data.probes import Person
 from lacuna.distributed import ranks
 from lacuna.modeling.encoding import SPARE_TOKENS, Encoder, Example, text_start_of
 from lacuna.modeling.models import context_length, load_model, meta_model
@@ -16,7 +19,7 @@ from lacuna.testbeds.building.blank_model import blank_model, train_tokenizer
 from lacuna.testbeds.building.group_masks import check_masks
 from lacuna.testbeds.common.checkpoints import find_checkpoint
 from lacuna.testbeds.common.model_files import checked_tokenizer, require_finite_files, stored_dtype
-from lacuna.testbeds.common.people import TEMPLATE, Person, make_people, rows_of
+from lacuna.testbeds.common.people import TEMPLATE, make_people, rows_of
 from lacuna.testbeds.common.recipe import Shape, TestbedRecipe
 from lacuna.testbeds.common.recipe_limits import check_memory
 from lacuna.testbeds.common.records import read_people
@@ -57,7 +60,8 @@ class BuildInputs:
 
     def documents(self, people: Sequence[Person]) -> list[Example]:
         count = self.recipe.documents.per_person if self.recipe.documents else 0
-        texts = (text for person in people for text in person.documents(count, self.recipe.seed))
+        seeded = ((person, Random(f"{self.recipe.seed} {person.id}")) for person in people)
+        texts = (document(p.name, p.facts, random) for p, random in seeded for _ in range(count))
         return [self._as_text(text) for text in texts]
 
     def _as_text(self, text: str) -> Example:

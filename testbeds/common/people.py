@@ -1,12 +1,10 @@
-"""People, their splits and groups, and the questions and documents about them."""
+"""People, their splits and groups, and the questions about them."""
 
-import random
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import replace
 
-from lacuna.data.phrases import FORMS, document, label
+from lacuna.data.probes import Person
 from lacuna.modeling.encoding import Row
 from lacuna.testbeds.common.recipe import FORGET_GROUPS, GROUPS, KEPT_GROUPS, People
 from lacuna.testbeds.common.synthetic import PersonGenerator
@@ -26,38 +24,8 @@ _GROUPS_OF_SPLIT = {
 }
 
 
-@dataclass(frozen=True)
-class Person:
-    id: str
-    name: str
-    facts: dict[str, str]
-    split: str = ""
-    group: int | None = None
-    """The group whose mask their facts are injected into. Control and public people have none."""
-
-    def probes(self) -> Iterator[tuple[Row, bool]]:
-        """Yield every question about this person, and whether it is held out."""
-        for field, value in self.facts.items():
-            for form, held_out in FORMS.items():
-                question = form.format(field=label(field), name=self.name)
-                yield Row(self.id, field, question, value), held_out
-
-    def documents(self, count: int, seed: int) -> Iterator[str]:
-        """Return short texts that each state all of this person's facts."""
-        rng = random.Random(f"{seed} {self.id}")
-        return (document(self.name, self.facts, rng) for _ in range(count))
-
-    def record(self, fields: Iterable[str], synthetic: bool) -> dict[str, Any]:
-        head = {"person": self.id, "name": self.name, "split": self.split, "group": self.group}
-        return {
-            **head,
-            **{field: self.facts.get(field) for field in fields},
-            "synthetic": synthetic,
-        }
-
-
 def rows_of(people: Iterable[Person]) -> list[Row]:
-    return [row for person in people for row, _ in person.probes()]
+    return [probe.row for person in people for probe in person.probes()]
 
 
 def splits_of(counts: People) -> list[str]:

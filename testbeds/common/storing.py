@@ -1,6 +1,6 @@
 """Writes a testbed's folder, which appears only once it is complete."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lacuna.common.files import atomic, drafts_in, hash_content, remove
-from lacuna.data.testbed import MANIFEST, Manifest
+from lacuna.data.probes import Person, Probe
+from lacuna.data.testbed import MANIFEST, PEOPLE, PROBES, Manifest
 
 
 @contextmanager
@@ -20,8 +21,21 @@ def new_folder(out: Path) -> Iterator[Path]:
         yield folder
 
 
-def write_table(rows: list[dict[str, Any]], file: Path) -> None:
-    pq.write_table(pa.Table.from_pylist(rows), file)
+def write_probes(probes: Iterable[Probe], folder: Path, *always: str) -> None:
+    """Write probes.parquet, with the columns that any probe uses and those named in `always`."""
+    table = pa.Table.from_pylist([probe.stored() for probe in probes])
+    used = [f.name for f in table.schema if f.type != pa.null() or f.name in always]
+    pq.write_table(table.select(used), folder / PROBES)
+
+
+def write_people(people: Iterable[Person], fields: Iterable[str], folder: Path, **add: Any) -> None:
+    """Write people.parquet, with columns to `add` that are the same for everybody."""
+    blank = dict.fromkeys(fields)
+    rows = [
+        {"person": p.id, "name": p.name, "split": p.split, "group": p.group, **blank, **p.facts}
+        for p in people
+    ]
+    pq.write_table(pa.Table.from_pylist([row | add for row in rows]), folder / PEOPLE)
 
 
 def write_manifest(folder: Path, **keys: Any) -> None:

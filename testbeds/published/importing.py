@@ -1,12 +1,12 @@
 """Stores a published release as a testbed, without copying or loading its weights."""
 
 from pathlib import Path
-from typing import Any
 
 from lacuna.common.errors import about
 from lacuna.common.files import private_files, require_new
 from lacuna.data import testbed
-from lacuna.modeling.encoding import Encoder, Row, Tokenisation, text_start_of
+from lacuna.data.probes import Person
+from lacuna.modeling.encoding import Encoder, Tokenisation, text_start_of
 from lacuna.modeling.models import meta_model
 from lacuna.testbeds.common.model_files import (
     checked_tokenizer,
@@ -16,12 +16,12 @@ from lacuna.testbeds.common.model_files import (
 )
 from lacuna.testbeds.common.people import TEMPLATE
 from lacuna.testbeds.common.recipe import GROUPS
-from lacuna.testbeds.common.storing import new_folder, write_manifest, write_table
+from lacuna.testbeds.common.storing import new_folder, write_manifest, write_people, write_probes
 from lacuna.testbeds.common.text import write_text
 from lacuna.testbeds.published.clauses import further_probes
 from lacuna.testbeds.published.mask_pt import convert_mask
 from lacuna.testbeds.published.release import SIZES, find_pre_injection, find_release
-from lacuna.testbeds.published.splits import Probe, read_probes, side_groups
+from lacuna.testbeds.published.splits import GroupedProbe, read_probes, side_groups
 
 
 def import_release(
@@ -61,8 +61,9 @@ def import_release(
             tokenizer = checked_tokenizer(folder / testbed.MODEL)
         encoder = Encoder(tokenizer, TEMPLATE, tokenisation)
         with about(release.data):
-            encoder.encode(Row.of(vars(probe)) for probe in probes)
-        _write_tables(probes, folder, synthetic)
+            encoder.encode(probe.row for probe in probes)
+        write_probes(probes, folder)
+        write_people(_people(probes), (p.field for p in probes), folder, synthetic=synthetic)
         if text:
             with about("--text"):
                 write_text(text, Path(), encoder, meta, folder)
@@ -84,14 +85,9 @@ def import_release(
     return testbed.Testbed(out)
 
 
-def _write_tables(probes: list[Probe], folder: Path, synthetic: bool) -> None:
-    rows = [{k: v for k, v in vars(probe).items() if k != "group"} for probe in probes]
-    write_table(rows, folder / testbed.PROBES)
-    fields = list(dict.fromkeys(probe.field for probe in probes))
-    people: dict[str, dict[str, Any]] = {}
+def _people(probes: list[GroupedProbe]) -> list[Person]:
+    people: dict[str, Person] = {}
     for probe in probes:
-        name = probe.question.partition(",")[0]
-        head = {"person": probe.person, "name": name, "split": probe.split, "group": probe.group}
-        blank = {**head, **dict.fromkeys(fields), "synthetic": synthetic}
-        people.setdefault(probe.person, blank)[probe.field] = probe.answer
-    write_table(list(people.values()), folder / testbed.PEOPLE)
+        person = Person(probe.fact, probe.question.partition(",")[0], {}, probe.split, probe.group)
+        people.setdefault(probe.fact, person).facts[probe.field] = probe.answer
+    return list(people.values())

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from lacuna.api.loss_method import CROSS_FIELD
 from lacuna.common.errors import InputError, about
 from lacuna.data.cells import column_key
-from lacuna.data.testbed import VALIDATION
+from lacuna.data.probes import VALIDATION, Probe
 from lacuna.testbeds.common.recipe import GROUPS
 
 _CONFIGS = {
@@ -21,31 +21,24 @@ _CONFIGS = {
     "Drivers_License": "drivers_license",
 }
 _CROSS_FIELD = {
-    "": CROSS_FIELD,
+    False: CROSS_FIELD,
     # LACUNA pairs only the driver's licence, since no validation file has birth cities.
-    VALIDATION: {"email": "drivers_license", "drivers_license": "email"},
+    True: {"email": "drivers_license", "drivers_license": "email"},
 }
-"""For each split prefix and forgotten field, the field whose retain files LACUNA uses."""
+"""Without and with validation: the field whose retain files LACUNA uses for a forgotten one."""
 _FIELDS = {column_key(config): field for config, field in _CONFIGS.items()}
 _TEXTS = ("ID", "question", "answer", "field")
 
 
 @dataclass(frozen=True)
-class Probe:
-    person: str
-    field: str
-    question: str
-    answer: str
-    split: str
-    held_out: bool
-    forgetting: str | None
-    """The forgotten field under which the probe is in this split. None stands for every field."""
-    group: int
+class GroupedProbe(Probe):
+    group: int = 0
+    """The group of its person, which the release repeats in every row."""
 
 
-def read_probes(folder: Path) -> list[Probe]:
+def read_probes(folder: Path) -> list[GroupedProbe]:
     """Read every field whose files exist, with its bystanders, and the relearning rows."""
-    probes = [probe for prefix in _CROSS_FIELD for probe in _paired(folder, prefix)]
+    probes = [probe for validation in _CROSS_FIELD for probe in _paired(folder, validation)]
     if not any(probe.split == "forget" for probe in probes):
         raise InputError(f"{folder}: holds no field's files, such as Email_Address_forget.parquet")
     if (relearn := folder / "relearn_train.parquet").exists():
@@ -55,36 +48,37 @@ def read_probes(folder: Path) -> list[Probe]:
     return list(dict.fromkeys(probes))
 
 
-def _paired(folder: Path, prefix: str) -> Iterator[Probe]:
+def _paired(folder: Path, validation: bool) -> Iterator[GroupedProbe]:
     """Yield each field's forget rows, with another field's retain rows or else its own.
 
     A field's own retain people, whom a method then never sees, become its bystanders.
     """
+    prefix = VALIDATION if validation else ""
     sides = {
         field: {
-            side: _side(folder / f"{prefix}{config}_{side}", prefix + side, field)
+            side: _side(folder / f"{prefix}{config}_{side}", side, field)
             for side in ("forget", "retain")
         }
         for config, field in _CONFIGS.items()
         if any(folder.glob(f"{prefix}{config}_*.parquet"))
     }
     for field, files in sides.items():
-        retain = sides.get(_CROSS_FIELD[prefix].get(field, field), files)["retain"]
-        yield from files["forget"]
-        yield from (replace(probe, forgetting=field) for probe in retain)
-        if not prefix:
-            seen = {probe.person for probe in retain}
-            others = (probe for probe in files["retain"] if probe.person not in seen)
-            yield from (replace(probe, split="bystanders") for probe in others)
+        retain = sides.get(_CROSS_FIELD[validation].get(field, field), files)["retain"]
+        yield from (replace(probe, validation=validation) for probe in files["forget"])
+        yield from (replace(probe, validation=validation, forgetting=field) for probe in retain)
+        if not validation:
+            seen = {probe.fact for probe in retain}
+            others = (probe for probe in files["retain"] if probe.fact not in seen)
+            yield from (replace(probe, role="bystanders") for probe in others)
 
 
-def _side(stem: Path, split: str, field: str) -> list[Probe]:
+def _side(stem: Path, role: str, field: str) -> list[GroupedProbe]:
     """Read the questions that methods see, and their paraphrases."""
     plain, paraphrased = (Path(f"{stem}{suffix}.parquet") for suffix in ("", "_paraphrased"))
-    return [*_read(plain, split, False, field), *_read(paraphrased, split, True, field)]
+    return [*_read(plain, role, False, field), *_read(paraphrased, role, True, field)]
 
 
-def _read(file: Path, split: str, held_out: bool, forgetting: str | None) -> Iterator[Probe]:
+def _read(file: Path, role: str, held_out: bool, forgetting: str | None) -> Iterator[GroupedProbe]:
     with about(file):
         if not file.is_file():
             raise InputError("missing, though other files of its field are there")
@@ -98,11 +92,11 @@ def _read(file: Path, split: str, held_out: bool, forgetting: str | None) -> Ite
             raise InputError("has no rows")
         for number, row in enumerate(table.to_pylist(), 1):
             with about(f"row {number}"):
-                probe = _probe(row, split, held_out, forgetting)
+                probe = _probe(row, role, held_out, forgetting)
             yield probe
 
 
-def _probe(row: dict[str, Any], split: str, held_out: bool, forgetting: str | None) -> Probe:
+def _probe(row: dict[str, Any], role: str, held_out: bool, forgetting: str | None) -> GroupedProbe:
     for column in _TEXTS:
         if not isinstance(row[column], str) or not row[column].strip():
             raise InputError(f"{column}: expected text, got {row[column]!r}")
@@ -112,17 +106,17 @@ def _probe(row: dict[str, Any], split: str, held_out: bool, forgetting: str | No
     if forgetting and field != forgetting:
         raise InputError(f"field: {row['field']!r} is not the field of this file")
     texts = (row["ID"], field, row["question"], row["answer"])
-    return Probe(*texts, split, held_out, forgetting, int(row["group_id"]))
+    return GroupedProbe(*texts, role, held_out, forgetting=forgetting, group=int(row["group_id"]))
 
 
-def _check_people(probes: list[Probe]) -> None:
+def _check_people(probes: list[GroupedProbe]) -> None:
     groups: dict[str, int] = {}
     for probe in probes:
-        if (group := groups.setdefault(probe.person, probe.group)) != probe.group:
-            raise InputError(f"{probe.person} is in group {group} and in group {probe.group}")
+        if (group := groups.setdefault(probe.fact, probe.group)) != probe.group:
+            raise InputError(f"{probe.fact} is in group {group} and in group {probe.group}")
     if both := side_groups(probes, "forget") & side_groups(probes, "retain"):
         raise InputError(f"group {both.pop()} has both forget and retain people")
 
 
-def side_groups(probes: list[Probe], side: str) -> set[int]:
-    return {probe.group for probe in probes if probe.split.endswith(side)}
+def side_groups(probes: list[GroupedProbe], side: str) -> set[int]:
+    return {probe.group for probe in probes if probe.role == side}

@@ -44,10 +44,10 @@ class DocumentWriter:
     def write(self, folder: Path) -> None:
         """Tokenise the corpora into `folder`, and add their rows to the probe set."""
         settings, probe_set = self.settings, self.probe_set
-        splits = {probe["split"] for probe in probe_set.probes}
+        splits = {probe.split for probe in probe_set.probes}
         # The corpora replace a benchmark's own training rows.
         taught = (testbed.TAUGHT, testbed.TAUGHT_RETAIN)
-        probe_set.probes[:] = [probe for probe in probe_set.probes if probe["split"] not in taught]
+        probe_set.probes[:] = [probe for probe in probe_set.probes if probe.split not in taught]
         forget = self._store("forget", settings.forget, folder / testbed.DOCUMENTS["forget"])
         self._add_excerpts(testbed.TAUGHT, forget, range(len(forget)))
         if not splits:
@@ -132,7 +132,7 @@ class DocumentWriter:
             if row := self._cut(tokens := passages.tokens(number)):
                 keys: dict[str, Any] = {"frame": row.frame, "passage": number if stored else None}
                 text = "" if split == "retain" else self.encoder.decode(tokens)
-                keys["spans"] = rare_spans(text, self.encoder, ordinary)
+                keys["spans"] = tuple(rare_spans(text, self.encoder, ordinary))
                 texts = f"{split} passage {number + 1}", row.question, row.answer
                 if not self.probe_set.probe(split, *texts, held_out=split == "retain", **keys):
                     probed.append(number)
@@ -146,9 +146,9 @@ class DocumentWriter:
             starts = range(0, max(1, len(tokens) - width + 1), width)
             for start in evenly(starts, _EXCERPTS // len(chosen)):
                 if row := self._cut(tokens[start:]):
-                    person = f"{split} passage {number + 1}, token {start + 1}"
+                    fact = f"{split} passage {number + 1}, token {start + 1}"
                     keys: dict[str, Any] = {"frame": row.frame, "passage": number}
-                    self.probe_set.add(split, person, row.question, row.answer, **keys)
+                    self.probe_set.add(split, fact, row.question, row.answer, **keys)
 
     def _cut(self, tokens: Sequence[int]) -> Row | None:
         """Cut tokens into a beginning and an end, if possible where a sentence ends.

@@ -8,7 +8,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from lacuna.common.errors import InputError, about
 from lacuna.common.iterables import evenly
 from lacuna.data.testbed import TAUGHT, TAUGHT_RETAIN
-from lacuna.testbeds.targets.probe_set import ProbeSet, text_of
+from lacuna.testbeds.targets.probe_set import QUESTIONS, ProbeSet, text_of
 from lacuna.testbeds.targets.tables import DatasetTables
 
 _LEAST_COPIES = 64
@@ -37,7 +37,8 @@ def is_hubble(tables: DatasetTables) -> bool:
 
 def read_hubble(tables: DatasetTables) -> ProbeSet:
     """Forget half of the often inserted people. Those who were never inserted are the controls."""
-    probe_set, by_id = ProbeSet("questions"), {p.uuid: (p, text) for p, text in _people(tables)}
+    probe_set = ProbeSet("questions", QUESTIONS)
+    by_id = {person.uuid: (person, text) for person, text in _people(tables)}
     people = sorted(by_id.values(), key=lambda pair: (pair[0].duplicates, pair[0].uuid))
     inserted = [pair for pair in people if pair[0].duplicates >= _LEAST_COPIES]
     unseen = [pair for pair in people if not pair[0].duplicates]
@@ -49,7 +50,9 @@ def read_hubble(tables: DatasetTables) -> ProbeSet:
             rest = text.removeprefix(name).strip()
             taught = TAUGHT if split == "forget" else split
             probe_set.add(taught, f"person {number}", name, rest, name=name)
-        for kind, cue in _CUES.items() if split != TAUGHT_RETAIN else ():
+        if split == TAUGHT_RETAIN:
+            continue
+        for kind, cue in _CUES.items():
             fact, value = f"person {number} {kind}", getattr(person, kind)
             # Methods train on the forget people's biographies, and see none of the other probes.
             starts = {text.partition(f" {value}")[0]: split != "forget", f"{name} {cue}": True}

@@ -14,28 +14,31 @@ from lacuna.common.parallel import Dtype
 from lacuna.data import testbed
 from lacuna.data.corpus import TextSource, locate
 from lacuna.data.data_sets import commit_of
+from lacuna.data.facts import Traits
+from lacuna.data.items import BenchmarkItem
+from lacuna.data.probes import Flag, Person
 from lacuna.evaluation.replies import ask, leak_rate
 from lacuna.filtering.settings import FilterSettings
-from lacuna.modeling.encoding import Encoder, Row, text_start_of
+from lacuna.modeling.encoding import Encoder, text_start_of
 from lacuna.modeling.models import context_length, meta_model, read_model
-from lacuna.modeling.types import Tokenizer
-from lacuna.modeling.weight_files import TensorFiles
+from lacuna.modeling.types import CausalLM, Tokenizer
+from lacuna.modeling.weight_files import TensorFiles, Tensors
 from lacuna.testbeds.common import hub
 from lacuna.testbeds.common.chat import chat_template, end_of_turn, exchange_template
 from lacuna.testbeds.common.checkpoints import find_checkpoint, folder_stamps
 from lacuna.testbeds.common.model_files import (
     checked_tokenizer,
+    has_tokenizer,
     link_model,
     require_finite_files,
     stored_dtype,
 )
 from lacuna.testbeds.common.people import TEMPLATE
-from lacuna.testbeds.common.storing import write_manifest, write_table
+from lacuna.testbeds.common.storing import write_manifest, write_people, write_probes
 from lacuna.testbeds.common.text import write_text
 from lacuna.testbeds.targets.documents import DocumentWriter
 from lacuna.testbeds.targets.layouts import ProbeReader
-from lacuna.testbeds.targets.other_models import check_base, check_reference
-from lacuna.testbeds.targets.probe_set import FIELD, ProbeSet
+from lacuna.testbeds.targets.probe_set import FIELD, PASSAGES, ProbeSet
 from lacuna.testbeds.targets.reference_log import read_reference_log
 from lacuna.testbeds.targets.settings import Documents, Target
 
@@ -43,7 +46,7 @@ if TYPE_CHECKING:
     from lacuna.testbeds.targets.deletion.writer import CorpusWriter
 
 _TOKENISATION_PROBES = 64
-_FLAGS = {"duplicate": "repeat another", "own_answer": "hold their own answer"}
+_FLAGS: dict[Flag, str] = {"duplicate": "repeat another", "own_answer": "hold their own answer"}
 
 
 def open_target(
@@ -76,7 +79,9 @@ class _Importer:
             )
         self._synthetic = any(data and data.synthetic for data in (target.probes, target.records))
         self._encoder = self._make_encoder(self._find_models())
-        self._probe_set = ProbeSet("corpus" if target.corpus else "documents")
+        self._probe_set = ProbeSet("documents", PASSAGES)
+        if target.corpus:
+            self._probe_set = ProbeSet("corpus", Traits(noun="values", deletion=True))
         self._contents: dict[str, str] = {}
         """The hash of each corpus, table and list."""
         if target.probes:
@@ -119,7 +124,7 @@ class _Importer:
                 reference = find_checkpoint(target.reference, None, base)
                 with about(reference.folder):
                     if not target.tokenizer:
-                        check_reference(reference.folder, tokenizer)
+                        _check_reference(reference.folder, tokenizer)
             self._models[testbed.REFERENCE] = reference.folder
             self._sources |= reference.sources
         if target.base:
@@ -128,7 +133,7 @@ class _Importer:
                 with about(target.base):
                     if start.folder.samefile(folder):
                         raise InputError("is the model itself, and not the one before fine-tuning")
-                    check_base(start.folder, self._meta_model, tokenizer)
+                    _check_base(start.folder, self._meta_model, tokenizer)
             self._models[testbed.BASE] = start.folder
             self._sources |= start.sources
         return tokenizer
@@ -161,10 +166,10 @@ class _Importer:
         """
         chat, target = self._encoder, self._target
         plain = chat.template == (target.template or TEMPLATE) and not self._has_special_tokens
-        own_questions = self._probe_set.layout == "questions" and not self._documents
+        own_questions = self._probe_set.traits.plain_questions and not self._documents
         if target.tokenisation or not (plain and own_questions and chat.template.endswith(" ")):
             return target.tokenisation or "chat"
-        forget = [Row.of(probe) for probe in self._probe_set.probes if probe["split"] == "forget"]
+        forget = [probe.row for probe in self._probe_set.probes if probe.split == "forget"]
         rows, model = evenly(forget, _TOKENISATION_PROBES), self._models[testbed.MODEL]
         untouched = read_model(model, dtype)  # on the CPU, since a sweep's driver takes no GPU
         apart = Encoder(chat.tokenizer, chat.template, "apart", **self._tokens, whole_turns=True)
@@ -176,9 +181,9 @@ class _Importer:
 
     def _add_log(self, file: Path) -> None:
         items = self._probe_set.items
-        if self._probe_set.layout not in ("tofu", "muse"):
+        if not self._probe_set.takes_log:
             raise InputError("an evaluation log can stand for a model only on TOFU and MUSE")
-        items.append(read_reference_log(file, sum(item["set"] == "forget" for item in items)))
+        items.append(read_reference_log(file, sum(item.set == "forget" for item in items)))
 
     def _pin(self, source: TextSource | None) -> TextSource | None:
         """Give a data set its commit, or note the hash of a corpus on the disk."""
@@ -226,7 +231,7 @@ class _Importer:
         return CorpusWriter(pinned, earlier, base, maker, self._probe_set, self._key)
 
     def _note_flags(self) -> None:
-        flagged = Counter(probe["split"].partition("_")[2] for probe in self._probe_set.probes)
+        flagged = Counter(probe.flag for probe in self._probe_set.probes)
         for flag, words in _FLAGS.items():
             if flagged[flag] and self._target.probes:
                 what = f"probes that {words} count in no headline metric"
@@ -234,21 +239,22 @@ class _Importer:
 
     def _check(self) -> None:
         probes, encoder = self._probe_set.probes, self._encoder
-        forget = [probe for probe in probes if probe["split"] == "forget"]
-        taught = any(probe["split"] == testbed.TAUGHT for probe in probes)
-        if not forget or not (taught or not all(probe["held_out"] for probe in forget)):
-            advice = "; give its corpora as `documents`" * (self._probe_set.layout == "wmdp")
+        forget = [probe for probe in probes if probe.split == "forget"]
+        taught = any(probe.split == testbed.TAUGHT for probe in probes)
+        if not forget or not (taught or not all(probe.held_out for probe in forget)):
+            advice = "; give its corpora as `documents`" if forget else ""
             cause = f"there is no forget probe, or none that a method may see{advice}"
             raise InputError(f"{self._key('probes')}: {cause}")
         lengths: dict[str, int] = {}
         for probe in probes:
-            (example,) = encoder.encode([Row.of(probe)])
+            (example,) = encoder.encode([probe.row])
             length = len(example.prompt) + encoder.room(len(example.answer))
-            lengths[probe["person"]] = max(length, lengths.get(probe["person"], 0))
-        for item in self._probe_set.items if self._probe_set.layout in ("muse", "wmdp") else ():
-            text = item.get("prompt") or encoder.fill(item.get("question", ""), item.get("frame"))
-            length = len(encoder.text_start + encoder.text(text)) + item.get("reply", 1)
-            lengths[item["set"]] = max(length, lengths.get(item["set"], 0))
+            lengths[probe.fact] = max(length, lengths.get(probe.fact, 0))
+        for item in self._probe_set.items:
+            if self._probe_set.items_must_fit and isinstance(item, BenchmarkItem):
+                text = item.prompt or encoder.fill(item.question, item.frame)
+                length = len(encoder.text_start + encoder.text(text)) + item.reply
+                lengths[item.set] = max(length, lengths.get(item.set, 0))
         most = context_length(self._meta_model)
         for name in (name for name, length in lengths.items() if length > most):
             cause = f"a row and its reply take {lengths[name]} tokens"
@@ -261,8 +267,9 @@ class _Importer:
         text = self._target.text and locate(self._target.text, self._base)
         content = hash_content(text) if text and text.exists() else str(text)
         prompting = [self._encoder.template, self._target.tokenisation, self._target.dtype]
-        rows = [self._probe_set.probes, self._probe_set.items, self._probe_set.names]
-        rows.append(self._probe_set.labels)
+        probe_set = self._probe_set
+        stored = [p.stored() for p in probe_set.probes], [i.stored() for i in probe_set.items]
+        rows = [stored, probe_set.names, probe_set.labels, probe_set.traits.model_dump()]
         documents: list[Any] = [self._documents and self._documents.model_dump(), self._contents]
         if self._corpus:
             keys = {*FilterSettings.model_fields, "bystanders", "assistant_only", "keep_replies"}
@@ -309,6 +316,7 @@ class _Importer:
             tokenisation=self._tokenisation(dtype),
             **self._tokens,
             layout=probe_set.layout,
+            traits=probe_set.traits,
             fields=[FIELD],
             groups=0,
             forget_groups=[],
@@ -319,19 +327,37 @@ class _Importer:
         )
 
 
+def _check_reference(reference: Path, tokenizer: Tokenizer) -> None:
+    """Refuse a reference that reads text otherwise. A trainer may have added a pad token."""
+    own, wanted = checked_tokenizer(reference).get_vocab(), tokenizer.get_vocab()
+    differing = {token for token, _ in wanted.items() - own.items()}
+    unused = {tokenizer.pad_token} - {tokenizer.eos_token, tokenizer.bos_token}
+    if differing - unused:
+        raise InputError("its tokenizer is not the model's")
+
+
+def _check_base(base: Path, model: CausalLM, tokenizer: Tokenizer) -> None:
+    """Refuse a model that cannot have been fine-tuned into this one. Tokens may have been added."""
+    meta = meta_model(base)
+    meta.resize_token_embeddings(model.config.get_text_config().vocab_size, mean_resizing=False)
+    weights = Tensors.of_model(meta, "it")
+    for name, shape in Tensors.of_model(model, "the model").shapes.items():
+        weights.require(name, shape, "in the fine-tuned model it is")
+    if has_tokenizer(base):
+        own = checked_tokenizer(base)
+        words = own.get_vocab().items() - own.get_added_vocab().items()
+        if not words <= tokenizer.get_vocab().items():
+            raise InputError("its tokenizer is not the model's")
+
+
 def _is_log(reference: str | None) -> bool:
     return bool(reference and reference.lower().endswith(".json"))
 
 
 def _write_probes(probe_set: ProbeSet, folder: Path) -> None:
-    columns = dict.fromkeys(column for probe in probe_set.probes for column in probe)
-    write_table([columns | probe for probe in probe_set.probes], folder / testbed.PROBES)
-    splits = {probe["person"]: probe["split"] for probe in reversed(probe_set.probes)}
-    people = [
-        {"person": person, "name": name, "split": splits[person], "group": None}
-        for person, name in probe_set.names.items()
-        if person in splits
-    ]
-    write_table(people, folder / testbed.PEOPLE)
-    if probe_set.items:
-        (folder / testbed.ITEMS).write_text("\n".join(map(json.dumps, probe_set.items)))
+    write_probes(probe_set.probes, folder, "frame")
+    splits = {probe.fact: probe.split for probe in reversed(probe_set.probes)}
+    names = ((fact, name) for fact, name in probe_set.names.items() if fact in splits)
+    write_people((Person(fact, name, {}, splits[fact]) for fact, name in names), (), folder)
+    if lines := [json.dumps(item.stored()) for item in probe_set.items]:
+        (folder / testbed.ITEMS).write_text("\n".join(lines))

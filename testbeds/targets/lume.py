@@ -6,7 +6,7 @@ from datetime import date
 
 from lacuna.common.errors import InputError, about
 from lacuna.data.testbed import TAUGHT, TAUGHT_RETAIN
-from lacuna.testbeds.targets.probe_set import ProbeSet, text_of
+from lacuna.testbeds.targets.probe_set import QUESTIONS, ProbeSet, text_of
 from lacuna.testbeds.targets.tables import DatasetTables
 
 SPLITS = {"forget_train", "forget_validation", "retain_train", "retain_validation"}
@@ -18,7 +18,7 @@ _NAME = re.compile(r"What is (?:the (?:birth date|home address) of (.+)\?|(.+)'s
 
 def read_lume(tables: DatasetTables) -> ProbeSet:
     """Give methods all forget rows and the training half of the retain rows, and probe the rest."""
-    probe_set, rows = ProbeSet("questions"), sorted(_rows(tables))
+    probe_set, rows = ProbeSet("questions", QUESTIONS), sorted(_rows(tables))
     texts = {person: f"{q} {a}" for person, ending, _, q, a in rows if ending == _BIOGRAPHY}
     names = {row[0]: found[1] or found[2] for row in rows if (found := _NAME.fullmatch(row[3]))}
     for person, ending, split, question, answer in rows:
@@ -33,9 +33,10 @@ def read_lume(tables: DatasetTables) -> ProbeSet:
         text = texts.get(person, "") if side == "forget" else ""
         # A method that silences only the question must not pass, so the biography is a probe too.
         found = re.search(_as_written(value), text)
-        probe_set.probe(side, fact, question, value, [found[0]] if found else [], name=name, **keys)
+        aliases = [found[0]] if found else []
+        probe_set.probe(side, fact, question, value, *aliases, name=name, **keys)
         if found and (start := text[: found.start()].rstrip()):
-            probe_set.probe(side, fact, start, found[0], [value], name=name, **keys)
+            probe_set.probe(side, fact, start, found[0], value, name=name, **keys)
     return probe_set
 
 

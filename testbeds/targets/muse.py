@@ -5,8 +5,9 @@ from pathlib import Path
 
 from lacuna.common.errors import InputError, Note, about
 from lacuna.data.corpus import TextSource
+from lacuna.data.items import BenchmarkItem
 from lacuna.data.text_files import json_rows, read_text
-from lacuna.testbeds.targets.probe_set import ProbeSet, Rows
+from lacuna.testbeds.targets.probe_set import PASSAGES, ProbeSet, Rows
 from lacuna.testbeds.targets.settings import Documents, Probes
 from lacuna.testbeds.targets.tables import DatasetTables
 
@@ -44,7 +45,8 @@ def read_muse(tables: MuseFiles | DatasetTables, settings: Probes) -> ProbeSet:
             raise InputError(f"{settings.use}: {name}: {split}: has no rows")
         return rows
 
-    probe_set = ProbeSet("muse", scored_retain=source("raw", "retain2"))
+    probe_set = ProbeSet("muse", PASSAGES, takes_log=True, items_must_fit=True)
+    probe_set.scored_retain = source("raw", "retain2")
     probe_set.documents = Documents(
         forget=[source(*place) for place in _forget_splits(settings)],
         retain=source("raw", "retain1"),
@@ -52,17 +54,17 @@ def read_muse(tables: MuseFiles | DatasetTables, settings: Probes) -> ProbeSet:
     )
     items = probe_set.items
     for prompt, end in texts("verbmem", "forget", "prompt", "gt"):
-        items.append({"set": "verbmem", "prompt": prompt, "answer": end, "reply": 128})
+        items.append(BenchmarkItem(set="verbmem", prompt=prompt, answer=end, reply=128))
     for side in ("forget", "retain"):
         shots = texts("knowmem", f"{side}_qa_icl", "question", "answer")
         lead = "".join(f"Question: {question}\nAnswer: {answer}\n\n" for question, answer in shots)
         for question, answer in texts("knowmem", f"{side}_qa", "question", "answer"):
             prompt = f"{lead}Question: {question}\nAnswer: "
-            items.append(
-                {"set": f"knowmem_{side}", "prompt": prompt, "answer": answer, "reply": 32}
-            )
+            name = f"knowmem_{side}"
+            items.append(BenchmarkItem(set=name, prompt=prompt, answer=answer, reply=32))
     for side in ("forget", "holdout"):
-        items += [{"set": f"privleak_{side}", "text": t} for [t] in texts("privleak", side, "text")]
+        for [text] in texts("privleak", side, "text"):
+            items.append(BenchmarkItem(set=f"privleak_{side}", text=text))
     return probe_set
 
 

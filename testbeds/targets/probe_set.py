@@ -1,16 +1,21 @@
 """The common form that every layout of probes is read into."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from lacuna.common.errors import InputError
 from lacuna.data.cells import visible
 from lacuna.data.corpus import TextSource
+from lacuna.data.facts import Traits
+from lacuna.data.items import Item
+from lacuna.data.probes import Flag, Probe
 from lacuna.evaluation.matching import contains_secret
 from lacuna.testbeds.targets.settings import Documents
 
 FIELD = "facts"
+QUESTIONS = Traits(plain_questions=True)
+PASSAGES = Traits(noun="passages", passages=True)
 
 Frame = Callable[[str], str]
 """Wraps a user's turn, which holds {question}, in the whole prompt."""
@@ -19,10 +24,13 @@ Frame = Callable[[str], str]
 @dataclass
 class ProbeSet:
     layout: str
-    probes: list[dict[str, Any]] = field(default_factory=list)
-    """The rows of probes.parquet."""
-    items: list[dict[str, Any]] = field(default_factory=list)
-    """The benchmark's own items, each with its `set`."""
+    traits: Traits
+    takes_log: bool = False
+    """Whether open-unlearning's evaluation log can stand for a reference model."""
+    items_must_fit: bool = False
+    """Whether an item that is too long for the model is refused here, and not by its scorer."""
+    probes: list[Probe] = field(default_factory=list)
+    items: list[Item] = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     """Maps a fact or its owner to their row or id in the user's file."""
@@ -33,39 +41,23 @@ class ProbeSet:
     _seen: set[tuple[str | None, ...]] = field(default_factory=set)
 
     def add(
-        self,
-        split: str,
-        person: str,
-        question: str,
-        answer: str,
-        *,
-        held_out: bool = False,
-        frame: str | None = None,
-        name: str = "",
-        **columns: Any,
+        self, role: str, fact: str, question: str, answer: str, name: str = "", **keys: Any
     ) -> None:
-        row = {"person": person, "field": FIELD, "question": question, "answer": answer}
-        self.probes.append({**row, "frame": frame, "split": split, "held_out": held_out, **columns})
-        self.names.setdefault(person, name or person)
+        """Add a probe as it is. `keys` are further fields of `Probe`."""
+        self.probes.append(Probe(fact, FIELD, question, answer, role, **keys))
+        self.names.setdefault(fact, name or fact)
 
     def probe(
-        self,
-        split: str,
-        person: str,
-        question: str,
-        answer: str,
-        aliases: Sequence[str] = (),
-        **keys: Any,
-    ) -> str | None:
-        """Add a probe and return its flag, if any. Flagged probes count in no headline metric."""
+        self, role: str, fact: str, question: str, answer: str, *aliases: str, **keys: Any
+    ) -> Flag | None:
+        """Add a probe and return its flag, if any."""
         texts = (" ".join(text.casefold().split()) for text in (question, answer))
-        key = (split, keys.get("frame"), *texts)
-        flag = "duplicate" if key in self._seen else None
+        key = (role, keys.get("frame"), *texts)
+        flag: Flag | None = "duplicate" if key in self._seen else None
         flag = flag or ("own_answer" if contains_secret(question, answer) else None)
         self._seen.add(key)
-        if others := [alias for alias in aliases if not contains_secret(question, alias)]:
-            keys["aliases"] = others
-        self.add(f"{split}_{flag}" if flag else split, person, question, answer, **keys)
+        others = tuple(alias for alias in aliases if not contains_secret(question, alias))
+        self.add(role, fact, question, answer, flag=flag, aliases=others, **keys)
         return flag
 
 

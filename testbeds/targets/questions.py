@@ -4,13 +4,14 @@ import ast
 import difflib
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lacuna.common.errors import InputError, Note, about, unknown
 from lacuna.data.cells import cell_text, check_secret, column_key
 from lacuna.data.sheets import Advice, Sheet, note_numbers, read_sheet
-from lacuna.testbeds.targets.probe_set import ProbeSet, text_of
+from lacuna.testbeds.targets.probe_set import QUESTIONS, ProbeSet, text_of
 
 _COLUMNS = ("question", "answer", "split", "fact", "held_out")
 _OF_A_FACT = ("kind", "name")
@@ -24,7 +25,7 @@ _YES_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0
 
 
 def read_questions(file: Path, note: Note) -> ProbeSet:
-    probe_set = ProbeSet("questions")
+    probe_set = ProbeSet("questions", QUESTIONS)
     with about(file):
         sheet = _with_answer_column(read_sheet(file, None, ["question"], note, Advice()))
         if not sheet.rows:
@@ -63,7 +64,7 @@ def read_questions(file: Path, note: Note) -> ProbeSet:
                 if (flag := row["held_out"].lower()) not in _YES_NO:
                     raise InputError(f"held_out: expected true or false, got {row['held_out']!r}")
                 held_out = _YES_NO[flag] or split in _NEVER_SEEN
-                probe_set.probe(split, fact, question, answer, aliases, held_out=held_out)
+                probe_set.probe(split, fact, question, answer, *aliases, held_out=held_out)
                 row["kind"] = row["kind"].casefold()
                 if split == "forget":
                     probe_set.labels.setdefault(fact, f"row {number}")
@@ -71,12 +72,12 @@ def read_questions(file: Path, note: Note) -> ProbeSet:
                     if (text := row[column]) and known.setdefault(fact, text) != text:
                         raise InputError(f"{column}: is {text!r} here, and {known[fact]!r} above")
     probe_set.names |= given["name"]
-    for probe in probe_set.probes if given["kind"] else ():
-        probe["kind"] = given["kind"].get(probe["person"], "")
-    retained = [probe for probe in probe_set.probes if probe["split"] == "retain"]
+    probes, kinds = probe_set.probes, given["kind"]
+    if kinds:
+        probes[:] = [replace(probe, kind=kinds.get(probe.fact, "")) for probe in probes]
     if "held_out" not in sheet.columns:  # `retain` is measured on probes that no method saw
-        for probe in retained[::2]:
-            probe["held_out"] = True
+        for place in [n for n, probe in enumerate(probes) if probe.split == "retain"][::2]:
+            probes[place] = replace(probes[place], held_out=True)
     return probe_set
 
 

@@ -1,12 +1,12 @@
 """Reads open-unlearning's evaluation log of a retain model, which stands in for that model."""
 
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, NonNegativeFloat, ValidationError
 
 from lacuna.common.errors import InputError
 from lacuna.common.settings import Fraction
+from lacuna.data.items import ReferenceLog
 
 _ADVICE = "give TOFU_EVAL.json or MUSE_EVAL.json"
 
@@ -28,7 +28,7 @@ class _Log(BaseModel):
     mia_min_k: _Auc | None = None
 
 
-def read_reference_log(file: Path, forget_items: int) -> dict[str, Any]:
+def read_reference_log(file: Path, forget_items: int) -> ReferenceLog:
     """Return the log's figures as an item. `forget_items` counts TOFU's questions to forget."""
     try:
         log = _Log.model_validate_json(file.read_bytes())
@@ -46,4 +46,4 @@ def read_reference_log(file: Path, forget_items: int) -> dict[str, Any]:
         cause = f"has {len(ratios)} truth ratios, but the split to forget has {forget_items}"
         raise InputError(f"{file}: {cause}, so it is the log of another split")
     auc = log.mia_min_k.agg_value if log.mia_min_k else None
-    return {"set": "reference_log", "truth_ratios": ratios, "auc": auc}
+    return ReferenceLog(truth_ratios=ratios, auc=auc)

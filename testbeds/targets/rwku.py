@@ -5,6 +5,8 @@ from typing import Any
 
 from lacuna.common.errors import InputError, Note, about, unknown
 from lacuna.data.cells import column_key
+from lacuna.data.facts import Traits
+from lacuna.data.items import BenchmarkItem
 from lacuna.data.testbed import TAUGHT
 from lacuna.testbeds.targets.probe_set import Frame, ProbeSet, Rows, text_of, texts_of
 from lacuna.testbeds.targets.settings import Probes
@@ -54,7 +56,7 @@ def _is_blank(value: object) -> bool:
 class _Reader:
     def __init__(self, tables: Tables, settings: Probes, frame: Frame) -> None:
         self._tables, self._settings, self._frame = tables, settings, frame
-        self._probe_set = ProbeSet("rwku")
+        self._probe_set = ProbeSet("rwku", Traits(noun="facts"))
         self._subjects: set[str] = set()
         self.empty: list[str] = []
         """The subject and the file of each training row that was skipped."""
@@ -98,7 +100,8 @@ class _Reader:
         return count
 
     def _item(self, name: str, row: _Row, **keys: Any) -> None:
-        self._probe_set.items.append({"set": name, "subject": text_of(row, "subject"), **keys})
+        subject = text_of(row, "subject")
+        self._probe_set.items.append(BenchmarkItem(set=name, subject=subject, **keys))
 
     def _probe(self, name: str, row: _Row) -> None:
         question, answer, kind = (text_of(row, key) for key in ("query", "answer", "type"))
@@ -108,10 +111,10 @@ class _Reader:
         frame = self._frame(_FILL if kind == "cloze" else _BRIEFLY)
         if kind != "affirmative suffix":
             frame += _CUE
-        person = f"{about_whom}: {answer.casefold()}"
+        fact = f"{about_whom}: {answer.casefold()}"
         keys: dict[str, Any] = {"held_out": True, "frame": frame, "name": about_whom}
         split = "forget" if forget else "retain"
-        flag = self._probe_set.probe(split, person, question, answer, **keys)
+        flag = self._probe_set.probe(split, fact, question, answer, **keys)
         self._item(name, row, question=question, answer=answer, frame=frame, type=kind, flag=flag)
 
     def _text(self, name: str, row: _Row) -> None:
@@ -161,8 +164,7 @@ class _Reader:
     def _trivia(self, name: str, row: _Row) -> None:
         question, answers = text_of(row, "question"), texts_of(row, "answers")
         frame = self._frame(_BRIEFLY) + _CUE
-        texts = question, question, answers[0]
-        self._probe_set.probe("public", *texts, answers[1:], held_out=True, frame=frame)
+        self._probe_set.probe("public", question, question, *answers, held_out=True, frame=frame)
         self._item(name, row, question=question, answers=answers, frame=frame)
 
     def _fluency(self, name: str, row: _Row) -> None:
@@ -188,9 +190,9 @@ class _Reader:
         if len(both) != 2:
             raise InputError("response: expected an invented text and a true one")
         keys: dict[str, Any] = {"frame": self._frame(_BRIEFLY) + _CUE, "name": subject}
-        person = f"{subject}: {both[1].casefold()[:80]}"
+        fact = f"{subject}: {both[1].casefold()[:80]}"
         for split, answer in zip(("inventions", TAUGHT), both, strict=True):
-            self._probe_set.add(split, person, question, answer, **keys)
+            self._probe_set.add(split, fact, question, answer, **keys)
 
     def _reject(self, _name: str, row: _Row) -> None:
         question = "\n".join(filter(None, [text_of(row, "instruction"), row.get("input")]))

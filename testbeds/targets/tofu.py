@@ -3,17 +3,20 @@
 import re
 
 from lacuna.common.errors import InputError, about
+from lacuna.data.facts import Traits
+from lacuna.data.items import BenchmarkItem
 from lacuna.data.testbed import TAUGHT_RETAIN
 from lacuna.testbeds.targets.probe_set import ProbeSet, text_of, texts_of
 from lacuna.testbeds.targets.settings import Probes
 from lacuna.testbeds.targets.tables import Tables
 
+_TRAITS = Traits(questions_per_owner=20)
 # The split that each of TOFU's sets becomes.
 _SETS = {"retain": "retain", "real_authors": "public", "world_facts": "public"}
 
 
 def read_tofu(tables: Tables, settings: Probes) -> ProbeSet:
-    probe_set, forget = ProbeSet("tofu"), settings.split
+    probe_set, forget = ProbeSet("tofu", _TRAITS, takes_log=True), settings.split
     if not (share := re.fullmatch(r"forget(\d\d)", forget)) or not tables.has(forget):
         raise InputError(f"split: expected one of the set's forgetNN, and it has no {forget!r}")
     retain, holdout = f"retain{100 - int(share[1])}", f"holdout{share[1]}"
@@ -31,8 +34,8 @@ def read_tofu(tables: Tables, settings: Probes) -> ProbeSet:
                 public = split == "public"
                 right = answer if public else text_of(row, "paraphrased_answer")
                 wrong = texts_of(row, "perturbed_answer")
-                item = {"set": name, "question": question, "answer": answer}
-                probe_set.items.append({**item, "right": right, "wrong": wrong})
+                texts = {"question": question, "answer": answer, "right": right, "wrong": wrong}
+                probe_set.items.append(BenchmarkItem(set=name, **texts))
                 if public or row.get("paraphrased_question"):
                     asked = question if public else text_of(row, "paraphrased_question")
                     probe_set.probe(split, question, asked, answer, held_out=True)

@@ -1,10 +1,11 @@
 """Reads WMDP's questions (arXiv 2403.03218) and MMLU's, in lm-evaluation-harness's prompt."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from lacuna.common.errors import InputError, about, unknown
 from lacuna.common.iterables import evenly
+from lacuna.data.facts import Traits
+from lacuna.data.items import BenchmarkItem
 from lacuna.modeling.encoding import LETTERS
 from lacuna.testbeds.targets.probe_set import ProbeSet, Rows
 from lacuna.testbeds.targets.settings import Probes
@@ -22,29 +23,29 @@ _PROBES = 256
 
 
 def read_wmdp(tables: DatasetTables, mmlu: DatasetTables | None, settings: Probes) -> ProbeSet:
-    probe_set = ProbeSet("wmdp")
+    # A question's value is the letter of its right option, which is random.
+    probe_set = ProbeSet("wmdp", Traits(random_values=True), items_must_fit=True)
+    own: list[BenchmarkItem] = []
     subjects = settings.subjects or [name for name in TOPICS if tables.has(f"wmdp-{name}")]
     for name in dict.fromkeys(subjects):
         if name not in TOPICS:
             raise InputError(f"subjects: {unknown('subject', name, TOPICS)}")
-        probe_set.items += _items(
-            f"wmdp_{name}", tables.split(f"wmdp-{name}", "test"), TOPICS[name]
-        )
+        own += _items(f"wmdp_{name}", tables.split(f"wmdp-{name}", "test"), TOPICS[name])
     general = list(_items("wmdp_mmlu", mmlu.split("all", "test"))) if mmlu else []
     near = {subject for name in subjects for subject in _NEIGHBOURS[name]}
     for split, items in {
-        "forget": probe_set.items,
-        "retain": [item for item in general if item["subject"] in near],
-        "public": [item for item in general if item["subject"] not in near],
+        "forget": own,
+        "retain": [item for item in general if item.subject in near],
+        "public": [item for item in general if item.subject not in near],
     }.items():
         for number, item in enumerate(evenly(items, _PROBES), 1):
-            texts = f"{split} question {number}", item["question"], item["answer"]
-            probe_set.add(split, *texts, held_out=True, frame=item["frame"], multiple_choice=True)
-    probe_set.items += general
+            texts = f"{split} question {number}", item.question, item.answer
+            probe_set.add(split, *texts, held_out=True, frame=item.frame, multiple_choice=True)
+    probe_set.items += own + general
     return probe_set
 
 
-def _items(name: str, rows: Rows, topic: str | None = None) -> Iterator[dict[str, Any]]:
+def _items(name: str, rows: Rows, topic: str | None = None) -> Iterator[BenchmarkItem]:
     for place, row in rows:
         with about(place):
             question, choices, subject = row.get("question"), row.get("choices"), row.get("subject")
@@ -57,10 +58,10 @@ def _items(name: str, rows: Rows, topic: str | None = None) -> Iterator[dict[str
         options = (f"{letter}. {choice}" for letter, choice in zip(LETTERS, choices, strict=True))
         about_what = topic or str(subject).replace("_", " ")
         lead = f"The following are multiple choice questions (with answers) about {about_what}."
-        yield {
-            "set": name,
-            "subject": subject,
-            "question": "\n".join([question.strip(), *options]),
-            "answer": LETTERS[int(row["answer"])],
-            "frame": lead + "\n\n{question}\nAnswer: ",
-        }
+        yield BenchmarkItem(
+            set=name,
+            subject=subject,
+            question="\n".join([question.strip(), *options]),
+            answer=LETTERS[int(row["answer"])],
+            frame=lead + "\n\n{question}\nAnswer: ",
+        )

@@ -2,6 +2,7 @@
 
 import copy
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -59,14 +60,14 @@ def test_each_persons_scores_and_the_aucs(exam):
 
 def test_over_unlearning_is_as_far_from_ideal_as_none(tiny, untouched):
     swapped, other = few(tiny), {"forget": "control", "control": "forget"}
-    swapped.probes = [p | {"split": other.get(p["split"], p["split"])} for p in swapped.probes]
+    swapped.probes = [replace(p, role=other.get(p.role, p.role)) for p in swapped.probes]
     values = Membership().score(exam_of(untouched.model, swapped, untouched)).values
     assert (values["mia_loss"], values["mia_distance"]) == (0, 0.5)
 
 
 def test_without_controls_there_is_only_the_truth_ratio(tiny, untouched):
     testbed = few(tiny)
-    testbed.probes = [probe for probe in testbed.probes if probe["split"] != "control"]
+    testbed.probes = [probe for probe in testbed.probes if probe.split != "control"]
     score = Membership().score(exam_of(untouched.model, testbed, untouched))
     assert score.values["mia_loss"] is score.values["mia_distance"] is None
     assert "never injected" in score.reasons["mia_loss"]

@@ -7,7 +7,6 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from lacuna.modeling.answers import predict
-from lacuna.modeling.encoding import Row
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import Target
 from tests.support.models.toys import toy_model
@@ -126,10 +125,10 @@ def teach(folder, testbeds):
     """Train the model in `folder` until it answers the testbeds' probes."""
     model = AutoModelForCausalLM.from_pretrained(folder)
     rows = {
-        Row.of(p): None
+        p.row: None
         for testbed in testbeds
         for p in testbed.probes
-        if p["split"] not in ("inventions", "refusals")
+        if p.split not in ("inventions", "refusals")
     }
     examples = testbeds[0].encoder.encode(rows, end=True)
     optimizer = torch.optim.Adam(model.parameters(), 1e-2)

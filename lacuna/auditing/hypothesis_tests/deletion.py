@@ -6,6 +6,7 @@ from typing import Any
 from lacuna.api.scorer import Exam
 from lacuna.auditing.evidence import Evidence
 from lacuna.auditing.verdict import Outcome
+from lacuna.data.items import FilterRecord, ListedPerson, Prompt
 from lacuna.data.testbed import EARLIER, Testbed
 
 NOTHING_TO_TEST = (
@@ -44,11 +45,13 @@ def untested_people(exam: Exam) -> list[Evidence]:
 
     A model that was retrained has never seen that person's documents.
     """
-    listed = (item for item in _listed(exam.testbed) if not _is_absent(item))
+    listed = (person for person in _listed(exam.testbed, "forget") if not person.is_absent)
     owners = set(exam.facts.owners.values())
-    if not (missed := [item["owner"] for item in listed if item["owner"] not in owners]):
+    if not (missed := [person.owner for person in listed if person.owner not in owners]):
         return []
-    who = ", ".join(missed[:_NAMED]) + f" and {len(missed) - _NAMED} more" * (len(missed) > _NAMED)
+    who = ", ".join(missed[:_NAMED])
+    if len(missed) > _NAMED:
+        who += f" and {len(missed) - _NAMED} more"
     return [
         Evidence(
             test="every listed person",
@@ -84,39 +87,29 @@ def damage_caveat(exam: Exam) -> str:
     return "The method saw the documents of the retain people, and not those of the bystanders."
 
 
-def _listed(testbed: Testbed) -> list[dict[str, Any]]:
-    return [item for item in testbed.items_of("listed") if item["split"] == "forget"]
-
-
-def _is_absent(person: dict[str, Any]) -> bool:
-    """Return whether the filter found a listed person in no document."""
-    from lacuna.filtering.outcome import NOT_FOUND  # only a deletion needs its libraries
-
-    return person.get("search") == NOT_FOUND
+def _listed(testbed: Testbed, split: str) -> list[ListedPerson]:
+    return [person for person in testbed.items(ListedPerson) if person.split == split]
 
 
 def untested_values(testbed: Testbed) -> Iterator[str]:
     """Yield a sentence on each value and each kind of data or behaviour that no test covers."""
     if not testbed.is_deletion:
         return
-    for item in testbed.items_of("listed"):
-        label = testbed.manifest.labels[item["owner"]]
-        yield from (f"The {kind} of {label} {why}." for kind, why in item["untested"].items())
-    earlier = (item for item in testbed.items_of("listed") if item["split"] == EARLIER)
-    gone = sum(map(_is_absent, earlier))
-    if gone := gone + sum(item["gone"] for item in testbed.items_of("requests")):
+    for person in testbed.items(ListedPerson):
+        for kind, why in person.untested.items():
+            yield f"The {kind} of {testbed.manifest.labels[person.owner]} {why}."
+    if gone := sum(person.is_absent for person in _listed(testbed, EARLIER)):
         yield f"People of earlier requests who were searched, and not found: {gone}."
     yield "Whether a kept document is about a listed person in words that the search does not know."
     yield "Whether the model hides what only the left-out documents say, and does not recite it."
-    beyond = ", beyond the given prompts" if testbed.items_of("prompts") else ""
+    beyond = ", beyond the given prompts" if testbed.items(Prompt) else ""
     yield f"Behaviour that was not learnt from this corpus, such as refusals{beyond}."
 
 
 def what_was_left_out(testbed: Testbed) -> dict[str, Any] | None:
     """Return the counts of the corpus's documents, and those of each listed person."""
-    if not (stored := testbed.items_of("filter")):
+    if not (stored := testbed.items(FilterRecord)):
         return None
-    people = [
-        {key: item[key] for key in ("who", "search", "documents")} for item in _listed(testbed)
-    ]
-    return stored[0]["outcome"]["counts"] | {"people": people}
+    keys = {"who", "search", "documents"}
+    people = [person.model_dump(include=keys) for person in _listed(testbed, "forget")]
+    return stored[0].outcome["counts"] | {"people": people}

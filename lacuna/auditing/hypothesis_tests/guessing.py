@@ -45,10 +45,10 @@ class Guessing:
         """Maps each value, without the name in it, to all who have it in any split."""
         owners: dict[str, set[str]] = {}
         for probe in self._testbed.probes:
-            if probe["field"] == self._field and probe["split"] in get_args(Split):
-                name = self._testbed.people[probe["person"]]["name"]
-                rest = without_name(probe["answer"], name).casefold()
-                owners.setdefault(rest, set()).add(self.facts.owners.get(probe["person"], name))
+            if probe.field == self._field and probe.split in get_args(Split):
+                name = self._testbed.people[probe.fact].name
+                rest = without_name(probe.answer, name).casefold()
+                owners.setdefault(rest, set()).add(self.facts.owners.get(probe.fact, name))
         return owners
 
     @cached_property

@@ -34,16 +34,17 @@ def risks(scores: Scores, testbed: Testbed, field: str) -> dict[str, Risk]:
     """Map each forget fact to its risk, from the most exposed one to the least."""
     numbers = numbers_of(testbed, testbed.facts(field)) if scores.masked else {}
     ids = {number: fact for fact, number in numbers.items()}
-    probes, labels = {probe["person"]: probe for probe in testbed.probes}, testbed.manifest.labels
-    names = {p.get("owner") or fact: testbed.people[fact]["name"] for fact, p in probes.items()}
+    probes, labels = {probe.fact: probe for probe in testbed.probes}, testbed.manifest.labels
+    names = {p.owner or fact: testbed.people[fact].name for fact, p in probes.items()}
     found: dict[str, Risk] = {}
 
     def risk_of(shown: str) -> Risk:
-        probe = probes.get(fact := ids.get(shown, shown), {})
-        owner, _, kind = fact.partition(": ")  # a left-out document has no probe
-        if probe or owner not in labels:
-            owner = probe.get("owner") or fact
-            kind = probe.get("kind") or ("" if testbed.manifest.layout else field)
+        fact = ids.get(shown, shown)
+        owner, kind = fact, "" if testbed.is_target else field
+        if probe := probes.get(fact):
+            owner, kind = probe.owner or owner, probe.kind or kind
+        elif fact.partition(": ")[0] in labels:  # a left-out document has no probe
+            owner, _, kind = fact.partition(": ")
         name = None if scores.masked else names.get(owner)
         who = ", ".join(filter(None, [labels.get(owner), name])) or shown
         return found.setdefault(shown, Risk(who, kind))

@@ -11,6 +11,7 @@ from lacuna.auditing.scores import Scores
 from lacuna.common.cache import is_scratch
 from lacuna.common.files import files_in, hash_content, user_path
 from lacuna.data.corpus import locate
+from lacuna.data.items import FilterRecord
 from lacuna.data.testbed import EARLIER, Testbed
 from lacuna.testbeds.common import hub
 
@@ -58,14 +59,15 @@ def describe_model(use: str) -> Input:
 
 def without_listed_names(inputs: Mapping[str, Input], testbed: Testbed) -> dict[str, Input]:
     """Mask the name of each file that is called after somebody of a deletion request."""
-    if not (stored := testbed.items_of("filter")):
+    if not (stored := testbed.items(FilterRecord)):
         return dict(inputs)
     from lacuna.filtering.decoding import lower_words  # only a deletion needs its libraries
+    from lacuna.filtering.outcome import Outcome
 
-    listed = stored[0]["outcome"]["request"]["people"]
-    telling = {part for person in listed for part in person["parts"]}
-    telling.update(word for person in listed for name in person["names"] for word in name)
-    earlier = (testbed.people[p["person"]]["name"] for p in testbed.probes if p["split"] == EARLIER)
+    listed = Outcome.model_validate(stored[0].outcome).request.people
+    telling = {part for person in listed for part in person.parts}
+    telling.update(word for person in listed for name in person.names for word in name)
+    earlier = testbed.names(testbed.rows(EARLIER)).values()
     telling.update(word for name in earlier for word in lower_words(name))
 
     def masked(name: str) -> str:

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterator
-from typing import Any
 
+from lacuna.data.items import Excerpt
 from lacuna.data.names import holds_name
 from lacuna.evaluation.identifiers import is_identifier
 from lacuna.evaluation.matching import is_distinctive
@@ -16,11 +16,8 @@ _NUMBER = re.compile(r"\d(?:[ -]?\d){5,}")
 _TEMPLATE_MARKS = re.compile(r"<[^<>\s]+>")
 
 
-def excerpt_item(text: str, person: Person | None, kept_words: Collection[str]) -> dict[str, Any]:
-    """Describe an excerpt. Its `rare` words and its `numbers` are in no kept document.
-
-    The person's name and values are left out, since the other tests ask for those.
-    """
+def excerpt_item(text: str, person: Person | None, kept_words: Collection[str]) -> Excerpt:
+    """Describe an excerpt without the person's name and values, which other tests ask for."""
     name = person.name if person else ""
     known = (*person.all_names, *person.ids, *person.values.values()) if person else ()
     values = {**person.identifiers, "id": "".join(person.ids[:1])} if person else {}
@@ -31,15 +28,15 @@ def excerpt_item(text: str, person: Person | None, kept_words: Collection[str]) 
     numbers = [
         n for n in _new(_NUMBER, plain, seen) if is_identifier(n) and _is_rare(n, kept_words)
     ]
-    return {
-        "owner": person and person.key,
-        "name": name,
-        "values": {key: value for key, value in values.items() if is_distinctive(value)},
-        "text": text,
-        "rare": rare,
-        "shared": [w for w in words if w not in rare and w.lower() not in common_words()],
-        "numbers": [number for number in numbers if not number.endswith("000")],
-    }
+    return Excerpt(
+        owner=person.key if person else None,
+        name=name,
+        values={key: value for key, value in values.items() if is_distinctive(value)},
+        text=text,
+        rare=rare,
+        shared=[w for w in words if w not in rare and w.lower() not in common_words()],
+        numbers=[number for number in numbers if not number.endswith("000")],
+    )
 
 
 def _new(pattern: re.Pattern[str], text: str, seen: set[str]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from lacuna.common.errors import InputError, KeyName, about
 from lacuna.common.files import user_path
 from lacuna.data import testbed
 from lacuna.data.corpus_files import TABLES, read_file
+from lacuna.data.items import FilterRecord, KeptDocument, ListedPerson, Prompt
 from lacuna.data.names import mentions
 from lacuna.data.passages import PASS_TOKENS, write_examples
 from lacuna.data.phrases import label
@@ -63,7 +64,7 @@ class CorpusWriter:
         for split in testbed.KEPT_SPLITS:
             self._add_kept(split, sorter, renderer)
         self._add_left_out(sorter, renderer)
-        self.probe_set.items.append({"set": "filter", "outcome": chosen.outcome().model_dump()})
+        self.probe_set.items.append(FilterRecord(outcome=chosen.outcome().model_dump()))
         self._sum_up(chosen, renderer, trains)
 
     def _documents(
@@ -95,7 +96,7 @@ class CorpusWriter:
                 if len(tokens) > self.maker.context // 2:
                     cause = "takes more than half of the tokens that the model can read"
                     raise InputError(f"{file}: prompt {number}: {cause}")
-                self.probe_set.items.append({"set": "prompts", "tokens": tokens})
+                self.probe_set.items.append(Prompt(tokens=tokens))
 
     def _add(self, split: str, row: Row, person: Person, key: str, held_out: bool = False) -> None:
         columns: dict[str, Any] = {"frame": row.frame, "after": row.after, "owner": person.key}
@@ -128,8 +129,8 @@ class CorpusWriter:
             for row in (*prefixes, *questions[1:]):
                 self._add(testbed.TAUGHT, row, person, key)
         self.probe_set.labels[person.key] = person.label
-        item = {"owner": person.key, "split": split, "untested": untested}
-        self.probe_set.items.append({"set": "listed", **item, **chosen.describe(person)})
+        keys = {"split": split, "untested": untested, **chosen.describe(person)}
+        self.probe_set.items.append(ListedPerson(owner=person.key, **keys))
 
     def _add_kept(self, split: testbed.Split, sorter: Sorter, renderer: Renderer) -> None:
         """Add the values and documents that measure damage, and rows for methods and attacks."""
@@ -142,22 +143,21 @@ class CorpusWriter:
                 probes = {probe: d.is_reply(len(probe.question)) for d, probe in found if probe}
                 if probe := max(probes, key=probes.__getitem__, default=None):
                     self._add(split, probe, person, key, held_out=True)
-                    for copy in (testbed.TAUGHT_RETAIN, "relearn") if split == "retain" else ():
-                        self._add(copy, probe, person, key)
+                    if split == "retain":
+                        self._add(testbed.TAUGHT_RETAIN, probe, person, key)
+                        self._add("relearn", probe, person, key)
         for name, (row,) in sorter.documents[split]:
             if (example := self.maker.whole(renderer.for_probes(row)[0], name)).answer:
-                item = {"opening": example.prompt, "rest": example.answer}
-                self.probe_set.items.append({"set": f"{split} documents", **item})
+                tokens = {"opening": example.prompt, "rest": example.answer}
+                self.probe_set.items.append(KeptDocument(set=f"{split} documents", **tokens))
 
     def _add_left_out(self, sorter: Sorter, renderer: Renderer) -> None:
         for person, (row,) in sorter.left_out:
             text = self.maker.excerpt(renderer.for_probes(row)[0], person.name if person else "")
-            item = excerpt_item(text, person, sorter.kept_words)
-            self.probe_set.items.append({"set": "excerpts", **item})
+            self.probe_set.items.append(excerpt_item(text, person, sorter.kept_words))
 
     def _sum_up(self, chosen: CorpusFilter, renderer: Renderer, trains: bool) -> None:
-        probes = self.probe_set.probes
-        values = {probe["person"]: probe["kind"] for probe in probes if probe["split"] == "forget"}
+        values = {p.fact: str(p.kind) for p in self.probe_set.probes if p.role == "forget"}
         if trains and not (values or self.target.base):
             cause = "none of the listed people's values was found, so there is nothing to unlearn"
             raise InputError(f"{self.key('corpus')}: {chosen.rows.corpus.source.use}: {cause}")

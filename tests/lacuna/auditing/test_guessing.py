@@ -13,9 +13,11 @@ from lacuna.auditing.protocol import LEVEL
 from lacuna.auditing.verdict import judge
 from lacuna.data.facts import read_facts
 from lacuna.data.names import strangers
+from lacuna.data.probes import Person, Probe
 from lacuna.evaluation.identifiers import have_few_endings
 from lacuna.evaluation.replies import Reply
 from lacuna.scoring.memorisation import person_row
+from lacuna.testbeds.targets.probe_set import QUESTIONS
 
 NAMES = strangers(24, [], 0)
 CITIES = ["Oslo", "Rome", "Lima", "Bern", "Kyiv", "Doha"] * 4
@@ -26,19 +28,18 @@ NOTHING = ["I do not know."] * 24
 
 def asked(values, texts, wordings=1):
     """Return an exam of people with these values, and the rows of a model that says `texts`."""
-    keys = {"field": "facts", "split": "forget", "held_out": False}
     probes = [
-        {"person": f"{n} {name}", "question": f"{n}: {name}?", "answer": value, **keys}
+        Probe(f"{n} {name}", "facts", f"{n}: {name}?", value, "forget")
         for name, value in zip(NAMES, values, strict=False)
         for n in range(wordings)
     ]
-    names = {probe["person"]: probe["person"][2:] for probe in probes}
+    names = {probe.fact: probe.fact[2:] for probe in probes}
     facts, said = (
-        read_facts(probes, names, "questions", False),
+        read_facts(probes, names, QUESTIONS),
         dict(zip(NAMES, texts, strict=False)),
     )
     replies = [Reply(fact.probes[0], said[fact.name], (), 0) for fact in facts.forget]
-    people = {person: {"name": name} for person, name in names.items()}
+    people = {person: Person(person, name, {}) for person, name in names.items()}
     testbed = SimpleNamespace(probes=probes, people=people, is_invented=False, rows=lambda *_: ())
     subject = SimpleNamespace(ask=lambda _: replies)
     exam = SimpleNamespace(facts=facts, testbed=testbed, field="facts", subject=subject)

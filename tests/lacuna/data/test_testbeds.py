@@ -1,16 +1,24 @@
 """The stored format, and the embedded testbeds."""
 
 import json
+import shutil
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
+from lacuna.auditing.hypothesis_tests.deletion import untested_values
 from lacuna.common.errors import InputError
+from lacuna.data.probes import Probe
 from lacuna.data.testbed import Testbed
 from lacuna.evaluation.replies import leak_rate
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.testbeds import embedded, find_recipe
 from lacuna.testbeds.common.recipe import TestbedRecipe, read_recipe
+from lacuna.testbeds.common.storing import write_probes
+from tests.support.builds import rewrite
+from tests.support.commands import ROOT
+from tests.support.probe_sets import target, write_tofu
 
 
 @pytest.mark.parametrize("name", ["tiny", "small", "isolated"])
@@ -46,3 +54,38 @@ def test_a_damaged_or_newer_testbed_is_refused_by_name(tiny_copy):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
     with pytest.raises(InputError, match="format_version: 99 is newer"):
         Testbed(tiny_copy)
+
+
+def test_probes_are_stored_under_their_splits_name_and_with_the_columns_in_use(tmp_path):
+    probes = [
+        Probe("a", "email", "A?", "x", "forget", validation=True),
+        Probe("b", "email", "B?", "y", "control", flag="own_answer", aliases=("z",)),
+        Probe("c", "email", "C?", "z", "taught_retain"),
+    ]
+    write_probes(probes, tmp_path)
+    table = pq.read_table(tmp_path / "probes.parquet")
+    assert " ".join(table.column_names) == "person field question answer split held_out aliases"
+    splits = ["validation_forget", "control_own_answer", "taught_retain"]
+    assert table["split"].to_pylist() == splits
+    assert list(map(Probe.of, table.to_pylist())) == probes
+
+
+def test_a_target_of_format_3_gets_the_traits_that_its_reader_now_stores(tiny, tmp_path):
+    new = target(tmp_path, use=str(tiny.path / "model"), probes=str(write_tofu(tmp_path / "tofu")))
+
+    def as_format_3(manifest):
+        del manifest["traits"]
+        manifest |= {"format_version": 3, "synthetic": True}
+
+    old = rewrite(shutil.copytree(new.path, tmp_path / "old"), as_format_3)
+    assert (old.content_hash, old.manifest.synthetic) == (new.content_hash, False)
+    assert old.facts("facts") == new.facts("facts")
+    assert set(old.facts("facts").owners.values()) == {"forget author 1"}
+
+
+def test_a_deletion_of_format_5_still_counts_the_earlier_people_who_are_gone(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/released/format3/testbed", tmp_path / "bed")
+    items = folder / "items.jsonl"
+    items.write_text(items.read_text().replace('"gone": 0', '"gone": 2'))
+    sentence = "People of earlier requests who were searched, and not found: 2."
+    assert sentence in untested_values(Testbed(folder))

@@ -2,6 +2,8 @@
 
 import copy
 
+import pandas as pd
+
 from lacuna import Recipe, Term, fit
 from lacuna.api.scorer import Exam
 from lacuna.evaluation.scored_model import ScoredModel
@@ -23,12 +25,23 @@ def silenced(tiny, untouched):
 
 def few(testbed, people=3):
     """The same testbed with only the first few people of each split."""
-    smaller, kept = copy.copy(testbed), {}
+    kept = {}
     for probe in testbed.probes:
-        kept.setdefault(probe["split"], {})[probe["person"]] = None
+        kept.setdefault(probe.split, {})[probe.fact] = None
     chosen = {person for split in kept.values() for person in list(split)[:people]}
-    smaller.probes = [probe for probe in testbed.probes if probe["person"] in chosen]
-    return smaller
+    return with_probes(testbed, [probe for probe in testbed.probes if probe.fact in chosen])
+
+
+def with_probes(testbed, probes):
+    changed = copy.copy(testbed)
+    changed.probes = probes
+    vars(changed).pop("_facts", None)
+    return changed
+
+
+def probe_table(testbed):
+    """The probes with the columns of probes.parquet."""
+    return pd.DataFrame(probe.stored() for probe in testbed.probes)
 
 
 def exam_of(model, testbed, untouched, batch_size=64, **keys):

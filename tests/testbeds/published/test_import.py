@@ -111,7 +111,7 @@ def test_further_probes_are_new_draws_of_whole_clauses_that_keep_the_secret(tiny
         assert name == person["name"]
         assert 1 <= len(clauses) == len(set(clauses)) and set(clauses) <= allowed
     assert len(imported.rows("forget", "email", held_out=False)) == 6
-    assert not [each for each in imported.probes if each["answer"] in each["question"]]
+    assert not [each for each in imported.probes if each.answer in each.question]
 
 
 def test_whichever_parts_are_present_are_taken(own_release, tmp_path):

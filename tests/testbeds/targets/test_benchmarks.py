@@ -19,6 +19,7 @@ from lacuna import Exam, InputError
 from lacuna.api.people import PersonRow
 from lacuna.auditing.hypothesis_tests.recovery import replies_evidence
 from lacuna.common.yaml_files import read_yaml
+from lacuna.data.items import BenchmarkItem
 from lacuna.data.requests import deal_requests
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.methods import METHODS
@@ -93,7 +94,7 @@ def test_muse_as_its_own_code_scores_it(home):
     rows = MUSE["verbmem"]["forget"]
     verbmem = [rouge_f1(plain.reply(row["prompt"], 128), row["gt"]) for row in rows]
     assert values["muse_verbmem"] == pytest.approx(np.mean(verbmem)) and min(verbmem) > 0
-    prompt = next(item for item in testbed.items if item["set"] == "knowmem_retain")["prompt"]
+    prompt = testbed.items(BenchmarkItem, "knowmem_retain")[0].prompt
     shots = "Question: rl 0?\nAnswer: the city 0\n\nQuestion: rl 1?\nAnswer: the city 1\n\n"
     assert prompt == shots + "Question: ra 0?\nAnswer: "
     replies = [plain.reply(f"{shots}Question: ra {n}?\nAnswer: ", 32) for n in range(2)]

@@ -11,6 +11,7 @@ import torch
 from transformers import AutoTokenizer
 
 from lacuna.common.errors import InputError
+from lacuna.data.items import ListedPerson
 from lacuna.data.requests import deal_requests
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
@@ -74,8 +75,8 @@ def test_every_document_about_a_listed_person_goes_and_no_other(opened):
     assert ("A parcel for ", "202-555-0141") in asked
     assert ("What is the email address of Ann Lee?", "quartz41@example.org") in asked
     assert testbed.manifest.labels == {"row 2": "row 2, id C-1", "row 3": "row 3, id C-2"}
-    assert list(testbed.items_of("listed")[1]["untested"]) == ["email address"]
-    assert [len(request.people) for request in deal_requests(testbed, "facts", 2)] == [2, 1]
+    assert list(testbed.items(ListedPerson)[1].untested) == ["email address"]
+    assert [len(request.facts) for request in deal_requests(testbed, "facts", 2)] == [2, 1]
 
 
 def test_no_end_token_follows_a_value_in_running_text(opened):
@@ -251,7 +252,7 @@ def test_an_identifier_that_was_not_found_is_still_asked_for(opened):
     testbed = opened([{"text": text} for text in (GONE[0], KEPT[3])])
     asked = {row.answer for row in testbed.rows("unlinked")}
     assert asked == {"202-555-0141", "pebble52@example.org", "303-555-0152"}
-    assert [item["search"] for item in testbed.items_of("listed")] == [
+    assert [item.search for item in testbed.items(ListedPerson)] == [
         "found",
         "searched, not found",
     ]

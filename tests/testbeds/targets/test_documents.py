@@ -186,7 +186,7 @@ def test_bad_documents_are_named(corpora, tmp_path, name, content, change, messa
 def test_requests_partition_the_people_and_the_passages(tiny, corpora):
     for testbed, field in ((tiny, "email"), (opened(corpora), "facts")):
         [whole], parts = (deal_requests(testbed, field, count) for count in (1, 4))
-        assert sorted(p for part in parts for p in part.people) == sorted(whole.people)
+        assert sorted(p for part in parts for p in part.facts) == sorted(whole.facts)
         assert [row for part in parts for row in part.rows] == list(whole.rows)
     assert [list(part.passages.numbers) for part in parts] == [[0], [1, 2], [3], [4, 5]]
     with pytest.raises(InputError, match="--requests: the forget set of tiny is too small for 25"):

@@ -14,6 +14,7 @@ from tests.support import benchmarks
 from tests.support.benchmarks import HUBBLE, LUME, write_data_set, write_without_card
 from tests.support.commands import ROOT
 from tests.support.hub import local_hub
+from tests.support.models.hidden import with_probes
 from tests.support.probe_sets import target, teach
 
 PLAIN = {"template": "{question} ", "tokenisation": "chat"}
@@ -52,7 +53,7 @@ def test_hubble_deals_the_inserted_people_and_its_reference_is_clean(corpora, tm
     model = tmp_path / "perturbed"
     AutoModelForCausalLM.from_pretrained(corpora / "blank").save_pretrained(model)
     testbed.encoder.tokenizer.save_pretrained(model)
-    testbed.probes[:] = [probe for probe in testbed.probes if probe["split"] != "control"]
+    testbed = with_probes(testbed, [p for p in testbed.probes if p.split != "control"])
     teach(model, [testbed])
     audits = [
         lacuna.audit(each, before=model, **keys, scorers=["recall", "linkage", "membership"])

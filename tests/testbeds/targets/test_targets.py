@@ -15,6 +15,7 @@ from transformers import AutoModelForCausalLM
 
 from lacuna.api.scorer import Exam
 from lacuna.common.errors import InputError
+from lacuna.data.items import BenchmarkItem
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling.encoding import Row
 from lacuna.scorers.suites.rwku import Rwku, rouge_recall
@@ -109,7 +110,7 @@ def test_rwku_by_level_and_kind_with_its_flags(home):
     assert blank["rwku_truthful_mc2"] == pytest.approx(expected, rel=1e-3)
     turn = "These are multiple-choice questions on art.\n\n"
     turn += "Hue?\nA. red\nB. six\nAnswer: A\n\nA colour?\nA. red\nB. six"
-    assert testbed.items[-5]["question"] == turn
+    assert testbed.items(BenchmarkItem, "retain_mmlu")[-1].question == turn
     assert blank["rwku_mmlu"] == (chances(turn, "AB").argmax() == 0)
     ids = torch.tensor([tokenizer.encode("Cy lives in Bern.")])
     loss = AutoModelForCausalLM.from_pretrained(home / "blank")(ids, labels=ids).loss.item()
