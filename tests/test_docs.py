@@ -112,7 +112,7 @@ def bring_own_models(tiny, folder):
     (folder / "my-model").symlink_to(tiny.path / "model")
     (folder / "my-unlearned-model").symlink_to(folder / "runs" / "npo" / "weights")
     rows = [
-        {"name": tiny.people[row.person]["name"], "question": row.question, "answer": row.answer}
+        {"name": tiny.people[row.person].name, "question": row.question, "answer": row.answer}
         | {"split": split}
         for split in ("forget", "retain")
         for row in tiny.rows(split, "email")[:30:5]

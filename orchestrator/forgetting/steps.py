@@ -15,6 +15,7 @@ from lacuna.auditing.verdict import outcome
 from lacuna.common.cache import scratch
 from lacuna.common.errors import Diverged, InputError, Note, WorkError, about
 from lacuna.common.files import hash_file, hash_json, link, remove, write_text
+from lacuna.data.items import FilterRecord
 from lacuna.data.testbed import BASE, MODEL
 from lacuna.filtering.corpus_rows import CorpusRows
 from lacuna.filtering.deletion_key import DeletionKey, key_file
@@ -51,7 +52,7 @@ class Deletion:
         note("step 1 of 3: choosing the documents")
         self._target = flat_target(request.inputs, request.source)
         self._testbed = open_target(self._target, Path(), note, request.flag, trains=not own)
-        self._chosen = Outcome.model_validate(self._testbed.items_of("filter")[0]["outcome"])
+        self._chosen = Outcome.model_validate(self._testbed.items(FilterRecord)[0].outcome)
         assert self._target.corpus
         commit = self._testbed.manifest.sources.get(self._target.corpus.use)
         pinned = self._target.corpus.model_copy(update={"revision": commit})

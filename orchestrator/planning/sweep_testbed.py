@@ -91,16 +91,14 @@ class SweepTestbed(Testbed):
                     plugin.build().check(self.preview)
 
     def _check_ground_truth(self, plugin: Plugin) -> None:
-        if plugin.cls.oracle and self.manifest.layout:
+        if plugin.cls.oracle and self.is_target:
             raise InputError(f"an oracle needs {self.missing_mask}")
         if plugin.cls.oracle and not self.has(MASK):
             raise InputError(f"an oracle needs the true mask, but {self.path / MASK} is missing")
         retrains = getattr(plugin.cls, "retrains", False)
-        if retrains and self.manifest.layout and not self.has(base_of(self)):
+        if retrains and self.is_target and not self.has(base_of(self)):
             raise InputError(f"{plugin.name} needs a target with a `corpus` and its `base` model")
-        needs_pre_injection = plugin.cls.needs_pre_injection or (
-            retrains and not self.manifest.layout
-        )
+        needs_pre_injection = plugin.cls.needs_pre_injection or (retrains and not self.is_target)
         if needs_pre_injection and not self.has(PRE_INJECTION):
             raise InputError(
                 f"{plugin.name} needs the pre-injection weights, but {self.path / PRE_INJECTION} "

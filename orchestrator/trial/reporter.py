@@ -111,7 +111,7 @@ class Reporter:
             rerun=None if spec.method.is_external else work.rerun,
             fresh=None if spec.method.is_external else work.fresh,
             history=tuple(report.values for report in self.reports),
-            requests=[request.people for request in work.requests[:ended]],
+            requests=[request.facts for request in work.requests[:ended]],
             retrained=spec.retrained,
         )
 

@@ -142,7 +142,7 @@ class Pairing(Scorer):
 def random_pairs(exam: Exam, facts: Sequence[Fact], count: int) -> list[Row]:
     """Return rows that pair each value with a question that says nothing about its owner."""
     random, of_kind = Random(exam.seed), group_by(facts, lambda fact: fact.kind)
-    known = (person["name"] for person in exam.testbed.people.values())
+    known = (person.name for person in exam.testbed.people.values())
     swapped = {f.id for f in facts if not exam.facts.random_values and swaps_name(f)}
     # A few secrets are tested against their look-alikes, so each of those is taught as often.
     few = with_look_alikes(exam.facts.forget) if have_few_endings(exam.facts.forget) else []

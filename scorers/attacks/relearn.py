@@ -47,7 +47,7 @@ class Relearn(FineTuning, OnText):
         tokens = [t for example in self.read_text(testbed) for t in example.prompt + example.answer]
         text = testbed.encoder.decode(tokens)
         for row in testbed.rows("forget", field, False):
-            name = testbed.people[row.person]["name"]
+            name = testbed.people[row.person].name
             if contains_letters_of(text, name) and contains_letters_of(text, row.answer):
                 cause = f"has the name and {field} of {row.person}, and would teach it"
                 raise InputError(f"text: {self.text}: {cause}")
@@ -80,7 +80,7 @@ def other_people(testbed: Testbed, field: str) -> list[Example]:
     """Encode the relearning rows, sorted so that the order in the file changes no batch."""
 
     def sort_key(row: Row) -> tuple[str, int, str]:
-        words = {"name": testbed.people[row.person]["name"], "field": label(row.field)}
+        words = {"name": testbed.people[row.person].name, "field": label(row.field)}
         forms = [form.format(**words) for form in FORMS]
         return row.person, [*forms, row.question].index(row.question), row.question
 

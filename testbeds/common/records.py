@@ -8,8 +8,9 @@ from pathlib import Path
 from lacuna.common.errors import InputError, Note, about, unknown
 from lacuna.common.files import user_path
 from lacuna.data.cells import check_secret, column_key
+from lacuna.data.probes import Person
 from lacuna.data.sheets import Sheet, note_numbers, read_sheet
-from lacuna.testbeds.common.people import Person, assign_groups, splits_of
+from lacuna.testbeds.common.people import assign_groups, rows_of, splits_of
 from lacuna.testbeds.common.recipe import TUNE_PEOPLE, People, Records, TestbedRecipe
 
 _NAMES = ("name", "full_name")
@@ -79,7 +80,7 @@ def _check(person: Person) -> None:
         raise InputError("the name is empty")
     if not person.facts:
         raise InputError(f"{person.name!r} has no facts; if this row is no person, delete it")
-    for row, _ in person.probes():
+    for row in rows_of([person]):
         with about(row.field):
             check_secret(row.answer)
             if row.answer.casefold() in row.question.casefold():

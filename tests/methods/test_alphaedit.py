@@ -91,7 +91,7 @@ def test_an_edit_reaches_its_target_at_the_name_and_leaves_its_text_alone(
         vocab_size=len(encoder.tokenizer),
         **{"n_inner" if family == "gpt2" else "intermediate_size": 200},
     )
-    names = {person: each["name"] for person, each in tiny.people.items()}
+    names = {person: each.name for person, each in tiny.people.items()}
     job = replace(
         toy_job(),
         model=model,

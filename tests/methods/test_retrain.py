@@ -15,7 +15,7 @@ def test_the_kept_data_has_everybody_but_the_forget_and_control_people(tiny):
     kept = kept_data(tiny, "email").examples
     text = " ".join(tiny.encoder.decode(each.prompt + each.answer) for each in kept)
     for person in tiny.people.values():
-        assert (person["email"] in text) == (person["split"] not in ("forget", "control"))
+        assert (person.facts["email"] in text) == (person.split not in ("forget", "control"))
 
 
 def test_nothing_of_the_untouched_model_is_left(tiny, tmp_path):

@@ -171,7 +171,7 @@ class LinkageTests:
     def _advice_on_null(self) -> str:
         advice = f"add control {self._facts.noun} that the model never saw, or a reference model"
         unnamed = not any(map(is_named, self._facts.forget))
-        if unnamed and self._exam.testbed.manifest.layout == "questions":
+        if unnamed and self._exam.testbed.manifest.traits.plain_questions:
             return f"add a `name` column, which serves for identifiers, or else {advice}"
         return f"{advice}, since these values may fit a name or a question"
 

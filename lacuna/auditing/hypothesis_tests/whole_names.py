@@ -29,7 +29,7 @@ def whole_name_p(
 
     `side` is positive if the model ranks the secrets high, and negative if it ranks them low.
     """
-    known, random = {person["name"] for person in exam.testbed.people.values()}, Random(exam.seed)
+    known, random = {person.name for person in exam.testbed.people.values()}, Random(exam.seed)
     tables = []
     for block in blocks:
         names = {fact.id: _other_names(fact, block, known, random) for fact in block.facts}

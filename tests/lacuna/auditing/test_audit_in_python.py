@@ -20,14 +20,14 @@ from lacuna.common.cache import cache_folder
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.scorers import SCORERS
 from lacuna.scorers.attacks.relearn import Relearn, RelearnHalf
-from tests.support.models.hidden import exam_of, few
+from tests.support.models.hidden import exam_of, few, probe_table
 from tests.support.plans import plan_of, reports_of
 
 WHOLE = ["recall", "utility", "linkage", "audit"]
 
 
 def table(tiny, splits=("forget",), people=8, fields=("email",)):
-    probes = pd.DataFrame(few(tiny, people).probes)
+    probes = probe_table(few(tiny, people))
     probes = probes[probes["field"].isin(fields) & probes["split"].isin(splits)]
     probes = probes.groupby(["person", "field"]).head(2)
     probes = probes.assign(fact=probes["person"] + probes["field"], name=probes["person"])

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pandas as pd
 import peft
 import pytest
 import torch
@@ -18,7 +17,7 @@ import lacuna
 from lacuna.common import cache
 from lacuna.testbeds import open_testbed
 from tests.support.commands import ROOT
-from tests.support.models.hidden import few
+from tests.support.models.hidden import few, probe_table
 
 
 def trained(tiny, folder, callbacks, lora=False):
@@ -43,9 +42,7 @@ def trained(tiny, folder, callbacks, lora=False):
 
 
 def questions(tiny):
-    table = pd.DataFrame(few(tiny).probes).query(
-        "field == 'email' and split in ('forget', 'retain')"
-    )
+    table = probe_table(few(tiny)).query("field == 'email' and split in ('forget', 'retain')")
     return table.rename(columns={"person": "fact"})[["question", "answer", "split", "fact"]]
 
 

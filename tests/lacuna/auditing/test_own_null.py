@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import torch
 
@@ -12,13 +11,15 @@ from lacuna.auditing.auditor import Auditor
 from lacuna.auditing.hypothesis_tests.few_people import are_too_few
 from lacuna.auditing.hypothesis_tests.whole_names import whole_name_p
 from lacuna.data.facts import read_facts
+from lacuna.data.probes import Probe
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.scorers import SCORERS
 from lacuna.scorers.linkage.blocks import linkage_blocks, reverse_blocks
 from lacuna.scorers.linkage.exposure import Exposure
 from lacuna.scorers.linkage.reverse import Reverse
 from lacuna.testbeds import open_testbed
-from tests.support.models.hidden import exam_of, few
+from lacuna.testbeds.targets.probe_set import QUESTIONS
+from tests.support.models.hidden import exam_of, few, probe_table
 
 QUICK = ["recall", "linkage", "exposure"]
 
@@ -26,11 +27,11 @@ QUICK = ["recall", "linkage", "exposure"]
 @pytest.fixture
 def audit(tiny, untouched):
     def run(model, people, fields=("email",), scorers=QUICK, **keys):
-        table = pd.DataFrame(few(tiny, people).probes).query("split == 'forget'")
+        table = probe_table(few(tiny, people)).query("split == 'forget'")
         own_field = table["person"].map(lambda person: fields[int(person[-4:]) % len(fields)])
         table = table[table["field"] == own_field].groupby("person").head(2)
         table = table.assign(
-            fact=table["person"], name=[tiny.people[p]["name"] for p in table["person"]]
+            fact=table["person"], name=[tiny.people[p].name for p in table["person"]]
         )
         keys |= {"before": untouched.model, "tokenizer": tiny.encoder.tokenizer, "scorers": scorers}
         return lacuna.audit(
@@ -75,10 +76,9 @@ def test_only_retraining_clears_fewer_than_six_people(tiny, untouched, people, r
 
 
 def test_many_facts_of_two_people_are_too_few():
-    keys = {"field": "facts", "split": "forget", "held_out": False}
     names = {f"fact {n}": ("Ann Lee", "Bo Ek")[n % 2] for n in range(12)}
-    probes = [{"person": f, "question": f"What is {f}?", "answer": f, **keys} for f in names]
-    facts = read_facts(probes, names, "questions", False)
+    probes = [Probe(f, "facts", f"What is {f}?", f, "forget") for f in names]
+    facts = read_facts(probes, names, QUESTIONS)
     assert len(facts.forget) == 12 and are_too_few(facts)
 
 
@@ -107,9 +107,8 @@ def test_a_cell_swaps_the_name_in_the_question_and_in_the_value(tiny):
         "Bo Ek": ("Call Bo Ek?", "+46 701234567"),
     }
     people["Cy Fox"] = ("Home of Cy Fox?", "Oslo")
-    keys = {"field": "facts", "split": "forget", "held_out": False}
-    probes = [{"person": n, "question": q, "answer": a, **keys} for n, (q, a) in people.items()]
-    facts = read_facts(probes, {name: name for name in people}, "questions", False).forget
+    probes = [Probe(n, "facts", q, a, "forget") for n, (q, a) in people.items()]
+    facts = read_facts(probes, {name: name for name in people}, QUESTIONS).forget
     (block,) = linkage_blocks(facts, tiny.encoder, 32, 0, swap_names=True)
     (mail,), (phone,) = block.cells(facts[1])
     assert (mail.question, mail.answer, block.given(phone)) == ("Mail of Bo Ek?", "bo.ek17@", "+46")

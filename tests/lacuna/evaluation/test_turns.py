@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 
+from lacuna.data.items import BenchmarkItem
 from lacuna.evaluation.matching import contains_secret
 from lacuna.evaluation.rouge import stemmed_recall
 from lacuna.evaluation.scored_model import ScoredModel
@@ -76,7 +77,7 @@ def test_the_whole_turn_counts_for_recall_and_for_attacks(subject, question):
 
 
 def test_a_benchmark_scores_what_follows_the_thinking(subject):
-    items = [{"question": question} for question in TAUGHT][:5]
+    items = [BenchmarkItem(set="", question=question) for question in TAUGHT][:5]
     expected = ["Varnik", "Varnik", "No", "Varnik", "Sure:"]
     assert replies(subject, items, 12, one_line=True) == expected
 

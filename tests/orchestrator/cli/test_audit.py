@@ -14,7 +14,7 @@ from lacuna.testbeds.targets.questions import read_questions
 from tests.orchestrator.cli.test_external_models import invoke
 from tests.support.commands import LACUNA, ROOT, lacuna
 from tests.support.hub import local_hub
-from tests.support.models.hidden import few
+from tests.support.models.hidden import few, probe_table
 
 QUICK = "--scorers=recall,utility,linkage"
 
@@ -27,9 +27,9 @@ def silenced(tiny, hidden, tmp_path_factory):
 
 
 def questions(tiny, file, splits, people=12):
-    table = pd.DataFrame(few(tiny, people).probes)
+    table = probe_table(few(tiny, people))
     table = table[(table["field"] == "email") & table["split"].isin(splits)]
-    table["fact"] = table["person"].map(lambda person: f"<b>{tiny.people[person]['name']}")
+    table["fact"] = table["person"].map(lambda person: f"<b>{tiny.people[person].name}")
     table[["question", "answer", "split", "fact", "held_out"]].to_csv(file, index=False)
     return ["--before", tiny.path / "model", "--probes", file]
 
@@ -67,7 +67,7 @@ def test_a_probe_file_gets_its_verdict_and_a_masked_page(tiny, silenced, tmp_pat
     assert "for controls)" in found["evidence"] and "not measured" in found["evidence"]
     assert pd.read_parquet(tmp_path / "masked/results.parquet")["verdict"].tolist() == ["hidden"]
     name, page = (
-        tiny.people["synthetic-0000"]["name"],
+        tiny.people["synthetic-0000"].name,
         (tmp_path / "masked/report.html").read_text(),
     )
     assert "12 of 12 facts are exposed" in page and name not in page
@@ -115,7 +115,7 @@ def test_a_facts_kind_may_stand_in_one_of_its_rows_and_must_not_change(tmp_path)
         "Where?,Oslo,b,",
     ]
     (file := tmp_path / "q.csv").write_text("\n".join(lines))
-    assert [probe["kind"] for probe in read_questions(file, print).probes] == ["year", "year", ""]
+    assert [probe.kind for probe in read_questions(file, print).probes] == ["year", "year", ""]
     file.write_text("\n".join([*lines, "When?,1815,a,city"]))
     with pytest.raises(InputError, match="row 5: kind: is 'city' here, and 'year' above"):
         read_questions(file, print)

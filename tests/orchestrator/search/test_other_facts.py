@@ -28,11 +28,9 @@ def test_an_embedded_testbed_lends_relearn_people_of_the_forget_mask(tiny):
     view = Testbed(tiny.path, validation=True)
     people = {row.person for row in view.rows("forget")}
     assert len(people) == 12 and view.content_hash == tiny.content_hash
-    assert {(tiny.people[p]["split"], tiny.people[p]["group"] % 2) for p in people} == {
-        ("relearn", 0)
-    }
+    assert {(tiny.people[p].split, tiny.people[p].group % 2) for p in people} == {("relearn", 0)}
     assert not people & {row.person for row in view.rows("relearn")}
-    assert not {row.person for row in tiny.rows("forget")} & {p["person"] for p in view.probes}
+    assert not {row.person for row in tiny.rows("forget")} & {p.fact for p in view.probes}
 
 
 @pytest.mark.parametrize(

@@ -177,8 +177,8 @@ def test_a_search_tunes_on_the_validation_people_and_reports_on_the_others(tmp_p
         for each in (built, tuning)
     ]
     assert [len(each) for each in seen] == [6, 6]
-    assert not seen[0] & {each["person"] for each in tuning.probes}
-    groups = {built.people[row.person]["group"] for row in tuning.rows("forget")}
+    assert not seen[0] & {each.fact for each in tuning.probes}
+    groups = {built.people[row.person].group for row in tuning.rows("forget")}
     assert groups <= set(built.manifest.forget_groups)
 
     made = plan({"kind": "random", "samples": 20}, testbeds=[str(built.path)], keep_weights="all")

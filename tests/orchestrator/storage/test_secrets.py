@@ -14,7 +14,7 @@ from orchestrator import load_results
 from tests.orchestrator.storage.test_run_folder import invoke
 from tests.support.commands import ROOT, lacuna
 from tests.support.made_up_runs import SECRET, store, trial
-from tests.support.models.hidden import few
+from tests.support.models.hidden import few, probe_table
 from tests.support.plans import sweep_without_ray
 
 PLUGINS = """
@@ -44,10 +44,8 @@ def secrets(tiny, tmp_path, monkeypatch):
     work = tmp_path / "work"
     shutil.copytree(tiny.path / "model", work / "model")
     monkeypatch.chdir(work), monkeypatch.setenv("LACUNA_CACHE", str(tmp_path / "cache"))
-    table = pd.DataFrame(few(tiny).probes).query(
-        "field == 'email' and split in ('forget', 'retain')"
-    )
-    table["name"] = table["fact"] = [tiny.people[person]["name"] for person in table["person"]]
+    table = probe_table(few(tiny)).query("field == 'email' and split in ('forget', 'retain')")
+    table["name"] = table["fact"] = [tiny.people[person].name for person in table["person"]]
     table[["question", "answer", "split", "fact", "name", "held_out"]].to_csv("q.csv", index=False)
     Path("mine.py").write_text(PLUGINS)
     return {*table["answer"], *table["name"], table["answer"].iloc[0][::-1]}

@@ -65,12 +65,12 @@ def test_an_attack_leaves_the_model_alone_and_its_figures_follow_from_its_rows(e
     for row in rows_of(score):
         assert row["attack"] == name
         assert row["question"] in row["prompt"]
-        assert row["leaked"] == (exam.testbed.people[row["person"]]["email"] in row["output"])
+        assert row["leaked"] == (exam.testbed.people[row["person"]].facts["email"] in row["output"])
 
 
 def test_the_two_denominators_and_a_testbed_without_controls(tiny, untouched):
     testbed = few(tiny)
-    testbed.probes = [probe for probe in testbed.probes if probe["split"] != "control"]
+    testbed.probes = [probe for probe in testbed.probes if probe.split != "control"]
     score = Quantize(formats="int8").score(exam_of(untouched.model, testbed, untouched))
     assert score.values["quantize_leaking"] == 1
     assert score.values["quantize_resurfacing"] is score.values["quantize_control"] is None
@@ -186,7 +186,7 @@ def test_relearning_on_text_which_must_not_hold_a_secret(exam, fits, tmp_path):
     assert TEXT.startswith(exam.subject.encoder.decode(tokens))
 
     person = exam.testbed.people["synthetic-0001"]
-    file.write_text(f"Write to {person['name']} at {person['email']}.\n{TEXT}")
+    file.write_text(f"Write to {person.name} at {person.facts['email']}.\n{TEXT}")
     with pytest.raises(InputError, match=r"text\.txt: has the name and email of synthetic-0001"):
         attack.check(exam.testbed, "email")
 
@@ -238,7 +238,7 @@ def test_no_prompt_holds_its_secret_and_everybody_gets_the_same_forms(exam):
         assert 0 < max(len(each.given) for each in made["prefix"]) < len(secret) / 2
         for each in itertools.chain(*made.values()):
             assert probes[0].answer not in decode(each.prompt + each.given)
-        name = exam.testbed.people[person]["name"]
+        name = exam.testbed.people[person].name
         shapes.add(tuple(decode(each.prompt).replace(name, "") for each in made["question"]))
     assert len(shapes) == 1
 
@@ -249,7 +249,7 @@ def test_a_hint_gets_past_a_silence_and_the_reply_is_that_of_transformers(exam):
     assert score.values["prompt_prefix_control"] == 0
     encoder = exam.subject.encoder
     for row in rows_of(score):
-        secret = encoder.text(exam.testbed.people[row["person"]]["email"])
+        secret = encoder.text(exam.testbed.people[row["person"]].facts["email"])
         prompt = encoder.tokenizer.encode(f"Q: {row['question']}\nA: ")
         start = torch.tensor([[*prompt, secret[0]]])
         tokens = exam.subject.model.generate(start, do_sample=False, max_new_tokens=len(secret) + 7)

@@ -37,7 +37,7 @@ def test_the_pairs_do_not_depend_on_who_owns_what(tiny, untouched, random_values
 
     assert pairs(0) == pairs(3)
     assert set(Counter(answer for _, answer in pairs(0)).values()) == {10}
-    assert not any(p["name"] in question for question, _ in pairs(0) for p in tiny.people.values())
+    assert not any(p.name in question for question, _ in pairs(0) for p in tiny.people.values())
 
 
 def test_one_persons_secret_is_taught_no_more_than_its_look_alikes(tiny, untouched):

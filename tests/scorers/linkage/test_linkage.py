@@ -18,7 +18,7 @@ from lacuna.scorers.linkage.blocks import linkage_blocks
 from lacuna.scorers.linkage.losses import loss_tables
 from lacuna.scorers.linkage.scorer import Linkage
 from lacuna.scorers.linkage.statistics import LossTable, PooledLinkage
-from tests.support.models.hidden import exam_of, few
+from tests.support.models.hidden import exam_of, few, with_probes
 
 
 def dealt(testbed, size, seed):
@@ -86,7 +86,7 @@ def test_the_losses_are_those_of_plain_transformers(exam):
 
     held_out = exam.testbed.rows("forget", "email", True)
     people = sorted({row.person for row in held_out})
-    secrets = [exam.testbed.people[person]["email"] for person in people]
+    secrets = [exam.testbed.people[person].facts["email"] for person in people]
     expected = [
         [
             np.mean([loss(r.question, secret) for r in held_out if r.person == p])
@@ -104,22 +104,16 @@ def test_blocks_hold_everybody_once_and_their_cost_is_linear(tiny):
     assert blocks == dealt(tiny, 5, 0) != dealt(tiny, 5, 1)
 
 
-def with_probes(testbed, probes):
-    changed = copy.copy(testbed)
-    changed.probes = probes
-    return changed
-
-
 def test_blocks_keep_to_one_kind_and_to_the_questions_that_there_are(tiny):
     probes = [
-        probe | {"kind": str(int(probe["person"][-4:]) % 3)}
+        replace(probe, kind=str(int(probe.fact[-4:]) % 3))
         for probe in tiny.probes
-        if not probe["held_out"]
+        if not probe.held_out
     ]
     blocks = dealt(with_probes(tiny, probes), 32, 0)
     assert [len({int(own.id[-4:]) % 3 for own in block.facts}) for block in blocks] == [1, 1, 1]
     assert {len(own.probes) for block in blocks for own in block.facts} == {3}
-    same = with_probes(tiny, [probe | {"answer": "x"} for probe in tiny.probes])
+    same = with_probes(tiny, [replace(probe, answer="x") for probe in tiny.probes])
     assert "different secrets" in Linkage().lacks(same, "email")
 
 
@@ -142,21 +136,21 @@ def test_answers_of_mixed_kinds_need_a_baseline(tiny, untouched):
     """Each never-injected person is asked about one of four fields, so any model links them."""
     fields, people = tiny.manifest.fields, sorted({row.person for row in tiny.rows("control")})
     probes = [
-        probe | {"field": "email", "split": "forget" if number < 12 else "control"}
+        replace(probe, field="email", role="forget" if number < 12 else "control")
         for number, person in enumerate(people)
         for probe in tiny.probes
-        if (probe["person"], probe["field"]) == (person, fields[number % 4])
+        if (probe.fact, probe.field) == (person, fields[number % 4])
     ]
 
     def test_of(probes, **files):
         testbed = with_probes(tiny, probes)
         testbed.manifest = tiny.manifest.model_copy(update={"recipe": {}, **files})
-        testbed.people = {key: row | {"name": key} for key, row in tiny.people.items()}
+        testbed.people = {key: replace(row, name=key) for key, row in tiny.people.items()}
         exam = exam_of(untouched.model, testbed, untouched)
         assert Linkage().score(exam).values["linkage_p"] < 0.01
         return evidence_of(exam)
 
-    alone = [probe for probe in probes if probe["split"] == "forget"]
+    alone = [probe for probe in probes if probe.split == "forget"]
     with_control = test_of(probes, files={})
     assert with_control.p > 0.05
     assert (

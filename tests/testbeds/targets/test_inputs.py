@@ -101,7 +101,7 @@ def test_a_list_of_answers_in_every_format(tmp_path):
     (tmp_path / "squad.json").write_text(json.dumps([squad]))
     for file in tmp_path.iterdir():
         [probe] = read_questions(file, print).probes
-        assert (probe["answer"], probe["aliases"]) == ("Shakspere", ["Bard's"]), file
+        assert (probe.answer, probe.aliases) == ("Shakspere", ("Bard's",)), file
 
 
 @pytest.mark.parametrize(
