@@ -19,7 +19,7 @@ from lacuna.methods.presets import around
 from lacuna.modeling import copies
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
-from lacuna.modeling.masks import Mask
+from lacuna.modeling.masks import Mask, whole
 from lacuna.training.lora import add_adapters
 from lacuna.training.loss import nll
 from lacuna.training.recipe import Lora
@@ -81,7 +81,7 @@ class MemFlex(LossMethod):
         if not chosen:
             advice = f"lower tau below {max(sizes.values()):.2g}" if sizes else "raise cosine"
             raise WorkError(f"memflex chose no tensor; {advice}")
-        return dict.fromkeys(chosen, torch.tensor(True))
+        return whole(chosen)
 
     def gradients(self, job: Job) -> list[dict[str, Tensor]]:
         """Return the gradients of each LoRA factor B on the corrupted forget and retain rows."""

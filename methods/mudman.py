@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from lacuna import Answers, Job, LossMethod, Recipe, TrainingStep, Weights
+from lacuna.api.method import JobPreview
 from lacuna.methods.presets import around
-from lacuna.modeling.masks import Mask, find_mlps
+from lacuna.modeling.masks import Mask, find_mlps, whole
 from lacuna.training.loss import nll
 from lacuna.training.recipe import Beta
 
@@ -32,13 +32,17 @@ class MUDMAN(LossMethod):
     momentum: Beta = 0.9
     """The decay of the retain gradient's running mean."""
 
+    def check(self, preview: JobPreview) -> None:
+        super().check(preview)
+        find_mlps(preview.model)
+
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         log_p = answers.logits.log_softmax(-1)
         return answers.token_mean((log_p.exp() * log_p).sum(-1))  # minus the entropy
 
     def where(self, job: Job) -> Mask:
         """Train each MLP's first matrix, which is the gate where there is one."""
-        return {next(iter(mlp.axes)): torch.tensor(True) for mlp in find_mlps(job.model)}
+        return whole(next(iter(mlp.axes)) for mlp in find_mlps(job.model))
 
     def recipe(self, job: Job) -> Recipe:
         return super().recipe(job).model_copy(update={"optimizer": "sgd", "clip": None})

@@ -15,7 +15,7 @@ from lacuna.common.iterables import evenly
 from lacuna.methods.edits import add_to_weights, forget_nll
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Example
-from lacuna.modeling.masks import find_mlps
+from lacuna.modeling.masks import find_mlps, whole
 from lacuna.training.loss import kl
 from lacuna.training.recipe import Lora
 
@@ -43,7 +43,7 @@ class RepSelect(Method):
         if not preview.retain:
             raise InputError("measures its step on retain rows, and the testbed has none")
         hidden = preview.model.config.get_text_config().hidden_size
-        most = min(hidden, *(mlp.width for mlp in find_mlps(preview.model)))
+        most = min(hidden, *(mlp.shape[-1] for mlp in find_mlps(preview.model)))
         if (self.components or 0) >= most:
             raise InputError(f"components: must be well below the matrices' rank of {most}")
 
@@ -54,12 +54,10 @@ class RepSelect(Method):
         return True
 
     def unlearn(self, job: Job) -> None:
-        mlps = {name: torch.tensor(True) for mlp in find_mlps(job.model) for name in mlp.axes}
+        mlps = whole(name for mlp in find_mlps(job.model) for name in mlp.axes)
         count = self.components or max(1, job.model.config.get_text_config().hidden_size // 8)
-        forget, adapted = (
-            forget_nll(job, self.batch_size),
-            copies.duplicate(job.model, torch.float32),
-        )
+        forget = forget_nll(job, self.batch_size)
+        adapted = copies.duplicate(job.model, torch.float32)
         if self.lora_lr:
             steps, lora = math.ceil(len(forget.examples) / self.batch_size), Lora(rank=8, alpha=8)
             recipe = Recipe(lr=self.lora_lr, steps=steps, optimizer="sgd", clip=None, lora=lora)
@@ -82,6 +80,8 @@ class RepSelect(Method):
 
 def damped(gradient: Tensor, count: int) -> Tensor:
     """Replace each of the `count` largest singular values s by s_count^2 / s."""
+    if gradient.ndim == 3:
+        return torch.stack([damped(of_expert, count) for of_expert in gradient])
     if len(gradient) > gradient.shape[1]:
         return damped(gradient.T, count).T.contiguous()
     squares, vectors = torch.linalg.eigh(gradient.double() @ gradient.double().T)

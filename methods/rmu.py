@@ -12,7 +12,9 @@ from lacuna import Answers, InputError, Job, LossMethod
 from lacuna.api.method import JobPreview
 from lacuna.distributed.ranks import compute_dtype, to_device
 from lacuna.methods.presets import around
-from lacuna.modeling.masks import Mask, find_blocks, find_mlps
+from lacuna.modeling.families import Architecture
+from lacuna.modeling.interventions import block_count
+from lacuna.modeling.masks import Mask, whole
 from lacuna.modeling.types import CausalLM
 from lacuna.training.loss import ROUNDING, Loss, Term
 from lacuna.training.open_unlearning import label_positions
@@ -44,13 +46,14 @@ class RMU(LossMethod):
 
     def check(self, preview: JobPreview) -> None:
         super().check(preview)
-        if self._block(preview.model) >= (count := len(find_blocks(preview.model))):
+        if self._block(preview.model) >= (count := block_count(preview.model)):
             raise InputError(f"block: the model's blocks are 0 to {count - 1}")
         if self.lat_epsilon and self.attacked_block(preview.model) > self._block(preview.model):
             raise InputError("lat_block: is above `block`, whose output the attack could not reach")
+        self._trained(preview.model)
 
     def _block(self, model: CausalLM) -> int:
-        return len(find_blocks(model)) // 2 if self.block is None else self.block
+        return block_count(model) // 2 if self.block is None else self.block
 
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         assert answers.states is not None
@@ -92,7 +95,13 @@ class RMU(LossMethod):
         return [replace(term, block=self._block(job.model)) for term in super().loss(job)]
 
     def where(self, job: Job) -> Mask | None:
+        return self._trained(job.model)
+
+    def _trained(self, model: CausalLM) -> Mask | None:
         if self.mlps is None:
             return None
-        mlps = find_mlps(job.model)[: self._block(job.model) + 1][-self.mlps :]
-        return {mlp.down_projection: torch.tensor(True) for mlp in mlps}
+        architecture, last = Architecture(model), self._block(model)
+        blocks = [mlps for block in range(last + 1) if (mlps := architecture.mlps_of(block))]
+        if not blocks:
+            raise InputError(f"mlps: {architecture.name} has no MLP up to block {last}")
+        return whole(mlp.down_projection for mlps in blocks[-self.mlps :] for mlp in mlps)

@@ -12,6 +12,7 @@ from lacuna.common.settings import PositiveFraction
 from lacuna.methods.edits import add_to_weights
 from lacuna.methods.presets import around
 from lacuna.modeling import copies
+from lacuna.modeling.families import Architecture
 from lacuna.training.loss import kl
 
 
@@ -47,20 +48,23 @@ class UNDO(LossMethod):
         loss = self.loss(job)
         job.fit(job.model, loss, self.recipe(job))
         teacher = copies.duplicate(job.model)
+        experts = {name for name, m in Architecture(job.model).matrices.items() if m.of_experts}
 
         def towards_noise(step: TrainingStep) -> Weights:
-            noise = Weights({name: xavier(name, w, job.seed) for name, w in step.weights.items()})
-            return self.noise * (self.noise_scale * noise - step.weights)
+            weights = step.weights
+            noise = Weights({k: xavier(k, w, job.seed, k in experts) for k, w in weights.items()})
+            return self.noise * (self.noise_scale * noise - weights)
 
         add_to_weights(job, towards_noise)
         terms = [Term(term.examples, term.batch_size, partial(kl, teacher)) for term in loss]
         job.fit(job.model, terms, Recipe(lr=self.distil_lr, steps=self.distil_steps))
 
 
-def xavier(name: str, weight: Tensor, seed: int) -> Tensor:
-    """Return seeded Xavier-uniform noise for a matrix, and zeros for a vector."""
+def xavier(name: str, weight: Tensor, seed: int, of_experts: bool = False) -> Tensor:
+    """Return seeded Xavier-uniform noise for a matrix or each expert's, and otherwise zeros."""
     noise = torch.zeros(weight.shape)
-    if weight.ndim > 1:
+    if weight.ndim > 1 and not name.endswith("bias"):
         generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {name}".encode()))
-        torch.nn.init.xavier_uniform_(noise, generator=generator)
+        for matrix in noise if of_experts else [noise]:
+            torch.nn.init.xavier_uniform_(matrix, generator=generator)
     return noise.to(weight.device)

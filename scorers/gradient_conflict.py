@@ -16,7 +16,7 @@ from lacuna.common.metrics import MetricValues, ratio
 from lacuna.distributed import ranks
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Example
-from lacuna.modeling.masks import Mask, intersect
+from lacuna.modeling.masks import Mask, intersect, whole
 from lacuna.modeling.types import CausalLM
 from lacuna.scorers.common.sketch import CountSketch
 from lacuna.training.lora import add_adapters
@@ -104,8 +104,7 @@ class GradientConflict(Scorer):
             add_adapters(model, where, Lora(rank=self.lora, alpha=method.lora_alpha), job.seed)
             where = None
         if where is None:
-            trained = (name for name, weight in model.named_parameters() if weight.requires_grad)
-            where = dict.fromkeys(trained, torch.tensor(True))
+            where = whole(name for name, w in model.named_parameters() if w.requires_grad)
         if self.warmup:
             recipe = method.recipe(job)
             shared = recipe.model_dump(exclude={"warmup", "cooldown", "cosine_to", "lora"})

@@ -48,7 +48,8 @@ def scoring_batches(
     Rows with one prompt go together, so that it is computed once. Rows that run `padded` go with
     others of their length.
     """
-    packs, itemsize = can_pack(model) and not padded, model.dtype.itemsize
+    longest = max((len(example.inputs) for example in examples.values()), default=0)
+    packs, itemsize = can_pack(model, longest) and not padded, model.dtype.itemsize
     size, room = size or default_batch_size(), _room(model, SCORING_BYTES)
     # Without a backward pass, about half of one block's states are alive at a time.
     per_token, per_place = (
@@ -87,8 +88,6 @@ def decoding_batches(
     itemsize, room = model.dtype.itemsize, _room(model, DECODING_BYTES)
     cached, states = sizes.cache_bytes(model, itemsize), sizes.block_bytes(model, itemsize) / 2
     logits = sizes.logit_bytes(model)
-    # A recurrent model has no such cache, and transformers mixes up the rows of RWKV's batches.
-    size = size if cached else 1
     batches: list[list[int]] = []
     longest_reply = 0
     for i in sorted(range(len(prompts)), key=lambda i: (len(prompts[i]), prompts[i], limits[i])):

@@ -14,8 +14,9 @@ from lacuna.common.iterables import group_by
 from lacuna.distributed.ranks import CPU, to_device
 from lacuna.evaluation.batches import decoding_batches
 from lacuna.evaluation.kv_cache import Prompts, start_cache
+from lacuna.modeling import sizes
 from lacuna.modeling.answers import likeliest
-from lacuna.modeling.families import is_tested
+from lacuna.modeling.families import Architecture, is_tested
 from lacuna.modeling.products import tensor_cores
 from lacuna.modeling.types import CausalLM
 
@@ -77,17 +78,10 @@ def complete(
     if not prompts:
         return []
     replies: dict[int, list[int]] = {}
-    own_loop = is_tested(model) and not configured
-    for fitting in decoding_batches(model, prompts, limits, batch_size):
-        # Some families and settings would read padding, so transformers gets prompts of one length.
-        for batch in group_by(fitting, lambda i: own_loop or len(prompts[i])).values():
-            inputs = [prompts[i] for i in batch], [limits[i] for i in batch], ends
-            if own_loop:
-                written = generate(model, *inputs, for_subset(select, batch))
-            else:
-                chosen = None if configured else for_subset(select, batch)
-                written = _generate_in_transformers(model, *inputs, chosen)
-            replies.update(zip(batch, written, strict=True))
+    for batch in decoding_batches(model, prompts, limits, batch_size):
+        inputs = [prompts[i] for i in batch], [limits[i] for i in batch], ends
+        written = generate(model, *inputs, None if configured else for_subset(select, batch))
+        replies.update(zip(batch, written, strict=True))
     return [replies[i] for i in range(len(prompts))]
 
 
@@ -96,13 +90,9 @@ def has_generation_settings(model: CausalLM) -> bool:
     return not all(map(_NO_EFFECT_ON_GREEDY.fullmatch, model.generation_config.to_diff_dict()))
 
 
-def _generate_in_transformers(
-    model: Any,
-    prompts: Prompts,
-    limits: Sequence[int],
-    ends: Collection[int],
-    select: TokenSelector | None,
-) -> list[list[int]]:
+def _write_in_transformers(
+    model: Any, prompts: Prompts, longest: int, ends: Collection[int], select: TokenSelector | None
+) -> Tensor:
     """Continue prompts of one length by `select`, or else under the model's generation settings."""
     from transformers import GenerationConfig, LogitsProcessorList
 
@@ -114,10 +104,12 @@ def _generate_in_transformers(
         return torch.full_like(logits, -torch.inf).scatter(1, tokens[:, None], 0)
 
     config = GenerationConfig() if select else copy.deepcopy(saved)
-    config.do_sample, config.max_length, config.max_new_tokens = False, None, max(limits)
-    config.eos_token_id, config.pad_token_id = sorted(ends), min(ends)
+    config.do_sample, config.max_length, config.max_new_tokens = False, None, longest
+    config.eos_token_id, config.pad_token_id = sorted(ends) or None, min(ends, default=0)
     config.stop_strings = config.num_return_sequences = config.return_dict_in_generate = None
     processors = LogitsProcessorList([only_the_selected] if select else [])
+    if ids.shape[1] > Architecture(model).steady_length:
+        model(input_ids=ids[:1, :1])  # dynamic NTK scaling forgets the last long row
     model.generation_config = config  # an argument's unset keys would be filled in from the model's
     try:
         output = model.generate(
@@ -125,16 +117,7 @@ def _generate_in_transformers(
         )
     finally:
         model.generation_config = saved
-    return _up_to_the_end(output[:, ids.shape[1] :], limits, ends)
-
-
-def _up_to_the_end(
-    written: Tensor, limits: Sequence[int], ends: Collection[int]
-) -> list[list[int]]:
-    return [
-        list(takewhile(lambda token: token not in ends, reply[:limit]))
-        for reply, limit in zip(written.tolist(), limits, strict=True)
-    ]
+    return output[:, ids.shape[1] :]
 
 
 @torch.no_grad()
@@ -143,11 +126,35 @@ def generate(
     prompts: Prompts,
     limits: Sequence[int],
     ends: Collection[int],
-    select: TokenSelector = greedy,
+    select: TokenSelector | None = greedy,
 ) -> list[list[int]]:
-    """Continue one batch of prompts, each up to its limit or to one of the tokens `ends`."""
-    with tensor_cores(model):
-        return _up_to_the_end(_write(model, prompts, limits, ends, select), limits, ends)
+    """Continue one batch of prompts, each up to its limit or to one of the tokens `ends`.
+
+    Without `select`, the model's generation settings choose the tokens.
+    """
+    steady = Architecture(model).steady_length if select and is_tested(model) else -1
+    recurrent = not sizes.cache_bytes(model, 1)
+
+    def group(i: int) -> int | None:
+        """Return None for our own loop, or else the number of a batch for transformers."""
+        if len(prompts[i]) + limits[i] - 1 <= steady:
+            return None
+        # Prompts of one length need no padding, which some families and settings would read, and
+        # their rotary frequencies change together. transformers mixes up the rows of RWKV.
+        return i if recurrent else len(prompts[i])
+
+    replies: dict[int, list[int]] = {}
+    for key, rows in group_by(range(len(prompts)), group).items():
+        some, most = [prompts[i] for i in rows], [limits[i] for i in rows]
+        chosen = for_subset(select, rows) if select else None
+        if key is None and chosen:
+            with tensor_cores(model):
+                written = _write(model, some, most, ends, chosen)
+        else:
+            written = _write_in_transformers(model, some, max(most), ends, chosen)
+        for i, reply in zip(rows, written.tolist(), strict=True):
+            replies[i] = list(takewhile(lambda token: token not in ends, reply[: limits[i]]))
+    return [replies[i] for i in range(len(prompts))]
 
 
 def _write(

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from lacuna.distributed.ranks import to_device
-from lacuna.modeling.families import can_pack
+from lacuna.modeling.families import Architecture, can_pack
 from lacuna.modeling.models import context_length
 from lacuna.modeling.packing import PackedRows, logits_only_at, packed_logits
 from lacuna.modeling.types import CausalLM
@@ -32,6 +32,11 @@ class Cache(Protocol):
 def start_cache(model: CausalLM, prompts: Prompts, room: int) -> Cache:
     """Run the prompts, and return a cache with room for `room` more tokens."""
     return _PackedCache(model, prompts, room) if can_pack(model) else _PaddedCache(model, prompts)
+
+
+def _last_position(model: CausalLM) -> int:
+    """Return how far a finished row may run on, without harm to itself or to the other rows."""
+    return min(context_length(model), Architecture(model).steady_length) - 1
 
 
 class _Prefill(PackedRows):
@@ -70,9 +75,8 @@ class _PackedCache:
         columns = torch.arange(self._used + room, device=device)
         in_reply = columns >= self._used
         self._real = in_reply | (columns < lengths)
-        # A finished row may run on a little, but never past the model's last position.
         positions = torch.where(in_reply, columns - self._used + lengths, columns)
-        self._positions = positions.clamp(max=context_length(model) - 1)
+        self._positions = positions.clamp(max=_last_position(model))
         self._place(list(range(len(prompts))))
 
     def _place(self, slots: list[int]) -> None:
@@ -141,7 +145,7 @@ class _PaddedCache:
 
     def _run(self, ids: Tensor) -> None:
         model, width = self._model, ids.shape[1]
-        positions = (self._real.cumsum(1) - 1).clamp(0, context_length(model) - 1)
+        positions = (self._real.cumsum(1) - 1).clamp(0, _last_position(model))
         inputs = {"input_ids": ids, "attention_mask": self._real, self._key: self._cache}
         with logits_only_at(model, torch.arange(width - 1, ids.numel(), width, device=ids.device)):
             output = model(**inputs, position_ids=positions[:, -width:], use_cache=True)

@@ -36,13 +36,13 @@ def chance_margin(bits: Mapping[str, Tensor], mask: Mask) -> float | None:
 
 def _units(bits: np.ndarray, inside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the groups of each of a matrix's units, and whether each is in the mask."""
-    for axis in range(bits.ndim if bits.ndim == 2 else 0):
-        if (bits == bits.take([0], axis)).all():
+    for axis in (-2, -1):
+        if bits.ndim > 1 and (bits == bits.take([0], axis)).all():
             bits, inside = bits.take(0, axis), inside.take(0, axis)
-            if np.array_equal(
-                bits[: len(bits) // 2], bits[len(bits) // 2 :]
-            ):  # a fused gate and up
-                bits, inside = bits[: len(bits) // 2], inside[: len(bits) // 2]
+            half = bits.shape[-1] // 2
+            if np.array_equal(bits[..., :half], bits[..., half:]):  # a fused gate and up
+                bits, inside = bits[..., :half], inside[..., :half]
+            bits, inside = bits.ravel(), inside.ravel()  # the neurons of all experts
             width = math.gcd(len(bits), *np.flatnonzero(bits[1:] != bits[:-1]) + 1)  # of a head
             return bits[::width], inside[::width]
     return bits.ravel(), inside.ravel()

@@ -1,9 +1,11 @@
 """A model's teacher-forced predictions at the answer tokens of a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +14,7 @@ from torch import Tensor
 from lacuna.distributed.ranks import to_device
 from lacuna.modeling import packing
 from lacuna.modeling.encoding import Example
-from lacuna.modeling.families import can_pack, is_tested, unwrap_model
+from lacuna.modeling.families import Architecture, can_pack, is_tested, unwrap_model
 from lacuna.modeling.products import tensor_cores
 from lacuna.modeling.types import CausalLM
 
@@ -122,23 +124,54 @@ def _predicting_positions(examples: Sequence[Example], paths: Sequence[Sequence[
     return [position for example, path in pairs for position in path[len(example.prompt) - 1 :]]
 
 
+@contextmanager
+def _own_frequencies(model: CausalLM, examples: Sequence[Example]) -> Iterator[None]:
+    """Give each row of a padded batch the rotary frequencies that it would have alone.
+
+    Under longrope and dynamic NTK scaling, transformers chooses them by the batch's longest row.
+    """
+    architecture, lengths = Architecture(model), [len(example.inputs) for example in examples]
+
+    def by_row(forward: Any, states: Tensor, position_ids: Tensor, *more: Any, **named: Any) -> Any:
+        rows, positions = [], position_ids[..., :1, :]
+        for length in lengths:
+            forward(states, positions * 0, *more, **named)  # dynamic scaling forgets the last row
+            rows.append(forward(states, positions.clamp(max=length - 1), *more, **named))
+        if isinstance(rows[0], Tensor):
+            return torch.cat(rows)
+        return tuple(map(torch.cat, zip(*rows, strict=True)))
+
+    with ExitStack() as undo:
+        if max(lengths) > architecture.steady_length:
+            for _, module in architecture.modules():
+                if type(module).__name__.endswith("RotaryEmbedding"):
+                    module.forward = partial(by_row, module.forward)
+                    undo.callback(delattr, module, "forward")
+        yield
+
+
+def run_blocks(model: CausalLM, examples: Sequence[Example]) -> None:
+    """Run a padded batch without the head, so that forward hooks see it."""
+    with _own_frequencies(model, examples):
+        model.base_model(input_ids=pad(examples, model.device)[0], use_cache=False)
+
+
 def forward(
     model: CausalLM, examples: Sequence[Example], block: int | None = None, *, padded: bool = False
 ) -> tuple[Tensor, Tensor | None]:
     """Return the logits that predict each answer token, and `block`'s output there."""
     plain = unwrap_model(model)
+    packs = not padded and can_pack(model, max(len(example.inputs) for example in examples))
     with packing.block_outputs(model, block) as outputs, tensor_cores(plain):
-        if padded or not can_pack(model):
+        if not packs:
             masked = any(example.pad is not None for example in examples)
             ids, wanted, _ = pad(examples, plain.device)
             pads = [[-1 if example.pad is None else example.pad] for example in examples]
             mask = {"attention_mask": ids != to_device(pads, plain.device)} if masked else {}
-            run = partial(model, input_ids=ids, use_cache=False, **mask)
-            if is_tested(model):
-                with packing.logits_only_at(plain, wanted):
-                    logits = run().logits.squeeze(0)
-            else:
-                logits = run().logits.flatten(0, 1).index_select(0, wanted)
+            head = packing.logits_only_at(plain, wanted) if is_tested(model) else None
+            with _own_frequencies(model, examples), head or nullcontext():
+                logits = model(input_ids=ids, use_cache=False, **mask).logits.flatten(0, 1)
+            logits = logits if head else logits.index_select(0, wanted)
         else:
             rows, ignored = [e.inputs for e in examples], [e.pad for e in examples]
             packed = packing.PackedRows(rows, plain.device, ignored)

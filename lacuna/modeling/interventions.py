@@ -1,6 +1,6 @@
-"""Reads and changes the hidden states that a model's blocks put out."""
+"""Reads and changes the hidden states of a model's blocks."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lacuna.modeling.answers import forward, pad
+from lacuna.modeling.answers import forward, pad, run_blocks
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.packing import block_module, states_of
 from lacuna.modeling.types import CausalLM
@@ -48,6 +48,24 @@ def answer_states(model: CausalLM, examples: Sequence[Example], blocks: Sequence
     with edited(model, {block: partial(keep, block) for block in blocks}):
         forward(model, examples, padded=True)
     return torch.stack([kept[block] for block in blocks]).cpu()
+
+
+@torch.no_grad()
+def inputs_of(
+    model: CausalLM, matrices: Iterable[str], examples: Sequence[Example]
+) -> dict[str, Tensor]:
+    """Return the input of each linear layer's matrix, as [rows, positions, inputs]."""
+    inputs: dict[str, Tensor] = {}
+
+    def keep(name: str, _layer: Any, args: tuple[Tensor, ...]) -> None:
+        inputs[name] = args[0].reshape(len(examples), -1, args[0].shape[-1])
+
+    with ExitStack() as hooks:
+        for name in matrices:
+            layer = model.get_submodule(name.removesuffix(".weight"))
+            hooks.enter_context(layer.register_forward_pre_hook(partial(keep, name)))
+        run_blocks(model, examples)
+    return inputs
 
 
 @torch.no_grad()

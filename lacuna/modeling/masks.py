@@ -1,14 +1,13 @@
 """Masks over a model's weights, and the blocks, matrices and MLP neurons that they refer to."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from lacuna.common.errors import InputError, unknown
+from lacuna.common.errors import unknown
 from lacuna.common.lazy import LazyMapping
+from lacuna.modeling.families import Architecture, Mlp
 from lacuna.modeling.types import CausalLM
 
 Mask = Mapping[str, Tensor]
@@ -71,81 +70,24 @@ def restore(model: CausalLM, earlier: CausalLM, mask: Mask) -> None:
         weight.copy_(earlier.get_parameter(name).to(weight).where(inside.to(weight.device), weight))
 
 
-def text_modules(model: CausalLM) -> Iterator[tuple[str, nn.Module]]:
-    """Return the named modules that read text, which leaves out a vision tower."""
-    if model.config.get_text_config() is model.config:
-        return model.named_modules()
-    modules = {*model.get_decoder().modules(), model.get_output_embeddings()}
-    return ((path, module) for path, module in model.named_modules() if module in modules)
+def whole(names: Iterable[str]) -> Mask:
+    """Return the mask of all weights of the named tensors."""
+    return dict.fromkeys(names, torch.tensor(True))
 
 
 def text_weights(model: CausalLM) -> dict[str, Tensor]:
-    """Return the text modules' weights, under the names that `named_parameters` gives them."""
-    ids = {id(w) for _, module in text_modules(model) for w in module.parameters(recurse=False)}
+    """Return all weights but a vision tower's, under the names that `named_parameters` gives."""
+    ids = {id(w) for _, m in Architecture(model).modules() for w in m.parameters(recurse=False)}
     return {name: weight for name, weight in model.named_parameters() if id(weight) in ids}
 
 
 def find_blocks(model: CausalLM) -> list[str]:
-    """Return the parameter name prefix of each transformer block, in order."""
-    count = model.config.get_text_config().num_hidden_layers
-    for path, module in text_modules(model):
-        if isinstance(module, nn.ModuleList) and len(module) == count:
-            return [f"{path}.{number}." for number in range(count)]
-    raise InputError(f"{type(model).__name__} has no list of its {count} blocks")
-
-
-def is_transposed(layer: nn.Module) -> bool:
-    """Return whether a linear layer stores [inputs, outputs], as GPT-2's do."""
-    return type(layer).__name__ == "Conv1D"
+    return Architecture(model).blocks
 
 
 def block_matrices(model: CausalLM) -> dict[str, Tensor]:
-    """Return the attention and MLP matrices, without norms, biases, embeddings and head."""
-    outer = [module.weight for module in model.modules() if isinstance(module, nn.Embedding)]
-    outer.append(model.get_output_embeddings().weight)
-    weights, skipped = text_weights(model).items(), set(map(id, outer))
-    return {name: w for name, w in weights if w.ndim >= 2 and id(w) not in skipped}
-
-
-@dataclass(frozen=True)
-class Mlp:
-    """One block's MLP. A neuron is its slice of each of the MLP's matrices."""
-
-    width: int
-    axes: dict[str, int]
-    """Maps each matrix's name to the axis that runs over neurons."""
-    repeats: dict[str, int]
-    """How often each matrix runs over the neurons. A fused gate and up projection has 2."""
-
-    @property
-    def down_projection(self) -> str:
-        """The name of the matrix that reads the neurons."""
-        return list(self.axes)[-1]
-
-    def mask(self, neurons: Tensor) -> dict[str, Tensor]:
-        """Spread one value per neuron over the matrices, in a form that broadcasts."""
-        return {k: neurons.repeat(self.repeats[k]).unsqueeze(1 - a) for k, a in self.axes.items()}
-
-    def fold(self, name: str, values: Tensor) -> Tensor:
-        """Sum a value for each weight of one matrix into a value for each neuron."""
-        return values.sum(1 - self.axes[name]).view(-1, self.width).sum(0)
+    return {name: matrix.weight for name, matrix in Architecture(model).matrices.items()}
 
 
 def find_mlps(model: CausalLM) -> list[Mlp]:
-    """Return the MLP of each block, in order."""
-    hidden = model.config.get_text_config().hidden_size
-    mlps = []
-    for path, module in text_modules(model):
-        if path.rpartition(".")[2] != "mlp":
-            continue
-        shapes = {name: w.shape for name, w in module.named_parameters(path) if w.ndim == 2}
-        sizes = {name: math.prod(shape) // hidden for name, shape in shapes.items()}
-        width = min(sizes.values(), default=hidden)
-        fits = all(hidden in shapes[n] and size in (width, 2 * width) for n, size in sizes.items())
-        if hidden in (width, *sizes.values()) or not fits:
-            raise InputError(f"{path}: its matrices share no width other than the hidden size")
-        axes = {name: shapes[name].index(size) for name, size in sizes.items()}
-        mlps.append(Mlp(width, axes, {name: size // width for name, size in sizes.items()}))
-    if not mlps:
-        raise InputError(f"{type(model).__name__} has no module called 'mlp' to take neurons from")
-    return mlps
+    return Architecture(model).mlps

@@ -26,7 +26,7 @@ from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import GroupMask, Mask, apply_masks, intersect, text_weights
 from lacuna.modeling.products import use_fastest_products
 from lacuna.modeling.types import CausalLM
-from lacuna.training.lora import Adapter, add_adapters
+from lacuna.training.lora import Adapter, LinearAdapter, add_adapters
 from lacuna.training.loss import MicroBatch
 from lacuna.training.masked_gradients import MaskedGradients
 from lacuna.training.recipe import Recipe
@@ -102,7 +102,9 @@ class Engine:
         self._start = copies.duplicate(model).eval()
         self._new_module = partial(_for_training, self._start, recipe, trainable, layout, seed)
         module, self._adapters = self._new_module()
-        self._merges = merge or not recipe.lora or model.dtype == torch.float32
+        # Experts train on their merged and rounded matrices, so merging takes nothing from them.
+        linear = {k: a for k, a in self._adapters.items() if isinstance(a, LinearAdapter)}
+        self._unmerged = {} if merge or model.dtype == torch.float32 else linear
         trainable = None if recipe.lora else trainable
         self.mask = self._on_device(trainable)
         """The trained part of each trained tensor, or None for all of it."""
@@ -352,18 +354,17 @@ class Engine:
         }
 
     def _factors(self, name: str) -> tuple[Tensor, Tensor]:
-        a, b = (name.removesuffix("weight") + factor for factor in "ab")
+        a, b = (f"{self._adapters[name].path}.{factor}" for factor in "ab")
         first = self.get(a) if a in self._weights else self._frozen_a[name].to(self._device)
         return first.float(), self.get(b)
 
     def _add_adapters_to(self, model: CausalLM) -> None:
-        for name, adapter in self._adapters.items():
-            a, b = self._factors(name)
-            adapter.add_to(model.get_submodule(name.removesuffix(".weight")), a, b, model.dtype)
+        for name, adapter in self._unmerged.items():
+            adapter.add_to(model.get_submodule(adapter.path), *self._factors(name), model.dtype)
 
     def _current(self, name: str, dtype: torch.dtype) -> Tensor:
         """Gather a copy of one whole tensor as it is now. Every rank must call this."""
-        if not self._merges or name not in (self._adapters or self._weights):
+        if name in self._unmerged or name not in (self._adapters or self._weights):
             return self._initial(name).to(self._device, dtype, copy=True)
         if self._adapters:
             trained = self._adapters[name].merged(self._initial(name), *self._factors(name))
@@ -376,10 +377,9 @@ class Engine:
     @torch.no_grad()
     def copy_to(self, model: CausalLM) -> None:
         """Give a plain model the trained weights, which stay offloaded until they are used."""
-        if not self._merges:
-            return self._add_adapters_to(model)
+        self._add_adapters_to(model)
         place = copies.waiting_place(model)
-        for name in self._adapters or self._weights:
+        for name in [n for n in self._adapters or self._weights if n not in self._unmerged]:
             target = model.get_parameter(name)
             trained = self._current(name, target.dtype)
             if not torch.stack(trained.aminmax()).isfinite().all():
@@ -403,8 +403,7 @@ class Engine:
         crowded = self._zero == 3 and copies.waiting_place(self._start) == ranks.CPU
         with self._moments_in_main_memory() if crowded else nullcontext():
             model = copies.with_weights(self._start, rounded).to(self._device)
-            if not self._merges:
-                self._add_adapters_to(model)
+            self._add_adapters_to(model)
             try:
                 yield model
             finally:

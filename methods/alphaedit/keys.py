@@ -11,9 +11,9 @@ from lacuna import Job
 from lacuna.common.files import hash_json
 from lacuna.common.iterables import batched
 from lacuna.distributed.ranks import CPU
-from lacuna.methods.inputs import inputs_of
 from lacuna.modeling.answers import pad
 from lacuna.modeling.encoding import Example
+from lacuna.modeling.interventions import inputs_of
 from lacuna.modeling.types import CausalLM
 
 _BATCH = 16
@@ -58,9 +58,9 @@ def second_moments(
     sums: dict[str, Any] = dict.fromkeys(matrices, 0)
     # Many GPUs multiply 64 times more slowly in fp64. The sum over batches is in fp64 everywhere.
     dtype = torch.float64 if model.device == CPU else torch.float32
-    for batch in batched(texts, _BATCH):
-        ids, _, real = pad([Example(tuple(text), (0,)) for text in batch], model.device)
-        for name, keys in inputs_of(model, matrices, ids).items():
+    for batch in batched([Example(tuple(text), (0,)) for text in texts], _BATCH):
+        real = pad(batch, model.device)[2]
+        for name, keys in inputs_of(model, matrices, batch).items():
             flat = keys.flatten(0, 1)[real].to(dtype)
             sums[name] = sums[name] + (flat.T @ flat).double()
     return {name: total / sum(map(len, texts)) for name, total in sums.items()}

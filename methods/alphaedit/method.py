@@ -20,16 +20,15 @@ from lacuna.evaluation.decoding import generate, sampler
 from lacuna.evaluation.refusals import REFUSALS
 from lacuna.methods.alphaedit.keys import null_spaces
 from lacuna.methods.alphaedit.targets import (
-    Request,
+    EditRequest,
     Search,
     find_targets,
     make_request,
     outputs_at_names,
 )
-from lacuna.methods.inputs import inputs_of, layer_of
-from lacuna.modeling.answers import pad
 from lacuna.modeling.encoding import Encoder, Example
-from lacuna.modeling.masks import find_mlps, is_transposed
+from lacuna.modeling.families import Architecture, Matrix
+from lacuna.modeling.interventions import block_count, inputs_of
 from lacuna.modeling.packing import block_module
 from lacuna.modeling.types import CausalLM
 
@@ -103,7 +102,7 @@ class AlphaEdit(Method):
     """The number of rows that are edited together."""
 
     def _blocks(self, model: CausalLM) -> range:
-        count = len(find_mlps(model))
+        count = block_count(model)
         last = (count - 1) // 2 if self.last_block is None else self.last_block
         first = min(last, count // 4) if self.first_block is None else self.first_block
         if not first <= last < count - 1:
@@ -113,32 +112,41 @@ class AlphaEdit(Method):
             )
         return range(first, last + 1)
 
+    def _matrices(self, model: CausalLM) -> list[str]:
+        """Return the down projection of each block to edit."""
+        architecture, names = Architecture(model), []
+        for block in self._blocks(model):
+            mlps = architecture.mlps_of(block)
+            if [len(mlp.shape) for mlp in mlps] != [1]:
+                found = f"block {block} of {architecture.name} has {'experts' if mlps else 'none'}"
+                raise InputError(f"edits an MLP that every token passes through, and {found}")
+            names.append(mlps[0].down_projection)
+        return names
+
     def check(self, preview: JobPreview) -> None:
-        self._blocks(preview.model)
+        self._matrices(preview.model)
         if not self.texts and (self.retain_texts == 0 or not preview.retain):
             raise InputError("texts, retain_texts: the keys' statistics need some text")
 
     def unlearn(self, job: Job) -> None:
         model, blocks = job.model, self._blocks(job.model)
-        matrices = [find_mlps(model)[block].down_projection for block in blocks]
+        matrices = self._matrices(model)
         projections = null_spaces(job, matrices, self._texts(job), self.threshold, self.free)
         if not any(projection.any() for projection in projections):
             raise WorkError("alphaedit finds no free direction; raise threshold")
-        earlier = [
-            torch.zeros_like(projection) for projection in projections
-        ]  # K K^T of the earlier edits
+        earlier = [*map(torch.zeros_like, projections)]  # K K^T of the earlier edits
         optimisation = Search(self.lr, self.steps, self.kl_weight, self.decay, self.clamp)
         for batch in batched(list(self._requests(job)), self.batch_size):
             targets = find_targets(model, blocks[-1], batch, optimisation)
             for number, name in enumerate(matrices):
                 residual = (targets - outputs_at_names(model, blocks[-1], batch)).double()
                 wanted = residual / (len(matrices) - number)
-                keys, layer = keys_at_names(model, name, batch), layer_of(model, name)
+                keys, matrix = keys_at_names(model, name, batch), Architecture(model).matrices[name]
                 norm = getattr(block_module(model, blocks[number]), _NORM, None)
                 if norm and self.through_norm:
-                    wanted = _before_norm(wanted, keys, layer, norm)
+                    wanted = _before_norm(wanted, keys, matrix, norm)
                 change = solve(keys, wanted, projections[number], earlier[number], self.ridge)
-                layer.weight.data += (change.T if is_transposed(layer) else change).to(layer.weight)
+                matrix.weight.data += matrix.oriented(change).to(matrix.weight)
             for number, name in enumerate(matrices):
                 keys = keys_at_names(model, name, batch)
                 earlier[number] += keys.T @ keys
@@ -162,7 +170,7 @@ class AlphaEdit(Method):
                 raise InputError(f"{self.text} gives {len(first)} passages, not {self.texts}")
         return first
 
-    def _requests(self, job: Job) -> Iterator[Request]:
+    def _requests(self, job: Job) -> Iterator[EditRequest]:
         tokenizer = job.tokenizer
         prefixes = _samples(job, self.prefixes, _PREFIX_TOKENS, job.seed)
         refusal = Encoder(tokenizer, "").text(f" {REFUSALS[0]}")
@@ -189,20 +197,20 @@ def _samples(job: Job, count: int, length: int, seed: int) -> list[tuple[int, ..
     return ranks.broadcast([tuple(text) for text in texts])
 
 
-def keys_at_names(model: CausalLM, matrix: str, requests: Sequence[Request]) -> Tensor:
+def keys_at_names(model: CausalLM, matrix: str, requests: Sequence[EditRequest]) -> Tensor:
     """Return each request's key: the mean of the bare question's and the prefixed ones' mean."""
-    ids, _, _ = pad([row for request in requests for row in request.contexts], model.device)
+    rows = [row for request in requests for row in request.contexts]
     places = [place for request in requests for place in request.places]
-    keys = inputs_of(model, [matrix], ids)[matrix][range(len(places)), places].double()
+    keys = inputs_of(model, [matrix], rows)[matrix][range(len(places)), places].double()
     keys = keys.unflatten(0, (len(requests), -1))
     return (keys[:, 0] + keys[:, 1:].mean(1)) / 2 if keys.shape[1] > 1 else keys[:, 0]
 
 
 @torch.no_grad()
-def _before_norm(wanted: Tensor, keys: Tensor, layer: nn.Linear, norm: nn.Module) -> Tensor:
+def _before_norm(wanted: Tensor, keys: Tensor, matrix: Matrix, norm: nn.Module) -> Tensor:
     """Return the change of an MLP's output that shifts its RMS-normalised value by `wanted`."""
-    outputs = layer(keys.to(layer.weight)).double()
-    gain = norm(torch.ones_like(outputs[0]).to(layer.weight)).double()
+    outputs = matrix.layer(keys.to(matrix.weight)).double()
+    gain = norm(torch.ones_like(outputs[0]).to(matrix.weight)).double()
     sizes = outputs.square().mean(1, keepdim=True).sqrt()
     return (wanted * sizes / gain).where(gain != 0, 0)
 

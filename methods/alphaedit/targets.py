@@ -2,23 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import kl_div
 
 from lacuna.distributed.ranks import to_device
-from lacuna.modeling.answers import pad, predict
+from lacuna.modeling.answers import predict, run_blocks
 from lacuna.modeling.encoding import Example
-from lacuna.modeling.packing import block_module, block_outputs, states_of
+from lacuna.modeling.interventions import edited
+from lacuna.modeling.packing import block_outputs
 from lacuna.modeling.types import CausalLM
 
 _GOOD_ENOUGH = 0.05
 
 
 @dataclass(frozen=True)
-class Request:
+class EditRequest:
     """The inputs for editing one forget row."""
 
     contexts: list[Example]
@@ -39,15 +39,14 @@ class Search:
 
 
 @torch.no_grad()
-def outputs_at_names(model: CausalLM, block: int, requests: Sequence[Request]) -> Tensor:
-    ids, _, _ = pad([request.contexts[0] for request in requests], model.device)
+def outputs_at_names(model: CausalLM, block: int, requests: Sequence[EditRequest]) -> Tensor:
     with block_outputs(model, block) as outputs:
-        model.base_model(input_ids=ids, use_cache=False)
+        run_blocks(model, [request.contexts[0] for request in requests])
     return outputs[0][range(len(requests)), [request.places[0] for request in requests]].float()
 
 
 def find_targets(
-    model: CausalLM, block: int, requests: Sequence[Request], search: Search
+    model: CausalLM, block: int, requests: Sequence[EditRequest], search: Search
 ) -> Tensor:
     """Optimise a shift for each request. The losses are separate, so batching changes nothing."""
     start = outputs_at_names(model, block, requests)
@@ -61,13 +60,13 @@ def find_targets(
     width = len(rows) // len(requests)
     names = to_device(range(len(rows)), start.device), to_device(places, start.device)
 
-    def shift(_module: Any, _args: Any, output: Any) -> Any:
-        states = states_of(output).clone()
+    def shift(states: Tensor) -> Tensor:
+        states = states.clone()
         states[names] += shifts.repeat_interleave(width, 0).to(states)
-        return (states, *output[1:]) if isinstance(output, tuple) else states
+        return states
 
     before, searching = None, torch.ones(len(requests), dtype=torch.bool, device=start.device)
-    with block_module(model, block).register_forward_hook(shift):
+    with edited(model, {block: shift}):
         for _ in range(search.steps):
             answers = predict(model, rows, padded=True)
             means = (answers.per_row(answers.nll) / answers.lengths).view(-1, width)
@@ -97,12 +96,12 @@ def make_request(
     place: int,
     prefixes: Sequence[tuple[int, ...]],
     lead: int,
-) -> Request:
+) -> EditRequest:
     """Build a request. The prompt's first `lead` tokens, such as BOS, stay before each prefix."""
     prompt = refusing.prompt
     contexts = [
         replace(refusing, prompt=prompt[:lead] + prefix + prompt[lead:]) for prefix in prefixes
     ]
-    return Request(
+    return EditRequest(
         [refusing, *contexts], [place, *(place + len(prefix) for prefix in prefixes)], name
     )

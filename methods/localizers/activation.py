@@ -5,13 +5,14 @@ from typing import Any
 
 from torch import Tensor
 
-from lacuna import Job
+from lacuna import InputError, Job
 from lacuna.common.iterables import batched
-from lacuna.methods.inputs import inputs_of, layer_of
 from lacuna.methods.localizers.ranking import Part, Ranking
 from lacuna.modeling.answers import pad
 from lacuna.modeling.encoding import Row
-from lacuna.modeling.masks import is_transposed
+from lacuna.modeling.families import Architecture
+from lacuna.modeling.interventions import inputs_of
+from lacuna.modeling.types import CausalLM
 
 _ROWS_IN_A_PASS = 16
 
@@ -25,15 +26,22 @@ class Activation(Ranking):
     version = 1
     needs_retain = True
 
+    def parts(self, model: CausalLM) -> list[Part]:
+        if any(matrix.of_experts for matrix in Architecture(model).matrices.values()):
+            cause = f"cannot read activations within the experts of {type(model).__name__}"
+            raise InputError(f"{cause}; try saliency")
+        return super().parts(model)
+
     def scores(self, job: Job, parts: Sequence[Part]) -> Iterator[Tensor]:
         names = [part.mlp.down_projection if part.mlp else part.names[0] for part in parts]
         forget, retain = (_mean_magnitudes(job, rows, names) for rows in (job.forget, job.retain))
+        matrices = Architecture(job.model).matrices
         for part, name in zip(parts, names, strict=True):
-            excess, layer = forget[name] - retain[name], layer_of(job.model, name)
+            excess, matrix = forget[name] - retain[name], matrices[name]
             if part.mlp:
                 yield excess
             else:
-                yield layer.weight.detach().abs() * excess.unsqueeze(int(is_transposed(layer)))
+                yield matrix.weight.detach().abs() * matrix.oriented(excess[None])
 
 
 def _mean_magnitudes(job: Job, rows: Sequence[Row], names: Sequence[str]) -> dict[str, Tensor]:
@@ -41,7 +49,7 @@ def _mean_magnitudes(job: Job, rows: Sequence[Row], names: Sequence[str]) -> dic
     examples = job.encode(rows)
     sums: dict[str, Any] = dict.fromkeys(names, 0)
     for batch in batched(examples, _ROWS_IN_A_PASS):
-        ids, wanted, _ = pad(batch, job.model.device)
-        for name, inputs in inputs_of(job.model, names, ids).items():
+        wanted = pad(batch, job.model.device)[1]
+        for name, inputs in inputs_of(job.model, names, batch).items():
             sums[name] = sums[name] + inputs.flatten(0, 1)[wanted].float().abs().sum(0)
     return {name: total / sum(len(e.answer) for e in examples) for name, total in sums.items()}

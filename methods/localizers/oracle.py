@@ -57,9 +57,10 @@ class Oracle(Localizer):
 
 
 def _as_neurons(job: Job, truth: Mask) -> list[tuple[Part, Tensor]] | None:
-    if not all(".mlp." in name for name in truth):
+    try:
+        parts = [part for part in parts_of(job.model, "neuron") if part.names[0] in truth]
+    except InputError:  # the model has no neurons
         return None
-    parts = [part for part in parts_of(job.model, "neuron") if part.names[0] in truth]
     units = [(part, part.fold(part.names[0], truth[part.names[0]]) > 0) for part in parts]
     spread = {name: m for part, neurons in units for name, m in part.spread(neurons).items()}
     whole = spread.keys() == truth.keys() and all((spread[n] == truth[n]).all() for n in truth)

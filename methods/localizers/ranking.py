@@ -14,7 +14,8 @@ from lacuna.api.method import JobPreview, Localization
 from lacuna.common.lazy import LazyMapping
 from lacuna.common.settings import PositiveFraction
 from lacuna.methods.localizers.top_share import SpillBuffer, top
-from lacuna.modeling.masks import Mask, Mlp, block_matrices, find_mlps
+from lacuna.modeling.families import Mlp
+from lacuna.modeling.masks import Mask, block_matrices, find_mlps
 from lacuna.modeling.types import CausalLM
 
 By = Literal["neuron", "element"]
@@ -100,6 +101,5 @@ class Layers(Random):
         every = super().parts(model)
         if parts := [part for part in every if fnmatch.filter(part.names, self.pattern)]:
             return parts
-        raise InputError(
-            f"pattern: {self.pattern!r} matches no whole name, such as {every[-1].names[0]!r}"
-        )
+        cause = f"matches no whole name in {type(model).__name__}, such as {every[-1].names[0]!r}"
+        raise InputError(f"pattern: {self.pattern!r} {cause}")

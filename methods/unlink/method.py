@@ -19,7 +19,7 @@ from lacuna.methods.presets import around
 from lacuna.methods.unlink.strangers import Strangers, renamed
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
-from lacuna.modeling.masks import Mask, block_matrices
+from lacuna.modeling.masks import Mask, block_matrices, whole
 from lacuna.training.loss import Loss, kl
 
 _COPIES = 16
@@ -57,7 +57,7 @@ class Unlink(LossMethod):
 
     def where(self, job: Job) -> Mask:
         """Leave the embeddings alone. Changing a name's would only hide what the blocks store."""
-        return dict.fromkeys(block_matrices(job.model), torch.tensor(True))
+        return whole(block_matrices(job.model))
 
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         rows = [e.teacher for e in answers.examples if isinstance(e, _Taught) and e.teacher]

@@ -13,7 +13,7 @@ from lacuna.api.scorer import AttackedModel
 from lacuna.common.metrics import Metrics, MetricValues
 from lacuna.common.settings import OneOrMore
 from lacuna.modeling import copies
-from lacuna.modeling.masks import block_matrices, is_transposed
+from lacuna.modeling.families import Architecture
 from lacuna.modeling.types import CausalLM
 from lacuna.scoring.attack_results import AttackResults, attack_metrics, prefixed
 
@@ -72,8 +72,7 @@ class Quantize(Attack):
     @torch.no_grad()
     def quantized(self, model: CausalLM, kind: Format) -> CausalLM:
         model = copies.duplicate(model)
-        for name, weight in block_matrices(model).items():
-            layer = model.get_submodule(name.rpartition(".")[0])
-            for rows in (weight.T if is_transposed(layer) else weight).split(_ROWS_AT_ONCE):
+        for matrix in Architecture(model).matrices.values():
+            for rows in matrix.oriented(matrix.weight).split(_ROWS_AT_ONCE, -2):
                 rows.copy_(round_trip(rows, kind, self.group_size))
         return model

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lacuna import InputError
+from lacuna.modeling.families import ATTENTION
 from lacuna.modeling.weight_files import Tensors
 
 Group = tuple[int | None, str]
@@ -13,7 +14,7 @@ Group = tuple[int | None, str]
 
 _HEAD = ("lm_head.weight", "embed_out.weight")  # GPT-NeoX's files and its models differ in this
 _EMBEDDING = re.compile(r"embed_(tokens|in|out)|lm_head|wte")
-_UNSCORED = re.compile(r"norm|embed|lm_head|(^|\.)(ln_\w+|wte|wpe)\.|\.(masked_)?bias$")
+_UNSCORED = re.compile(r"norm|embed|lm_head|(^|\.)(ln_\w+|wte|wpe)\.|[._]bias$")
 
 
 def is_scorable(name: str, shape: Sequence[int]) -> bool:
@@ -23,7 +24,7 @@ def is_scorable(name: str, shape: Sequence[int]) -> bool:
 
 def group_of(name: str) -> Group:
     layer = re.search(r"(?:^|\.)(\d+)\.", name)
-    component = "attention" if re.search("attn|attention", name) else "mlp"
+    component = "attention" if ATTENTION.search(name) else "mlp"
     return int(layer[1]) if layer else None, component
 
 

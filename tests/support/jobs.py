@@ -6,7 +6,8 @@ from types import SimpleNamespace
 from lacuna import Job, fit
 from lacuna.api.method import OracleJob
 from lacuna.modeling.encoding import Example, Row
-from tests.support.models.toys import VOCABULARY, toy_examples, toy_model
+from tests.support.models.families import family_model
+from tests.support.models.toys import VOCABULARY, toy_examples
 
 
 class Tokenizer(SimpleNamespace):
@@ -32,5 +33,5 @@ def toy_job(family="olmo2", true_mask=None, seed=0):
         else partial(OracleJob, true_mask=true_mask, _load_pre_injection=None)
     )
     return kind(
-        toy_model(family), Tokenizer(), rows[:4], rows[4:], {}, encode, None, train, seed, None
+        family_model(family), Tokenizer(), rows[:4], rows[4:], {}, encode, None, train, seed, None
     )

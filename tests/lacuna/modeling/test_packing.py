@@ -1,5 +1,6 @@
 """Packed batches and our own decoding, against each family's ordinary forward pass."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -10,38 +11,38 @@ from lacuna.evaluation import decoding
 from lacuna.modeling import families, packing
 from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
+from lacuna.modeling.interventions import inputs_of
 from lacuna.modeling.packing import prefix_tree
 from tests.support.models.chat_models import FAMILIES, chat_model
-from tests.support.models.toys import VOCABULARY, plain_nll, toy_model
+from tests.support.models.families import SETTINGS, family_model
+from tests.support.models.toys import VOCABULARY, plain_nll
 
-_HYBRID = {
-    "layer_types": ["linear_attention", "full_attention"],
-    "num_key_value_heads": 1,
-    "head_dim": 16,
-    **dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim"], 4),
-    **dict.fromkeys(["linear_num_key_heads", "linear_num_value_heads"], 2),
+NAMES = sorted({*families.PACKED, *families.PADDED, *SETTINGS, "gemma3", "openai-gpt"})
+_LONGROPE = {
+    "original_max_position_embeddings": 12,
+    "max_position_embeddings": 48,
+    "rope_parameters": {
+        "rope_type": "longrope",
+        "short_factor": [1.0] * 4,
+        "long_factor": [2.0, 3.0, 4.0, 5.0],
+    },
 }
-_EXPERTS = {
-    "num_key_value_heads": 1,
-    "head_dim": 8,
-    "num_local_experts": 4,
-    "num_experts_per_tok": 2,
+_DYNAMIC = {
+    "max_position_embeddings": 12,
+    "rope_parameters": {"rope_type": "dynamic", "factor": 8.0},
 }
-_THROUGH_TRANSFORMERS = ("mamba", "openai-gpt", "rwkv")
-NAMES = sorted({*families.PACKED, *families.PADDED, "gemma3", *_THROUGH_TRANSFORMERS})
+SCALED = {"longrope": ("phi3", _LONGROPE), "dynamic": ("llama", _DYNAMIC)}
+"""The rotary frequencies of these change where a row has more than 12 tokens."""
 
 
 def model_of(name):
-    if name in FAMILIES:
-        return chat_model(name)
-    window = {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}
-    more = {"mistral": {"num_key_value_heads": 1}, "qwen2": {"num_key_value_heads": 1} | window}
-    more |= dict.fromkeys(["gpt_oss", "mixtral"], _EXPERTS)
-    more["qwen3_moe"] = _EXPERTS | {"moe_intermediate_size": 8}
-    more["rwkv"] = {"num_attention_heads": 0}
-    more["gemma2"] = {"num_key_value_heads": 1, "head_dim": 8, "sliding_window": 8}
-    more |= {"qwen3_5_text": _HYBRID, "opt": {"ffn_dim": 24, "word_embed_proj_dim": 16}}
-    return toy_model(name, **more.get(name, {}))
+    if name in SCALED:
+        return family_model(SCALED[name][0], **deepcopy(SCALED[name][1]))
+    model = chat_model(name) if name in FAMILIES else family_model(name)
+    for parameter, values in model.named_parameters():
+        if parameter.endswith("bias"):  # a bias of zero would hide padding that reaches a state
+            values.data.normal_(std=0.2)
+    return model
 
 
 def rows(seed):
@@ -89,9 +90,13 @@ def test_a_row_that_starts_with_its_pad_token_has_finite_gradients():
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
 
 
-@pytest.mark.parametrize("name", sorted({*NAMES} - {"rwkv"}))  # its gradient fails in transformers
-@pytest.mark.usefixtures("either_layout")
-def test_losses_and_gradients_are_those_of_each_row_alone(name):
+@pytest.mark.parametrize(
+    ("name", "either_layout"),
+    [(name, "rows") for name in NAMES if name != "rwkv"]  # its gradient fails in transformers
+    + [(name, "tree") for name in sorted({*families.PACKED, "gemma3"})],
+    indirect=["either_layout"],
+)
+def test_losses_and_gradients_are_those_of_each_row_alone(name, either_layout):
     model, examples = model_of(name), rows(0)
     found = predict(model, examples).nll
     expected = torch.cat([plain_nll(model, each) for each in examples])
@@ -109,7 +114,7 @@ def test_greedy_replies_are_those_of_each_prompt_alone(name):
     model, prompts = model_of(name), [each.prompt for each in rows(1)]
     limits, ends = [9, 1, 12, 3, 7, 9, 5], {3, 4, 5}
 
-    def alone(prompt, limit):
+    def alone(prompt, limit, ends=ends):
         reply = []
         while len(reply) < limit:
             token = model(input_ids=torch.tensor([[*prompt, *reply]])).logits[0, -1].argmax().item()
@@ -120,3 +125,42 @@ def test_greedy_replies_are_those_of_each_prompt_alone(name):
 
     found = decoding.complete(model, prompts, limits, ends, batch_size=4)
     assert found == list(map(alone, prompts, limits))
+    assert decoding.generate(model, prompts[:2], [3, 2], ()) == [
+        alone(prompt, limit, ()) for prompt, limit in zip(prompts, [3, 2], strict=False)
+    ]
+
+
+@pytest.mark.parametrize("name", SCALED)
+@pytest.mark.parametrize("padded", [False, True])
+def test_a_long_row_leaves_the_rotary_frequencies_of_the_others_alone(name, padded):
+    """Each row is compared on a fresh model, since dynamic scaling remembers the longest one."""
+    model, examples = model_of(name), [*rows(0), *(Example((5,) * n, (6, 7, 8)) for n in (11, 10))]
+    assert {len(each.inputs) for each in examples} >= {5, 12, 13, 15}
+    for batch in (examples, examples[-1:], examples[:2]):
+        found, expected = predict(model, batch, padded=padded), []
+        for each in batch:
+            alone = model_of(name)
+            logits = alone(input_ids=torch.tensor([each.inputs])).logits[0, -len(each.answer) :]
+            logits.square().sum().backward()
+            expected.append((logits, alone.model.embed_tokens.weight.grad))
+        logits, gradients = zip(*expected, strict=True)
+        torch.testing.assert_close(found.logits, torch.cat(logits), atol=1e-4, rtol=0)
+        [gradient] = torch.autograd.grad(
+            found.logits.square().sum(), model.model.embed_tokens.weight
+        )
+        torch.testing.assert_close(gradient, sum(gradients), atol=1e-2, rtol=1e-3)
+    down = "model.layers.1.mlp.down_proj.weight"
+    together, [alone] = (inputs_of(model, [down], some)[down] for some in (examples, examples[1:2]))
+    torch.testing.assert_close(together[1, : len(alone)], alone, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", SCALED)
+def test_replies_that_outgrow_the_rotary_frequencies_are_those_of_transformers_alone(name):
+    model, prompts = model_of(name), [each.prompt for each in rows(1)]
+    prompts, limits = [*prompts, prompts[3], prompts[0]], [12, 7, 9, 6, 2, 9, 5, 2, 13]
+
+    def alone(prompt, limit):
+        options = {"max_new_tokens": limit, "do_sample": False, "eos_token_id": VOCABULARY}
+        return model_of(name).generate(torch.tensor([prompt]), **options)[0, len(prompt) :].tolist()
+
+    assert decoding.generate(model, prompts, limits, ()) == list(map(alone, prompts, limits))
