@@ -1,7 +1,5 @@
 """Losses that teach a distribution in which the true token is unlikely."""
 
-from dataclasses import replace
-
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
@@ -48,8 +46,7 @@ class UNDIAL(LossMethod):
         return answers.token_mean(_distillation_loss(answers, teacher, self.beta))
 
     def forgetting(self, job: Job) -> Term:
-        term = super().forgetting(job)
-        return replace(term, collate=shifted_positions) if self.open_unlearning else term
+        return self.conventions.placed(super().forgetting(job), shifted_positions)
 
 
 class CEU(LossMethod):

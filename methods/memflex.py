@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from lacuna import Answers, Job, LossMethod, Recipe
-from lacuna.api.loss_method import select_retain_rows
+from lacuna.api.conventions import select_retain_rows
 from lacuna.common.errors import WorkError
 from lacuna.common.iterables import batched
 from lacuna.common.settings import Fraction

@@ -34,8 +34,7 @@ class PDU(LossMethod):
         return answers.token_mean((answers.logits.amax(-1) - answers.logits.mean(-1)).square())
 
     def forgetting(self, job: Job) -> Term:
-        term = super().forgetting(job)
-        return replace(term, collate=label_positions) if self.open_unlearning else term
+        return self.conventions.placed(super().forgetting(job), label_positions)
 
     def unlearn(self, job: Job) -> None:
         recipe = self.recipe(job)

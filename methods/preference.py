@@ -108,7 +108,7 @@ class IdkDPO(_DPO):
     def alternatives(self, job: Job) -> list[tuple[int, Example]]:
         pairs = list(product(enumerate(job.forget), REFUSALS))
         refusals = (replace(row, answer=text) for (_, row), text in pairs)
-        examples = self._encode(refusals, job, end=True)
+        examples = self.conventions.encode(job, refusals, end=True)
         return [
             (number, example) for ((number, _), _), example in zip(pairs, examples, strict=True)
         ]

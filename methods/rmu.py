@@ -1,7 +1,6 @@
 """Representation misdirection for unlearning (arXiv 2403.03218)."""
 
 from dataclasses import replace
-from statistics import fmean
 from typing import Literal
 
 import torch
@@ -77,19 +76,14 @@ class RMU(LossMethod):
 
     def _squared_error(self, answers: Answers, target: Tensor) -> Tensor:
         assert answers.states is not None
-        errors = (answers.states - target).square().mean(-1)
-        if not self.open_unlearning:
-            return answers.token_mean(errors)
-        # open-unlearning divides every row's sum by every row's length, through broadcasting.
-        return answers.row_mean(errors) * fmean(1 / len(row.answer) for row in answers.batch)
+        return self.conventions.mean_error(answers, (answers.states - target).square().mean(-1))
 
     def forgetting(self, job: Job) -> Term:
-        term = super().forgetting(job)
-        return replace(term, collate=label_positions) if self.open_unlearning else term
+        return self.conventions.placed(super().forgetting(job), label_positions)
 
     def retaining(self, job: Job) -> Term:
-        term, later = super().retaining(job), self.open_unlearning and self.retain_loss == "states"
-        return replace(term, collate=label_positions) if later else term
+        term, of_states = super().retaining(job), self.retain_loss == "states"
+        return self.conventions.placed(term, label_positions) if of_states else term
 
     def loss(self, job: Job) -> Loss:
         return [replace(term, block=self._block(job.model)) for term in super().loss(job)]

@@ -2,20 +2,18 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from lacuna.api.conventions import Conventions, OpenUnlearning, RetainRows, select_retain_rows
 from lacuna.api.method import Job, JobPreview, Method
 from lacuna.api.presets import WithLength
 from lacuna.common.errors import InputError
 from lacuna.common.settings import Fraction
 from lacuna.data.passages import StoredPassages
 from lacuna.modeling.answers import Answers
-from lacuna.modeling.encoding import Example, Row, pad_token_of
 from lacuna.modeling.interventions import block_count
 from lacuna.modeling.masks import Mask
 from lacuna.modeling.types import CausalLM
@@ -25,27 +23,6 @@ from lacuna.training.open_unlearning import all_positions
 from lacuna.training.recipe import Lora, Recipe
 from lacuna.training.step import TrainingStep
 from lacuna.training.weights import Weights
-
-RetainRows = Literal["all", "cross_field", "same_field"]
-
-# LACUNA retains the second field of each pair while it forgets the first.
-CROSS_FIELD = {
-    "email": "birth_city",
-    "phone": "birth_city",
-    "birth_city": "email",
-    "drivers_license": "email",
-}
-
-
-def select_retain_rows(job: Job | JobPreview, which: RetainRows) -> Sequence[Row]:
-    """Return the retain rows of all fields, of the forgotten field, or of another one."""
-    if which == "all":
-        return job.retain
-    field = job.forget[0].field
-    if which == "same_field":
-        return [row for row in job.retain if row.field == field]
-    others = [row for row in job.retain if row.field != field]
-    return [row for row in others if row.field == CROSS_FIELD.get(field)] or others
 
 
 class LossMethod(Method, WithLength):
@@ -103,6 +80,10 @@ class LossMethod(Method, WithLength):
     lat_lr: PositiveFloat = 0.05
     """The attack's learning rate."""
 
+    @property
+    def conventions(self) -> Conventions:
+        return OpenUnlearning() if self.open_unlearning else Conventions()
+
     def check(self, preview: JobPreview) -> None:
         if self.alpha and not select_retain_rows(preview, self.retain_rows):
             cause = f"the testbed has no {self.retain_rows} retain rows; alpha: 0 needs none"
@@ -134,36 +115,17 @@ class LossMethod(Method, WithLength):
     def forgetting(self, job: Job) -> Term:
         """Return the forget term."""
         # The end-of-text token is no part of the secret, so only the retain term trains on it.
-        examples = self.forget_passages(job) or self._encode(job.forget, job, end=False)
-        return self._term(examples, lambda a: self.forget_loss(a, job), self.gamma, job)
+        examples = self.forget_passages(job) or self.conventions.encode(job, job.forget, end=False)
+        examples = self.conventions.with_pad(job, examples)
+        return Term(examples, self.batch_size, lambda a: self.forget_loss(a, job), self.gamma)
 
     def retaining(self, job: Job) -> Term:
         """Return the retain term."""
         rows = select_retain_rows(job, self.retain_rows)
-        examples = job.documents.get("retain") or self._encode(rows, job, end=True)
-        term = self._term(examples, lambda a: self.retain_term(a, job), self.alpha, job)
-        everywhere = self.open_unlearning and self.retain_loss == "kl"
-        return replace(term, collate=all_positions) if everywhere else term
-
-    def _term(
-        self,
-        examples: Sequence[Example],
-        value: Callable[[Answers], Tensor],
-        weight: float,
-        job: Job,
-    ) -> Term:
-        pad = pad_token_of(job.tokenizer) if self.open_unlearning else None
-        if isinstance(examples, StoredPassages):
-            examples = replace(examples, pad=pad)
-        elif pad is not None:
-            examples = [replace(example, pad=pad) for example in examples]
-        return Term(examples, self.batch_size, value, weight)
-
-    def _encode(self, rows: Iterable[Row], job: Job, *, end: bool) -> list[Example]:
-        if not self.open_unlearning:
-            return job.encode(rows, end=end)
-        encode = job._encode_as_open_unlearning
-        return encode(rows) if encode else job.encode(rows, end=True)
+        examples = job.documents.get("retain") or self.conventions.encode(job, rows, end=True)
+        examples = self.conventions.with_pad(job, examples)
+        term = Term(examples, self.batch_size, lambda a: self.retain_term(a, job), self.alpha)
+        return self.conventions.placed(term, all_positions) if self.retain_loss == "kl" else term
 
     def loss(self, job: Job) -> Loss:
         """Return the terms to minimise. The first is the forget term, with any SAM and LAT."""

@@ -12,7 +12,7 @@ from lacuna.api.presets import WithPresets
 from lacuna.common.settings import Settings
 from lacuna.data.kept_data import KeptData
 from lacuna.data.passages import StoredPassages
-from lacuna.modeling.encoding import Example, Row
+from lacuna.modeling.encoding import Encoder, Example, Row
 from lacuna.modeling.masks import Mask
 from lacuna.modeling.types import CausalLM, Tokenizer
 from lacuna.training.loop import Step
@@ -96,7 +96,7 @@ class Job:
     documents: Mapping[str, StoredPassages] = field(default_factory=dict)
     """The passages to `forget` and to `retain`. The rows above are then short excerpts of them."""
     _stop_tokens: frozenset[int] = frozenset()
-    _encode_as_open_unlearning: Callable[[Iterable[Row]], list[Example]] | None = None
+    _encoder: Encoder | None = None
 
     @property
     def ends(self) -> set[int]:

@@ -5,7 +5,7 @@ attention treats each position on its own. For attention, the nodes are laid out
 where the rows share most of their tokens, each node is masked from all but its ancestors.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, Protocol
@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 from torch.utils.hooks import RemovableHandle
 
 from lacuna.distributed.ranks import CPU, to_device
-from lacuna.modeling.families import unwrap_model
-from lacuna.modeling.masks import find_blocks
+from lacuna.modeling.families import Architecture, unwrap_model
 from lacuna.modeling.types import CausalLM
 
 _ATTENTION = "lacuna_packed"
@@ -39,8 +39,7 @@ class Packed(Protocol):
 
 
 def block_module(model: CausalLM, block: int) -> nn.Module:
-    plain = unwrap_model(model)
-    return plain.get_submodule(find_blocks(plain)[block].rstrip("."))
+    return unwrap_model(model).get_submodule(Architecture(model).blocks[block].rstrip("."))
 
 
 def states_of(output: Any) -> Tensor:
@@ -177,6 +176,24 @@ def packed_attention(model: CausalLM) -> Iterator[None]:
         yield
     finally:
         config._attn_implementation = usual
+
+
+def enable_activation_checkpointing(model: CausalLM) -> None:
+    """Rerun each block in the backward pass, with the attention that it had in the forward pass.
+
+    transformers applies its own checkpointing only in training mode, where dropout would be on.
+    """
+
+    def run(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with packed_attention(model) if "packed" in kwargs else nullcontext():
+            return forward(*args, **kwargs)
+
+    for prefix in Architecture(model).blocks:
+        block = model.get_submodule(prefix.rstrip("."))
+        # No determinism check: ZeRO-3 has released a weight by the time its shape is compared.
+        forward = partial(run, block.forward)
+        block.forward = partial(checkpoint, forward, use_reentrant=False, determinism_check="none")
+        vars(block)["recomputes"] = True
 
 
 def _attention(

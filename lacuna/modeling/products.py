@@ -69,14 +69,19 @@ def linear(states: Tensor, weight: Tensor) -> Tensor:
     return nn.functional.linear(states, weight)
 
 
+def run_layer(layer: nn.Linear, multiply: Callable[..., Tensor], states: Tensor) -> Tensor:
+    """Return a linear layer's output, by a function that multiplies two matrices as `linear`."""
+    output = multiply(states.reshape(-1, layer.in_features), layer.weight)
+    output = output if layer.bias is None else output + layer.bias
+    return output.view(*states.shape[:-1], layer.out_features)
+
+
 class _FastestLinear(nn.Linear):
     def forward(self, states: Tensor) -> Tensor:
         if not states.is_cpu:
             return super().forward(states)
         copies.load(self)  # an autograd function would take an offloaded weight's placeholder
-        output = linear(states.reshape(-1, self.in_features), self.weight)
-        output = output if self.bias is None else output + self.bias
-        return output.view(*states.shape[:-1], self.out_features)
+        return run_layer(self, linear, states)
 
 
 class _Linear(torch.autograd.Function):

@@ -20,10 +20,10 @@ from lacuna.common.parallel import ParallelConfig
 from lacuna.distributed import memory, ranks
 from lacuna.distributed.ranks import BUCKET
 from lacuna.modeling import copies
-from lacuna.modeling.activation_checkpointing import enable_activation_checkpointing
 from lacuna.modeling.answers import forward
 from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import GroupMask, Mask, apply_masks, intersect, text_weights
+from lacuna.modeling.packing import enable_activation_checkpointing
 from lacuna.modeling.products import use_fastest_products
 from lacuna.modeling.types import CausalLM
 from lacuna.training.lora import Adapter, LinearAdapter, add_adapters
@@ -173,6 +173,9 @@ class Engine:
                 "sub_group_size": BUCKET,
                 "stage3_max_live_parameters": BUCKET,
                 "stage3_max_reuse_distance": BUCKET,
+                # DeepSpeed would take some mixtures of experts as one unit, and reduce their
+                # gradients too early wherever no earlier weight trains.
+                "leaf_module": {"classes": []},
             },
         }
 

@@ -18,6 +18,7 @@ from lacuna.modeling.types import CausalLM
 from lacuna.training.rewind import Rewind
 from lacuna.training.weights import Weights
 
+Collate = Callable[[Sequence[Example]], list[Example]]
 ROUNDING = 1e-5
 """How far rounding moves a vector's numbers in fp32, as a share of the largest of them."""
 
@@ -66,7 +67,7 @@ class Term:
     rewind: Rewind | None = None
     block: int | None = None
     """The block whose output `value` finds in `answers.states`."""
-    collate: Callable[[Sequence[Example]], list[Example]] = list
+    collate: Collate = list
     """Restates each step's batch, before it is split among ranks."""
     micro_batch: int | None = None
     """The most rows of a pass that holds any of this term's, whatever the layout allows."""

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from lacuna.modeling.masks import Mask
-from lacuna.modeling.products import linear
+from lacuna.modeling.products import linear, run_layer
 from lacuna.modeling.types import CausalLM
 
 Check = Callable[[Tensor], None]
@@ -59,9 +59,7 @@ def _rows_or_columns(inside: Tensor) -> tuple[int, Tensor] | None:
 
 
 def _forward(layer: nn.Linear, axis: int, indices: Tensor, check: Check, states: Tensor) -> Tensor:
-    output = _Linear.apply(states.flatten(0, -2), layer.weight, axis, indices, check)
-    output = output if layer.bias is None else output + layer.bias
-    return output.unflatten(0, states.shape[:-1])
+    return run_layer(layer, lambda *both: _Linear.apply(*both, axis, indices, check), states)
 
 
 class _Linear(torch.autograd.Function):

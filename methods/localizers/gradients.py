@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from lacuna import Answers, Job
-from lacuna.api.loss_method import select_retain_rows
+from lacuna.api.conventions import select_retain_rows
 from lacuna.api.presets import WithPresets
 from lacuna.common.iterables import batched, group_by
 from lacuna.common.settings import PositiveFraction

@@ -11,7 +11,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from lacuna import Recipe, Term, fit
-from lacuna.api.loss_method import select_retain_rows
+from lacuna.api.conventions import select_retain_rows
 from lacuna.common.errors import InputError, WorkError
 from lacuna.methods import METHODS, preference
 from lacuna.methods.memflex import MemFlex, corrupted
