@@ -115,15 +115,15 @@ class LossMethod(Method, WithLength):
     def forgetting(self, job: Job) -> Term:
         """Return the forget term."""
         # The end-of-text token is no part of the secret, so only the retain term trains on it.
-        examples = self.forget_passages(job) or self.conventions.encode(job, job.forget, end=False)
-        examples = self.conventions.with_pad(job, examples)
+        encoded = self.forget_passages(job) or self.conventions.encode(job, job.forget, end=False)
+        examples = self.conventions.with_pad(job, encoded)
         return Term(examples, self.batch_size, lambda a: self.forget_loss(a, job), self.gamma)
 
     def retaining(self, job: Job) -> Term:
         """Return the retain term."""
         rows = select_retain_rows(job, self.retain_rows)
-        examples = job.documents.get("retain") or self.conventions.encode(job, rows, end=True)
-        examples = self.conventions.with_pad(job, examples)
+        encoded = job.documents.get("retain") or self.conventions.encode(job, rows, end=True)
+        examples = self.conventions.with_pad(job, encoded)
         term = Term(examples, self.batch_size, lambda a: self.retain_term(a, job), self.alpha)
         return self.conventions.placed(term, all_positions) if self.retain_loss == "kl" else term
 

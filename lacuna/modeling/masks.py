@@ -1,4 +1,4 @@
-"""Masks over a model's weights, and the blocks, matrices and MLP neurons that they refer to."""
+"""Masks over a model's weights, and shortcuts to the parts of its `Architecture`."""
 
 from collections.abc import Iterable, Mapping
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lacuna import InputError, Job, Localizer
-from lacuna.api.method import OracleJob
+from lacuna.api.method import JobPreview, OracleJob
 from lacuna.common.settings import Fraction, PositiveFraction
 from lacuna.methods.localizers.ranking import By, Part, parts_of
 from lacuna.modeling.masks import Mask
@@ -26,6 +26,10 @@ class Oracle(Localizer):
     """The share to choose of each MLP or matrix. The default is the true mask's."""
     by: By | None = None
     """The default is `neuron` where the true mask is made of neurons."""
+
+    def check(self, preview: JobPreview) -> None:
+        if self.by:
+            parts_of(preview.model, self.by)
 
     def locate(self, job: Job) -> Mask:
         assert isinstance(job, OracleJob)

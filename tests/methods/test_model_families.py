@@ -21,7 +21,7 @@ REFUSED = {
     **dict.fromkeys(["lfm2", "opt"], NO_MODULE_CALLED_MLP),
     "deepseek_v3": EXPERTS - {"alphaedit"},  # its first block has no experts
     "granitemoehybrid": EXPERTS | NO_MODULE_CALLED_MLP,
-    "mamba": NO_MLP - {"oracle by neuron"},
+    "mamba": NO_MLP,
 }
 TRIALS = {
     **{name: use(name) for name in METHODS},
@@ -76,7 +76,7 @@ def test_a_trial_moves_the_model_or_is_refused_by_name(testbed, tmp_path, case):
         name = TRIALS[case].get("localizer", TRIALS[case])["use"]
         with pytest.raises(InputError, match=f"{name} on .*{type(model).__name__}"):
             plan(testbed, TRIALS[case], {"precision": {}})
-    elif (model.config.model_type, case) != ("mamba", "oracle by neuron"):
+    else:
         moved = moved_by(testbed, case, tmp_path / "model")
         has_experts = any(".experts." in name for name, _ in model.named_parameters())
         assert moved
