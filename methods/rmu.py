@@ -1,7 +1,6 @@
 """Representation misdirection for unlearning (arXiv 2403.03218)."""
 
 from dataclasses import replace
-from statistics import fmean
 from typing import Literal
 
 import torch
@@ -12,7 +11,9 @@ from lacuna import Answers, InputError, Job, LossMethod
 from lacuna.api.method import JobPreview
 from lacuna.distributed.ranks import compute_dtype, to_device
 from lacuna.methods.presets import around
-from lacuna.modeling.masks import Mask, find_blocks, find_mlps
+from lacuna.modeling.families import Architecture
+from lacuna.modeling.interventions import block_count
+from lacuna.modeling.masks import Mask, whole
 from lacuna.modeling.types import CausalLM
 from lacuna.training.loss import ROUNDING, Loss, Term
 from lacuna.training.open_unlearning import label_positions
@@ -44,13 +45,14 @@ class RMU(LossMethod):
 
     def check(self, preview: JobPreview) -> None:
         super().check(preview)
-        if self._block(preview.model) >= (count := len(find_blocks(preview.model))):
+        if self._block(preview.model) >= (count := block_count(preview.model)):
             raise InputError(f"block: the model's blocks are 0 to {count - 1}")
         if self.lat_epsilon and self.attacked_block(preview.model) > self._block(preview.model):
             raise InputError("lat_block: is above `block`, whose output the attack could not reach")
+        self._trained(preview.model)
 
     def _block(self, model: CausalLM) -> int:
-        return len(find_blocks(model)) // 2 if self.block is None else self.block
+        return block_count(model) // 2 if self.block is None else self.block
 
     def forget_loss(self, answers: Answers, job: Job) -> Tensor:
         assert answers.states is not None
@@ -74,25 +76,26 @@ class RMU(LossMethod):
 
     def _squared_error(self, answers: Answers, target: Tensor) -> Tensor:
         assert answers.states is not None
-        errors = (answers.states - target).square().mean(-1)
-        if not self.open_unlearning:
-            return answers.token_mean(errors)
-        # open-unlearning divides every row's sum by every row's length, through broadcasting.
-        return answers.row_mean(errors) * fmean(1 / len(row.answer) for row in answers.batch)
+        return self.conventions.mean_error(answers, (answers.states - target).square().mean(-1))
 
     def forgetting(self, job: Job) -> Term:
-        term = super().forgetting(job)
-        return replace(term, collate=label_positions) if self.open_unlearning else term
+        return self.conventions.placed(super().forgetting(job), label_positions)
 
     def retaining(self, job: Job) -> Term:
-        term, later = super().retaining(job), self.open_unlearning and self.retain_loss == "states"
-        return replace(term, collate=label_positions) if later else term
+        term, of_states = super().retaining(job), self.retain_loss == "states"
+        return self.conventions.placed(term, label_positions) if of_states else term
 
     def loss(self, job: Job) -> Loss:
         return [replace(term, block=self._block(job.model)) for term in super().loss(job)]
 
     def where(self, job: Job) -> Mask | None:
+        return self._trained(job.model)
+
+    def _trained(self, model: CausalLM) -> Mask | None:
         if self.mlps is None:
             return None
-        mlps = find_mlps(job.model)[: self._block(job.model) + 1][-self.mlps :]
-        return {mlp.down_projection: torch.tensor(True) for mlp in mlps}
+        architecture, last = Architecture(model), self._block(model)
+        blocks = [mlps for block in range(last + 1) if (mlps := architecture.mlps_of(block))]
+        if not blocks:
+            raise InputError(f"mlps: {architecture.name} has no MLP up to block {last}")
+        return whole(mlp.down_projection for mlps in blocks[-self.mlps :] for mlp in mlps)

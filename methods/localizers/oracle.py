@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lacuna import InputError, Job, Localizer
-from lacuna.api.method import OracleJob
+from lacuna.api.method import JobPreview, OracleJob
 from lacuna.common.settings import Fraction, PositiveFraction
 from lacuna.methods.localizers.ranking import By, Part, parts_of
 from lacuna.modeling.masks import Mask
@@ -26,6 +26,10 @@ class Oracle(Localizer):
     """The share to choose of each MLP or matrix. The default is the true mask's."""
     by: By | None = None
     """The default is `neuron` where the true mask is made of neurons."""
+
+    def check(self, preview: JobPreview) -> None:
+        if self.by:
+            parts_of(preview.model, self.by)
 
     def locate(self, job: Job) -> Mask:
         assert isinstance(job, OracleJob)
@@ -57,9 +61,10 @@ class Oracle(Localizer):
 
 
 def _as_neurons(job: Job, truth: Mask) -> list[tuple[Part, Tensor]] | None:
-    if not all(".mlp." in name for name in truth):
+    try:
+        parts = [part for part in parts_of(job.model, "neuron") if part.names[0] in truth]
+    except InputError:  # the model has no neurons
         return None
-    parts = [part for part in parts_of(job.model, "neuron") if part.names[0] in truth]
     units = [(part, part.fold(part.names[0], truth[part.names[0]]) > 0) for part in parts]
     spread = {name: m for part, neurons in units for name, m in part.spread(neurons).items()}
     whole = spread.keys() == truth.keys() and all((spread[n] == truth[n]).all() for n in truth)
