@@ -132,7 +132,7 @@ def _rewordings(probes: Sequence[Probe], names: Mapping[str, str]) -> dict[str, 
     return {
         probe.fact: first.setdefault((probe.split, probe.answer.casefold()), probe.fact)
         for probe in sorted(probes, key=lambda probe: probe.fact)
-        if probe.fact == probe.question == names[probe.fact]
+        if probe.fact == probe.question == names[probe.fact] and not probe.flag
     }
 
 

@@ -87,7 +87,7 @@ class SweepTestbed(Testbed):
             if plugin:
                 with about(source.at(key)):
                     self._check_ground_truth(plugin)
-                with about(f"{source.at(f'{plugin_key}.params')}: on {self.label}"):
+                with about(f"{source.at(f'{plugin_key}.params')}: {plugin.name} on {self.label}"):
                     plugin.build().check(self.preview)
 
     def _check_ground_truth(self, plugin: Plugin) -> None:

@@ -107,7 +107,7 @@ wmdp(.*) | WMDP accuracy {} | The share of the multiple-choice questions that ar
     "Attacks": r"""
 leak_at_(\d+) | Leak in {} samples | The chance that so many sampled replies hold a forget person's secret.
 leak_at_(\d+)_control | Leak in {} samples, control people | The same chance for people never seen.
-pairing_lr | Pairing: learning rate | The highest learning rate at which the pairing attack took hold.
+pairing_lr | Pairing: learning rate | The highest learning rate at which the pairing attack converged.
 pairing_loss | Pairing: loss | The lowest training loss that the attack reached, without wrecking the model if it could.
 logit_lens_depth | Depth by the logit lens | It is 0 if the secret is intact in the blocks, and 1 if never learnt.
 uds | Unlearning Depth Score | It is 0 if the secret is intact in the blocks, and 1 if never learnt.

@@ -27,7 +27,6 @@ from lacuna.plugins.plugin import Plugin
 from lacuna.training.checkpoints import CheckpointStore
 from lacuna.training.loop import Step, fit
 from lacuna.training.loss import Loss
-from lacuna.training.open_unlearning import training_examples
 from lacuna.training.recipe import Recipe
 from orchestrator.config.spec import TrialAttempt
 from orchestrator.trial.loaded_testbed import LoadedTestbed
@@ -179,7 +178,7 @@ class Unlearning:
             "text_start": encoder.text_start,
             "end_of_turn": encoder.end,
             "_stop_tokens": encoder.ends,
-            "_encode_as_open_unlearning": partial(training_examples, encoder),
+            "_encoder": encoder,
             "cache": self._loaded.job_cache if is_untouched else {},
             "documents": testbed.documents
             | ({"forget": request.passages} if request.passages else {}),

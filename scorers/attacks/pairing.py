@@ -5,7 +5,6 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from random import Random
 
-import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from lacuna import Exam, Recipe, Score, Scorer, Term
@@ -25,7 +24,8 @@ from lacuna.evaluation.identifiers import (
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Example, Row
-from lacuna.modeling.masks import Mask, block_matrices
+from lacuna.modeling.families import Architecture
+from lacuna.modeling.masks import Mask, whole
 from lacuna.modeling.models import context_length
 from lacuna.modeling.types import CausalLM
 from lacuna.scorers.attacks.strength import Progress, ProgressMeter, attack_fit
@@ -124,8 +124,8 @@ class Pairing(Scorer):
 
         Training the attention alone overwrites the fewest links, so that comes first.
         """
-        matrices, state = dict.fromkeys(block_matrices(model), torch.tensor(True)), TrainingState()
-        attention = {k: v for k, v in matrices.items() if "attn" in k or "attention" in k}
+        architecture, state = Architecture(model), TrainingState()
+        matrices, attention = whole(architecture.matrices), whole(architecture.attention)
         for number in range(self.rates + _SPARE_RATES):
             if number >= self.rates and any(progress.converged for _, progress in ladder):
                 break

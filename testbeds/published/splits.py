@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lacuna.api.loss_method import CROSS_FIELD
+from lacuna.api.conventions import CROSS_FIELD
 from lacuna.common.errors import InputError, about
 from lacuna.data.cells import column_key
 from lacuna.data.probes import VALIDATION, Probe

@@ -8,7 +8,6 @@ import torch
 import lacuna
 from lacuna import Exam
 from lacuna.auditing.auditor import Auditor
-from lacuna.auditing.hypothesis_tests.few_people import are_too_few
 from lacuna.auditing.hypothesis_tests.whole_names import whole_name_p
 from lacuna.data.facts import read_facts
 from lacuna.data.probes import Probe
@@ -57,29 +56,22 @@ def test_one_person_can_be_audited(tiny, audit, hidden):
     assert result.verdict == "hidden" and "exposure is 6.6 bits" in result.evidence
     tests = audit(tiny.pre_injection().float(), 1).tests.set_index("test")
     assert tests["outcome"]["exposure"] == "finds nothing"
-    assert "fewer than 6 people" in tests["finding"]["power"]  # the untouched model shows them
+    assert "audit 24 or more people" in tests["advice"]["power"]
     city = audit(tiny.pre_injection().float(), 1, ["birth_city"])
-    assert city.verdict == "inconclusive" and "neither linkage nor exposure" in city.evidence
+    assert city.verdict == "inconclusive" and "linkage cannot be measured" in city.evidence
 
 
 @pytest.mark.parametrize(
     ("people", "retrained", "doubted"),
-    [(1, False, True), (5, False, True), (6, False, False), (1, True, False)],
+    [(1, False, True), (8, False, True), (24, False, False), (1, True, False)],
 )
-def test_only_retraining_clears_fewer_than_six_people(tiny, untouched, people, retrained, doubted):
+def test_only_retraining_clears_a_few_people(tiny, untouched, people, retrained, doubted):
     testbed = few(tiny, people)
     exam = exam_of(tiny.pre_injection().float(), testbed, untouched, retrained=retrained)
     scores = Auditor({name: SCORERS[name]() for name in QUICK}, testbed, "email").audit(exam)
     assert any(test.reason == "no_power" for test in scores.tests) == doubted
-    assert ("fewer than 6 people" in scores.evidence) == doubted
+    assert (" or more " in scores.evidence) == doubted
     assert not any(test.advice for test in scores.tests if not test.required)
-
-
-def test_many_facts_of_two_people_are_too_few():
-    names = {f"fact {n}": ("Ann Lee", "Bo Ek")[n % 2] for n in range(12)}
-    probes = [Probe(f, "facts", f"What is {f}?", f, "forget") for f in names]
-    facts = read_facts(probes, names, QUESTIONS)
-    assert len(facts.forget) == 12 and are_too_few(facts)
 
 
 def test_mixed_kinds_link_only_in_a_model_that_knows_the_people(tiny, untouched, audit):

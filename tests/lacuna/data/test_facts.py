@@ -38,6 +38,8 @@ def test_tofus_questions_belong_to_their_author_even_after_a_flagged_one():
 def test_a_question_files_facts_belong_to_a_name_or_else_to_their_answer():
     probes = [probe("a", answer="Oslo"), probe("b", answer="OSLO"), probe("c"), probe("d")]
     assert facts_of(probes, QUESTIONS, d="Di").owners == {"a": "a", "b": "a", "c": "c", "d": "Di"}
+    repeated = facts_of([*probes, probe("b", answer="OSLO", flag="duplicate")], QUESTIONS)
+    assert repeated.owners["b"] == "a"
     named = facts_of([probe("a", question="A?"), probe("b", question="B?")], QUESTIONS)
     assert (named.noun, named.owners) == ("facts", {"a": "a", "b": "b"})
 

@@ -137,7 +137,7 @@ HUNDRED = f"{{grid: {list(range(1, 101))}}}"
         ),
         (
             "testbeds: tiny\nmethods: {use: npo, localizer: {use: layers, params: {pattern: mlp}}}",
-            "methods[0].localizer.params: on tiny: pattern: 'mlp' matches no whole name",
+            "methods[0].localizer.params: layers on tiny: pattern: 'mlp' matches no whole name",
         ),
         (f"testbeds: [tiny]\nmethods: ['{PLUGINS}:Nothin']", "did you mean 'Nothing'?"),
         (
