@@ -1,7 +1,10 @@
 """Loads a model that was unlearned elsewhere, as transformers and peft would serve it."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
+
+import torch
 
 from lacuna.common.errors import InputError, about
 from lacuna.common.parallel import Dtype
@@ -9,13 +12,13 @@ from lacuna.data.testbed import MODEL, Testbed
 from lacuna.distributed import ranks
 from lacuna.evaluation.decoding import has_generation_settings
 from lacuna.evaluation.scored_model import ScoredModel
+from lacuna.filtering.output_names import REQUESTS
 from lacuna.modeling.encoding import Encoder, text_start_of
 from lacuna.modeling.models import load_model, meta_model, read_config, round_weights, token_list
 from lacuna.modeling.side_files import stored_template
 from lacuna.modeling.types import CausalLM
-from lacuna.modeling.weight_files import TensorFiles, Tensors
+from lacuna.modeling.weight_files import TensorFiles, Tensors, same_values
 from lacuna.testbeds.common import adapters, hub
-from lacuna.testbeds.common.adapter_bases import possible_bases
 from lacuna.testbeds.common.chat import chat_template, end_of_turn, exchange_template
 from lacuna.testbeds.common.checkpoints import find_base, is_adapter, plain_model
 from lacuna.testbeds.common.model_files import (
@@ -25,6 +28,8 @@ from lacuna.testbeds.common.model_files import (
     stored_dtype,
 )
 from lacuna.testbeds.common.saving import save_changed
+
+_UNTOUCHED = "the model before unlearning"
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ def possible_models(folder: Path, base: Path | None, testbed: Testbed) -> list[U
     """Check that a checkpoint is of the testbed's kind, and return each model that it may be."""
     _check_tokenizer(folder, testbed)
     if base:
-        bases = possible_bases(folder, base, testbed)
+        bases = _possible_bases(folder, base, testbed)
         for whole in bases:
             _check_shapes(whole, testbed)
         # Rounding a merged adapter would change the model that is served.
@@ -110,6 +115,44 @@ def possible_models(folder: Path, base: Path | None, testbed: Testbed) -> list[U
     ]
 
 
+def _possible_bases(adapter: Path, folder: Path, testbed: Testbed) -> dict[Path, str]:
+    """Map each model that an adapter may belong on to a sentence for the evidence.
+
+    `folder` is the one that it names, which peft records as a model is first loaded. An adapter
+    that was trained after another had been merged therefore names the plain base, though it does
+    not belong on that.
+    """
+    untouched, manifest = testbed.path / MODEL, testbed.manifest
+    named, _ = adapters.base_of(adapter)
+    if (adapter / REQUESTS).is_file():  # `lacuna forget` trained it, from the base that it names
+        return {folder: ""}
+    theirs, ours = TensorFiles(folder), TensorFiles(untouched)
+    if theirs.files[0].samefile(ours.files[0]) or same_values(theirs, ours):
+        return {untouched: ""}
+    built_from = manifest.recipe and named in manifest.sources
+    adapted = manifest.adapted_from in (named, str(folder.resolve()))
+    if adapted or built_from or _differ_by_an_adapter(theirs, ours):
+        both = f"The files do not tell whether the adapter belongs on {named} or on {_UNTOUCHED}"
+        both += ", so both were audited. This is the worse result, which is on"
+        return {folder: f"{both} the former.", untouched: f"{both} the latter."}
+    return {folder: f"The adapter was put on {named}, which it names, and not on {_UNTOUCHED}."}
+
+
+def _differ_by_an_adapter(one: TensorFiles, other: TensorFiles) -> bool:
+    """Return whether a changed matrix of two models has changed in less than half of its rank."""
+    for name, shape in one.shapes.items():
+        if len(shape) != 2 or other.shapes.get(name) != shape or not re.search(r"\.\d+\.", name):
+            continue
+        before, after = one[name], other[name]
+        eps = max(torch.finfo(weight.dtype).eps for weight in (before, after))
+        rounding = eps * before.float().square().mean().sqrt() * max(shape) ** 0.5
+        if not torch.equal(before.float(), after.float()):
+            values = torch.linalg.svdvals(after.float() - before.float())
+            if values[0] > rounding:
+                return bool(values[len(values) // 2] <= rounding)
+    return False
+
+
 def _check_shapes(folder: Path, testbed: Testbed) -> None:
     model, untouched = meta_model(folder), meta_model(testbed.path / MODEL)
     # Trainers resize the embedding, to add a pad token or to drop rows that no token uses.
@@ -120,8 +163,8 @@ def _check_shapes(folder: Path, testbed: Testbed) -> None:
     for name, shape in wanted.shapes.items():
         actual.require(name, shape, "in the testbed's model it is")
     # Another tool may have untied the head from the embedding.
-    for name in sorted(actual.keys() - wanted.keys() - {"lm_head.weight"}):
-        raise InputError(f"{folder}: {name} is no tensor of the testbed's model")
+    if spare := actual.keys() - wanted.keys() - {"lm_head.weight"}:
+        raise InputError(f"{folder}: {min(spare)} is no tensor of the testbed's model")
 
 
 def _check_tokenizer(folder: Path, testbed: Testbed) -> None:
