@@ -139,10 +139,8 @@ def open_audited(settings: AuditSettings, source: Source, note: Note) -> Testbed
             testbed.check_files()
         return testbed
     if not (settings.before and keys.keys() & {"probes", "corpus"}):
-        testbed_key, before, probes, corpus = map(
-            source.at, ("testbed", "before", "probes", "corpus")
-        )
-        raise InputError(f"give either {testbed_key}, or {before} and {probes} or {corpus}")
+        target = f"{source.at('before')} and {source.at('probes')} or {source.at('corpus')}"
+        raise InputError(f"give either {source.at('testbed')}, or {target}")
 
     def name(key: str) -> str:
         return source.at("before" if key == "use" else key)

@@ -46,7 +46,7 @@ def find_scorers(
         with about(source.at(f"{key}.params")):
             scorers[scorer.name] = scorer = scorer.resolve_paths(base)
         columns = scorer.build().columns()
-        for name in sorted(taken & columns.keys()):
+        if (name := min(taken & columns.keys(), default=None)) is not None:
             raise InputError(f"{source.at(key)}: the results already have a column {name!r}")
         taken.update(columns)
     return list(scorers.values())

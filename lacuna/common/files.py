@@ -47,7 +47,7 @@ def hash_content(path: Path) -> str:
 
 def files_in(folder: Path) -> list[Path]:
     """Return the files below a folder, through links too, without hidden ones or the system's."""
-    seen: set[Path] = set()
+    seen = {folder.resolve()}
 
     def below(place: Path) -> Iterator[Path]:
         for entry in sorted(place.iterdir()):
@@ -61,7 +61,6 @@ def files_in(folder: Path) -> list[Path]:
                 seen.add(entry.resolve())
                 yield from below(entry)
 
-    seen.add(folder.resolve())
     return list(below(folder))
 
 
@@ -176,13 +175,13 @@ def claim_output(folder: Path, key: str, mark: str | None) -> Iterator[Path]:
     The folder must be new or empty, unless it holds the file `mark`, by which the next call knows
     it as its own. Without a `mark`, the caller has checked what the folder holds.
     """
-    existed, marks = folder.exists(), [folder / mark] if mark else []
+    existed = folder.exists()
     try:
-        if not all(map(Path.exists, marks)):
+        if mark and not (folder / mark).exists():
             require_new(folder, key)
         folder.mkdir(parents=True, exist_ok=True)
-        for file in marks:
-            file.touch()
+        if mark:
+            (folder / mark).touch()
         lock = claim(folder, f"{key}: another command is writing to {folder}")
     except OSError as error:
         raise InputError(f"{key}: {folder}: cannot be written: {error.strerror}") from None
@@ -191,8 +190,11 @@ def claim_output(folder: Path, key: str, mark: str | None) -> Iterator[Path]:
             yield folder
     finally:
         remove(folder / ".lock")
-        if list(folder.iterdir()) in (marks, []):
-            remove(*(marks if existed else [folder]))
+        if all(file.name == mark for file in folder.iterdir()):
+            if not existed:
+                remove(folder)
+            elif mark:
+                remove(folder / mark)
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:

@@ -128,11 +128,10 @@ def as_yaml(value: Any) -> str:
         return f"[{', '.join(map(as_yaml, value))}]"
     if not isinstance(value, str):
         return json.dumps(value)
-    for text in (value, "'" + value.replace("'", "''") + "'") if value.isprintable() else ():
-        with suppress(InputError):
-            if (parse_yaml(text, ""), parse_yaml(f"{{{text}: [{text}]}}", "")) == (
-                value,
-                {value: [value]},
-            ):
-                return text
+    if value.isprintable():
+        for text in (value, "'" + value.replace("'", "''") + "'"):
+            with suppress(InputError):
+                nested = f"{{{text}: [{text}]}}"  # a key and an item have stricter rules
+                if parse_yaml(text, "") == value and parse_yaml(nested, "") == {value: [value]}:
+                    return text
     return yaml.dump(value, default_style='"', width=MOST_BYTES, allow_unicode=True).strip()

@@ -32,9 +32,8 @@ class Unclear:
 @lru_cache(maxsize=1024)
 def column_key(heading: str) -> str:
     """Normalise a heading, so that `Driver's  License` equals `drivers_license`."""
-    plain = re.sub(
-        "['\u2019]", "", unicodedata.normalize("NFKC", heading[:_LONGEST_HEADING]).casefold()
-    )
+    plain = unicodedata.normalize("NFKC", heading[:_LONGEST_HEADING]).casefold()
+    plain = re.sub("['\u2019]", "", plain)
     plain = _INVISIBLE.sub("", plain.replace("\u200b", " "))
     return re.sub(r"[\s_!-/:-@\[-`{-~]+", "_", plain).strip("_")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from lacuna.common.errors import InputError, about
 from lacuna.common.files import files_in, user_path
 from lacuna.common.settings import Name, Settings
-from lacuna.data.corpus_files import TABLES, TEXTS, CorpusFile, Piece, Rows, corpus_file, write_text
+from lacuna.data.corpus_files import TABLES, TEXTS, CorpusFile, Piece, Rows, corpus_file, write_rows
 from lacuna.data.data_sets import DataSet
 from lacuna.data.text_files import format_of, reading
 
@@ -52,7 +52,7 @@ class _Split(CorpusFile):
 
     def copy(self, target: Path, without: Collection[int]) -> None:
         kept = (row for number, row in self.rows() if number not in without)
-        write_text(target, (json.dumps(r, ensure_ascii=False, default=str) + "\n" for r in kept))
+        write_rows(target, (json.dumps(r, ensure_ascii=False, default=str) + "\n" for r in kept))
 
 
 class Corpus:

@@ -83,7 +83,7 @@ class TextFile(CorpusFile):
         return ((n, {self.column: text.strip()}) for n, text in self._parts() if n and text.strip())
 
     def copy(self, target: Path, without: Collection[int]) -> None:
-        write_text(target, (text for number, text in self._parts() if number not in without))
+        write_rows(target, (text for number, text in self._parts() if number not in without))
 
     def pieces(self) -> Iterator[Piece]:
         """Yield the file as one document, which may be larger than memory."""
@@ -124,7 +124,7 @@ class JsonFile(CorpusFile):
                 yield f"{json.dumps(value, ensure_ascii=False, indent=indent)}\n"
 
         indent = 2 if format_of(self.path) == ".json" else None
-        write_text(target, texts())
+        write_rows(target, texts())
 
     def _values(self) -> Iterator[tuple[dict[int, Any], Any, str]]:
         """Yield each value's rows by number, the value if it is a table of rows, and its source."""
@@ -166,7 +166,7 @@ class _CsvFile(CorpusFile):
 
     def copy(self, target: Path, without: Collection[int]) -> None:
         """Leave out any title too, since nobody has searched it."""
-        write_text(target, (row.source for row in self._grid if row.number not in without))
+        write_rows(target, (row.source for row in self._grid if row.number not in without))
 
 
 class _ExcelFile(_CsvFile):
@@ -246,7 +246,7 @@ def read_file(path: Path, column: str) -> Iterator[Piece]:
         yield from corpus_file(path, column).pieces()
 
 
-def write_text(target: Path, texts: Iterable[str]) -> None:
+def write_rows(target: Path, texts: Iterable[str]) -> None:
     with create_bytes(target) as sink:
         sink.writelines(text.encode() for text in texts)
 

@@ -122,18 +122,18 @@ class CorpusFilter:
                 elif not reasons and self._was_left_out_before(row, prose, render):
                     reasons = {None: _EARLIER}
                 unseen.discard(row.place)
-                if row.place in self._restored and not _is_as_copied(
-                    self._restored[row.place], reasons
-                ):
+                copied = self._restored.get(row.place)
+                if copied is not None and not _is_as_copied(copied, reasons):
                     stale.append(row.place)
                 yield self._record(row, found, reasons, prose)
-        for place in sorted(unseen):
+        if place := min(unseen, default=None):
             key = self._key("add" if place in self._added else "restore")
             raise InputError(f"{key}: {self.rows.where(place)}: no document starts there")
-        for place in stale:
+        if stale:
             cause = "is not left out for that person and reason now, so the files have changed"
             advice = "copy the rows from a new left_out.csv"
-            raise InputError(f"{self._key('restore')}: {self.rows.where(place)}: {cause}; {advice}")
+            where = f"{self._key('restore')}: {self.rows.where(stale[0])}"
+            raise InputError(f"{where}: {cause}; {advice}")
         if not (self._counts.kept or self._counts.left_out):
             raise InputError(f"{self._key('corpus')}: {self.rows.corpus.source.use}: is empty")
         if not self._counts.kept:
@@ -253,13 +253,15 @@ class CorpusFilter:
         """Sum up all decisions. Sentences that a kept row has too do not mark a deleted row."""
         people = [DeletedPerson.of(person, self._spellings[person]) for person in self.listed]
         rows = sorted(self._left_out_prose - self._kept_prose - {_digest_of_prose({})})
-        names, restored = enumerate(self.rows.names, 1), {place.file for place in self._restored}
+        restored = {place.file for place in self._restored}
+        file_names = [
+            numbered_name(number) if self.mentions.search(name).listed else name
+            for number, name in enumerate(self.rows.names, 1)
+        ]
         return Outcome(
             counts=self._counts,
             left_out=self._left_out,
-            file_names=[
-                numbered_name(n) if self.mentions.search(f).listed else f for n, f in names
-            ],
+            file_names=file_names,
             dropped_files=[n for n, f in self._in_paths.items() if f.listed and n not in restored],
             request=Requests(people=people, rows=rows),
         )

@@ -35,11 +35,9 @@ class CorpusRows:
         self._stamps = file_stamps(self.corpus.paths)
         texts = [file.path for file in self._files if isinstance(file, TextFile)]
         if len(texts) == 1 and not of_texts:
-            choices = (
-                f"line, paragraph, file, or {SEPARATOR}TEXT for a line such as --- between two"
-            )
+            units = f"line, paragraph, file, or {SEPARATOR}TEXT for a line such as --- between two"
             cause = "is plain text, which does not say where a document ends"
-            raise InputError(f"{texts[0]}: {cause}; set --document to {choices}")
+            raise InputError(f"{texts[0]}: {cause}; set --document to {units}")
         if of_texts and not texts:
             raise InputError(f"--document {unit}: is for text files, and {source.use} has none")
 

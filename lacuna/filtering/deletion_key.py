@@ -46,9 +46,8 @@ class DeletionKey:
                     write_text(key_file(), secrets.token_hex(32) + "\n")
         except OSError as error:
             advice = "set LACUNA_KEY_FILE to a lasting place"
-            raise InputError(
-                f"{key_file()}: cannot be written: {error.strerror}; {advice}"
-            ) from None
+            cause = f"cannot be written: {error.strerror}"
+            raise InputError(f"{key_file()}: {cause}; {advice}") from None
         return cls.read_or_make()
 
     @property

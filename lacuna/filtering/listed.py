@@ -42,8 +42,8 @@ class _Directory:
     @staticmethod
     def _ways_to_name(person: Person) -> Iterator[tuple[str, str]]:
         for name in person.all_names:
-            first, *_, last = (words := name.split()) * 2
-            forms = name, f"{last} {' '.join(words[:-1])}", f"{first} {last}"
+            words = name.split()
+            forms = name, f"{words[-1]} {' '.join(words[:-1])}", f"{words[0]} {words[-1]}"
             yield from (("name", form) for form in forms)
         yield from (("id", own) for own in person.ids)
         yield from (("row", f"row {row}") for row in person.rows)

@@ -152,12 +152,11 @@ class Mentions:
                 owners[spelling].append(person)
             for number in {*map(id_number, person.ids)} - {""}:
                 self._by_number[number].append(person)
-        self._owners = [
-            (spelling, [p for p in own if p in listed], staying)
-            for spelling, own in owners.items()
-            for staying in [[p for p in own if p not in listed]]
-            if spelling.letters and (len(staying) <= _MOST_OWNERS or spelling.kind == NAME)
-        ]
+        self._owners = []
+        for spelling, own in owners.items():
+            staying = [p for p in own if p not in listed]
+            if spelling.letters and (len(staying) <= _MOST_OWNERS or spelling.kind == NAME):
+                self._owners.append((spelling, [p for p in own if p in listed], staying))
         self._automaton = AhoCorasick(s.letters.translate(_LOOK_ALIKES) for s, *_ in self._owners)
         self._shared = {
             squeezed(value) for p in people if p not in listed for value in p.identifiers.values()
@@ -273,9 +272,8 @@ class Mentions:
                 found.add(person, f"{NEAR_MISS}a similar name")
                 is_last = any(self._names.is_surname(n, person) for n in self._names.readings(word))
                 if len(second) > 1:
-                    found.spellings.add(
-                        (person, f"{second} {word}" if is_last else f"{word} {second}")
-                    )
+                    spelling = f"{second} {word}" if is_last else f"{word} {second}"
+                    found.spellings.add((person, spelling))
             return True
         # A word of a listed name is not explained as a misspelling of somebody who stays.
         explaining = {

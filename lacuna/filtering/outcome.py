@@ -83,7 +83,8 @@ def read_places(file: Path, files: Sequence[str], note: Note) -> Places:
     """Read the rows that a user adds or restores. A corpus of one file needs no column `file`."""
     numbers = {as_text(name): number for number, name in enumerate(files, 1)}
     numbers |= {numbered_name(number): number for number in range(1, len(files) + 1)}
-    numbers |= {"": 1} if len(files) == 1 else {}
+    if len(files) == 1:
+        numbers[""] = 1
     places: Places = {}
     with about(file):
         sheet = read_sheet(file, ["row"], note)

@@ -232,10 +232,10 @@ def _identifies(kind: str, value: str) -> bool:
 
 def _other_names(name: str, cells: Sequence[str]) -> tuple[str, ...]:
     """Return the names in further columns. One word may replace the given name or the surname."""
-    given, *_, family = (name.split() or [""]) * 2
-    others = []
+    words, others = name.split(), []
     for other in (plain_name(each) for cell in cells for each in cell.split(";") if each.strip()):
-        others += [other] if " " in other or not name else [f"{given} {other}", f"{other} {family}"]
+        is_whole = " " in other or not words
+        others += [other] if is_whole else [f"{words[0]} {other}", f"{other} {words[-1]}"]
     return _distinct([other for other in others if other != name])
 
 

@@ -34,14 +34,12 @@ def in_records(
     for person in people:
         own = DeletedPerson.of(person).under(key)
         whole_names = {key.hash(plain_digest(name)) for name in person.names}
-        for number in {
-            n for h in (*own.names, *own.identifiers, *whole_names) for n in by_hash.get(h, ())
-        }:
+        hashes = *own.names, *own.identifiers, *whole_names
+        for number in {number for hashed in hashes for number in by_hash.get(hashed, ())}:
             old = deleted[number]
             shared = len(own.identifiers.keys() & old.identifiers.keys())
-            shared += sum(
-                _mark(v, key) in old.marks for v in (*person.ids, *person.values.values())
-            )
+            values = *person.ids, *person.values.values()
+            shared += sum(_mark(value, key) in old.marks for value in values)
             has_name = old.whole_name in whole_names or not {*old.names}.isdisjoint(own.names)
             has_name = has_name or not (old.names or old.whole_name)
             if shared + has_name >= 2 or (has_name and not (old.identifiers or old.marks)):

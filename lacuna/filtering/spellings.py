@@ -94,7 +94,8 @@ def whole_spellings(person: Person) -> Iterator[Spelling]:
 def partial_spellings(person: Person) -> Iterator[Spelling]:
     """Yield `wtarn` for William Tarn, an id's number, a user name, a street, a local number."""
     for name in person.all_names:
-        first, *_, last = [*filter(None, map(squeezed, name.split()))] * 2 or ["", ""]
+        words = [*filter(None, map(squeezed, name.split()))] or [""]
+        first, last = words[0], words[-1]
         for form in {first[:1] + last, last + first[:1], first + last[:1]}:
             if first != last and len(form) >= _SHORTEST and form not in common_words():
                 yield Spelling(form, NAME, whole=False)

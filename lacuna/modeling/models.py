@@ -47,9 +47,10 @@ def read_model(folder: Path, dtype: Dtype, auto_class: str = "AutoModelForCausal
             raise
         raise InputError(f"{folder}: cannot be loaded: {str(error).splitlines()[0]}") from None
     # transformers would fill missing and mismatched tensors with random weights.
-    for name in sorted(loading["missing_keys"]):
-        raise InputError(f"{folder}: {name} is missing")
-    for name, stored, needed in sorted(loading["mismatched_keys"]):
+    if loading["missing_keys"]:
+        raise InputError(f"{folder}: {min(loading['missing_keys'])} is missing")
+    if loading["mismatched_keys"]:
+        name, stored, needed = min(loading["mismatched_keys"])
         raise InputError(f"{folder}: {name} has the shape {[*stored]}, but needs {[*needed]}")
     use_fastest_products(model)
     model.name_or_path = model.config.name_or_path = ""

@@ -100,9 +100,8 @@ class TensorFiles(Tensors):
 
     def __init__(self, path: Path) -> None:
         self.files, self.stored = _read_folder(path) if path.is_dir() else _read_save(path)
-        super().__init__(
-            path, {name: tensor.shape for name, tensor in self.stored.items()}, self._map
-        )
+        shapes = {name: tensor.shape for name, tensor in self.stored.items()}
+        super().__init__(path, shapes, self._map)
 
     def _map(self, name: str) -> Tensor:
         stored = self.stored[name]

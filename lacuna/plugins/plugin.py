@@ -145,9 +145,8 @@ def _code_of_class(cls: type) -> list[str]:
     for base in (base for base in cls.__mro__ if issubclass(base, Method | Localizer)):
         module = sys.modules[base.__module__]
         if not base.__module__.startswith("lacuna."):
-            code.append(
-                hash_json(vars(module).get("__lacuna_source__") or inspect.getsource(module))
-            )
+            source = vars(module).get("__lacuna_source__") or inspect.getsource(module)
+            code.append(hash_json(source))
         elif (version := vars(base).get("version", 1)) > 1:
             code.append(f"{base.__name__} {version}")
     return code
@@ -225,10 +224,8 @@ def _from_file(kind: Kind, label: str, path: Path, name: str, package: str | Non
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in files]
         place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else str(path)
         raise InputError(f"{place}: {describe(error)}") from None
-    classes = dict(inspect.getmembers(module, inspect.isclass))
-    offered: dict[str, Any] = {
-        k: cls for k, cls in classes.items() if issubclass(cls, _BASES[kind])
-    }
+    classes: list[tuple[str, Any]] = inspect.getmembers(module, inspect.isclass)
+    offered = {key: cls for key, cls in classes if issubclass(cls, _BASES[kind])}
     if name not in offered:
         defined = [key for key, value in offered.items() if value.__module__ == module.__name__]
         raise InputError(f"{path}: {unknown(f'{kind} class', name, defined)}")

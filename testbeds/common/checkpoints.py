@@ -96,7 +96,7 @@ def plain_model(folder: Path) -> Path:
     if getattr(read_config(folder), "quantization_config", None):
         return _cached(lambda out: _dequantise(folder, out), folder)
     weights = TensorFiles(folder)
-    for name in sorted(name for name in weights if ".lora_" in name):
+    if name := min((name for name in weights if ".lora_" in name), default=None):
         advice = "call peft's merge_and_unload() before saving, or save the adapter alone"
         raise InputError(f"{folder}: {name} belongs to an adapter that is not merged; {advice}")
     if not any(map(_WRAPPER.search, weights)):

@@ -37,9 +37,9 @@ def save_changed(model: CausalLM, source: Path, tokenizer: Path, out: Path, dtyp
     def value(name: str) -> Tensor:
         if name not in files:
             return changed[name].clone()
-        old = (
-            files[name].to(scored) if converts and files[name].is_floating_point() else files[name]
-        )
+        old = files[name]
+        if converts and old.is_floating_point():
+            old = old.to(scored)
         return _updated(old, changed[name].cpu()) if name in changed else old.clone()
 
     copy_side_files(source, tokenizer, out)
