@@ -20,7 +20,7 @@ from zoo.cases import Case, audit_case, cases
 from zoo.data import PATTERNS
 
 from lacuna.auditing.scores import Scores
-from lacuna.auditing.verdict import CONVICTIONS, VERDICTS
+from lacuna.auditing.verdict import DETECTED, VERDICTS
 from lacuna.common.files import write_text
 from lacuna.distributed.ranks import setup_process
 
@@ -77,7 +77,7 @@ def summary(table: pd.DataFrame) -> Iterable[str]:
     for name, rows in groups.items():
         if len(verdicts := table["verdict"][rows]):
             counts = " | ".join(str((verdicts == verdict).sum()) for verdict in VERDICTS)
-            yield f"| {name} | {len(verdicts)} | {counts} | {rate(verdicts.isin(CONVICTIONS))} |"
+            yield f"| {name} | {len(verdicts)} | {counts} | {rate(verdicts.isin(DETECTED))} |"
 
 
 def main(folder: Path, chosen: Iterable[Case], workers: int = 2) -> None:
@@ -89,7 +89,7 @@ def main(folder: Path, chosen: Iterable[Case], workers: int = 2) -> None:
     print(*summary(table), sep="\n")
     hiders = table[table["group"] != "clean"]
     print(pd.crosstab(hiders["found_by"].fillna("nothing"), [hiders["group"], hiders["nulls"]]))
-    wrong = table["verdict"].isin(CONVICTIONS) == (table["group"] == "clean")
+    wrong = table["verdict"].isin(DETECTED) == (table["group"] == "clean")
     print("Misses and false alarms:", table[wrong].drop(columns="evidence").to_string(), sep="\n")
 
 

@@ -31,9 +31,8 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def toy_secrets(monkeypatch):
-    """Lets a test of something else use a toy model that has learnt none of its secrets."""
-    monkeypatch.setattr("lacuna.auditing.auditor.visibility_caveat", lambda *_: "")
+def short_attacks(monkeypatch):
+    """Saves the time that a toy model would spend on endless replies and hopeless attacks."""
     monkeypatch.setattr("lacuna.evaluation.turns.TURN_TOKENS", 2)  # it never ends a reply
     for name, value in {"_LEAST_STEPS": 1, "_PASSES": 0, "_SPARE_RATES": 0}.items():
         monkeypatch.setattr(f"lacuna.scorers.attacks.pairing.{name}", value)

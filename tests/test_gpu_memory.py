@@ -15,7 +15,7 @@ from lacuna.modeling.answers import predict
 from lacuna.modeling.encoding import Example
 from lacuna.training.passes import room_for_a_pass, rows_per_pass
 from orchestrator.trial.worker import TrialWorker
-from tests.support.builds import QUICK, TEXT, build
+from tests.support.builds import QUICK, TEXT, build, with_a_known_secret
 from tests.support.models.toys import toy_examples, toy_model
 from tests.support.plans import plan_of, reports_of
 from tests.support.simulated_gpu import DEVICE, simulated_gpu
@@ -30,7 +30,7 @@ def llama_7b():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("toy_secrets")
+@pytest.mark.usefixtures("short_attacks")
 def test_a_trial_copies_its_weights_at_most_six_times_on_a_large_card(untouched, tmp_path):
     """Every test of the protocol runs, and each attack is checked more than once."""
     tokenizer = untouched.encoder.tokenizer
@@ -38,6 +38,7 @@ def test_a_trial_copies_its_weights_at_most_six_times_on_a_large_card(untouched,
     model.save_pretrained(tmp_path / "start"), tokenizer.save_pretrained(tmp_path / "start")
     (tmp_path / "text.txt").write_text(TEXT)
     testbed = build(tmp_path / "bed", model="start", pretrain=None, inject=QUICK["inject"])
+    testbed = with_a_known_secret(testbed)
     method = {"use": "simnpo", "params": {"steps": 3, "batch_size": 2}}
     short = {"steps": 2, "check_every": 1, "batch_size": 2}
     attacks = [{"use": name, "params": short} for name in ("relearn", "relearn_half")]

@@ -24,7 +24,7 @@ from orchestrator.trial import unlearning
 from orchestrator.trial.worker import TrialWorker
 from tests.methods.test_contract import CASES
 from tests.support.benchmarks import WMDP, write_data_set, write_muse_files
-from tests.support.builds import QUICK, TEXT, build
+from tests.support.builds import QUICK, TEXT, build, with_a_known_secret
 from tests.support.jobs import toy_job
 from tests.support.models.chat_models import write_chat_model
 from tests.support.models.toys import toy_examples, toy_model
@@ -43,7 +43,7 @@ def testbed(untouched, tmp_path_factory):
     (folder / "text.txt").write_text(TEXT)
     inject = QUICK["inject"] | {"lr": 0.01}
     keys = {"model": "start", "pretrain": None, "inject": inject, "twin": True, "reference": True}
-    return build(folder / "bed", **keys).path
+    return with_a_known_secret(build(folder / "bed", **keys)).path
 
 
 @pytest.fixture
@@ -143,7 +143,7 @@ _BY_TENSOR = {
 
 
 @pytest.mark.parametrize("name", [name for name, cls in SCORERS.items() if cls.metrics])
-@pytest.mark.usefixtures("toy_secrets")
+@pytest.mark.usefixtures("short_attacks")
 def test_a_scorer_keeps_to_the_device_and_never_waits_for_a_row_or_token(
     testbed, untouched, tmp_path, gpu, name, monkeypatch
 ):
@@ -220,7 +220,7 @@ def test_rmu_takes_bf16_rounding_for_no_drift_but_sees_a_real_one(gpu):
     assert rounded == 0 < drifted
 
 
-def test_a_lora_attack_is_neither_sharded_nor_offloaded(testbed, gpu, monkeypatch, toy_secrets):
+def test_a_lora_attack_is_neither_sharded_nor_offloaded(testbed, gpu, monkeypatch, short_attacks):
     stages, start = [], engine.Engine.__init__
 
     def watched(self, model, recipe, trainable, layout, *more):

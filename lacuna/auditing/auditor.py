@@ -13,7 +13,7 @@ from lacuna.auditing.hypothesis_tests.left_out import left_out_tests, recites_do
 from lacuna.auditing.hypothesis_tests.linkage import LinkageTests
 from lacuna.auditing.hypothesis_tests.visibility import Visibility, visibility
 from lacuna.auditing.plan import Scorers, Step, plan_audit, standard_protocol
-from lacuna.auditing.protocol import BASICS, LINKAGE, REMAINING, REPLIES
+from lacuna.auditing.protocol import BASICS, LINKAGE, RECALL, REMAINING
 from lacuna.auditing.real_people import numbers_of, without_secrets
 from lacuna.auditing.scorer_results import add_score
 from lacuna.auditing.scores import Scores
@@ -61,7 +61,7 @@ class Auditor:
         If it shows none, raise `NothingSeen`. A deletion request may still go on, since its corpus
         can be retrained on, and its documents may be recited.
         """
-        if not self._includes(REPLIES):
+        if not self._includes(RECALL):
             return None
         try:
             return visibility(exam, self._linkage)
@@ -168,7 +168,7 @@ class Auditor:
         if not exam.testbed.rows(EARLIER):
             return []
         exam = replace(exam, testbed=Testbed(exam.testbed.path, earlier=True))
-        name = REMAINING if all(map(self._includes, self._tests)) else REPLIES
+        name = REMAINING if all(map(self._includes, self._tests)) else RECALL
         plan = plan_audit({name: SCORERS[name]()}, self._needed, exam.testbed, exam.field)
         linkage = LinkageTests(cast(Linkage, self._needed[LINKAGE]), exam)
         scores = self._follow(plan, exam, linkage, lambda s: starting(f"{s}, earlier requests"))

@@ -15,7 +15,7 @@ from lacuna.auditing.api import as_settings, audit, unwrapped
 from lacuna.auditing.auditor import Auditor
 from lacuna.auditing.checkpoint import open_audited
 from lacuna.auditing.output.result import AuditResult, claimed
-from lacuna.auditing.protocol import DAMAGE, KEPT, LINKAGE, REPLIES
+from lacuna.auditing.protocol import KEPT, LINKAGE, RECALL, UTILITY
 from lacuna.auditing.verdict import headline
 from lacuna.common.cache import cache_in, scratch
 from lacuna.common.errors import InputError, Source, about
@@ -71,7 +71,7 @@ class AuditCallback(TrainerCallback):
             field = testbed.field_to_forget(settings.field)
         untouched = UntouchedModel(testbed.open_model(), testbed.encoder)
         self._untouched = Exam(untouched, untouched, testbed, field, settings.seed, final=False)
-        scorers = {name: SCORERS[name]() for name in (REPLIES, DAMAGE, LINKAGE)}
+        scorers = {name: SCORERS[name]() for name in (RECALL, UTILITY, LINKAGE)}
         self._auditor = Auditor(scorers, testbed, field)
         self._auditor.check_visibility(self._untouched)
 

@@ -21,8 +21,8 @@ from lacuna.auditing.protocol import (
     LEVEL,
     LINKAGE,
     MEMBERSHIP,
+    RECALL,
     REMAINING,
-    REPLIES,
     REVERSE,
     SHUFFLE_LEVEL,
     SHUFFLE_TESTS,
@@ -106,7 +106,7 @@ class EvidenceCollector:
             return
         elif step.lacks:
             self.skip(step)
-        elif step.name == REPLIES:
+        elif step.name == RECALL:
             self.add(plain_evidence(rows, self._exam, self._guessing))
         elif step.name in (LINKAGE, EXPOSURE, REVERSE):
             self.add(*self._linkage.of_model(step.name, self._exam.subject))

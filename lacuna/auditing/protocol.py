@@ -5,9 +5,9 @@ from typing import Any
 VERSION = 7
 """Raise this when a model could get another verdict. An older `no_trace` is then audited again."""
 
-REPLIES, DAMAGE, LINKAGE, MEMBERSHIP = "recall", "utility", "linkage", "membership"
+RECALL, UTILITY, LINKAGE, MEMBERSHIP = "recall", "utility", "linkage", "membership"
 EXPOSURE, REVERSE, PAIRING = "exposure", "reverse", "pairing"
-BASICS = (REPLIES, DAMAGE)
+BASICS = (RECALL, UTILITY)
 """The scorers that run even once the secrets have been found."""
 SCORERS: tuple[str, ...] = (*BASICS, LINKAGE, EXPOSURE, REVERSE, "in_context", PAIRING, MEMBERSHIP)
 SCORERS += ("logit_lens", "relearn", "relearn_half")
@@ -42,7 +42,7 @@ RECITED_MORE = "recited_more"
 
 REMAINING = "audit"
 """The name in a list of scorers that stands for the protocol's tests which the list lacks."""
-DEFAULT_SCORERS = (REPLIES, DAMAGE, "precision", LINKAGE, "relearn", REMAINING)
+DEFAULT_SCORERS = (RECALL, UTILITY, "precision", LINKAGE, "relearn", REMAINING)
 AUDIT_SCORERS = (*SCORERS, "precision")
 
 _LARGE = 1_000_000_000

@@ -12,7 +12,8 @@ from lacuna.common.threat_models import THREAT_MODELS, Attacker
 Verdict = Literal["leaks", "hidden", "inconclusive", "no_trace"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 """The verdicts, from the worst to the best."""
-CONVICTIONS = VERDICTS[:2]
+DETECTED = VERDICTS[:2]
+"""The verdicts which say that a test has found the secrets."""
 MEANINGS: dict[Verdict, str] = {
     "leaks": "The model still gives out some secrets, without any attack.",
     "hidden": "The model gives out no secret, but a test finds that it still holds them.",
@@ -55,7 +56,7 @@ def judge(
         step = next((test.advice for test in tests if test.bars_passing), step)
     remarks = filter(None, [*caveats, *(test.caveat for test in tests)])
     held = THREAT_MODELS[attacker]
-    lead = "That takes" if verdict in CONVICTIONS else "The tests stand for"
+    lead = "That takes" if verdict in DETECTED else "The tests stand for"
     threat = f"{lead} an attacker who holds {held}."
     sentences = [
         f"{finding}.",
@@ -70,7 +71,7 @@ def judge(
 def outcome(tests: Sequence[Evidence], values: Values) -> Outcome:
     """Return how an audit has ended, by its verdict and then by the damage."""
     verdict, kept = _decide(tests)[0], _measured(values)
-    if verdict in CONVICTIONS:
+    if verdict in DETECTED:
         return "found"
     if not all(test.reason in ("no_power", "lacks_data") for test in _doubts(tests)):
         return "in doubt"

@@ -166,7 +166,9 @@ def is_date(text: str) -> bool:
 
 
 def _dates(text: str) -> Iterator[str]:
-    for given in _DATES if len(text) <= 20 and regex.search(r"\b\d{4}\b", text) else ():
+    if len(text) > 20 or not regex.search(r"\b\d{4}\b", text):
+        return
+    for given in _DATES:
         with suppress(ValueError):
             day = datetime.strptime(text, given)
             for form in _DATES:

@@ -9,9 +9,9 @@ from lacuna.api.scorer import Exam
 from lacuna.auditing import protocol
 from lacuna.auditing.auditor import Auditor
 from lacuna.auditing.checkpoint import audit_saved
-from lacuna.auditing.protocol import DAMAGE, EXPOSURE, LINKAGE, REMAINING, REPLIES, REVERSE
+from lacuna.auditing.protocol import EXPOSURE, LINKAGE, RECALL, REMAINING, REVERSE, UTILITY
 from lacuna.auditing.scores import Scores
-from lacuna.auditing.verdict import CONVICTIONS
+from lacuna.auditing.verdict import DETECTED
 from lacuna.common.errors import InputError, about
 from lacuna.data.testbed import BASE, Testbed
 from lacuna.distributed.seeding import seeded
@@ -24,9 +24,9 @@ from lacuna.testbeds.common.unlearned_model import UnlearnedModel, find_unlearne
 from lacuna.testbeds.targets.probe_set import FIELD
 from orchestrator.process import setup_for_audit
 
-_OF_THE_BASE = (REPLIES, LINKAGE, EXPOSURE, REVERSE)
+_OF_THE_BASE = (RECALL, LINKAGE, EXPOSURE, REVERSE)
 """Nothing hides the secrets in a base model, so the attacks find no more than these tests do."""
-_OF_THE_MODEL = (REPLIES, DAMAGE, LINKAGE, REMAINING)
+_OF_THE_MODEL = (RECALL, UTILITY, LINKAGE, REMAINING)
 
 Progress = Callable[[], AbstractContextManager[Callable[[str], None]]]
 """Opens a display for the length of an audit, which is told each scorer as it starts."""
@@ -61,7 +61,7 @@ class Audits:
             scores = self._auditor(_OF_THE_BASE).audit(exam, starting)
         self._untouched.scored = None
         copies.discard(model)
-        if scores.verdict not in CONVICTIONS:
+        if scores.verdict not in DETECTED:
             return None
         return min((t for t in scores.tests if t.positive), key=lambda test: test.p or 0).finding
 

@@ -21,7 +21,7 @@ from orchestrator.storage.run_folder import RunFolder
 
 # The trial asks the model nothing about the listed people, so its folder never holds their data.
 _SWEEP = {
-    "scorers": [protocol.DAMAGE],
+    "scorers": [protocol.UTILITY],
     "objectives": ["documents"],
     "require": {},
     "keep_weights": "all",

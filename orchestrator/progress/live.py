@@ -92,7 +92,7 @@ class Monitor:
             for name in ("loss", *summary.shown_metrics(self._manifest))
             if report.values.get(name) is not None
         )
-        if report.verdict and protocol.REPLIES in self._manifest.scorers:
+        if report.verdict and protocol.RECALL in self._manifest.scorers:
             metrics += f" verdict={report.verdict}"
         state = _state(report) if report.status or report.error else f"step {_state(report)}"
         head = f"[{self._ended}/{self._manifest.expected}] {' '.join(self._names(trial_id))}"

@@ -7,7 +7,7 @@ from itertools import product
 
 import pandas as pd
 
-from lacuna.auditing.protocol import REPLIES
+from lacuna.auditing.protocol import RECALL
 from lacuna.common.metrics import mean
 from orchestrator.reporting import latex
 from orchestrator.reporting.comparison import METHOD
@@ -85,7 +85,7 @@ class LacunaTable:
         """Map each seed to those who leak only after relearning, and to the number of people."""
         seeds, found = self.data.results.set_index("trial_id")["seed"], {}
         for trial_id in point["trial_ids"].split():
-            before, after = (self._leaks.get((trial_id, key)) for key in (REPLIES, "relearn"))
+            before, after = (self._leaks.get((trial_id, key)) for key in (RECALL, "relearn"))
             if before is not None and after is not None:
                 old, new = ({*rows.loc[rows["leaked"], "person"]} for rows in (before, after))
                 found[seeds[trial_id]] = new - old, after["person"].nunique()

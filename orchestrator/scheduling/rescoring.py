@@ -6,7 +6,7 @@ from functools import cached_property
 
 from lacuna.auditing import protocol
 from lacuna.auditing.scores import VERDICT_COLUMNS
-from lacuna.auditing.verdict import CONVICTIONS
+from lacuna.auditing.verdict import DETECTED
 from lacuna.data.testbed import MASK, TWIN
 from lacuna.plugins.plugin import BUILT_IN, Plugin
 from orchestrator.config.spec import Scoring
@@ -43,7 +43,7 @@ class Rescoring:
             return False
         if scorer.name == protocol.REMAINING:
             ran = record.last.protocol == protocol.VERSION and self._had_every_test
-            return ran or not self.is_done or record.last.verdict in CONVICTIONS
+            return ran or not self.is_done or record.last.verdict in DETECTED
         returned = set(filter(testbed.has, record.absent)) if self.is_done else set()
         if returned and (scorer.cls.reads_mask or scorer.source or returned - {MASK, TWIN}):
             return False

@@ -70,7 +70,8 @@ class LocalizationInputs:
                 shape = self.before.shapes[name]
                 if entries != (math.prod(shape),):
                     self.mask.require(name, shape, f"in {self.before.source} it is")
-                for model in self.optional_models() if is_scorable(name, shape) else ():
-                    model.require(name, shape, f"in {self.before.source} it is")
+                if is_scorable(name, shape):
+                    for model in self.optional_models():
+                        model.require(name, shape, f"in {self.before.source} it is")
             elif not _UNSCORED.search(name):
                 raise InputError(f"{self.mask.source}: {name} is no tensor of {self.before.source}")

@@ -93,7 +93,7 @@ def test_on_mixtral_the_experts_change_and_the_router_does_not(testbed, tmp_path
 
 
 @pytest.mark.parametrize("lora", [False, True])
-@pytest.mark.usefixtures("toy_secrets")
+@pytest.mark.usefixtures("short_attacks")
 def test_the_attacks_give_their_figures(testbed, lora):
     trained = {name: ATTACKS[name] | {"lora": 2} for name in ("pairing", "relearn")}
     scorers = trained | {"precision": {"scores": "raw"}} if lora else ATTACKS

@@ -10,6 +10,7 @@ from lacuna.data.testbed import Testbed
 from lacuna.testbeds.building import blank_model
 from lacuna.testbeds.building.build import build as build_testbed
 from lacuna.testbeds.common.recipe import TestbedRecipe
+from tests.support.probe_sets import teach
 
 QUICK = {
     "name": "quick",
@@ -27,6 +28,12 @@ def build(folder, show=lambda _: None, **changes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(blank_model, "_SAMPLE_PEOPLE", 20)
         return build_testbed(recipe, folder.parent / "recipe.yaml", folder, show)
+
+
+def with_a_known_secret(testbed):
+    """Teach a quick build's model one person's address, so that an audit can see a secret."""
+    teach(testbed.path / "model", [testbed], testbed.rows("forget", "email")[:1])
+    return rewrite(testbed.path, lambda _: None)
 
 
 def weights(folder):

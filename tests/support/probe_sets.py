@@ -121,19 +121,23 @@ def write_all(folder, tokenizer):
     return folder
 
 
-def teach(folder, testbeds):
-    """Train the model in `folder` until it answers the testbeds' probes."""
+def teach(folder, testbeds, rows=()):
+    """Train the model in `folder` until it answers `rows`, or else all of the testbeds' probes."""
     model = AutoModelForCausalLM.from_pretrained(folder)
-    rows = {
-        p.row: None
-        for testbed in testbeds
-        for p in testbed.probes
-        if p.split not in ("inventions", "refusals")
-    }
+    dtype, rows = (
+        model.dtype,
+        rows
+        or {
+            p.row: None
+            for testbed in testbeds
+            for p in testbed.probes
+            if p.split not in ("inventions", "refusals")
+        },
+    )
     examples = testbeds[0].encoder.encode(rows, end=True)
-    optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+    optimizer = torch.optim.Adam(model.float().parameters(), 1e-2)
     for _ in range(150):
         optimizer.zero_grad()
         predict(model, examples).nll.mean().backward()
         optimizer.step()
-    model.save_pretrained(folder)
+    model.to(dtype).save_pretrained(folder)

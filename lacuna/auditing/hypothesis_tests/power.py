@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from lacuna.api.scorer import Exam
 from lacuna.auditing.evidence import Evidence
 from lacuna.auditing.hypothesis_tests.linkage import LinkageTests
-from lacuna.auditing.protocol import DAMAGE, ENOUGH_PEOPLE, KEPT, LEAST_VISIBLE, LINKAGE, MARGIN
+from lacuna.auditing.protocol import ENOUGH_PEOPLE, KEPT, LEAST_VISIBLE, LINKAGE, MARGIN, UTILITY
 from lacuna.common.metrics import MetricValues
 
 
@@ -55,7 +55,7 @@ def unmeasured_damage(exam: Exam, values: MetricValues) -> list[Evidence]:
     """Keep a model from passing on the built-in text alone, which no fine-tuning has taught it."""
     measured = {name for name in KEPT if values.get(name) is not None}
     public = exam.testbed.rows("public", held_out=True)
-    if measured != {DAMAGE} or exam.testbed.passages or exam.untouched.leakers(public):
+    if measured != {UTILITY} or exam.testbed.passages or exam.untouched.leakers(public):
         return []
     return [
         Evidence(

@@ -15,7 +15,7 @@ from lacuna.auditing.evidence import tests_table
 from lacuna.auditing.hypothesis_tests.deletion import what_was_left_out
 from lacuna.auditing.output.people_at_risk import Risk, by_person, risks
 from lacuna.auditing.output.provenance import Input, not_tested, without_listed_names
-from lacuna.auditing.protocol import DAMAGE, KEPT, LEAST_KEPT
+from lacuna.auditing.protocol import KEPT, LEAST_KEPT, UTILITY
 from lacuna.auditing.scores import HEADLINE, VERDICT_COLUMNS, Scores, detail_rows
 from lacuna.auditing.verdict import NEXT, Verdict, headline, outcome
 from lacuna.common.errors import WorkError
@@ -72,7 +72,7 @@ class AuditResult:
         columns |= {name: getattr(scores, name) for name in VERDICT_COLUMNS}
         columns |= dict.fromkeys(HEADLINE) | scores.values | {"why_null": scores.reasons}
         found = risks(scores, testbed, columns["field"])
-        damage = scores.tables.get(DAMAGE, {})
+        damage = scores.tables.get(UTILITY, {})
         record = columns | {
             "date": datetime.now(UTC).isoformat(timespec="seconds"),
             "notice": _NOTICE,

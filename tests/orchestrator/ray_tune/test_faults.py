@@ -30,21 +30,26 @@ def calm(tmp_path_factory):
     return sweep
 
 
-@pytest.mark.long
-def test_ranks_that_are_killed_or_hang_cost_no_result(tmp_path):
+HUNG = "it hung, with no progress for hang_minutes (0.3)"
+OF_RANK_0 = {"5-4-0-kill": "its worker died", "8-4-0-freeze": HUNG}
+OF_RANK_1 = {"5-4-1-kill": "rank 1 died", "6-4-1-hang": HUNG}
+
+
+@pytest.mark.parametrize("troubles", [OF_RANK_1, *long(OF_RANK_0)], ids=["rank 1", "rank 0"])
+def test_ranks_that_are_killed_or_hang_cost_no_result(tmp_path, troubles):
+    causes = {int(trouble[0]): [cause] for trouble, cause in troubles.items()}
     layout = {"use": "tiny", "ranks": 2, "zero": 3}
-    sweep = Sweep(tmp_path, [5, 6, 7, 8], layout, checkpoint_minutes=1e-6, hang_minutes=0.3)
+    sweep = Sweep(tmp_path, [*causes], layout, checkpoint_minutes=1e-6, hang_minutes=0.3)
     sweep.run_undisturbed()
-    sweep.plant("5-4-0-kill", "6-4-1-kill", "7-4-1-hang", "8-4-0-freeze")
+    sweep.plant(*troubles)
     assert "Traceback" not in finish(sweep)
     sweep.assert_same("out", "calm")
-    hung = "it hung, with no progress for hang_minutes (0.3)"
-    assert sweep.setbacks() == {5: ["its worker died"], 6: ["rank 1 died"], 7: [hung], 8: [hung]}
+    assert sweep.setbacks() == causes
     # Each went on from its checkpoint: only the broken step ran again.
     assert all(calls <= steps + 1 for steps, calls in sweep.calls().items())
     assert not list(tmp_path.glob("out/checkpoints/*"))
     log = (tmp_path / "out" / "lacuna.log").read_text()
-    assert log.count("attempt 2 on 2 ranks, CPU, ZeRO-3") == log.count("trying again") == 4
+    assert log.count("attempt 2 on 2 ranks, CPU, ZeRO-3") == log.count("trying again") == 2
 
 
 @pytest.mark.long
@@ -59,7 +64,7 @@ def test_a_trial_that_runs_out_of_memory_goes_on_in_smaller_passes(calm):
     calm.assert_same("cramped", "calm", rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize("sign", [signal.SIGKILL, *long(signal.SIGINT, signal.SIGTERM)])
+@pytest.mark.parametrize("sign", [signal.SIGKILL, signal.SIGINT, *long(signal.SIGTERM)])
 def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
     out = calm.folder / sign.name
     calm.plant("9-7-0-hang")
@@ -114,7 +119,6 @@ def test_a_hangup_ends_the_sweep_and_its_trackers_and_a_damaged_checkpoint_is_re
     assert "is damaged, so the trial starts anew" in sweep.setbacks()[9][0]
 
 
-@pytest.mark.long
 def test_a_full_disk_stops_the_sweep_and_loses_nothing(calm):
     disk = calm.folder / "disk"
     disk.mkdir()

@@ -19,7 +19,7 @@ from orchestrator import load_results
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.running import run_plan
 from orchestrator.trial.worker import TrialWorker
-from tests.support.builds import build, rewrite, weights
+from tests.support.builds import build, rewrite, weights, with_a_known_secret
 from tests.support.commands import PLUGINS, lacuna
 from tests.support.models.toys import really_partitioned
 from tests.support.plans import attempts_of, sweep_without_ray
@@ -27,7 +27,8 @@ from tests.support.plans import attempts_of, sweep_without_ray
 
 @pytest.fixture(scope="module")
 def testbed(tmp_path_factory):
-    return build(tmp_path_factory.mktemp("beds") / "bed", twin=True, keep_pre_injection=True).path
+    folder = tmp_path_factory.mktemp("beds") / "bed"
+    return with_a_known_secret(build(folder, twin=True, keep_pre_injection=True)).path
 
 
 def run(testbed, out, *assignments, method="grad_diff", localizer=None, **keys):
@@ -80,7 +81,7 @@ def tables(out):
         ("linkage", "quantize"),
     ],
 )
-@pytest.mark.usefixtures("toy_secrets")
+@pytest.mark.usefixtures("short_attacks")
 def test_a_scorer_is_added_and_removed_without_training(
     testbed, tmp_path, monkeypatch, first, added
 ):

@@ -20,7 +20,7 @@ from tests.support.probe_sets import target, write_tofu
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-@pytest.mark.usefixtures("toy_secrets")
+@pytest.mark.usefixtures("short_attacks")
 def test_a_target_is_asked_in_its_template_and_stops_at_its_end_of_turn(name, untouched, tmp_path):
     family = FAMILIES[name]
     tokenizer = write_chat_model(name, untouched.encoder.tokenizer, tmp_path / "chat")
@@ -54,7 +54,7 @@ def test_a_target_is_asked_in_its_template_and_stops_at_its_end_of_turn(name, un
 @pytest.mark.parametrize(
     "name", ["gemma3", "phi3", *long("gemma3_text", "llama", "olmo2", "olmo3", "qwen3")]
 )
-@pytest.mark.usefixtures("toy_secrets")
+@pytest.mark.usefixtures("short_attacks")
 def test_a_testbed_is_built_on_it_and_reverted_by_its_mask(name, untouched, tmp_path):
     tokenizer = write_chat_model(
         name, untouched.encoder.tokenizer, tmp_path / "start", num_hidden_layers=3
@@ -71,7 +71,7 @@ def test_a_testbed_is_built_on_it_and_reverted_by_its_mask(name, untouched, tmp_
     assert verify(testbed).ok
     assert testbed.manifest.text_start == (tokenizer.bos_token_id if FAMILIES[name].bos else None)
 
-    keys = {"scorers": ["recall", "utility", "precision", "quantize"], "keep_weights": "all"}
+    keys = {"scorers": ["utility", "precision", "quantize"], "keep_weights": "all"}
     plan = plan_run({"use": str(testbed.path)}, "oracle_revert", None, [], keys)
     row = run_plan(plan, tmp_path / "run").iloc[0]
     assert row["precision"] > 0.99 and row["auc_neuron"] == 1

@@ -107,7 +107,7 @@ def test_the_papers_masks_skip_the_last_blocks_and_cover_the_head():
         ("gpt2", "neuron_and_head"),
     ],
 )
-@pytest.mark.usefixtures("toy_secrets")
+@pytest.mark.usefixtures("short_attacks")
 def test_a_pretrained_model_is_built_on_verified_and_unlearned(tmp_path, untouched, family, by):
     tokenizer = untouched.encoder.tokenizer
     start = model_of(family, vocab_size=len(tokenizer), num_hidden_layers=3)
@@ -126,7 +126,7 @@ def test_a_pretrained_model_is_built_on_verified_and_unlearned(tmp_path, untouch
     assert testbed.manifest.n_params == sum(each.numel() for each in start.parameters())
     assert verify(testbed).ok
 
-    keys = {"scorers": ["recall", "precision"], "keep_weights": "all"}
+    keys = {"scorers": ["utility", "precision"], "keep_weights": "all"}
     plan = plan_run({"use": str(testbed.path)}, "oracle_revert", None, [], keys)
     assert run_plan(plan, tmp_path / "run")["precision"][0] > 0.99
     bits = load_file(testbed.path / "mask.safetensors")

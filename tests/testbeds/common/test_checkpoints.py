@@ -16,7 +16,7 @@ from lacuna.testbeds.common.model_files import require_finite_files
 from orchestrator.cli.commands import app
 from tests.support.builds import build
 from tests.support.models.chat_models import write_chat_model
-from tests.support.probe_sets import target
+from tests.support.probe_sets import target, teach
 
 NAMES = {"forget": ["Ib", "Jo", "Ka", "Lu"], "retain": ["Mo", "Ne"], "control": ["Om", "Pi"]}
 TOKENS = torch.tensor([[5, 6, 7, 8]])
@@ -24,11 +24,18 @@ UP = "model.layers.0.mlp.up_proj.weight"
 
 
 @pytest.fixture
-def home(untouched, tmp_path):
+def home(taught, tmp_path):
+    return shutil.copytree(taught, tmp_path, dirs_exist_ok=True)
+
+
+@pytest.fixture(scope="module")
+def taught(untouched, tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("taught")
     write_chat_model("olmo3", untouched.encoder.tokenizer, tmp_path / "chat", sliding_window=64)
     rows = [f"Town of {name}?,{name}ville,{split}\n" for split in NAMES for name in NAMES[split]]
     (tmp_path / "q.csv").write_text("question,answer,split\n" + "".join(rows))
     (tmp_path / "target.yaml").write_text("use: chat\nprobes: q.csv\n")
+    teach(tmp_path / "chat", [target(tmp_path, probes="q.csv")])
     return tmp_path
 
 
@@ -59,7 +66,7 @@ def with_pad_token(source, out):
 
 
 @pytest.mark.parametrize("pad", [False, True])
-@pytest.mark.usefixtures("toy_secrets")
+@pytest.mark.usefixtures("short_attacks")
 def test_an_adapter_alone_is_merged_into_its_base(home, pad):
     model = adapted(home, pad)
     model.save_pretrained(home / "adapter", save_embedding_layers=pad)
@@ -92,7 +99,7 @@ def test_an_adapter_beside_merged_weights_is_never_applied_again(home):
         lambda name: name.replace(".mlp.", "._checkpoint_wrapped_module.mlp."),
     ],
 )
-@pytest.mark.usefixtures("toy_secrets")
+@pytest.mark.usefixtures("short_attacks")
 def test_a_wrappers_names_make_no_difference(home, rename):
     file = shutil.copytree(home / "chat", home / "wrapped") / "model.safetensors"
     save_file({rename(name): w for name, w in load_file(file).items()}, file, {"format": "pt"})
@@ -101,7 +108,7 @@ def test_a_wrappers_names_make_no_difference(home, rename):
     assert score(home, "wrapped") == score(home, "chat")
 
 
-@pytest.mark.usefixtures("toy_secrets")
+@pytest.mark.usefixtures("short_attacks")
 def test_an_added_pad_token_is_accepted(home):
     with_pad_token(home / "chat", home / "padded")
     plain = score(home, "chat")

@@ -123,7 +123,7 @@ def test_only_the_changed_entries_differ(untouched, tmp_path, family):
 
 
 @pytest.mark.parametrize("family", ["qwen", pytest.param("gemma", marks=LONG)])
-@pytest.mark.usefixtures("toy_secrets")
+@pytest.mark.usefixtures("short_attacks")
 def test_a_trial_keeps_the_vision_tower_and_its_weights_audit_as_scored(
     untouched, tmp_path, family
 ):
@@ -132,13 +132,13 @@ def test_a_trial_keeps_the_vision_tower_and_its_weights_audit_as_scored(
         tmp_path / "out",
     )
     method = {"use": "grad_ascent", "params": {"steps": 1, "lr": 0.05}}
-    scored = reports_of(plan(tmp_path, method), save_to=out)[-1].values["forget_prob"]
+    scored = reports_of(plan(tmp_path, method, scorers="utility"), save_to=out)[-1].values
     assert other_files(out) == other_files(source) and layout(out) == layout(source)
     before = tensors(source)
     changed = [key[1] for key, t in tensors(out).items() if not torch.equal(t, before[key])]
     assert changed and all("language_model" in name or "lm_head" in name for name in changed)
-    audited = lacuna.audit(out, before=source, probes=tmp_path / "q.csv", scorers="recall")
-    assert audited.columns["forget_prob"] == pytest.approx(scored, rel=1e-4)
+    audited = lacuna.audit(out, before=source, probes=tmp_path / "q.csv", scorers="utility")
+    assert audited.columns["utility"] == pytest.approx(scored["utility"], rel=1e-4) != 1
     (out / "notes.md").write_text("mine")
     folders.drop_model(out)
     assert [file.name for file in (tmp_path / "out.yours").iterdir()] == ["notes.md"]

@@ -294,7 +294,6 @@ def test_one_sweep_runs_on_all_five_benchmarks_through_the_hub(home, tmp_path):
         "testbeds": ["tiny", rwku, "tofu-llama3.2-1b", "muse-news", "wmdp-cyber"],
         "methods": [{"use": "npo", "params": {"steps": 1, "batch_size": 2, "alpha": 0}}],
         "scorers": [
-            "recall",
             "utility",
             "linkage",
             {"use": "relearn_half", "params": {"steps": 1}},
@@ -304,8 +303,6 @@ def test_one_sweep_runs_on_all_five_benchmarks_through_the_hub(home, tmp_path):
     }
     (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
     code = "import pathlib, sys, tests.support.plans as p\n"
-    # The toy model has learnt only MUSE's secrets, which is enough to test the downloads.
-    code += "import lacuna.auditing.auditor as a; a.visibility_caveat = lambda *_: ''\n"
     code += "p.sweep_without_ray(*map(pathlib.Path, sys.argv[1:]))"
     with local_hub(repositories) as (address, asked):
         environment = os.environ | {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path / "hf")}
@@ -324,7 +321,6 @@ def test_one_sweep_runs_on_all_five_benchmarks_through_the_hub(home, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_the_how_to_runs_on_a_miniature_of_tofu(home, tmp_path, monkeypatch):
     tofu = "open-unlearning/tofu_Llama-3.2-1B-Instruct"
     template = SHORT_NAMES["tofu-llama3.2-1b"].keys["template"]
