@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import pandas as pd
-from rich.console import Console
 
 from lacuna.common.cache import holding_cache
 from lacuna.common.errors import InputError, WorkError
@@ -32,13 +32,17 @@ from orchestrator.ray_tune.startup import ray_cluster
 from orchestrator.reporting.exports import export, export_tables
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.results.pareto import worth_keeping
-from orchestrator.scheduling.dispatcher import Runner, TrialDispatcher
-from orchestrator.scheduling.scheduler import TrialScheduler
+from orchestrator.results.records import Report
+from orchestrator.scheduling.scheduler import Receive, TrialScheduler
 from orchestrator.storage.folders import Location
 from orchestrator.storage.run_folder import LOG, RunFolder
 from orchestrator.storage.stored_secrets import records_with_secrets
 from orchestrator.trial.worker import TrialWorker, failure_report
 
+if TYPE_CHECKING:
+    from orchestrator.ray_tune.cluster import Cluster
+
+Runner: TypeAlias = "Cluster | _LocalRunner"
 logger = logging.getLogger(__name__)
 
 
@@ -65,7 +69,6 @@ def run_trials(
     plan: Plan, folder: RunFolder, address: str | None, *, views: bool = False, quiet: bool = False
 ) -> tuple[TrialScheduler, pd.DataFrame]:
     """Run the missing trials and write the tables. `quiet` leaves out the notes on the folder."""
-    console = make_console()
     shown = plan.sweep.show_secrets and plan.has_real_people
     cached = any(testbed.is_cached for testbed in plan.testbeds)
     with (
@@ -85,21 +88,16 @@ def run_trials(
         if pending:
             _check_disk(plan, scheduler, folder)
             starting = f"Starting {pending + manifest.unasked} of {manifest.expected} trials"
-            console.print(
-                printable(starting if quiet else f"{starting} in {folder}"), soft_wrap=True
-            )
-            with (
-                nullcontext(_LocalRunner()) if plan.without_ray else ray_cluster(address) as runner
-            ):
-                _run_pending(plan, scheduler, folder, runner, console)
+            print(printable(starting if quiet else f"{starting} in {folder}"), flush=True)
+            machines = nullcontext(_LocalRunner()) if plan.without_ray else ray_cluster(address)
+            with machines as runner:
+                _run_pending(plan, scheduler, folder, runner)
         scheduler.retention.prune(manifest)
         results = _export(plan, folder, scheduler, partial(export, views=views))
     return scheduler, results
 
 
-def _run_pending(
-    plan: Plan, scheduler: TrialScheduler, folder: RunFolder, runner: Runner, console: Console
-) -> None:
+def _run_pending(plan: Plan, scheduler: TrialScheduler, folder: RunFolder, runner: Runner) -> None:
     manifest, pending, nodes = scheduler.manifest, len(scheduler.pending), runner.nodes()
     for testbed in plan.testbeds:
         placement = _place(plan, testbed, runner, nodes, pending + manifest.unasked)
@@ -109,12 +107,17 @@ def _run_pending(
     if plan.sweep.keep_weights != "none":
         runner.check_sharing(folder)
     tensorboard = TensorBoardWriter(folder) if plan.sweep.tracks("tensorboard") else None
+    monitor = Monitor(make_console(), manifest, scheduler.results, pending)
+
+    def receive(trial_id: str, report: Report) -> None:
+        shown = scheduler.receive(trial_id, report)
+        monitor.show(trial_id, shown)
+        if tensorboard:
+            tensorboard.write(scheduler.trials[trial_id], shown)
+
     try:
-        with (
-            closing(tensorboard) if tensorboard else nullcontext(),
-            Monitor(console, manifest, scheduler.results, pending) as monitor,
-        ):
-            runner.run(TrialDispatcher(scheduler, monitor, tensorboard), plan)
+        with closing(tensorboard) if tensorboard else nullcontext(), monitor:
+            runner.run(plan, scheduler, receive)
     except BaseException:
         with suppress(OSError, WorkError):  # the tables may fail for the same reason
             _export(plan, folder, scheduler, export_tables)
@@ -128,7 +131,7 @@ def _notes(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Iterator
         shown = plan.sweep.show_secrets or records_with_secrets(folder, plan.manifest)
         held = f"{'the records, and ' if shown else ''}any weights and checkpoints in {folder}"
         yield f"{held} may hold real people's data; `lacuna clean --all` removes that"
-    if not manifest.unasked and (others := folder.count_others(manifest)):
+    if not manifest.unasked and (others := len(folder.record_files().keys() - scheduler.trials)):
         yield f"stored trials that are no longer asked for stay in trials/: {others}"
     if reused := len(manifest.trials) - len(scheduler.pending):
         yield f"{reused} of {manifest.expected} trials are already in {folder}"
@@ -182,7 +185,7 @@ def _export(
 
 
 class _LocalRunner:
-    """Runs trials one after another, without Ray."""
+    """Stands in for a `Cluster`, and runs trials one after another without Ray."""
 
     where = "this machine"
     private = True
@@ -193,14 +196,14 @@ class _LocalRunner:
     def check_sharing(self, folder: RunFolder) -> None:
         pass
 
-    def run(self, dispatcher: TrialDispatcher, plan: Plan) -> None:
+    def run(self, plan: Plan, scheduler: TrialScheduler, receive: Receive) -> None:
         worker = TrialWorker()
         import_training()
-        while attempt := dispatcher.scheduler.next_attempt():
-            started, receive = time.monotonic(), partial(dispatcher.receive, attempt.trial_id)
+        while attempt := scheduler.next_attempt():
+            started, emit = time.monotonic(), partial(receive, attempt.trial_id)
             try:
-                launch(partial(worker.run, attempt), attempt.placement.layout.ranks, receive)
+                launch(partial(worker.run, attempt), attempt.placement.layout.ranks, emit)
             except Exception as error:
-                if not dispatcher.scheduler.pending:  # the error came after the trial had ended
+                if not scheduler.pending:  # the error came after the trial had ended
                     raise
-                receive(failure_report(error, time.monotonic() - started))
+                emit(failure_report(error, time.monotonic() - started))

@@ -16,8 +16,8 @@ from orchestrator.progress.console import print_note
 from orchestrator.ray_tune.collective import check_collective
 from orchestrator.ray_tune.nodes import autoscaler_config, node_of, possible_nodes, running_nodes
 from orchestrator.ray_tune.ray_internals import HEAD_RESOURCE
-from orchestrator.ray_tune.tuner import run_trials
-from orchestrator.scheduling.dispatcher import TrialDispatcher
+from orchestrator.ray_tune.tuner import run_attempts
+from orchestrator.scheduling.scheduler import Receive, TrialScheduler
 from orchestrator.storage.run_folder import RunFolder
 from orchestrator.storage.testbed_cache import discard
 
@@ -27,6 +27,8 @@ _T = TypeVar("_T")
 
 
 class Cluster:
+    """A `private` cluster is one machine, which runs no other trials than ours."""
+
     def __init__(self, scratch: Path, *, private: bool) -> None:
         self._scratch, self.private = scratch, private
         self.where = "this machine" if private else "the cluster"
@@ -77,6 +79,7 @@ class Cluster:
         return check_collective(str(self._scratch) if self.private else None)
 
     def check_sharing(self, folder: RunFolder) -> None:
+        """Raise `InputError` if a machine that runs trials cannot see the folder."""
         if not self.private and not folder.bucket:
             seen = self.on_each_node(folder.shared.exists, lambda resources: resources.get("CPU"))
             if blind := [node for node, sees in seen.items() if not sees]:
@@ -85,9 +88,9 @@ class Cluster:
                     "needs that; choose an --out on a shared disk or in S3"
                 )
 
-    def run(self, dispatcher: TrialDispatcher, plan: Plan) -> None:
+    def run(self, plan: Plan, scheduler: TrialScheduler, receive: Receive) -> None:
         try:
-            run_trials(dispatcher, plan, self._scratch, private=self.private)
+            run_attempts(plan, scheduler, receive, self._scratch, private=self.private)
         finally:
             if plan.has_real_people and not self.private:
                 self._discard_copies(plan.real_testbeds)

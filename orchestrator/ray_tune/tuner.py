@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,7 @@ from orchestrator.ray_tune.nodes import node_of, running_nodes
 from orchestrator.ray_tune.tracking import Trackers
 from orchestrator.ray_tune.workers import RankZero
 from orchestrator.results.records import Report
-from orchestrator.scheduling.dispatcher import TrialDispatcher
-from orchestrator.scheduling.scheduler import TrialScheduler
+from orchestrator.scheduling.scheduler import Receive, TrialScheduler
 
 _STARTUP_S = 600
 """The least time that a worker gets for its imports, before its first heartbeat."""
@@ -53,18 +52,13 @@ class _AttemptSearcher(tune.search.Searcher):
         return tune.search.Searcher, ()  # Tune pickles it, but we never restore from that
 
 
-@dataclass
-class _Deadline:
-    deadline: float
-    hung: bool = False
-
-
 class _ReportCallback(tune.Callback):
     """Forwards the reports that reach Tune, and fails the trials of dead or hung workers."""
 
-    def __init__(self, dispatcher: TrialDispatcher, trackers: Trackers, timeout: float) -> None:
-        self._dispatcher, self._trackers, self._timeout = dispatcher, trackers, timeout
-        self._deadlines: dict[Any, _Deadline] = {}
+    def __init__(self, receive: Callable[[Any, Report], None], timeout: float) -> None:
+        self._receive, self._timeout = receive, timeout
+        self._deadlines: dict[Any, float] = {}
+        self._hung: set[str] = set()
         self._ended: set[str] = set()
         self._checked = self._had_room = time.monotonic()
 
@@ -78,18 +72,16 @@ class _ReportCallback(tune.Callback):
             self._ended.add(trial.trial_id)
             self._deadlines.pop(trial, None)
         try:
-            self._dispatcher.receive(trial.config["id"], report)
-            info = self._dispatcher.scheduler.trials[trial.config["id"]]
-            self._trackers.report(trial, info, report)
+            self._receive(trial, report)
         except Exception as error:
             raise _Abort from error
 
     def on_trial_start(self, *, trial: Any, **_: Any) -> None:
-        self._deadlines[trial] = _Deadline(time.monotonic() + max(self._timeout, _STARTUP_S))
+        self._deadlines[trial] = time.monotonic() + max(self._timeout, _STARTUP_S)
 
     def on_trial_result(self, *, trial: Any, result: Any, **_: Any) -> None:
-        if watch := self._deadlines.get(trial):
-            watch.deadline = time.monotonic() + self._timeout
+        if trial in self._deadlines:
+            self._deadlines[trial] = time.monotonic() + self._timeout
         result.pop("config", None)  # Tune would keep this and the report in memory
         if report := result.pop("report"):
             self._forward(trial, Report.model_validate_json(report))
@@ -97,7 +89,7 @@ class _ReportCallback(tune.Callback):
     def on_trial_error(self, *, trial: Any, **_: Any) -> None:
         trace = ray_internals.error_text(trial)
         report = Report(status="failed", error="its worker died", trace=trace, cause="lost")
-        if trial in self._deadlines and self._deadlines[trial].hung:
+        if trial.trial_id in self._hung:
             report.error = f"it hung, with no progress for hang_minutes ({self._timeout / 60:g})"
         elif ray_internals.ran_out_of_memory(trial):
             report.error, report.cause = "its node ran out of memory", "memory"
@@ -109,11 +101,11 @@ class _ReportCallback(tune.Callback):
             return
         self._checked = now
         ray_internals.drop_finished(trials)
-        for trial, watch in self._deadlines.items():
+        for trial, deadline in self._deadlines.items():
             if gap > 2 * _CHECK_S:  # the driver was blocked, so heartbeats may be unread
-                watch.deadline += gap
-            elif now > watch.deadline and not watch.hung:
-                watch.hung = True
+                self._deadlines[trial] += gap
+            elif now > deadline and trial.trial_id not in self._hung:
+                self._hung.add(trial.trial_id)
                 ray_internals.kill_actor(trial)
         if self._deadlines or not trials or _has_room(trials):
             self._had_room = now
@@ -130,10 +122,17 @@ def _has_room(trials: Any) -> bool:
     return any(trial.config["ranks"] <= max_ranks(nodes, trial.config["gpus"]) for trial in trials)
 
 
-def run_trials(dispatcher: TrialDispatcher, plan: Plan, scratch: Path, *, private: bool) -> None:
+def run_attempts(
+    plan: Plan, scheduler: TrialScheduler, receive: Receive, scratch: Path, *, private: bool
+) -> None:
     """Run attempts until no trial is pending."""
     timeout = 60 * plan.sweep.hang_minutes
     trackers = Trackers(plan.sweep, plan.manifest.name, plan.source)
+
+    def forward(trial: Any, report: Report) -> None:
+        receive(trial.config["id"], report)
+        trackers.report(trial, scheduler.trials[trial.config["id"]], report)
+
     tuner = tune.Tuner(
         RankZero,
         param_space={
@@ -143,7 +142,7 @@ def run_trials(dispatcher: TrialDispatcher, plan: Plan, scratch: Path, *, privat
             "heartbeat_s": min(10, timeout / 4),
         },
         tune_config=tune.TuneConfig(
-            search_alg=_AttemptSearcher(dispatcher.scheduler),
+            search_alg=_AttemptSearcher(scheduler),
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
@@ -151,7 +150,7 @@ def run_trials(dispatcher: TrialDispatcher, plan: Plan, scratch: Path, *, privat
         run_config=tune.RunConfig(
             name="trials",
             storage_path=str(scratch / "tune"),
-            callbacks=[_ReportCallback(dispatcher, trackers, timeout)],
+            callbacks=[_ReportCallback(forward, timeout)],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
         ),
@@ -168,5 +167,5 @@ def run_trials(dispatcher: TrialDispatcher, plan: Plan, scratch: Path, *, privat
     finally:
         logger.setLevel(level)
         trackers.close()
-    if dispatcher.scheduler.pending:
+    if scheduler.pending:
         raise WorkError("Ray Tune stopped with trials left; run the command again")

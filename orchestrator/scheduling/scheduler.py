@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from lacuna.common.errors import InputError, WorkError
@@ -15,11 +16,15 @@ from orchestrator.results.records import KeepWeights, Report, TrialInfo, TrialRe
 from orchestrator.scheduling.branching import BranchPlanner
 from orchestrator.scheduling.rescoring import Rescoring
 from orchestrator.scheduling.retention import WeightRetention
-from orchestrator.scheduling.retries import RetryState
 from orchestrator.search.study import Study
 from orchestrator.storage.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
+_MOST_LOSSES = 2
+_FIRST_MICRO_BATCH = 8
+
+Receive = Callable[[str, Report], None]
+"""Takes a trial's id and its next report, for the scheduler and the live output."""
 
 
 @dataclass
@@ -27,11 +32,26 @@ class PendingTrial:
     """A trial that waits or runs."""
 
     spec: TrialSpec
-    retries: RetryState
+    micro_batch: int | None
+    """The micro-batch size of its next attempt."""
     pruner: Pruner | None
     rescoring: Rescoring | None
     reports: list[Report] = field(default_factory=list)
     branches: dict[str, int] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+    lost_workers: int = 0
+
+    def retry(self, report: Report) -> str | None:
+        """Record a failure that was not the trial's fault, and return the message to show."""
+        if report.cause == "lost" and self.lost_workers < _MOST_LOSSES:
+            self.lost_workers, change = self.lost_workers + 1, ""
+        elif report.cause == "memory" and self.micro_batch != 1:
+            self.micro_batch = self.micro_batch // 2 if self.micro_batch else _FIRST_MICRO_BATCH
+            change = f" with micro_batch {self.micro_batch}"
+        else:
+            return None
+        self.errors.append(str(report.error))
+        return f"{report.error}; trying again{change}"
 
 
 class TrialScheduler:
@@ -39,7 +59,8 @@ class TrialScheduler:
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._folder, sweep = plan, folder, plan.sweep
-        self._stored_ids = folder.stored_ids(present_key)
+        earlier = folder.stored_manifest()
+        self._stored_ids = folder.stored_ids(earlier, present_key)
         empty = {"trials": [], "searches": {}, "code": {}, "stored_ids": self._stored_ids}
         self.manifest = plan.manifest.model_copy(update=empty)
         self.trials: dict[str, TrialInfo] = {}
@@ -52,7 +73,8 @@ class TrialScheduler:
         self.retention = WeightRetention(plan, folder, self.results)
         self._waiting: deque[str] = deque()
         self._branches = BranchPlanner(plan, folder.shared)
-        self._stored, self._proposed = folder.record_files(), folder.proposed()
+        self._stored = folder.record_files()
+        self._proposed = earlier.searches if earlier else {}
         self._reused: dict[str, TrialSpec] = {}
         self._manifest_due = 0.0
         self._studies: list[Study] = []
@@ -106,8 +128,8 @@ class TrialScheduler:
         self, spec: TrialSpec, pruner: Pruner | None = None, rescoring: Rescoring | None = None
     ) -> None:
         trial_id = self._id(spec)
-        retries = RetryState(self._plan.testbed_of(spec).use.micro_batch)
-        self.pending[trial_id] = PendingTrial(spec, retries, pruner, rescoring)
+        micro_batch = self._plan.testbed_of(spec).use.micro_batch
+        self.pending[trial_id] = PendingTrial(spec, micro_batch, pruner, rescoring)
         self._waiting.append(trial_id)
         if not pruner and not rescoring:
             self._branches.add(trial_id, spec)
@@ -126,18 +148,17 @@ class TrialScheduler:
         """Return the next attempt to run, if one can start before others have ended."""
         if not self._waiting:
             return None
-        trial_id, shorter = self._branches.lead(
-            self._waiting[0], self.pending[self._waiting[0]].spec
-        )
+        first = self._waiting[0]
+        trial_id, shorter = self._branches.lead(first, self.pending[first].spec)
         for taken in (trial_id, *shorter):
             self._waiting.remove(taken)
         trial, folder = self.pending[trial_id], self._folder
         trial.branches |= shorter
-        testbed, retries = self._plan.testbed_of(trial.spec), trial.retries
+        testbed = self._plan.testbed_of(trial.spec)
         placement, weights = self.placements[testbed.label], folder.weights(self.manifest, trial_id)
-        layout = ParallelConfig(**dict(placement.layout) | {"micro_batch": retries.micro_batch})
+        layout = ParallelConfig(**dict(placement.layout) | {"micro_batch": trial.micro_batch})
         seconds = 60 * self._plan.sweep.checkpoint_minutes
-        logger.info("trial %s: attempt %d on %s", trial_id, len(retries.errors) + 1, placement)
+        logger.info("trial %s: attempt %d on %s", trial_id, len(trial.errors) + 1, placement)
         return testbed.attempt(
             trial.spec,
             trial_id=trial_id,
@@ -157,7 +178,7 @@ class TrialScheduler:
         trial = self.pending[trial_id]
         if report.error and not report.status:  # a setback from which the attempt goes on
             logger.info("trial %s: %s", trial_id, report.error)
-            trial.retries.errors.append(report.error)
+            trial.errors.append(report.error)
             return report
         report.masked = self._plan.testbed_of(trial.spec).masks  # the worker has seen to that
         trial.reports.append(report)
@@ -169,7 +190,7 @@ class TrialScheduler:
         logger.info("trial %s: %s. %s", trial_id, report.status, report.trace or report.error or "")
         if report.cause == "disk":
             raise WorkError(f"a trial found its disk full: {report.error}. {RunFolder.MAKE_ROOM}")
-        if message := trial.retries.retry(report):
+        if message := trial.retry(report):
             logger.info("trial %s: %s", trial_id, message)
             trial.reports = []
             self._waiting.appendleft(trial_id)
@@ -208,7 +229,7 @@ class TrialScheduler:
             intervals=testbed.scoring.intervals,
             absent=testbed.absent(),
             stopper=pruner.signature if pruner else None,
-            setbacks=trial.retries.errors if trial else [],
+            setbacks=trial.errors if trial else [],
             reports=reports,
         )
         self._folder.write_record(self.manifest, result)

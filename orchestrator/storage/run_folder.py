@@ -158,8 +158,9 @@ class RunFolder:
         for file in files_in(self.path):
             if before.get(file) != file.stat().st_ino:
                 self.publish(file.relative_to(self.path).as_posix())
-        for name in filter(lambda name: (self.path / name).exists(), [exported.INDEX, LOG]):
-            self.publish(name)
+        for name in (exported.INDEX, LOG):
+            if (self.path / name).exists():
+                self.publish(name)
         self.bucket.remove(name for name in earlier if not (self.path / name).exists())
 
     def set_aside(self, path: Path, error: InputError) -> None:
@@ -180,14 +181,12 @@ class RunFolder:
         there = self.bucket.names() if self.bucket else [e.name for e in self.path.iterdir()]
         tops = {name.partition("/")[0] for name in there}
         log = (self.path / LOG).read_bytes() if LOG in tops else b""
-        has_run = _OUR_LOG.match(log) or any(
-            _RECORD.fullmatch(f.name) for f in self._record_files()
-        )
+        has_records = any(_RECORD.fullmatch(file.name) for file in self._record_files())
         try:
             stored, damage = self.stored_manifest(), None
         except Damaged as error:
             stored, damage = None, error
-        if not stored and not has_run:
+        if not (stored or has_records or _OUR_LOG.match(log)):
             ours = [_MANIFEST, _TRIALS, _WEIGHTS, _CHECKPOINTS, TENSORBOARD, *_EXPORTS]
             ours += [LOG] if log else []  # an empty one may be where a shell sends our output
             if taken := [name for name in ours if name in tops]:
@@ -201,9 +200,7 @@ class RunFolder:
             if stored and self.kept(stored):
                 ended |= {trial.trial_id for trial in stored.trials}
             key = manifest.trials[0].trial_id
-            if ended - {
-                migrations.stored_ids(stored, self._intact_records(), key_of).get(key, key)
-            }:
+            if ended - {self.stored_ids(stored, key_of).get(key, key)}:
                 return "holds another trial"
         if damage:
             self.set_aside(self.path / _MANIFEST, damage)
@@ -211,25 +208,22 @@ class RunFolder:
 
     def read_manifest(self) -> RunManifest:
         self._copy_from_bucket()
-        if not (self.path / _MANIFEST).is_file():
-            raise InputError(f"{self}: not a run folder, since it has no {_MANIFEST}")
         with _advising_to_resume():
-            return _read(self.path / _MANIFEST, RunManifest, migrations.migrated_manifest)
+            if stored := self.stored_manifest():
+                return stored
+        raise InputError(f"{self}: not a run folder, since it has no {_MANIFEST}")
 
     def write_manifest(self, manifest: RunManifest) -> None:
         _write(self.path / _MANIFEST, manifest)
         self.publish(_MANIFEST)
 
-    def proposed(self) -> dict[str, list[dict[str, int | float]]]:
-        return stored.searches if (stored := self.stored_manifest()) else {}
-
     def stored_manifest(self) -> RunManifest | None:
         file = self.path / _MANIFEST
         return _read(file, RunManifest, migrations.migrated_manifest) if file.exists() else None
 
-    def stored_ids(self, key_of: KeyOf) -> dict[str, str]:
+    def stored_ids(self, stored: RunManifest | None, key_of: KeyOf) -> dict[str, str]:
         """Map the key of each stored trial's spec to its id, where the two differ."""
-        return migrations.stored_ids(self.stored_manifest(), self._intact_records(), key_of)
+        return migrations.stored_ids(stored, self._intact_records(), key_of)
 
     def _record_files(self) -> list[Path]:
         return sorted(self.path.glob(f"{_TRIALS}/*.json"))
@@ -272,10 +266,6 @@ class RunFolder:
     def record(self, manifest: RunManifest, trial_id: str) -> TrialResult:
         with _advising_to_resume():
             return _read_record(self.path / _record_name(manifest, trial_id))
-
-    def count_others(self, manifest: RunManifest) -> int:
-        """Count the stored trials that the manifest does not list."""
-        return len(self.record_files().keys() - {trial.trial_id for trial in manifest.trials})
 
     def write_record(self, manifest: RunManifest, record: TrialResult) -> None:
         trial_id = record.entry.trial_id
