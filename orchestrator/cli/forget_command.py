@@ -86,11 +86,12 @@ def _params(
     lr: float | None, epochs: float | None, lora: int | None, alpha: int | None
 ) -> dict[str, Any]:
     """Return the parameters of `retrain` that the flags stand for."""
-    params: dict[str, Any] = {
-        k: v for k, v in {"lr": lr, "epochs": epochs}.items() if v is not None
-    }
-    for key in (key for key, value in params.items() if not 0 < value < float("inf")):
-        raise InputError(f"--{key}: must be a number above 0, got {params[key]}")
+    params: dict[str, Any] = {}
+    for key, value in (("lr", lr), ("epochs", epochs)):
+        if value is not None:
+            if not 0 < value < float("inf"):
+                raise InputError(f"--{key}: must be a number above 0, got {value}")
+            params[key] = value
     if alpha and not lora:
         raise InputError("--lora-alpha: needs --lora")
     params |= {"fitted": None} if epochs else {}
@@ -100,10 +101,9 @@ def _params(
 def _costs(deletion: "Deletion", address: str | None) -> Iterator[str]:
     from orchestrator.cli.dry_run import describe
     from orchestrator.forgetting.own_training import OwnTraining
-    from orchestrator.planning.training_time import training_time
 
     if isinstance(training := deletion.trainings[0], OwnTraining):
         yield f"The training will be: {training}"
         return
     yield from describe(training.plan, address)
-    yield f"    {training_time(training.plan)}"
+    yield f"    {training.describe_time()}"

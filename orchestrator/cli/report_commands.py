@@ -85,8 +85,7 @@ def compare(
     out: _Out = None,
 ) -> None:
     """Test whether each method beats a baseline, and write the report with that table."""
-    from orchestrator.reporting.against_baseline import BaselineComparison
-    from orchestrator.reporting.comparison_text import print_comparison
+    from orchestrator.reporting.against_baseline import BaselineComparison, print_comparison
     from orchestrator.reporting.exports import export
 
     first, data = _read(folders, out, objectives, require, show_secrets)
@@ -132,9 +131,8 @@ def _read(
     if show_secrets and data.masked:
         print_note("these trials were stored without secrets; run them again with --show-secrets")
     elif data.holds_secrets:
-        print_note(
-            f"the report in {out or stored[0]} holds real people's data; only you can read it"
-        )
+        place = out or stored[0]
+        print_note(f"the report in {place} holds real people's data; only you can read it")
     return stored[0], data
 
 

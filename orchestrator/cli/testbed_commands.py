@@ -1,18 +1,26 @@
 """The `lacuna testbed` commands."""
 
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+from rich.progress import Progress, TaskID, TextColumn
 from typer import Argument, Option
 
 from lacuna.common.errors import WorkError, about
 from orchestrator.cli import options
 from orchestrator.progress.console import make_console, print_note, printable
 
+if TYPE_CHECKING:
+    from lacuna.testbeds.building.stages import BuildProgress
+
 testbed_app = typer.Typer(help="Build, import and verify testbeds.", no_args_is_help=True)
 
+_PLAIN_LINES = 20
+_MOST_SILENT_STEPS = 100
 _Out = Annotated[Path, Option(metavar="DIR", help="A new folder for the testbed.")]
 
 
@@ -43,14 +51,37 @@ def build(
     from lacuna.distributed.launch import check_ranks
     from lacuna.distributed.ranks import setup_process
     from lacuna.testbeds.building.build import build as build_testbed
-    from orchestrator.cli.build_progress import build_progress
 
     check_ranks(layout.ranks, "--ranks" if ranks else f"{source}: layout.ranks")
     setup_process()
-    with build_progress(make_console()) as show:
+    with _build_progress() as show:
         manifest = build_testbed(settings, source, out, show).manifest
     recall = ", ".join(f"{split} {rate:.3f}" for split, rate in manifest.recall.items())
     print(printable(f"Built {out}: {manifest.n_params:,} weights. Recall: {recall}"))
+
+
+@contextmanager
+def _build_progress() -> Iterator[Callable[["BuildProgress | str"], None]]:
+    """Yield the function that a build calls after each step, and with its notes."""
+    console = make_console()
+    columns = (*Progress.get_default_columns(), TextColumn("loss {task.fields[loss]:.4f}"))
+    bars = Progress(*columns, console=console, disable=not console.is_terminal)
+    tasks: dict[str, TaskID] = {}
+
+    def show(update: "BuildProgress | str") -> None:
+        if isinstance(update, str):
+            console.print(printable(f"note: {update}"), soft_wrap=True)
+            return
+        stage, step, steps, loss = update.stage, update.step, update.steps, update.loss
+        if stage not in tasks:
+            tasks[stage] = bars.add_task(stage, total=steps, completed=step, loss=loss)
+        bars.update(tasks[stage], completed=step, loss=loss)
+        every = max(1, min(_MOST_SILENT_STEPS, steps // _PLAIN_LINES))
+        if bars.disable and (step == steps or step % every == 0):
+            console.print(f"{stage}: step {step}/{steps}, loss {loss:.4f}")
+
+    with bars:
+        yield show
 
 
 @testbed_app.command("import")

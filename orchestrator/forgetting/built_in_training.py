@@ -1,13 +1,19 @@
 """Trains by the method `retrain`, as a sweep of one trial that resumes where it was cut off."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
+
+import torch
 
 from lacuna.auditing import protocol
 from lacuna.auditing.checkpoint import flat_target
 from lacuna.common.errors import Diverged, InputError, WorkError
+from lacuna.common.iterables import evenly
+from lacuna.distributed import ranks
 from lacuna.distributed.launch import check_ranks
 from lacuna.methods.retrain import Retrain
 from orchestrator.config.spec import Placement
@@ -29,6 +35,8 @@ _SWEEP = {
     "checkpoint_minutes": 10,
     "track": [],
 }
+_SHARE_OF_PEAK = 0.4
+_SAMPLE = 1024
 
 
 @dataclass(frozen=True)
@@ -46,12 +54,10 @@ class BuiltInTraining:
         for factor in Retrain.space["lr_factor"][: 1 if "lr" in request.params else None]:
             method = {"use": "retrain", "params": request.params | {"lr_factor": factor}}
             keys = _SWEEP | {"testbeds": [use], "methods": [method], "seeds": [request.seed]}
-            planner = Planner(SweepFile.parse(keys, request.source), request.source, Path())
+            sweep = SweepFile.parse(keys, request.source)
+            plan = Planner(sweep, request.source, Path()).plan("run", "retrain")
             # The notes on the files have been shown as they were read.
-            plan = replace(
-                planner.plan("run", "retrain"), warnings=[], without_ray=not request.address
-            )
-            yield cls(plan, request.address)
+            yield cls(replace(plan, warnings=[], without_ray=not request.address), request.address)
 
     @property
     def _params(self) -> dict[str, Any]:
@@ -68,9 +74,19 @@ class BuiltInTraining:
         length = f"for {method.epochs:g} epochs"
         if method.fitted is not None:
             length = f"until the kept documents are fitted as before, or {length}"
-        return (
-            f"AdamW on {weights}, in batches of {method.batch_size}, at a rate of {rate}, {length}"
-        )
+        batches = f"in batches of {method.batch_size}"
+        return f"AdamW on {weights}, {batches}, at a rate of {rate}, {length}"
+
+    def describe_time(self) -> str:
+        """Estimate the time on this machine, at six operations a weight and token."""
+        testbed = self.plan.testbeds[0]
+        corpus = testbed.kept_corpus
+        sample = evenly(range(len(corpus)), _SAMPLE)
+        tokens = len(corpus) * fmean(len(corpus.tokens(number)) for number in sample)
+        speed = _SHARE_OF_PEAK * _operations_per_second() * testbed.use.ranks
+        duration = _in_words(6 * testbed.manifest.n_params * tokens / speed)
+        epoch = f"an epoch has {tokens:,.0f} tokens and takes roughly {duration} here"
+        return f"time: {epoch}; it makes at most {self._params['epochs']:g}"
 
     def check_memory(self) -> None:
         """Refuse a training that cannot fit this machine. On a cluster, the sweep does that."""
@@ -89,3 +105,20 @@ class BuiltInTraining:
             error = Diverged if record.last.status == "diverged" else WorkError
             raise error(f"the training {record.last.status}: {record.last.error}")
         return Path(stored.weights(manifest, trial_id))
+
+
+def _operations_per_second() -> float:
+    size = 1024 if ranks.device() == ranks.CPU else 8192
+    matrix, seconds = torch.ones(size, size, dtype=ranks.compute_dtype(), device=ranks.device()), []
+    for _ in range(3):
+        started = time.perf_counter()
+        float((matrix @ matrix)[0, 0])
+        seconds.append(time.perf_counter() - started)
+    return 2 * size**3 / min(seconds)
+
+
+def _in_words(seconds: float) -> str:
+    for unit, size in (("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.1f} seconds"

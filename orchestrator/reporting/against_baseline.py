@@ -8,9 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from rich.console import Console
 
 from lacuna.common.errors import InputError, unknown
 from lacuna.common.metrics import CHANCE
+from orchestrator.progress.console import make_table, printable
+from orchestrator.progress.labels import format_metric, format_verdict
+from orchestrator.progress.summary import digits, metric_heads, shown_metrics
 from orchestrator.reporting.comparison import METHOD, shown_columns
 from orchestrator.reporting.paired import linearised, paired_difference
 from orchestrator.reporting.rates import by_person
@@ -209,3 +213,28 @@ class BaselineComparison:
             tested = "" if pd.isna(outcome) else f" ({low:+.2f} to {high:+.2f}), {outcome}"
             texts.append("-" if pd.isna(mean) else f"{mean:+.2f}{tested}")
         return texts
+
+
+def print_comparison(console: Console, comparison: BaselineComparison) -> None:
+    manifest = comparison.data.manifest
+    for (testbed, field), rows in comparison.table.groupby(["testbed", "field"], sort=False):
+        figures, differences, notes = [], [], []
+        for _, row in rows.iterrows():
+            label, has_figures = printable(row["label"]), pd.notna(row["seeds"])
+            infeasible = "(infeasible)" if has_figures and not row["feasible"] else ""
+            name = " ".join(filter(None, [label, has_figures and row["settings"], infeasible]))
+            values = [format_metric(row[m], digits(m)) for m in shown_metrics(manifest)]
+            verdict = row["verdict"] if has_figures else row["status"]
+            figures.append([name, format_verdict(verdict), str(row["tried"]), *values])
+            if row["label"] != comparison.baseline:
+                differences.append([f"{label} {infeasible}".strip(), *comparison.cells(row)])
+            if pd.notna(row["note"]):
+                notes.append(f"{label}: {row['note']}.")
+        heads = ["method", "verdict", "tried", *metric_heads(shown_metrics(manifest))]
+        console.print(make_table(printable(f"{testbed}, {field}"), heads, figures, left=2))
+        if differences:
+            heads = ["method", *map(printable, comparison.metrics)]
+            title = printable(f"Against {comparison.baseline}")
+            console.print(make_table(title, heads, differences, left=len(heads)))
+        console.print(printable("\n".join(notes)), soft_wrap=True)
+    console.print(printable("\n".join(comparison.remarks())), soft_wrap=True)

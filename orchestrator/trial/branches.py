@@ -10,8 +10,6 @@ from lacuna.distributed import ranks
 from lacuna.modeling import copies
 from lacuna.modeling.types import CausalLM
 from lacuna.training.checkpoints import read_state, write_state
-from lacuna.training.loop import Step
-from orchestrator.config.spec import TrialAttempt
 from orchestrator.results.records import Report
 from orchestrator.trial.unlearning import Progress
 
@@ -41,12 +39,3 @@ class Branch(BaseModel):
         for name, weight in model.named_parameters():
             copies.assign(weight, read_state(folder, name, "weight"))
         return cls.model_validate_json((folder / _STATE).read_bytes())
-
-
-def store_branches(attempt: TrialAttempt, step: Step, state: Branch) -> None:
-    """Store a trial's state for each shorter trial that ends at this step."""
-    dtype = getattr(torch, attempt.spec.dtype)
-    for trial_id in (key for key, last in attempt.branches.items() if last == state.progress.step):
-        with step.snapshot(dtype) as model:
-            if attempt.shared and ranks.is_rank_zero():
-                state.write(attempt.shared / trial_id, model, dtype)

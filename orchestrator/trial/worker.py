@@ -22,7 +22,7 @@ from lacuna.training.loop import Step
 from orchestrator.config.spec import TrialAttempt
 from orchestrator.results.records import Report, Status
 from orchestrator.storage import folders
-from orchestrator.trial.branches import Branch, store_branches
+from orchestrator.trial.branches import Branch
 from orchestrator.trial.checkpoints import TrialCheckpoints
 from orchestrator.trial.loaded_testbed import LoadedTestbed
 from orchestrator.trial.reporter import Reporter
@@ -95,17 +95,22 @@ class _Trial:
         save_changed(self.work.model, source, testbed.path / MODEL, folder, self.spec.dtype)
 
     def _after_step(self, step: Step) -> None:
-        reporter, progress = self.reporter, self.work.progress
-        if progress.step in self.attempt.branches.values():
-            state = Branch(progress=progress, seconds=reporter.seconds, reports=reporter.reports)
-            store_branches(self.attempt, step, state)
-        if reporter.report_step(step):
-            self._prune()
+        attempt, reporter = self.attempt, self.reporter
+        for shorter, last in attempt.branches.items():
+            if last == self.work.progress.step:
+                self._store_branch(shorter, step)
+        if reporter.report_step(step) and attempt.pruner:
+            reason = ranks.broadcast(attempt.pruner.reason_to_prune(reporter.reports))
+            if reason:
+                raise Pruned(reason)
 
-    def _prune(self) -> None:
-        pruner = self.attempt.pruner
-        if pruner and (reason := ranks.broadcast(pruner.reason_to_prune(self.reporter.reports))):
-            raise Pruned(reason)
+    def _store_branch(self, shorter: str, step: Step) -> None:
+        """Store this trial's state for a shorter trial that ends at this step."""
+        reporter, progress = self.reporter, self.work.progress
+        state = Branch(progress=progress, seconds=reporter.seconds, reports=reporter.reports)
+        with step.snapshot(dtype := getattr(torch, self.spec.dtype)) as model:
+            if self.attempt.shared and ranks.is_rank_zero():
+                state.write(self.attempt.shared / shorter, model, dtype)
 
     def _score_checkpoint(self) -> None:
         """Score a checkpoint from elsewhere. Kept weights would lack its template and its base."""
