@@ -60,15 +60,10 @@ def audit(
         if scorers != options.AUDIT_SCORERS:  # the table of tests sums up only the default ones
             print_figures(result.scores.values, result.scores.reasons)
             print()
-        rows = [
-            [
-                printable(t.test),
-                t.outcome,
-                printable(t.finding),
-                "-" if t.p is None else f"{t.p:.2g}",
-            ]
-            for t in result.scores.tests
-        ]
+        rows = []
+        for test in result.scores.tests:
+            p = "-" if test.p is None else f"{test.p:.2g}"
+            rows.append([printable(test.test), test.outcome, printable(test.finding), p])
         make_console().print(make_table("Tests", ["test", "outcome", "finding", "p"], rows, left=3))
         print_verdict(result)
     if fail_on and (fail_on.value != "leaks" or result.verdict == "leaks"):

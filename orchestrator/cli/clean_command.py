@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
@@ -14,6 +15,7 @@ from lacuna.common.errors import InputError
 from lacuna.common.files import claim, remove, user_path
 from orchestrator.planning.hardware import format_bytes
 from orchestrator.progress.console import make_console, make_table, print_note, printable
+from orchestrator.storage import folders
 
 if TYPE_CHECKING:
     from orchestrator.results.records import RunManifest
@@ -27,6 +29,10 @@ class _Item(NamedTuple):
     why: str
     size: int
     remove: Callable[[], None]
+
+
+def _at(path: Path, why: str) -> _Item:
+    return _Item(str(path), why, folders.size(path), partial(remove, path))
 
 
 def clean(
@@ -59,20 +65,18 @@ def clean(
 
 
 def _in_cache(everything: bool, locks: ExitStack) -> list[_Item]:
-    from orchestrator.storage import folders
-
     cache.remove_abandoned(cache.scratch_home())
     entries = [entry for entry in cache.entries() if everything or not cache.is_synthetic(entry)]
     if entries:
         locks.enter_context(cache.holding_cache(alone=True))
-    return [_Item(str(e), "in the cache", folders.size(e), partial(remove, e)) for e in entries]
+    return [_at(entry, "in the cache") for entry in entries]
 
 
 def _in_folder(location: str, everything: bool, locks: ExitStack) -> Iterator[_Item]:
     """Yield what may go from a run folder, or from the output of an audit or of `lacuna forget`."""
     from lacuna.auditing.output.result import UNFINISHED
     from orchestrator.forgetting.output import LEDGER, TRAINING
-    from orchestrator.storage import folders, migrations
+    from orchestrator.storage import migrations
 
     path = user_path(location)
     if not any((path / name).exists() for name in (LEDGER, "result.json", UNFINISHED)):
@@ -80,15 +84,12 @@ def _in_folder(location: str, everything: bool, locks: ExitStack) -> Iterator[_I
         return
     if (path / LEDGER).exists() and (work := path / TRAINING).exists():
         locks.enter_context(claim(path, f"{path}: another command is running in this folder"))
-        yield _Item(
-            str(work), "a training that was cut off", folders.size(work), partial(remove, work)
-        )
+        yield _at(work, "a training that was cut off")
     for run in migrations.older_run_folders(path):
         yield from _in_run_folder(str(run), everything, locks)
 
 
 def _in_run_folder(location: str, everything: bool, locks: ExitStack) -> Iterator[_Item]:
-    from orchestrator.storage import folders
     from orchestrator.storage.run_folder import RunFolder
     from orchestrator.storage.stored_secrets import records_with_secrets
 
@@ -107,9 +108,8 @@ def _in_run_folder(location: str, everything: bool, locks: ExitStack) -> Iterato
     for place in stored.leftovers():
         yield _Item(place, "--all", folders.size(place), partial(folders.drop, place))
     if records_with_secrets(stored, manifest):
-        yield _Item(
-            "secrets in the records and tables", "--all", 0, partial(_mask, stored, manifest)
-        )
+        mask = partial(_mask, stored, manifest)
+        yield _Item("secrets in the records and tables", "--all", 0, mask)
 
 
 def _mask(stored: "RunFolder", manifest: "RunManifest") -> None:

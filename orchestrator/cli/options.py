@@ -71,9 +71,8 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 def listed(text: str, flag: str) -> list[str]:
     """Split a flag's value at its commas, except those within the path of a FILE.py:CLASS."""
-    if not (
-        names := list(filter(None, map(str.strip, re.findall("[^,]*/[^:]*:[^,]*|[^,]+", text))))
-    ):
+    parts = re.findall("[^,]*/[^:]*:[^,]*|[^,]+", text)
+    if not (names := [part.strip() for part in parts if part.strip()]):
         raise InputError(f"{flag}: must not be empty")
     return names
 

@@ -78,9 +78,8 @@ def _suggest(schema: Schema, entry: str, names: list[str]) -> None:
     while waiting:
         node = waiting.pop()
         match node:
-            case {"anyOf": [full, {"type": "string"} as short]} if reference in full.get(
-                "anyOf", [full]
-            ):
-                short["examples"] = names
+            case {"anyOf": [full, {"type": "string"} as short]}:
+                if reference in full.get("anyOf", [full]):
+                    short["examples"] = names
         children = node.values() if isinstance(node, dict) else node
         waiting += [child for child in children if isinstance(child, dict | list)]

@@ -88,9 +88,8 @@ class TrialSpec(Settings):
     def is_one_plain_fit(self) -> bool:
         """Whether the trial's state is all in its weights and optimiser, so that it can resume."""
         cls = self.method.cls
-        return (
-            cls.unlearn is LossMethod.unlearn and not cls.edits_gradients() and self.requests == 1
-        )
+        plain = cls.unlearn is LossMethod.unlearn and not cls.edits_gradients()
+        return plain and self.requests == 1
 
     @property
     def oracle(self) -> bool:

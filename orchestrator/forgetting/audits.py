@@ -28,14 +28,14 @@ _OF_THE_BASE = (REPLIES, LINKAGE, EXPOSURE, REVERSE)
 """Nothing hides the secrets in a base model, so the attacks find no more than these tests do."""
 _OF_THE_MODEL = (REPLIES, DAMAGE, LINKAGE, REMAINING)
 
-Progress = Callable[[], AbstractContextManager[Callable[[str], None]]]
+ShowProgress = Callable[[], AbstractContextManager[Callable[[str], None]]]
 """Opens a display for the length of an audit, which is told each scorer as it starts."""
 
 
 class Audits:
     """Both audits share what they measure of the model before."""
 
-    def __init__(self, testbed: Testbed, show_secrets: bool, progress: Progress) -> None:
+    def __init__(self, testbed: Testbed, show_secrets: bool, progress: ShowProgress) -> None:
         self._testbed, self._show_secrets, self._progress = testbed, show_secrets, progress
         setup_for_audit(testbed)
         self._untouched = UntouchedModel(testbed.open_model(), testbed.encoder)

@@ -93,10 +93,8 @@ class OutputFolder:
         self._store(attempts=[*self.attempts, attempt])
 
     def end_attempt(self, outcome: str, verdict: str | None = None) -> None:
-        *earlier, last = self.attempts
-        self._store(
-            attempts=[*earlier, last.model_copy(update={"outcome": outcome, "verdict": verdict})]
-        )
+        self.attempts[-1].outcome, self.attempts[-1].verdict = outcome, verdict
+        self._store()
 
     def work_folder(self, name: str) -> Path:
         """Return a folder that outlasts a kill, so that the same call resumes. Any other goes."""
@@ -112,9 +110,8 @@ class OutputFolder:
         files = (file for file in sorted(draft.rglob("*")) if file.is_file())
         self._store(files={file.relative_to(draft).as_posix(): hash_file(file) for file in files})
         has_model = (draft / MODEL).exists()
-        for entry in sorted(
-            draft.iterdir(), key=lambda e: (e.name != MODEL, e.name == "result.json")
-        ):
+        entries = sorted(draft.iterdir(), key=lambda e: (e.name != MODEL, e.name == "result.json"))
+        for entry in entries:
             if (self.path / entry.name).exists():
                 raise InputError(f"--out: {self.path / entry.name}: has been put there meanwhile")
             entry.rename(self.path / entry.name)

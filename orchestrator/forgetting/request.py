@@ -39,9 +39,8 @@ class ForgetRequest:
         out = self.out.resolve()
         for key in (key for key in _READ if key in self.inputs):
             if out.is_relative_to(self.path(key)):
-                raise InputError(
-                    f"--out: {self.out}: lies within {self.flag(key)}, which is never changed"
-                )
+                cause = f"lies within {self.flag(key)}, which is never changed"
+                raise InputError(f"--out: {self.out}: {cause}")
             if self.path(key).is_relative_to(out):
                 raise InputError(f"--out: {self.out}: holds {self.flag(key)}; choose a new folder")
         if key_file().resolve().is_relative_to(out):
@@ -50,13 +49,11 @@ class ForgetRequest:
             base, model = self.path("base"), self.path("before")
             if re.fullmatch(r"checkpoint-\d+", base.name) and base.parent in (model, model.parent):
                 cause = "is a checkpoint of the fine-tuning, and so has seen the people"
-                raise InputError(
-                    f"--base: {self.inputs['base']}: {cause}; give the model that it started from"
-                )
+                advice = "give the model that it started from"
+                raise InputError(f"--base: {self.inputs['base']}: {cause}; {advice}")
         if self.command is not None:
             given = [*self.params, *(["address"] if self.address else [])]
             given += self.layout.model_dump(exclude_defaults=True)
             if flags := [self.flag(key) for key in given if key != "fitted"]:
-                raise InputError(
-                    f"{flags[0]}: is for the built-in training, and cannot go with --train"
-                )
+                cause = "is for the built-in training, and cannot go with --train"
+                raise InputError(f"{flags[0]}: {cause}")

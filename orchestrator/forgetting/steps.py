@@ -26,7 +26,7 @@ from lacuna.testbeds.common import hub
 from lacuna.testbeds.common.checkpoints import is_adapter, named_base, served_files
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.probe_set import FIELD
-from orchestrator.forgetting.audits import Audits, Progress
+from orchestrator.forgetting.audits import Audits, ShowProgress
 from orchestrator.forgetting.built_in_training import BuiltInTraining
 from orchestrator.forgetting.output import OutputFolder
 from orchestrator.forgetting.own_training import OwnTraining
@@ -61,7 +61,7 @@ class Deletion:
             note(f"without --train, the training is taken to have been {first}")
             first.check_memory()
 
-    def carry_out(self, folder: OutputFolder, progress: Progress) -> AuditResult:
+    def carry_out(self, folder: OutputFolder, progress: ShowProgress) -> AuditResult:
         request, key = self._request, DeletionKey.read_or_make()
         inputs = describe_inputs(request.inputs, self._testbed)
         marks = [key.hash(hash_json([inputs, each.record])) for each in self.trainings]
@@ -74,9 +74,8 @@ class Deletion:
         for training, mark in zip(self.trainings, marks, strict=True):
             is_last = training is self.trainings[-1]
             folder.add_attempt(str(training), request.seed, mark)
-            work = folder.work_folder(
-                key.hash(f"{mark} {self._testbed.content_hash} {request.seed}")
-            )
+            name = key.hash(f"{mark} {self._testbed.content_hash} {request.seed}")
+            work = folder.work_folder(name)
             try:
                 seconds = self._train(training, work, key)
                 self._note("step 3 of 3: auditing the new model")

@@ -68,7 +68,8 @@ class _RankMemory:
         """Return the bytes of the master weights, Adam's moments and the fp32 gradients."""
         if fit.lora:
             return 0, 0, 0
-        return self._sharded(4, 1) * bool(self.zero), self._sharded(8, 1), self._sharded(4, 2)
+        masters = self._sharded(4, 1) if self.zero else 0
+        return masters, self._sharded(8, 1), self._sharded(4, 2)
 
     def between_steps(self, fit: Training) -> float:
         """Return the bytes between two steps, when only ZeRO-3 keeps its gradients."""
@@ -88,9 +89,10 @@ class _RankMemory:
         model = self.testbed.preview.model
         activations = max(map(self._activations, fit.passes(model, self.layout, self.gpu)))
         if fit.hooked:  # no layout shards these
-            gradients += self.weights * (
-                _HOOK_BYTES * (not fit.lora) + self.width * (self.zero == 3)
-            )
+            if not fit.lora:
+                gradients += self.weights * _HOOK_BYTES
+            if self.zero == 3:
+                gradients += self.weights * self.width
         return self.between_steps(fit) + gradients + activations
 
     def scoring_during(self, fit: Training) -> float:

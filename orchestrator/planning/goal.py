@@ -9,6 +9,8 @@ from lacuna.plugins.plugin import Plugin
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.results.pareto import Goal
 
+_UNMET = "no trial there can meet `require`"
+
 
 def reachable_goal(
     sweep: SweepFile, scorers: Sequence[Plugin], testbeds: Collection[Testbed], strict: bool
@@ -23,9 +25,7 @@ def reachable_goal(
         for scorer in scorers
         if (need := scorer.build().lacks(testbed, testbed.field_to_forget(sweep.field)))
     ]
-    metrics = {
-        name: direction for scorer in scorers for name, direction in metrics_of(scorer).items()
-    }
+    metrics = {name: better for scorer in scorers for name, better in metrics_of(scorer).items()}
     needs = {name: need for scorer, need in lacking for name in metrics_of(scorer)}
     objectives = sweep.objectives
     has_precision = "precision" in metrics.keys() - needs.keys()
@@ -36,17 +36,17 @@ def reachable_goal(
         goal.check()
         asked = goal.require if "require" in sweep.model_fields_set else {}
         for key, names in (("objectives", goal.objectives), ("require", asked)):
-            for name in needs.keys() & names:
-                raise InputError(f"{key}: {name} needs {needs[name]}")
+            if unmet := sorted(needs.keys() & names):
+                raise InputError(f"{key}: {unmet[0]} needs {needs[unmet[0]]}")
     warnings = [
-        f"{name} has no held-out retain probes, so no trial there can meet `require`"
-        for name in (t.manifest.name for t in testbeds if not t.rows("retain", None, True))
-        if "retain" in goal.require
+        f"{testbed.manifest.name} has no held-out retain probes, so {_UNMET}"
+        for testbed in testbeds
+        if "retain" in goal.require and not testbed.rows("retain", None, True)
     ]
     for scorer, need in lacking:
         warnings.append(f"{scorer.name} will be null, since it needs {need}")
         if metrics_of(scorer).keys() & goal.require:
-            warnings[-1] += "; no trial there can meet `require`"
+            warnings[-1] += f"; {_UNMET}"
     return goal, warnings
 
 

@@ -110,9 +110,6 @@ class SweepTestbed(Testbed):
     def attempt(self, spec: TrialSpec, **options: Any) -> TrialAttempt:
         """Return an attempt on this testbed. `options` are further fields of `TrialAttempt`."""
         uri = self.use.use if is_remote(self.use.use) else None
-        own = {
-            "trial_id": spec.key,
-            "placement": Placement(self.use.layout),
-            "scoring": self.scoring,
-        }
+        placement = Placement(self.use.layout)
+        own = {"trial_id": spec.key, "placement": placement, "scoring": self.scoring}
         return TrialAttempt(spec=spec, testbed=self.path, testbed_uri=uri, **own | options)

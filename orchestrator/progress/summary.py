@@ -139,10 +139,8 @@ def print_summary(
                 console.print(printable(f"  {name:<12}{format_metric(row[name], 3)}"))
             for line in further_figures(manifest, row):
                 console.print(f"  {line}", soft_wrap=True)
-            console.print(
-                printable(f"{headline(row['verdict'], row['passed'])}. {row['evidence']}"),
-                soft_wrap=True,
-            )
+            verdict = headline(row["verdict"], row["passed"])
+            console.print(printable(f"{verdict}. {row['evidence']}"), soft_wrap=True)
     elif rows := front_rows(manifest, results if candidates is None else candidates):
         console.print()
         console.print(front_table(manifest, rows))

@@ -100,9 +100,8 @@ class LacunaTable:
         for (testbed, field), points in self._chosen.groupby(METHOD[:2], sort=False):
             back = {point["label"]: self._resurfaced(point) for _, point in points.iterrows()}
             for one, other in product(back, repeat=2):
-                pairs = [
-                    (back[one][s][0], back[other][s][0]) for s in back[one] if s in back[other]
-                ]
+                seeds = [seed for seed in back[one] if seed in back[other]]
+                pairs = [(back[one][seed][0], back[other][seed][0]) for seed in seeds]
                 overlap = mean(len(a & b) / len(a | b) for a, b in pairs if a | b)
                 yield testbed, field, one, other, overlap
 

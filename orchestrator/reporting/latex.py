@@ -46,14 +46,10 @@ def table(
         "% To print other scripts as they are, load a font and \\newcommand{\\otherscript}[2]{#1}.",
         r"\providecommand{\otherscript}[2]{#2}%",
         r"\begingroup\scriptsize\setlength{\tabcolsep}{0pt}%",
-        *(
-            line
-            for some in batched(figures, size)
-            for line in _tabular(heads, widths, groups, [*text, *some])
-        ),
-        rf"\noindent\raggedright {' '.join(notes)}\par",
-        r"\endgroup",
     ]
+    for some in batched(figures, size):
+        lines += _tabular(heads, widths, groups, [*text, *some])
+    lines += [rf"\noindent\raggedright {' '.join(notes)}\par", r"\endgroup"]
     return "\n".join(lines) + "\n"
 
 

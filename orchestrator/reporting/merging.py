@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from lacuna.common.errors import InputError, Note
+from lacuna.common.iterables import group_by
 from lacuna.common.lazy import LazyMapping
 from orchestrator.results.records import Origin, RunManifest, TrialInfo, TrialResult
 from orchestrator.storage.run_folder import RunFolder
@@ -21,12 +22,11 @@ def merged(
     folders, manifests = zip(*runs, strict=True)
     if len(folders) == 1:
         return manifests[0], folders[0].records(manifests[0])
-    _check_definitions(folders, manifests)
+    _check_definitions(runs)
     _check_code(runs, note)
     ids: dict[tuple[str, int], str] = {}
-    if any(
-        (m.objectives, m.require) != (runs[0][1].objectives, runs[0][1].require) for m in manifests
-    ):
+    goals = [(manifest.objectives, manifest.require) for manifest in manifests]
+    if any(goal != goals[0] for goal in goals):
         note(f"the folders differ in objectives or require; {folders[0]} gives the defaults")
     trials: dict[str, TrialInfo] = {}
     sources: dict[str, list[Callable[[], TrialResult]]] = defaultdict(list)
@@ -74,9 +74,9 @@ def _order(run: _Run) -> tuple[str, list[str], str]:
     return manifest.name, sorted(trial.trial_id for trial in manifest.trials), str(folder)
 
 
-def _check_definitions(folders: Sequence[RunFolder], manifests: Sequence[RunManifest]) -> None:
+def _check_definitions(runs: Sequence[_Run]) -> None:
     first: dict[str, tuple[RunFolder, object]] = {}
-    for folder, manifest in zip(folders, manifests, strict=True):
+    for folder, manifest in runs:
         terms: dict[str, object] = {
             f"the {key} of the scorer {name}": scorer[key]
             for name, scorer in manifest.scorers.items()
@@ -141,10 +141,7 @@ def _named_by_task(
         content = own[0] if own else (trial.testbed_hash, trial.dtype, requests)
         contents[trial.trial_id] = content
         names.setdefault(content, trial.testbed)
-    contents_by_name = defaultdict(list)
-    for content, name in names.items():
-        contents_by_name[name].append(content)
-    for name, several in contents_by_name.items():
+    for name, several in group_by(names, names.__getitem__).items():
         if len(several) > 1:
             names |= {content: f"{name} ({_difference(content, several)})" for content in several}
             versions = " and ".join(names[content] for content in several)

@@ -69,6 +69,5 @@ def paired_difference(differences: np.ndarray, *, counts: bool = True) -> Differ
     of_people = max(0, seeds * by_person.var(ddof=1) - of_both)
     # Rates are multiples of 1 / people, so seeds that differ by person can tie by chance.
     of_seeds = max(people * by_seed.var(ddof=1), min(of_both, 1 / (12 * people)))
-    return Difference(
-        mean, [(of_seeds / cells, seeds - 1), (of_people / cells, people - 1)], counted
-    )
+    variances = [(of_seeds / cells, seeds - 1), (of_people / cells, people - 1)]
+    return Difference(mean, variances, counted)

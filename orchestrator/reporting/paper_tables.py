@@ -7,7 +7,7 @@ import pandas as pd
 from orchestrator.progress.labels import format_metric, format_verdict
 from orchestrator.progress.summary import digits, shown_metrics
 from orchestrator.reporting import latex
-from orchestrator.reporting.against_baseline import LEVEL, BaselineComparison
+from orchestrator.reporting.against_baseline import LEVEL, PARTS, BaselineComparison
 from orchestrator.reporting.latex import escaped
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.results.ranking import ranked
@@ -91,9 +91,7 @@ def _figure(point: pd.Series, name: str) -> str:
 
 
 def _difference(row: pd.Series, name: str) -> str:
-    mean, low, high, p = (
-        row[f"{name}_{part}"] for part in ("difference", "difference_low", "difference_high", "p")
-    )
+    mean, low, high, p, _ = (row[f"{name}_{part}"] for part in PARTS)
     if pd.isna(mean):
         return "--"
     value = f"${mean:+.{digits(name)}f}{'^*' if p < LEVEL else ''}$"

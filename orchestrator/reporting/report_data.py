@@ -102,9 +102,8 @@ class ReportData:
         ends = self.reported
         if not self.with_steps:
             return ends
-        done = ends[ends["status"] == "done"].drop(
-            columns=[*self.goal.metrics, "verdict", "evidence"]
-        )
+        final = [*self.goal.metrics, "verdict", "evidence"]
+        done = ends[ends["status"] == "done"].drop(columns=final)
         done = done.join(ends.filter(["n_linkage"])).assign(passed=False)
         steps = self.steps.drop(columns=["seconds", "loss"])
         last = steps.groupby("trial_id")["step"].transform("max")

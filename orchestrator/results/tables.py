@@ -44,12 +44,8 @@ def _verdict_columns(last: Report) -> dict[str, Any]:
     if last.verdict == "no_trace" and not current:
         older = f"This verdict is from the older protocol {last.protocol}, and does not count"
         evidence = f"{older} until the sweep is run again. {evidence}"
-    columns = {"verdict": last.verdict, "passed": last.passed and current}
-    return columns | {
-        "protocol": last.protocol,
-        "evidence": evidence,
-        "threat_model": last.threat_model,
-    }
+    columns = last.model_dump(include={"verdict", "protocol", "threat_model"})
+    return columns | {"passed": last.passed and current, "evidence": evidence}
 
 
 def results_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:

@@ -126,9 +126,8 @@ class Rescoring:
         final.tables |= fresh.tables
         final.seconds = (final.seconds or 0) + (fresh.seconds or 0)
         if self.audits_again:
-            final = final.model_copy(
-                update={k: getattr(fresh, k) for k in ("tests", *VERDICT_COLUMNS)}
-            )
+            verdict = {key: getattr(fresh, key) for key in ("tests", *VERDICT_COLUMNS)}
+            final = final.model_copy(update=verdict)
         else:  # the verdict stands, since its tests did run on these weights
             final.sum_up_attacks(attacks)
         return [*streamed, final]

@@ -46,10 +46,8 @@ class WeightRetention:
             return []
         results = results_table(manifest, self._records)
         done = results["status"] == "done"
-        wanted = {"passed": results["passed"], "front": worth_keeping(results)}.get(
-            self._setting, done
-        )
-        ids = results.loc[wanted & ~results["validation"], "trial_id"]
+        wanted = {"passed": results["passed"], "front": worth_keeping(results), "all": done}
+        ids = results.loc[wanted[self._setting] & ~results["validation"], "trial_id"]
         return [trial_id for trial_id in ids if trial_id not in self.stored]
 
     def ended(self, trial: TrialInfo) -> None:

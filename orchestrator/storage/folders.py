@@ -63,8 +63,8 @@ def reading(location: Location) -> Iterator[Path]:
         return
     with scratch() as temporary:
         bucket = Bucket(str(location))
-        bucket.fetch(bucket.names(), Path(temporary))
-        yield Path(temporary)
+        bucket.fetch(bucket.names(), temporary)
+        yield temporary
 
 
 def folders_in(location: Location) -> set[str]:

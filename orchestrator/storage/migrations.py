@@ -114,9 +114,8 @@ def _manifest_of_format_3(data: Json) -> Json:
 def _add_lora(trial: Json) -> None:
     """Give a trial of `retrain` the parameters that format 3 lacks."""
     if trial["method"] == "retrain":
-        trial["params"] = json.dumps(
-            json.loads(trial["params"]) | _RETRAIN_DEFAULTS, sort_keys=True
-        )
+        params = json.loads(trial["params"]) | _RETRAIN_DEFAULTS
+        trial["params"] = json.dumps(params, sort_keys=True)
 
 
 def _migrate_trial(trial: Json) -> None:

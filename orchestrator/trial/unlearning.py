@@ -159,10 +159,8 @@ class Unlearning:
 
     def _job(self, plugin: Plugin) -> Job:
         testbed, encoder = self.testbed, self.testbed.encoder
-        request, retain = (
-            self.requests[self.progress.request - 1],
-            testbed.training_rows(self._field)[1],
-        )
+        request = self.requests[self.progress.request - 1]
+        _, retain = testbed.training_rows(self._field)
         forget, is_untouched = tuple(request.rows), self.progress.request == 1 and not self._rerun
         blind: dict[str, Any] = {
             "model": self.model,
