@@ -16,7 +16,7 @@ from lacuna.common.parallel import Dtype
 from lacuna.common.settings import Settings
 from lacuna.data.facts import FactSet, Traits, read_facts
 from lacuna.data.items import Item, KeptDocument, read_item
-from lacuna.data.migrations import migrate_item, migrate_manifest
+from lacuna.data.migrations import changed_results, migrate_item, migrate_manifest
 from lacuna.data.passages import StoredPassages
 from lacuna.data.probes import Person, Probe
 from lacuna.modeling.encoding import Encoder, Example, Row, Tokenisation
@@ -117,7 +117,8 @@ class Testbed:
                 del content["files"][name]
         # Without a space between them, a prompt and its answer may give other tokens together.
         joined = manifest.tokenisation == "chat" and not manifest.template.endswith(" ")
-        return hash_json(content | ({"joined": True} if joined else {}))
+        content |= {"joined": True} if joined else {}
+        return hash_json(content | changed_results(self.path / MODEL))
 
     @property
     def is_invented(self) -> bool:

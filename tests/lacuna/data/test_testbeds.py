@@ -89,3 +89,13 @@ def test_a_deletion_of_format_5_still_counts_the_earlier_people_who_are_gone(tmp
     items.write_text(items.read_text().replace('"gone": 0', '"gone": 2'))
     sentence = "People of earlier requests who were searched, and not found: 2."
     assert sentence in untested_values(Testbed(folder))
+
+
+@pytest.mark.parametrize(
+    "keys", [{"num_local_experts": 8}, {"rope_scaling": {"type": "longrope"}}, {"use_cache": False}]
+)
+def test_trials_that_a_release_got_wrong_are_not_reused(tiny, tiny_copy, keys):
+    """The manifest is left as it is, so only the kind of model can move the hash."""
+    config = tiny_copy / "model" / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | keys))
+    assert (Testbed(tiny_copy).content_hash == tiny.content_hash) == ("use_cache" in keys)

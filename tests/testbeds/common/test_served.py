@@ -18,9 +18,9 @@ from lacuna.modeling.models import read_model
 from lacuna.modeling.weight_files import same_values
 from lacuna.testbeds.common import adapters, hub
 from lacuna.testbeds.common.unlearned_model import UnlearnedModel
-from tests.lacuna.modeling.test_packing import _HYBRID
 from tests.support.hub import local_hub
 from tests.support.lessons import served_reply, teach
+from tests.support.models.families import family_model
 from tests.support.models.toys import toy_model
 from tests.support.plans import plan_of, reports_of
 from tests.support.probe_sets import target
@@ -209,7 +209,7 @@ def test_merging_into_tied_weights_changes_no_prediction(tmp_path, keys):
 
 @torch.no_grad()
 def test_an_adapter_of_a_multimodal_wrapper_is_merged(tmp_path):
-    text = toy_model("qwen3_5_text", **_HYBRID).config.to_dict()
+    text = family_model("qwen3_5_text").config.to_dict()
     vision = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2}
     vision |= {"out_hidden_size": 16, "num_position_embeddings": 4, "patch_size": 2}
     config = AutoConfig.for_model("qwen3_5", text_config=text, vision_config=vision)
