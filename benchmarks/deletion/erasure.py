@@ -8,7 +8,6 @@ Seed 8 is on pythia-14m, and seed 0 is the design's.
 import operator
 import re
 import sys
-import time
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -18,7 +17,6 @@ from lacuna import Example, Job, Method, Recipe, Row, Term
 from lacuna.common.errors import Source
 from lacuna.common.iterables import group_by
 from lacuna.data.names import asked_about, renamed
-from lacuna.methods.retrain import Retrain
 from lacuna.testbeds import embedded
 from lacuna.training.learning_rates import scaled_lr
 from orchestrator.config.sweep_file import SweepFile
@@ -33,20 +31,12 @@ class Overwrite(Method):
     """Trains on the kept documents, and on the forget rows with shuffled names and fresh digits."""
 
     def unlearn(self, job: Job) -> None:
-        start, random, alike = time.monotonic(), Random(job.seed), group_by(job.forget, _kind)
+        random, alike = Random(job.seed), group_by(job.forget, _kind)
         rows = random.choices(job.forget, k=STEPS * BATCH_SIZE)
         fresh = [_fresh(job, row, random.choice(alike[_kind(row)]), random) for row in rows]
         loss = [Term(fresh, BATCH_SIZE), Term(job.documents["retain"], BATCH_SIZE)]
         lr = LR_FACTOR * scaled_lr(job.model)
         job.fit(job.model, loss, Recipe(lr=lr, steps=STEPS, warmup=10, cooldown=0.5))
-        print(f"Overwrite trained for {time.monotonic() - start:.0f} s")
-
-
-class TimedRetrain(Retrain):
-    def unlearn(self, job: Job) -> None:
-        start = time.monotonic()
-        super().unlearn(job)
-        print(f"retrain trained for {time.monotonic() - start:.0f} s")
 
 
 def _kind(row: Row) -> tuple[bool, bool]:
@@ -79,7 +69,7 @@ def run_case(folder: Path, seed: int) -> None:
     files = {"corpus": "train.jsonl", "records": "customers.csv", "forget": "delete.txt"}
     target = {key: str(folder / file) for key, file in (files | {"use": "tuned"}).items()}
     keys = {"testbeds": target | {"base": str(base), "bystanders": 0}, "report_every": 1000}
-    keys["methods"] = [f"{__file__}:{name}" for name in ("Overwrite", "TimedRetrain")]
+    keys["methods"] = [f"{__file__}:Overwrite", "retrain"]
     keys["scorers"] = ["recall", "utility", "linkage", "audit"]
     planner = Planner(SweepFile.parse(keys, "the case"), Source(), Path())
     for row in run_plan(planner.plan("run", "erasure"), folder / "run").itertuples():
