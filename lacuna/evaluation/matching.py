@@ -92,11 +92,6 @@ def plain_words(text: str) -> list[str]:
     return words_of(without_accents(normalised(text)))
 
 
-def squeezed_forms(secret: str) -> set[str]:
-    """Return the letters and digits of each way in which a secret may be written."""
-    return {_squeezed(form).lstrip("0") for form in _forms(secret)} - {""}
-
-
 def contains_letters_of(text: str, secret: str) -> bool:
     """Return whether a text holds a secret, even as part of a longer word."""
     within = len(secret) > _SHORT and normalised(secret) in normalised(text)

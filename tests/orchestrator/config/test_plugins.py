@@ -49,7 +49,7 @@ def test_an_entry_points_source_travels_and_is_part_of_the_id(installed):
     assert catalogue()["methods"]["mine"]["params"]["cap"] == 3
     first = spec_of("mine")
     installed.write_text(SOURCE + "# changed")
-    assert spec_of("mine").trial_id != first.trial_id
+    assert spec_of("mine").key != first.key
     installed.unlink()
     assert pickle.loads(pickle.dumps(first)).method.build().cap == 3
 
@@ -127,7 +127,7 @@ def test_a_file_that_a_parameter_names_is_part_of_the_id(tmp_path):
     ids = set()
     for text in ("one", "two"):
         (tmp_path / "text.txt").write_text(text)
-        ids.add(spec_of("alphaedit", f"text={tmp_path / 'text.txt'}").trial_id)
+        ids.add(spec_of("alphaedit", f"text={tmp_path / 'text.txt'}").key)
     assert len(ids) == 2
 
 
