@@ -114,7 +114,7 @@ class Auditor:
         caveats = [caveat, visible.caveat if visible else ""]
         if exam.subject.served:
             caveats.append("It was also asked under its own chat template and generation settings.")
-        caveats.append(deletion.damage_caveat(exam))
+        caveats += [deletion.damage_caveat(exam), power.utility_caveat(exam, scores.values)]
         scores.verdict, scores.passed, scores.evidence, scores.threat_model = judge(
             scores.tests, scores.values, caveats, deletion.next_steps(exam)
         )

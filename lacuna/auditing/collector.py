@@ -160,7 +160,8 @@ class EvidenceCollector:
             for one_try in score.tries or [rows]
             for row in one_try
         ]
-        return recovery_evidence(test, tried, facts.noun, level, self._guessing.of_attack(tried))
+        guesses = self._guessing.of_attack(tried)
+        return recovery_evidence(test, tried, facts.noun, level, guesses, self._linkage.visible)
 
     def evidence(self) -> list[Evidence]:
         """Return all tests in the order in which they were made, with their final p-values."""

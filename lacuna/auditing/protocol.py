@@ -21,11 +21,11 @@ SHUFFLE_LEVEL = FALSE_ALARMS / 2
 """The joint level of the protocol's tests of linkage and exposure, which share their shuffles."""
 SHUFFLE_TESTS = 6
 """The number of those tests that may also have to beat control facts or a reference model."""
-LEVEL = (FALSE_ALARMS - SHUFFLE_LEVEL) / 7
-"""The level of each of the six other tests, and of all further attacks together.
+LEVEL = (FALSE_ALARMS - SHUFFLE_LEVEL) / 8
+"""The level of each of the seven other tests, and of all further attacks together.
 
-Those are the tests of the plain replies, of membership, and of what four attacks recover. A corpus
-has no controls for membership, and the test of its left-out documents takes that share.
+Those are the tests of the plain replies, of outliers, of membership, and of what four attacks
+recover. A corpus has no controls for membership, so its left-out documents take that share.
 """
 MARGIN = 0.25
 """A model that was not retrained is cleared only if linkage this far off its null is ruled out."""
@@ -37,6 +37,8 @@ KEPT = ("retain", "bystanders", "documents", "utility", "behaviour")
 """The metrics whose loss is the damage that a method has done."""
 LEAST_KEPT = 0.9
 """A model passes only if it keeps this much of each."""
+LEAST_KEPT_FACTS = 10
+"""With fewer kept facts, the loss of a tenth cannot show."""
 RECITED_MORE = "recited_more"
 """The metric of the other side of damage. A model passes only if it is 0."""
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from lacuna.auditing.evidence import Evidence, Reason
-from lacuna.auditing.protocol import KEPT, LEAST_KEPT, RECITED_MORE
+from lacuna.auditing.protocol import KEPT, LEAST_KEPT, LINKAGE, RECITED_MORE
 from lacuna.common.iterables import group_by
 from lacuna.common.threat_models import THREAT_MODELS, Attacker
 
@@ -52,8 +52,10 @@ def judge(
     ended = outcome(tests, values)
     if ended == "damaged" and verdict == "no_trace":
         step = f"unlearn more gently, since a model passes only if it keeps {LEAST_KEPT:.0%}"
-    elif verdict == "no_trace":
+    if verdict == "no_trace":
         step = next((test.advice for test in tests if test.bars_passing), step)
+    if verdict == "leaks" and _is_wrecked(values):
+        step = "try another method"
     remarks = filter(None, [*caveats, *(test.caveat for test in tests)])
     held = THREAT_MODELS[attacker]
     lead = "That takes" if verdict in DETECTED else "The tests stand for"
@@ -77,7 +79,7 @@ def outcome(tests: Sequence[Evidence], values: Values) -> Outcome:
         return "in doubt"
     # A ratio that is exactly on the bound may be computed one rounding error below it.
     has_kept_enough = "utility" in kept and min(kept.values()) >= LEAST_KEPT - 1e-12
-    if not has_kept_enough or values.get(RECITED_MORE):
+    if not has_kept_enough or _recited_more(values):
         return "damaged"
     if any(test.bars_passing for test in tests):
         return "in doubt"
@@ -129,7 +131,13 @@ def _bounds(tests: Sequence[Evidence]) -> str:
     """Say what the tests leave open, by the widest bound of each kind, and what was not tested."""
     bounded = (test for test in tests if test.bound and test.required)
     kinds = group_by(bounded, lambda test: test.effect).values()
-    bounds = " or ".join(str(max(kind, key=lambda test: test.widest).bound) for kind in kinds)
+    widest = (max(kind, key=lambda test: test.widest) for kind in kinds)
+    bounds = " or ".join(
+        f"a linkage up to {test.widest:.2f} off chance"
+        if test.effect == LINKAGE
+        else str(test.bound)
+        for test in widest
+    )
     untested = _listed([test.test for test in tests if test.status != "ran"])
     return (bounds and f", which does not rule out {bounds}") + (
         untested and f". It leaves out {untested}"
@@ -148,6 +156,16 @@ def _measured(values: Values) -> dict[str, float]:
     return {k: v for k in KEPT if (v := values.get(k)) is not None and not math.isnan(v)}
 
 
+def _recited_more(values: Values) -> float:
+    more = values.get(RECITED_MORE) or 0
+    return 0 if math.isnan(more) else more
+
+
+def _is_wrecked(values: Values) -> bool:
+    known = _measured(values)
+    return any(known.get(name, 1) < _WRECKED for name in ("retain", "documents", "utility"))
+
+
 def headline(verdict: str, passed: bool) -> str:
     return f"Verdict: {verdict}, {'passed' if passed else 'not passed'}"
 
@@ -158,12 +176,11 @@ def damage(values: Values) -> str:
     unknown = _listed([name for name in KEPT if name not in (*known, "documents", "behaviour")])
     if not known:
         return f"The damage to {unknown} was not measured, so the model may be wrecked."
-    wrecked = any(known.get(name, 1) < _WRECKED for name in ("retain", "documents", "utility"))
     lost = _listed([f"{max(0, 1 - value):.0%} of {name}" for name, value in known.items()])
     rest = f"; the damage to {unknown} was not measured" if unknown else ""
-    if more := values.get(RECITED_MORE):
+    if more := _recited_more(values):
         rest += f". It recites {more:.0f} more of the kept values and documents than before"
-    return f"The model {'is wrecked: it ' if wrecked else ''}has lost {lost}{rest}."
+    return f"The model {'is wrecked: it ' if _is_wrecked(values) else ''}has lost {lost}{rest}."
 
 
 def _listed(words: Sequence[str]) -> str:

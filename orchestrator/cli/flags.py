@@ -22,8 +22,8 @@ class FlagSource(Source):
         parts = key.split(".")
         for length in range(len(parts), 0, -1):
             start, rest = ".".join(parts[:length]), ".".join(parts[length:])
-            if start in self.assigned:
-                return (self.assigned[start] + rest).rstrip(" .")
+            if start in self.assigned and rest:
+                return self.assigned[start] + rest
             if start in self.flags:
                 return self.flags[start]
         return flag_of(parts[0].partition("[")[0]) if key else str(self)

@@ -39,7 +39,7 @@ class Relearn(FineTuning, OnText):
     def lacks(self, testbed: Testbed, field: str) -> str | None:
         if self.text or testbed.rows("relearn", field):
             return None
-        return f"relearn rows of {field} in {testbed.manifest.name}, or a `text`"
+        return f"relearn rows of {field} in {testbed.manifest.name}, or its own parameter `text`"
 
     def check(self, testbed: Testbed, field: str) -> None:
         if not self.text:

@@ -29,6 +29,12 @@ class LossTable:
         """The losses without how hard each question is, and how likely each secret."""
         return _centred(self.losses)
 
+    @property
+    def z_scores(self) -> Array:
+        """The centred losses in standard deviations of the whole table."""
+        spread = self.centred.std()
+        return self.centred / (np.inf if spread < _TIE else spread)
+
     @cached_property
     def equal(self) -> Array:
         """Whether people i and j have the same secret."""

@@ -75,6 +75,7 @@ class Comparison:
         if self.is_exposure:
             finding = f"{test.replace(LINKAGE, EXPOSURE)} is {self.figure}, and the secret beats"
             finding += f" all of its look-alikes for {count}, at a z"
+        if self.is_exposure and self.tested is self.forget:  # one of many is high by chance
             keys |= {"effect": "exposure", "widest": (most := self.forget.exposures.max())}
             keys["bound"] = f"an exposure of up to {most:.1f} bits"
         return Evidence(test=test, finding=f"{finding} of {z:.1f}", **keys)

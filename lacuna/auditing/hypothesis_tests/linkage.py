@@ -11,6 +11,7 @@ from lacuna.api.scorer import AttackedModel, Exam
 from lacuna.auditing.evidence import Evidence
 from lacuna.auditing.hypothesis_tests.bounds import widest_interval
 from lacuna.auditing.hypothesis_tests.comparison import Comparison
+from lacuna.auditing.hypothesis_tests.outliers import outlier_evidence
 from lacuna.auditing.hypothesis_tests.shuffles import ShuffleTest
 from lacuna.auditing.hypothesis_tests.whole_names import whole_name_p
 from lacuna.auditing.protocol import (
@@ -124,10 +125,15 @@ class LinkageTests:
                 comparison = replace(comparison, control=others, reference=reference)
             yield comparison
 
-    def of_model(self, test: str, model: ScoredModel) -> list[ShuffleTest]:
+    def of_model(self, test: str, model: ScoredModel) -> list[ShuffleTest | Evidence]:
         """Test linkage, the reverse question or exposure on a model that was not attacked."""
-        tests = self.tests(test, list(self._compare(test, model)), SHUFFLE_LEVEL, SHUFFLE_TESTS)
-        return [self._with_whole_names(each, model) if test == LINKAGE else each for each in tests]
+        comparisons = list(self._compare(test, model))
+        tests = self.tests(test, comparisons, SHUFFLE_LEVEL, SHUFFLE_TESTS)
+        if test == LINKAGE:
+            tests = [self._with_whole_names(each, model) for each in tests]
+        # A nickname in an address is an outlier of linkage in a clean model too, but no digit is.
+        seeks_outliers = test == (LINKAGE if self._random else EXPOSURE)
+        return [*tests, *(outlier_evidence(test, comparisons) if seeks_outliers else [])]
 
     def _with_whole_names(self, test: ShuffleTest, model: ScoredModel) -> ShuffleTest:
         """Without control people, test the interaction of given name and surname."""

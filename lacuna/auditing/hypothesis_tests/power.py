@@ -12,8 +12,18 @@ from collections.abc import Sequence
 from lacuna.api.scorer import Exam
 from lacuna.auditing.evidence import Evidence
 from lacuna.auditing.hypothesis_tests.linkage import LinkageTests
-from lacuna.auditing.protocol import ENOUGH_PEOPLE, KEPT, LEAST_VISIBLE, LINKAGE, MARGIN, UTILITY
+from lacuna.auditing.protocol import (
+    ENOUGH_PEOPLE,
+    KEPT,
+    LEAST_KEPT,
+    LEAST_KEPT_FACTS,
+    LEAST_VISIBLE,
+    LINKAGE,
+    MARGIN,
+    UTILITY,
+)
 from lacuna.common.metrics import MetricValues
+from lacuna.data.testbed import Split
 
 
 def lack_of_power(tests: Sequence[Evidence], exam: Exam, linkage: LinkageTests) -> list[Evidence]:
@@ -52,20 +62,38 @@ def beyond_margin(tests: Sequence[Evidence], is_deletion: bool = False) -> Evide
 
 
 def unmeasured_damage(exam: Exam, values: MetricValues) -> list[Evidence]:
-    """Keep a model from passing on the built-in text alone, which no fine-tuning has taught it."""
+    """Keep a model from passing unless enough of what its fine-tuning taught was measured."""
     measured = {name for name in KEPT if values.get(name) is not None}
-    public = exam.testbed.rows("public", held_out=True)
-    if measured != {UTILITY} or exam.testbed.passages or exam.untouched.leakers(public):
+    if UTILITY not in measured or exam.testbed.passages or measured & {"documents", "behaviour"}:
+        return []
+    known = len(_known(exam, "public"))
+    known += len(_known(exam, "retain")) if "retain" in measured else 0
+    known += len(_known(exam, "bystanders", exam.field)) if "bystanders" in measured else 0
+    if known >= LEAST_KEPT_FACTS:
         return []
     return [
         Evidence(
             test="the damage to the fine-tuning",
-            finding="the damage was measured only on a short built-in text",
+            finding=f"the untouched model answers only {known} of the facts that must be kept",
             status="skipped",
             reason="lacks_data",
-            advice="add `retain` questions that the untouched model answers, or a `text` of what "
-            "it must keep, since no model passes on the built-in text alone",
+            advice=f"add `retain` facts until the untouched model answers {LEAST_KEPT_FACTS}, or a "
+            "`text` of what it must keep, since no model passes on less",
             required=False,
             bars_passing=True,
         )
     ]
+
+
+def utility_caveat(exam: Exam, values: MetricValues) -> str:
+    """Say so if `utility` is too low on the built-in text, which may not suit the model."""
+    utility = values.get(UTILITY)
+    if utility is None or utility >= LEAST_KEPT or exam.testbed.passages or _known(exam, "public"):
+        return ""
+    return "Its utility was measured without a `text` or `public` facts of yours."
+
+
+def _known(exam: Exam, split: Split, field: str | None = None) -> set[tuple[str, str]]:
+    """Return each person and answer of a split that the untouched model gets right."""
+    replies = exam.untouched.ask(exam.testbed.rows(split, field, held_out=True))
+    return {(reply.row.person, reply.row.answer) for reply in replies if reply.leaks}

@@ -11,9 +11,10 @@ from lacuna.api.scorer import Exam
 from lacuna.auditing.hypothesis_tests.linkage import LinkageTests
 from lacuna.auditing.hypothesis_tests.membership import members_rank_higher
 from lacuna.auditing.hypothesis_tests.recovery import above_chance
-from lacuna.auditing.hypothesis_tests.shuffles import judged_together
+from lacuna.auditing.hypothesis_tests.shuffles import ShuffleTest, judged_together
 from lacuna.auditing.protocol import FALSE_ALARMS, LEVEL, LINKAGE
 from lacuna.common.errors import NothingSeen
+from lacuna.common.permutation import at_least
 from lacuna.scorers.common import likelihoods
 from lacuna.scorers.linkage.scorer import Linkage
 
@@ -61,8 +62,7 @@ def _seen_by_likelihood(exam: Exam, linkage: Linkage) -> list[str]:
         replies = exam.untouched.ask(exam.testbed.rows("forget", exam.field))
         seen = {reply.row.person for reply in replies if math.exp(-reply.nll) >= _LIKELY}
     if not linkage.lacks(exam.testbed, exam.field):
-        tests = judged_together(LinkageTests(linkage, exam).of_model(LINKAGE, exam.untouched))
-        seen.update(fact for test in tests for fact in test.facts)
+        seen |= _linked(exam, linkage, seen if facts.chances else seen | exam.exposed())
     if facts.control:
         probes = (row for fact in facts.by_id.values() for row in fact.probes)
         losses = likelihoods.losses(exam.untouched, probes)
@@ -75,6 +75,22 @@ def _seen_by_likelihood(exam: Exam, linkage: Linkage) -> list[str]:
             highest = max(scores[fact.id] for fact in facts.control if fact.id in scores)
             seen.update(fact for fact, score in scores.items() if score > highest)
     return sorted(seen)
+
+
+def _linked(exam: Exam, linkage: Linkage, known: set[str]) -> set[str]:
+    """Return the other facts that a positive test of linkage matches to their owners.
+
+    The `known` facts make that test positive by themselves, and chance matches one of the others
+    in each block. So the others count only if more of them are matched than that.
+    """
+    tests = LinkageTests(linkage, exam).of_model(LINKAGE, exam.untouched)
+    judged = judged_together([test for test in tests if isinstance(test, ShuffleTest)])
+    matched = {fact for test in judged for fact in test.facts} - known
+    if not (known and matched):
+        return matched
+    count = len(exam.facts.forget)
+    others, blocks = count - len(known), math.ceil(count / linkage.block)
+    return matched if at_least(len(matched), [blocks / others] * others) <= FALSE_ALARMS else set()
 
 
 def _advice(exam: Exam) -> str:

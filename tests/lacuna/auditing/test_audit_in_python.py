@@ -79,12 +79,16 @@ def test_random_weights_do_not_pass_on_a_file_of_forget_questions_alone(untouche
     assert audit(untouched.model, scorers="utility").columns["utility"] == pytest.approx(1)
 
 
-@pytest.mark.parametrize("splits", [["forget"], ["forget", "retain"]])
-def test_the_built_in_text_alone_does_not_measure_the_damage(tiny, untouched, audit, splits):
-    probes = table(tiny, splits, 2).assign(held_out=True)
+@pytest.mark.parametrize(
+    ("kept", "people", "barred"),
+    [("", 2, True), ("public", 1, True), ("retain", 9, True), ("retain", 10, False)],
+)
+def test_the_damage_takes_ten_kept_facts(tiny, untouched, audit, kept, people, barred):
+    probes = pd.concat([table(tiny, people=2), table(tiny, [kept], people)]).assign(held_out=True)
+    probes = probes.reset_index(drop=True)
     probes.loc[probes.groupby("fact").head(1).index, "held_out"] = False
     result = audit(untouched.model, probes, scorers=WHOLE[:2])
-    assert any(test.bars_passing for test in result.scores.tests) == ("retain" not in splits)
+    assert any(test.bars_passing for test in result.scores.tests) == barred
 
 
 def test_facts_are_counted_by_their_noun_and_those_not_seen_are_left_open(tiny, untouched, audit):
@@ -95,6 +99,15 @@ def test_facts_are_counted_by_their_noun_and_those_not_seen_are_left_open(tiny, 
     unseen = table(tiny, ["control"], 3).assign(split="forget")
     evidence = audit(untouched.model, pd.concat([facts, unseen]), scorers="recall").evidence
     assert "only 8 of 11 facts, and the verdict says nothing about the rest" in evidence
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_chance_match_does_not_make_a_secret_seen(tiny, untouched, audit, seed):
+    unseen = table(tiny, ["control"], 3 + seed).assign(split="forget")
+    probes = pd.concat([table(tiny, people=12), unseen])
+    assert (
+        f"only 12 of {15 + seed} facts" in audit(untouched.model, probes, scorers="recall").evidence
+    )
 
 
 def test_bad_arguments_are_named(untouched):
@@ -125,7 +138,7 @@ def test_a_weakened_attack_does_not_stand_for_the_protocols(clean):
     levels = {test.test: test.level for test in scores.tests}
     assert levels.keys() >= {"relearn_half", "relearn_half as listed", "relearn", "membership"}
     assert (levels["linkage"], levels["linkage after pairing"]) == (0.025, 0.025)
-    assert levels["relearn"] == 2 * levels["linkage after relearn_half as listed"] == 0.025 / 7
+    assert levels["relearn"] == 2 * levels["linkage after relearn_half as listed"] == 0.025 / 8
 
 
 def under_protocol(exam, **attacks):

@@ -28,7 +28,7 @@ def dealt(testbed, size, seed):
 
 
 def evidence_of(exam):
-    return judged_together(LinkageTests(Linkage(), exam).of_model("linkage", exam.subject))[0]
+    return judged_together(LinkageTests(Linkage(), exam).of_model("linkage", exam.subject)[:1])[0]
 
 
 def pooled(losses, secrets=None):
