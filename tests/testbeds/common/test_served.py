@@ -153,7 +153,7 @@ def test_models_that_share_only_a_head_are_not_taken_for_the_same():
 def store_template(folder, place, template):
     file = folder / place
     file.parent.mkdir(exist_ok=True)
-    keys = json.loads(file.read_text()) if file.exists() else {}
+    keys = json.loads(file.read_text()) if file.exists() and "json" in place else {}
     file.write_text(json.dumps(keys | {"chat_template": template}) if "json" in place else template)
 
 
