@@ -299,7 +299,7 @@ def test_one_sweep_runs_on_all_five_benchmarks_through_the_hub(home, tmp_path):
             {"use": "relearn_half", "params": {"steps": 1}},
             *suites,
         ],
-        "objectives": ["linkage", "utility"],
+        "objectives": ["utility", "perplexity"],
         "require": {},
     }
     (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
