@@ -1,7 +1,7 @@
-"""RepSelect (arXiv 2606.17168), in the form that finds its own step size."""
+"""RepSelect (arXiv 2606.17168), as its authors gave it to open-unlearning."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -14,25 +14,26 @@ from lacuna.common.errors import WorkError
 from lacuna.common.iterables import evenly
 from lacuna.methods.edits import add_to_weights, forget_nll
 from lacuna.modeling import copies
-from lacuna.modeling.encoding import Example
 from lacuna.modeling.masks import find_mlps, whole
 from lacuna.training.loss import kl
 from lacuna.training.recipe import Lora
 
 _KL_ROWS, _MOST_TRIES = 128, 40
+_NOISE = 1e-3
+"""Singular values below this share of the largest count as equal, since rounding orders them."""
 
 
 class RepSelect(Method):
-    """One ascent step on the MLPs, with the forget gradient's main directions damped."""
+    """One ascent step on the MLPs, damped along the main directions of the retain gradient."""
 
-    version = 1
+    version = 2
     takes_localizer = True
-    presets = {"paper": {"components": 512, "lora_lr": 0.01, "batch_size": 8, "kl_budget": 0.01}}
+    presets = {"paper": {"components": 512, "lora_lr": 0, "batch_size": 8, "kl_budget": 0.01}}
     space = {"kl_budget": [0.01, 0.03, 0.1], "lora_lr": [0, 0.01, 0.1]}
 
     components: PositiveInt | None = None
     """The number of singular directions to damp. The default is an eighth of the hidden size."""
-    lora_lr: NonNegativeFloat = 0.01
+    lora_lr: NonNegativeFloat = 0
     """The rate at which adapters relearn the forget rows before the gradient. 0 uses none."""
     batch_size: PositiveInt = 8
     """The number of rows in a pass, and in a step of the adapters."""
@@ -41,7 +42,7 @@ class RepSelect(Method):
 
     def check(self, preview: JobPreview) -> None:
         if not preview.retain:
-            raise InputError("measures its step on retain rows, and the testbed has none")
+            raise InputError("needs the gradient of retain rows, and the testbed has none")
         hidden = preview.model.config.get_text_config().hidden_size
         most = min(hidden, *(mlp.shape[-1] for mlp in find_mlps(preview.model)))
         if (self.components or 0) >= most:
@@ -57,17 +58,20 @@ class RepSelect(Method):
         mlps = whole(name for mlp in find_mlps(job.model) for name in mlp.axes)
         count = self.components or max(1, job.model.config.get_text_config().hidden_size // 8)
         forget = forget_nll(job, self.batch_size)
-        adapted = copies.duplicate(job.model, torch.float32)
+        kept = job.documents.get("retain") or job.encode(job.retain, end=True)
+        adapted = None
         if self.lora_lr:
+            adapted = copies.duplicate(job.model, torch.float32)
             steps, lora = math.ceil(len(forget.examples) / self.batch_size), Lora(rank=8, alpha=8)
             recipe = Recipe(lr=self.lora_lr, steps=steps, optimizer="sgd", clip=None, lora=lora)
             job.fit(adapted, [forget], recipe, mlps)
             copies.offload(adapted)
 
         def ascent(step: TrainingStep) -> Weights:
-            with step.shifted(Weights.of(adapted, step.weights) - step.weights):
-                direction = step.grad(forget).map(lambda matrix: damped(matrix, count)).unit()
-            retain = _retain_kl(job)
+            with step.shifted(Weights.of(adapted, step.weights) - step.weights if adapted else {}):
+                of_retain = step.grad(Term(kept, self.batch_size))
+                direction = step.grad(forget).map(partial(damped, count=count), of_retain).unit()
+            retain = Term(evenly(kept, _KL_ROWS), _KL_ROWS, partial(kl, job.model))
 
             def divergence(size: float) -> float:
                 with step.shifted(size * direction):
@@ -78,15 +82,22 @@ class RepSelect(Method):
         add_to_weights(job, ascent, mlps)
 
 
-def damped(gradient: Tensor, count: int) -> Tensor:
-    """Replace each of the `count` largest singular values s by s_count^2 / s."""
-    if gradient.ndim == 3:
-        return torch.stack([damped(of_expert, count) for of_expert in gradient])
-    if len(gradient) > gradient.shape[1]:
-        return damped(gradient.T, count).T.contiguous()
-    squares, vectors = torch.linalg.eigh(gradient.double() @ gradient.double().T)
-    squares, vectors = squares[-count:].clamp(min=1e-300), vectors[:, -count:].float()
-    return gradient - vectors * (1 - squares[0] / squares).float() @ (vectors.T @ gradient)
+def damped(forget: Tensor, retain: Tensor, count: int) -> Tensor:
+    """Damp `forget` on both sides, along the `count` main singular vectors of `retain`.
+
+    The part along a vector with the singular value s is multiplied by (s_count / s)^2.
+    """
+    if forget.ndim == 3:
+        return torch.stack([damped(f, r, count) for f, r in zip(forget, retain, strict=True)])
+    if len(forget) > forget.shape[1]:
+        return damped(forget.T, retain.T, count).T.contiguous()
+    squares, vectors = torch.linalg.eigh(retain.double() @ retain.double().T)
+    if squares[-1] <= 0:  # no retain token reached this expert
+        return forget
+    squares, left = squares[-count:].clamp(min=_NOISE**2 * squares[-1]), vectors[:, -count:].float()
+    right, cut = retain.T @ left / squares.sqrt().float(), (1 - squares[0] / squares).float()
+    forget = forget - left * cut @ (left.T @ forget)
+    return forget - forget @ right * cut @ right.T
 
 
 def size_within(budget: float, divergence: Callable[[float], float]) -> float:
@@ -100,8 +111,3 @@ def size_within(budget: float, divergence: Callable[[float], float]) -> float:
     if high == math.inf or not low:
         raise WorkError("no step of repselect meets kl_budget; try fewer components")
     return low
-
-
-def _retain_kl(job: Job) -> Term:
-    examples: Sequence[Example] = job.documents.get("retain") or job.encode(job.retain, end=True)
-    return Term(evenly(examples, _KL_ROWS), _KL_ROWS, partial(kl, job.model))

@@ -162,18 +162,26 @@ def test_undo(job, plain):
     assert_same_change(job, plain)
 
 
-def filtered(gradient, count):
-    """The paper's filter, on both sides, from a full SVD."""
-    u, s, v = torch.linalg.svd(gradient.double(), full_matrices=False)
-    u, v, cut = u[:, :count], v[:count].T, 1 - s[count - 1] / s[:count]
+def filtered(forget, retain, count):
+    """The authors' filter, on both sides, from a full SVD."""
+    u, s, v = torch.linalg.svd(retain.double(), full_matrices=False)
+    u, v, cut = u[:, :count], v[:count].T, 1 - (s[count - 1] / s[:count]) ** 2
     left, right = (torch.eye(len(x)) - x * cut @ x.T for x in (u, v))
-    return (left @ gradient.double() @ right).float()
+    return (left @ forget.double() @ right).float()
 
 
 @pytest.mark.parametrize("shape", [(9, 14), (14, 9)])
 def test_repselect_damps_the_main_directions(shape):
-    gradient = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(damped(gradient, 4), filtered(gradient, 4))
+    forget, retain = torch.randn((2, *shape), generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(damped(forget, retain, 4), filtered(forget, retain, 4))
+
+
+def test_repselect_takes_a_retain_gradient_of_too_low_a_rank():
+    forget, retain = torch.ones(3, 3), torch.zeros(3, 3)
+    assert torch.equal(damped(forget, retain, 2), forget)
+    retain[0, 0] = 5
+    wanted = torch.tensor([[0.0, 0, 0], [0, 1, 1], [0, 1, 1]])
+    torch.testing.assert_close(damped(forget, retain, 2), wanted)
 
 
 @pytest.mark.parametrize("scale", [1e-7, 1, 3e5])
@@ -181,17 +189,19 @@ def test_repselect_finds_its_step_from_any_start(scale):
     assert 0.0095 <= scale * size_within(0.01, lambda size: scale * size**2) ** 2 <= 0.01
 
 
-def test_repselect(job, plain):
+@pytest.mark.parametrize("lora_lr", [0, 0.3])
+def test_repselect(job, plain, lora_lr):
     names = [name for name, _ in plain.named_parameters() if ".mlp." in name]
     weights, forget = list(map(plain.get_parameter, names)), job.encode(job.forget)
     # One step on adapters whose B starts at zero moves a matrix by -lr G A' A.
     first = torch.autograd.grad(mean_nll(plain, forget), weights)
     for name, weight, gradient in zip(names, weights, first, strict=True):
         a = initial_a(name, weight.shape[1], Lora(rank=8, alpha=8), 0)
-        weight.data -= 0.3 * gradient @ a.T @ a
+        weight.data -= lora_lr * gradient @ a.T @ a
     gradients = torch.autograd.grad(mean_nll(plain, forget), weights)
-    wanted = parameters_to_vector(filtered(gradient, 3) for gradient in gradients)
-    METHODS["repselect"](components=3, lora_lr=0.3, batch_size=4, kl_budget=0.02).unlearn(job)
+    kept = torch.autograd.grad(mean_nll(plain, job.encode(job.retain, end=True)), weights)
+    wanted = parameters_to_vector(map(filtered, gradients, kept, [3] * len(kept)))
+    METHODS["repselect"](components=3, lora_lr=lora_lr, batch_size=4, kl_budget=0.02).unlearn(job)
     start = toy_model()
     found = parameters_to_vector(job.model.get_parameter(n) - start.get_parameter(n) for n in names)
     torch.testing.assert_close(found / found.norm(), wanted / wanted.norm(), atol=1e-4, rtol=0)
