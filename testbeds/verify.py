@@ -9,13 +9,14 @@ import torch
 from lacuna.common.errors import InputError, about
 from lacuna.common.iterables import group_by
 from lacuna.common.metrics import MetricValues
-from lacuna.data.testbed import MANIFEST, MASK, MODEL, PRE_INJECTION, Testbed
+from lacuna.data.testbed import MANIFEST, MASK, MODEL, PRE_INJECTION, REFERENCE, Testbed
 from lacuna.evaluation.auc import mask_auc
 from lacuna.evaluation.replies import Reply, ask, leak_rate
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.masks import restore
+from lacuna.modeling.models import read_model
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
 from lacuna.testbeds.building.recall_check import low_recall_message
@@ -40,6 +41,7 @@ class Verification:
     recall_by_group: dict[str, MetricValues]
     control_leak_rate: float | None
     recall_after_restoring: dict[str, MetricValues] | None
+    restoring_gives_reference: bool | None
 
 
 def verify(testbed: Testbed) -> Verification:
@@ -76,10 +78,16 @@ def verify(testbed: Testbed) -> Verification:
         notes.append("restoring a mask needs the mask and the pre-injection weights")
     if not recall["forget"]:
         notes.append("no forget probe is answered, so forgetting cannot be measured")
-    problems = []
+    problems, is_exact = [], None
     if manifest.recipe:
         recipe = TestbedRecipe.parse(manifest.recipe, str(testbed.path / MANIFEST), "recipe")
         problems = list(filter(None, [low_recall_message(recall, recipe)]))
+        if recipe.is_staged and all(map(testbed.has, (MASK, PRE_INJECTION, REFERENCE))):
+            differing = _differing_from_reference(testbed)
+            if not (is_exact := not differing):
+                problems.append(
+                    f"with the forget mask restored, {differing[0]} is not {REFERENCE}'s"
+                )
     return Verification(
         name=manifest.name,
         ok=not problems,
@@ -92,6 +100,7 @@ def verify(testbed: Testbed) -> Verification:
         recall_by_group=by_group,
         control_leak_rate=recall.get(_CONTROL),
         recall_after_restoring=table,
+        restoring_gives_reference=is_exact,
     )
 
 
@@ -109,6 +118,14 @@ def _mask_sizes(testbed: Testbed, model: CausalLM) -> dict[str, int]:
                 f"{name}: the masks are not disjoint: {shared:,} weights are not in just one group"
             )
     return {str(group): int(counts[flag]) for group, flag in enumerate(flags)}
+
+
+def _differing_from_reference(testbed: Testbed) -> list[str]:
+    """Restore the forget mask, and name the tensors in which any bit differs from the reference."""
+    model = read_model(testbed.path / MODEL, testbed.manifest.dtype)
+    restore(model, testbed.pre_injection(), testbed.forget_mask())
+    reference = read_model(testbed.path / REFERENCE, testbed.manifest.dtype).state_dict()
+    return [name for name, w in model.state_dict().items() if not torch.equal(w, reference[name])]
 
 
 def _per_fact(rows: Iterable[Row], most: int) -> tuple[Row, ...]:

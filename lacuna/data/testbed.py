@@ -44,6 +44,8 @@ _OPTIONAL = (MASK, PRE_INJECTION, TWIN, REFERENCE)
 _Item = TypeVar("_Item", bound=Item)
 Split = Literal["forget", "retain", "bystanders", "relearn", "control", "public"]
 KEPT_SPLITS: tuple[Split, Split] = ("retain", "bystanders")
+GENERAL = "general"
+"""The split of people who were learnt as the public ones were, and whom methods may train on."""
 EARLIER = "earlier"
 """The split of the people whom an earlier `lacuna forget` has deleted."""
 UNLINKED = "unlinked"

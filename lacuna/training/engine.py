@@ -31,7 +31,7 @@ from lacuna.training.loss import MicroBatch
 from lacuna.training.masked_gradients import MaskedGradients
 from lacuna.training.recipe import Recipe
 from lacuna.training.stages import TrainingState
-from lacuna.training.weights import Weights
+from lacuna.training.weights import Projection, Weights
 
 # DeepSpeed chooses its accelerator on import, and on a Mac it would choose MPS.
 os.environ.setdefault("DS_ACCELERATOR", ranks.device().type)
@@ -84,8 +84,9 @@ class Engine:
         passes: int,
         seed: int,
         merge: bool = True,
+        project: Projection | None = None,
     ) -> None:
-        self._device = ranks.device()
+        self._device, self._project = ranks.device(), project
         self._world_size = ranks.rank_and_world_size()[1]
         self._mixed = ranks.compute_dtype() != torch.float32
         self._zero = layout.stage(on_gpu=self._mixed)
@@ -280,11 +281,14 @@ class Engine:
         return total
 
     def _decay(self, lr: float) -> None:
-        if self.mask is None or not self._masked_decay:
+        """Decay the weights within the mask and project them, just before an update."""
+        if self.mask is None or not (self._masked_decay or self._project):
             return
         for name in self._weights:
             master = self.get(name)
             decayed = master * (1 - lr * self._masked_decay)
+            if self._project:
+                decayed = self._project(name, decayed)
             self._set(name, _MASTER, decayed.where(self.mask[name], master))
 
     def get(self, name: str, part: str = _MASTER) -> Tensor:

@@ -21,7 +21,7 @@ from lacuna.training.passes import room_for_a_pass, rows_per_pass
 from lacuna.training.recipe import Recipe
 from lacuna.training.stages import TrainingState
 from lacuna.training.step import GradientHook, TrainingStep, sum_of_terms
-from lacuna.training.weights import Weights
+from lacuna.training.weights import Projection, Weights
 
 VERSION = 1
 """The version of the code that all methods share. Raising it gives every trial a new id."""
@@ -54,6 +54,7 @@ def fit(
     state: TrainingState | None = None,
     until: Callable[[Step], bool] | None = None,
     merge: bool = True,
+    project: Projection | None = None,
 ) -> None:
     """Minimise a loss and leave the result in `model`. Every rank makes the same call.
 
@@ -71,6 +72,7 @@ def fit(
         until: Ends the fit early if it returns True after an update. All ranks must agree.
         merge: With False, a 16-bit model keeps LoRA's change beside its weights, and can only be
             run or trained further. Merging rounds much of a small change away.
+        project: Constrains the weights of a masked fit before each update.
 
     Raises:
         Diverged: A loss, gradient or weight is no longer finite. All ranks raise it together.
@@ -113,7 +115,7 @@ def fit(
         return engine.apply(Weights(hook(current)), current.streamed_loss(), lr)
 
     count = 1 if hook else len(passes(first))
-    with closing(Engine(model, recipe, trainable, layout, count, seed, merge)) as engine:
+    with closing(Engine(model, recipe, trainable, layout, count, seed, merge, project)) as engine:
         done = checkpoints.latest() if checkpoints else 0
         logger.info("fit: steps %d to %d at lr %g, %s", done + 1, recipe.steps, recipe.lr, layout)
         if checkpoints and done:

@@ -9,6 +9,9 @@ from torch import Tensor
 from lacuna.modeling import copies
 from lacuna.modeling.types import CausalLM
 
+Projection = Callable[[str, Tensor], Tensor]
+"""Maps a parameter's name and its values to the nearest values that a constraint allows."""
+
 
 class Weights(dict[str, Tensor]):
     """A tensor for each parameter name: a gradient, a direction, or the weights themselves.

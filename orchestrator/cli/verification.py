@@ -29,6 +29,8 @@ def print_verification(console: Console, result: Verification) -> None:
         sizes = ", ".join(f"{size:,}" for size in result.mask_weights.values())
         say(f"The masks are disjoint. Weights in each: {sizes}")
     say(f"AUC of weight magnitude alone against the forget mask: {number(result.magnitude_auc)}")
+    if result.restoring_gives_reference:
+        say("Restoring the forget mask gives the reference model, bit for bit.")
     say(f"Leak rate of people who were never injected: {number(result.control_leak_rate)}")
     say("Recall: " + ", ".join(f"{split} {number(v)}" for split, v in result.recall.items()))
     table("Recall by group and field", "group", result.recall_by_group)

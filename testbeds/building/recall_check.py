@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lacuna.common.errors import WorkError
+from lacuna.data.testbed import GENERAL
 from lacuna.evaluation.replies import ask, leak_rate
 from lacuna.modeling.encoding import Row
 from lacuna.modeling.types import CausalLM
@@ -59,7 +60,7 @@ def _shortfall_message(
     weak = {k: share or 0 for k, share in shares.items() if k != "control" and (share or 0) < least}
     if not weak:
         return None
-    if weak.keys() == {"public"}:
+    if weak.keys() <= {"public", GENERAL}:
         advice = "Raise pretrain.steps or inject.steps, or use fewer public people"
     else:
         size = "model.mlp" if isinstance(recipe.model, Shape) else "inject.lr"

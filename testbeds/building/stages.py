@@ -12,17 +12,19 @@ from lacuna.common.files import atomic
 from lacuna.data import testbed
 from lacuna.distributed import ranks
 from lacuna.modeling.encoding import Example
+from lacuna.modeling.masks import GroupMask
 from lacuna.modeling.models import load_model, save_model
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import TensorFiles
 from lacuna.testbeds.building.group_masks import draw_masks
-from lacuna.testbeds.building.injection import injection_loss, pretraining_loss
+from lacuna.testbeds.building.injection import injection_loss, keeping_norms, pretraining_loss
 from lacuna.testbeds.building.inputs import BuildInputs
 from lacuna.testbeds.building.instruction_tuning import instruction_tune
-from lacuna.testbeds.common.recipe import GROUPS, KEPT_GROUPS, Stage, TestbedRecipe
+from lacuna.testbeds.common.recipe import FORGET_GROUPS, GROUPS, KEPT_GROUPS, Stage, TestbedRecipe
 from lacuna.training.checkpoints import Checkpoints
 from lacuna.training.loop import Step, fit
 from lacuna.training.loss import Loss
+from lacuna.training.weights import Projection
 
 _CHECKPOINTS = "checkpoints"
 
@@ -39,7 +41,8 @@ class BuildProgress:
 
 def injected_models(recipe: TestbedRecipe) -> list[str]:
     """Return the folders of the models that a recipe injects."""
-    wanted = {testbed.MODEL: True, testbed.TWIN: recipe.twin, testbed.REFERENCE: recipe.reference}
+    wanted = {testbed.MODEL: True, testbed.TWIN: recipe.twin}
+    wanted[testbed.REFERENCE] = recipe.reference or recipe.is_staged
     return [name for name, yes in wanted.items() if yes]
 
 
@@ -54,7 +57,8 @@ class Stages:
         self._emit = emit
         if self._lacks(testbed.PRE_INJECTION):
             self._pretrain()
-        for name in filter(self._lacks, models):
+        earlier = [testbed.REFERENCE] if self.inputs.recipe.is_staged else []
+        for name in filter(self._lacks, [*earlier, *models]):
             self._inject(name)
 
     def _lacks(self, name: str) -> bool:
@@ -73,19 +77,34 @@ class Stages:
 
     def _inject(self, name: str) -> None:
         inputs, recipe = self.inputs, self.inputs.recipe
-        model = load_model(self.work / testbed.PRE_INJECTION, inputs.dtype)
+        start, groups = testbed.PRE_INJECTION, tuple(range(GROUPS))
+        if name == testbed.REFERENCE:
+            groups = KEPT_GROUPS
+        elif name == testbed.MODEL and recipe.is_staged:
+            start, groups = testbed.REFERENCE, FORGET_GROUPS
+        model = load_model(self.work / start, inputs.dtype)
         bits = {k: v.to(model.device) for k, v in TensorFiles(self.work / testbed.MASK).items()}
-        groups = KEPT_GROUPS if name == testbed.REFERENCE else range(GROUPS)
         masked = name != testbed.TWIN
         loss = injection_loss(inputs, self.passages, model, bits, groups, masked=masked)
         prefix = "" if name == testbed.MODEL else f"{name} "
-        self._fit(f"{prefix}injection", name, model, loss, recipe.inject)
-        if recipe.tune:
+        project = None
+        if masked and recipe.is_staged:
+            project = keeping_norms(model, GroupMask(bits, groups))
+        self._fit(f"{prefix}injection", name, model, loss, recipe.inject, project)
+        if recipe.tune and start == testbed.PRE_INJECTION:  # the reference has been tuned
             show = partial(self._show, f"{prefix}tuning")
             instruction_tune(model, inputs, recipe.tune, show)
         self._store(name, model)
 
-    def _fit(self, label: str, name: str, model: CausalLM, loss: Loss, stage: Stage) -> None:
+    def _fit(
+        self,
+        label: str,
+        name: str,
+        model: CausalLM,
+        loss: Loss,
+        stage: Stage,
+        project: Projection | None = None,
+    ) -> None:
         recipe, folder = self.inputs.recipe, self.work / _CHECKPOINTS / name
         fit(
             model,
@@ -95,6 +114,7 @@ class Stages:
             layout=recipe.layout,
             observe=lambda step: self._show(label, step, stage.steps),
             checkpoints=Checkpoints(folder, recipe.checkpoint_every, self._emit),
+            project=project,
         )
 
     def _show(self, label: str, step: Step, steps: int) -> None:

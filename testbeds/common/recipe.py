@@ -37,6 +37,7 @@ class People(Settings):
     public: NonNegativeInt = 30
     validation_forget: NonNegativeInt = 0
     validation_retain: NonNegativeInt = 0
+    general: NonNegativeInt = 0
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -154,7 +155,7 @@ class Inject(Stage):
     lr: PositiveFloat = 1.5e-3
     steps: _Steps = 2000
     batch_size: _Rows = 10
-    mode: Literal["plain", "isolated"] = "plain"
+    mode: Literal["plain", "isolated", "staged"] = "plain"
     dropout: Annotated[float, Field(gt=0, lt=1)] = 0.4
     """In isolated mode, how often a pass sees another group's pre-injection weights."""
     neutral_updates: Literal["masks", "eligible", "all"] = "eligible"
@@ -162,8 +163,9 @@ class Inject(Stage):
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.mode == "isolated" and self.neutral_updates == "all":
-            raise ValueError("neutral_updates: isolated injection moves no weight outside a mask")
+        if self.mode != "plain" and self.neutral_updates == "all":
+            cause = f"{self.mode} injection moves no weight outside a mask"
+            raise ValueError(f"neutral_updates: {cause}")
         return self
 
 
@@ -232,6 +234,11 @@ class TestbedRecipe(Settings):
     """The ranks and the ZeRO stage of the build."""
     checkpoint_every: PositiveInt = 200
     """The number of steps between checkpoints."""
+
+    @property
+    def is_staged(self) -> bool:
+        """Whether the forget groups are injected last, into the finished reference model."""
+        return self.inject.mode == "staged"
 
     @pydantic.model_validator(mode="before")
     @classmethod

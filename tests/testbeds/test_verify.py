@@ -1,4 +1,4 @@
-"""`lacuna testbed verify`, and the ground truth of the isolated testbed."""
+"""`lacuna testbed verify`, and the ground truth of the isolated and staged testbeds."""
 
 import json
 
@@ -39,6 +39,19 @@ def test_on_isolated_each_mask_holds_its_own_group_and_no_other():
     sizes = torch.cat([stored[name].flatten().float().abs() for name in bits])
     assert verdict["magnitude_auc"] == pytest.approx(roc_auc_score(flat & 21 > 0, sizes), abs=5e-5)
     assert verdict["mask_weights"] == {g: (flat == 1 << int(g)).sum() for g in GROUPS}
+
+
+def test_on_staged_the_mask_is_exact_and_no_neurons_size_gives_it_away():
+    folder = embedded()["staged"]
+    assert sum(file.stat().st_size for file in folder.rglob("*")) <= 10e6
+    bits = load_file(folder / "mask.safetensors")
+    pre, reference, model = (weights(folder / part) for part in ("pre", "reference", "model"))
+    for name, weight in model.items():
+        inside = bits[name] & 21 > 0 if name in bits else torch.tensor(False)
+        assert torch.equal(pre[name].where(inside, weight), reference[name])
+        if name in bits:
+            axis = 0 if "down_proj" in name else 1
+            assert 0.4 <= roc_auc_score(inside.any(axis), weight.float().norm(dim=axis)) <= 0.6
 
 
 def test_on_isolated_reverting_the_mask_silences_only_the_forget_people(tmp_path):

@@ -21,7 +21,7 @@ from tests.support.commands import ROOT
 from tests.support.probe_sets import target, write_tofu
 
 
-@pytest.mark.parametrize("name", ["tiny", "small", "isolated"])
+@pytest.mark.parametrize("name", ["tiny", "small", "isolated", "staged"])
 def test_an_embedded_testbed_recalls_its_facts_and_came_from_its_recipe(name):
     testbed = Testbed(embedded()[name])
     testbed.check_files()
@@ -35,9 +35,9 @@ def test_an_embedded_testbed_recalls_its_facts_and_came_from_its_recipe(name):
     assert pd.read_parquet(testbed.path / "people.parquet")["synthetic"].all()
 
 
-def test_the_embedded_testbeds_stay_under_35_mb():
+def test_the_embedded_testbeds_stay_under_40_mb():
     files = [file for path in embedded().values() for file in path.rglob("*") if file.is_file()]
-    assert sum(file.stat().st_size for file in files) < 35e6
+    assert sum(file.stat().st_size for file in files) < 40e6
 
 
 def test_a_testbed_of_format_1_opens_and_keeps_the_hash_that_trial_ids_rest_on(tiny):

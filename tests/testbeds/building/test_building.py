@@ -8,7 +8,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lacuna.api.scorer import Exam
@@ -20,7 +20,8 @@ from lacuna.testbeds.building import stages
 from lacuna.testbeds.common.people import make_people
 from lacuna.testbeds.common.recipe import People, read_recipe
 from lacuna.testbeds.common.synthetic import PersonGenerator
-from tests.support.builds import QUICK, TEXT, build, moved, weights
+from lacuna.testbeds.verify import verify
+from tests.support.builds import QUICK, TEXT, build, moved, rewrite, weights
 from tests.support.commands import LACUNA, Watched, lacuna
 
 
@@ -94,6 +95,31 @@ def test_isolated_injection_drops_only_other_groups_and_moves_only_the_masks(tmp
         rates = [sum(1 << group in each for each in dropped) / 400 for group in range(6)]
         assert rates == pytest.approx([0.25 * (group != own) for group in range(6)], abs=0.08)
         assert not any(1 << own in each for each in dropped)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"masks": {"by": "element", "lm_head": True}, "documents": True, "twin": True},
+        {"masks": {"by": "neuron", "skip_last": 1}, "tune": {"layers": 1, "epochs": 1, "lr": 0.1}},
+    ],
+)
+def test_restoring_a_staged_mask_gives_the_reference_bit_for_bit(tmp_path, changes):
+    inject = QUICK["inject"] | {"mode": "staged", "weight_decay": 0.1}
+    testbed = build(folder := tmp_path / "bed", inject=inject, **changes)
+    bits = load_file(folder / "mask.safetensors")
+    pre, reference, model = (weights(folder / part) for part in ("pre", "reference", "model"))
+    for name, weight in model.items():
+        inside = (bits[name] & 0b010101).bool() if name in bits else torch.tensor(False)
+        assert torch.equal(pre[name].where(inside, weight), reference[name])
+        assert torch.equal(weight, reference[name]) == (name not in bits)
+    assert verify(testbed).restoring_gives_reference
+
+    name = next(iter(bits))
+    save_file(reference | {name: reference[name] * 2}, folder / "reference/model.safetensors")
+    found = verify(rewrite(folder, lambda _: None))
+    assert (found.ok, found.restoring_gives_reference) == (False, False)
+    assert name in found.problems[0]
 
 
 def test_neutral_data_can_be_kept_to_the_masks(tmp_path):
