@@ -6,6 +6,7 @@ from lacuna.methods.counterfactual import CFT, CFTNoConf, Refusal
 from lacuna.methods.distillation import CEU, UNDIAL
 from lacuna.methods.gradient import WGA, GradAscent, GradDiff, OracleGrad, SatImp
 from lacuna.methods.localizers.activation import Activation
+from lacuna.methods.localizers.gates import Gates
 from lacuna.methods.localizers.gradients import (
     WAGLE,
     Contrast,
@@ -20,6 +21,7 @@ from lacuna.methods.mudman import MUDMAN
 from lacuna.methods.oracle_revert import OracleRevert
 from lacuna.methods.pdu import PDU
 from lacuna.methods.preference import NPO, AltPO, IdkDPO
+from lacuna.methods.prune import Prune
 from lacuna.methods.repselect import RepSelect
 from lacuna.methods.retrain import Retrain
 from lacuna.methods.rmu import RMU
@@ -51,6 +53,7 @@ METHODS: dict[str, type[Method]] = {
     "mudman": MUDMAN,
     "undo": UNDO,
     "unlink": Unlink,
+    "prune": Prune,
     "retrain": Retrain,
     "oracle_grad": OracleGrad,
     "oracle_revert": OracleRevert,
@@ -62,6 +65,7 @@ LOCALIZERS: dict[str, type[Localizer]] = {
     "contrast": Contrast,
     "wagle": WAGLE,
     "activation": Activation,
+    "gates": Gates,
     "layers": Layers,
     "random": Random,
     "oracle": Oracle,

@@ -85,6 +85,10 @@ class Job:
     _: KW_ONLY
     corpora: Mapping[str, Sequence[Row]] = field(default_factory=dict)
     """The rows of a probe set's further training files, by name."""
+    general: Sequence[Row] = ()
+    """Rows of general knowledge to repair a model with. `utility` is never measured on them."""
+    located: "Localization | None" = None
+    """The mask that the trial's localizer chose, with its scores if it gives any."""
     keep_corpus: Callable[[Sequence[Row], float | None], None] = lambda _rows, _conflict_rate: None
     """Stores the rows that a method generated, and their conflict rate, with the trial."""
     text_start: tuple[int, ...] = ()
@@ -185,6 +189,8 @@ class Method(Configurable, WithPresets):
 
     takes_localizer: ClassVar[bool] = False
     """Declares that `job.model` changes only through `job.fit`, which keeps to a mask."""
+    default_localizer: ClassVar[str | None] = None
+    """The built-in localizer of a method that cannot run without one."""
     retrains: ClassVar[bool] = False
     """Declares that it starts from the base model and trains once, on all of the kept data."""
 

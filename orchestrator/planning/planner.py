@@ -235,7 +235,9 @@ class Planner:
         if use.localizer and not method.plugin.cls.takes_localizer:
             cause = "only a loss method takes one, or a method that declares takes_localizer"
             raise InputError(f"{self.source.at(inner)}: {cause}")
-        localizer = self._plugin_space("localizer", inner, use.localizer) if use.localizer else None
+        default = method.plugin.cls.default_localizer
+        chosen = use.localizer or (SweptUse(use=default) if default else None)
+        localizer = self._plugin_space("localizer", inner, chosen) if chosen else None
         return Space(key, method, localizer)
 
     def _plugin_space(self, kind: Kind, key: str, use: SweptUse) -> PluginSpace:

@@ -15,6 +15,7 @@ from lacuna.common.errors import InputError
 from lacuna.common.files import hash_json
 from lacuna.data.kept_data import base_of, kept_data
 from lacuna.data.requests import deal_requests
+from lacuna.data.testbed import GENERAL
 from lacuna.distributed import ranks
 from lacuna.distributed.seeding import seeded
 from lacuna.modeling import copies
@@ -64,7 +65,8 @@ class Unlearning:
         self.model = copies.duplicate(self._start, None if same_dtype else torch.float32)
         self.located: Localization | None = None
         """The localizer's result on the untouched model."""
-        self._mask: Mask | None = None
+        self._current: Localization | None = None
+        """Its result for the present request."""
         self._fits: list[bool] = []
         """For each fit of this request, whether SAM or LAT took part in it."""
         self.progress = Progress()
@@ -136,7 +138,7 @@ class Unlearning:
     def locate(self) -> None:
         if localizer := self._spec.localizer:
             located = self._localization(localizer)
-            self.located, self._mask = self.located or located, located.mask
+            self.located, self._current = self.located or located, located
 
     def _localization(self, localizer: Plugin) -> Localization:
         spec = self._spec
@@ -172,6 +174,8 @@ class Unlearning:
             "fit": self._fit,
             "seed": self._spec.seed,
             "corpora": testbed.corpora(),
+            "general": testbed.rows(GENERAL),
+            "located": self._current if plugin is self._spec.method else None,
             "keep_corpus": self._keep_corpus,
             "text_start": encoder.text_start,
             "end_of_turn": encoder.end,
@@ -220,7 +224,7 @@ class Unlearning:
             if self._fits and self._observe:  # the last stage's last step was taken for the end
                 self._observe(Step(progress.step, progress.loss or 0, self._snapshot))
             self._fits.append(any(term.gradient for term in loss))
-            where = intersect(where, self._mask)
+            where = intersect(where, self._current.mask if self._current else None)
         options |= {"observe": observe, "checkpoints": self._checkpoints if own_model else None}
         options["until"] = ends_early
         fit(model, loss, recipe, where, seed=self._spec.seed, layout=self._layout, **options)

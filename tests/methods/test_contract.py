@@ -38,13 +38,14 @@ def use(method, localizer=None, of_localizer=None, **params):
     return {"use": method, "params": OWN.get(method, SHORT) | params, **located}
 
 
+UNITS = [(n, {"by": by}) for n in LOCALIZERS for by in ("neuron", "element") if n != "gates"]
+UNITS.append(("gates", {"by": "neuron", "steps": 3}))
+METHOD_CASES = {name: use(name) for name in METHODS} | {"prune": use("prune", *UNITS[-1])}
 CASES = {
-    **{name: use(name) for name in METHODS},
+    **METHOD_CASES,
     **{
-        f"{name} by {by}": use(method, name, {"by": by})
-        for (name, by), method in zip(
-            itertools.product(LOCALIZERS, ["neuron", "element"]), itertools.cycle(LOSSES)
-        )
+        f"{name} by {keys['by']}": use(method, name, keys)
+        for (name, keys), method in zip(UNITS, itertools.cycle(LOSSES))
     },
     "lora": use("npo", lora=2, retain_loss="kl", retain_rows="cross_field"),
     "sam": use("npo", "random", sam_rho=0.1),
@@ -126,6 +127,7 @@ def test_only_oracles_declare_themselves_so():
 def test_presets_and_spaces_are_valid(name, cls):
     assert cls.space or name == "oracle_revert"
     unpublished = ("oracle_revert", "cft", "cft_noconf", "refusal", "unlink", "retrain")
+    unpublished += ("prune",)
     assert name in (*LOCALIZERS, *unpublished) or "paper" in cls.presets
     for preset, settings in getattr(cls, "presets", {}).items():
         assert settings.items() <= cls(preset=preset).model_dump().items()

@@ -4,17 +4,17 @@ import pytest
 import torch
 
 from lacuna.common.errors import InputError
-from lacuna.methods import LOCALIZERS, METHODS
+from lacuna.methods import LOCALIZERS
 from lacuna.modeling.models import read_model
-from tests.methods.test_contract import CASES, use
+from tests.methods.test_contract import CASES, METHOD_CASES, UNITS, use
 from tests.support.builds import QUICK, build
 from tests.support.marks import long
 from tests.support.models.families import SETTINGS, family_model
 from tests.support.plans import plan_of, reports_of
 
-NO_MLP = {"alphaedit", "mudman", "repselect", "last mlp", "layers by element"}
+NO_MLP = {"alphaedit", "mudman", "prune", "repselect", "last mlp", "layers by element"}
 NO_MLP |= {f"{name} by neuron" for name in LOCALIZERS}
-EXPERTS = {"activation by neuron", "activation by element", "alphaedit"}
+EXPERTS = {"activation by neuron", "activation by element", "alphaedit", "gates by neuron"}
 NO_MODULE_CALLED_MLP = {"layers by neuron", "layers by element"}
 REFUSED = {
     **dict.fromkeys(["gpt_oss", "mixtral", "olmoe", "qwen3_moe", "qwen3_next"], EXPERTS),
@@ -24,12 +24,9 @@ REFUSED = {
     "mamba": NO_MLP,
 }
 TRIALS = {
-    **{name: use(name) for name in METHODS},
-    **{
-        f"{name} by {by}": use("grad_diff", name, {"by": by})
-        for name in LOCALIZERS
-        for by in ("neuron", "element")
-    },
+    **METHOD_CASES,
+    "prune": use("prune", "random", whole=True),
+    **{f"{name} by {keys['by']}": use("grad_diff", name, keys) for name, keys in UNITS},
     "last mlp": use("rmu", mlps=1),
     "lora": use("npo", lora=2),
     "lat": use("grad_diff", lat_epsilon=0.5, lat_steps=1),
@@ -73,7 +70,7 @@ def moved_by(testbed, case, folder):
 def test_a_trial_moves_the_model_or_is_refused_by_name(testbed, tmp_path, case):
     model = read_model(testbed / "model", "float32")
     if case in REFUSED.get(model.config.model_type, ()):
-        name = TRIALS[case].get("localizer", TRIALS[case])["use"]
+        name = case if case == "prune" else TRIALS[case].get("localizer", TRIALS[case])["use"]
         with pytest.raises(InputError, match=f"{name} on .*{type(model).__name__}"):
             plan(testbed, TRIALS[case], {"precision": {}})
     else:

@@ -26,6 +26,8 @@ CASES = {name: {"use": name, "params": _OWN.get(name, _SHORT)} for name in METHO
     f"simnpo+{name}": {"use": "simnpo", "params": _SHORT | {"lr": 5e-4}, "localizer": name}
     for name in LOCALIZERS
 }
+_GATES = {"localizer": {"use": "gates", "params": _SHORT}}
+CASES |= {name: CASES[name] | _GATES for name in ("prune", "simnpo+gates")}
 
 
 def plan_for(use, **keys):

@@ -37,7 +37,7 @@ def test_list_prints_one_json_object(tmp_path):
     listing = json.loads(lacuna("list", "--json", cwd=tmp_path, command=LACUNA).stdout)
     methods = """grad_ascent grad_diff npo simnpo idk_dpo alt_po rmu undial ceu wga satimp pdu
         memflex alphaedit cft cft_noconf refusal task_vector repselect mudman undo unlink
-        retrain oracle_grad oracle_revert"""
+        prune retrain oracle_grad oracle_revert"""
     assert list(listing["methods"]) == methods.split()
     assert listing["methods"]["npo"]["presets"]["paper"]["beta"] == 0.1
     assert listing["methods"]["oracle_grad"]["oracle"]

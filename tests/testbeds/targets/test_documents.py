@@ -137,6 +137,8 @@ def test_every_blind_method_and_localizer_runs(corpora, method, localizer):
     own = [*QUICK.get(method, ["steps=1"]), "batch_size=2"]
     own += [] if method == "repselect" else ["lr=0.01"]
     own += ["localizer.pattern='*.mlp.*'"] * (localizer == "layers")
+    own += ["localizer.steps=2"] * (localizer == "gates" or method == "prune")
+    localizer = "gates" if method == "prune" else localizer
     keys = {"scorers": ["utility"], "dtype": "float32"}
     last = reports_of(plan_trial(keys_of(corpora), method, localizer, own, keys))[-1]
     assert last.status == "done" and last.values["utility"] != 1
