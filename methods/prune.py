@@ -30,13 +30,13 @@ class Prune(Method):
     version = 1
     takes_localizer = True
     default_localizer = "gates"
-    space = {"lr": around(1e-3)}
+    space = {"lr": around(2e-3)}
 
     whole: bool = False
     """Removes all that the localizer chose. That is also done if it gives no scores."""
-    lr: PositiveFloat = 1e-3
+    lr: PositiveFloat = 2e-3
     """The learning rate of the repair."""
-    steps: PositiveInt = 150
+    steps: PositiveInt = 300
     """The number of its updates."""
     batch_size: PositiveInt = 16
     """The number of retain rows in a step, and of general rows."""

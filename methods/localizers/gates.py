@@ -8,16 +8,18 @@ from typing import Any, Literal
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from lacuna import InputError, Job, Term
 from lacuna.common.settings import PositiveFraction
 from lacuna.methods.localizers.ranking import Part, Ranking
-from lacuna.modeling.answers import predict
+from lacuna.modeling.answers import Answers, predict
 from lacuna.modeling.types import CausalLM
-from lacuna.training.loss import draw_batches, nll
+from lacuna.training.loss import draw_batches
 
-_ALWAYS_OPEN = 0.3
-"""The least chance that a gate is open, so that every neuron keeps getting a gradient."""
+_ALWAYS_OPEN = 0.6
+"""The least chance that a gate is open, so that the gated model stays close to the real one."""
+_TEMPERATURE = 3.0
 
 
 class Gates(Ranking):
@@ -32,11 +34,11 @@ class Gates(Ranking):
 
     share: PositiveFraction = 0.5
     by: Literal["neuron"] = "neuron"
-    steps: PositiveInt = 150
+    steps: PositiveInt = 100
     """The number of updates of the gates. The model's weights stay as they are."""
     batch_size: PositiveInt = 16
     """The number of forget rows in a step, and of retain and general rows."""
-    lr: PositiveFloat = 0.1
+    lr: PositiveFloat = 0.03
     """Adam's learning rate for the logits."""
 
     def parts(self, model: CausalLM) -> list[Part]:
@@ -49,19 +51,30 @@ class Gates(Ranking):
     def scores(self, job: Job, parts: Sequence[Part]) -> list[Tensor]:
         model, generator = job.model, torch.Generator().manual_seed(job.seed)
         logits = [torch.zeros(p.shape, device=model.device, requires_grad=True) for p in parts]
-        optimizer = torch.optim.Adam(logits, self.lr)
-        signed = [(1.0, job.forget), (-0.5, job.retain), (-0.5, job.general or job.retain)]
-        terms = [Term(job.encode(rows), self.batch_size, weight=sign) for sign, rows in signed]
+        optimizer = torch.optim.Adam(logits, self.lr, eps=1e-4)
+        signed = [(1.0, job.forget), (-1.0, job.retain), (-0.25, job.general)]
+        terms = [Term(job.encode(rows), self.batch_size, weight=w) for w, rows in signed if rows]
         for step in range(self.steps):
             optimizer.zero_grad()
             for term, batch in zip(terms, draw_batches(terms, job.seed, step), strict=True):
                 sides = (z if term.weight > 0 else -z for z in logits)
                 gates = [_drawn_gates(z, len(batch), generator) for z in sides]
                 with _gated(model, parts, gates):
-                    loss = abs(term.weight) * nll(predict(model, batch, padded=True))
+                    loss = abs(term.weight) * _tempered_nll(predict(model, batch, padded=True))
                 loss.backward(inputs=logits)
             optimizer.step()
         return logits
+
+
+def _tempered_nll(answers: Answers) -> Tensor:
+    """Return the NLL with each token's log-odds divided by a temperature.
+
+    A memorised token's own NLL is so flat that the few doubtful tokens would decide every gate.
+    """
+    true = answers.targets[:, None]
+    others = answers.logits.scatter(1, true, -torch.inf).logsumexp(1)
+    against = others - answers.logits.gather(1, true).squeeze(1)
+    return answers.token_mean(softplus(against, beta=1 / _TEMPERATURE))
 
 
 def _drawn_gates(logits: Tensor, rows: int, generator: torch.Generator) -> Tensor:
