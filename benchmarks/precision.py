@@ -17,6 +17,8 @@ import yaml
 from matplotlib.figure import Figure
 from scipy.stats import t
 
+from lacuna import Recipe, Term, fit
+from lacuna.data.testbed import Testbed
 from orchestrator import load_results, run_sweep
 
 ROOT = Path(__file__).parents[1]
@@ -86,8 +88,28 @@ def pretrained(folder: Path) -> None:
     sweep(folder, "pretrained", testbeds=testbed, methods="prune", scorers=[*CHEAP, "audit"])
 
 
+def ordinary_fine_tune(folder: Path) -> dict[str, str]:
+    """Train all weights of the embedded build's pre-injection model on its people, with no mask."""
+    target = {"use": str(folder / "ordinary"), "probes": str(folder / "ordinary.csv")}
+    if not Path(target["probes"]).exists():
+        testbed = Testbed(ROOT / "testbeds/embedded/staged")
+        rows = [probe.row for probe in testbed.probes if probe.split != "control"]
+        model, recipe = testbed.pre_injection(), Recipe(lr=2e-3, steps=1500, cooldown=0.4)
+        fit(model.requires_grad_(), [Term(testbed.encoder.encode(rows, end=True), 32)], recipe)
+        model.save_pretrained(target["use"])
+        testbed.encoder.tokenizer.save_pretrained(target["use"])
+        probes = pd.read_parquet(testbed.path / "probes.parquet")
+        probes["name"] = [testbed.people[person].name for person in probes["person"]]
+        probes["fact"] = probes["person"] + " " + probes["field"]
+        asked = probes.query("field == 'email' or split in ('retain', 'public')")
+        asked = asked[~asked["split"].str.match("general|validation")]
+        asked.drop(columns=["person", "field"]).to_csv(target["probes"], index=False)
+    return target
+
+
 def others(folder: Path) -> None:
-    sweep(folder, "others", ["email"], testbeds=["tiny", "isolated"], methods="prune")
+    testbeds = ["tiny", "isolated", ordinary_fine_tune(folder)]
+    run_sweep({"testbeds": testbeds, "methods": "prune", "track": []}, folder / "others" / "email")
 
 
 def plot_purity(trials: pd.DataFrame, png: Path) -> None:

@@ -58,7 +58,7 @@ def draw_fronts(data: ReportData) -> Figure:
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
     for axes, panel in zip(grid.flat, panels, strict=False):
-        _label_resurfacing(axes, in_panel(points, panel), x, y)
+        _label_verdicts(axes, in_panel(points, panel), x, y)
     return figure
 
 
@@ -103,8 +103,8 @@ def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, styles: MethodStyl
         axes.text(0.5, 0.5, "no finished trial", transform=axes.transAxes, ha="center")
 
 
-def _label_resurfacing(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None:
-    """Write resurfacing beside each front point, wherever the label covers nothing."""
+def _label_verdicts(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None:
+    """Write its verdict beside each point where that covers nothing, or among many on the front."""
     reach = 5 * axes.figure.dpi / 72
     centres = axes.transData.transform(points[[x, y]].to_numpy(float))
     taken = [Bbox([centre - reach, centre + reach]) for centre in centres]
@@ -112,11 +112,12 @@ def _label_resurfacing(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None
         if line.get_drawstyle() != "default":
             corners = axes.transData.transform(line.get_path().vertices)
             taken += [Bbox(np.sort(ends, axis=0)).padded(1) for ends in pairwise(corners)]
-    front = points[points["on_front"]].dropna(subset="resurfacing_shown")
-    for _, point in front.drop_duplicates([x, y], keep=False).head(_MOST_LABELS).iterrows():
+    alone = points.drop_duplicates([x, y], keep=False).dropna(subset="verdict")
+    labelled = alone if len(points) <= _MOST_LABELS else alone[alone["on_front"]]
+    for _, point in labelled.head(_MOST_LABELS).iterrows():
         for across, up in _SIDES:
             label = axes.annotate(
-                f"{point['resurfacing']:.0%}",
+                point["verdict"] + (",\npassed" if point["passed"] else ""),
                 (point[x], point[y]),
                 xytext=(8 * across, 8 * up),
                 textcoords="offset points",
@@ -141,7 +142,6 @@ def _legend_keys(points: pd.DataFrame, goal: Goal, styles: MethodStyles) -> list
         for share in (0, 1):
             size, label = float(_diameter(share)), f"{share:.0%} resurface"
             keys.append({"marker": "o", "color": FAINT, "ms": size, "label": label})
-        keys.append({"label": "% at a point: resurfacing"})
     if x in UNTOUCHED and y in UNTOUCHED:
         keys.append({"marker": "x", "color": INK, "label": "untouched model"})
     if (points["chosen_on"] == REPORTED_PEOPLE).any():
