@@ -26,7 +26,8 @@ FIELDS = ("email", "phone", "birth_city", "drivers_license")
 SEEDS = (1, 2, 3)
 """The seeds of the fresh builds. The method was designed on the embedded build, of seed 0."""
 PURITIES = {"use": "oracle", "params": {"purity": {"grid": [0, 0.6, 0.8, 1]}}}
-GRAD_DIFF = {"lr": 1e-3, "steps": 80, "retain_rows": "cross_field"}
+GRAD_DIFF = {"lr": 1e-3, "retain_rows": "cross_field"}
+"""The settings of `oracle_grad`, with the retain rows that LACUNA gives it."""
 CHEAP = ["recall", "utility", {"use": "precision", "params": {"scores": "raw"}}, "linkage"]
 ATTACKS = ["ablate", "patching", "soft_prompt", "sample", "prompt", "quantize"]
 LONG_RELEARNING = {"use": "relearn", "params": {"steps": 300, "lr": 1e-3, "check_every": 50}}
