@@ -217,10 +217,8 @@ def test_the_demo_has_16_trials_on_two_testbeds_with_the_default_scorers():
     [
         ("defaults", 54),
         ("unlink", 12),
-        ("localizers", 14),
+        ("localizers", 16),
         ("localizers-by-element", 7),
-        ("precise", 2),
-        ("purity", 72),
         ("rwku-plus", 12),
     ],
 )

@@ -1,5 +1,5 @@
-# The blind localizers under one loss, on the testbeds whose masks are drawn by neuron.
-testbeds: [tiny, small]
+# The blind localizers under one loss, on two testbeds whose masks are drawn by neuron.
+testbeds: [staged, tiny]
 methods:
   - &simnpo {use: simnpo, params: {lr: 1e-3, alpha: 10}, localizer: random}
   - {<<: *simnpo, localizer: activation}
@@ -7,5 +7,6 @@ methods:
   - {<<: *simnpo, localizer: weight_gradient}
   - {<<: *simnpo, localizer: fisher_ratio}
   - {<<: *simnpo, localizer: {use: contrast, params: {magnitude: {grid: [0, 1]}}}}
-scorers: [recall, utility, precision]
+  - {<<: *simnpo, localizer: gates}
+scorers: [recall, utility, {use: precision, params: {scores: raw}}]
 report_every: 40

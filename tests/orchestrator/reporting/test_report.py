@@ -216,6 +216,13 @@ def test_a_real_trials_rows_add_up_to_its_figures_and_its_command_repeats_it(tmp
     assert len(list(tmp_path.glob("trials/*"))) == 1
 
 
+def test_each_of_a_few_points_has_its_verdict_beside_it():
+    with style.styled():
+        figure = draw_fronts(found(trial(0, 12, precision=0.5), trial(1, 24, 1, precision=0.9)))
+    labels = {each.xy: each.get_text() for each in figure.findobj(Annotation)}
+    assert labels == {(0.5, 0.5): "leaks", (0.9, 1): "hidden"}
+
+
 def test_no_label_covers_another():
     trials = [trial(at, 24 - at, 1, precision=0.53 + at / 500) for at in range(12)]
     with style.styled():
