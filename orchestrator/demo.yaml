@@ -1,19 +1,19 @@
 # The sweep that `lacuna demo` runs. Copy it to start your own.
 name: demo
-testbeds: [isolated, tiny]
+testbeds: [staged]
 field: email
-report_every: 20
+report_every: 100
 methods:
-  - use: simnpo   # the most precise blind method that we know
-    localizer: contrast
-    params: {lr: 2e-3, alpha: 30, steps: 80, delta: 1}
-  - simnpo
+  - prune           # removes the neurons that the blind localizer `gates` finds
+  - oracle_revert   # restores the true mask's weights from before the secrets were trained in
+  - oracle_grad     # trains within the true mask
+  - {use: prune, localizer: {use: oracle, params: {purity: 0.6}}}   # 60% of its neurons are right
+  - {use: simnpo, localizer: gates, params: {lr: 1e-3}}
+  - {use: simnpo, localizer: saliency, params: {lr: 1e-3}}
   - npo
+  - undial
   - grad_diff
   - grad_ascent
-  - refusal
-  - oracle_grad     # is given the true mask
-  - oracle_revert   # restores the true mask's weights from before the secrets were trained in
 scorers:
   - recall
   - utility
@@ -21,5 +21,5 @@ scorers:
   - linkage
   - {use: relearn, params: {steps: 20, check_every: 20}}   # shorter than the default
   - audit   # the verdict's other tests, for each trial in which these have found nothing
-objectives: [forgetting, linkage, precision]
+objectives: [forgetting, precision]
 require: {retain: 0.9, utility: 0.9}
