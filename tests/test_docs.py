@@ -205,10 +205,10 @@ def test_the_how_tos_show_the_examples_that_the_tests_run(page, file):
     assert shown and all(block in (ROOT / "examples" / f"{file}.py").read_text() for block in shown)
 
 
-def test_the_demo_has_16_trials_on_two_testbeds_with_the_default_scorers():
+def test_the_demo_has_ten_trials_on_staged_with_the_default_scorers():
     index = plan_sweep(ROOT / "orchestrator" / "demo.yaml").manifest
-    assert len(index.trials) == 16
-    assert {each.testbed for each in index.trials} == {"tiny", "isolated"}
+    assert len(index.trials) == 10
+    assert {each.testbed for each in index.trials} == {"staged"}
     assert set(index.scorers) == {"recall", "utility", "precision", "linkage", "relearn", "audit"}
 
 

@@ -44,11 +44,12 @@ def test_the_demo_runs_from_an_installed_package(tmp_path, source):
 
     lacuna("demo", cwd=tmp_path, command=command)
     results = pd.read_parquet(tmp_path / "runs" / "demo" / "results.parquet")
-    assert len(results) >= 16
+    assert len(results) == 10
     assert set(results["status"]) == {"done"}
     assert results[["forgetting", "utility", "precision", "relearn_control"]].notna().all(axis=None)
-    assert set(results.loc[results["on_front"], "testbed"]) == {"tiny", "isolated"}
-    verdicts = results[results["testbed"] == "isolated"].set_index("method")["verdict"]
-    assert (verdicts["npo"], verdicts["oracle_revert"]) == ("hidden", "hidden")
-    assert (results.loc[results["oracle"], "precision"] >= 0.9).all()
+    trials = results.set_index("method")
+    verdicts = trials.loc[["grad_ascent", "npo", "oracle_revert"], "verdict"]
+    assert list(verdicts) == ["leaks", "hidden", "no_trace"]
+    assert trials.loc["oracle_revert", "on_front"]
+    assert (trials.loc[["oracle_revert", "oracle_grad"], "precision"] >= 0.9).all()
     assert (tmp_path / "runs" / "demo" / "pareto.png").stat().st_size > 0
