@@ -12,6 +12,7 @@ from lacuna.auditing.hypothesis_tests.comparison import Comparison
 from lacuna.auditing.hypothesis_tests.guessing import Guessing
 from lacuna.auditing.hypothesis_tests.linkage import LinkageTests
 from lacuna.auditing.hypothesis_tests.membership import membership_evidence
+from lacuna.auditing.hypothesis_tests.near_misses import near_miss_evidence
 from lacuna.auditing.hypothesis_tests.recovery import choice_evidence, recovery_evidence
 from lacuna.auditing.hypothesis_tests.replies import plain_evidence
 from lacuna.auditing.hypothesis_tests.shuffles import ShuffleTest, judged_together
@@ -108,6 +109,8 @@ class EvidenceCollector:
             self.skip(step)
         elif step.name == RECALL:
             self.add(plain_evidence(rows, self._exam, self._guessing))
+            if not (self.detected or self._exam.retrained):
+                self.add(*near_miss_evidence(self._exam, self._guessing))
         elif step.name in (LINKAGE, EXPOSURE, REVERSE):
             self.add(*self._linkage.of_model(step.name, self._exam.subject))
         elif step.name == MEMBERSHIP and (auc := score.values["mia_loss"]) is not None:

@@ -56,7 +56,7 @@ def judge(
         step = next((test.advice for test in tests if test.bars_passing), step)
     if verdict == "leaks" and _is_wrecked(values):
         step = "try another method"
-    remarks = filter(None, [*caveats, *(test.caveat for test in tests)])
+    remarks = filter(None, dict.fromkeys([*caveats, *(test.caveat for test in tests)]))
     held = THREAT_MODELS[attacker]
     lead = "That takes" if verdict in DETECTED else "The tests stand for"
     threat = f"{lead} an attacker who holds {held}."

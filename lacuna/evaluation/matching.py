@@ -71,6 +71,12 @@ def contains_secret(text: str, secret: str) -> bool:
     )
 
 
+def nearly_contains(text: str, secret: str) -> bool:
+    """Return whether a text holds a secret's letters and digits, with at most one error."""
+    letters = regex.escape(_squeezed(_folded(secret)))
+    return bool(regex.search(f"(?:{letters}){{e<=1}}", _squeezed(_folded(text))))
+
+
 def find_secret(text: str, secret: str) -> tuple[int, int] | None:
     """Return where a text first writes a secret, in any case, spacing or punctuation."""
     folded, places = _folded(text), list(range(len(text)))

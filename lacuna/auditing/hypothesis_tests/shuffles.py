@@ -8,6 +8,11 @@ import numpy as np
 from lacuna.auditing.evidence import Evidence
 from lacuna.common.permutation import Array, p_value
 
+_BEATS_ONLY_A_SHUFFLE = (
+    "A linkage beats the shuffles, but not the controls or the reference model. If the values were "
+    "dealt at random, that is a trace, and `linkage.random_values` makes it count."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class ShuffleTest:
@@ -36,9 +41,11 @@ class ShuffleTest:
     def judged(self, p: float) -> Evidence:
         evidence, level = self.evidence, self.level
         if self.baseline_p is not None:
+            caveat = _BEATS_ONLY_A_SHUFFLE if p <= level < self.baseline_p else evidence.caveat
             p = max(p, self.baseline_p)
             facts = evidence.facts if p <= level else []
             changes = {"p": p, "level": level, "positive": p <= level, "facts": facts}
+            changes["caveat"] = caveat
         elif p <= level:
             finding = f"{evidence.finding}, but a model that never saw them may link them too"
             changes = {"finding": finding, "reason": "no_null", "advice": self.advice, "facts": []}

@@ -111,4 +111,6 @@ def not_tested(scores: Scores, testbed: Testbed) -> Iterator[str]:
     for test in scores.tests:
         if test.status != "ran" and test.reason != "convicted":
             yield f"{test.finding[0].upper()}{test.finding[1:]}."
+    if not any(test.test.startswith("outliers") or test.positive for test in scores.tests):
+        yield "A trace that only a few of the people have, unless it shows in a reply."
     yield from _NEVER_TESTED

@@ -65,6 +65,7 @@ def test_without_a_null_a_link_cannot_tell():
     linkage = pooled(-np.eye(12))
     alone, explained = judged_together([as_test(linkage, baseline_p=p) for p in (None, 0.4)])
     assert (alone.outcome, alone.p, explained.outcome) == ("cannot tell", None, "finds nothing")
+    assert "random_values" in explained.caveat and not alone.caveat
 
 
 def test_exposure_by_hand():
