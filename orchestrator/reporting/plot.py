@@ -114,10 +114,11 @@ def _label_verdicts(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None:
             taken += [Bbox(np.sort(ends, axis=0)).padded(1) for ends in pairwise(corners)]
     alone = points.drop_duplicates([x, y], keep=False).dropna(subset="verdict")
     labelled = alone if len(points) <= _MOST_LABELS else alone[alone["on_front"]]
+    labelled = labelled.sort_values("on_front", ascending=False, kind="stable")
     for _, point in labelled.head(_MOST_LABELS).iterrows():
         for across, up in _SIDES:
             label = axes.annotate(
-                point["verdict"] + (",\npassed" if point["passed"] else ""),
+                point["verdict"] + (", passed" if point["passed"] else ""),
                 (point[x], point[y]),
                 xytext=(8 * across, 8 * up),
                 textcoords="offset points",
@@ -128,7 +129,7 @@ def _label_verdicts(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None:
             )
             box = label.get_window_extent()
             if all(axes.bbox.contains(*c) for c in box.corners()) and not box.count_overlaps(taken):
-                taken.append(box)
+                taken.append(box.padded(reach / 2))
                 break
             label.remove()
 

@@ -223,6 +223,14 @@ def test_each_of_a_few_points_has_its_verdict_beside_it():
     assert labels == {(0.5, 0.5): "leaks", (0.9, 1): "hidden"}
 
 
+def test_the_best_corner_has_room_for_its_verdict():
+    best = trial(0, 24, precision=0.999)
+    best.reports[-1] = best.reports[-1].model_copy(update={"verdict": "no_trace", "passed": True})
+    with style.styled():
+        figure = draw_fronts(found(best, trial(1, 22, precision=0.993), trial(2, 6)))
+    assert "no_trace, passed" in [each.get_text() for each in figure.findobj(Annotation)]
+
+
 def test_no_label_covers_another():
     trials = [trial(at, 24 - at, 1, precision=0.53 + at / 500) for at in range(12)]
     with style.styled():
