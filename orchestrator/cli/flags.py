@@ -22,8 +22,8 @@ class FlagSource(Source):
         parts = key.split(".")
         for length in range(len(parts), 0, -1):
             start, rest = ".".join(parts[:length]), ".".join(parts[length:])
-            if start in self.assigned and rest:
-                return self.assigned[start] + rest
+            if start in self.assigned:
+                return (self.assigned[start] + rest).rstrip(" .")
             if start in self.flags:
                 return self.flags[start]
         return flag_of(parts[0].partition("[")[0]) if key else str(self)
@@ -40,8 +40,9 @@ def scorer_uses(
     values, uses = _read_assignments(assignments), []
     for number, use in enumerate(scorers):
         name = use.rpartition(":")[2]  # for FILE.py:CLASS this is the class
-        source.assigned[f"scorers[{number}].params"] = f"--set {name}."
-        uses.append({"use": use, "params": take(values, name)})
+        if params := take(values, name):
+            source.assigned[f"scorers[{number}].params"] = f"--set {name}."
+        uses.append({"use": use, "params": params})
     return uses, values
 
 

@@ -126,9 +126,12 @@ def test_a_job_holds_no_truth_no_probes_and_no_path(tiny):
         "seed",
         "corpora",
         "documents",
+        "general",
+        "located",
         "keep_corpus",
         "cache",
     }
+    assert job.located is None
     assert tiny.path.parent.name not in seen
     probes = pd.read_parquet(tiny.path / "probes.parquet").set_index("question")
     given = probes.loc[[row.question for row in (*job.forget, *job.retain)]]
