@@ -110,6 +110,7 @@ def test_pairing_finds_a_hard_simnpo_that_plain_linkage_misses():
     keys = {"testbeds": "isolated", "methods": method, "report_every": 60}
     last = reports_of(plan_of(keys | {"scorers": ["recall", "linkage", "pairing"]}))[-1]
     assert last.values["linkage"] < 0.65 < last.values["linkage_attacked"]
-    assert last.verdict == "hidden" and last.tests[2].z > 5
+    (after,) = (test for test in last.tests if test.test == "linkage after pairing")
+    assert last.verdict == "hidden" and after.z > 5
     assert "lists of names and values" in last.threat_model
     assert sum(row.attack == "pairing" and row.exposure > 0 for row in last.people) > 18
