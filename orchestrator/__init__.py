@@ -1,4 +1,4 @@
-"""Sweeps from Python: `run_sweep`, `load_results` and `pareto_front`."""
+"""Sweeps from Python: `run_sweep`, `load_results`, `load_studies` and `pareto_front`."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
@@ -8,9 +8,10 @@ from lacuna.common.files import user_path
 from orchestrator.interrupts import signals_as_interrupts
 
 if TYPE_CHECKING:
+    import optuna
     import pandas as pd
 
-__all__ = ["load_results", "pareto_front", "run_sweep"]
+__all__ = ["load_results", "load_studies", "pareto_front", "run_sweep"]
 
 
 def run_sweep(
@@ -62,6 +63,33 @@ def load_results(folder: str | PathLike[str]) -> "pd.DataFrame":
     return results_table(manifest, run.records(manifest))
 
 
+def load_studies(
+    folder: str | PathLike[str], storage: str | None = None
+) -> "dict[str, optuna.Study]":
+    """Open each search or grid of a sweep as an Optuna study.
+
+    Args:
+        folder: The run folder, on a disk or in S3.
+        storage: Where to store the studies too, such as `sqlite:///studies.db` for
+            optuna-dashboard. A study of the same name there is replaced.
+
+    Returns:
+        A study for each method that was tuned on a testbed, by its name. Each of its trials is a
+        configuration, with the means of the objectives.
+
+    Example:
+        >>> for name, study in load_studies("runs/npo").items():
+        ...     print(name, study.trials_dataframe())
+    """
+    from orchestrator.reporting.optuna_studies import as_studies
+    from orchestrator.reporting.report_data import ReportData
+    from orchestrator.storage.run_folder import RunFolder
+
+    run = RunFolder(fspath(folder))
+    manifest = run.read_manifest()
+    return as_studies(ReportData.of(manifest, run.records(manifest)), storage)
+
+
 def pareto_front(
     results: "pd.DataFrame",
     objectives: Sequence[str] | None = None,
@@ -71,7 +99,7 @@ def pareto_front(
 
     Args:
         results: A table from `run_sweep` or `load_results`, or some of its rows.
-        objectives: Two or more metrics to trade off. The default is the sweep's.
+        objectives: The metrics to trade off. The default is the sweep's.
         require: The bound that each metric must meet. The default is the sweep's.
 
     Returns:

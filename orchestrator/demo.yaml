@@ -22,4 +22,3 @@ scorers:
   - {use: relearn, params: {steps: 20, check_every: 20}}   # shorter than the default
   - audit   # the verdict's other tests, for each trial in which these have found nothing
 objectives: [forgetting, precision]
-require: {retain: 0.9, utility: 0.9}

@@ -147,7 +147,7 @@ def _check_disk(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Non
     sizes = {testbed.label: estimates.weights_size(testbed) for testbed in plan.testbeds}
     trials = map(scheduler.trials.__getitem__, scheduler.pending)
     need = sum(sizes[t.testbed] for t in trials if scheduler.retention.saving(t) == "all")
-    if not plan.validates:
+    if not plan.has_finals:
         need += scheduler.manifest.unasked * min(sizes.values())
     if need > (free := folder.free_space()):
         cause = f"the weights need {format_bytes(need)}, but {folder} has {format_bytes(free)} free"

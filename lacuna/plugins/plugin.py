@@ -23,6 +23,7 @@ from lacuna.data.corpus import locate
 from lacuna.methods import LOCALIZERS, METHODS
 from lacuna.methods.external import External
 from lacuna.plugins.helpers import Helper, HelperPackage, find_helpers, read_source
+from lacuna.plugins.scale import SCALE, Scaled
 from lacuna.scorers import SCORERS
 from lacuna.training import open_unlearning
 
@@ -77,12 +78,28 @@ class Plugin(Settings):
         defaults = {k: field.get_default(call_default_factory=True) for k, field in fields.items()}
         return to_jsonable_python(defaults)
 
+    @property
+    def takes_scale(self) -> bool:
+        """Whether the trial applies `scale`. A class's own field of that name keeps its meaning."""
+        return self.kind == "method" and SCALE not in self.cls.model_fields
+
+    @property
+    def scale(self) -> float | Literal["auto"]:
+        """The share of this method's weight change that a trial keeps."""
+        return self.params.get(SCALE, 1.0) if self.takes_scale else 1.0
+
     def build(self) -> Any:
-        return self.cls.model_validate(self.params)
+        return self.cls.model_validate(self._of_class(self.params))
+
+    def _of_class(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: value for k, value in params.items() if k != SCALE or not self.takes_scale}
 
     def with_params(self, params: Mapping[str, Any], source: str, key: str) -> "Plugin":
-        """Validate `params` and fill in the defaults."""
-        complete = self.cls.parse(params, source, key).model_dump(mode="json")
+        """Validate `params` and fill in the defaults, except for a `scale` of 1."""
+        own = self._of_class(params)
+        complete = self.cls.parse(own, source, key).model_dump(mode="json")
+        scaled = Scaled.parse({k: params[k] for k in params.keys() - own}, source, key)
+        complete |= scaled.model_dump(exclude_defaults=True)
         return self.model_copy(update={"params": complete})
 
     def resolve_paths(self, base: Path) -> "Plugin":

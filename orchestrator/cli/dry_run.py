@@ -68,8 +68,11 @@ def _work_left(plan: Plan, folder: ReadOnlyRunFolder) -> str:
 def _describe(plan: Plan, nodes: Sequence[Node], where: str, *, strict: bool) -> Iterator[str]:
     """Yield the description. Without `strict`, a layout that does not fit is only a note."""
     counts = {testbed.label: plan.trials_on(testbed) for testbed in plan.testbeds}
-    more = ", and then each validation front's" if plan.validates else ""
-    yield f"{plan.manifest.name}: {sum(counts.values())} trials{more}"
+    more = ", and then those of the best settings" if plan.has_finals else ""
+    minutes, most = plan.sweep.search.minutes, ""
+    if minutes:
+        most = f"{minutes:g} minutes of trials for each method on each testbed, and at most "
+    yield f"{plan.manifest.name}: {most}{sum(counts.values())} trials{more}"
     for testbed in plan.testbeds:
         try:
             placement = place(testbed, nodes, plan.source, where)

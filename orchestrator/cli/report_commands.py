@@ -122,11 +122,10 @@ def _read(
     if objectives is not None:
         goal = replace(goal, objectives=options.listed(objectives, "--objectives"))
     if require:
-        goal = replace(goal, require=_bounds(require, goal))
+        goal = replace(goal, require=_bounds(require, goal), if_measured=[])
     if objectives is not None or require or len(folders) > 1:
         goal.check(flags=True)
-    changes = {"objectives": goal.objectives, "require": goal.require}
-    manifest = manifest.model_copy(update=changes)
+    manifest = manifest.model_copy(update=vars(goal))
     data = ReportData.of(manifest, records, with_steps=steps, show_secrets=show_secrets)
     if show_secrets and data.masked:
         print_note("these trials were stored without secrets; run them again with --show-secrets")

@@ -3,6 +3,7 @@
 from typing import Any, get_args
 
 from lacuna.plugins.plugin import BUILT_IN, Kind
+from lacuna.plugins.scale import Scaled
 from lacuna.testbeds import embedded
 from lacuna.testbeds.common.recipe import TestbedRecipe
 from lacuna.testbeds.targets.short_names import SHORT_NAMES
@@ -35,7 +36,8 @@ def sweep_schema() -> Schema:
     for key in get_args(Automatic):
         _allow(testbed, key, {"const": "auto"})
     _allow(testbed, "auto", _BOOLEAN)
-    _allow(definitions["Search"]["properties"], "early_stop", _BOOLEAN)
+    for key in ("early_stop", "confirm"):
+        _allow(definitions["Search"]["properties"], key, _BOOLEAN)
     return schema
 
 
@@ -63,6 +65,8 @@ def _params(kind: Kind, name: str, definitions: Schema) -> Schema:
     params.pop("required", None)
     if presets := getattr(cls, "presets", None):
         params["properties"]["preset"]["examples"] = list(presets)
+    if kind == "method":
+        params["properties"] = Scaled.model_json_schema()["properties"] | params["properties"]
     if kind != "scorer":
         for key in params["properties"]:
             _allow(params["properties"], key, {"$ref": "#/$defs/Axis"})

@@ -11,9 +11,10 @@ import numpy as np
 
 from lacuna.common.errors import InputError, Source, about, unknown
 from lacuna.plugins.plugin import Plugin
+from lacuna.plugins.scale import SCALE
 
 _RANGES = ("log", "uniform")
-_LOCALIZER = "localizer."
+LOCALIZER = "localizer."
 
 Point = dict[str, int | float]
 """Maps each axis to a number from its range, or to the index of one of its values."""
@@ -32,6 +33,27 @@ class Values:
 
     def at(self, position: float) -> Any:
         return self.values[int(position)]
+
+    def find(self, value: Any) -> int | None:
+        """Return the position of a value, if it is one of these."""
+        return self.values.index(value) if value in self.values else None
+
+    def nearest(self, value: Any) -> int:
+        if self.is_ordered and _is_number(value):
+            return min(self.ends, key=lambda position: abs(self.values[position] - value))
+        return self.find(value) or 0
+
+    @property
+    def is_ordered(self) -> bool:
+        return all(map(_is_number, self.values))
+
+    @property
+    def span(self) -> "Range | None":
+        """The range that the values cover, if they are several numbers."""
+        if not self.is_ordered or len(set(self.values)) < 2:
+            return None
+        low, high = min(self.values), max(self.values)
+        return Range(low, high, log=low > 0)
 
 
 @dataclass(frozen=True)
@@ -56,6 +78,21 @@ class Range:
         rounded = min(self.high, max(self.low, float(f"{number:.4g}")))
         return round(rounded) if self.whole else rounded
 
+    def find(self, value: Any) -> float | None:
+        """Return a value, if it lies in this range."""
+        return value if _is_number(value) and self.low <= value <= self.high else None
+
+    def nearest(self, value: Any) -> float:
+        return self.at(value if _is_number(value) else self.low)
+
+    @property
+    def span(self) -> "Range":
+        return self
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
 
 Axis = Values | Range
 
@@ -71,7 +108,7 @@ class PluginSpace:
         self._plugins: dict[tuple[float, ...], Plugin] = {}
         if ranges := {name: axis for name, axis in axes.items() if isinstance(axis, Range)}:
             typed = dict(self.at({name: axis.ends[0] for name, axis in axes.items()}).build())
-            self.axes |= {k: replace(a, whole=type(typed[k]) is int) for k, a in ranges.items()}
+            self.axes |= {k: replace(a, whole=type(typed.get(k)) is int) for k, a in ranges.items()}
 
     def at(self, point: Mapping[str, float]) -> Plugin:
         values = tuple(point[name] for name in self.axes)
@@ -88,8 +125,10 @@ class Space:
 
     def __init__(self, key: str, method: PluginSpace, localizer: PluginSpace | None) -> None:
         self.key, self._method, self._localizer = key, method, localizer
+        self.starts: list[Point] = []
+        """The points that a sampled search tries first."""
         of_localizer = localizer.axes if localizer else {}
-        self.axes = method.axes | {_LOCALIZER + k: axis for k, axis in of_localizer.items()}
+        self.axes = method.axes | {LOCALIZER + k: axis for k, axis in of_localizer.items()}
 
     @property
     def size(self) -> float:
@@ -98,8 +137,22 @@ class Space:
         return math.prod(sizes)
 
     def at(self, point: Point) -> tuple[Plugin, Plugin | None]:
-        inner = {k.removeprefix(_LOCALIZER): point[k] for k in point if k.startswith(_LOCALIZER)}
+        inner = {k.removeprefix(LOCALIZER): point[k] for k in point if k.startswith(LOCALIZER)}
         return self._method.at(point), self._localizer.at(inner) if self._localizer else None
+
+    def find(self, params: Mapping[str, Any]) -> Point | None:
+        """Return the point with a trial's `params`, if each of them lies on its axis."""
+        point: Point = {}
+        for name, axis in self.axes.items():
+            is_fixed = isinstance(axis, Values) and len(axis.values) == 1
+            position = 0 if is_fixed else axis.find({SCALE: 1, **params}.get(name))
+            if position is None:
+                return None
+            point[name] = position
+        return point
+
+    def nearest(self, params: Mapping[str, Any]) -> Point:
+        return {name: axis.nearest(params.get(name)) for name, axis in self.axes.items()}
 
     def grid(self) -> Iterator[Point]:
         for positions in itertools.product(*(axis.ends for axis in self.axes.values())):

@@ -63,11 +63,18 @@ class TrialSpec(Settings):
     requests: int = 1
     dtype: Dtype
     """The dtype that weights are rounded to before they are scored or saved."""
+    bounds: dict[str, float] | None = None
+    """The bounds on damage within which `scale: auto` chooses."""
+    tuned_scale: float | None = None
+    """The scale that `auto` has chosen on other people."""
+    tuning: bool = False
+    """Whether the trial is a search's cheap try, apart from the run that confirms it."""
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """The whole spec as JSON. A stored trial is reused if its own is equal."""
-        identity = self.model_dump(exclude={"method", "localizer"})
+        unused = {key for key in ("bounds", "tuned_scale", "tuning") if not getattr(self, key)}
+        identity = self.model_dump(exclude={"method", "localizer", *unused})
         identity |= {"method": self.method.identity(), "training": loop.VERSION}
         return identity | {"localizer": self.localizer and self.localizer.identity()}
 
@@ -105,8 +112,9 @@ class TrialSpec(Settings):
         """Whether the weights are known to come from the base model, without the forget people.
 
         A plugin that is given the same data may do anything with it, so its word does not count.
+        A scaled model holds a share of the untouched model's weights.
         """
-        return self.method.source is None and self.method.cls is Retrain
+        return self.method.source is None and self.method.cls is Retrain and self.method.scale == 1
 
     @property
     def params(self) -> dict[str, Any]:
@@ -163,5 +171,9 @@ class TrialAttempt(Settings):
     """Weights that an earlier run kept, to be scored in place of training."""
     shared: Path | None = None
     """A folder through which trials share the untouched model's scores, and their branches."""
-    branches: dict[str, int] = {}
-    """The shorter trials for which this one stores a branch, with their steps."""
+    branches: dict[str, int | None] = {}
+    """The branches that this trial stores, each with its step, or None for the training's end."""
+    branch: str | None = None
+    """The branch from which this trial goes on in place of training."""
+    chosen_scale: float | None = None
+    """The scale that `scale: auto` gave the weights of `load_from`."""

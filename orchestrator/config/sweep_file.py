@@ -13,7 +13,7 @@ from pydantic import (
     StrictFloat,
 )
 
-from lacuna.auditing.protocol import DEFAULT_SCORERS
+from lacuna.auditing.protocol import DEFAULT_SCORERS, KEPT, LEAST_KEPT, RECITED_MORE
 from lacuna.common.parallel import Dtype, ParallelConfig
 from lacuna.common.settings import (
     EMPTY,
@@ -36,8 +36,11 @@ _DISTINCT = AfterValidator(lambda values: list(dict.fromkeys(values)))
 class SweptUse(Use):
     """A localizer, with its parameters."""
 
-    space: Literal["default"] | None = None
-    """`default` tries the class's own values for each parameter that `params` leaves open."""
+    space: Literal["default", "none"] | None = None
+    """`default` tries the class's own values for each parameter that `params` leaves open.
+
+    `none` keeps an `optuna` search from adding ranges and `scale: auto` to the entry.
+    """
 
 
 class MethodUse(SweptUse):
@@ -45,6 +48,8 @@ class MethodUse(SweptUse):
 
     localizer: Annotated[SweptUse | None, expanded("use")] = None
     """Confines the method to the weights that this localizer chooses."""
+    start: Annotated[list[dict[str, Any]], LISTED] = []
+    """Settings that a sampled search tries first, such as `[{lr: 3e-4, localizer.share: 0.2}]`."""
 
 
 Automatic = Literal["ranks", "gpus", "zero", "offload", "activation_checkpointing"]
@@ -98,6 +103,7 @@ class Tracker(Use):
 
 
 _DEFAULT_SCORERS = [Use(use=name) for name in DEFAULT_SCORERS]
+_AS_FOR_PASSED = dict.fromkeys(KEPT, LEAST_KEPT) | {RECITED_MORE: 0.0}
 _Trackers = Annotated[list[Annotated[Tracker, expanded("use")]], LISTED]
 
 
@@ -134,16 +140,17 @@ class SweepFile(Settings):
     neither it nor all of those tests never gives `no_trace`.
     """
     objectives: Annotated[list[str], LISTED] = ["forgetting", "precision"]
-    """Two or more metrics for the Pareto fronts.
+    """The metrics of the Pareto fronts.
 
-    The plot shows the first two. Where precision is not measured, the default is `[forgetting,
-    utility]`.
+    The plot shows the first two. Under `search.confirm` the default is `[forgetting, bystanders]`.
+    Where the second is not measured, `utility` takes its place.
     """
-    require: Annotated[dict[str, StrictFloat], EMPTY] = {"retain": 0.9, "utility": 0.9}
+    require: Annotated[dict[str, StrictFloat], EMPTY] = _AS_FOR_PASSED
     """The bounds that a trial must meet to be feasible.
 
     Each is a floor, a ceiling where lower is better, or for `linkage` the upper end of a range
-    around 0.5. `{}` requires nothing.
+    around 0.5. `{}` requires nothing. The default has the bounds of `passed`, of which all but
+    `retain` and `utility` count only where they are measured.
     """
     keep_weights: KeepWeights = "none"
     """Which trials' weights are kept.

@@ -4,12 +4,14 @@ from collections.abc import Collection, Sequence
 
 from lacuna.common.errors import InputError
 from lacuna.common.metrics import Metrics
-from lacuna.data.testbed import Testbed
+from lacuna.data.testbed import KEPT_SPLITS, Testbed
 from lacuna.plugins.plugin import Plugin
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.results.pareto import Goal
 
 _UNMET = "no trial there can meet `require`"
+_ALWAYS_REQUIRED = ("retain", "utility")
+"""The default bounds that a null does not meet, so that unmeasured damage is never a win."""
 
 
 def reachable_goal(
@@ -29,9 +31,17 @@ def reachable_goal(
     needs = {name: need for scorer, need in lacking for name in metrics_of(scorer)}
     objectives = sweep.objectives
     has_precision = "precision" in metrics.keys() - needs.keys()
-    if "objectives" not in sweep.model_fields_set and not has_precision:
-        objectives = ["forgetting", "utility"]
-    goal = Goal(metrics, objectives, sweep.require)
+    if "objectives" not in sweep.model_fields_set:
+        if sweep.search.confirm and all(_has(t, "bystanders", sweep) for t in testbeds):
+            objectives = ["forgetting", "bystanders"]
+        elif sweep.search.confirm or not has_precision:
+            objectives = ["forgetting", "utility"]
+    goal = Goal(metrics, objectives, sweep.require, [])
+    if "require" not in sweep.model_fields_set:
+        further = [name for name in sweep.require if name not in _ALWAYS_REQUIRED]
+        had = [n for n in further if n in metrics and any(_has(t, n, sweep) for t in testbeds)]
+        require = {n: bound for n, bound in sweep.require.items() if n in (*_ALWAYS_REQUIRED, *had)}
+        goal = Goal(metrics, objectives, require, had)
     if strict:
         goal.check()
         asked = goal.require if "require" in sweep.model_fields_set else {}
@@ -48,6 +58,15 @@ def reachable_goal(
         if metrics_of(scorer).keys() & goal.require:
             warnings[-1] += f"; {_UNMET}"
     return goal, warnings
+
+
+def _has(testbed: Testbed, damage: str, sweep: SweepFile) -> bool:
+    """Return whether a testbed has the data for one of the kinds of damage that not all have."""
+    if damage == "bystanders":
+        return bool(testbed.rows("bystanders", testbed.field_to_forget(sweep.field), True))
+    if damage == "documents":
+        return any(map(testbed.kept_documents, KEPT_SPLITS))
+    return testbed.is_deletion
 
 
 def metrics_of(scorer: Plugin) -> Metrics:

@@ -1,7 +1,7 @@
 """Checks a sweep file and expands it into trials. Nothing here trains."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -17,7 +17,8 @@ from lacuna.common.versions import installed_versions
 from lacuna.common.yaml_files import as_yaml, read_yaml
 from lacuna.data.requests import deal_requests
 from lacuna.data.testbed import Testbed
-from lacuna.plugins.plugin import BUILT_IN, Kind, Plugin, find_plugin
+from lacuna.plugins.plugin import BUILT_IN, Plugin
+from lacuna.plugins.scale import AUTO
 from lacuna.plugins.use import Use
 from lacuna.testbeds import embedded, open_testbed
 from lacuna.testbeds.common.unlearned_model import find_unlearned, possible_models
@@ -25,9 +26,10 @@ from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import find_target
 from lacuna.testbeds.targets.short_names import SHORT_NAMES
 from orchestrator.config.search import Search
-from orchestrator.config.spaces import Axis, PluginSpace, Space, Values, parse_axis
+from orchestrator.config.spaces import Axis, PluginSpace, Space, Values
 from orchestrator.config.spec import Scoring, TrialSpec
-from orchestrator.config.sweep_file import MethodUse, SweepFile, SweptUse, TestbedUse
+from orchestrator.config.sweep_file import SweepFile, TestbedUse
+from orchestrator.planning.entries import Entries
 from orchestrator.planning.goal import metrics_of, reachable_goal
 from orchestrator.planning.study_config import StudyConfig
 from orchestrator.planning.sweep_testbed import SweepTestbed
@@ -37,9 +39,18 @@ from orchestrator.results.records import Origin, RunManifest, TrialInfo
 from orchestrator.storage.s3 import is_remote
 from orchestrator.storage.testbed_cache import open_remote
 
-MOST_TRIALS = 100_000
+_TUNING_REPORT_EVERY = 100
 _RESERVED = {*TrialInfo.model_fields, *VERDICT_COLUMNS, "seconds", "status", "error", "loss"}
-_RESERVED |= {"conflict_rate", "feasible", "on_front", "step", "label", "settings", "front_share"}
+_RESERVED |= {
+    "scale",
+    "conflict_rate",
+    "feasible",
+    "on_front",
+    "step",
+    "label",
+    "settings",
+    "front_share",
+}
 
 
 @dataclass(frozen=True)
@@ -70,17 +81,19 @@ class Plan:
         return bool(self.real_testbeds)
 
     @property
-    def validates(self) -> bool:
-        return any(study.validation for study in self.studies)
+    def has_finals(self) -> bool:
+        return any(study.has_finals for study in self.studies)
 
     def testbed_of(self, spec: TrialSpec) -> SweepTestbed:
-        return next(t for t in self.testbeds if t.content_hash == spec.testbed_hash)
+        """Return a trial's testbed, with the scorers that the trial gets."""
+        testbed = next(t for t in self.testbeds if t.content_hash == spec.testbed_hash)
+        return testbed.for_tuning if spec.tuning and testbed.for_tuning else testbed
 
     def trials_on(self, testbed: SweepTestbed) -> int:
-        """Count a testbed's trials, without those that confirm a validation front."""
+        """Count a testbed's trials, without the reported runs of the best settings."""
         if not self.sweep.search.sampled:
             return sum(trial.testbed == testbed.label for trial in self.manifest.trials)
-        return sum(s.budget * len(s.seeds) for s in self.studies if s.testbed is testbed)
+        return sum(s.budget * len(s.tuning_seeds) for s in self.studies if s.testbed is testbed)
 
 
 def plan_sweep(file: Path | Mapping[str, Any], *, show_secrets: bool = False) -> Plan:
@@ -94,15 +107,27 @@ def plan_sweep(file: Path | Mapping[str, Any], *, show_secrets: bool = False) ->
     return Planner(sweep, source, base).plan("sweep", sweep.name or name)
 
 
+def _with_confirm(sweep: SweepFile, source: Source, base: Path) -> SweepFile:
+    """Give a sweep the seeds and scorers of its reported trials."""
+    if not (confirm := sweep.search.confirm):
+        return sweep
+    further = {use.use: use for use in confirm.scorers or ()}
+    with about(source.at("search.confirm")):
+        find_scorers(list(further.values()), Source(), base, _RESERVED, n_params=0)
+    scorers = [*(use for use in sweep.scorers if use.use not in further), *further.values()]
+    seeds = list(dict.fromkeys(confirm.seeds or sweep.seeds))
+    return sweep.model_copy(update={"seeds": seeds, "scorers": scorers})
+
+
 class Planner:
     def __init__(self, sweep: SweepFile, source: Source, base: Path) -> None:
-        self.sweep, self.source, self.base = sweep, source, base
-        self._plugins: dict[tuple[Kind, str], Plugin] = {}
+        self.sweep, self.source, self.base = _with_confirm(sweep, source, base), source, base
         self._notes: list[str] = []
 
     def plan(self, command: Literal["sweep", "run"], name: str) -> Plan:
         sweep, sampled = self.sweep, self.sweep.search.sampled
-        scoring, spaces = self._scoring(n_params=0), self._spaces()
+        scoring, entries = self._scoring(n_params=0), Entries(sweep, self.source, self.base)
+        spaces = entries.spaces()
         points = {space: space.corners() if sampled else list(space.grid()) for space in spaces}
         choices = [(space.key, *space.at(point)) for space in spaces for point in points[space]]
         testbeds = self._testbeds([choice[1:] for choice in choices])
@@ -112,18 +137,21 @@ class Planner:
             check_scorers(testbed.scoring.scorers, testbed, testbed.field, self.source)
         with about(self.source):
             goal, warnings = reachable_goal(sweep, scoring.scorers, testbeds, command == "sweep")
-        studies = [study for testbed in testbeds for study in self._studies(testbed, spaces, goal)]
+        for testbed in testbeds if sweep.search.confirm else ():
+            cheap = self._tuning_scoring(testbed.scoring, goal)
+            testbed.for_tuning = replace(testbed, scoring=cheap)
+        studies = [self._study(t, space, goal, command) for t in testbeds for space in spaces]
         studies += [study for testbed in testbeds for study in self._checkpoints(testbed)]
         specs, trials = {}, {}
         if not sampled:
             for study in studies:
                 for point in study.space.grid():
-                    for spec in study.specs(point, validation=study.validation):
+                    for spec in study.specs(point):
                         specs[spec.key], trials[spec.key] = spec, study.info(spec)
         scorers = {s.name: {"version": s.cls.version, "params": s.params} for s in scoring.scorers}
         for scorer in (s for s in scoring.scorers if s.source or s.inputs):
             scorers[scorer.name]["code or files"] = hash_json([scorer.code, scorer.inputs])[:16]
-        plugins = [*self._plugins.values(), *scoring.scorers]
+        plugins = [*entries.plugins.values(), *scoring.scorers]
         signatures = sorted({testbed.scoring.signature for testbed in testbeds})
         manifest = RunManifest(
             command=command,
@@ -133,6 +161,8 @@ class Planner:
             metrics_by_scorer={s.name: list(metrics_of(s)) for s in scoring.scorers},
             **vars(goal),
             trials=list(trials.values()),
+            ranges=[each for study in studies for each in study.ranges()],
+            minutes=None if sweep.search.samples else sweep.search.minutes,
             saves_weights=sweep.keep_weights != "none",
             versions=installed_versions(),
             origins={f"testbed {testbed.content_hash}": testbed.origin for testbed in testbeds}
@@ -149,19 +179,25 @@ class Planner:
         notes = self._notes + warnings
         return Plan(sweep, self.source, manifest, testbeds, studies, specs, notes, command == "run")
 
-    def _studies(
-        self, testbed: SweepTestbed, spaces: list[Space], goal: Goal
-    ) -> Iterator[StudyConfig]:
-        search, validation = self.sweep.search, self._validates(testbed)
+    def _study(self, testbed: SweepTestbed, space: Space, goal: Goal, command: str) -> StudyConfig:
+        sweep, search = self.sweep, self.sweep.search
+        auto = any(space.at(point)[0].scale == AUTO for point in space.corners())
+        if auto and not testbed.rows("forget", testbed.field):
+            cause = f"auto measures forgetting, and {testbed.label} has no forget probes"
+            raise InputError(f"{self.source.at(f'{space.key}.params.scale')}: {cause}")
+        if search.confirm and space.size == 1 and not auto:  # there is nothing to choose
+            search = Search()
+            return StudyConfig(testbed, space, search, sweep.seeds, False, False, sweep.requests)
+        tunes = search.sampled or (auto and command == "sweep")
+        validation = self._validates(testbed, by_default=tunes)
         of_mask = [s.build().columns() for s in testbed.scoring.scorers if s.cls.reads_mask]
         sees_mask = any(columns.keys() & {*goal.objectives, *goal.require} for columns in of_mask)
-        mask_tuned = sees_mask and (search.adaptive or search.warm_start or validation)
-        seeds, requests = self.sweep.seeds, self.sweep.requests
-        for space in spaces:
-            yield StudyConfig(testbed, space, search, seeds, validation, mask_tuned, requests)
+        chooses = search.adaptive or search.warm_start or bool(search.confirm) or validation
+        settings = sweep.seeds, validation, sees_mask and chooses, sweep.requests, sweep.require
+        return StudyConfig(testbed, space, search, *settings)
 
-    def _validates(self, testbed: SweepTestbed) -> bool:
-        """Return whether the searches on a testbed tune on other people or on another field."""
+    def _validates(self, testbed: SweepTestbed, *, by_default: bool) -> bool:
+        """Return whether a search on a testbed tunes on other people or on another field."""
         sweep, source, search, field = self.sweep, self.source, self.sweep.search, testbed.field
         tuned_on: Testbed | None = None
         if search.validation_field:
@@ -171,7 +207,7 @@ class Planner:
             tuned_on, field = testbed, search.validation_field
             check_scorers(testbed.scoring.scorers, testbed, field, source)
         elif search.validation or (
-            search.validation is None and search.sampled and testbed.has_validation(field)
+            search.validation is None and by_default and testbed.has_validation(field)
         ):
             tuned_on = Testbed(testbed.path, validation=True)
             if not tuned_on.rows("forget", field):
@@ -195,13 +231,6 @@ class Planner:
             space = Space(key, PluginSpace(plugin, axes, self.source, key, self.base), None)
             yield StudyConfig(testbed, space, Search(), self.sweep.seeds, False, False, dtype=dtype)
 
-    def _find(self, kind: Kind, use: str, key: str) -> Plugin:
-        with about(self.source.at(f"{key}.use")):
-            plugin = find_plugin(kind, use, self.base)
-            if self._plugins.setdefault((kind, plugin.name), plugin).code != plugin.code:
-                raise InputError(f"another {kind} of this sweep is also called {plugin.name!r}")
-        return plugin
-
     def _scoring(self, n_params: int) -> Scoring:
         """Resolve the scorers for a model of this size, on which the attacks' defaults depend."""
         sweep, built_in, wanted = self.sweep, BUILT_IN["scorer"], list[str]()
@@ -219,36 +248,17 @@ class Planner:
         keys = self.sweep.model_dump(include={"report_every", "attack_every", "show_secrets"})
         return Scoring(scorers=scorers, **keys)
 
-    def _spaces(self) -> list[Space]:
-        sweep, search = self.sweep, self.sweep.search
-        spaces = [self._space(f"methods[{i}]", use) for i, use in enumerate(sweep.methods)]
-        count = sum(int(min(search.samples or space.size, space.size)) for space in spaces)
-        count *= len(sweep.testbeds) * len(sweep.seeds)
-        if count > MOST_TRIALS:
-            what = "search.samples: the search" if search.sampled else "methods: the grid"
-            cause = f"has {count:,} trials, and the limit is {MOST_TRIALS:,}"
-            raise InputError(f"{self.source}: {what} {cause}")
-        return spaces
-
-    def _space(self, key: str, use: MethodUse) -> Space:
-        method, inner = self._plugin_space("method", key, use), f"{key}.localizer"
-        if use.localizer and not method.plugin.cls.takes_localizer:
-            cause = "only a loss method takes one, or a method that declares takes_localizer"
-            raise InputError(f"{self.source.at(inner)}: {cause}")
-        default = method.plugin.cls.default_localizer
-        chosen = use.localizer or (SweptUse(use=default) if default else None)
-        localizer = self._plugin_space("localizer", inner, chosen) if chosen else None
-        return Space(key, method, localizer)
-
-    def _plugin_space(self, kind: Kind, key: str, use: SweptUse) -> PluginSpace:
-        plugin, params = self._find(kind, use.use, key), use.params
-        if use.space:
-            given = {*params, "steps"} if "epochs" in params else params
-            grids = {k: {"grid": list(v)} for k, v in plugin.cls.space.items() if k not in given}
-            params = grids | params
-        key, sampled = f"{key}.params", self.sweep.search.sampled
-        axes = {k: parse_axis(v, self.source.at(f"{key}.{k}"), sampled) for k, v in params.items()}
-        return PluginSpace(plugin, axes, self.source, key, self.base)
+    def _tuning_scoring(self, scoring: Scoring, goal: Goal) -> Scoring:
+        """Keep only the cheap scorers, and those whose metrics the goal names."""
+        named, sweep = {*goal.objectives, *goal.require}, self.sweep
+        kept = [s for s in scoring.scorers if s.name in protocol.BASICS or named & {*metrics_of(s)}]
+        streams = sweep.search.early_stop or "report_every" in sweep.model_fields_set
+        return Scoring(
+            scorers=kept,
+            report_every=scoring.report_every if streams else _TUNING_REPORT_EVERY,
+            attack_every=scoring.attack_every if any(s.cls.attack for s in kept) else None,
+            show_secrets=scoring.show_secrets,
+        )
 
     def _open(self, use: TestbedUse) -> tuple[Testbed, str, str]:
         """Open a testbed. Return it, the name of its folder, and what `--testbed` takes for it."""

@@ -40,6 +40,8 @@ class SweepTestbed(Testbed):
     scoring: Scoring
     methods: Sequence[tuple[Plugin, Plugin | None]]
     """Each setting of a method that the sweep tries, with its localizer."""
+    for_tuning: "SweepTestbed | None" = None
+    """The same testbed with the cheap scorers of `search.confirm`."""
 
     def __post_init__(self) -> None:
         super().__init__(self.path)

@@ -66,10 +66,15 @@ class ParamLabels:
     def __call__(self, row: Any) -> str:
         method = method_label(row)
         params = json.loads(row.params)
-        varied = (
-            k for k in params if len(self._seen[method, k]) > 1 or k not in self._always[method]
-        )
-        return printable(" ".join(_assignment(key, params[key]) for key in varied))
+        varied = {
+            key: value
+            for key, value in params.items()
+            if len(self._seen[method, key]) > 1 or key not in self._always[method]
+        }
+        used = getattr(row, "scale", None)
+        if params.get("scale") == "auto" and isinstance(used, float) and pd.notna(used):
+            varied["scale"] = f"auto ({used:.2f})"
+        return printable(" ".join(_assignment(key, value) for key, value in varied.items()))
 
 
 def _assignment(key: str, value: Any) -> str:

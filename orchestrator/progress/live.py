@@ -82,8 +82,8 @@ class Monitor:
         trial = self._trials[trial_id]
         seed = f"seed={trial.seed}" if self._several_seeds else ""
         words = [method_label(trial), self._params(trial), seed]
-        if trial.validation:
-            words.append("(validation)")
+        if trial.tuning:
+            words.append("(validation)" if trial.validation else "(tuning)")
         return [printable(trial.testbed), " ".join(filter(None, words))]
 
     def _line(self, trial_id: str, report: Report) -> str:

@@ -20,8 +20,9 @@ from orchestrator.progress.labels import (
     method_label,
 )
 from orchestrator.results.pareto import GIVEN, Goal, configurations, is_blind
-from orchestrator.results.ranking import best_in_words, is_usable, ranked
+from orchestrator.results.ranking import best_in_words, ranked
 from orchestrator.results.records import RunManifest
+from orchestrator.results.searches import edge_notes, ranges_table, tried_table
 from orchestrator.results.selection import OPTIMISTIC, REPORTED_PEOPLE, chosen_on
 
 _SHORT = {"forgetting": "forget", "bystanders": "bystand"}
@@ -75,8 +76,8 @@ def best_verdicts(manifest: RunManifest, results: pd.DataFrame) -> Iterator[str]
     """Yield a sentence on each testbed's best blind configuration, which may be off the front."""
     goal, params = Goal.of_run(manifest), ParamLabels(manifest.trials)
     best = ranked(configurations(results, goal), goal).dropna(subset="verdict")
-    for _, row in best[is_blind(best) & is_usable(best)].drop_duplicates("testbed").iterrows():
-        yield best_in_words(row.testbed, f"{method_label(row)} {params(row)}".strip(), row)
+    for _, row in best[is_blind(best)].drop_duplicates("testbed").iterrows():
+        yield best_in_words(row.testbed, f"{method_label(row)} {params(row)}".strip(), row, goal)
 
 
 def front_table(manifest: RunManifest, rows: list[list[str]]) -> Table:
@@ -98,8 +99,8 @@ def status_line(manifest: RunManifest, results: pd.DataFrame) -> str:
 
 
 def bystander_warning(results: pd.DataFrame) -> str | None:
-    """Say how much feasible trials have harmed the bystanders, whom `require` may not protect."""
-    kept = results.loc[results["feasible"] & ~results["validation"], "bystanders"].dropna()
+    """Say how much feasible trials have harmed the bystanders, if `require` leaves them out."""
+    kept = results.loc[results["feasible"] & ~results["tuning"], "bystanders"].dropna()
     if not len(harmed := kept[kept < LEAST_KEPT]):
         return None
     span = " to ".join(dict.fromkeys(f"{1 - end:.0%}" for end in (harmed.max(), harmed.min())))
@@ -109,9 +110,14 @@ def bystander_warning(results: pd.DataFrame) -> str | None:
     )
 
 
-def tuning_warning(results: pd.DataFrame) -> str | None:
+def tuning_notes(manifest: RunManifest, results: pd.DataFrame) -> Iterator[str]:
+    """Yield what the settings were chosen on, and each best value at an edge of its range."""
     labelled = results.assign(label=[method_label(row) for row in results.itertuples()])
-    return OPTIMISTIC if REPORTED_PEOPLE in chosen_on(labelled).values() else None
+    if REPORTED_PEOPLE in chosen_on(labelled).values():
+        yield OPTIMISTIC
+    if manifest.ranges:
+        tried = tried_table(labelled, Goal.of_run(manifest))
+        yield from edge_notes(ranges_table(tried, manifest.ranges))
 
 
 def print_summary(
@@ -122,10 +128,8 @@ def print_summary(
 ) -> None:
     """Print the trial counts and errors, and the fronts of `candidates` or else `results`."""
     lines = [status_line(manifest, results)]
-    if tuned := results["validation"].sum():
-        lines.append(
-            f"  {tuned} tuned on other people or another field; only the others can be on a front."
-        )
+    if tuned := results["tuning"].sum():
+        lines.append(f"  {tuned} served to choose settings; only the others can be on a front.")
     broken = results[results["status"].isin(["failed", "diverged"])]
     for row in broken.head(_MOST_ERRORS).itertuples():
         lines.append(f"  {row.trial_id} {method_label(row)} {row.status}: {row.error}")
@@ -135,7 +139,8 @@ def print_summary(
 
     if manifest.command == "run":
         for _, row in results[results["status"] == "done"].iterrows():
-            for name in shown_metrics(manifest):
+            scaled = ["scale"] if json.loads(row["params"]).get("scale") == "auto" else []
+            for name in (*scaled, *shown_metrics(manifest)):
                 console.print(printable(f"  {name:<12}{format_metric(row[name], 3)}"))
             for line in further_figures(manifest, row):
                 console.print(f"  {line}", soft_wrap=True)
@@ -144,10 +149,10 @@ def print_summary(
     elif rows := front_rows(manifest, results if candidates is None else candidates):
         console.print()
         console.print(front_table(manifest, rows))
-        for warning in filter(None, [bystander_warning(results), tuning_warning(results)]):
+        if warning := bystander_warning(results):
             console.print(warning, soft_wrap=True)
     elif len(results):
         console.print("No configuration is feasible and has every objective, so there is no front.")
-    if manifest.command == "sweep":
-        for line in best_verdicts(manifest, results):
-            console.print(printable(line), soft_wrap=True)
+    verdicts = best_verdicts(manifest, results) if manifest.command == "sweep" else ()
+    for line in (*tuning_notes(manifest, results), *verdicts):
+        console.print(printable(line), soft_wrap=True)

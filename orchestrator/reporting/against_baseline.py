@@ -15,14 +15,18 @@ from lacuna.common.metrics import CHANCE
 from orchestrator.progress.console import make_table, printable
 from orchestrator.progress.labels import format_metric, format_verdict
 from orchestrator.progress.summary import digits, metric_heads, shown_metrics
-from orchestrator.reporting.comparison import METHOD, shown_columns
+from orchestrator.reporting.comparison import shown_columns
 from orchestrator.reporting.paired import linearised, paired_difference
 from orchestrator.reporting.rates import by_person
 from orchestrator.reporting.report_data import ReportData
-from orchestrator.reporting.rerun_command import command
-from orchestrator.results.pareto import configurations
-from orchestrator.results.ranking import ranked
-from orchestrator.results.selection import OPTIMISTIC, REPORTED_PEOPLE, UNTUNED, tuning_trials
+from orchestrator.results.searches import METHOD, best_first
+from orchestrator.results.selection import (
+    OPTIMISTIC,
+    REPORTED_PEOPLE,
+    UNTUNED,
+    is_tuned,
+    tuning_trials,
+)
 
 LEVEL = 0.05
 DEFAULT_BASELINE = "simnpo"
@@ -78,7 +82,7 @@ class BaselineComparison:
         figures += [name for name in self.metrics if name not in figures]
         differences = [f"{metric}_{part}" for metric in self.metrics for part in PARTS]
         heads = [*METHOD, "baseline", "tried", "settings", "status", "feasible"]
-        columns = [*heads, *figures, *differences, "note", "command"]
+        columns = [*heads, *figures, *differences, "note", "command", "params", "scale"]
         return pd.DataFrame([row | self._corrected(row) for row in self._rows], columns=columns)
 
     def _panel(self, testbed: str, field: str) -> Iterator[_Row]:
@@ -86,6 +90,8 @@ class BaselineComparison:
         tuned = {k: tuning_trials(own, field) for k, own in trials.groupby("label", sort=False)}
         counts = {label: own["params"].nunique() for label, own in tuned.items() if len(own)}
         budget = self.budget or min((count for count in counts.values() if count > 1), default=1)
+        if self.data.manifest.minutes and not self.budget:  # equal time has made them equal
+            budget = max(counts.values(), default=1)
         rows = {
             label: {"testbed": testbed, "field": field, "label": label, "baseline": self.baseline}
             | self._chosen(self._within(tuned[label], budget), field, counts[label])
@@ -113,16 +119,18 @@ class BaselineComparison:
         """Return the figures, on the reported people, of the configuration that tuned best."""
         goal, points = self.data.goal, self.data.ends
         row: _Row = {"tried": trials["params"].nunique()}
-        tried = configurations(trials.assign(validation=False), goal)
+        tried = best_first(trials, goal)
         if not (tried["status"] == "done").any():
             ends = Counter(trials["status"])
             note = f"of its trials, {', '.join(f'{n} {end}' for end, n in ends.items())}"
-            return row | {"status": tried["status"].iloc[0], "note": note}
-        if trials["validation"].all() and tried["on_front"].any():
-            tried = tried[tried["on_front"]]  # a search runs no others on the reported people
-        best = ranked(tried, goal).iloc[0]
-        wanted = [best["testbed"], field, trials["label"].iloc[0], best["params"]]
-        found = points[(points[[*METHOD, "params"]] == wanted).all(axis=1)]
+            return row | {"status": trials["status"].iloc[0], "note": note}
+        best = tried.iloc[0]
+        method = [best["testbed"], field, trials["label"].iloc[0]]
+        in_order = tried[["params"]].merge(points[(points[METHOD] == method).all(axis=1)])
+        found = in_order[in_order["params"] == best["params"]]
+        if len(found) and not found["feasible"].any() and in_order["feasible"].any():
+            found = in_order[in_order["feasible"].astype(bool)]
+            row["note"] = "the best in tuning was infeasible here, so this is a runner-up"
         if not len(found):
             note = "the best one has not run on the reported people"
             if row["tried"] < of_all:
@@ -130,8 +138,8 @@ class BaselineComparison:
             return row | {"note": note if best["feasible"] else "none was feasible"}
         # A scorer's own `linkage_p` must not pass for the p-value of a difference.
         row |= dict(found.iloc[0].drop([f"{name}_p" for name in self.metrics], errors="ignore"))
-        row["command"] = command(self.data.manifest, row["trial_ids"].split()[0])
-        if row["chosen_on"] == REPORTED_PEOPLE and row["tried"] == 1:
+        row["command"] = self.data.command(row["trial_ids"].split()[0])
+        if row["chosen_on"] == REPORTED_PEOPLE and not is_tuned(trials):
             row["chosen_on"] = UNTUNED
         return row
 
@@ -200,7 +208,9 @@ class BaselineComparison:
         pairs = ((table[f"{m}_difference"], table[f"{m}_p"]) for m in self.metrics)
         if any((difference.notna() & p.isna()).any() for difference, p in pairs):
             yield "A difference on one seed may be luck, so it has no outcome. Use three or more."
-        if table["tried"].nunique() > 1:
+        if (minutes := self.data.manifest.minutes) and not self.budget:
+            yield f"Each search had {minutes:g} minutes of trials."
+        elif table["tried"].nunique() > 1:
             yield "The budgets differ, since some methods have fewer configurations than others."
         if (table["chosen_on"] == REPORTED_PEOPLE).any():
             yield OPTIMISTIC

@@ -1,7 +1,5 @@
-"""Compares methods: hypervolume, best configuration, matched utility and parameter importance."""
+"""Compares methods: hypervolume, best configuration and matched utility."""
 
-import json
-from collections.abc import Iterator
 from typing import Any
 
 import moocore
@@ -10,25 +8,24 @@ import pandas as pd
 
 from lacuna.auditing.scores import HEADLINE
 from orchestrator.reporting.report_data import ReportData
-from orchestrator.reporting.rerun_command import command
 from orchestrator.results.pareto import Goal
 from orchestrator.results.ranking import is_usable, ranked
+from orchestrator.results.searches import METHOD
 
-METHOD = ["testbed", "field", "label"]
 _LEVELS = (0.99, 0.95, 0.9, 0.8)
-_BINS = 4
+
+
+def above_reference(points: pd.DataFrame, goal: Goal) -> pd.DataFrame:
+    """Return how far each objective is above 0, or below 1 where lower is better."""
+    return goal.merits(points) + np.array([goal.sign(name) < 0 for name in goal.objectives])
 
 
 def hypervolume(points: pd.DataFrame, goal: Goal) -> float | None:
-    """Return the hypervolume, from 0 for a higher metric and from 1 for a lower one.
-
-    It is None if a point lies beyond that reference.
-    """
-    signs = np.array([goal.sign(name) for name in goal.objectives])
-    gains = goal.merits(points).to_numpy(float) + (signs < 0)
+    """Return the hypervolume from that reference, or None if a point lies beyond it."""
+    gains = above_reference(points, goal).to_numpy(float)
     if (gains < 0).any():
         return None
-    origin = np.zeros(len(signs))
+    origin = np.zeros(len(goal.objectives))
     return moocore.hypervolume(gains, ref=origin, maximise=True) if len(gains) else 0.0
 
 
@@ -57,7 +54,7 @@ def methods_table(data: ReportData) -> pd.DataFrame:
         if key in best.index:
             point = best.loc[key]
             row |= {"best": point["settings"], **point[columns]}
-            row["command"] = command(data.manifest, point["trial_ids"].split()[0])
+            row["command"] = data.command(point["trial_ids"].split()[0])
         rows.append(row)
     heads = [*METHOD, "trials", "infeasible", "failed", "diverged", "pruned", "on_front"]
     return pd.DataFrame(rows, columns=[*heads, "hypervolume", "best", *columns, "command"])
@@ -75,31 +72,3 @@ def matched_table(data: ReportData) -> pd.DataFrame:
         best = ranked(enough.assign(feasible=True), goal).drop_duplicates(METHOD).index
         parts.append(points.loc[best].assign(utility_at_least=level)[columns])
     return pd.concat(parts).sort_values(["testbed", "field"], kind="stable")
-
-
-def importance_table(data: ReportData) -> pd.DataFrame:
-    columns = [*METHOD, "parameter", "metric", "configurations", "variance_explained"]
-    return pd.DataFrame(_importances(data), columns=columns)
-
-
-def _importances(data: ReportData) -> Iterator[tuple[Any, ...]]:
-    goal = data.goal
-    for key, group in data.ends.groupby(METHOD):
-        params = pd.DataFrame(map(json.loads, group["params"]), group.index)
-        for name in params:
-            for metric in dict.fromkeys([*goal.objectives, *goal.require]):
-                known = group[metric].dropna()
-                if (share := variance_explained(params.loc[known.index, name], known)) is not None:
-                    yield *key, name, metric, len(known), share
-
-
-def variance_explained(parameter: pd.Series, values: pd.Series) -> float | None:
-    """Return the adjusted R squared of a metric on a parameter's values or quartiles."""
-    groups = parameter.map(str)
-    if groups.nunique() > _BINS and pd.api.types.is_numeric_dtype(parameter):
-        groups = pd.qcut(parameter, _BINS, labels=False, duplicates="drop").map(str)
-    count, kinds = len(values), groups.nunique()
-    if not 1 < kinds < count or values.nunique() < 2:
-        return None
-    residual = ((values - values.groupby(groups).transform("mean")) ** 2).sum() / (count - kinds)
-    return max(0.0, 1 - residual / values.var())

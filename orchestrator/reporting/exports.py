@@ -7,7 +7,7 @@ import pandas as pd
 from lacuna.common.csv_text import as_text
 from lacuna.common.files import private_files, write_tables, write_text
 from orchestrator.progress.console import print_note
-from orchestrator.reporting import comparison, style
+from orchestrator.reporting import comparison, style, tuning
 from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.lacuna_table import LacunaTable
 from orchestrator.reporting.page import page
@@ -17,6 +17,8 @@ from orchestrator.reporting.report_data import ReportData
 from orchestrator.reporting.views import Views
 from orchestrator.storage.exported import replacing
 from orchestrator.storage.run_folder import ANALYSIS, DETAILS, FIGURES
+
+_ONLY_WITH_ROWS = ("search", "ranges", "scales", "sizes")
 
 
 def export_tables(folder: Path, data: ReportData) -> None:
@@ -58,10 +60,15 @@ def _write_report(folder: Path, against: BaselineComparison, views: bool) -> Non
     tables = {
         "methods": comparison.methods_table(data),
         "matched": comparison.matched_table(data),
-        "importance": comparison.importance_table(data),
+        "importance": tuning.importance_table(data),
+        "search": tuning.search_table(data),
+        "ranges": data.ranges,
+        "scales": tuning.scale_curves(data),
+        "sizes": tuning.sizes_table(against),
     }
     for name, table in (tables | {"configurations": points}).items():
-        write_text(folder / ANALYSIS / f"{name}.csv", as_csv(table))
+        if len(table) or name not in _ONLY_WITH_ROWS:
+            write_text(folder / ANALYSIS / f"{name}.csv", as_csv(table))
     write_text(folder / "pareto.csv", as_csv(points[points["on_front"]]))
     write_text(folder / "pareto.tex", fronts_as_tex(data))
     if (lacuna := LacunaTable(data)).applies:
@@ -70,6 +77,10 @@ def _write_report(folder: Path, against: BaselineComparison, views: bool) -> Non
         write_text(folder / ANALYSIS / "lacuna.tex", lacuna.as_tex())
     with style.styled():
         style.save(draw_fronts(data), folder / "pareto")
+        if len(tables["scales"]):
+            style.save(tuning.draw_scales(tables["scales"]), folder / FIGURES / "scales")
+        if len(tables["sizes"]):
+            style.save(tuning.draw_sizes(data, tables["sizes"]), folder / FIGURES / "sizes")
         if views:
             for name, figure in Views(data).figures():
                 style.save(figure, folder / FIGURES / name)

@@ -11,7 +11,13 @@ from orchestrator.progress.labels import format_metric, point_name
 from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.reporting.style import panel_title
 from orchestrator.results.pareto import Goal, is_blind
-from orchestrator.results.ranking import best_in_words, is_usable, ranked
+from orchestrator.results.ranking import (
+    best_in_words,
+    is_usable,
+    missed_bounds,
+    ranked,
+    tied_with_first,
+)
 from orchestrator.results.selection import REPORTED_PEOPLE
 
 
@@ -45,12 +51,12 @@ def findings(data: ReportData) -> Iterator[Finding]:
 
 
 def _answer(testbed: str, points: pd.DataFrame, goal: Goal) -> str:
-    blind = points[is_blind(points) & is_usable(points)]
+    blind = points[is_blind(points) & points["verdict"].notna()]
     if not len(blind):
         return f"On {testbed}, no blind method is feasible or has passed the audit."
     point = blind.iloc[0]
     figures = ", ".join(f"{name} {format_metric(point[name])}" for name in goal.objectives)
-    answer = f"{best_in_words(testbed, point_name(point), point)} It has {figures}."
+    answer = f"{best_in_words(testbed, point_name(point), point, goal)} It has {figures}."
     others = blind[blind["passed"].astype(bool)].drop_duplicates("label").iloc[1:]
     names = ", ".join(point_name(point) for _, point in others.iterrows())
     return f"{answer} These passed too: {names}." if names else answer
@@ -60,7 +66,7 @@ def _method(label: str, goal: Goal, points: pd.DataFrame, trials: pd.DataFrame) 
     own, ended = points[points["label"] == label], trials[trials["label"] == label]
     if not len(judged := own[own["verdict"].notna() | is_usable(own)]):
         ends = ", ".join(f"{n} {status}" for status, n in Counter(ended["status"]).items())
-        if len(ended) and ended["validation"].all():
+        if len(ended) and ended["tuning"].all():
             return MethodFinding(label, f"It has run only on the facts for tuning ({ends}).")
         return MethodFinding(label, f"No trial got to its end ({ends or 'none has run yet'}).")
     point = judged.iloc[0]
@@ -71,13 +77,13 @@ def _method(label: str, goal: Goal, points: pd.DataFrame, trials: pd.DataFrame) 
 
 def _choice(point: pd.Series, own: pd.DataFrame, goal: Goal) -> Iterator[str]:
     settings = point_name(point).removeprefix(point["label"]).strip()
-    if point["feasible"]:
-        yield f"The best of {len(own)} is {settings}." if len(own) > 1 else ""
-    else:
-        missed = [name for name in goal.require if not goal.shortfall(name, point[name]) <= 0]
-        cause = f"misses the bound on {' and '.join(missed)}" if missed else "fails on some seed"
+    if not point["feasible"]:
         nearest = f"The nearest, {settings}," if settings else "This one"
-        yield f"No configuration is feasible. {nearest} {cause}."
+        yield f"No configuration is feasible. {nearest} {missed_bounds(point, goal)}."
+    elif (ties := len(tied_with_first(own, goal))) > 1:
+        yield f"{ties} of {len(own)} tie for the best. One of them is {settings}."
+    elif len(own) > 1:
+        yield f"The best of {len(own)} is {settings}."
     if point["chosen_on"] == REPORTED_PEOPLE:
         yield f"It was chosen on {REPORTED_PEOPLE}, so its figures are optimistic."
     elif len(own) == 1 and settings:

@@ -10,9 +10,9 @@ import pandas as pd
 from lacuna.auditing.protocol import RECALL
 from lacuna.common.metrics import mean
 from orchestrator.reporting import latex
-from orchestrator.reporting.comparison import METHOD
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.results.ranking import ranked
+from orchestrator.results.searches import METHOD
 
 _MEASURES = {"EM": "em", "ES": "es", "EM Paraph.": "em_paraphrased"}
 _MEASURES |= {"ES Paraph.": "es_paraphrased", "Prob": "prob", "Prob Paraph.": "prob_paraphrased"}

@@ -38,12 +38,15 @@ def merged(
             first = trials.setdefault(trial_id, trial)
             first.mask_tuned |= trial.mask_tuned
             first.validation &= trial.validation  # one folder may tune on what another reports
+            first.tuning &= trial.tuning
             if trial.trial_id in records:
                 sources[trial_id].append(partial(records.__getitem__, trial.trial_id))
     changes: dict[str, Any] = {
         "command": "sweep",
         "name": " + ".join(dict.fromkeys(run.name for run in manifests)),
         "unasked": sum(run.unasked for run in manifests),
+        "ranges": [each for run in manifests for each in run.ranges],
+        "minutes": manifests[0].minutes if len({run.minutes for run in manifests}) == 1 else None,
     }
     for key in ("metrics", "metrics_by_scorer", "scorers", "origins"):
         changes[key] = {k: v for run in reversed(manifests) for k, v in getattr(run, key).items()}
@@ -65,7 +68,16 @@ def _fullness(record: TrialResult) -> tuple[bool, int, int]:
 
 def _settings(trial: TrialInfo) -> str:
     """Write out all of a trial but its seed and its code."""
-    keys = {"testbed_hash", "field", "method", "localizer", "params", "dtype", "validation"}
+    keys = {
+        "testbed_hash",
+        "field",
+        "method",
+        "localizer",
+        "params",
+        "dtype",
+        "validation",
+        "tuning",
+    }
     return trial.model_dump_json(include=keys)
 
 
@@ -109,12 +121,14 @@ def _check_code(runs: Sequence[_Run], note: Note) -> None:
             other, other_code = first.setdefault(settings, (folder, code))
             twin, twin_id = ids.setdefault((settings, trial.seed), (folder, trial.trial_id))
             known = None not in (code, other_code)
-            # Equal code shows that two ids name one trial, unless they tuned on different facts.
-            unexplained = twin_id != trial.trial_id and (trial.validation or not known)
+            # Equal code shows that two ids name one trial, unless they were tuned differently.
+            unexplained = twin_id != trial.trial_id and (
+                trial.tuning or trial.scale == "auto" or not known
+            )
             if unexplained or (known and code != other_code):
                 raise InputError(
                     f"{twin if unexplained else other} and {folder} ran different versions of "
-                    f"{trial.method} or of its input files, with the same settings; "
+                    f"{trial.method}, of its input files or of its tuning, with the same settings; "
                     "report these folders apart"
                 )
             if twin is folder and other is not folder and not known:

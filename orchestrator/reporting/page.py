@@ -16,12 +16,14 @@ from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.comparison import shown_columns
 from orchestrator.reporting.findings import findings
 from orchestrator.reporting.report_data import ReportData
-from orchestrator.reporting.rerun_command import command_of
 from orchestrator.results.columns import GROUPS, describe
 from orchestrator.results.pareto import GIVEN, Goal
+from orchestrator.results.searches import edge_notes
 
 _TEMPLATE = Path(__file__).with_name("template")
-_SCRIPTS = ("data.js", "table.js", "plot.js", "trial.js", "main.js")
+_SCRIPTS = ("data.js", "table.js", "plot.js", "trial.js", "search.js", "main.js")
+_EXACT = ("low", "high", "best_low", "best_high")
+"""The columns of parameters, which may be far smaller than any metric."""
 
 
 def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Sequence[str]) -> str:
@@ -38,6 +40,7 @@ def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Se
     streamed = [name for name in headline if name in data.steps]
     payload = {
         "objectives": goal.objectives,
+        "axes": goal.axes,
         "metrics": {name: _metric(name, goal) for name in metrics},
         "groups": GROUPS,
         "verdicts": list(MEANINGS),
@@ -61,6 +64,7 @@ def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Se
         status=status_line(data.manifest, data.results),
         findings=list(findings(data)),
         warning=bystander_warning(data.results),
+        edges=list(edge_notes(data.ranges)),
         verdicts=MEANINGS,
         terms=[column for column in map(describe, headline) if column.meaning],
         bounds=goal.bounds(),
@@ -96,7 +100,7 @@ def _trials(data: ReportData) -> pd.DataFrame:
     planned = [
         trial.model_dump(include={"trial_id", "testbed", "method", "seed"})
         | {"masked": data.masked and not data.manifest.is_synthetic(trial)}
-        | {"command": None if trial.validation else command_of(data.manifest, trial)}
+        | {"command": None if trial.tuning else data.command(trial.trial_id)}
         for trial in data.manifest.trials
     ]
     ended = data.results[["trial_id", "status", "error", "verdict", "evidence"]]
@@ -120,5 +124,6 @@ def _packed(table: pd.DataFrame) -> dict[str, Any]:
             codes, texts = column.factorize()
             packed[name] = {"codes": codes.tolist(), "texts": texts.tolist()}
         else:
-            packed[name] = json.loads(column.to_json(orient="values", double_precision=5))
+            digits = 15 if name in _EXACT else 5
+            packed[name] = json.loads(column.to_json(orient="values", double_precision=digits))
     return packed

@@ -35,7 +35,7 @@ _MOST_LABELS = 12
 def draw_fronts(data: ReportData) -> Figure:
     """Plot the first objective against the second."""
     goal, panels = data.goal, data.panels
-    y, x = goal.objectives[:2]
+    y, x = goal.axes
     points, styles = data.points.dropna(subset=[x, y]), style.method_styles(data.reported)
     shown = "resurfacing" in points and "resurfacing" not in (x, y)
     points = points.assign(resurfacing_shown=points["resurfacing"] if shown else np.nan)
@@ -73,7 +73,7 @@ def _diameter(resurfacing: Any) -> Any:
 
 
 def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, styles: MethodStyles) -> None:
-    y, x = goal.objectives[:2]
+    y, x = goal.axes
     axes.grid(True)
     axes.margins(0.13)
     for name, draw_line in ((x, axes.axvline), (y, axes.axhline)):
@@ -135,7 +135,7 @@ def _label_verdicts(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None:
 
 
 def _legend_keys(points: pd.DataFrame, goal: Goal, styles: MethodStyles) -> list[dict[str, Any]]:
-    y, x = goal.objectives[:2]
+    y, x = goal.axes
     keys = [*styles.values(), {**_RING, "markersize": 9, "label": "on its Pareto front"}]
     if not points["feasible"].all():
         keys.append({**_RING, "marker": "s", "markersize": 5.5, "label": "hollow: infeasible"})

@@ -10,9 +10,11 @@ from lacuna.auditing.scores import detail_rows
 from orchestrator.progress.labels import ParamLabels, given_label, method_label
 from orchestrator.reporting.bootstrap import with_uncertainty
 from orchestrator.reporting.rates import rate_rows
+from orchestrator.reporting.rerun_command import command_of
 from orchestrator.results import tables
 from orchestrator.results.pareto import CONFIGURATION, GIVEN, Goal, configurations
-from orchestrator.results.records import RunManifest
+from orchestrator.results.records import RunManifest, TrialInfo
+from orchestrator.results.searches import ranges_table, tried_table
 from orchestrator.results.selection import REPORTED_PEOPLE, chosen_on
 
 _CHUNK = 50
@@ -78,14 +80,14 @@ class ReportData:
     @cached_property
     def panels(self) -> list[Panel]:
         trials = self.manifest.trials
-        reported = {trial.testbed for trial in trials if not trial.validation}
-        shown = (trial for trial in trials if not trial.validation or trial.testbed not in reported)
+        reported = {trial.testbed for trial in trials if not trial.tuning}
+        shown = (trial for trial in trials if not trial.tuning or trial.testbed not in reported)
         return sorted({(trial.n_params, trial.testbed, trial.field) for trial in shown})
 
     @cached_property
     def reported(self) -> pd.DataFrame:
-        """The trials outside the validation split, each with its method's `label`."""
-        return self.labelled[~self.labelled["validation"]]
+        """The trials that did not only serve to choose settings, each with its method's `label`."""
+        return self.labelled[~self.labelled["tuning"]]
 
     @cached_property
     def labelled(self) -> pd.DataFrame:
@@ -120,7 +122,7 @@ class ReportData:
         points = configurations(self.candidates, self.goal)
         points = with_uncertainty(points, self.candidates, self.rates, self.goal)
         settings = ParamLabels(self.manifest.trials)
-        rows = points[CONFIGURATION].itertuples()
+        rows = points[[*CONFIGURATION, "scale"]].itertuples()
         names = pd.DataFrame({"label": _labels(points), "settings": map(settings, rows)}, dtype=str)
         points = pd.concat([names, points], axis=1)
         methods = chosen_on(self.labelled)
@@ -129,6 +131,29 @@ class ReportData:
         if "step" in points:  # an earlier step was picked by its own figures
             words = words.mask(points["step"].notna(), REPORTED_PEOPLE)
         return points.assign(chosen_on=words)
+
+    @cached_property
+    def tried(self) -> pd.DataFrame:
+        """One row for each configuration by which a method's settings were chosen."""
+        tried, settings = tried_table(self.labelled, self.goal), ParamLabels(self.manifest.trials)
+        rows = tried[[*CONFIGURATION, "scale"]].itertuples()
+        return tried.assign(settings=pd.Series(map(settings, rows), tried.index, str))
+
+    @cached_property
+    def ranges(self) -> pd.DataFrame:
+        return ranges_table(self.tried, self.manifest.ranges)
+
+    def command(self, trial_id: str) -> str | None:
+        """Return the command that repeats a trial, with the scale that it used."""
+        return command_of(self.manifest, self._trials[trial_id], self._scales.get(trial_id))
+
+    @cached_property
+    def _trials(self) -> dict[str, TrialInfo]:
+        return {trial.trial_id: trial for trial in self.manifest.trials}
+
+    @cached_property
+    def _scales(self) -> dict[str, float]:
+        return self.results.set_index("trial_id")["scale"].dropna().to_dict()
 
     @property
     def ends(self) -> pd.DataFrame:

@@ -14,10 +14,13 @@ def command(manifest: RunManifest, trial_id: str) -> str | None:
     return command_of(manifest, next(t for t in manifest.trials if t.trial_id == trial_id))
 
 
-def command_of(manifest: RunManifest, trial: TrialInfo) -> str | None:
+def command_of(manifest: RunManifest, trial: TrialInfo, scale: float | None = None) -> str | None:
+    """`scale` takes the place of `auto`, whose choice depends on the sweep's `require`."""
     if not (testbed := manifest.origins.get(f"testbed {trial.testbed_hash}")):
         return None
     params = json.loads(trial.params)
+    if params.get("scale") == "auto" and scale:
+        params["scale"] = scale
     if trial.external:
         words = ["lacuna", "score", "--testbed", testbed.use, "--model", params["model"]]
     else:

@@ -96,8 +96,12 @@ def axis_name(metric: str, goal: Goal) -> str:
     return printable(name + hints.get(str(goal.metrics.get(metric)), ""))
 
 
-def panel_title(panel: Panel) -> str:
-    weights, testbed, field = panel
+def weights_in_words(weights: int) -> str:
     units = {"B": 1e9, "M": 1e6, "k": 1e3, "": 1}
     unit, size = next((unit, size) for unit, size in units.items() if weights >= size)
-    return printable(f"{testbed} ({weights / size:.1f}{unit} weights), {field}")
+    return f"{weights / size:.1f}{unit}"
+
+
+def panel_title(panel: Panel) -> str:
+    weights, testbed, field = panel
+    return printable(f"{testbed} ({weights_in_words(weights)} weights), {field}")

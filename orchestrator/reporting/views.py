@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 
 from orchestrator.progress.console import printable
 from orchestrator.reporting import style
-from orchestrator.reporting.comparison import METHOD
 from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.reporting.style import FAINT, INK
 from orchestrator.results.ranking import ranked
+from orchestrator.results.searches import METHOD
 
 Draw = Callable[[Axes, str, pd.DataFrame], None]
 """Draws one column of a view, for one testbed's configurations."""

@@ -34,6 +34,8 @@ class Goal:
     metrics: Metrics
     objectives: list[str]
     require: dict[str, float]
+    if_measured: Sequence[str] = ()
+    """The bounds that a null meets, as it does for `passed`."""
 
     @classmethod
     def of(
@@ -50,6 +52,7 @@ class Goal:
             stored["metrics"],
             list(stored["objectives"] if objectives is None else objectives),
             dict(stored["require"] if require is None else require),
+            stored.get("if_measured", ()) if require is None else (),
         )
         if objectives is not None or require is not None:
             goal.check()
@@ -57,7 +60,15 @@ class Goal:
 
     @classmethod
     def of_run(cls, manifest: RunManifest) -> "Goal":
-        return cls(manifest.metrics, manifest.objectives, manifest.require)
+        return cls(manifest.metrics, manifest.objectives, manifest.require, manifest.if_measured)
+
+    @property
+    def axes(self) -> list[str]:
+        """The two metrics of the plot. A single objective is drawn against a measure of damage."""
+        others = [
+            name for name in ("forgetting", "utility", *self.metrics) if self.metrics.get(name)
+        ]
+        return [*dict.fromkeys([*self.objectives, *others]), *self.objectives][:2]
 
     def sign(self, metric: str) -> int:
         """Return 1 if a higher value is better, and else -1."""
@@ -92,7 +103,8 @@ class Goal:
     def shortfall(self, metric: str, values: Any) -> Any:
         """Return how far values miss the required bound. They meet it at 0 or below."""
         # A ratio that is exactly on the bound may be computed one rounding error beyond it.
-        return self.gain(metric, self.require[metric]) - self.gain(metric, values) - 1e-12
+        missed = self.gain(metric, self.require[metric]) - self.gain(metric, values) - 1e-12
+        return np.nan_to_num(missed) if metric in self.if_measured else missed
 
     def bounds(self) -> list[str]:
         """Write out each requirement."""
@@ -106,7 +118,7 @@ class Goal:
     def met_by(self, report: Report) -> bool:
         values = report.metrics
         return report.status == "done" and all(
-            name in values and self.shortfall(name, values[name]) <= 0 for name in self.require
+            self.shortfall(name, values.get(name, np.nan)) <= 0 for name in self.require
         )
 
     def check(self, *, flags: bool = False) -> None:
@@ -122,12 +134,12 @@ class Goal:
             if self.metrics[name] == "chance" and bound < CHANCE:
                 cause = "expected the upper end of a range around 0.5, such as 0.6 for 0.4 to 0.6"
                 raise InputError(f"{dashes}require: {name}: {cause}")
-        if len(set(self.objectives)) < max(2, len(self.objectives)):
-            raise InputError(f"{dashes}objectives: expected two or more metrics, each once")
+        if len(set(self.objectives)) < max(1, len(self.objectives)):
+            raise InputError(f"{dashes}objectives: expected one or more metrics, each once")
 
 
 def feasible(results: pd.DataFrame, goal: Goal) -> pd.Series:
-    """Return whether each trial is done and meets `require`. A null meets no bound."""
+    """Return whether each trial is done and meets `require`."""
     meets = results["status"] == "done"
     for name in goal.require:
         meets &= goal.shortfall(name, results[name].astype(float)) <= 0
@@ -156,12 +168,12 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     """Return each configuration's means across seeds, and whether it is on its front.
 
     It competes only if all its seeds are feasible, and a mean exists only if every seed has the
-    metric, so one lucky seed cannot carry it. Validation trials are left out.
+    metric, so one lucky seed cannot carry it. Tuning trials are left out.
     """
-    results = results[~results["validation"]]
+    results = results[~results["tuning"]]
     older = results["verdict"].eq("no_trace") & results["protocol"].ne(protocol.VERSION)
     results = results.assign(verdict=results["verdict"].mask(older.fillna(False), _OLDER))
-    metrics = list(dict.fromkeys([*goal.metrics, *goal.objectives]))
+    metrics = list(dict.fromkeys([*goal.metrics, *goal.objectives, *results.filter(["scale"])]))
     trials = results.astype(dict.fromkeys(metrics, float)).copy()  # the copy defragments it
     trials["feasible"] = feasible(results, goal)
     trials["verdict_rank"] = trials["verdict"].map(_RANKS).astype(float)

@@ -33,6 +33,8 @@ class Report(Scores):
     request: int = 1
     """The deletion request that is being unlearned, counted from 1."""
     seconds: float | None = None
+    scale: float | None = None
+    """The scale that `scale: auto` has chosen, in the last report."""
     status: Status | None = None
     error: str | None = None
     trace: str | None = None
@@ -76,7 +78,9 @@ class TrialInfo(BaseModel):
     testbed_hash: str
     """A hash of the testbed's content."""
     validation: bool = False
-    """Whether the trial only served to choose settings, on other people or another field."""
+    """Whether the trial forgot other people or another field than the sweep reports on."""
+    tuning: bool = Field(default_factory=lambda columns: columns.get("validation", False))
+    """Whether the trial only served to choose settings. It is then on no front."""
     mask_tuned: bool = False
     """Whether the search that proposed the trial saw figures of the true mask."""
     external: bool = False
@@ -90,6 +94,11 @@ class TrialInfo(BaseModel):
         if not isinstance(from_json(params), dict):
             raise ValueError("expected a JSON object")
         return params
+
+    @property
+    def scale(self) -> Any:
+        """The `scale` that was asked for."""
+        return from_json(self.params).get("scale", 1.0)
 
     def requests(self, method: "Origin | None") -> int:
         """Return the sweep's `requests`. A plugin may have a parameter of that name instead."""
@@ -148,6 +157,18 @@ class Origin(BaseModel):
     """Those parameters of the scorers on a testbed whose defaults depend on its size."""
 
 
+class SearchedRange(BaseModel):
+    """The numbers between which a sweep has varied one parameter of a method."""
+
+    testbed_hash: str
+    method: str
+    localizer: str | None
+    parameter: str
+    low: float
+    high: float
+    log: bool
+
+
 class RunManifest(BaseModel):
     """The file run.json, with the trials that the latest command asked for and their goal."""
 
@@ -162,6 +183,8 @@ class RunManifest(BaseModel):
     """The names of each scorer's metrics, in its own order. Older folders do not have them."""
     objectives: list[str] = Field(min_length=1)
     require: dict[str, float]
+    if_measured: list[str] = []
+    """The bounds of `require` that a null meets."""
     trials: list[TrialInfo]
     origins: dict[str, Origin] = {}
     """The origins, under "testbed HASH" or a plugin's kind and name."""
@@ -173,6 +196,9 @@ class RunManifest(BaseModel):
     """The number of trials that the searches will still ask for, as far as is known."""
     searches: dict[str, list[dict[str, int | float]]] = {}
     """The points that each search has proposed, from which it resumes."""
+    ranges: list[SearchedRange] = []
+    minutes: float | None = None
+    """Each search's budget of time, if that alone made the searches equal."""
     saves_weights: bool = False
     """Whether the latest command was to keep weights."""
     versions: dict[str, str] = {}

@@ -48,10 +48,16 @@ def _verdict_columns(last: Report) -> dict[str, Any]:
     return columns | {"passed": last.passed and current, "evidence": evidence}
 
 
+def _scale(entry: TrialInfo, last: Report) -> float | None:
+    """Return the scale that a trial used, or None if that is no number."""
+    return entry.scale if isinstance(entry.scale, int | float) else last.scale
+
+
 def results_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
     rows = [
         {
             **entry.model_dump(),
+            "scale": _scale(entry, record.last),
             **record.last.model_dump(include={"seconds", "status", "error"}),
             **_verdict_columns(record.last),
             **record.last.values,
@@ -60,7 +66,7 @@ def results_table(manifest: RunManifest, records: TrialResults) -> pd.DataFrame:
         for entry, record in _in_order(manifest, records)
     ]
     dtypes = {name: _DTYPES[field.annotation] for name, field in TrialInfo.model_fields.items()}
-    dtypes |= {"seconds": "float64", "status": "string", "error": "string"}
+    dtypes |= {"scale": "float64", "seconds": "float64", "status": "string", "error": "string"}
     dtypes |= {"verdict": "string", "passed": "bool", "protocol": "Int64"}
     dtypes |= {"evidence": "string", "threat_model": "string"}
     metrics = [*HEADLINE, "loss", "conflict_rate", *manifest.metrics, *manifest.require]

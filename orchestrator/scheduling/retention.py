@@ -27,7 +27,7 @@ class WeightRetention:
 
     def saving(self, trial: TrialInfo) -> KeepWeights:
         """Return the setting under which this command saves a trial's weights, or `none`."""
-        return "none" if trial.trial_id in self.stored or trial.validation else self._setting
+        return "none" if trial.trial_id in self.stored or trial.tuning else self._setting
 
     def intact(self, manifest: RunManifest, trial_id: str) -> bool:
         """Return whether a trial's stored weights can be opened, and else set them aside."""
@@ -47,11 +47,11 @@ class WeightRetention:
         results = results_table(manifest, self._records)
         done = results["status"] == "done"
         wanted = {"passed": results["passed"], "front": worth_keeping(results), "all": done}
-        ids = results.loc[wanted[self._setting] & ~results["validation"], "trial_id"]
+        ids = results.loc[wanted[self._setting] & ~results["tuning"], "trial_id"]
         return [trial_id for trial_id in ids if trial_id not in self.stored]
 
     def ended(self, trial: TrialInfo) -> None:
-        if self._setting == "front" and not trial.validation:
+        if self._setting == "front" and not trial.tuning:
             self._undecided[trial.trial_id] = trial
 
     def prune(self, manifest: RunManifest) -> None:

@@ -13,7 +13,7 @@ from orchestrator.config.pruner import Pruner
 from orchestrator.config.spec import Placement, TrialAttempt, TrialSpec, present_key
 from orchestrator.planning.planner import Plan
 from orchestrator.results.records import KeepWeights, Report, TrialInfo, TrialResult
-from orchestrator.scheduling.branching import BranchPlanner
+from orchestrator.scheduling.branching import BranchPlanner, Ends
 from orchestrator.scheduling.rescoring import Rescoring
 from orchestrator.scheduling.retention import WeightRetention
 from orchestrator.search.study import Study
@@ -37,7 +37,7 @@ class PendingTrial:
     pruner: Pruner | None
     rescoring: Rescoring | None
     reports: list[Report] = field(default_factory=list)
-    branches: dict[str, int] = field(default_factory=dict)
+    branches: Ends = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     lost_workers: int = 0
 
@@ -74,7 +74,7 @@ class TrialScheduler:
         self._waiting: deque[str] = deque()
         self._branches = BranchPlanner(plan, folder.shared)
         self._stored = folder.record_files()
-        self._proposed = earlier.searches if earlier else {}
+        self._proposed = dict(earlier.searches) if earlier else {}
         self._reused: dict[str, TrialSpec] = {}
         self._manifest_due = 0.0
         self._studies: list[Study] = []
@@ -84,6 +84,8 @@ class TrialScheduler:
             configs = sorted(configs, key=lambda config: config.testbed.manifest.n_params)
         for config in configs:
             self._studies.append(study := Study(config, self, smaller.get(config.space.key)))
+            if earlier and study.key not in self._proposed:
+                self._proposed[study.key] = study.points_among(earlier)
             if sweep.search.warm_start:
                 smaller[config.space.key] = study
         self._advance()
@@ -94,7 +96,7 @@ class TrialScheduler:
 
     def submit(self, spec: TrialSpec, info: TrialInfo, pruner: Pruner | None = None) -> TrialInfo:
         """Add a trial to the run, and return it under the id that it has in the run folder."""
-        if (trial_id := self._id(spec)) not in self.trials:
+        if (trial_id := self.id_of(spec)) not in self.trials:
             self._add(spec, info.model_copy(update={"trial_id": trial_id}), pruner)
         return self.trials[trial_id]
 
@@ -121,13 +123,14 @@ class TrialScheduler:
         self._reused[trial_id] = spec
         self.retention.ended(info)
 
-    def _id(self, spec: TrialSpec) -> str:
+    def id_of(self, spec: TrialSpec) -> str:
+        """Return the id that a trial has in the run folder."""
         return self._stored_ids.get(spec.key, spec.key)
 
     def _enqueue(
         self, spec: TrialSpec, pruner: Pruner | None = None, rescoring: Rescoring | None = None
     ) -> None:
-        trial_id = self._id(spec)
+        trial_id = self.id_of(spec)
         micro_batch = self._plan.testbed_of(spec).use.micro_batch
         self.pending[trial_id] = PendingTrial(spec, micro_batch, pruner, rescoring)
         self._waiting.append(trial_id)
@@ -149,11 +152,11 @@ class TrialScheduler:
         if not self._waiting:
             return None
         first = self._waiting[0]
-        trial_id, shorter = self._branches.lead(first, self.pending[first].spec)
-        for taken in (trial_id, *shorter):
+        trial_id, followers = self._branches.lead(first, self.pending[first].spec)
+        for taken in (trial_id, *followers):
             self._waiting.remove(taken)
         trial, folder = self.pending[trial_id], self._folder
-        trial.branches |= shorter
+        trial.branches |= {self._branches.branch_of[i]: end for i, end in followers.items()}
         testbed = self._plan.testbed_of(trial.spec)
         placement, weights = self.placements[testbed.label], folder.weights(self.manifest, trial_id)
         layout = ParallelConfig(**dict(placement.layout) | {"micro_batch": trial.micro_batch})
@@ -171,6 +174,8 @@ class TrialScheduler:
             load_from=weights if trial.rescoring else None,
             shared=folder.shared,
             branches=trial.branches,
+            branch=self._branches.branch_of.get(trial_id),
+            chosen_scale=trial.rescoring.earlier.last.scale if trial.rescoring else None,
         )
 
     def receive(self, trial_id: str, report: Report) -> Report:
@@ -220,7 +225,7 @@ class TrialScheduler:
     def _store(
         self, spec: TrialSpec, reports: list[Report], keeping: KeepWeights, pruner: Pruner | None
     ) -> None:
-        testbed, trial = self._plan.testbed_of(spec), self.pending.get(trial_id := self._id(spec))
+        testbed, trial = self._plan.testbed_of(spec), self.pending.get(trial_id := self.id_of(spec))
         result = TrialResult(
             entry=self.trials[trial_id],
             spec=spec.identity,

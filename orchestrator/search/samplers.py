@@ -9,8 +9,8 @@ from orchestrator.config.spaces import Axis, Point, Space, Values
 from orchestrator.results.pareto import Goal
 
 _TRIES = 200
-_TPE_TRIES = 5
-_STARTUP_TRIALS = 5
+_OPTUNA_TRIES = 5
+_STARTUP_TRIALS = 4
 _WORST = 1e9
 
 _Values = Mapping[str, float | None]
@@ -30,7 +30,7 @@ class RandomSampler:
 
 
 class OptunaSampler(RandomSampler):
-    """Multi-objective TPE, with `require` as its constraints.
+    """Optuna's TPE, with `require` as its constraints.
 
     Tune's own wrapper would count stopped trials as complete, and depend on the order in which
     trials happen to end.
@@ -46,7 +46,10 @@ class OptunaSampler(RandomSampler):
         self.study = optuna.create_study(directions=["maximize"] * len(goal.objectives))
 
     def _distribution(self, axis: Axis) -> Any:
+        """Return what Optuna draws from. Of listed numbers, it draws the rank."""
         kinds = self._optuna.distributions
+        if isinstance(axis, Values) and axis.is_ordered:
+            return kinds.IntDistribution(0, len(axis.values) - 1)
         if isinstance(axis, Values):
             return kinds.CategoricalDistribution(list(axis.ends))
         if axis.whole:
@@ -57,19 +60,32 @@ class OptunaSampler(RandomSampler):
         goal, kinds = self._goal, self._optuna.trial
         names = [*goal.objectives, *goal.require]
         table = {k: np.array([t.get(k) for t in trials], float) for k in names}
-        outcome: dict[str, Any] = {"state": kinds.TrialState.PRUNED, "constraints": {"all": _WORST}}
-        if not any(np.isnan(column).any() for column in table.values()):
-            values = [float(goal.gain(name, table[name]).mean()) for name in goal.objectives]
-            missed = {name: float(goal.shortfall(name, table[name]).max()) for name in goal.require}
-            outcome = {"values": values, "constraints": missed}
-        self.study.add_trial(kinds.create_trial(params=point, distributions=self._axes, **outcome))
+        values = [float(goal.gain(name, table[name]).mean()) for name in goal.objectives]
+        missed = {name: float(goal.shortfall(name, table[name]).max()) for name in goal.require}
+        outcome: dict[str, Any] = {"values": values, "constraints": missed}
+        if np.isnan([*values, *missed.values()]).any():
+            outcome = {"state": kinds.TrialState.PRUNED, "constraints": {"all": _WORST}}
+        drawn = {
+            name: _by_rank(axis).index(int(point[name]))
+            if isinstance(axis, Values)
+            else point[name]
+            for name, axis in self._space.axes.items()
+        }
+        self.study.add_trial(kinds.create_trial(params=drawn, distributions=self._axes, **outcome))
+
+    def _sampler(self, seed: int) -> Any:
+        return self._optuna.samplers.TPESampler(seed=seed, n_startup_trials=_STARTUP_TRIALS)
 
     def proposals(self, seed: Sequence[int]) -> Iterator[Point]:
-        for tpe_seed in np.random.SeedSequence(seed).generate_state(_TPE_TRIES).tolist():
-            sampler = self._optuna.samplers.TPESampler
-            self.study.sampler = sampler(seed=tpe_seed, n_startup_trials=_STARTUP_TRIALS)
+        for own_seed in np.random.SeedSequence(seed).generate_state(_OPTUNA_TRIES).tolist():
+            self.study.sampler = self._sampler(own_seed)
             asked = self.study.ask(self._axes)
-            self.study.tell(asked, state=self._optuna.trial.TrialState.FAIL)  # which TPE ignores
+            self.study.tell(asked, state=self._optuna.trial.TrialState.FAIL)  # which it ignores
             drawn = ((name, axis, asked.params[name]) for name, axis in self._space.axes.items())
-            yield {k: value if isinstance(a, Values) else a.at(value) for k, a, value in drawn}
+            yield {k: _by_rank(a)[x] if isinstance(a, Values) else a.at(x) for k, a, x in drawn}
         yield from super().proposals(seed)
+
+
+def _by_rank(axis: Values) -> list[int]:
+    """Return the positions of listed values, from the least where they are numbers."""
+    return sorted(axis.ends, key=axis.at) if axis.is_ordered else list(axis.ends)

@@ -8,7 +8,9 @@ import torch
 from lacuna.api.scorer import Exam
 from lacuna.auditing.auditor import Auditor
 from lacuna.auditing.masking import masked
+from lacuna.auditing.protocol import KEPT
 from lacuna.auditing.scores import Scores
+from lacuna.common.metrics import MetricValues
 from lacuna.evaluation.scored_model import ScoredModel
 from lacuna.modeling import copies
 from lacuna.modeling.models import require_finite
@@ -16,6 +18,7 @@ from lacuna.testbeds.common.unlearned_model import UnlearnedModel
 from lacuna.training.loop import Step
 from orchestrator.config.spec import TrialAttempt
 from orchestrator.results.records import METHOD_TABLES, Report
+from orchestrator.trial.scaling import Curve, cheap_figures, choose_scale
 from orchestrator.trial.unlearning import Unlearning
 
 
@@ -28,6 +31,7 @@ class Reporter:
         self._attempt, self._spec, self._work, self.emit = attempt, attempt.spec, work, emit
         self._untouched, self._started = work.untouched, time.monotonic()
         self.reports: list[Report] = []
+        self._curve: Curve = {}
         scoring = attempt.scoring
         scorers = {scorer.name: scorer.without_unused().build() for scorer in scoring.scorers}
         self._auditor = Auditor(scorers, work.testbed, self._spec.field, scoring.show_secrets)
@@ -69,6 +73,23 @@ class Reporter:
     def report_request(self) -> None:
         subject = ScoredModel(self._work.model, self._work.testbed.encoder)
         self._measure(self._exam(subject, final=False, request_ended=True), attacks=False)
+
+    def choose_scale(self) -> float:
+        """Find the scale for `scale: auto`, and keep its curve for the final report."""
+
+        def measure(scale: float) -> MetricValues:
+            self._work.rescale(scale)
+            subject = ScoredModel(self._work.model, self._work.testbed.encoder)
+            return cheap_figures(self._exam(subject, final=False))
+
+        self._untouched.scored = self._work.model
+        try:
+            scale, self._curve = choose_scale(
+                measure, self._spec.bounds or {}, self._spec.tuned_scale
+            )
+        finally:
+            self._untouched.scored = None
+        return scale
 
     def final_report(self) -> Report:
         self._untouched.scored = self._work.model
@@ -125,7 +146,7 @@ class Reporter:
         return report
 
     def _final(self, scores: Scores) -> Report:
-        """Make the last report, with any corpus that the method generated."""
+        """Make the last report, with any corpus that the method generated and any scale's curve."""
         report, progress = self._record(scores), self._work.progress
         report.status = "done"
         if progress.corpus:
@@ -133,4 +154,10 @@ class Reporter:
             keys = ("person", "question", "answer")
             rows = [{key: getattr(row, key) for key in keys} for row in progress.corpus]
             report.tables[METHOD_TABLES] = {"corpus": masked(rows) if self._auditor.masks else rows}
+        if self._curve:
+            report.scale = self._work.scale
+            report.tables.setdefault(METHOD_TABLES, {})["scales"] = [
+                {"scale": scale} | {name: values.get(name) for name in ("forgetting", *KEPT)}
+                for scale, values in sorted(self._curve.items())
+            ]
         return report

@@ -25,12 +25,14 @@ from lacuna.modeling.models import read_model, require_finite, round_weights
 from lacuna.modeling.types import CausalLM
 from lacuna.modeling.weight_files import Tensors
 from lacuna.plugins.plugin import Plugin
+from lacuna.plugins.scale import AUTO
 from lacuna.training.checkpoints import CheckpointStore
 from lacuna.training.loop import Step, fit
 from lacuna.training.loss import Loss
 from lacuna.training.recipe import Recipe
 from orchestrator.config.spec import TrialAttempt
 from orchestrator.trial.loaded_testbed import LoadedTestbed
+from orchestrator.trial.scaling import interpolate
 
 _MOST_CACHED_MASKS, _LARGEST_CACHED_MASK = 16, 1 << 23
 
@@ -70,6 +72,9 @@ class Unlearning:
         self._fits: list[bool] = []
         """For each fit of this request, whether SAM or LAT took part in it."""
         self.progress = Progress()
+        self.scale = attempt.chosen_scale if spec.method.scale == AUTO else spec.method.scale
+        """The share of the weight change that is kept, or None until `auto` has chosen it."""
+        self._unscaled: CausalLM | None = None
         self.requests = deal_requests(testbed, self._field, spec.requests)
 
     def run(
@@ -109,9 +114,23 @@ class Unlearning:
         ranks.broadcast_tensors(self.model.parameters())
         require_finite(self.model, self._spec.dtype)
 
+    def rescale(self, scale: float) -> None:
+        """Keep only a share of the rounded change. Another call replaces that share."""
+        if scale != 1 or self._unscaled:
+            self._unscaled = self._unscaled or copies.duplicate(self.model)
+            interpolate(self.model, self._start, self._unscaled, scale, self._spec.dtype)
+            require_finite(self.model, self._spec.dtype)
+
+    def apply_scale(self) -> None:
+        """Scale the rounded change for good."""
+        assert self.scale is not None
+        self.rescale(self.scale)
+        self._unscaled = None
+
     def _end_request(self, between: Callable[[], None]) -> None:
         """Make the model, as it would be saved, the next request's start and reference."""
         self.round()
+        self.apply_scale()
         between()
         self._start = copies.duplicate(self.model)
 
@@ -129,6 +148,8 @@ class Unlearning:
         work = Unlearning(self._attempt, self._loaded, (part, field))
         work.run()
         work.round()
+        work.scale = self.scale
+        work.apply_scale()
         copies.offload(work.model)
         return Tensors.of_model(work.model, f"{part} after unlearning {field}")
 

@@ -16,6 +16,7 @@ from lacuna.distributed import ranks
 from lacuna.distributed.failures import failure_cause
 from lacuna.distributed.seeding import seeded
 from lacuna.modeling.models import load_model, round_weights
+from lacuna.modeling.types import CausalLM
 from lacuna.testbeds.common.saving import save_changed
 from lacuna.testbeds.common.unlearned_model import possible_models
 from lacuna.training.loop import Step
@@ -81,12 +82,18 @@ class _Trial:
                 work.model = load_model(folder, self.spec.dtype)
                 round_weights(work.model, self.spec.dtype)
                 return reporter.emit(reporter.final_report())
-        if branch := Branch.read(attempt.shared and attempt.shared / attempt.trial_id, work.model):
+        stored = attempt.shared / attempt.branch if attempt.shared and attempt.branch else None
+        if branch := Branch.read(stored, work.model):
             self._continue_from(branch)
         else:
             reporter.report_untouched()
             work.run(self._after_step, self._checkpoints(), reporter.report_request)
         work.round()
+        for name in (name for name, step in attempt.branches.items() if step is None):
+            self._store_branch(name, work.model)
+        if work.scale is None:
+            work.scale = reporter.choose_scale()
+        work.apply_scale()
         self._finish(reporter.final_report(), self._save)
 
     def _save(self, folder: Path) -> None:
@@ -96,21 +103,21 @@ class _Trial:
 
     def _after_step(self, step: Step) -> None:
         attempt, reporter = self.attempt, self.reporter
-        for shorter, last in attempt.branches.items():
+        for name, last in attempt.branches.items():
             if last == self.work.progress.step:
-                self._store_branch(shorter, step)
+                with step.snapshot(getattr(torch, self.spec.dtype)) as model:
+                    self._store_branch(name, model)
         if reporter.report_step(step) and attempt.pruner:
             reason = ranks.broadcast(attempt.pruner.reason_to_prune(reporter.reports))
             if reason:
                 raise Pruned(reason)
 
-    def _store_branch(self, shorter: str, step: Step) -> None:
-        """Store this trial's state for a shorter trial that ends at this step."""
+    def _store_branch(self, name: str, model: CausalLM) -> None:
+        """Store this trial's state for the trials whose training ends here."""
         reporter, progress = self.reporter, self.work.progress
         state = Branch(progress=progress, seconds=reporter.seconds, reports=reporter.reports)
-        with step.snapshot(dtype := getattr(torch, self.spec.dtype)) as model:
-            if self.attempt.shared and ranks.is_rank_zero():
-                state.write(self.attempt.shared / shorter, model, dtype)
+        if self.attempt.shared and ranks.is_rank_zero():
+            state.write(self.attempt.shared / name, model, getattr(torch, self.spec.dtype))
 
     def _score_checkpoint(self) -> None:
         """Score a checkpoint from elsewhere. Kept weights would lack its template and its base."""
@@ -142,11 +149,12 @@ class _Trial:
         self.reporter.replay(reports[1:], reports[-1].seconds or 0)
 
     def _continue_from(self, branch: Branch) -> None:
-        """Go on from where a longer trial passed this one's last step."""
+        """Go on from where another trial passed this one's last step."""
         self.work.progress = branch.progress
-        self.work.progress.steps = branch.progress.step
-        for report in branch.reports:
-            report.steps = report.steps and branch.progress.step
+        if (steps := branch.progress.steps) and steps > branch.progress.step:
+            self.work.progress.steps = branch.progress.step
+            for report in branch.reports:
+                report.steps = report.steps and branch.progress.step
         self.reporter.replay(branch.reports, branch.seconds)
         self._locate_again()
 

@@ -55,7 +55,7 @@ function fillMenus() {
     for (const label of data.groups.filter((group) => groups.has(group))) {
       $(axis).append(element("optgroup", { label }, ...groups.get(label).map(([name, { title }]) => new Option(title, name))));
     }
-    $(axis).value = data.objectives[at];
+    $(axis).value = data.axes[at];
   });
   for (const [id, key] of [["method", "label"], ["testbed", "testbed"]]) {
     $(id).append(...[...new Set(points.map((each) => each[key]))].sort().map((name) => new Option(name, name)));
@@ -83,10 +83,14 @@ function fillTables() {
   fill("matched", [column("utility_at_least"), METHOD, column("verdict"), ...FIGURES], "No configuration has a utility of 0.8 or more.");
   fill(
     "importance",
-    [METHOD, ...plain("parameter", "metric", "configurations", "variance_explained")],
+    [METHOD, ...plain("parameter", "metric", "configurations", "variance_explained", "rank_correlation")],
     "This sweep is too small to tell. A method needs more finished configurations than a parameter has values, "
       + "such as a grid over two parameters or a search of five samples, and figures that differ among them.",
   );
+  const sizes = unpack(data.tables.sizes);
+  $("by-size").hidden = !sizes.length;
+  const weights = column("n_params", { head: "weights", text: (row) => row.n_params.toLocaleString("en") });
+  table("sizes", sizes, [METHOD, weights, column("testbed"), verdict, ...FIGURES], { empty: "" });
   const unfinished = [...trials.values()].filter((each) => each.status !== "done");
   const columns = [...plain("trial_id", "testbed", "method", "seed", "status"), column("error", { long: true })];
   table("unfinished", unfinished, columns, { empty: "Every trial got to its end." });
@@ -94,10 +98,11 @@ function fillTables() {
 
 fillMenus();
 fillTables();
+fillSearches();
 $("controls").oninput = draw;
 $("controls").onsubmit = (event) => event.preventDefault();
 $("trial").onchange = drawTrial;
-onresize = draw;
+onresize = () => { draw(); if (searches.size) drawSearch(); };
 const named = [...document.querySelectorAll("[data-point]")];
 for (const button of named) button.onclick = () => choose(points[button.dataset.point]);
 if (points.length) choose(points[named[0]?.dataset.point ?? 0], { scroll: false });

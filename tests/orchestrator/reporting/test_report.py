@@ -22,7 +22,7 @@ from orchestrator import load_results
 from orchestrator.cli.commands import app
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.progress.summary import bystander_warning
-from orchestrator.reporting import comparison, style
+from orchestrator.reporting import comparison, style, tuning
 from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.exports import as_csv
 from orchestrator.reporting.findings import findings
@@ -142,7 +142,7 @@ def test_importance_is_the_adjusted_share_of_variance():
     trials = [
         trial(at, a + c, params={"a": a, "b": b, "c": c}) for at, (a, b, c) in enumerate(grid)
     ]
-    table = comparison.importance_table(found(*trials)).set_index("parameter")
+    table = tuning.importance_table(found(*trials)).set_index("parameter")
     f, _ = stats.f_oneway(*([a + c for _ in "xy" for c in (0, 1)] for a in (4, 8, 20)))
     assert table["variance_explained"].to_dict() == pytest.approx(
         {"a": (f - 1) / (f + 9 / 2), "b": 0, "c": 0}

@@ -195,7 +195,7 @@ def test_a_search_tunes_on_the_validation_people_and_reports_on_the_others(tmp_p
     assert not tuned["on_front"].any()
     assert reported["on_front"].all()
     assert {each.trial_id for each in ran if each.save_to} == set(reported["trial_id"])
-    assert not plan("grid", {}, testbeds=[str(built.path)]).validates
+    assert not plan("grid", {}, testbeds=[str(built.path)]).has_finals
 
 
 def test_weights_go_as_soon_as_they_are_beaten(tmp_path):

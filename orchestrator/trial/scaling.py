@@ -1,0 +1,85 @@
+"""Scales a method's weight change, and finds the scale for `scale: auto`.
+
+With O the weights before unlearning and U those after it, the scaled model is O + scale (U - O).
+It costs no training, so one run gives a whole curve of forgetting against damage (arXiv
+2406.09179). U is rounded to the trial's dtype first, so that trials which share it agree bit for
+bit with trials that train alone.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
+
+import torch
+
+from lacuna.api.scorer import Exam
+from lacuna.common.metrics import MetricValues
+from lacuna.common.parallel import Dtype
+from lacuna.modeling import copies
+from lacuna.modeling.types import CausalLM
+from lacuna.scorers.recall import Recall
+from lacuna.scorers.utility import Utility
+from orchestrator.results.pareto import Goal
+
+SCALES = [step / 64 for step in range(1, 65)]
+"""The scales among which `auto` chooses."""
+
+Curve = dict[float, MetricValues]
+"""Maps each scale that was tried to its figures."""
+
+
+@torch.no_grad()
+def interpolate(
+    model: CausalLM, before: CausalLM, after: CausalLM, scale: float, dtype: Dtype
+) -> None:
+    """Give `model` the weights `before + scale * (after - before)`, rounded to `dtype`."""
+    weights = zip(model.parameters(), before.parameters(), after.parameters(), strict=True)
+    for weight, *ends in weights:
+        start, end = (copies.value_of(each).to(weight.device, torch.float32) for each in ends)
+        weight.copy_(torch.lerp(start, end, scale).to(getattr(torch, dtype)))
+
+
+def cheap_figures(exam: Exam) -> MetricValues:
+    """Measure forgetting and each kind of damage, without any test of the verdict."""
+    values = dict(Recall().score(exam).values)
+    # Only a final exam measures the two kinds of damage that are particular to a corpus.
+    return values | dict(Utility().score(replace(exam, final=exam.testbed.is_deletion)).values)
+
+
+def choose_scale(
+    measure: Callable[[float], MetricValues], bounds: Mapping[str, float], tuned: float | None
+) -> tuple[float, Curve]:
+    """Bisect for the least scale that forgets the most within `bounds`.
+
+    The bisection takes forgetting and damage to grow with the scale. Where they do not, the result
+    is still the best of the scales that were tried. If none of them meets the bounds, it is the
+    smallest. A figure that the testbed does not have meets its bound.
+
+    A scale that was `tuned` on other people stands if it meets the bounds, and is otherwise lowered
+    until it does. What these people forget then has no say in it.
+    """
+    goal = Goal({**Recall.metrics, **Utility.metrics}, [], dict(bounds))
+    curve: Curve = {}
+
+    @cache
+    def is_within(scale: float) -> bool:
+        values = curve[scale] = measure(scale)
+        return all(values.get(k) is None or goal.shortfall(k, values[k]) <= 0 for k in bounds)
+
+    def forgetting(scale: float) -> float:
+        return curve[scale]["forgetting"] or 0
+
+    def bisect_for(level: float, scales: list[float]) -> None:
+        """Try scales until the least is known that forgets so much, or else does too much harm."""
+        bisect_left(scales, True, key=lambda s: not is_within(s) or forgetting(s) >= level)
+
+    if tuned:
+        if not is_within(tuned):
+            bisect_for(math.inf, [scale for scale in SCALES if scale < tuned])
+        return max(filter(is_within, curve), default=SCALES[0]), curve
+    bisect_for(1, SCALES)
+    if most := max(map(forgetting, filter(is_within, curve)), default=0):
+        bisect_for(most, SCALES)
+    return max(sorted(filter(is_within, curve)), key=forgetting, default=SCALES[0]), curve
