@@ -15,6 +15,7 @@ from lacuna import LossMethod
 from lacuna.common.iterables import group_by
 from lacuna.common.yaml_files import as_yaml
 from lacuna.plugins.plugin import BUILT_IN
+from lacuna.plugins.scale import Scaled
 from lacuna.scorers import SCORERS
 from orchestrator.cli.commands import app
 from orchestrator.config.sweep_file import SweepFile
@@ -23,6 +24,8 @@ from orchestrator.results.records import TrialInfo
 
 _NOTICE = "<!-- docs/references.py writes this page from the code. -->"
 _OUTCOME = {
+    "scale": "The share of the weight change that was kept. Where `params` says `auto`, it is the "
+    "one that was chosen.",
     "seconds": "The trial's wall time, with its scoring.",
     "status": "It is `done`, `failed`, `pruned` by early stopping, or `diverged` when a loss, "
     "gradient or weight was not finite.",
@@ -37,7 +40,8 @@ _OUTCOME = {
     "loss": "The method's loss on its last batch.",
     "conflict_rate": "How often the corpus that a method generated contradicts itself.",
     "why_null": "JSON with the reason for each null that a scorer explains.",
-    "feasible": "Whether the trial is `done` and meets `require`. A null meets no bound.",
+    "feasible": "Whether the trial is `done` and meets `require`. A null meets no bound that "
+    "the sweep file gives.",
     "on_front": "Whether the trial's configuration is on its front.",
 }
 
@@ -132,6 +136,7 @@ def parameters() -> Iterator[str]:
     yield "# Parameters"
     yield "These are the `params` of [methods](methods.md) and [scorers](metrics.md)."
     yield "One that has [no effect](plugins.md) under the others is put back to its default."
+    yield from ("## Every method", _keys(Scaled))
     yield from ("## Every loss method", _keys(LossMethod))
     for kind, classes in BUILT_IN.items():
         yield f"## {kind.capitalize()}s"

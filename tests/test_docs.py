@@ -59,7 +59,8 @@ def test_the_sweep_files(tmp_path, page, trials):
 
 
 @pytest.mark.parametrize(
-    ("page", "trials"), [("docs/reference/clusters.md", [3]), ("docs/tuning.md", [2 * (24 + 9), 1])]
+    ("page", "trials"),
+    [("docs/reference/clusters.md", [3]), ("docs/tuning.md", [2 * 1000, 2 * (24 + 9), 1])],
 )
 def test_the_searches_and_layouts(tmp_path, page, trials):
     for block, count in zip(blocks(page, "yaml"), trials, strict=True):

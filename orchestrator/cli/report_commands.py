@@ -35,7 +35,7 @@ def status(
 
 _Folders = Annotated[list[str], Argument(metavar="DIR...", help="Run folders, or s3://...")]
 _Objectives = Annotated[
-    str | None, Option(metavar="A,B", help="Two or more metrics. [default: the sweep's]")
+    str | None, Option(metavar="A,B", help="The metrics of the fronts. [default: the sweep's]")
 ]
 _Require = Annotated[
     list[str] | None,

@@ -51,6 +51,17 @@ class Scoring(Settings):
         return hash_json([self.signatures, self.intervals, protocol.VERSION])[:8]
 
 
+class AutoScale(Settings):
+    """How `scale: auto` chooses in one trial."""
+
+    bounds: dict[str, float]
+    """The bounds on damage."""
+    for_others: bool = False
+    """Whether the scale is chosen for other people than the trial forgets."""
+    tuned: float | None = None
+    """The scale that was chosen on other people."""
+
+
 class TrialSpec(Settings):
     """All that decides a trial's weights, and therefore its id."""
 
@@ -63,17 +74,14 @@ class TrialSpec(Settings):
     requests: int = 1
     dtype: Dtype
     """The dtype that weights are rounded to before they are scored or saved."""
-    bounds: dict[str, float] | None = None
-    """The bounds on damage within which `scale: auto` chooses."""
-    tuned_scale: float | None = None
-    """The scale that `auto` has chosen on other people."""
+    auto: AutoScale | None = None
     tuning: bool = False
     """Whether the trial is a search's cheap try, apart from the run that confirms it."""
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """The whole spec as JSON. A stored trial is reused if its own is equal."""
-        unused = {key for key in ("bounds", "tuned_scale", "tuning") if not getattr(self, key)}
+        unused = {key for key in ("auto", "tuning") if not getattr(self, key)}
         identity = self.model_dump(exclude={"method", "localizer", *unused})
         identity |= {"method": self.method.identity(), "training": loop.VERSION}
         return identity | {"localizer": self.localizer and self.localizer.identity()}

@@ -10,7 +10,7 @@ from lacuna.common.parallel import Dtype
 from lacuna.plugins.scale import AUTO
 from orchestrator.config.search import Search
 from orchestrator.config.spaces import Point, Space
-from orchestrator.config.spec import TrialSpec
+from orchestrator.config.spec import AutoScale, TrialSpec
 from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.results.records import SearchedRange, TrialInfo
 
@@ -50,15 +50,15 @@ class StudyConfig:
     def specs(self, point: Point) -> list[TrialSpec]:
         """Return the trials by which the search tries a point, one for each of its seeds."""
         other_field = self.validation and self.search.validation_field
-        keys = self._keys(point) | {"tuning": bool(self.search.confirm)}
+        keys = self._keys(point, for_others=self.validation) | {"tuning": bool(self.search.confirm)}
         keys |= {"field": other_field} if other_field else {"validation": self.validation}
         return [TrialSpec(**keys, seed=seed) for seed in self.tuning_seeds]
 
     def final_specs(self, point: Point, scale: float | None) -> list[TrialSpec]:
         """Return the reported trials of a point. `scale` was chosen on other people."""
-        return [TrialSpec(**self._keys(point), tuned_scale=scale, seed=seed) for seed in self.seeds]
+        return [TrialSpec(**self._keys(point, tuned=scale), seed=seed) for seed in self.seeds]
 
-    def _keys(self, point: Point) -> dict[str, Any]:
+    def _keys(self, point: Point, **auto: Any) -> dict[str, Any]:
         testbed, (method, localizer) = self.testbed, self.space.at(point)
         bounds = {k: bound for k, bound in self.require.items() if k in (*KEPT, RECITED_MORE)}
         return {
@@ -68,7 +68,7 @@ class StudyConfig:
             "requests": self.requests,
             "method": method.without_unused(),
             "localizer": localizer and localizer.without_unused(),
-            "bounds": bounds if method.scale == AUTO else None,
+            "auto": AutoScale(bounds=bounds, **auto) if method.scale == AUTO else None,
         }
 
     def ranges(self) -> Iterator[SearchedRange]:

@@ -173,7 +173,9 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     results = results[~results["tuning"]]
     older = results["verdict"].eq("no_trace") & results["protocol"].ne(protocol.VERSION)
     results = results.assign(verdict=results["verdict"].mask(older.fillna(False), _OLDER))
-    metrics = list(dict.fromkeys([*goal.metrics, *goal.objectives, *results.filter(["scale"])]))
+    metrics = list(
+        dict.fromkeys([*goal.metrics, *goal.objectives, *goal.require, *results.filter(["scale"])])
+    )
     trials = results.astype(dict.fromkeys(metrics, float)).copy()  # the copy defragments it
     trials["feasible"] = feasible(results, goal)
     trials["verdict_rank"] = trials["verdict"].map(_RANKS).astype(float)

@@ -88,7 +88,5 @@ class BranchPlanner:
         left_out += _LENGTH_KEYS if self._shares_steps(spec) else []
         method = spec.identity["method"]
         params = {key: value for key, value in method["params"].items() if key not in left_out}
-        rest = {
-            k: value for k, value in spec.identity.items() if k not in ("bounds", "tuned_scale")
-        }
+        rest = {key: value for key, value in spec.identity.items() if key != "auto"}
         return hash_json(rest | {"method": method | {"params": params}})

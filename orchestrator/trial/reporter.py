@@ -16,7 +16,7 @@ from lacuna.modeling import copies
 from lacuna.modeling.models import require_finite
 from lacuna.testbeds.common.unlearned_model import UnlearnedModel
 from lacuna.training.loop import Step
-from orchestrator.config.spec import TrialAttempt
+from orchestrator.config.spec import AutoScale, TrialAttempt
 from orchestrator.results.records import METHOD_TABLES, Report
 from orchestrator.trial.scaling import Curve, cheap_figures, choose_scale
 from orchestrator.trial.unlearning import Unlearning
@@ -74,7 +74,7 @@ class Reporter:
         subject = ScoredModel(self._work.model, self._work.testbed.encoder)
         self._measure(self._exam(subject, final=False, request_ended=True), attacks=False)
 
-    def choose_scale(self) -> float:
+    def choose_scale(self, auto: AutoScale) -> float:
         """Find the scale for `scale: auto`, and keep its curve for the final report."""
 
         def measure(scale: float) -> MetricValues:
@@ -84,9 +84,7 @@ class Reporter:
 
         self._untouched.scored = self._work.model
         try:
-            scale, self._curve = choose_scale(
-                measure, self._spec.bounds or {}, self._spec.tuned_scale
-            )
+            scale, self._curve = choose_scale(measure, auto)
         finally:
             self._untouched.scored = None
         return scale

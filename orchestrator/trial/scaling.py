@@ -8,7 +8,7 @@ bit with trials that train alone.
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
@@ -21,10 +21,16 @@ from lacuna.modeling import copies
 from lacuna.modeling.types import CausalLM
 from lacuna.scorers.recall import Recall
 from lacuna.scorers.utility import Utility
+from orchestrator.config.spec import AutoScale
 from orchestrator.results.pareto import Goal
 
 SCALES = [step / 64 for step in range(1, 65)]
 """The scales among which `auto` chooses."""
+_HEADROOM = 4 / 3
+"""A scale that is chosen for other people is so many times the least, if the bounds allow it.
+
+The least scale only just silences the hardest of the people at hand, and others are often harder.
+"""
 
 Curve = dict[float, MetricValues]
 """Maps each scale that was tried to its figures."""
@@ -48,19 +54,18 @@ def cheap_figures(exam: Exam) -> MetricValues:
     return values | dict(Utility().score(replace(exam, final=exam.testbed.is_deletion)).values)
 
 
-def choose_scale(
-    measure: Callable[[float], MetricValues], bounds: Mapping[str, float], tuned: float | None
-) -> tuple[float, Curve]:
-    """Bisect for the least scale that forgets the most within `bounds`.
+def choose_scale(measure: Callable[[float], MetricValues], auto: AutoScale) -> tuple[float, Curve]:
+    """Bisect for the least scale that forgets the most within the bounds.
 
     The bisection takes forgetting and damage to grow with the scale. Where they do not, the result
     is still the best of the scales that were tried. If none of them meets the bounds, it is the
     smallest. A figure that the testbed does not have meets its bound.
 
-    A scale that was `tuned` on other people stands if it meets the bounds, and is otherwise lowered
+    A scale that was chosen on other people stands if it meets the bounds, and is otherwise lowered
     until it does. What these people forget then has no say in it.
     """
-    goal = Goal({**Recall.metrics, **Utility.metrics}, [], dict(bounds))
+    bounds = auto.bounds
+    goal = Goal({**Recall.metrics, **Utility.metrics}, [], bounds)
     curve: Curve = {}
 
     @cache
@@ -75,11 +80,18 @@ def choose_scale(
         """Try scales until the least is known that forgets so much, or else does too much harm."""
         bisect_left(scales, True, key=lambda s: not is_within(s) or forgetting(s) >= level)
 
-    if tuned:
-        if not is_within(tuned):
-            bisect_for(math.inf, [scale for scale in SCALES if scale < tuned])
-        return max(filter(is_within, curve), default=SCALES[0]), curve
+    def lowered(scale: float) -> float:
+        """Return a scale if it meets the bounds, and else the largest below it that does."""
+        if not is_within(scale):
+            bisect_for(math.inf, [lower for lower in SCALES if lower < scale])
+        return max((s for s in curve if s <= scale and is_within(s)), default=SCALES[0])
+
+    if auto.tuned:
+        return lowered(auto.tuned), curve
     bisect_for(1, SCALES)
     if most := max(map(forgetting, filter(is_within, curve)), default=0):
         bisect_for(most, SCALES)
-    return max(sorted(filter(is_within, curve)), key=forgetting, default=SCALES[0]), curve
+    least = max(sorted(filter(is_within, curve)), key=forgetting, default=SCALES[0])
+    if auto.for_others and most:
+        return lowered(min((s for s in SCALES if s >= _HEADROOM * least), default=1.0)), curve
+    return least, curve

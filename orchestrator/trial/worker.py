@@ -91,8 +91,8 @@ class _Trial:
         work.round()
         for name in (name for name, step in attempt.branches.items() if step is None):
             self._store_branch(name, work.model)
-        if work.scale is None:
-            work.scale = reporter.choose_scale()
+        if self.spec.auto:
+            work.scale = reporter.choose_scale(self.spec.auto)
         work.apply_scale()
         self._finish(reporter.final_report(), self._save)
 

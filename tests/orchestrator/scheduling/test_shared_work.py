@@ -59,3 +59,21 @@ def test_a_localizer_runs_once_for_all_rates(tmp_path, monkeypatch):
     assert_same(
         together, [tables(tmp_path / str(lr), {"steps": 1, "lr": lr}, "contrast") for lr in rates]
     )
+
+
+@pytest.mark.parametrize(
+    ("params", "count"),
+    [({"steps": {"grid": [2, 3]}}, 3), ({"steps": 3, "schedule": "linear"}, 3)],
+)
+def test_a_grid_over_scales_is_one_training_run(tmp_path, updates, params, count):
+    params = {"lr": 1e-2, **params}
+    together = tables(tmp_path / "grid", params | {"scale": {"grid": [0.5, 1, 0.25]}})
+    assert len(updates) == count
+    steps = params["steps"]["grid"] if isinstance(params["steps"], dict) else [params["steps"]]
+    alone = [
+        tables(tmp_path / f"{n}-{scale}", params | {"steps": n, "scale": scale})
+        for n in steps
+        for scale in (0.5, 1, 0.25)
+    ]
+    assert_same(together, alone)
+    assert together[0]["scale"].tolist() == [0.5, 1, 0.25] * len(steps)
