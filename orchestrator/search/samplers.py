@@ -11,6 +11,7 @@ from orchestrator.results.pareto import Goal
 _TRIES = 200
 _OPTUNA_TRIES = 5
 _STARTUP_TRIALS = 4
+_MOST_GP_TRIALS, _MOST_GP_OBJECTIVES = 100, 3
 _WORST = 1e9
 
 _Values = Mapping[str, float | None]
@@ -30,7 +31,7 @@ class RandomSampler:
 
 
 class OptunaSampler(RandomSampler):
-    """Optuna's TPE, with `require` as its constraints.
+    """Optuna's Gaussian process or its TPE, with `require` as its constraints.
 
     Tune's own wrapper would count stopped trials as complete, and depend on the order in which
     trials happen to end.
@@ -74,7 +75,13 @@ class OptunaSampler(RandomSampler):
         self.study.add_trial(kinds.create_trial(params=drawn, distributions=self._axes, **outcome))
 
     def _sampler(self, seed: int) -> Any:
-        return self._optuna.samplers.TPESampler(seed=seed, n_startup_trials=_STARTUP_TRIALS)
+        """Take the Gaussian process where it is quick and can learn from every trial."""
+        samplers, states = self._optuna.samplers, self._optuna.trial.TrialState
+        told = self.study.get_trials(deepcopy=False, states=[states.COMPLETE, states.PRUNED])
+        is_small = len(told) < _MOST_GP_TRIALS and len(self._goal.objectives) <= _MOST_GP_OBJECTIVES
+        suits = is_small and all(trial.state == states.COMPLETE for trial in told)
+        kind = samplers.GPSampler if suits else samplers.TPESampler
+        return kind(seed=seed, n_startup_trials=_STARTUP_TRIALS)
 
     def proposals(self, seed: Sequence[int]) -> Iterator[Point]:
         for own_seed in np.random.SeedSequence(seed).generate_state(_OPTUNA_TRIES).tolist():

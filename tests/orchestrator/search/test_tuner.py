@@ -10,7 +10,7 @@ from scipy.stats import spearmanr
 
 from lacuna import InputError
 from lacuna.auditing.protocol import VERSION
-from orchestrator import load_studies, pareto_front
+from orchestrator import load_results, load_studies, pareto_front
 from orchestrator.progress.summary import best_verdicts, tuning_notes
 from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.exports import export
@@ -102,20 +102,23 @@ def test_a_wider_range_keeps_what_was_learnt_and_the_edge_is_said(tmp_path):
 
 
 def test_listed_numbers_are_searched_in_their_order():
-    """The sampler has seen that 0.0006 is good. As a category, that says nothing of any other."""
+    """A higher rate was better in every try. As categories, those say nothing of any other."""
     rates = [1e-5 * (n * 37 % 61) for n in range(1, 61)]
     [study] = plan([{"use": "npo", "params": {"lr": {"grid": rates}}}]).studies
     sampler = OptunaSampler(study.space, Goal({"forgetting": "higher"}, ["forgetting"], {}))
-    for told in sorted(rates)[4::5]:
+    for told in sorted(rates)[2::5]:
         sampler.tell(study.space.find({"lr": told}), [{"forgetting": told}])
     drawn = [rates[next(sampler.proposals([seed]))["lr"]] for seed in range(10)]
     assert min(drawn) > 4e-4
-    assert len(set(drawn) - set(sorted(rates)[4::5])) > 0
+    assert set(drawn) - set(sorted(rates)[2::5])
 
 
 def test_one_objective_is_enough(tmp_path):
     results, _ = run(plan(objectives=["forgetting"]), tmp_path)
-    assert pareto_front(results)["params"].map(json.loads)[0]["lr"] == results["lr"].max()
+    assert (
+        pareto_front(load_results(tmp_path))["params"].map(json.loads)[0]["lr"]
+        == results["lr"].max()
+    )
     export(tmp_path, report(tmp_path))
     assert (tmp_path / "pareto.pdf").exists()
 
