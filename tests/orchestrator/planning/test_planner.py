@@ -39,7 +39,7 @@ def test_the_defaults(plan):
         "audit",
     ]
     assert made.manifest.objectives == ["forgetting", "precision"]
-    assert made.manifest.require == {"retain": 0.9, "utility": 0.9}
+    assert made.manifest.require == {"retain": 0.9, "bystanders": 0.9, "utility": 0.9}
     assert (made.sweep.keep_weights, made.default_folder.name) == ("none", "my-sweep")
 
 
@@ -119,7 +119,10 @@ HUNDRED = f"{{grid: {list(range(1, 101))}}}"
         (MINIMAL + "field: mail", "field: on tiny, unknown field 'mail'; did you mean 'email'?"),
         (MINIMAL + "scorers: [recal]", "scorers[0].use: unknown scorer 'recal'; did you mean"),
         (MINIMAL + "scorers: [recall, precision]", "require: no scorer of this sweep ranks by"),
-        (MINIMAL + "objectives: [forgetting]", "objectives: expected two or more"),
+        (
+            MINIMAL + "objectives: [utility, utility]",
+            "objectives: expected one or more metrics, each",
+        ),
         (MINIMAL + "require: {retian: 0.5}", "did you mean 'retain'?"),
         (MINIMAL + "keep_weights: best", "keep_weights: input should be 'none', 'passed', 'front'"),
         ("testbeds: [tinny]\nmethods: [simnpo]", "testbeds[0]: unknown testbed 'tinny'; did you"),

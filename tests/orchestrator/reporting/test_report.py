@@ -121,7 +121,7 @@ def test_methods_are_compared_with_their_failures_in_sight():
     )
     assert leaking.evidence.startswith("The model still gives out 6 of 24 secrets")
     assert "optimistic" in leaking.choice and "optimistic" not in sturdy.choice
-    assert wrecker.choice == "No configuration is feasible. This one misses the bound on utility."
+    assert wrecker.choice.endswith("is feasible. This one misses the bound on utility (0.10).")
 
 
 def test_the_evidence_is_that_of_the_seed_that_leaks_most():
@@ -171,7 +171,7 @@ def test_the_report_takes_its_goal_from_flags_and_several_folders(tmp_path):
         ([two], "--out: a report on several"),
         (["--out", two], "already exists"),
         (["--objectives", "forgetting,utilty"], "--objectives: .* did you mean 'utility'"),
-        (["--objectives", "utility"], "--objectives: expected two or more"),
+        (["--objectives", "utility,utility"], "--objectives: expected one or more"),
         (["--require", "utility"], "expected METRIC=BOUND"),
         (["--require", "resurfacing>=0.2"], "lower is better"),
     ]:
