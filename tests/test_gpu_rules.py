@@ -120,6 +120,13 @@ def test_a_method_keeps_to_the_device_and_waits_once_a_step(testbed, gpu, case, 
     assert loaded[1] == method.build().reads_reference(False) or method.name == "undo"
 
 
+@pytest.mark.parametrize("scale", [0.5, "auto"])
+def test_scaling_keeps_to_the_device(testbed, gpu, scale):
+    method = {"use": "npo", "params": {"steps": 1, "batch_size": 2, "scale": scale}}
+    report = run(str(testbed), method, [RAW], testbed.parent)
+    assert report.status == "done" and report.values["precision"] is not None
+
+
 _PARAMS = {
     "precision": {"twin": True, "crossfield": True},
     "ablate": {"blocks": 1},

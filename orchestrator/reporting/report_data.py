@@ -105,7 +105,11 @@ class ReportData:
         if not self.with_steps:
             return ends
         final = [*self.goal.metrics, "verdict", "evidence"]
-        done = ends[ends["status"] == "done"].drop(columns=final)
+        # A scaled trial streams the unscaled model, which its settings would not describe.
+        origins = self.manifest.origins.items()
+        own_scale = [key.removeprefix("method ") for key, o in origins if "scale" in o.defaults]
+        unscaled = (ends["scale"] == 1) | ends["method"].isin(own_scale)
+        done = ends[(ends["status"] == "done") & unscaled].drop(columns=final)
         done = done.join(ends.filter(["n_linkage"])).assign(passed=False)
         steps = self.steps.drop(columns=["seconds", "loss"])
         last = steps.groupby("trial_id")["step"].transform("max")

@@ -264,3 +264,15 @@ def test_the_top_one_of_two_points_opens_and_the_camera_saves_a_legend(opened):
     )
     page.locator("#plot .modebar-btn").first.click(force=True)
     assert page.evaluate("[saved[0].showlegend, saved[1].filename]") == [True, "a-email"]
+
+
+@pytest.mark.parametrize("device", [LAPTOP, PHONE])
+def test_the_search_shows_every_value_that_was_tried(opened, device):
+    rates = [1e-6, 1e-5, 1e-4]
+    tuned = [trial(n, 8 * n, params={"lr": lr}, validation=True) for n, lr in enumerate(rates, 1)]
+    page = opened([*tuned, trial(4, 20, params={"lr": 1e-4})], device)
+    expect(page.locator("#tried tbody tr")).to_have_count(3)
+    expect(page.locator("#ranges tbody tr")).to_contain_text("0.000001 to 0.0001")
+    drawn = page.evaluate("document.querySelector('#tries > div').data[0]")
+    assert (drawn["x"], drawn["y"]) == (rates, pytest.approx([1 / 3, 2 / 3, 1], abs=1e-4))
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
