@@ -82,7 +82,8 @@ def _describe(plan: Plan, nodes: Sequence[Node], where: str, *, strict: bool) ->
                 raise
             placement, problem = Placement(testbed.use.layout, testbed.use.gpus or 0), str(error)
         running = concurrent_trials(testbed, placement, nodes)
-        yield f"  {testbed.label}: {counts[testbed.label]} trials, {running} at a time; {placement}"
+        count = f"{'at most ' if minutes else ''}{counts[testbed.label]}"
+        yield f"  {testbed.label}: {count} trials, {running} at a time; {placement}"
         need = estimates.memory(testbed, placement)
         on_gpu = f"{format_bytes(need.gpu)} on the GPU and " if placement.gpus else ""
         yield f"    memory: about {on_gpu}{format_bytes(need.main)} of main memory for each rank"

@@ -94,6 +94,8 @@ class Entries:
             default |= {LOCALIZER + k: v for k, v in _defaults(localizer, given).items()}
         for number, start in enumerate(use.start):
             with about(self._source.at(f"{space.key}.start[{number}]")):
+                if fixed := sorted(start.keys() & default.keys() - space.axes.keys()):
+                    raise InputError(f"{fixed[0]} is not searched; give it a range in `params`")
                 yield space.nearest(default) | _positions(space, start)
         if self._sweep.search.kind == "optuna":
             yield space.nearest(default)

@@ -73,7 +73,10 @@ class ParamLabels:
         }
         used = getattr(row, "scale", None)
         if params.get("scale") == "auto" and isinstance(used, float) and pd.notna(used):
-            varied["scale"] = f"auto ({used:.2f})"
+            mean = "mean " if getattr(row, "seeds", 1) > 1 else ""
+            varied["scale"] = f"auto ({mean}{used:.2f})"
+        elif "scale" not in params and (method, "scale") in self._seen:
+            varied["scale"] = 1
         return printable(" ".join(_assignment(key, value) for key, value in varied.items()))
 
 

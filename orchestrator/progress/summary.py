@@ -22,7 +22,7 @@ from orchestrator.progress.labels import (
 from orchestrator.results.pareto import GIVEN, Goal, configurations, is_blind
 from orchestrator.results.ranking import best_in_words, ranked
 from orchestrator.results.records import RunManifest
-from orchestrator.results.searches import edge_notes, ranges_table, tried_table
+from orchestrator.results.searches import search_notes, tried_table
 from orchestrator.results.selection import OPTIMISTIC, REPORTED_PEOPLE, chosen_on
 
 _SHORT = {"forgetting": "forget", "bystanders": "bystand"}
@@ -111,13 +111,11 @@ def bystander_warning(results: pd.DataFrame) -> str | None:
 
 
 def tuning_notes(manifest: RunManifest, results: pd.DataFrame) -> Iterator[str]:
-    """Yield what the settings were chosen on, and each best value at an edge of its range."""
+    """Yield what the settings were chosen on, and the notes on the searches."""
     labelled = results.assign(label=[method_label(row) for row in results.itertuples()])
     if REPORTED_PEOPLE in chosen_on(labelled).values():
         yield OPTIMISTIC
-    if manifest.ranges:
-        tried = tried_table(labelled, Goal.of_run(manifest))
-        yield from edge_notes(ranges_table(tried, manifest.ranges))
+    yield from search_notes(labelled, tried_table(labelled, Goal.of_run(manifest)), manifest)
 
 
 def print_summary(

@@ -18,7 +18,7 @@ from orchestrator.reporting.findings import findings
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.results.columns import GROUPS, describe
 from orchestrator.results.pareto import GIVEN, Goal
-from orchestrator.results.searches import edge_notes
+from orchestrator.results.searches import search_notes
 
 _TEMPLATE = Path(__file__).with_name("template")
 _SCRIPTS = ("data.js", "table.js", "plot.js", "trial.js", "search.js", "main.js")
@@ -64,7 +64,8 @@ def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Se
         status=status_line(data.manifest, data.results),
         findings=list(findings(data)),
         warning=bystander_warning(data.results),
-        edges=list(edge_notes(data.ranges)),
+        notes=list(search_notes(data.labelled, data.tried, data.manifest)),
+        searched=len(data.tried),
         verdicts=MEANINGS,
         terms=[column for column in map(describe, headline) if column.meaning],
         bounds=goal.bounds(),

@@ -126,7 +126,7 @@ class ReportData:
         points = configurations(self.candidates, self.goal)
         points = with_uncertainty(points, self.candidates, self.rates, self.goal)
         settings = ParamLabels(self.manifest.trials)
-        rows = points[[*CONFIGURATION, "scale"]].itertuples()
+        rows = points[[*CONFIGURATION, "scale", "seeds"]].itertuples()
         names = pd.DataFrame({"label": _labels(points), "settings": map(settings, rows)}, dtype=str)
         points = pd.concat([names, points], axis=1)
         methods = chosen_on(self.labelled)
@@ -140,7 +140,7 @@ class ReportData:
     def tried(self) -> pd.DataFrame:
         """One row for each configuration by which a method's settings were chosen."""
         tried, settings = tried_table(self.labelled, self.goal), ParamLabels(self.manifest.trials)
-        rows = tried[[*CONFIGURATION, "scale"]].itertuples()
+        rows = tried[[*CONFIGURATION, "scale", "seeds"]].itertuples()
         return tried.assign(settings=pd.Series(map(settings, rows), tried.index, str))
 
     @cached_property

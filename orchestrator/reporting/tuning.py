@@ -17,7 +17,7 @@ from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.results.pareto import Goal
 from orchestrator.results.searches import METHOD, parameters_of
 
-_BINS = 4
+_BINS = _LEAST_COMPARED = 4
 _SCALES = "method_scales"
 _CURVE = {"forgetting": "-", "retain": "-.", "bystanders": "--", "utility": ":"}
 """The figures of a scale's curve, each with the style of its line."""
@@ -75,7 +75,7 @@ def variance_explained(parameter: pd.Series, values: pd.Series) -> float | None:
     if groups.nunique() > _BINS and pd.api.types.is_numeric_dtype(parameter):
         groups = pd.qcut(parameter, _BINS, labels=False, duplicates="drop").map(str)
     count, kinds = len(values), groups.nunique()
-    if not 1 < kinds < count or values.nunique() < 2:
+    if count < _LEAST_COMPARED or not 1 < kinds < count or values.nunique() < 2:
         return None
     residual = ((values - values.groupby(groups).transform("mean")) ** 2).sum() / (count - kinds)
     return max(0.0, 1 - residual / values.var())
@@ -85,10 +85,14 @@ def scale_curves(data: ReportData) -> pd.DataFrame:
     """Return the scales that `auto` tried in the first trial of each search's best settings."""
     curves = data.details.get(_SCALES, pd.DataFrame(columns=["trial_id", "scale", *_CURVE]))
     best = data.tried[data.tried["best"].astype(bool)].drop_duplicates(METHOD)
-    firsts = best[METHOD].assign(trial_id=[ids.split()[0] for ids in best["trial_ids"]])
+    firsts = best[[*METHOD, "validation"]].assign(
+        trial_id=[ids.split()[0] for ids in best["trial_ids"]]
+    )
     curves = firsts.astype({"trial_id": str}).merge(curves.astype({"trial_id": str}))
     chosen = curves["trial_id"].map(data.results.set_index("trial_id")["scale"])
-    return curves[[*METHOD, "scale", *_CURVE]].assign(chosen=chosen == curves["scale"])
+    return curves[[*METHOD, "validation", "scale", *_CURVE]].assign(
+        chosen=chosen == curves["scale"]
+    )
 
 
 def draw_scales(curves: pd.DataFrame) -> Figure:
@@ -100,7 +104,8 @@ def draw_scales(curves: pd.DataFrame) -> Figure:
         for metric, line in _CURVE.items():
             axes.plot(curve["scale"], curve[metric], line, marker=".", color=colours[metric])
         axes.axvline(curve.loc[curve["chosen"], "scale"].max(), color=style.FAINT, lw=0.8)
-        axes.set(title=printable(f"{label} on {testbed}"), xlabel="scale", xlim=(0, 1.02))
+        title = f"{label} on {testbed}" + (", validation" if curve["validation"].all() else "")
+        axes.set(title=printable(title), xlabel="scale", xlim=(0, 1.02))
     keys = [{"color": colours[m], "linestyle": line, "label": m} for m, line in _CURVE.items()]
     style.add_legend(figure, [*keys, {"color": style.FAINT, "linestyle": "-", "label": "chosen"}])
     return figure

@@ -45,7 +45,7 @@ def tied_with_first(order: pd.DataFrame, goal: Goal) -> pd.DataFrame:
 def missed_bounds(point: pd.Series, goal: Goal) -> str:
     """Say how an infeasible configuration misses `require`."""
     missed = [
-        f"{name} ({'not measured' if pd.isna(point[name]) else f'{point[name]:.2f}'})"
+        f"{name} ({'not measured' if pd.isna(point[name]) else f'it has {point[name]:.2f}'})"
         for name in goal.require
         if not goal.shortfall(name, point[name]) <= 0
     ]
@@ -77,4 +77,7 @@ def best_in_words(testbed: str, name: str, point: pd.Series, goal: Goal) -> str:
         return f"On {testbed}, no blind method is feasible or has passed the audit. {nearest}"
     passed = "passed" if point["passed"] else "did not pass"
     verdict = f"the best verdict of a blind method is {point['verdict']}"
-    return f"On {testbed}, {verdict}, for {name}, which {passed}. {damage(point)}"
+    words = f"On {testbed}, {verdict}, for {name}, which {passed}. {damage(point)}"
+    if point.get("forgetting") == 0 and goal.require:
+        words += " It forgets nothing, so try other settings or a looser `require`."
+    return words

@@ -2,6 +2,7 @@
 
 import json
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,12 +10,14 @@ import pandas as pd
 
 from orchestrator.results.pareto import Goal, by_configuration, configurations
 from orchestrator.results.ranking import front_first, ranked, tied_with_first
-from orchestrator.results.records import SearchedRange
+from orchestrator.results.records import RunManifest, SearchedRange
 from orchestrator.results.selection import is_tuned, tuning_trials
 
 METHOD = ["testbed", "field", "label"]
 """The columns that name one method on one front."""
 _RANGE_COLUMNS = ["parameter", "low", "high", "log", "values", "best_low", "best_high", "edge"]
+_FEW = 5
+"""With fewer configurations, a search has tried only its starting points."""
 _EDGE = 0.05
 """A value is at an edge if it lies within this share of the range from one of its ends."""
 
@@ -79,6 +82,8 @@ def _ranges(points: pd.DataFrame, searched: Sequence[SearchedRange]) -> Iterator
     for name, column in parameters_of(points).items():
         given = [each for each in own if each.parameter == name]
         values = column.dropna()
+        if name == "scale" and not given:  # `auto` has chosen it, within no range of the user's
+            continue
         if column.dtype.kind not in "if" or values.empty or (values.nunique() < 2 and not given):
             continue
         low = min([values.min(), *(each.low for each in given)])
@@ -95,10 +100,27 @@ def _ranges(points: pd.DataFrame, searched: Sequence[SearchedRange]) -> Iterator
         yield row | {"best_low": best.min(), "best_high": best.max()}
 
 
-def edge_notes(ranges: pd.DataFrame) -> Iterator[str]:
-    """Yield a sentence for each parameter whose best value lies at an end of its range."""
-    for row in ranges.dropna(subset="edge").itertuples():
+def search_notes(results: pd.DataFrame, tried: pd.DataFrame, run: RunManifest) -> Iterator[str]:
+    """Yield what a reader must know of the searches before trusting their best settings."""
+    for row in ranges_table(tried, run.ranges).dropna(subset="edge").itertuples():
         yield (
             f"On {row.testbed}, the best {row.parameter} of {row.label} is {row.best_low:g}, "
             f"at the {row.edge} edge of {row.low:g} to {row.high:g}. A better one may lie beyond."
         )
+    reported = results[~results["tuning"]]
+    for (testbed, field, label), points in tried.groupby(METHOD, sort=False):
+        if run.minutes and not run.unasked and len(points) < _FEW:
+            count = f"{len(points)} configuration{'s' if len(points) > 1 else ''}"
+            yield f"On {testbed}, {label} had time for only {count}. Give the search more minutes."
+        if points["validation"].all():
+            own = reported[(reported[METHOD] == [testbed, field, label]).all(axis=1)]
+            tuning = results[results["tuning"] & (results["testbed"] == testbed)]
+            scales = tuning[tuning["label"] == label].dropna(subset="scale").groupby("params")
+            before = own["params"].map(scales["scale"].agg(statistics.median_low)).astype(float)
+            if len(lowered := own[own["scale"] < before]):
+                first = lowered.index[0]
+                yield (
+                    f"On {testbed}, {len(lowered)} of {len(own)} reported trials of {label} "
+                    f"lowered the tuned scale to meet `require`, as from {before[first]:.2f} to "
+                    f"{own['scale'][first]:.2f}."
+                )

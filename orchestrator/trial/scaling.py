@@ -58,8 +58,8 @@ def choose_scale(measure: Callable[[float], MetricValues], auto: AutoScale) -> t
     """Bisect for the least scale that forgets the most within the bounds.
 
     The bisection takes forgetting and damage to grow with the scale. Where they do not, the result
-    is still the best of the scales that were tried. If none of them meets the bounds, it is the
-    smallest. A figure that the testbed does not have meets its bound.
+    is still the best of the scales that were tried. If none of them forgets within the bounds, it
+    is the smallest. A figure that the testbed lacks meets its bound.
 
     A scale that was chosen on other people stands if it meets the bounds, and is otherwise lowered
     until it does. What these people forget then has no say in it.
@@ -89,9 +89,10 @@ def choose_scale(measure: Callable[[float], MetricValues], auto: AutoScale) -> t
     if auto.tuned:
         return lowered(auto.tuned), curve
     bisect_for(1, SCALES)
-    if most := max(map(forgetting, filter(is_within, curve)), default=0):
-        bisect_for(most, SCALES)
-    least = max(sorted(filter(is_within, curve)), key=forgetting, default=SCALES[0])
-    if auto.for_others and most:
+    if not (most := max(map(forgetting, filter(is_within, curve)), default=0)):
+        return lowered(SCALES[0]), curve
+    bisect_for(most, SCALES)
+    least = max(sorted(filter(is_within, curve)), key=forgetting)
+    if auto.for_others:
         return lowered(min((s for s in SCALES if s >= _HEADROOM * least), default=1.0)), curve
     return least, curve

@@ -8,7 +8,7 @@ function drawSearch() {
   const tried = searches.get(name), ranges = searchRanges.get(name) ?? [];
   const valueOf = (row, key) => (key === "scale" ? row.scale : (row.parsed ??= JSON.parse(row.params))[key]);
   const ties = tried.filter((row) => row.best).length;
-  $("tuned").textContent = `It tried ${tried.length} in ${tried.at(-1).minutes.toFixed(1)} minutes, on `
+  $("tuned").textContent = `It tried ${tried.length} configuration${tried.length > 1 ? "s" : ""} in ${tried.at(-1).minutes.toFixed(1)} minutes, on `
     + `${tried[0].validation ? "other facts than the reported ones" : "the reported people"}. `
     + `${ties > 1 ? `${ties} tie for the best, and are` : "The best is"} orange. Hollow points are infeasible.`;
   const marker = {
@@ -33,7 +33,7 @@ function drawSearch() {
       name: key, showlegend: true, x: curve.map((row) => row.scale), y: curve.map((row) => row[key]),
       mode: "lines+markers", line: { color: CURVE_COLOURS[at] }, marker: { size: curve.map((row) => (row.chosen ? 12 : 5)) },
     }));
-    plots.push(["scale of the best run (large: chosen)", "", lines, {}]);
+    plots.push(["scale in the best try (large: chosen)", "", lines, {}]);
   }
   for (const old of $("tries").children) Plotly.purge(old);
   $("tries").replaceChildren(...plots.map(() => element("div", {})));

@@ -140,6 +140,18 @@ def test_the_scale_comes_from_other_people_and_a_runner_up_follows_an_infeasible
     assert "runner-up" in row["note"]
 
 
+def test_a_lowered_scale_and_a_short_budget_are_said(tmp_path):
+    def lowering(attempt):
+        [last] = outcome(attempt)
+        return [last if attempt.spec.validation else last.model_copy(update={"scale": 0.25})]
+
+    results, _ = run(plan(search={"minutes": 0.3, "validation": True}), tmp_path, outcome=lowering)
+    short, lowered = tuning_notes(report(tmp_path).manifest, results)
+    assert "npo had time for only 2 configurations" in short
+    assert "2 of 2 reported trials of npo lowered the tuned scale" in lowered
+    assert "from 0.50 to 0.25" in lowered
+
+
 def test_lost_bystanders_are_infeasible_and_the_nearest_is_shown(tmp_path):
     def harmful(attempt):
         return outcome(attempt, bystanders=0.8 if attempt.spec.params["lr"] == 1e-4 else 0.3)
@@ -149,7 +161,7 @@ def test_lost_bystanders_are_infeasible_and_the_nearest_is_shown(tmp_path):
     assert not results["feasible"].any()
     [line] = best_verdicts(report(tmp_path / "harm").manifest, results)
     assert "nearest is npo lr=0.0001" in line
-    assert "misses the bound on bystanders (0.80)" in line
+    assert "misses the bound on bystanders (it has 0.80)" in line
     unmeasured, _ = run(plan([entry]), tmp_path / "null", outcome=lambda a: outcome(a, None))
     assert unmeasured["feasible"].all()
 
@@ -194,6 +206,7 @@ def test_a_tie_is_reported_as_one(tmp_path):
     ("entry", "search", "cause"),
     [
         ({"start": {"lr": 1}}, {}, r"start\[0\]: lr: the search tries 1e-05 to 0.0016, which"),
+        ({"start": {"gamma": 2}}, {}, "gamma is not searched; give it a range"),
         ({"start": {"bta": 0.2}}, {}, "did you mean 'beta'"),
         ({"start": {"lr": 1e-4}}, {"kind": "grid", "minutes": None}, "start: is for the kinds"),
         ({}, {"kind": "grid"}, "minutes is for the kinds random and optuna"),

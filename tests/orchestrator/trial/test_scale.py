@@ -120,7 +120,7 @@ def test_the_bisection_finds_what_trying_every_scale_finds(forgotten, harmed, tu
         assert chosen == min(tuned, allowed[-1])
     else:
         best = max(allowed, key=lambda scale: measure(scale)["forgetting"])
-        assert chosen == best or (chosen in allowed and not measure(best)["forgetting"])
+        assert chosen == best
     assert len(curve) <= 14
 
 
