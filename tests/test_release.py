@@ -114,11 +114,14 @@ def test_built_in_trials_resume_under_their_ids_with_no_work(released, name, mon
     monkeypatch.delattr(running, "ray_cluster")
     folder = released / name
     stored, expected = stored_files(folder), pd.read_parquet(folder / "results.parquet")
+    if "require" not in (text := folder.with_suffix(".yaml").read_text()):  # the upgrade step
+        folder.with_suffix(".yaml").write_text(text + "require: {retain: 0.9, utility: 0.9}\n")
     for _ in range(2):  # the second time, the folder is in the present format
         assert_as_released(run_sweep(folder.with_suffix(".yaml"), folder), expected)
         assert stored_files(folder).items() >= stored.items()
-    (folder / "run.json").unlink()
-    assert_as_released(run_sweep(folder.with_suffix(".yaml"), folder), expected)
+    if "optuna" not in text:  # only run.json knows what a release's sampler has proposed
+        (folder / "run.json").unlink()
+        assert_as_released(run_sweep(folder.with_suffix(".yaml"), folder), expected)
 
 
 @pytest.mark.parametrize(

@@ -71,8 +71,9 @@ class Entries:
         return PluginSpace(plugin, axes, source, key, self._base)
 
     def _added(self, plugin: Plugin, use: MethodUse) -> dict[str, Any]:
-        """Return what an Optuna search adds to an entry: `scale: auto`, and ranges if it has none.
+        """Return the ranges and the `scale: auto` that an Optuna search adds to an entry.
 
+        An entry with ranges of its own gets no others, and `auto` only under `minutes`.
         Oracles and retraining are yardsticks, and so run as they are listed.
         """
         sweep, cls = self._sweep, plugin.cls
@@ -81,7 +82,8 @@ class Entries:
         uses = [use, use.localizer] if use.localizer else [use]
         has_axes = any(u.space == "default" or _fixed(u.params) != u.params for u in uses)
         added = {} if has_axes else _open(_ranges(plugin, use.params), use.params)
-        if plugin.takes_scale and sweep.requests == 1 and "forgetting" in sweep.objectives:
+        can_scale = plugin.takes_scale and sweep.requests == 1 and "forgetting" in sweep.objectives
+        if can_scale and (sweep.search.minutes or not has_axes):
             added[SCALE] = AUTO
         return added
 
