@@ -88,7 +88,7 @@ def test_a_search_ignores_timing_and_interruptions(tmp_path, kind, early_stop):
 def test_more_samples_or_a_wider_grid_run_only_the_new_points(tmp_path):
     for samples, new in ((10, 10), (13, 3), (10, 0)):
         assert len(drive(plan({"kind": "optuna", "samples": samples}), tmp_path)[1]) == new
-    for rates, new in (([1e-4, 1e-3], [1e-4, 1e-3]), ([1e-5, 1e-4, 1e-3], [1e-5])):
+    for rates, new in (([3e-4, 3e-3], [3e-4, 3e-3]), ([3e-5, 3e-4, 3e-3], [3e-5])):
         _, ran = drive(plan("grid", {"lr": {"grid": rates}}), tmp_path)
         assert [each.spec.params["lr"] for each in ran] == new
 
