@@ -8,6 +8,9 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from lacuna.common.settings import OneOrMore, Seed, Settings, expanded
 from lacuna.plugins.use import Use
 
+_MOST_TIMED = 1000
+"""The most configurations of a search that has only a budget of time."""
+
 
 class EarlyStop(Settings):
     """When a trial is pruned."""
@@ -94,6 +97,11 @@ class Search(Settings):
     @property
     def sampled(self) -> bool:
         return self.kind != "grid"
+
+    def budget(self, size: float) -> int:
+        """Return the most configurations that are tried, in a space that has so many."""
+        most = self.samples or (_MOST_TIMED if self.minutes else size)
+        return int(min(most, size))
 
     @property
     def adaptive(self) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from lacuna.common.errors import InputError, Source, about, unknown
 from lacuna.plugins.plugin import Plugin
-from lacuna.plugins.scale import SCALE
+from lacuna.plugins.scale import AUTO, SCALE
 
 _RANGES = ("log", "uniform")
 LOCALIZER = "localizer."
@@ -135,6 +135,11 @@ class Space:
         """The number of configurations."""
         sizes = (len(a.values) if isinstance(a, Values) else math.inf for a in self.axes.values())
         return math.prod(sizes)
+
+    @property
+    def has_auto_scale(self) -> bool:
+        """Whether any configuration has `scale: auto`."""
+        return any(self.at(point)[0].scale == AUTO for point in self.corners())
 
     def at(self, point: Point) -> tuple[Plugin, Plugin | None]:
         inner = {k.removeprefix(LOCALIZER): point[k] for k in point if k.startswith(LOCALIZER)}

@@ -9,7 +9,6 @@ from lacuna.plugins.plugin import Kind, Plugin, find_plugin
 from lacuna.plugins.scale import AUTO, SCALE
 from orchestrator.config.spaces import LOCALIZER, PluginSpace, Point, Space, Values, parse_axis
 from orchestrator.config.sweep_file import MethodUse, SweepFile, SweptUse
-from orchestrator.planning.study_config import MOST_TIMED
 
 MOST_TRIALS = 100_000
 _LR_BELOW, _LR_ABOVE = 20, 8
@@ -27,8 +26,7 @@ class Entries:
     def spaces(self) -> list[Space]:
         sweep, search = self._sweep, self._sweep.search
         spaces = [self._space(f"methods[{i}]", use) for i, use in enumerate(sweep.methods)]
-        most = search.samples or (search.minutes and MOST_TIMED)
-        count = sum(int(min(most or space.size, space.size)) for space in spaces)
+        count = sum(search.budget(space.size) for space in spaces)
         count *= len(sweep.testbeds) * (1 if search.confirm else len(sweep.seeds))
         if count > MOST_TRIALS and (search.samples or not search.minutes):
             what = "search.samples: the search" if search.sampled else "methods: the grid"
@@ -47,7 +45,7 @@ class Entries:
             found = self._find("localizer", chosen.use, inner)
             localizer = self._plugin_space(found, inner, _params(found, chosen))
         space = Space(key, method, localizer)
-        if self._sweep.requests > 1 and any(space.at(p)[0].scale == AUTO for p in space.corners()):
+        if self._sweep.requests > 1 and space.has_auto_scale:
             cause = "auto is for a single request; with `requests`, give a number"
             raise InputError(f"{self._source.at(f'{key}.params.scale')}: {cause}")
         if use.start and not self._sweep.search.sampled:

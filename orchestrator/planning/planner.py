@@ -18,7 +18,6 @@ from lacuna.common.yaml_files import as_yaml, read_yaml
 from lacuna.data.requests import deal_requests
 from lacuna.data.testbed import Testbed
 from lacuna.plugins.plugin import BUILT_IN, Plugin
-from lacuna.plugins.scale import AUTO
 from lacuna.plugins.use import Use
 from lacuna.testbeds import embedded, open_testbed
 from lacuna.testbeds.common.unlearned_model import find_unlearned, possible_models
@@ -181,7 +180,7 @@ class Planner:
 
     def _study(self, testbed: SweepTestbed, space: Space, goal: Goal, command: str) -> StudyConfig:
         sweep, search = self.sweep, self.sweep.search
-        auto = any(space.at(point)[0].scale == AUTO for point in space.corners())
+        auto = space.has_auto_scale
         if auto and not testbed.rows("forget", testbed.field):
             cause = f"auto measures forgetting, and {testbed.label} has no forget probes"
             raise InputError(f"{self.source.at(f'{space.key}.params.scale')}: {cause}")

@@ -14,9 +14,6 @@ from orchestrator.config.spec import AutoScale, TrialSpec
 from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.results.records import SearchedRange, TrialInfo
 
-MOST_TIMED = 1000
-"""The most configurations of a search that has only a budget of time."""
-
 
 @dataclass(frozen=True)
 class StudyConfig:
@@ -35,8 +32,7 @@ class StudyConfig:
     @property
     def budget(self) -> int:
         """The most configurations that the study tries."""
-        most = self.search.samples or (MOST_TIMED if self.search.minutes else self.space.size)
-        return int(min(most, self.space.size))
+        return self.search.budget(self.space.size)
 
     @property
     def has_finals(self) -> bool:

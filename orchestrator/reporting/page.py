@@ -39,7 +39,6 @@ def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Se
     columns = dict.fromkeys([*names, "trial_ids", *shown_columns(points, goal), *metrics])
     streamed = [name for name in headline if name in data.steps]
     payload = {
-        "objectives": goal.objectives,
         "axes": goal.axes,
         "metrics": {name: _metric(name, goal) for name in metrics},
         "groups": GROUPS,

@@ -125,9 +125,9 @@ class ReportData:
         """One row for each configuration, with its intervals and its `front_share`."""
         points = configurations(self.candidates, self.goal)
         points = with_uncertainty(points, self.candidates, self.rates, self.goal)
-        settings = ParamLabels(self.manifest.trials)
-        rows = points[[*CONFIGURATION, "scale", "seeds"]].itertuples()
-        names = pd.DataFrame({"label": _labels(points), "settings": map(settings, rows)}, dtype=str)
+        names = pd.DataFrame(
+            {"label": _labels(points), "settings": self._settings(points)}, dtype=str
+        )
         points = pd.concat([names, points], axis=1)
         methods = chosen_on(self.labelled)
         keys = points[["testbed", "field", "label"]].itertuples(index=False)
@@ -139,9 +139,13 @@ class ReportData:
     @cached_property
     def tried(self) -> pd.DataFrame:
         """One row for each configuration by which a method's settings were chosen."""
-        tried, settings = tried_table(self.labelled, self.goal), ParamLabels(self.manifest.trials)
-        rows = tried[[*CONFIGURATION, "scale", "seeds"]].itertuples()
-        return tried.assign(settings=pd.Series(map(settings, rows), tried.index, str))
+        tried = tried_table(self.labelled, self.goal)
+        return tried.assign(settings=pd.Series(self._settings(tried), tried.index, str))
+
+    def _settings(self, points: pd.DataFrame) -> list[str]:
+        """Name each configuration by the parameters that vary among its method's trials."""
+        rows = points[[*CONFIGURATION, "scale", "seeds"]].itertuples()
+        return list(map(ParamLabels(self.manifest.trials), rows))
 
     @cached_property
     def ranges(self) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from orchestrator.results.pareto import Goal
 from orchestrator.results.searches import METHOD, parameters_of
 
 _BINS = _LEAST_COMPARED = 4
+_PANEL_INCHES = (2.8, 2.5)
 _SCALES = "method_scales"
 _CURVE = {"forgetting": "-", "retain": "-.", "bystanders": "--", "utility": ":"}
 """The figures of a scale's curve, each with the style of its line."""
@@ -98,7 +99,7 @@ def scale_curves(data: ReportData) -> pd.DataFrame:
 def draw_scales(curves: pd.DataFrame) -> Figure:
     """Plot forgetting and the damage against the scale, with a panel for each search."""
     searches = curves.groupby(METHOD, sort=False)
-    figure, panels = _panels(len(searches))
+    figure, panels = style.new_panels(len(searches), *_PANEL_INCHES)
     colours = dict(zip(_CURVE, style.COLOURS, strict=False))
     for axes, ((testbed, _, label), curve) in zip(panels, searches, strict=True):
         for metric, line in _CURVE.items():
@@ -130,7 +131,7 @@ def draw_sizes(data: ReportData, sizes: pd.DataFrame) -> Figure:
     metrics = dict.fromkeys([*data.goal.objectives, *data.goal.axes])
     series = [(style.axis_name(m, data.goal), sizes[m], False) for m in metrics if m in sizes]
     series += [(printable(f"Best {name}"), x, x.min() > 0) for name, x in changing.items()]
-    figure, panels = _panels(len(series))
+    figure, panels = style.new_panels(len(series), *_PANEL_INCHES)
     for axes, (title, values, log) in zip(panels, series, strict=True):
         for (label, _), own in sizes.groupby(["label", "field"]):
             look, hollow = styles[label], own[~own["feasible"].astype(bool)]
@@ -149,13 +150,3 @@ def draw_sizes(data: ReportData, sizes: pd.DataFrame) -> Figure:
         keys.append({"marker": "s", "color": style.INK, "mfc": "none", "label": "infeasible"})
     style.add_legend(figure, keys)
     return figure
-
-
-def _panels(count: int) -> tuple[Figure, list[Any]]:
-    columns = min(3, count)
-    rows = -(-count // columns)
-    figure = style.new_figure(2.8 * columns, 2.5 * rows)
-    panels = list(figure.subplots(rows, columns, squeeze=False).flat)
-    for axes in panels[count:]:
-        axes.remove()
-    return figure, panels[:count]

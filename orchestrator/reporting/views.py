@@ -117,14 +117,9 @@ class Views:
     def _layers(self) -> Figure:
         table, shown = self._data.details["precision_layers"], self.shown
         table = table[table["mask"] == "forget"].astype({"auc": float})
-        columns = min(3, len(shown))
-        rows = -(-len(shown) // columns)
-        figure = style.new_figure(3.6 * columns, 2.4 * rows)
-        grid = figure.subplots(rows, columns, squeeze=False)
-        for axes in grid.flat[len(shown) :]:
-            axes.remove()
+        figure, panels = style.new_panels(len(shown), 3.6, 2.4)
         shown = shown.sort_values("n_params", kind="stable")
-        for axes, name, (_, point) in zip(grid.flat, _names(shown), shown.iterrows(), strict=False):
+        for axes, name, (_, point) in zip(panels, _names(shown), shown.iterrows(), strict=False):
             trials = table[table["trial_id"].isin(point["trial_ids"].split())]
             cells = trials.pivot_table("auc", "component", "layer")
             values = cells if len(cells) else [[np.nan]]
@@ -134,7 +129,7 @@ class Views:
             axes.set_xticks(ticks, [f"{cells.columns[tick]:g}" for tick in ticks])
             axes.set_title(printable(f"{point['testbed']}\n{name}"), fontsize=8, color=INK)
             axes.set_xlabel("layer")
-        figure.colorbar(image, ax=list(grid.flat[: len(shown)]), label="ROC-AUC (0.5 is chance)")
+        figure.colorbar(image, ax=panels, label="ROC-AUC (0.5 is chance)")
         return figure
 
 
