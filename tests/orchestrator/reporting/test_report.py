@@ -121,8 +121,8 @@ def test_methods_are_compared_with_their_failures_in_sight():
     )
     assert leaking.evidence.startswith("The model still gives out 6 of 24 secrets")
     assert "optimistic" in leaking.choice and "optimistic" not in sturdy.choice
-    assert wrecker.choice.endswith(
-        "is feasible. This one misses the bound on utility (it has 0.10)."
+    assert wrecker.choice == (
+        "No configuration is feasible. This one misses the bound on utility (it has 0.10)."
     )
 
 

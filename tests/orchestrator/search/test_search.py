@@ -82,7 +82,8 @@ def test_a_search_ignores_timing_and_interruptions(tmp_path, kind, early_stop):
     assert whole["lr"].between(1e-6, 1e-1).all()
     assert ("pruned" in set(whole["status"])) == early_stop
     other, _ = drive(plan(search | {"seed": 1}), tmp_path / "other")
-    assert set(other["lr"][5:]) - set(whole["lr"])
+    starts = {2e-4, 1e-5, 1e-4} if kind == "optuna" else set()  # the default and the presets
+    assert set(other["lr"]) & set(whole["lr"]) == starts
 
 
 def test_more_samples_or_a_wider_grid_run_only_the_new_points(tmp_path):
