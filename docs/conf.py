@@ -7,22 +7,20 @@ from typing import Any
 
 from docutils import nodes
 from latex2mathml.converter import convert
+from sphinx import addnodes
 from sphinx.application import Sphinx
 
 project = html_title = "Lacuna Sweep"
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**"]
 exclude_patterns = [".*", "beds", "runs", "site"]
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_copybutton"]
+extensions = ["myst_parser", "sphinx_copybutton"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
-default_role = "code"
-autodoc_class_signature = "separated"
-autodoc_member_order = "bysource"
-autodoc_inherit_docstrings = False
-autodoc_default_options = {"members": True, "exclude-members": "__init__, __new__, model_config"}
+smartquotes_action = "qe"  # the two hyphens of a flag must not become a dash
 html_theme = "furo"
-html_static_path, html_css_files = ["static"], ["tables.css"]
+html_static_path, html_css_files, html_js_files = ["static"], ["site.css"], ["site.js"]
+html_favicon = "static/icon.svg"  # without one, a browser asks for a file that is not there
 html_math_renderer = "mathml"
 html_show_copyright = html_copy_source = False
 suppress_warnings = ["misc.highlighting_failure"]  # no lexer knows CSV
@@ -35,9 +33,14 @@ SEARCH_TERMS = {
 """What readers search for, by the page that should come first. Search ranks the rest by words."""
 
 
-def _add_search_terms(_app: Sphinx, page: str, source: list[str]) -> None:
-    entries = "".join(f"```{{index}} ! single: {t}\n```\n" for t in SEARCH_TERMS.get(page, ()))
-    source[0] = entries + source[0]
+def _add_search_terms(app: Sphinx, doctree: nodes.document) -> None:
+    """Point each term at its whole page.
+
+    The `index` directive would point it at an empty anchor, and Sphinx's search script fails when
+    it finds no text to quote there.
+    """
+    terms = SEARCH_TERMS.get(app.env.docname, ())
+    doctree += addnodes.index(entries=[("single", term, "", "main", None) for term in terms])
 
 
 def _add_navigation(_app: Sphinx, page: str, source: list[str]) -> None:
@@ -63,5 +66,5 @@ def _add_index(app: Sphinx, error: Exception | None) -> None:
 def setup(app: Sphinx) -> None:
     app.add_html_math_renderer("mathml", (_write_mathml, None), (_write_mathml, None))
     app.connect("source-read", _add_navigation)
-    app.connect("source-read", _add_search_terms)
+    app.connect("doctree-read", _add_search_terms)
     app.connect("build-finished", _add_index)
