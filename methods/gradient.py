@@ -36,6 +36,7 @@ class GradAscent(GradDiff):
 
     lr: PositiveFloat = 2e-5
     alpha: NonNegativeFloat = 0.0
+    """The weight of the retain term."""
 
 
 class OracleGrad(GradDiff):

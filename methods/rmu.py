@@ -36,6 +36,7 @@ class RMU(LossMethod):
     lr: PositiveFloat = 5e-4
     alpha: NonNegativeFloat = 30.0
     retain_loss: Literal["states", "nll", "kl"] = "states"  # type: ignore[assignment]
+    """The retain term keeps the block's output as it was, or is the NLL or the KL divergence."""
     block: NonNegativeInt | None = None
     """The block to steer, counted from 0. The default is the middle one."""
     c: PositiveFloat = 20.0

@@ -19,11 +19,17 @@ from lacuna.distributed.launch import launch
 from orchestrator.config.spec import Placement, present_key
 from orchestrator.planning import estimates
 from orchestrator.planning.hardware import Node, format_bytes, this_machine
-from orchestrator.planning.placement import memory_warning, place, with_idle_cores
+from orchestrator.planning.placement import (
+    concurrent_trials,
+    memory_warning,
+    place,
+    with_idle_cores,
+)
 from orchestrator.planning.planner import Plan
 from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.process import import_training
 from orchestrator.progress.console import make_console, print_note, printable
+from orchestrator.progress.labels import format_time_left
 from orchestrator.progress.live import Monitor
 from orchestrator.progress.log import log_to
 from orchestrator.progress.summary import print_summary
@@ -33,10 +39,15 @@ from orchestrator.reporting.exports import export, export_tables
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.results.pareto import worth_keeping
 from orchestrator.results.records import Report
-from orchestrator.scheduling.scheduler import Receive, TrialScheduler
+from orchestrator.scheduling.scheduler import TrialScheduler
+from orchestrator.scheduling.supervisor import Supervisor
+from orchestrator.scheduling.time_left import time_left
+from orchestrator.storage.activity import Announcer
 from orchestrator.storage.folders import Location
-from orchestrator.storage.run_folder import LOG, RunFolder
+from orchestrator.storage.paths import without_absolute_paths
+from orchestrator.storage.run_folder import LOG, TRIALS, RunFolder
 from orchestrator.storage.stored_secrets import records_with_secrets
+from orchestrator.storage.trial_logs import TrialLogs
 from orchestrator.trial.worker import TrialWorker, failure_report
 
 if TYPE_CHECKING:
@@ -59,6 +70,10 @@ def run_plan(
     spare = scheduler.retention.stored - set(results.loc[worth_keeping(results), "trial_id"])
     if spare and plan.sweep.keep_weights == "front":
         print_note(f"earlier weights off the front stay until `lacuna clean`: {len(spare)}")
+    if scheduler.pending:
+        cause = "was drained" if scheduler.queue.draining else "has reached its limit of trials"
+        left = format_time_left(scheduler.manifest.time_left)
+        console.print(f"\nThe sweep {cause}, and resumes when it is run again. Time left: {left}.")
     files = "results.parquet, steps.parquet, people.parquet, tests.parquet"
     files += ", report.html, pareto.*, comparison.*" if is_sweep else ""
     console.print(printable(f"\nIn {out}: {files}"), soft_wrap=True)
@@ -75,49 +90,50 @@ def run_trials(
         private_files(shown),
         holding_cache() if cached else nullcontext(),
         folder.claim(plan.manifest, present_key),
-        log_to(folder.path / LOG),
+        log_to(folder.path / LOG, partial(without_absolute_paths, root=folder.root)),
     ):
-        if plan.has_real_people:
-            folder.close_to_others()
-        logger.info("%s in %s, with %s", plan.source, folder, plan.manifest.versions)
+        logger.info("%s, with %s", plan.source, plan.manifest.versions)
         scheduler = TrialScheduler(plan, folder)
-        manifest, pending = scheduler.manifest, len(scheduler.pending)
+        folder.write_sources(scheduler.sources.folder, scheduler.sources.files)
+        if plan.has_real_people:
+            (folder.path / TRIALS).mkdir(exist_ok=True)
+            folder.close_to_others()
         if not quiet:
             for note in _notes(plan, scheduler, folder):
                 print_note(note)
-        if pending:
+        if scheduler.pending:
             _check_disk(plan, scheduler, folder)
-            starting = f"Starting {pending + manifest.unasked} of {manifest.expected} trials"
+            count = min(scheduler.to_run, plan.max_trials or scheduler.to_run)
+            starting = f"Starting {count} of {scheduler.manifest.expected} trials"
             print(printable(starting if quiet else f"{starting} in {folder}"), flush=True)
             machines = nullcontext(_LocalRunner()) if plan.without_ray else ray_cluster(address)
-            with machines as runner:
-                _run_pending(plan, scheduler, folder, runner)
-        scheduler.retention.prune(manifest)
+            with Announcer(folder) as announcer, machines as runner:
+                _run_pending(plan, scheduler, folder, runner, announcer)
+        scheduler.retention.prune(scheduler.manifest)
         results = _export(plan, folder, scheduler, partial(export, views=views))
     return scheduler, results
 
 
-def _run_pending(plan: Plan, scheduler: TrialScheduler, folder: RunFolder, runner: Runner) -> None:
-    manifest, pending, nodes = scheduler.manifest, len(scheduler.pending), runner.nodes()
+def _run_pending(
+    plan: Plan, scheduler: TrialScheduler, folder: RunFolder, runner: Runner, announcer: Announcer
+) -> None:
+    nodes = runner.nodes()
     for testbed in plan.testbeds:
-        placement = _place(plan, testbed, runner, nodes, pending + manifest.unasked)
+        placement = _place(plan, testbed, runner, nodes, scheduler.to_run)
         logger.info("%s: %s, on %s", testbed.label, placement, nodes)
         scheduler.placements[testbed.label] = placement
+        if not plan.without_ray:
+            scheduler.at_once[testbed.label] = concurrent_trials(testbed, placement, nodes)
     scheduler.write_manifest()
     if plan.sweep.keep_weights != "none":
         runner.check_sharing(folder)
-    tensorboard = TensorBoardWriter(folder) if plan.sweep.tracks("tensorboard") else None
-    monitor = Monitor(make_console(), manifest, scheduler.results, pending)
-
-    def receive(trial_id: str, report: Report) -> None:
-        shown = scheduler.receive(trial_id, report)
-        monitor.show(trial_id, shown)
-        if tensorboard:
-            tensorboard.write(scheduler.trials[trial_id], shown)
-
+    monitor = Monitor(make_console(), scheduler.manifest, scheduler.results, len(scheduler.pending))
     try:
-        with closing(tensorboard) if tensorboard else nullcontext(), monitor:
-            runner.run(plan, scheduler, receive)
+        with closing(TensorBoardWriter(folder)) as tensorboard, monitor:
+            listeners = [tensorboard.write] if plan.sweep.tracks("tensorboard") else []
+            runner.run(
+                plan, Supervisor(scheduler, announcer, monitor, TrialLogs(folder), listeners)
+            )
     except BaseException:
         with suppress(OSError, WorkError):  # the tables may fail for the same reason
             _export(plan, folder, scheduler, export_tables)
@@ -133,7 +149,7 @@ def _notes(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Iterator
         yield f"{held} may hold real people's data; `lacuna clean --all` removes that"
     if not manifest.unasked and (others := len(folder.record_files().keys() - scheduler.trials)):
         yield f"stored trials that are no longer asked for stay in trials/: {others}"
-    if reused := len(manifest.trials) - len(scheduler.pending):
+    if reused := manifest.expected - scheduler.to_run:
         yield f"{reused} of {manifest.expected} trials are already in {folder}"
     if scheduler.outdated:
         yield f"no_trace verdicts of an older protocol are audited again: {scheduler.outdated}"
@@ -176,6 +192,7 @@ def _export(
     scheduler: TrialScheduler,
     write: Callable[[Path, ReportData], None],
 ) -> pd.DataFrame:
+    scheduler.manifest.time_left = time_left(scheduler) if scheduler.pending else None
     scheduler.write_manifest()
     records, shown = folder.records(scheduler.manifest), plan.sweep.show_secrets
     data = ReportData.of(scheduler.manifest, records, show_secrets=shown)
@@ -196,14 +213,24 @@ class _LocalRunner:
     def check_sharing(self, folder: RunFolder) -> None:
         pass
 
-    def run(self, plan: Plan, scheduler: TrialScheduler, receive: Receive) -> None:
-        worker = TrialWorker()
+    def run(self, plan: Plan, supervisor: Supervisor) -> None:
+        worker, scheduler = TrialWorker(), supervisor.scheduler
         import_training()
+
+        def emit(trial_id: str, report: Report) -> None:
+            if trial_id in scheduler.queue.running:  # it may have been cancelled
+                supervisor.receive(trial_id, report)
+                supervisor.attend()
+
         while attempt := scheduler.next_attempt():
-            started, emit = time.monotonic(), partial(receive, attempt.trial_id)
+            started, trial_id = time.monotonic(), attempt.trial_id
+            scheduler.queue.start(trial_id)
+            work = partial(worker.run, attempt, log=supervisor.logs.writer(trial_id))
             try:
-                launch(partial(worker.run, attempt), attempt.placement.layout.ranks, emit)
+                launch(work, attempt.placement.layout.ranks, partial(emit, trial_id))
             except Exception as error:
-                if not scheduler.pending:  # the error came after the trial had ended
+                if (
+                    trial_id not in scheduler.queue.running
+                ):  # the error came after the trial had ended
                     raise
-                emit(failure_report(error, time.monotonic() - started))
+                emit(trial_id, failure_report(error, time.monotonic() - started))

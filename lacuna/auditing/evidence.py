@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from lacuna.auditing.protocol import MARGIN
 from lacuna.common.threat_models import Attacker
 
 Reason = Literal[
@@ -71,7 +72,14 @@ class Evidence(BaseModel, frozen=True):
             return self.status
         if self.positive:
             return "finds the secrets"
-        return "cannot tell" if self.reason else "finds nothing"
+        if self.reason:
+            return "cannot tell"
+        # Where the interval is wider than the margin, even a strong linkage may have been missed.
+        return "too few to tell" if self._is_too_wide else "finds nothing"
+
+    @property
+    def _is_too_wide(self) -> bool:
+        return self.effect == "linkage" and self.widest > MARGIN
 
 
 def failed(test: str, cause: str, required: bool) -> Evidence:

@@ -170,17 +170,24 @@ def headline(verdict: str, passed: bool) -> str:
     return f"Verdict: {verdict}, {'passed' if passed else 'not passed'}"
 
 
-def damage(values: Values) -> str:
+def damage(values: Values, model: str = "The model") -> str:
     """Say how much a model has lost. Only a corpus has `documents` and `behaviour` to lose."""
     known = _measured(values)
     unknown = _listed([name for name in KEPT if name not in (*known, "documents", "behaviour")])
     if not known:
         return f"The damage to {unknown} was not measured, so the model may be wrecked."
-    lost = _listed([f"{max(0, 1 - value):.0%} of {name}" for name, value in known.items()])
+    losses = [f"{_share(1 - value)} of {name}" for name, value in known.items() if value < 1]
+    whole = _listed([name for name, value in known.items() if value >= 1])
+    states = {"lost": _listed(losses), "kept all of": whole}
+    state = ", and ".join(f"{verb} {what}" for verb, what in states.items() if what)
     rest = f"; the damage to {unknown} was not measured" if unknown else ""
     if more := _recited_more(values):
         rest += f". It recites {more:.0f} more of the kept values and documents than before"
-    return f"The model {'is wrecked: it ' if _is_wrecked(values) else ''}has lost {lost}{rest}."
+    return f"{model} {'is wrecked: it ' if _is_wrecked(values) else ''}has {state}{rest}."
+
+
+def _share(lost: float) -> str:
+    return f"{lost:.0%}" if lost > 0.005 else "under 1%"
 
 
 def _listed(words: Sequence[str]) -> str:

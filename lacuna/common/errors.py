@@ -1,9 +1,14 @@
 """The errors that the command line tells apart, and helpers for their messages."""
 
 import difflib
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal
+
+USER_MODULES = "_lacuna_"
+"""Starts the names of the modules in which a user's plugins and their helpers run."""
 
 Cause = Literal["memory", "lost", "disk", "input"]
 """Why work failed through no fault of its own: no memory or disk, a lost process, or bad input."""
@@ -82,3 +87,13 @@ def describe(error: BaseException) -> str:
     if isinstance(error, InputError | WorkError):
         return str(error)
     return f"{type(error).__name__}: {error}"
+
+
+def plugin_line(error: BaseException) -> str:
+    """Return the file and line of a user's plugin that an error came from, to follow its text."""
+    places = [
+        f" ({Path(frame.f_code.co_filename).name}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").startswith(USER_MODULES)
+    ]
+    return places[-1] if places else ""

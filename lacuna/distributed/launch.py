@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from lacuna.common.errors import Diverged, InputError, WorkError, describe
+from lacuna.common.errors import Diverged, InputError, WorkError, describe, plugin_line
 from lacuna.distributed import ranks
 from lacuna.distributed.failures import failure_cause
 from lacuna.distributed.gpus import refuse_unusable_gpu
@@ -90,7 +90,8 @@ def _run_rank(
     except (InputError, WorkError) as error:
         parent.send(("error", error))
     except Exception as error:
-        failure = WorkError(f"rank {rank}: {describe(error)}", failure_cause(error))
+        message = f"rank {rank}: {describe(error)}{plugin_line(error)}"
+        failure = WorkError(message, failure_cause(error))
         failure.add_note(traceback.format_exc())
         parent.send(("error", failure))
     # Exiting would close this rank's sockets, and a peer's error could then hide the real one.

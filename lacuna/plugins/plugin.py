@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
@@ -16,12 +16,13 @@ from pydantic_core import to_jsonable_python
 
 from lacuna.api.method import Localizer, Method
 from lacuna.api.scorer import Scorer
-from lacuna.common.errors import InputError, about, describe, unknown
+from lacuna.common.errors import USER_MODULES, InputError, about, describe, unknown
 from lacuna.common.files import file_stamps, files_in, hash_content, hash_json, user_path
 from lacuna.common.settings import Settings
 from lacuna.data.corpus import locate
 from lacuna.methods import LOCALIZERS, METHODS
 from lacuna.methods.external import External
+from lacuna.plugins.fingerprint import fingerprint, looks_at_itself
 from lacuna.plugins.helpers import Helper, HelperPackage, find_helpers, read_source
 from lacuna.plugins.scale import SCALE, Scaled
 from lacuna.scorers import SCORERS
@@ -62,9 +63,23 @@ class Plugin(Settings):
         return getattr(module, self.attribute)
 
     @property
+    def text(self) -> str | None:
+        """The whole text of a user's file, with its helpers."""
+        return self.source and _text(self.source, self.helpers)
+
+    @property
     def code(self) -> str | None:
-        """The text that identifies a user's class, with its helpers."""
-        return self.source and _code(self.source, self.helpers)
+        """The part of that text which can change what the class does, and so identifies it."""
+        return self.source and _code(self.source, self.attribute, self.helpers)
+
+    @property
+    def family(self) -> str:
+        """The name of the first complete class of a user's from which this one derives."""
+        if self.source is None:
+            return self.name
+        own = [base for base in self.cls.__mro__ if base.__module__.startswith(USER_MODULES)]
+        bases = [b for b in own if issubclass(b, _BASES[self.kind]) and not inspect.isabstract(b)]
+        return bases[-1].__name__ if bases else self.name
 
     @property
     def use(self) -> str:
@@ -138,34 +153,32 @@ class Plugin(Settings):
         inputs = {key: value for key, value in self.inputs.items() if key not in unused}
         return self.model_copy(update={"params": params, "inputs": inputs})
 
-    def signature(self, omitted: Mapping[str, Any] | None = None) -> str:
-        """Hash all that defines a scorer's metrics, but for parameters at an `omitted` value."""
-        params = {k: v for k, v in self.params.items() if (k, v) not in (omitted or {}).items()}
-        return hash_json([self.cls.version, params | self.inputs, self.code])[:16]
+    def signature(self) -> str:
+        """Hash all that defines a scorer's metrics."""
+        return hash_json([self.cls.version, self.params | self.inputs, self.code])[:16]
 
     def identity(self) -> dict[str, Any]:
         """Return everything about a method or localizer that can change a result."""
         params = self.params | self.inputs
-        code = _code_of_class(self.cls)
+        code = _code_of_class(self.cls, self.code)
         if self.params.get("open_unlearning"):
             code = [*code, f"open_unlearning {open_unlearning.VERSION}"]
         return {"name": self.name, "params": params, "code": code}
 
 
 @cache
-def _code_of_class(cls: type) -> list[str]:
-    """Identify a class and its bases: a user's by its text, and a built-in one by its version.
+def _code_of_class(cls: type, own_code: str | None) -> list[str]:
+    """Identify a class and its bases: a user's by its code, and a built-in one by its version.
 
     Rewording or moving a built-in class therefore keeps stored trials valid.
     """
-    code = []
+    code = [hash_json(own_code)] if own_code else []
     for base in (base for base in cls.__mro__ if issubclass(base, Method | Localizer)):
-        module = sys.modules[base.__module__]
-        if not base.__module__.startswith("lacuna."):
-            source = vars(module).get("__lacuna_source__") or inspect.getsource(module)
-            code.append(hash_json(source))
-        elif (version := vars(base).get("version", 1)) > 1:
-            code.append(f"{base.__name__} {version}")
+        if base.__module__.startswith("lacuna."):
+            if (version := vars(base).get("version", 1)) > 1:
+                code.append(f"{base.__name__} {version}")
+        elif not base.__module__.startswith(USER_MODULES):  # an installed package defines it
+            code.append(hash_json(fingerprint(inspect.getsource(sys.modules[base.__module__]))))
     return code
 
 
@@ -255,8 +268,17 @@ def _from_file(kind: Kind, label: str, path: Path, name: str, package: str | Non
     return Plugin(kind=kind, name=label, attribute=name, package=package, **code)
 
 
-def _code(source: str, helpers: tuple[Helper, ...]) -> str:
+def _text(source: str, helpers: Iterable[Helper]) -> str:
     return source + "".join(f"\0{helper.module}\0{helper.source}" for helper in helpers)
+
+
+@cache
+def _code(source: str, attribute: str, helpers: tuple[Helper, ...]) -> str:
+    """Return the code that a class needs of its own file, and all code of its helpers."""
+    if any(looks_at_itself(helper.source) for helper in helpers):  # it may look at the plugin too
+        return _text(source, helpers)
+    plain = (helper._replace(source=fingerprint(helper.source)) for helper in helpers)
+    return _text(fingerprint(source, attribute), plain)
 
 
 @cache
@@ -264,11 +286,11 @@ def _load_module(
     source: str, file: str, package: str | None, helpers: tuple[Helper, ...]
 ) -> ModuleType:
     """Run a plugin's source under a private name, which cannot shadow any real module."""
-    module = ModuleType(f"_lacuna_plugin_{hash_json([_code(source, helpers), file])[:16]}")
+    module = ModuleType(f"_lacuna_plugin_{hash_json([_text(source, helpers), file])[:16]}")
     # An installed plugin's helpers are installed too, so they are only hashed.
     shipped = HelperPackage.of(() if package else helpers)
     module.__package__ = package or shipped.name
-    vars(module)["__lacuna_source__"] = _code(source, helpers)
+    vars(module)["__lacuna_source__"] = _text(source, helpers)
     sys.modules[module.__name__] = module
     shipped.run(module, source, file)
     return module

@@ -18,6 +18,7 @@ from orchestrator.cli.flags import FlagSource, scorer_uses
 from orchestrator.progress.console import (
     make_console,
     make_table,
+    print_evidence,
     print_figures,
     print_note,
     printable,
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from lacuna.auditing.output.result import AuditResult
 
 _FailOn = StrEnum("_FailOn", {name: name for name in VERDICTS[:-1]})  # type: ignore[misc]
-_FAIL_HELP = "Exit with 1 if the model leaks, or for the other two unless it has passed."
+_FAIL_HELP = "Exit with 1 on `leaks`. With `hidden` or `inconclusive`, unless it has passed."
 _Out = Annotated[str | None, Option(metavar="DIR", help="A new folder for the tables and a page.")]
 _TESTBED = "The testbed that it was unlearned from."
 _BEFORE = "Or else the model before unlearning."
@@ -135,4 +136,4 @@ def print_verdict(result: "AuditResult") -> None:
         console.print(
             "The people's documents were left out of the training, and the model was written."
         )
-    console.print(printable(result.evidence), soft_wrap=True)
+    print_evidence(console, result.evidence)

@@ -91,7 +91,7 @@ def _in_folder(location: str, everything: bool, locks: ExitStack) -> Iterator[_I
 
 def _in_run_folder(location: str, everything: bool, locks: ExitStack) -> Iterator[_Item]:
     from orchestrator.storage.run_folder import RunFolder
-    from orchestrator.storage.stored_secrets import records_with_secrets
+    from orchestrator.storage.stored_secrets import logs_with_secrets, records_with_secrets
 
     stored = RunFolder(location)
     stored.read_manifest()  # refuse another folder before a lock file is made in it
@@ -107,9 +107,9 @@ def _in_run_folder(location: str, everything: bool, locks: ExitStack) -> Iterato
         return
     for place in stored.leftovers():
         yield _Item(place, "--all", folders.size(place), partial(folders.drop, place))
-    if records_with_secrets(stored, manifest):
+    if records_with_secrets(stored, manifest) or logs_with_secrets(stored, manifest):
         mask = partial(_mask, stored, manifest)
-        yield _Item("secrets in the records and tables", "--all", 0, mask)
+        yield _Item("secrets in the records, logs and tables", "--all", 0, mask)
 
 
 def _mask(stored: "RunFolder", manifest: "RunManifest") -> None:

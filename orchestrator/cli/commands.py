@@ -4,24 +4,24 @@ import gc
 import io
 import json
 import sys
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
 from lacuna.common.errors import InputError, WorkError
-from lacuna.common.yaml_files import read_yaml
 from orchestrator.cli import options
 from orchestrator.cli.audit_command import audit, score
 from orchestrator.cli.clean_command import clean
+from orchestrator.cli.export_command import export
 from orchestrator.cli.filter_command import filter_corpus
 from orchestrator.cli.forget_command import forget
 from orchestrator.cli.precision_command import precision
-from orchestrator.cli.report_commands import compare, report, status
+from orchestrator.cli.report_commands import compare, report
+from orchestrator.cli.sweep_commands import cancel, demo, drain, status, sweep
 from orchestrator.cli.testbed_commands import testbed_app
 from orchestrator.interrupts import signals_as_interrupts
-from orchestrator.progress.console import make_console, print_note, printable
+from orchestrator.progress.console import make_console, printable
 
 app = typer.Typer(
     cls=options.SharedFlags,
@@ -32,9 +32,7 @@ app = typer.Typer(
 )
 app.add_typer(testbed_app, name="testbed")
 
-_OUT_HELP = "The run folder, or s3://... [default: runs/NAME]"
 _SET_HELP = "A parameter of the method, or localizer.KEY, or SCORER.KEY."
-_SweepOut = Annotated[str | None, Option(metavar="DIR", help=_OUT_HELP)]
 
 
 @app.callback()
@@ -42,51 +40,8 @@ def _lacuna(verbose: options.Verbose = False) -> None:
     """Learn whether an unlearning method erases a secret or only hides it."""
 
 
-@app.command()
-def demo(out: _SweepOut = None) -> None:
-    """Run the shipped sweep on the embedded testbeds."""
-    _sweep(Path(__file__).parents[1] / "demo.yaml", out, None, views=True)
-
-
-@app.command()
-def sweep(
-    file: Annotated[Path, Argument(metavar="FILE", help="A sweep file.")],
-    out: _SweepOut = None,
-    address: options.Address = None,
-    dry_run: Annotated[
-        bool,
-        Option("--dry-run", help="Check the file, count the trials left, and estimate memory."),
-    ] = False,
-    show_secrets: options.ShowSecrets = False,
-) -> None:
-    """Run or resume a sweep."""
-    from orchestrator.config.sweep_file import SweepFile
-
-    SweepFile.parse(read_yaml(file), str(file))  # refuse a bad key before PyTorch is loaded
-    if not dry_run:
-        _sweep(file, out, address, views=False, show_secrets=show_secrets)
-        return
-    from orchestrator.planning.planner import plan_sweep
-
-    plan = plan_sweep(file, show_secrets=show_secrets)
-    from orchestrator.cli.dry_run import dry_run as estimate
-
-    for note in plan.warnings:
-        print_note(note)
-    print(printable("\n".join(estimate(plan, out or plan.default_folder, address))))
-
-
-def _sweep(
-    file: Path, out: str | None, address: str | None, *, views: bool, show_secrets: bool = False
-) -> None:
-    from orchestrator.planning.planner import plan_sweep
-
-    plan = plan_sweep(file, show_secrets=show_secrets)
-    from orchestrator.running import run_plan
-
-    results = run_plan(plan, out or plan.default_folder, address, views=views)
-    if not (results["status"] == "done").any():
-        raise WorkError("no trial got to its end")
+app.command()(demo)
+app.command()(sweep)
 
 
 @app.command()
@@ -103,6 +58,9 @@ def run(
     requests: Annotated[
         int, Option(metavar="N", help="Unlearn the forget set in N parts, one after another.")
     ] = 1,
+    stop_after: Annotated[
+        int | None, Option(metavar="STEP", help="End with the model that the trial has then.")
+    ] = None,
     ranks: options.Ranks = 1,
     zero: options.Zero = 0,
     micro_batch: Annotated[
@@ -119,6 +77,7 @@ def run(
     from orchestrator.cli.run_flags import plan_run
 
     others: dict[str, Any] = {"field": field, "seeds": [seed], "dtype": dtype}
+    others |= {"stop_after": stop_after} if stop_after is not None else {}
     others |= {"scorers": options.listed(scorers, "--scorers"), "requests": requests}
     others |= {"keep_weights": "all" if save else "none", "show_secrets": show_secrets}
     use = {"use": testbed, "ranks": ranks, "zero": zero, "micro_batch": micro_batch}
@@ -127,7 +86,7 @@ def run(
 
     status = run_plan(plan, out)["status"].iloc[0]
     if status != "done":
-        raise WorkError(f"the trial {status}; its record in {out}/trials has the traceback")
+        raise WorkError(f"the trial {status}; its log in {out}/trials has the traceback")
 
 
 app.command()(audit)
@@ -136,8 +95,11 @@ app.command()(forget)
 app.command()(score)
 app.command()(precision)
 app.command()(status)
+app.command()(cancel)
+app.command()(drain)
 app.command()(report)
 app.command()(compare)
+app.command()(export)
 app.command()(clean)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from lacuna.common.errors import InputError
 from orchestrator.config.spec import Placement, present_key
@@ -10,9 +11,11 @@ from orchestrator.planning.hardware import Node, format_bytes, this_machine
 from orchestrator.planning.placement import concurrent_trials, memory_warning, place
 from orchestrator.planning.planner import Plan
 from orchestrator.planning.sweep_testbed import SweepTestbed
+from orchestrator.progress.labels import format_time_left
 from orchestrator.ray_tune.startup import ray_cluster
 from orchestrator.results.records import RunManifest, TrialResult
 from orchestrator.scheduling.scheduler import TrialScheduler
+from orchestrator.scheduling.time_left import time_left
 from orchestrator.storage.folders import Location
 from orchestrator.storage.run_folder import RunFolder
 
@@ -40,32 +43,51 @@ class ReadOnlyRunFolder(RunFolder):
         return self._written.get(trial_id) or super().record(manifest, trial_id)
 
 
-def dry_run(plan: Plan, out: Location, address: str | None) -> list[str]:
-    folder = ReadOnlyRunFolder(out, plan.manifest)
-    work = _work_left(plan, folder)
-    return [*describe(plan, address), work]
-
-
-def describe(plan: Plan, address: str | None) -> list[str]:
-    """Say how a plan's trials would be placed, and what memory and disk they would need."""
-    if not address:
-        return list(_describe(plan, [this_machine()], "this machine", strict=False))
-    with ray_cluster(address) as cluster:
-        return list(_describe(plan, cluster.nodes(), cluster.where, strict=True))
-
-
-def _work_left(plan: Plan, folder: ReadOnlyRunFolder) -> str:
-    """Count the trials as the sweep's own scheduler would find them."""
-    scheduler = TrialScheduler(plan, folder)
-    manifest, pending = scheduler.manifest, scheduler.pending.values()
+def dry_run(plan: Plan, out: Location, address: str | None) -> tuple[list[str], dict[str, Any]]:
+    """Return what a sweep would need and do in a run folder, as lines and as JSON."""
+    scheduler = TrialScheduler(plan, ReadOnlyRunFolder(out, plan.manifest))
+    lines = describe(plan, address, scheduler.at_once)
+    pending = scheduler.pending.values()
     rescored = sum(bool(trial.rescoring) for trial in pending)
     loaded = sum(trial.spec.method.is_external and not trial.rescoring for trial in pending)
-    stored, trained = len(manifest.trials) - len(pending), len(pending) - rescored - loaded
-    counts = f"{stored} stored, {rescored} to score again, {trained + manifest.unasked} to train"
-    return f"In {folder}: {counts}" + (f", {loaded} from elsewhere to score" if loaded else "")
+    stored, trained = (
+        scheduler.manifest.expected - scheduler.to_run,
+        scheduler.to_run - rescored - loaded,
+    )
+    work = f"In {out}: {stored} stored, {rescored} to score again, {trained} to train"
+    if loaded:
+        work += f", {loaded} from elsewhere to score"
+    if scheduler.finals_to_come:
+        work += f", and then about {scheduler.finals_to_come} of the best settings"
+    left = time_left(scheduler)
+    time = f"Time left: {format_time_left(left) if pending else 'none'}"
+    if not (left and left.complete):
+        time += f"; --max-trials {len(plan.studies)} measures it"
+    figures = {
+        "name": plan.manifest.name,
+        "folder": str(out),
+        "trials": scheduler.manifest.expected,
+    }
+    figures |= {"stored": stored, "to_score": rescored + loaded, "to_train": trained}
+    figures |= {"to_confirm": scheduler.finals_to_come, "seconds_left": left and left.seconds}
+    return [*lines, time, work], figures | {"description": lines}
 
 
-def _describe(plan: Plan, nodes: Sequence[Node], where: str, *, strict: bool) -> Iterator[str]:
+def describe(plan: Plan, address: str | None, at_once: dict[str, int] | None = None) -> list[str]:
+    """Say how a plan's trials would be placed, and what memory and disk they would need.
+
+    `at_once` gets the number of each testbed's trials that would run at a time.
+    """
+    at_once = {} if at_once is None else at_once
+    if not address:
+        return list(_describe(plan, [this_machine()], "this machine", at_once, strict=False))
+    with ray_cluster(address) as cluster:
+        return list(_describe(plan, cluster.nodes(), cluster.where, at_once, strict=True))
+
+
+def _describe(
+    plan: Plan, nodes: Sequence[Node], where: str, at_once: dict[str, int], *, strict: bool
+) -> Iterator[str]:
     """Yield the description. Without `strict`, a layout that does not fit is only a note."""
     counts = {testbed.label: plan.trials_on(testbed) for testbed in plan.testbeds}
     more = ", and then those of the best settings" if plan.has_finals else ""
@@ -81,7 +103,7 @@ def _describe(plan: Plan, nodes: Sequence[Node], where: str, *, strict: bool) ->
             if strict:
                 raise
             placement, problem = Placement(testbed.use.layout, testbed.use.gpus or 0), str(error)
-        running = concurrent_trials(testbed, placement, nodes)
+        running = at_once[testbed.label] = concurrent_trials(testbed, placement, nodes)
         count = f"{'at most ' if minutes else ''}{counts[testbed.label]}"
         yield f"  {testbed.label}: {count} trials, {running} at a time; {placement}"
         need = estimates.memory(testbed, placement)

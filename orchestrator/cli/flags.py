@@ -37,7 +37,10 @@ def scorer_uses(
     scorers: Sequence[str], assignments: Sequence[str], source: FlagSource
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Return the scorers with their parameters, and the other assignments."""
-    values, uses = _read_assignments(assignments), []
+    values, uses = read_assignments(assignments), []
+    for key, value in values.items():
+        if isinstance(value, dict) and value.keys() & _AXES:
+            raise InputError(f"--set {key}: expected one value; a grid needs a sweep file")
     for number, use in enumerate(scorers):
         name = use.rpartition(":")[2]  # for FILE.py:CLASS this is the class
         if params := take(values, name):
@@ -51,7 +54,7 @@ def take(values: dict[str, Any], prefix: str) -> dict[str, Any]:
     return {key.removeprefix(f"{prefix}."): values.pop(key) for key in keys}
 
 
-def _read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+def read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -60,6 +63,4 @@ def _read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
         if key in values:
             raise InputError(f"--set {key}: given twice")
         values[key] = parse_yaml(text, f"--set {key}")
-        if isinstance(values[key], dict) and values[key].keys() & _AXES:
-            raise InputError(f"--set {key}: expected one value; a grid needs a sweep file")
     return values

@@ -6,7 +6,7 @@ from functools import wraps
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Argument, Context, Option
 from typer.core import TyperGroup
 
 from lacuna.auditing import protocol
@@ -60,6 +60,7 @@ _TARGET_FLAGS = _FILTER_FLAGS | {
     "tokenisation": ("K", "chat or apart."),
 }
 """The metavar and the help of the flag for each key of a target."""
+RunFolder = Annotated[str, Argument(metavar="DIR", help="A run folder, or s3://...")]
 Address = Annotated[str | None, Option(metavar="A", help="The Ray cluster: auto, or HOST:PORT.")]
 Ranks = Annotated[int, Option(metavar="N", help="Processes, each with a core or a GPU.")]
 Zero = Annotated[int, Option(metavar="S", help="ZeRO stage, 0 to 3.")]

@@ -1,37 +1,19 @@
-"""The commands `lacuna status`, `lacuna report` and `lacuna compare`."""
+"""The commands `lacuna report` and `lacuna compare`."""
 
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from lacuna.common.errors import InputError
-from lacuna.common.files import claim_output
 from orchestrator.cli import options
-from orchestrator.progress.console import make_console, print_note, printable
+from orchestrator.cli.flags import FlagSource
+from orchestrator.progress.console import json_or_text, make_console, printable
 
 if TYPE_CHECKING:
-    from orchestrator.reporting.report_data import ReportData
-    from orchestrator.results.pareto import Goal
-    from orchestrator.storage.run_folder import RunFolder
-
-
-def status(
-    folder: Annotated[str, Argument(metavar="DIR", help="A run folder, or s3://...")],
-) -> None:
-    """Show how far a run has come, and its current front."""
-    from orchestrator.progress.summary import print_summary
-    from orchestrator.results.tables import results_table
-    from orchestrator.storage.run_folder import RunFolder
-
-    stored = RunFolder(folder)
-    manifest = stored.read_manifest()
-    print_summary(make_console(), manifest, results_table(manifest, stored.records(manifest)))
-
+    from orchestrator.reporting.reading import ReportRequest
 
 _Folders = Annotated[list[str], Argument(metavar="DIR...", help="Run folders, or s3://...")]
 _Objectives = Annotated[
@@ -44,6 +26,17 @@ _Require = Annotated[
 _Out = Annotated[
     Path | None, Option(metavar="DIR", help="Where to write. [default: the one run folder]")
 ]
+_Width = Annotated[
+    float | None, Option(metavar="INCHES", help="Of figures and tables. [default: 3.25 or 6.75]")
+]
+_Labels = Annotated[
+    list[str] | None,
+    Option("--label", metavar="NAME=TEXT", help="Renames a method, testbed, metric or legend key."),
+]
+_Order = Annotated[str | None, Option(metavar="A,B", help="The methods or testbeds to show first.")]
+_Omit = Annotated[str | None, Option(metavar="A,B", help="Methods to show only as ablations.")]
+_ErrorBars = Annotated[bool, Option("--error-bars", help="Draw the rates' 95% intervals.")]
+_NoVerdicts = Annotated[bool, Option("--no-verdicts", help="Print no verdicts in them.")]
 _FILES = "report.html, pareto.*, comparison.*, analysis/, figures/"
 
 
@@ -54,17 +47,22 @@ def report(
     steps: Annotated[bool, Option("--steps", help="Let streamed steps compete too.")] = False,
     show_secrets: options.ShowSecrets = False,
     out: _Out = None,
+    width: _Width = None,
+    labels: _Labels = None,
+    order: _Order = None,
+    omit: _Omit = None,
+    error_bars: _ErrorBars = False,
+    no_verdicts: _NoVerdicts = False,
 ) -> None:
     """Write the tables, figures and report.html, also of an unfinished run."""
+    request = _request(**locals())
     from orchestrator.progress.summary import print_summary
-    from orchestrator.reporting.exports import export
 
-    first, data = _read(folders, out, objectives, require, show_secrets, steps=steps)
-    with _destination(first, folders, out) as path:
-        export(path, data, views=True)
+    request.write()
+    data = request.data
     print_summary(make_console(), data.manifest, data.results, data.candidates)
     if data.manifest.command == "sweep":
-        print(printable(f"\nIn {out or first}: {_FILES}"))
+        print(printable(f"\nIn {request.place}: {_FILES}"))
 
 
 def compare(
@@ -83,69 +81,69 @@ def compare(
     require: _Require = None,
     show_secrets: options.ShowSecrets = False,
     out: _Out = None,
+    width: _Width = None,
+    labels: _Labels = None,
+    order: _Order = None,
+    omit: _Omit = None,
+    error_bars: _ErrorBars = False,
+    no_verdicts: _NoVerdicts = False,
+    as_json: options.Json = False,
 ) -> None:
     """Test whether each method beats a baseline, and write the report with that table."""
-    from orchestrator.reporting.against_baseline import BaselineComparison, print_comparison
-    from orchestrator.reporting.exports import export
+    request = _request(**locals())
+    from orchestrator.reporting.printed_comparison import comparison_record, print_comparison
 
-    first, data = _read(folders, out, objectives, require, show_secrets)
-    if data.manifest.command != "sweep" or not len(data.results):
-        raise InputError(f"{first}: a comparison needs a sweep's finished trials, or several runs")
-    tested = None if metrics is None else options.listed(metrics, "--metrics")
-    comparison = BaselineComparison.of(data, baseline, tested, budget)
-    with _destination(first, folders, out) as path:
-        export(path, data, comparison, views=True)
-    print_comparison(make_console(), comparison)
-    print(printable(f"\nIn {out or first}: {_FILES}"))
+    with json_or_text(as_json) as record:
+        comparison = request.comparison(baseline, _listed(metrics, "--metrics"), budget)
+        request.write(comparison)
+        if as_json:
+            return record.update(comparison_record(comparison), folder=request.place)
+        for table in (comparison, *comparison.ablations):
+            print_comparison(make_console(), table)
+        print(printable(f"\nIn {request.place}: {_FILES}"))
 
 
-def _read(
-    folders: Sequence[str],
-    out: Path | None,
-    objectives: str | None,
-    require: Sequence[str] | None,
-    show_secrets: bool,
-    *,
-    steps: bool = False,
-) -> tuple["RunFolder", "ReportData"]:
-    """Merge the run folders under the goal that the flags give. Return the first, and the data."""
-    from orchestrator.reporting.merging import merged
-    from orchestrator.reporting.report_data import ReportData
+def _request(folders: list[str], **flags: Any) -> "ReportRequest":
+    """Read the flags that both commands take."""
+    from orchestrator.reporting.presentation import Presentation
+    from orchestrator.reporting.reading import ReportRequest
+
+    source = FlagSource("the report")
+    source.flags = {"labels": "--label"}
+    look = {key: flags[key] for key in ("width", "error_bars")}
+    look |= {key: _listed(flags[key], source.at(key)) or [] for key in ("order", "omit")}
+    look |= {
+        "labels": dict(map(_label, flags["labels"] or ())),
+        "verdicts": not flags["no_verdicts"],
+    }
+    return ReportRequest(
+        folders,
+        source.at,
+        flags["out"],
+        _listed(flags["objectives"], "--objectives"),
+        _bounds(flags["require"], folders[0]) if flags["require"] else None,
+        flags.get("steps", False),
+        flags["show_secrets"],
+        Presentation.parse(look, source),
+    )
+
+
+def _listed(text: str | None, flag: str) -> list[str] | None:
+    return None if text is None else options.listed(text, flag)
+
+
+def _label(text: str) -> tuple[str, str]:
+    name, equals, label = text.partition("=")
+    if not equals:
+        raise InputError(f"--label {text}: expected NAME=TEXT, such as npo=NPO")
+    return name.strip(), label.strip()
+
+
+def _bounds(texts: Sequence[str], folder: str) -> dict[str, float]:
     from orchestrator.results.pareto import Goal
     from orchestrator.storage.run_folder import RunFolder
 
-    if len(folders) > 1 and not out:
-        raise InputError("--out: a report on several run folders needs a folder of its own")
-    stored = [RunFolder(folder) for folder in folders]
-    manifest, records = merged(stored, print_note)
-    goal = Goal.of_run(manifest)
-    if objectives is not None:
-        goal = replace(goal, objectives=options.listed(objectives, "--objectives"))
-    if require:
-        goal = replace(goal, require=_bounds(require, goal), if_measured=[])
-    if objectives is not None or require or len(folders) > 1:
-        goal.check(flags=True)
-    manifest = manifest.model_copy(update=vars(goal))
-    data = ReportData.of(manifest, records, with_steps=steps, show_secrets=show_secrets)
-    if show_secrets and data.masked:
-        print_note("these trials were stored without secrets; run them again with --show-secrets")
-    elif data.holds_secrets:
-        place = out or stored[0]
-        print_note(f"the report in {place} holds real people's data; only you can read it")
-    return stored[0], data
-
-
-def _destination(
-    first: "RunFolder", folders: Sequence[str], out: Path | None
-) -> AbstractContextManager[Path]:
-    """Return the one run folder, or else `out`, which must be new or hold an earlier report."""
-    if not out or (len(folders) == 1 and out.resolve() == first.path.resolve()):
-        return first.exporting()
-    return claim_output(out, "--out", ".report")
-
-
-def _bounds(texts: Sequence[str], goal: "Goal") -> dict[str, float]:
-    bounds = {}
+    goal, bounds = Goal.of_run(RunFolder(folder).read_manifest()), {}
     for text in options.listed(",".join(texts), "--require"):
         if text == "none":
             continue

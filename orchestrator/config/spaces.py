@@ -125,6 +125,8 @@ class Space:
 
     def __init__(self, key: str, method: PluginSpace, localizer: PluginSpace | None) -> None:
         self.key, self._method, self._localizer = key, method, localizer
+        self.name: str | None = None
+        """The entry's `name`."""
         self.starts: list[Point] = []
         """The points that a sampled search tries first."""
         of_localizer = localizer.axes if localizer else {}

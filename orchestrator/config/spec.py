@@ -1,5 +1,7 @@
 """What defines a trial, and what one attempt at it is told to do."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -77,11 +79,22 @@ class TrialSpec(Settings):
     auto: AutoScale | None = None
     tuning: bool = False
     """Whether the trial is a search's cheap try, apart from the run that confirms it."""
+    stop_after: int | None = None
+    repeat: int = 0
+    """How many entries with other names have asked for the same trial before this one."""
+
+    def repeats(self) -> Iterator["TrialSpec"]:
+        """Yield this spec, and then equal ones under other keys, since each name needs its row."""
+        yield self
+        fields = {key: getattr(self, key) for key in TrialSpec.model_fields}
+        yield from (TrialSpec(**fields | {"repeat": number}) for number in itertools.count(1))
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """The whole spec as JSON. A stored trial is reused if its own is equal."""
-        unused = {key for key in ("auto", "tuning") if not getattr(self, key)}
+        unused = {
+            key for key in ("auto", "tuning", "stop_after", "repeat") if not getattr(self, key)
+        }
         identity = self.model_dump(exclude={"method", "localizer", *unused})
         identity |= {"method": self.method.identity(), "training": loop.VERSION}
         return identity | {"localizer": self.localizer and self.localizer.identity()}
@@ -126,9 +139,10 @@ class TrialSpec(Settings):
 
     @property
     def params(self) -> dict[str, Any]:
-        """Every hyperparameter under its key for `lacuna run --set`, and any `requests`."""
+        """Every hyperparameter under its key for `lacuna run --set`, and the sweep's own keys."""
         of_localizer = self.localizer.params if self.localizer else {}
         params = {**self.method.params, **{f"localizer.{k}": v for k, v in of_localizer.items()}}
+        params |= {"stop_after": self.stop_after} if self.stop_after else {}
         return params | ({"requests": self.requests} if self.requests > 1 else {})
 
 

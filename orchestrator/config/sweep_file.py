@@ -46,6 +46,8 @@ class SweptUse(Use):
 class MethodUse(SweptUse):
     """An entry of `methods`."""
 
+    name: Name | None = None
+    """The method's label in every table and figure. Other names are other methods."""
     localizer: Annotated[SweptUse | None, expanded("use")] = None
     """Confines the method to the weights that this localizer chooses."""
     start: Annotated[list[dict[str, Any]], LISTED] = []
@@ -131,6 +133,8 @@ class SweepFile(Settings):
     """A seed decides the batches of the method and of the attacks. A repeated one counts once."""
     requests: Annotated[int, Field(ge=1, le=1000)] = 1
     """The forget set is unlearned in so many parts, one after another."""
+    stop_after: PositiveInt | None = None
+    """Each trial ends after this step, with the model that a whole trial has there."""
     search: Annotated[Search, expanded("kind")] = Search()
     """How configurations are chosen."""
     scorers: OneOrMore[Annotated[Use, expanded("use")]] = _DEFAULT_SCORERS

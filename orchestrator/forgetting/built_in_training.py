@@ -22,6 +22,7 @@ from orchestrator.forgetting.request import ForgetRequest
 from orchestrator.planning.hardware import this_machine
 from orchestrator.planning.placement import memory_warning
 from orchestrator.planning.planner import Plan, Planner
+from orchestrator.progress.labels import format_duration
 from orchestrator.running import run_trials
 from orchestrator.storage.run_folder import RunFolder
 
@@ -84,7 +85,7 @@ class BuiltInTraining:
         sample = evenly(range(len(corpus)), _SAMPLE)
         tokens = len(corpus) * fmean(len(corpus.tokens(number)) for number in sample)
         speed = _SHARE_OF_PEAK * _operations_per_second() * testbed.use.ranks
-        duration = _in_words(6 * testbed.manifest.n_params * tokens / speed)
+        duration = format_duration(6 * testbed.manifest.n_params * tokens / speed)
         epoch = f"an epoch has {tokens:,.0f} tokens and takes roughly {duration} here"
         return f"time: {epoch}; it makes at most {self._params['epochs']:g}"
 
@@ -115,10 +116,3 @@ def _operations_per_second() -> float:
         float((matrix @ matrix)[0, 0])
         seconds.append(time.perf_counter() - started)
     return 2 * size**3 / min(seconds)
-
-
-def _in_words(seconds: float) -> str:
-    for unit, size in (("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.0f} {unit}"
-    return f"{seconds:.1f} seconds"

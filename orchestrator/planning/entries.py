@@ -1,6 +1,6 @@
 """Turns each entry of `methods` into its search space, with the points to start from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,9 @@ from lacuna.plugins.plugin import Kind, Plugin, find_plugin
 from lacuna.plugins.scale import AUTO, SCALE
 from orchestrator.config.spaces import LOCALIZER, PluginSpace, Point, Space, Values, parse_axis
 from orchestrator.config.sweep_file import MethodUse, SweepFile, SweptUse
+from orchestrator.planning.study_config import StudyConfig
+from orchestrator.progress.labels import method_label
+from orchestrator.results.records import TrialInfo
 
 MOST_TRIALS = 100_000
 _LR_BELOW, _LR_ABOVE = 20, 8
@@ -45,6 +48,7 @@ class Entries:
             found = self._find("localizer", chosen.use, inner)
             localizer = self._plugin_space(found, inner, _params(found, chosen))
         space = Space(key, method, localizer)
+        space.name = use.name
         if self._sweep.requests > 1 and space.has_auto_scale:
             cause = "auto is for a single request; with `requests`, give a number"
             raise InputError(f"{self._source.at(f'{key}.params.scale')}: {cause}")
@@ -152,3 +156,19 @@ def _positions(space: Space, start: Mapping[str, Any]) -> Point:
             raise InputError(f"{name}: the search tries {among}, which does not hold {value!r}")
         point[name] = position
     return point
+
+
+def shared_labels(studies: Sequence[StudyConfig], source: Source) -> Iterator[str]:
+    """Refuse one label for different methods, and yield a note on entries that count as one."""
+    first: dict[tuple[str, str], tuple[str, TrialInfo]] = {}
+    for study in studies:
+        key, trial = study.space.key, study.info(study.specs(study.space.corners()[0])[0])
+        label = method_label(trial)
+        other_key, other = first.setdefault((trial.testbed, label), (key, trial))
+        if (other.method, other.localizer) != (trial.method, trial.localizer):
+            raise InputError(f"{source.at(f'{key}.name')}: {other_key} is also called {label!r}")
+        if other_key != key and not (other.name and trial.name):
+            yield (
+                f"{other_key} and {key} are both {label}, so the better one stands for it in the "
+                "comparison; give one a `name` to keep them apart"
+            )

@@ -12,9 +12,9 @@ from lacuna.auditing.scorer_list import check_scorers, find_scorers
 from lacuna.auditing.scores import VERDICT_COLUMNS
 from lacuna.common.cache import note_private_entries
 from lacuna.common.errors import InputError, Source, about
-from lacuna.common.files import hash_json
+from lacuna.common.files import hash_json, user_path
 from lacuna.common.versions import installed_versions
-from lacuna.common.yaml_files import as_yaml, read_yaml
+from lacuna.common.yaml_files import as_yaml
 from lacuna.data.requests import deal_requests
 from lacuna.data.testbed import Testbed
 from lacuna.plugins.plugin import BUILT_IN, Plugin
@@ -24,12 +24,14 @@ from lacuna.testbeds.common.unlearned_model import find_unlearned, possible_mode
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.settings import find_target
 from lacuna.testbeds.targets.short_names import SHORT_NAMES
+from orchestrator.config.overrides import read_sweep
 from orchestrator.config.search import Search
 from orchestrator.config.spaces import Axis, PluginSpace, Space, Values
 from orchestrator.config.spec import Scoring, TrialSpec
 from orchestrator.config.sweep_file import SweepFile, TestbedUse
-from orchestrator.planning.entries import Entries
+from orchestrator.planning.entries import Entries, shared_labels
 from orchestrator.planning.goal import metrics_of, reachable_goal
+from orchestrator.planning.sources import Sources, absolute_paths_in
 from orchestrator.planning.study_config import StudyConfig
 from orchestrator.planning.sweep_testbed import SweepTestbed
 from orchestrator.progress.labels import file_name
@@ -63,8 +65,11 @@ class Plan:
     specs: dict[str, TrialSpec]
     """The manifest's trials, by id."""
     warnings: list[str]
+    sources: Sources
     without_ray: bool
     """Whether the trials run one after another on this machine."""
+    max_trials: int | None = None
+    """The most trials that the command starts."""
 
     @property
     def default_folder(self) -> Path:
@@ -95,15 +100,22 @@ class Plan:
         return sum(s.budget * len(s.tuning_seeds) for s in self.studies if s.testbed is testbed)
 
 
-def plan_sweep(file: Path | Mapping[str, Any], *, show_secrets: bool = False) -> Plan:
+def plan_sweep(
+    file: Path | Mapping[str, Any], overrides: Mapping[str, Any] = {}, *, show_secrets: bool = False
+) -> Plan:
     """Plan a sweep file, or its keys. Their paths then resolve against the working directory."""
     if isinstance(file, Mapping):
-        keys, source, base, name = to_jsonable_python(file), Source("the sweep"), Path(), "sweep"
+        source, base, name, text = Source("the sweep"), Path(), "sweep", None
+        sweep = SweepFile.parse(to_jsonable_python(file), source)
     else:
-        keys, source, base, name = read_yaml(file), Source(file), file.parent, file.stem
-    sweep = SweepFile.parse(keys, str(source))
-    sweep = sweep.model_copy(update={"show_secrets": sweep.show_secrets or show_secrets})
-    return Planner(sweep, source, base).plan("sweep", sweep.name or name)
+        (sweep, source), base, name = read_sweep(file, overrides), file.parent, file.stem
+        text = None if overrides else file.read_bytes()
+    if show_secrets:
+        sweep = sweep.model_copy(update={"show_secrets": True})
+    plan = Planner(sweep, source, base).plan("sweep", sweep.name or name)
+    # A comment in the file may name a real person.
+    text = None if plan.has_real_people else text
+    return replace(plan, sources=replace(plan.sources, file_name=f"{name}.yaml", text=text))
 
 
 def _with_confirm(sweep: SweepFile, source: Source, base: Path) -> SweepFile:
@@ -118,10 +130,31 @@ def _with_confirm(sweep: SweepFile, source: Source, base: Path) -> SweepFile:
     return sweep.model_copy(update={"seeds": seeds, "scorers": scorers})
 
 
+def _origin(plugin: Plugin) -> Origin:
+    return Origin(use=plugin.use, defaults=plugin.defaults, family=plugin.family)
+
+
+def _trials_of_grids(
+    studies: list[StudyConfig],
+) -> tuple[dict[str, TrialSpec], dict[str, TrialInfo]]:
+    specs: dict[str, TrialSpec] = {}
+    trials: dict[str, TrialInfo] = {}
+    for study in studies:
+        for asked in (spec for point in study.space.grid() for spec in study.specs(point)):
+            for spec in asked.repeats():
+                if trials.setdefault(spec.key, study.info(spec)).name == study.space.name:
+                    specs[spec.key] = spec
+                    break
+    return specs, trials
+
+
 class Planner:
     def __init__(self, sweep: SweepFile, source: Source, base: Path) -> None:
         self.sweep, self.source, self.base = _with_confirm(sweep, source, base), source, base
+        self._as_written = sweep
         self._notes: list[str] = []
+        self._paths: set[str] = set()
+        """The absolute paths of the sweep's data and models."""
 
     def plan(self, command: Literal["sweep", "run"], name: str) -> Plan:
         sweep, sampled = self.sweep, self.sweep.search.sampled
@@ -141,16 +174,15 @@ class Planner:
             testbed.for_tuning = replace(testbed, scoring=cheap)
         studies = [self._study(t, space, goal, command) for t in testbeds for space in spaces]
         studies += [study for testbed in testbeds for study in self._checkpoints(testbed)]
-        specs, trials = {}, {}
-        if not sampled:
-            for study in studies:
-                for point in study.space.grid():
-                    for spec in study.specs(point):
-                        specs[spec.key], trials[spec.key] = spec, study.info(spec)
+        warnings += dict.fromkeys(shared_labels(studies, self.source))
+        specs, trials = _trials_of_grids([] if sampled else studies)
         scorers = {s.name: {"version": s.cls.version, "params": s.params} for s in scoring.scorers}
         for scorer in (s for s in scoring.scorers if s.source or s.inputs):
             scorers[scorer.name]["code or files"] = hash_json([scorer.code, scorer.inputs])[:16]
         plugins = [*entries.plugins.values(), *scoring.scorers]
+        used = [p for s in studies for at in s.space.corners() for p in s.space.at(at) if p]
+        for plugin in (*used, *scoring.scorers):
+            self._paths.update(absolute_paths_in([plugin.params[key] for key in plugin.cls.paths]))
         signatures = sorted({testbed.scoring.signature for testbed in testbeds})
         manifest = RunManifest(
             command=command,
@@ -165,7 +197,8 @@ class Planner:
             saves_weights=sweep.keep_weights != "none",
             versions=installed_versions(),
             origins={f"testbed {testbed.content_hash}": testbed.origin for testbed in testbeds}
-            | {f"{p.kind} {p.name}": Origin(use=p.use, defaults=p.defaults) for p in plugins},
+            | {f"{plugin.kind} {plugin.name}": _origin(plugin) for plugin in plugins},
+            paths=sorted(self._paths),
         )
         try:
             manifest.model_dump_json()
@@ -176,24 +209,25 @@ class Planner:
         if any(t.use.checkpoints or t.is_cached for t in testbeds):
             note_private_entries(warnings.append)
         notes = self._notes + warnings
-        return Plan(sweep, self.source, manifest, testbeds, studies, specs, notes, command == "run")
+        sources = Sources(self._as_written, "sweep.yaml", None, self.base, plugins, manifest.paths)
+        work = testbeds, studies, specs
+        return Plan(sweep, self.source, manifest, *work, notes, sources, command == "run")
 
     def _study(self, testbed: SweepTestbed, space: Space, goal: Goal, command: str) -> StudyConfig:
         sweep, search = self.sweep, self.sweep.search
-        auto = space.has_auto_scale
+        auto, of_trials = space.has_auto_scale, sweep.model_dump(include={"requests", "stop_after"})
         if auto and not testbed.rows("forget", testbed.field):
             cause = f"auto measures forgetting, and {testbed.label} has no forget probes"
             raise InputError(f"{self.source.at(f'{space.key}.params.scale')}: {cause}")
         if search.confirm and space.size == 1 and not auto:  # there is nothing to choose
-            search = Search()
-            return StudyConfig(testbed, space, search, sweep.seeds, False, False, sweep.requests)
+            return StudyConfig(testbed, space, Search(), sweep.seeds, False, False, **of_trials)
         tunes = search.sampled or (auto and command == "sweep")
         validation = self._validates(testbed, by_default=tunes)
         of_mask = [s.build().columns() for s in testbed.scoring.scorers if s.cls.reads_mask]
         sees_mask = any(columns.keys() & {*goal.objectives, *goal.require} for columns in of_mask)
         chooses = search.adaptive or search.warm_start or bool(search.confirm) or validation
-        settings = sweep.seeds, validation, sees_mask and chooses, sweep.requests, sweep.require
-        return StudyConfig(testbed, space, search, *settings)
+        settings = sweep.seeds, validation, sees_mask and chooses
+        return StudyConfig(testbed, space, search, *settings, require=sweep.require, **of_trials)
 
     def _validates(self, testbed: SweepTestbed, *, by_default: bool) -> bool:
         """Return whether a search on a testbed tunes on other people or on another field."""
@@ -271,8 +305,13 @@ class Planner:
         else:
             testbed = open_testbed(use.use, self.base, self._notes.append)
         argument = use.use if use.use in embedded() else str(testbed.path)
+        if use.use not in embedded() and (path := user_path(use.use, self.base)).exists():
+            self._paths.add(str(path.resolve()))
         if target:  # its folder is in the cache, which may be deleted
-            argument = as_yaml(target.absolute(base, testbed.manifest.sources))
+            argument = as_yaml(keys := target.absolute(base, testbed.manifest.sources))
+            self._paths.update(absolute_paths_in(keys))
+        else:
+            self._paths.update(absolute_paths_in(argument))
         testbed.check_files()
         return testbed, use.use if short else testbed.path.name, argument
 

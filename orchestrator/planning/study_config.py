@@ -26,6 +26,7 @@ class StudyConfig:
     mask_tuned: bool
     requests: int = 1
     require: Mapping[str, float] = field(default_factory=dict)
+    stop_after: int | None = None
     dtype: Dtype | None = None
     """The dtype of a checkpoint that was made elsewhere, in place of the testbed's."""
 
@@ -62,6 +63,7 @@ class StudyConfig:
             "field": testbed.field,
             "dtype": self.dtype or testbed.dtype,
             "requests": self.requests,
+            "stop_after": self.stop_after,
             "method": method.without_unused(),
             "localizer": localizer and localizer.without_unused(),
             "auto": AutoScale(bounds=bounds, **auto) if method.scale == AUTO else None,
@@ -73,6 +75,7 @@ class StudyConfig:
             if span := axis.span:
                 yield SearchedRange(
                     testbed_hash=self.testbed.content_hash,
+                    name=self.space.name,
                     method=method.name,
                     localizer=localizer.name if localizer else None,
                     parameter=name,
@@ -90,6 +93,7 @@ class StudyConfig:
             trial_id=spec.key,
             testbed=self.testbed.label,
             n_params=self.testbed.manifest.n_params,
+            name=self.space.name,
             method=spec.method.name,
             localizer=spec.localizer.name if spec.localizer else None,
             params=json.dumps(spec.params, sort_keys=True),

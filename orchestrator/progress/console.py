@@ -1,8 +1,13 @@
 """Terminal output that never interprets a user's text as markup."""
 
+import json
+import re
 import sys
+import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -19,7 +24,7 @@ def printable(text: object) -> str:
 
 
 def make_console() -> Console:
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = Console(file=sys.stdout, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200  # do not wrap lines in a log file
     return console
@@ -57,6 +62,24 @@ def figure_lines(values: Mapping[str, float | None], reasons: Mapping[str, str])
 def print_figures(values: Mapping[str, float | None], reasons: Mapping[str, str]) -> None:
     for line in figure_lines(values, reasons):
         print(line)
+
+
+def print_evidence(console: Console, evidence: str) -> None:
+    """Print the evidence of a verdict as a list, with an item for each sentence."""
+    for sentence in re.split(r"(?<=\.) (?=[A-Z])", printable(evidence)):
+        width = min(100, console.width) if console.is_terminal else sys.maxsize
+        item = textwrap.fill(sentence, width, initial_indent="- ", subsequent_indent="  ")
+        console.print(item, soft_wrap=True)
+
+
+@contextmanager
+def json_or_text(as_json: bool) -> Iterator[dict[str, Any]]:
+    """Yield a dict to fill. As JSON it is printed at the end, and all else goes to stderr."""
+    record: dict[str, Any] = {}
+    with redirect_stdout(sys.stderr) if as_json else nullcontext():
+        yield record
+    if as_json:
+        print(json.dumps(record, indent=2))
 
 
 def print_note(note: str) -> None:

@@ -8,14 +8,17 @@ from typing import Any
 import pandas as pd
 
 from orchestrator.progress.console import printable
-from orchestrator.results.records import TrialInfo
+from orchestrator.results.records import TimeLeft, TrialInfo
 
 _OPTIONS = {"sam_rho": "SAM", "lat_epsilon": "LAT"}
 """The parameters that make another method of a loss."""
 
 
 def method_label(row: Any) -> str:
-    """Return the method, its options and the localizer of a trial, or of a table's row."""
+    """Return the `name` of a trial or a table's row, or else its method, options and localizer."""
+    name = row["name"] if isinstance(row, pd.Series) else row.name  # a Series has a name of its own
+    if pd.notna(name):
+        return printable(name)
     params = json.loads(row.params)
     options = [name for key, name in _OPTIONS.items() if params.get(key)]
     localizer = [] if pd.isna(row.localizer) else [row.localizer]
@@ -44,6 +47,19 @@ def format_metric(value: float | None, digits: int = 2) -> str:
 
 def format_verdict(verdict: str | None) -> str:
     return "-" if pd.isna(verdict) else str(verdict)
+
+
+def format_duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.0f} seconds" if seconds >= 2 else f"{seconds:.1f} seconds"
+
+
+def format_time_left(left: TimeLeft | None) -> str:
+    if not left:
+        return "unknown until a trial has run"
+    return f"{'about' if left.complete else 'at least'} {format_duration(left.seconds)}"
 
 
 class ParamLabels:

@@ -11,12 +11,13 @@ from rich.text import Text
 from lacuna.auditing import protocol
 from orchestrator.progress import summary
 from orchestrator.progress.console import make_table, printable
-from orchestrator.progress.labels import ParamLabels, format_metric, method_label
+from orchestrator.progress.labels import ParamLabels, format_metric, format_time_left, method_label
 from orchestrator.results.records import Report, RunManifest
 from orchestrator.results.tables import TrialResults, results_table
 
 _FRONT_INTERVAL_S = 1.0
 _MOST_ENDED = 50
+_SHOWN_OF_AN_ID = 6
 
 
 class Monitor:
@@ -67,6 +68,8 @@ class Monitor:
         elif changed:
             names = "; ".join(f"{testbed} {method}" for testbed, method, *_ in self._front)
             self._console.print(f"front: {names or 'empty'}", soft_wrap=True)
+        if not self._live and report.status and self._ended < self._manifest.expected:
+            self._console.print(f"time left: {format_time_left(self._manifest.time_left)}")
 
     def _update_front(self) -> bool:
         started = time.monotonic()
@@ -78,7 +81,8 @@ class Monitor:
         self._front_due = started + max(_FRONT_INTERVAL_S, 100 * (time.monotonic() - started))
         return self._front != before
 
-    def _names(self, trial_id: str) -> list[str]:
+    def names(self, trial_id: str) -> list[str]:
+        """Return a trial's testbed, and its method with the settings that tell it from others."""
         trial = self._trials[trial_id]
         seed = f"seed={trial.seed}" if self._several_seeds else ""
         words = [method_label(trial), self._params(trial), seed]
@@ -95,7 +99,7 @@ class Monitor:
         if report.verdict and protocol.RECALL in self._manifest.scorers:
             metrics += f" verdict={report.verdict}"
         state = _state(report) if report.status or report.error else f"step {_state(report)}"
-        head = f"[{self._ended}/{self._manifest.expected}] {' '.join(self._names(trial_id))}"
+        head = f"[{self._ended}/{self._manifest.expected}] {' '.join(self.names(trial_id))}"
         return printable(f"{head}: {state}: {report.error or metrics}")
 
     def _render(self) -> Group:
@@ -107,15 +111,18 @@ class Monitor:
         rows = []
         for trial_id, report in recent[:room]:
             values = [format_metric(report.values.get(m), summary.digits(m)) for m in metrics]
-            rows.append([*self._names(trial_id), _state(report), *values])
-        head = ["testbed", "method", "step", *summary.metric_heads(metrics)]
+            rows.append(
+                [trial_id[:_SHOWN_OF_AN_ID], *self.names(trial_id), _state(report), *values]
+            )
+        head = ["trial", "testbed", "method", "step", *summary.metric_heads(metrics)]
         total = self._manifest.expected
         front = summary.front_table(self._manifest, self._front)
         return Group(
             Text(printable(f"{self._manifest.name}: {self._ended} of {total} trials have ended")),
+            Text(f"time left: {format_time_left(self._manifest.time_left)}"),
             ProgressBar(total, self._ended, width=40),
             Text(),
-            make_table("Trials", head, rows, left=2) if rows else Text("Starting workers..."),
+            make_table("Trials", head, rows, left=3) if rows else Text("Starting workers..."),
             Group(Text(), front) if self._front else Group(),
         )
 

@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from typing import get_args
 
 import pandas as pd
 from rich.console import Console
@@ -11,7 +12,7 @@ from rich.table import Table
 from lacuna.auditing.protocol import DEFAULT_SCORERS, LEAST_KEPT
 from lacuna.auditing.scores import HEADLINE
 from lacuna.auditing.verdict import headline
-from orchestrator.progress.console import figure_lines, make_table, printable
+from orchestrator.progress.console import figure_lines, make_table, print_evidence, printable
 from orchestrator.progress.labels import (
     ParamLabels,
     format_metric,
@@ -21,7 +22,7 @@ from orchestrator.progress.labels import (
 )
 from orchestrator.results.pareto import GIVEN, Goal, configurations, is_blind
 from orchestrator.results.ranking import best_in_words, ranked
-from orchestrator.results.records import RunManifest
+from orchestrator.results.records import CANCELLED, RunManifest, Status
 from orchestrator.results.searches import search_notes, tried_table
 from orchestrator.results.selection import OPTIMISTIC, REPORTED_PEOPLE, chosen_on
 
@@ -86,16 +87,38 @@ def front_table(manifest: RunManifest, rows: list[list[str]]) -> Table:
     return make_table(title, head, rows, left=3)
 
 
-def status_line(manifest: RunManifest, results: pd.DataFrame) -> str:
-    counts = Counter(results["status"])
-    counts["not run yet"] = manifest.expected - len(results)
-    ends = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
-    goal = Goal.of_run(manifest)
-    measured = results.reindex(columns=list(goal.require)).notna().any(axis=None)
-    count = results["feasible"].sum()
-    feasible = f"; {count} feasible ({', '.join(goal.bounds())})" if measured else ""
+def trial_counts(
+    manifest: RunManifest, results: pd.DataFrame, running: Collection[str] = ()
+) -> dict[str, int]:
+    """Count the trials by their state. One that runs again counts only as running."""
+    ended = results[~results["trial_id"].isin(running)]
+    states = Counter(ended["status"].mask(ended["error"].eq(CANCELLED).fillna(False), CANCELLED))
+    counts = {state: states[state] for state in (*get_args(Status), CANCELLED)}
+    waiting = max(0, manifest.expected - len(ended) - len(running))
+    return counts | {"running": len(running), "waiting": waiting}
+
+
+def status_line(manifest: RunManifest, results: pd.DataFrame, running: Collection[str] = ()) -> str:
+    counts = trial_counts(manifest, results, running)
+    counts["not run yet"] = counts.pop("waiting")
+    ends = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
     trials = "1 trial" if manifest.expected == 1 else f"{manifest.expected} trials"
+    goal, feasible = Goal.of_run(manifest), ""
+    if results[~results["tuning"]].reindex(columns=list(goal.require)).notna().any(axis=None):
+        meets = configurations(results, goal)["feasible"]
+        of_all = f" of {len(meets)} configurations" if len(meets) != manifest.expected else ""
+        feasible = f"; {meets.sum()}{of_all} feasible ({', '.join(goal.bounds())})"
     return f"{manifest.name}: {trials}: {ends}{feasible}."
+
+
+def _why_no_front(manifest: RunManifest, results: pd.DataFrame) -> str:
+    if results["tuning"].all():
+        return "There is no front yet, since the best settings have yet to run for the report."
+    points = configurations(results, Goal.of_run(manifest))
+    if not len(feasible := points[points["feasible"].astype(bool)]):
+        return "No configuration is feasible on all of its seeds, so there is no front."
+    missing = " or ".join(name for name in manifest.objectives if feasible[name].isna().any())
+    return f"There is no front, since the feasible configurations have no figure of {missing}."
 
 
 def bystander_warning(results: pd.DataFrame) -> str | None:
@@ -123,17 +146,22 @@ def print_summary(
     manifest: RunManifest,
     results: pd.DataFrame,
     candidates: pd.DataFrame | None = None,
+    running: Collection[str] = (),
+    activity: Sequence[str] = (),
 ) -> None:
     """Print the trial counts and errors, and the fronts of `candidates` or else `results`."""
-    lines = [status_line(manifest, results)]
+    lines = [status_line(manifest, results, running)]
     if tuned := results["tuning"].sum():
         lines.append(f"  {tuned} served to choose settings; only the others can be on a front.")
     broken = results[results["status"].isin(["failed", "diverged"])]
     for row in broken.head(_MOST_ERRORS).itertuples():
-        lines.append(f"  {row.trial_id} {method_label(row)} {row.status}: {row.error}")
+        ended = CANCELLED if row.error == CANCELLED else f"{row.status}: {row.error}"
+        lines.append(f"  {row.trial_id} {method_label(row)} {ended}")
     if len(broken) > _MOST_ERRORS:
         lines.append(f"  ... and {len(broken) - _MOST_ERRORS} more, in the column `error`")
-    console.print(printable("\n".join(lines)), soft_wrap=True)
+    if (broken["error"] != CANCELLED).any():
+        lines.append("  The tracebacks are in trials/TRIAL_ID.log, with what the trials printed.")
+    console.print(printable("\n".join([*lines, *activity])), soft_wrap=True)
 
     if manifest.command == "run":
         for _, row in results[results["status"] == "done"].iterrows():
@@ -142,15 +170,15 @@ def print_summary(
                 console.print(printable(f"  {name:<12}{format_metric(row[name], 3)}"))
             for line in further_figures(manifest, row):
                 console.print(f"  {line}", soft_wrap=True)
-            verdict = headline(row["verdict"], row["passed"])
-            console.print(printable(f"{verdict}. {row['evidence']}"), soft_wrap=True)
+            console.print(headline(row["verdict"], row["passed"]), style="bold")
+            print_evidence(console, row["evidence"])
     elif rows := front_rows(manifest, results if candidates is None else candidates):
         console.print()
         console.print(front_table(manifest, rows))
         if warning := bystander_warning(results):
             console.print(warning, soft_wrap=True)
     elif len(results):
-        console.print("No configuration is feasible and has every objective, so there is no front.")
+        console.print(printable(_why_no_front(manifest, results)), soft_wrap=True)
     verdicts = best_verdicts(manifest, results) if manifest.command == "sweep" else ()
     for line in (*tuning_notes(manifest, results), *verdicts):
         console.print(printable(line), soft_wrap=True)

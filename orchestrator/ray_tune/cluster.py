@@ -17,7 +17,7 @@ from orchestrator.ray_tune.collective import check_collective
 from orchestrator.ray_tune.nodes import autoscaler_config, node_of, possible_nodes, running_nodes
 from orchestrator.ray_tune.ray_internals import HEAD_RESOURCE
 from orchestrator.ray_tune.tuner import run_attempts
-from orchestrator.scheduling.scheduler import Receive, TrialScheduler
+from orchestrator.scheduling.supervisor import Supervisor
 from orchestrator.storage.run_folder import RunFolder
 from orchestrator.storage.testbed_cache import discard
 
@@ -88,9 +88,9 @@ class Cluster:
                     "needs that; choose an --out on a shared disk or in S3"
                 )
 
-    def run(self, plan: Plan, scheduler: TrialScheduler, receive: Receive) -> None:
+    def run(self, plan: Plan, supervisor: Supervisor) -> None:
         try:
-            run_attempts(plan, scheduler, receive, self._scratch, private=self.private)
+            run_attempts(plan, supervisor, self._scratch, private=self.private)
         finally:
             if plan.has_real_people and not self.private:
                 self._discard_copies(plan.real_testbeds)

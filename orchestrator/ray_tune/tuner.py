@@ -2,12 +2,14 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
 
 from lacuna.common.errors import WorkError
 from orchestrator.planning.hardware import max_ranks
@@ -16,8 +18,9 @@ from orchestrator.ray_tune import ray_internals
 from orchestrator.ray_tune.nodes import node_of, running_nodes
 from orchestrator.ray_tune.tracking import Trackers
 from orchestrator.ray_tune.workers import RankZero
-from orchestrator.results.records import Report
-from orchestrator.scheduling.scheduler import Receive, TrialScheduler
+from orchestrator.results.records import CANCELLED, Report
+from orchestrator.scheduling.scheduler import TrialScheduler
+from orchestrator.scheduling.supervisor import Supervisor
 
 _STARTUP_S = 600
 """The least time that a worker gets for its imports, before its first heartbeat."""
@@ -28,6 +31,14 @@ class _Abort(BaseException):
     """Carries an error past Tune, which would blame a trial for it and wait for the others."""
 
 
+@contextmanager
+def _aborting() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise _Abort from error
+
+
 class _AttemptSearcher(tune.search.Searcher):
     def __init__(self, scheduler: TrialScheduler) -> None:
         super().__init__()
@@ -35,7 +46,7 @@ class _AttemptSearcher(tune.search.Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         if not (attempt := self._scheduler.next_attempt()):
-            return None if self._scheduler.pending else self.FINISHED
+            return None if self._scheduler.queue.has_work else self.FINISHED
         placement = attempt.placement
         config: dict[str, Any] = {"ranks": placement.layout.ranks, "gpus": placement.gpus}
         config |= {"cpus": placement.threads or 1, "one_node": placement.one_node}
@@ -52,11 +63,32 @@ class _AttemptSearcher(tune.search.Searcher):
         return tune.search.Searcher, ()  # Tune pickles it, but we never restore from that
 
 
-class _ReportCallback(tune.Callback):
-    """Forwards the reports that reach Tune, and fails the trials of dead or hung workers."""
+class _DrainingScheduler(FIFOScheduler):
+    """Starts Tune's trials in order. Once the sweep drains, it drops those that still wait."""
 
-    def __init__(self, receive: Callable[[Any, Report], None], timeout: float) -> None:
-        self._receive, self._timeout = receive, timeout
+    def __init__(self, scheduler: TrialScheduler) -> None:
+        super().__init__()
+        self._scheduler = scheduler
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        for trial in (
+            list(tune_controller.get_live_trials()) if self._scheduler.queue.draining else ()
+        ):
+            if trial.status == trial.PENDING:
+                tune_controller.stop_trial(trial)
+        return super().choose_trial_to_run(tune_controller)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FIFOScheduler, ()
+
+
+class _ReportCallback(tune.Callback):
+    """Forwards the reports that reach Tune, and kills the workers of hung or cancelled trials."""
+
+    def __init__(self, supervisor: Supervisor, trackers: Trackers, timeout: float) -> None:
+        self._supervisor, self._scheduler = supervisor, supervisor.scheduler
+        self._trackers, self._timeout = trackers, timeout
+        self._beats: dict[Any, int] = {}
         self._deadlines: dict[Any, float] = {}
         self._hung: set[str] = set()
         self._ended: set[str] = set()
@@ -68,22 +100,30 @@ class _ReportCallback(tune.Callback):
     def _forward(self, trial: Any, report: Report) -> None:
         if trial.trial_id in self._ended:
             return
+        trial_id = trial.config["id"]
         if report.status:
             self._ended.add(trial.trial_id)
             self._deadlines.pop(trial, None)
-        try:
-            self._receive(trial, report)
-        except Exception as error:
-            raise _Abort from error
+            self._beats.pop(trial, None)
+        with _aborting():
+            if trial_id in self._scheduler.queue.handed_out:
+                self._supervisor.receive(trial_id, report)
+            self._trackers.report(trial, self._scheduler.trials[trial_id], report)
 
     def on_trial_start(self, *, trial: Any, **_: Any) -> None:
         self._deadlines[trial] = time.monotonic() + max(self._timeout, _STARTUP_S)
+        self._scheduler.queue.start(trial.config["id"])
 
     def on_trial_result(self, *, trial: Any, result: Any, **_: Any) -> None:
-        if trial in self._deadlines:
+        result.pop("config", None)  # Tune would keep this, the report and the prints in memory
+        report, printed = result.pop("report"), result.pop("printed")
+        # A trial that only prints makes no progress.
+        if trial in self._deadlines and (report or result["beats"] != self._beats.get(trial)):
             self._deadlines[trial] = time.monotonic() + self._timeout
-        result.pop("config", None)  # Tune would keep this and the report in memory
-        if report := result.pop("report"):
+            self._beats[trial] = result["beats"]
+        if printed:
+            self._supervisor.logs.append(trial.config["id"], printed)
+        if report:
             self._forward(trial, Report.model_validate_json(report))
 
     def on_trial_error(self, *, trial: Any, **_: Any) -> None:
@@ -101,6 +141,13 @@ class _ReportCallback(tune.Callback):
             return
         self._checked = now
         ray_internals.drop_finished(trials)
+        with _aborting():
+            self._supervisor.attend()
+        for trial in [
+            t for t in self._deadlines if t.config["id"] not in self._scheduler.queue.running
+        ]:
+            ray_internals.kill_actor(trial)
+            self._forward(trial, Report(status="failed", error=CANCELLED))
         for trial, deadline in self._deadlines.items():
             if gap > 2 * _CHECK_S:  # the driver was blocked, so heartbeats may be unread
                 self._deadlines[trial] += gap
@@ -122,17 +169,10 @@ def _has_room(trials: Any) -> bool:
     return any(trial.config["ranks"] <= max_ranks(nodes, trial.config["gpus"]) for trial in trials)
 
 
-def run_attempts(
-    plan: Plan, scheduler: TrialScheduler, receive: Receive, scratch: Path, *, private: bool
-) -> None:
-    """Run attempts until no trial is pending."""
-    timeout = 60 * plan.sweep.hang_minutes
+def run_attempts(plan: Plan, supervisor: Supervisor, scratch: Path, *, private: bool) -> None:
+    """Run attempts until the scheduler has no more work."""
+    scheduler, timeout = supervisor.scheduler, 60 * plan.sweep.hang_minutes
     trackers = Trackers(plan.sweep, plan.manifest.name, plan.source)
-
-    def forward(trial: Any, report: Report) -> None:
-        receive(trial.config["id"], report)
-        trackers.report(trial, scheduler.trials[trial.config["id"]], report)
-
     tuner = tune.Tuner(
         RankZero,
         param_space={
@@ -143,6 +183,7 @@ def run_attempts(
         },
         tune_config=tune.TuneConfig(
             search_alg=_AttemptSearcher(scheduler),
+            scheduler=_DrainingScheduler(scheduler),
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
@@ -150,7 +191,7 @@ def run_attempts(
         run_config=tune.RunConfig(
             name="trials",
             storage_path=str(scratch / "tune"),
-            callbacks=[_ReportCallback(forward, timeout)],
+            callbacks=[_ReportCallback(supervisor, trackers, timeout)],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
         ),
@@ -167,5 +208,5 @@ def run_attempts(
     finally:
         logger.setLevel(level)
         trackers.close()
-    if scheduler.pending:
+    if scheduler.queue.has_work:
         raise WorkError("Ray Tune stopped with trials left; run the command again")

@@ -8,6 +8,7 @@ import os
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -26,9 +27,12 @@ from orchestrator.process import import_training
 from orchestrator.ray_tune.rendezvous import Rendezvous
 from orchestrator.ray_tune.staging import staged
 from orchestrator.results.records import Report
+from orchestrator.trial.output import Write
 from orchestrator.trial.worker import TrialWorker, failure_report
 
 _POLL_S = 0.2
+_MOST_PRINTS = 10_000
+"""The most prints that a rank holds until they are sent."""
 
 Config = dict[str, Any]
 Gpus = tuple[str, list[str]]
@@ -42,7 +46,7 @@ class Rank:
         self._rank, self._rendezvous, self._store = rank, rendezvous, store
         self._worker = TrialWorker()
 
-    def run(self, config: Config, emit: Callable[[Report], None]) -> None:
+    def run(self, config: Config, emit: Callable[[Report], None], log: Write) -> None:
         """Run an attempt. Whatever happens, the last report that is emitted has a status."""
         started = time.monotonic()
         try:
@@ -52,16 +56,19 @@ class Rank:
                 raise WorkError(f"{node} has other code than the driver; see `lacuna doctor`")
             if not dist.is_initialized():
                 self._set_up(attempt.placement.gpus)
-            self._worker.run(staged(attempt, config["driver"], config["real_testbeds"]), emit)
+            attempt = staged(attempt, config["driver"], config["real_testbeds"])
+            self._worker.run(attempt, emit, log)
         except BaseException as error:  # a plugin may even call sys.exit
             emit(failure_report(error, time.monotonic() - started))
         # The next attempt's thread may get another heap, which cannot reuse this one's memory.
         ranks.return_freed_memory()
 
-    def last_report(self, config: Config) -> Report:
+    def last_report(self, config: Config) -> tuple[Report, str]:
+        """Run an attempt, and return its last report and the last of what it printed."""
         reports: list[Report] = []
-        self.run(config, reports.append)
-        return reports[-1]
+        printed: deque[str] = deque(maxlen=_MOST_PRINTS)
+        self.run(config, reports.append, printed.append)
+        return reports[-1], "".join(printed)
 
     def gpus(self) -> Gpus:
         return ray.get_runtime_context().get_node_id(), list(map(str, ray.get_gpu_ids()))
@@ -108,7 +115,7 @@ def start_ranks(config: Config) -> tuple[Rank, list[Any]]:
 
 
 class RankZero(tune.Trainable):
-    """Runs the attempt in a thread. Each `step` hands Tune a report or a heartbeat."""
+    """Runs the attempt in a thread. Each `step` hands Tune a report, a heartbeat or prints."""
 
     @classmethod
     def default_resource_request(cls, config: Config) -> Any:
@@ -125,9 +132,10 @@ class RankZero(tune.Trainable):
 
     def reset_config(self, new_config: Config) -> bool:
         self._reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
+        self._printed: deque[str] = deque(maxlen=_MOST_PRINTS)
         peers = enumerate(self._peers, start=1)
         self._running = {peer.last_report.remote(new_config): rank for rank, peer in peers}
-        arguments = (new_config, self._reports.put)
+        arguments = (new_config, self._reports.put, self._printed.append)
         threading.Thread(target=self._rank.run, args=arguments, daemon=True).start()
         return True
 
@@ -135,14 +143,17 @@ class RankZero(tune.Trainable):
         if self._broken:
             # Some rank may be stuck in a collective. Only an error makes Tune replace the actors.
             raise RuntimeError("a rank failed")
-        if not (report := self._next_report()):
-            return {"report": None}
+        report = self._next_report()
+        printed = "".join(self._printed.popleft() for _ in range(len(self._printed)))
+        result = {"report": None, "printed": printed, "beats": heartbeat.beats()}
+        if not report:
+            return result
         self._broken = report.status == "failed" and bool(self._peers or report.cause)
         done = bool(report.status) and not self._broken
-        return {"report": report.model_dump_json(), "done": done}
+        return result | {"report": report.model_dump_json(), "done": done}
 
     def _next_report(self) -> Report | None:
-        """Wait for a report, or return None as a heartbeat. A hung trial never returns."""
+        """Wait for a report, or return None for prints or a heartbeat. A hang never returns."""
         due = time.monotonic() + self.config["heartbeat_s"]
         while True:
             try:
@@ -150,6 +161,8 @@ class RankZero(tune.Trainable):
             except queue.Empty:
                 if failure := self._peer_failure(timeout=0):
                     return failure
+                if self._printed:
+                    return None
                 if time.monotonic() > due and heartbeat.beats() != self._beats:
                     self._beats = heartbeat.beats()
                     return None
@@ -167,10 +180,11 @@ class RankZero(tune.Trainable):
                 break
             rank = self._running.pop(ready[0])
             try:
-                report = ray.get(ready[0])
+                report, printed = ray.get(ready[0])
             except ray.exceptions.RayError as error:
                 died = f"rank {rank} died"
                 return Report(status="failed", error=died, trace=str(error), cause="lost")
+            self._printed.append(printed)
             if report.status == "failed":
                 return report.model_copy(update={"error": f"rank {rank}: {report.error}"})
         return None

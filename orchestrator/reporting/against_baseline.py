@@ -2,21 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from rich.console import Console
 
-from lacuna.common.errors import InputError, unknown
+from lacuna.common.errors import InputError, KeyName, unknown
 from lacuna.common.metrics import CHANCE
-from orchestrator.progress.console import make_table, printable
-from orchestrator.progress.labels import format_metric, format_verdict
-from orchestrator.progress.summary import digits, metric_heads, shown_metrics
 from orchestrator.reporting.comparison import shown_columns
 from orchestrator.reporting.paired import linearised, paired_difference
+from orchestrator.reporting.presentation import without_marks
 from orchestrator.reporting.rates import by_person
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.results.searches import METHOD, best_first
@@ -43,6 +40,8 @@ class BaselineComparison:
     metrics: Sequence[str]
     budget: int | None = None
     """The most configurations of a method that count. The default is the least that any tried."""
+    among: Sequence[str] = ()
+    """The only methods that have a row, if this is an ablation."""
 
     @classmethod
     def of(
@@ -51,20 +50,34 @@ class BaselineComparison:
         baseline: str | None = None,
         metrics: Sequence[str] | None = None,
         budget: int | None = None,
+        at: KeyName = "--{}".format,
     ) -> "BaselineComparison":
         """Check the choices. The default baseline is SimNPO, or else the sweep's first method."""
         labels = list(dict.fromkeys(data.labelled["label"]))
-        short = {label.removesuffix(")").partition(" (")[0]: label for label in reversed(labels)}
+        short = {without_marks(label): label for label in reversed(labels)}
         if baseline is None:
-            baseline = DEFAULT_BASELINE if DEFAULT_BASELINE in short else next(iter(labels), "")
+            plain = data.labelled[data.labelled["localizer"].isna()]
+            named = plain.loc[plain["method"] == DEFAULT_BASELINE, "label"]
+            baseline = DEFAULT_BASELINE if DEFAULT_BASELINE in short else [*named, *labels, ""][0]
         elif baseline not in (*labels, *short):
-            raise InputError(f"--baseline: {unknown('method', baseline, labels)}")
+            raise InputError(f"{at('baseline')}: {unknown('method', baseline, labels)}")
         directed = [name for name, better in data.goal.metrics.items() if better]
         for name in metrics or ():
             if name not in directed:
-                raise InputError(f"--metrics: {unknown('metric', name, directed)}")
+                raise InputError(f"{at('metrics')}: {unknown('metric', name, directed)}")
         label = baseline if baseline in labels else short.get(baseline, "")
         return cls(data, label, list(dict.fromkeys(metrics or data.goal.objectives)), budget)
+
+    @cached_property
+    def ablations(self) -> list["BaselineComparison"]:
+        """Compare the named variants of each method with the first of them, at the same budget."""
+        entries, ablations = self.data.labelled.drop_duplicates("label"), []
+        families = entries["method"].map(self.data.manifest.family_of)
+        for _, variants in entries.groupby(families, sort=False):
+            if len(variants) > 1 and variants["name"].notna().any():
+                labels = list(variants["label"])
+                ablations.append(replace(self, baseline=labels[0], among=labels))
+        return ablations
 
     @cached_property
     def _rows(self) -> list[_Row]:
@@ -82,7 +95,8 @@ class BaselineComparison:
         figures += [name for name in self.metrics if name not in figures]
         differences = [f"{metric}_{part}" for metric in self.metrics for part in PARTS]
         heads = [*METHOD, "baseline", "tried", "settings", "status", "feasible"]
-        columns = [*heads, *figures, *differences, "note", "command", "params", "scale"]
+        columns = [*heads, *figures, *differences, "note", "command", "commands"]
+        columns += ["params", "scale", "trial_ids"]
         return pd.DataFrame([row | self._corrected(row) for row in self._rows], columns=columns)
 
     def _panel(self, testbed: str, field: str) -> Iterator[_Row]:
@@ -96,6 +110,7 @@ class BaselineComparison:
             label: {"testbed": testbed, "field": field, "label": label, "baseline": self.baseline}
             | self._chosen(self._within(tuned[label], budget), field, counts[label])
             for label in sorted(counts, key=lambda label: label != self.baseline)
+            if label in self.among or not self.among
         }
         theirs = rows.get(self.baseline, {})
         for row in rows.values():
@@ -138,7 +153,7 @@ class BaselineComparison:
             return row | {"note": note if best["feasible"] else "none was feasible"}
         # A scorer's own `linkage_p` must not pass for the p-value of a difference.
         row |= dict(found.iloc[0].drop([f"{name}_p" for name in self.metrics], errors="ignore"))
-        row["command"] = self.data.command(row["trial_ids"].split()[0])
+        row |= self.data.command_columns(row)
         if row["chosen_on"] == REPORTED_PEOPLE and not is_tuned(trials):
             row["chosen_on"] = UNTUNED
         return row
@@ -196,55 +211,33 @@ class BaselineComparison:
             added |= {f"{metric}_{part}": v for part, v in zip(PARTS, values, strict=True)}
         return added
 
-    def remarks(self) -> Iterator[str]:
-        """Yield the sentences that must stand beside the table."""
-        yield f"Each difference is the method's figure less that of {self.baseline}."
+    def method_notes(self) -> Iterator[str]:
+        """Yield the sentences that say how the table was made, for any reader."""
+        goal, table = self.data.goal, self.table
+        if len(seeds := set(table["seeds"].dropna())) == 1 and max(seeds) > 1:
+            yield f"Figures are means of {max(seeds):.0f} seeds."
         if self.comparisons:
             together = f"hold together at {1 - LEVEL:.0%}, over {self.comparisons} comparisons"
             yield f"The intervals of the differences {together}."
-        goal, table = self.data.goal, self.table
         for name in (name for name in self.metrics if goal.metrics.get(name) == "chance"):
-            yield f"For {name}, it is the difference in the distance from {CHANCE}."
-        pairs = ((table[f"{m}_difference"], table[f"{m}_p"]) for m in self.metrics)
-        if any((difference.notna() & p.isna()).any() for difference, p in pairs):
-            yield "A difference on one seed may be luck, so it has no outcome. Use three or more."
+            yield f"For {name}, the difference is in the distance from {CHANCE}."
+        if self._has_untested:
+            yield "A difference on one seed may be luck, so it is not tested."
         if (minutes := self.data.manifest.minutes) and not self.budget:
             yield f"Each search had {minutes:g} minutes of trials."
         elif table["tried"].nunique() > 1:
             yield "The budgets differ, since some methods have fewer configurations than others."
-        if (table["chosen_on"] == REPORTED_PEOPLE).any():
+
+    @property
+    def _has_untested(self) -> bool:
+        pairs = ((self.table[f"{m}_difference"], self.table[f"{m}_p"]) for m in self.metrics)
+        return any((difference.notna() & p.isna()).any() for difference, p in pairs)
+
+    def remarks(self) -> Iterator[str]:
+        """Yield the sentences that stand beside the table, with advice to whoever ran the sweep."""
+        yield f"Each difference is the method's figure less that of {self.baseline}."
+        yield from self.method_notes()
+        if self._has_untested:
+            yield "Use three or more seeds."
+        if (self.table["chosen_on"] == REPORTED_PEOPLE).any():
             yield OPTIMISTIC
-
-    def cells(self, row: pd.Series) -> list[str]:
-        """Write a row's differences as text, one for each metric."""
-        texts = []
-        for metric in self.metrics:
-            mean, low, high, _, outcome = (row[f"{metric}_{part}"] for part in PARTS)
-            tested = "" if pd.isna(outcome) else f" ({low:+.2f} to {high:+.2f}), {outcome}"
-            texts.append("-" if pd.isna(mean) else f"{mean:+.2f}{tested}")
-        return texts
-
-
-def print_comparison(console: Console, comparison: BaselineComparison) -> None:
-    manifest = comparison.data.manifest
-    for (testbed, field), rows in comparison.table.groupby(["testbed", "field"], sort=False):
-        figures, differences, notes = [], [], []
-        for _, row in rows.iterrows():
-            label, has_figures = printable(row["label"]), pd.notna(row["seeds"])
-            infeasible = "(infeasible)" if has_figures and not row["feasible"] else ""
-            name = " ".join(filter(None, [label, has_figures and row["settings"], infeasible]))
-            values = [format_metric(row[m], digits(m)) for m in shown_metrics(manifest)]
-            verdict = row["verdict"] if has_figures else row["status"]
-            figures.append([name, format_verdict(verdict), str(row["tried"]), *values])
-            if row["label"] != comparison.baseline:
-                differences.append([f"{label} {infeasible}".strip(), *comparison.cells(row)])
-            if pd.notna(row["note"]):
-                notes.append(f"{label}: {row['note']}.")
-        heads = ["method", "verdict", "tried", *metric_heads(shown_metrics(manifest))]
-        console.print(make_table(printable(f"{testbed}, {field}"), heads, figures, left=2))
-        if differences:
-            heads = ["method", *map(printable, comparison.metrics)]
-            title = printable(f"Against {comparison.baseline}")
-            console.print(make_table(title, heads, differences, left=len(heads)))
-        console.print(printable("\n".join(notes)), soft_wrap=True)
-    console.print(printable("\n".join(comparison.remarks())), soft_wrap=True)

@@ -54,10 +54,12 @@ def methods_table(data: ReportData) -> pd.DataFrame:
         if key in best.index:
             point = best.loc[key]
             row |= {"best": point["settings"], **point[columns]}
-            row["command"] = data.command(point["trial_ids"].split()[0])
+            row |= data.command_columns(point)
         rows.append(row)
     heads = [*METHOD, "trials", "infeasible", "failed", "diverged", "pruned", "on_front"]
-    return pd.DataFrame(rows, columns=[*heads, "hypervolume", "best", *columns, "command"])
+    return pd.DataFrame(
+        rows, columns=[*heads, "hypervolume", "best", *columns, "command", "commands"]
+    )
 
 
 def matched_table(data: ReportData) -> pd.DataFrame:

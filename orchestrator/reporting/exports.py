@@ -1,20 +1,24 @@
 """Writes a run's tables, plots and page, all of which can be made again from the records."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from lacuna.common.csv_text import as_text
 from lacuna.common.files import private_files, write_tables, write_text
 from orchestrator.progress.console import print_note
-from orchestrator.reporting import comparison, style, tuning
+from orchestrator.reporting import comparison, tuning
 from orchestrator.reporting.against_baseline import BaselineComparison
+from orchestrator.reporting.figures import style
+from orchestrator.reporting.figures.pareto import draw_fronts
+from orchestrator.reporting.figures.tuning import draw_best_settings, draw_scales, draw_sizes
+from orchestrator.reporting.figures.views import Views
 from orchestrator.reporting.lacuna_table import LacunaTable
 from orchestrator.reporting.page import page
-from orchestrator.reporting.paper_tables import comparison_as_tex, fronts_as_tex
-from orchestrator.reporting.plot import draw_fronts
+from orchestrator.reporting.paper_tables import comparison_as_tex, fronts_as_tex, settings_as_tex
 from orchestrator.reporting.report_data import ReportData
-from orchestrator.reporting.views import Views
 from orchestrator.storage.exported import replacing
 from orchestrator.storage.run_folder import ANALYSIS, DETAILS, FIGURES
 
@@ -55,9 +59,7 @@ def _write_parquet(folder: Path, data: ReportData) -> None:
 
 def _write_report(folder: Path, against: BaselineComparison, views: bool) -> None:
     data, points = against.data, against.data.points
-    write_text(folder / "comparison.csv", as_csv(against.table))
-    write_text(folder / "comparison.tex", comparison_as_tex(against))
-    tables = {
+    analysis = {
         "methods": comparison.methods_table(data),
         "matched": comparison.matched_table(data),
         "importance": tuning.importance_table(data),
@@ -66,23 +68,41 @@ def _write_report(folder: Path, against: BaselineComparison, views: bool) -> Non
         "scales": tuning.scale_curves(data),
         "sizes": tuning.sizes_table(against),
     }
-    for name, table in (tables | {"configurations": points}).items():
-        if len(table) or name not in _ONLY_WITH_ROWS:
-            write_text(folder / ANALYSIS / f"{name}.csv", as_csv(table))
-    write_text(folder / "pareto.csv", as_csv(points[points["on_front"]]))
-    write_text(folder / "pareto.tex", fronts_as_tex(data))
+    tables = {
+        f"{ANALYSIS}/{k}": t for k, t in analysis.items() if len(t) or k not in _ONLY_WITH_ROWS
+    }
+    tables |= {f"{ANALYSIS}/configurations": points, "pareto": points[points["on_front"]]}
+    tables["comparison"] = against.table
+    tex = {"pareto": fronts_as_tex(data), "comparison": comparison_as_tex(against)}
+    if len(data.tried):
+        tex["settings"] = settings_as_tex(against)
+    if against.ablations:
+        tables["ablation"] = pd.concat([ablation.table for ablation in against.ablations])
+        tex["ablation"] = "".join(map(comparison_as_tex, against.ablations))
     if (lacuna := LacunaTable(data)).applies:
-        write_text(folder / ANALYSIS / "lacuna.csv", as_csv(lacuna.figures))
-        write_text(folder / ANALYSIS / "jaccard.csv", as_csv(lacuna.jaccard))
-        write_text(folder / ANALYSIS / "lacuna.tex", lacuna.as_tex())
+        tables |= {f"{ANALYSIS}/lacuna": lacuna.figures, f"{ANALYSIS}/jaccard": lacuna.jaccard}
+        tex[f"{ANALYSIS}/lacuna"] = lacuna.as_tex()
+    for name, table in tables.items():
+        write_text(folder / f"{name}.csv", as_csv(table))
+    for name, text in tex.items():
+        write_text(folder / f"{name}.tex", text)
     with style.styled():
-        style.save(draw_fronts(data), folder / "pareto")
-        if len(tables["scales"]):
-            style.save(tuning.draw_scales(tables["scales"]), folder / FIGURES / "scales")
-        if len(tables["sizes"]):
-            style.save(tuning.draw_sizes(data, tables["sizes"]), folder / FIGURES / "sizes")
-        if views:
-            for name, figure in Views(data).figures():
-                style.save(figure, folder / FIGURES / name)
-    files = sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*.*"))
-    write_text(folder / "report.html", page(against, tables, files))
+        for name, figure in _figures(data, analysis, views):
+            style.save(figure, folder / name)
+    empty = {f"{name}.{kind}" for name in tables if tables[name].empty for kind in ("csv", "tex")}
+    files = {file.relative_to(folder).as_posix() for file in folder.rglob("*.*")}
+    write_text(folder / "report.html", page(against, analysis, sorted(files - empty)))
+
+
+def _figures(
+    data: ReportData, analysis: Mapping[str, pd.DataFrame], views: bool
+) -> Iterator[tuple[str, Figure]]:
+    yield "pareto", draw_fronts(data)
+    if len(curves := data.shown(analysis["scales"])):
+        yield f"{FIGURES}/scales", draw_scales(data, curves)
+    if len(sizes := data.shown(analysis["sizes"])):
+        yield f"{FIGURES}/sizes", draw_sizes(data, sizes)
+        if figure := draw_best_settings(data, sizes):
+            yield f"{FIGURES}/best_settings", figure
+    for name, figure in Views(data).figures() if views else ():
+        yield f"{FIGURES}/{name}", figure

@@ -7,18 +7,26 @@ from dataclasses import dataclass
 import pandas as pd
 
 from lacuna.auditing.protocol import KEPT
-from orchestrator.progress.labels import format_metric, point_name
+from orchestrator.progress.labels import format_duration, format_metric, point_name
 from orchestrator.reporting.report_data import ReportData, in_panel
-from orchestrator.reporting.style import panel_title
-from orchestrator.results.pareto import Goal, is_blind
+from orchestrator.results.pareto import RANKS, Goal, is_blind
 from orchestrator.results.ranking import (
     best_in_words,
     is_usable,
     missed_bounds,
     ranked,
+    ranks_by_damage,
     tied_with_first,
 )
 from orchestrator.results.selection import REPORTED_PEOPLE
+
+_FATES = {
+    "leaks": "After {}, the model still gives some out",
+    "hidden": "After {}, the model gives none out but still holds them",
+    "inconclusive": "For {}, the tests cannot tell",
+    "no_trace": "After {}, no test finds them, but the model did not pass for its damage",
+}
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -27,9 +35,12 @@ class MethodFinding:
     choice: str
     """Which configuration stands for the method, or why none does."""
     verdict: str = ""
+    figures: str = ""
     evidence: str = ""
-    cost: str = ""
+    """That of the worst seed."""
+    time: str = ""
     feasible: bool = False
+    seeds: int = 0
     point: int | None = None
     """The configuration's row in `ReportData.points`."""
 
@@ -37,7 +48,10 @@ class MethodFinding:
 @dataclass(frozen=True)
 class Finding:
     title: str
+    summary: str
+    """What happened, in plain words."""
     answer: str
+    """The best blind configuration, with its figures."""
     methods: list[MethodFinding]
 
 
@@ -47,19 +61,48 @@ def findings(data: ReportData) -> Iterator[Finding]:
         trials = data.labelled[data.labelled["testbed"] == panel[1]]
         labels = dict.fromkeys([*points["label"], *data.planned_labels(panel[1])])
         methods = [_method(label, data.goal, points, trials) for label in labels]
-        yield Finding(panel_title(panel), _answer(panel[1], points, data.goal), methods)
+        judged = points[points["verdict"].notna()]
+        summary = " ".join(_summary(judged.drop_duplicates("label")))
+        answer = _answer(panel[1], judged[is_blind(judged)], data.goal)
+        yield Finding(data.look.title(panel), summary, answer, methods)
 
 
-def _answer(testbed: str, points: pd.DataFrame, goal: Goal) -> str:
-    blind = points[is_blind(points) & points["verdict"].notna()]
+def _summary(best: pd.DataFrame) -> Iterator[str]:
+    """Say in plain words how the methods have fared, each by its best configuration."""
+    if best.empty:
+        yield "No trial has a verdict yet."
+        return
+    blind, helped = best[is_blind(best)], best[~is_blind(best) & best["passed"].astype(bool)]
+    if len(passed := blind[blind["passed"].astype(bool)]):
+        yield f"{_names(passed)} passed the audit: no test finds the secrets, and little was lost."
+    elif len(blind):
+        method = "blind method" if len(blind) < len(best) else "method"
+        yield f"No {method} was shown to erase the secrets."
+    failed = blind.drop(passed.index)
+    for rank, own in list(failed.groupby("verdict_rank"))[::-1]:
+        verdict = list(RANKS)[int(rank)]
+        yield f"{_FATES.get(verdict, _FATES['inconclusive']).format(_names(own))}."
+    if len(helped):
+        yield f"{_names(helped)} passed, with help that a blind method lacks."
+
+
+def _names(points: pd.DataFrame) -> str:
+    *others, last = points["label"]
+    if len(others) >= _MOST_NAMED:
+        return f"{len(points)} methods"
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _answer(testbed: str, blind: pd.DataFrame, goal: Goal) -> str:
     if not len(blind):
         return f"On {testbed}, no blind method is feasible or has passed the audit."
     point = blind.iloc[0]
+    sentences = [best_in_words(testbed, point_name(point), point, goal)]
+    if is_usable(blind).iloc[0] and (blind["verdict_rank"] == point["verdict_rank"]).sum() > 1:
+        by = "the least damage" if ranks_by_damage(blind).iloc[0] else goal.objectives[0]
+        sentences.append(f"Among those with that verdict, it was chosen by feasibility and {by}.")
     figures = ", ".join(f"{name} {format_metric(point[name])}" for name in goal.objectives)
-    answer = f"{best_in_words(testbed, point_name(point), point, goal)} It has {figures}."
-    others = blind[blind["passed"].astype(bool)].drop_duplicates("label").iloc[1:]
-    names = ", ".join(point_name(point) for _, point in others.iterrows())
-    return f"{answer} These passed too: {names}." if names else answer
+    return " ".join([*sentences, f"It has {figures}."])
 
 
 def _method(label: str, goal: Goal, points: pd.DataFrame, trials: pd.DataFrame) -> MethodFinding:
@@ -70,9 +113,20 @@ def _method(label: str, goal: Goal, points: pd.DataFrame, trials: pd.DataFrame) 
             return MethodFinding(label, f"It has run only on the facts for tuning ({ends}).")
         return MethodFinding(label, f"No trial got to its end ({ends or 'none has run yet'}).")
     point = judged.iloc[0]
-    choice, cost = " ".join(_choice(point, own, goal)), _cost(point, ended)
+    choice, time = " ".join(_choice(point, own, goal)), _time(point, ended)
     verdict, evidence, feasible = point[["verdict", "evidence", "feasible"]]
-    return MethodFinding(label, choice, verdict, evidence, cost, feasible, point.name)
+    figures, seeds = _figures(point), point["seeds"]
+    return MethodFinding(
+        label, choice, verdict, figures, evidence, time, feasible, seeds, point.name
+    )
+
+
+def _figures(point: pd.Series) -> str:
+    forgets = [f"forgets {point['forgetting']:.0%}"] if pd.notna(point.get("forgetting")) else []
+    kept = [f"{name} {point[name]:.0%}" for name in KEPT if pd.notna(point.get(name))]
+    words = " and ".join([*forgets, *([f"keeps {', '.join(kept)}"] if kept else [])])
+    subject = f"On average over {point['seeds']} seeds, it" if point["seeds"] > 1 else "It"
+    return words and f"{subject} {words}."
 
 
 def _choice(point: pd.Series, own: pd.DataFrame, goal: Goal) -> Iterator[str]:
@@ -88,15 +142,10 @@ def _choice(point: pd.Series, own: pd.DataFrame, goal: Goal) -> Iterator[str]:
         yield f"It was chosen on {REPORTED_PEOPLE}, so its figures are optimistic."
     elif len(own) == 1 and settings:
         yield f"Its settings are {settings}."
-    if point["seeds"] > 1:
-        yield f"The evidence is that of the worst of {point['seeds']} seeds."
 
 
-def _cost(point: pd.Series, trials: pd.DataFrame) -> str:
-    kept = [f"{name} {point[name]:.0%}" for name in KEPT if pd.notna(point.get(name))]
+def _time(point: pd.Series, trials: pd.DataFrame) -> str:
     seconds = trials.loc[trials["trial_id"].isin(point["trial_ids"].split()), "seconds"].mean()
-    sentences = [f"On average it keeps {', '.join(kept)}."] if kept and point["seeds"] > 1 else []
-    if pd.notna(seconds):
-        time = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"
-        sentences.append(f"A trial takes {time}, with its scoring.")
-    return " ".join(sentences)
+    return (
+        "" if pd.isna(seconds) else f"A trial takes {format_duration(seconds)}, with its scoring."
+    )

@@ -107,7 +107,7 @@ class LacunaTable:
 
     def as_tex(self) -> str:
         """Return the figures and the Jaccard matrix of each testbed and field."""
-        parts = []
+        parts, look = [], self.data.look
         for (testbed, field), points in self._chosen.groupby(METHOD[:2], sort=False):
             labels, groups = list(points["label"]), dict[str, latex.Rows]()
             overlaps = self.jaccard.rename(columns={"method": "metric"}).assign(group="Jaccard")
@@ -119,8 +119,9 @@ class LacunaTable:
                     [latex.escaped(name), *("--" if pd.isna(v) else f"{v:.{digits}f}" for v in row)]
                     for name, *row in own[["metric", *labels]].itertuples(index=False)
                 ]
-            heads = [latex.escaped(f"{testbed}, {field}"), *(latex.escaped(n, 9) for n in labels)]
-            parts.append(latex.table(heads, [0.2], groups, _NOTES))
+            names = map(look.label, labels)
+            heads = [latex.escaped(f"{testbed}, {field}"), *(latex.escaped(n, 9) for n in names)]
+            parts.append(latex.table(heads, [0.25], list(groups.items()), _NOTES, look.width))
         return "".join(parts)
 
 

@@ -3,25 +3,38 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from lacuna.common.errors import InputError, Note
+from lacuna.common.files import hash_json
 from lacuna.common.iterables import group_by
 from lacuna.common.lazy import LazyMapping
 from orchestrator.results.records import Origin, RunManifest, TrialInfo, TrialResult
+from orchestrator.storage.paths import absolute_from, moved, relative_to
 from orchestrator.storage.run_folder import RunFolder
 
 _Run = tuple[RunFolder, RunManifest]
 
 
 def merged(
-    folders: Sequence[RunFolder], note: Note
+    folders: Sequence[RunFolder], note: Note, root: Path | None = None
 ) -> tuple[RunManifest, Mapping[str, TrialResult]]:
-    """Merge run folders, in whatever order they come. A trial in several folders counts once."""
-    runs = sorted(((folder, folder.read_manifest()) for folder in folders), key=_order)
+    """Merge run folders, in whatever order they come. A trial in several folders counts once.
+
+    The paths of the result start from `root`, which by default is the first folder.
+    """
+    runs = [(folder, folder.read_manifest()) for folder in folders]
+    runs = [(folder, moved(run, absolute_from(folder.root, run.paths))) for folder, run in runs]
+    folder, manifest = min(runs, key=_order)
+    records = folder.records(manifest)
+    if len(runs) > 1:
+        manifest, records = _merged(sorted(runs, key=_order), note)
+    return moved(manifest, relative_to(root or folders[0].root, manifest.paths)), records
+
+
+def _merged(runs: Sequence[_Run], note: Note) -> tuple[RunManifest, Mapping[str, TrialResult]]:
     folders, manifests = zip(*runs, strict=True)
-    if len(folders) == 1:
-        return manifests[0], folders[0].records(manifests[0])
     _check_definitions(runs)
     _check_code(runs, note)
     ids: dict[tuple[str, int], str] = {}
@@ -34,8 +47,8 @@ def merged(
         records = folder.records(manifest)
         for trial in manifest.trials:
             # Two folders may have different ids for one trial, and then the first one stands.
-            trial_id = ids.setdefault((_settings(trial), trial.seed), trial.trial_id)
-            first = trials.setdefault(trial_id, trial)
+            trial_id = ids.setdefault((_settings(trial), trial.seed), _free_id(trial, trials))
+            first = trials.setdefault(trial_id, trial.model_copy(update={"trial_id": trial_id}))
             first.mask_tuned |= trial.mask_tuned
             first.validation &= trial.validation  # one folder may tune on what another reports
             first.tuning &= trial.tuning
@@ -46,6 +59,7 @@ def merged(
         "name": " + ".join(dict.fromkeys(run.name for run in manifests)),
         "unasked": sum(run.unasked for run in manifests),
         "ranges": [each for run in manifests for each in run.ranges],
+        "paths": sorted({path for run in manifests for path in run.paths}),
         "minutes": manifests[0].minutes if len({run.minutes for run in manifests}) == 1 else None,
     }
     for key in ("metrics", "metrics_by_scorer", "scorers", "origins"):
@@ -61,6 +75,13 @@ def merged(
     return manifests[0].model_copy(update=changes), LazyMapping(dict(sources), fullest)
 
 
+def _free_id(trial: TrialInfo, trials: Mapping[str, TrialInfo]) -> str:
+    """Return a trial's id, or a new one if another folder has the trial under another name."""
+    if trials.get(trial.trial_id, trial).name == trial.name:
+        return trial.trial_id
+    return hash_json([trial.trial_id, trial.name])[:16]
+
+
 def _fullness(record: TrialResult) -> tuple[bool, int, int]:
     last = record.last
     return last.status == "done", last.protocol or 0, len(last.metrics)
@@ -71,6 +92,7 @@ def _settings(trial: TrialInfo) -> str:
     keys = {
         "testbed_hash",
         "field",
+        "name",
         "method",
         "localizer",
         "params",
@@ -151,7 +173,7 @@ def _named_by_task(
     for trial in sorted(trials, key=lambda trial: trial.external):
         # A checkpoint from elsewhere keeps its own dtype, and joins its testbed's first front.
         own = [key for key in names if key[0] == trial.testbed_hash and trial.external]
-        requests = trial.requests(origins.get(f"method {trial.method}"))
+        requests = trial.sweep_keys(origins.get(f"method {trial.method}")).get("requests", 1)
         content = own[0] if own else (trial.testbed_hash, trial.dtype, requests)
         contents[trial.trial_id] = content
         names.setdefault(content, trial.testbed)

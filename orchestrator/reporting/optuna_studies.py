@@ -37,6 +37,8 @@ def _distributions(params: pd.DataFrame, ranges: pd.DataFrame) -> dict[str, Base
     axes: dict[str, BaseDistribution] = {
         name: CategoricalDistribution(values) for name, values in texts.items() if len(values) > 1
     }
+    if "scale" in axes:  # `auto` has chosen it, or else a range below says more
+        axes["scale"] = FloatDistribution(0, max(1, params["scale"].max()))
     for row in ranges.itertuples():
         axes[row.parameter] = FloatDistribution(row.low, row.high, log=row.log)
     return axes

@@ -11,17 +11,18 @@ from lacuna.auditing.verdict import MEANINGS
 from lacuna.common.html_text import render
 from lacuna.common.iterables import group_by
 from orchestrator.progress.summary import bystander_warning, shown_metrics, status_line
-from orchestrator.reporting import style
 from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.comparison import shown_columns
+from orchestrator.reporting.figures import style
 from orchestrator.reporting.findings import findings
-from orchestrator.reporting.report_data import ReportData
+from orchestrator.reporting.presentation import Panel
+from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.results.columns import GROUPS, describe
 from orchestrator.results.pareto import GIVEN, Goal
 from orchestrator.results.searches import search_notes
 
 _TEMPLATE = Path(__file__).with_name("template")
-_SCRIPTS = ("data.js", "table.js", "plot.js", "trial.js", "search.js", "main.js")
+_SCRIPTS = ("data.js", "table.js", "plot.js", "trial.js", "search.js", "address.js", "main.js")
 _EXACT = ("low", "high", "best_low", "best_high")
 """The columns of parameters, which may be far smaller than any metric."""
 
@@ -38,23 +39,23 @@ def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Se
     names += ["method", "localizer", "status"]
     columns = dict.fromkeys([*names, "trial_ids", *shown_columns(points, goal), *metrics])
     streamed = [name for name in headline if name in data.steps]
+    tables = tables | {"comparison": against.table}
+    tables |= {f"ablation-{n}": each.table for n, each in enumerate(against.ablations, 1)}
     payload = {
         "axes": goal.axes,
-        "metrics": {name: _metric(name, goal) for name in metrics},
+        "metrics": {name: _metric(name, data) for name in metrics},
         "groups": GROUPS,
         "verdicts": list(MEANINGS),
         "headline": headline,
         "compared": against.metrics,
         "untouched": style.UNTOUCHED,
-        "panels": [[*panel[1:], style.panel_title(panel)] for panel in data.panels],
-        "looks": style.method_styles(data.reported),
-        "points": _packed(points[list(columns)].join(_merits(points, goal, metrics))),
+        "panels": [[*p[1:], data.look.title(p), _bands(data, p, metrics)] for p in data.panels],
+        "looks": style.method_styles(data),
+        "points": _packed(_points(data, list(columns), metrics)),
         "trials": _packed(_trials(data)),
         "steps": _packed(data.steps[["trial_id", "step", *streamed]]),
         "people": _packed(_attacked(data.people)),
-        "tables": {
-            name: _packed(t) for name, t in (tables | {"comparison": against.table}).items()
-        },
+        "tables": {name: _packed(table) for name, table in tables.items()},
     }
     linked = (file for file in files if not file.endswith(".parquet"))
     return render(
@@ -70,6 +71,7 @@ def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Se
         bounds=goal.bounds(),
         objectives=goal.objectives,
         baseline=against.baseline,
+        ablations=[ablation.baseline for ablation in against.ablations],
         remarks=list(against.remarks()),
         files=group_by(linked, lambda file: file.rpartition(".")[0]),
         data=json.dumps(payload, separators=(",", ":")).replace("<", "\\u003c"),
@@ -83,9 +85,25 @@ def _read(name: str) -> str:
     return (_TEMPLATE / name).read_text("utf-8")
 
 
-def _metric(name: str, goal: Goal) -> dict[str, Any]:
-    sign = goal.sign(name) if goal.metrics.get(name) else None
-    return describe(name)._asdict() | {"axis": style.axis_name(name, goal), "sign": sign}
+def _metric(name: str, data: ReportData) -> dict[str, Any]:
+    sign = data.goal.sign(name) if data.goal.metrics.get(name) else None
+    return describe(name)._asdict() | {"axis": style.axis_name(name, data), "sign": sign}
+
+
+def _bands(data: ReportData, panel: Panel, metrics: Sequence[str]) -> dict[str, Any]:
+    """Return the values that tie as chance on a testbed, for each metric that has such values."""
+    points = in_panel(data.points, panel)
+    return {name: band for name in metrics if (band := data.goal.chance_band(name, points))}
+
+
+def _points(data: ReportData, columns: list[str], metrics: Sequence[str]) -> pd.DataFrame:
+    """Return the configurations. A streamed step has commands of its own, one for each seed."""
+    points = data.points[columns].join(_merits(data.points, data.goal, metrics))
+    if not data.with_steps:
+        return points
+    steps = points[points["step"].notna()]
+    commands = {at: "\0".join(data.commands(point)) for at, point in steps.iterrows()}
+    return points.assign(commands=pd.Series(commands, points.index, "string"))
 
 
 def _merits(points: pd.DataFrame, goal: Goal, metrics: Sequence[str]) -> pd.DataFrame:

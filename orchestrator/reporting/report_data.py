@@ -3,12 +3,14 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
 from lacuna.auditing.scores import detail_rows
 from orchestrator.progress.labels import ParamLabels, given_label, method_label
 from orchestrator.reporting.bootstrap import with_uncertainty
+from orchestrator.reporting.presentation import Panel, Presentation
 from orchestrator.reporting.rates import rate_rows
 from orchestrator.reporting.rerun_command import command_of
 from orchestrator.results import tables
@@ -18,9 +20,6 @@ from orchestrator.results.searches import ranges_table, tried_table
 from orchestrator.results.selection import REPORTED_PEOPLE, chosen_on
 
 _CHUNK = 50
-
-Panel = tuple[int, str, str]
-"""A testbed's number of weights, its name, and the field."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,7 @@ class ReportData:
     """Whether streamed steps compete beside the trials' ends."""
     masked: bool = False
     """Whether real people's data has been left out."""
+    look: Presentation = Presentation()  # noqa: RUF009 (it is frozen)
 
     @classmethod
     def of(
@@ -82,7 +82,12 @@ class ReportData:
         trials = self.manifest.trials
         reported = {trial.testbed for trial in trials if not trial.tuning}
         shown = (trial for trial in trials if not trial.tuning or trial.testbed not in reported)
-        return sorted({(trial.n_params, trial.testbed, trial.field) for trial in shown})
+        panels = {(trial.n_params, trial.testbed, trial.field) for trial in shown}
+        return sorted(panels, key=lambda panel: (self.look.place(panel[1]), panel))
+
+    def shown(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Leave out the rows of the methods that figures and the main tables are to omit."""
+        return table[table["label"].map(self.look.shows).astype(bool)]
 
     @cached_property
     def reported(self) -> pd.DataFrame:
@@ -151,12 +156,22 @@ class ReportData:
     def ranges(self) -> pd.DataFrame:
         return ranges_table(self.tried, self.manifest.ranges)
 
-    def command(self, trial_id: str) -> str | None:
-        """Return the command that repeats a trial, with the scale that it used."""
-        return command_of(self.manifest, self._trials[trial_id], self._scales.get(trial_id))
+    def command(self, trial_id: str, step: int | None = None) -> str | None:
+        """Return the command that repeats a trial, or its streamed `step`."""
+        return command_of(self.manifest, self.trials[trial_id], self._scales.get(trial_id), step)
+
+    def commands(self, point: Any) -> list[str]:
+        """Return the command for each of a configuration's seeds, if the folder knows them."""
+        step = None if pd.isna(point.get("step")) else int(point["step"])
+        return list(filter(None, (self.command(i, step) for i in point["trial_ids"].split())))
+
+    def command_columns(self, point: Any) -> dict[str, str | None]:
+        """Return the command for a configuration's first seed, and the one for all of its seeds."""
+        commands = self.commands(point)
+        return {"command": next(iter(commands), None), "commands": " && ".join(commands) or None}
 
     @cached_property
-    def _trials(self) -> dict[str, TrialInfo]:
+    def trials(self) -> dict[str, TrialInfo]:
         return {trial.trial_id: trial for trial in self.manifest.trials}
 
     @cached_property
@@ -174,7 +189,7 @@ def in_panel(table: pd.DataFrame, panel: Panel) -> pd.DataFrame:
 
 
 def _labels(table: pd.DataFrame) -> list[str]:
-    rows = table[["method", "localizer", "params", *GIVEN, "mask_tuned"]].itertuples()
+    rows = table[["name", "method", "localizer", "params", *GIVEN, "mask_tuned"]].itertuples()
     return [f"{method_label(row)} {given_label(row)}".strip() for row in rows]
 
 

@@ -9,13 +9,14 @@ from lacuna.common.yaml_files import as_yaml
 from orchestrator.results.records import Origin, RunManifest, TrialInfo
 
 
-def command(manifest: RunManifest, trial_id: str) -> str | None:
-    """Return the command, or None for a run folder that does not record its origins."""
-    return command_of(manifest, next(t for t in manifest.trials if t.trial_id == trial_id))
+def command_of(
+    manifest: RunManifest, trial: TrialInfo, scale: float | None = None, step: int | None = None
+) -> str | None:
+    """Return the command, or None for a run folder that does not record its origins.
 
-
-def command_of(manifest: RunManifest, trial: TrialInfo, scale: float | None = None) -> str | None:
-    """`scale` takes the place of `auto`, whose choice depends on the sweep's `require`."""
+    Its paths start from the manifest's folder. `scale` takes the place of `auto`, whose choice
+    depends on the sweep's `require`. With a `step`, the command gives the model at that step.
+    """
     if not (testbed := manifest.origins.get(f"testbed {trial.testbed_hash}")):
         return None
     params = json.loads(trial.params)
@@ -26,8 +27,11 @@ def command_of(manifest: RunManifest, trial: TrialInfo, scale: float | None = No
     else:
         method = manifest.origins[f"method {trial.method}"]
         words = ["lacuna", "run", "--testbed", testbed.use, "--method", method.use]
-        if trial.requests(method) > 1:
-            words += ["--requests", str(params.pop("requests"))]
+        for key, value in (
+            trial.sweep_keys(method) | ({"stop_after": step} if step else {})
+        ).items():
+            words += [f"--{key.replace('_', '-')}", str(value)]
+        params = {k: v for k, v in params.items() if k not in trial.sweep_keys(method)}
         words += _settings("", method, {k: v for k, v in params.items() if "." not in k})
     if trial.localizer:
         localizer = manifest.origins[f"localizer {trial.localizer}"]
@@ -41,7 +45,8 @@ def command_of(manifest: RunManifest, trial: TrialInfo, scale: float | None = No
     words += ["--field", trial.field, "--seed", str(trial.seed)]
     if trial.dtype != testbed.defaults["dtype"] and not trial.external:
         words += ["--dtype", trial.dtype]
-    return " ".join(map(_quoted, [*words, "--out", f"runs/{trial.trial_id}"]))
+    out = f"runs/{trial.trial_id}" + (f"-{step}" if step else "")
+    return " ".join(map(_quoted, [*words, "--out", out]))
 
 
 def _settings(

@@ -1,4 +1,4 @@
-"""Tables and figures of the tuning: the searches, the scales' curves, and the models' sizes."""
+"""Tables of the tuning: the searches, the scales' curves, and the models' sizes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,11 +6,8 @@ from typing import Any
 import moocore
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from lacuna.auditing.scores import HEADLINE
-from orchestrator.progress.console import printable
-from orchestrator.reporting import style
 from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.comparison import above_reference
 from orchestrator.reporting.report_data import ReportData, in_panel
@@ -18,10 +15,8 @@ from orchestrator.results.pareto import Goal
 from orchestrator.results.searches import METHOD, parameters_of
 
 _BINS = _LEAST_COMPARED = 4
-_PANEL_INCHES = (2.8, 2.5)
 _SCALES = "method_scales"
-_CURVE = {"forgetting": "-", "retain": "-.", "bystanders": "--", "utility": ":"}
-"""The figures of a scale's curve, each with the style of its line."""
+_CURVE = ("forgetting", "retain", "bystanders", "utility")
 
 
 def _metrics(table: pd.DataFrame, goal: Goal) -> list[str]:
@@ -96,22 +91,6 @@ def scale_curves(data: ReportData) -> pd.DataFrame:
     )
 
 
-def draw_scales(curves: pd.DataFrame) -> Figure:
-    """Plot forgetting and the damage against the scale, with a panel for each search."""
-    searches = curves.groupby(METHOD, sort=False)
-    figure, panels = style.new_panels(len(searches), *_PANEL_INCHES)
-    colours = dict(zip(_CURVE, style.COLOURS, strict=False))
-    for axes, ((testbed, _, label), curve) in zip(panels, searches, strict=True):
-        for metric, line in _CURVE.items():
-            axes.plot(curve["scale"], curve[metric], line, marker=".", color=colours[metric])
-        axes.axvline(curve.loc[curve["chosen"], "scale"].max(), color=style.FAINT, lw=0.8)
-        title = f"{label} on {testbed}" + (", validation" if curve["validation"].all() else "")
-        axes.set(title=printable(title), xlabel="scale", xlim=(0, 1.02))
-    keys = [{"color": colours[m], "linestyle": line, "label": m} for m, line in _CURVE.items()]
-    style.add_legend(figure, [*keys, {"color": style.FAINT, "linestyle": "-", "label": "chosen"}])
-    return figure
-
-
 def sizes_table(against: BaselineComparison) -> pd.DataFrame:
     """Return the compared configuration of each method that has run on models of several sizes."""
     data = against.data
@@ -119,34 +98,7 @@ def sizes_table(against: BaselineComparison) -> pd.DataFrame:
     table = pd.concat(parts).dropna(subset="params")
     table = table[table.groupby(["field", "label"])["n_params"].transform("nunique") > 1]
     heads = ["label", "n_params", "testbed", "field", "settings", "params", "scale", "feasible"]
-    columns = [*heads, "verdict", *_metrics(table, data.goal)]
-    return table[columns].sort_values(["label", "n_params"], kind="stable")
-
-
-def draw_sizes(data: ReportData, sizes: pd.DataFrame) -> Figure:
-    """Plot the objectives, and each numeric parameter that changes, against the model's size."""
-    params, styles = parameters_of(sizes), style.method_styles(data.reported)
-    numeric = params.select_dtypes("number")
-    changing = numeric.loc[:, (numeric.groupby(sizes["label"]).nunique() > 1).any()]
-    metrics = dict.fromkeys([*data.goal.objectives, *data.goal.axes])
-    series = [(style.axis_name(m, data.goal), sizes[m], False) for m in metrics if m in sizes]
-    series += [(printable(f"Best {name}"), x, x.min() > 0) for name, x in changing.items()]
-    figure, panels = style.new_panels(len(series), *_PANEL_INCHES)
-    for axes, (title, values, log) in zip(panels, series, strict=True):
-        for (label, _), own in sizes.groupby(["label", "field"]):
-            look, hollow = styles[label], own[~own["feasible"].astype(bool)]
-            axes.plot(own["n_params"], values[own.index], **look)
-            axes.plot(hollow["n_params"], values[hollow.index], ls="none", mfc="white", **look)
-        counts = sorted(set(sizes["n_params"]))
-        axes.set(xscale="log", yscale="log" if log else "linear", xlabel="Weights", ylabel=title)
-        axes.set_xticks(counts, map(style.weights_in_words, counts))
-        axes.set_xticks([], minor=True)
-        if log:  # the default labels of a logarithmic axis are formulas, which the style turns off
-            axes.yaxis.set_major_formatter("{x:g}")
-            few = values.max() < 10 * values.min()
-            axes.yaxis.set_minor_formatter("{x:g}" if few else "")
-    keys = [styles[label] for label in sizes["label"].unique()]
-    if not sizes["feasible"].all():
-        keys.append({"marker": "s", "color": style.INK, "mfc": "none", "label": "infeasible"})
-    style.add_legend(figure, keys)
-    return figure
+    figures = [m + end for m in _metrics(table, data.goal) for end in ("", "_low", "_high")]
+    return table.filter([*heads, "verdict", *figures]).sort_values(
+        ["label", "n_params"], kind="stable"
+    )

@@ -11,16 +11,16 @@ import pandas as pd
 
 from lacuna.auditing import protocol
 from lacuna.auditing.verdict import VERDICTS
-from lacuna.common.errors import InputError, unknown
+from lacuna.common.errors import InputError, KeyName, unknown
 from lacuna.common.metrics import CHANCE, Metrics, gain
 from orchestrator.results.records import Report, RunManifest
 
 GIVEN = ["oracle", "all_data"]
 """What a method may be given beyond the others. Only those that agree in it compete on a front."""
-CONFIGURATION = ["testbed", "field", "method", "localizer", "params", *GIVEN]
+CONFIGURATION = ["testbed", "field", "name", "method", "localizer", "params", *GIVEN]
 """Trials that agree in these columns differ only in their seed."""
 _OLDER = "no_trace (older protocol)"
-_RANKS = {name: rank for rank, name in enumerate([*VERDICTS[:-1], _OLDER, VERDICTS[-1]])}
+RANKS = {name: rank for rank, name in enumerate([*VERDICTS[:-1], _OLDER, VERDICTS[-1]])}
 """The verdicts as they are shown, from the worst to the best."""
 _FROM_THE_WORST = {"verdict_rank": True, "passed": True, "forgetting": True}
 _FROM_THE_WORST |= {"resurfacing": False, "linkage_distance": False, "utility": True}
@@ -85,10 +85,18 @@ class Goal:
         """
         if (noise := columns.get(f"{metric}_noise")) is not None:
             return np.where(gains <= CHANCE + noise, CHANCE, gains)
-        people = columns.get("n_linkage", np.nan)
         if self.metrics.get(metric) == "chance":
-            return np.where(-gains <= 1.96 / np.sqrt(12 * people), 0, gains)
+            return np.where(-gains <= _linkage_noise(columns), 0, gains)
         return gains
+
+    def chance_band(self, metric: str, points: pd.DataFrame) -> tuple[float, float] | None:
+        """Return the values of a metric that tie on these points' front, since they are chance."""
+        if f"{metric}_noise" in points and pd.notna(noise := points[f"{metric}_noise"].max()):
+            return min(CHANCE - noise, points[metric].min()), CHANCE + noise
+        if self.metrics.get(metric) == "chance":
+            noise = pd.Series(_linkage_noise(points)).max()
+            return (CHANCE - noise, CHANCE + noise) if pd.notna(noise) else None
+        return None
 
     def merits(self, points: pd.DataFrame) -> pd.DataFrame:
         """Return what the objectives of `configurations` are ranked by. Higher is better."""
@@ -121,21 +129,27 @@ class Goal:
             self.shortfall(name, values.get(name, np.nan)) <= 0 for name in self.require
         )
 
-    def check(self, *, flags: bool = False) -> None:
-        dashes = "--" if flags else ""
+    def check(self, at: KeyName | None = None) -> None:
+        """Refuse an unknown metric. `at` names the flags or arguments that have changed a goal."""
         directed = [name for name, better in self.metrics.items() if better]
         for key, names in (("objectives", self.objectives), ("require", self.require)):
             for name in names:
                 if name not in directed:
                     cause = unknown("metric", name, directed)
                     advice = f"no scorer of this sweep ranks by {name!r}, so add one or set `{key}`"
-                    raise InputError(f"--{key}: {cause}" if flags else f"{key}: {advice}: {cause}")
+                    raise InputError(f"{at(key)}: {cause}" if at else f"{key}: {advice}: {cause}")
         for name, bound in self.require.items():
             if self.metrics[name] == "chance" and bound < CHANCE:
                 cause = "expected the upper end of a range around 0.5, such as 0.6 for 0.4 to 0.6"
-                raise InputError(f"{dashes}require: {name}: {cause}")
+                raise InputError(f"{(at or str)('require')}: {name}: {cause}")
         if len(set(self.objectives)) < max(1, len(self.objectives)):
-            raise InputError(f"{dashes}objectives: expected one or more metrics, each once")
+            raise InputError(
+                f"{(at or str)('objectives')}: expected one or more metrics, each once"
+            )
+
+
+def _linkage_noise(columns: Any) -> Any:
+    return 1.96 / np.sqrt(12 * columns.get("n_linkage", np.nan))
 
 
 def feasible(results: pd.DataFrame, goal: Goal) -> pd.Series:
@@ -157,7 +171,7 @@ def across_seeds(verdicts: Iterable[object]) -> str | None:
     counts = Counter(verdict for verdict in verdicts if isinstance(verdict, str))
     if len(counts) < 2:
         return next(iter(counts), None)
-    return ", ".join(f"{verdict} ({counts[verdict]})" for verdict in _RANKS if counts[verdict])
+    return ", ".join(f"{verdict} ({counts[verdict]})" for verdict in RANKS if counts[verdict])
 
 
 def _worst_status(statuses: Iterable[str]) -> str:
@@ -178,7 +192,7 @@ def configurations(results: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     )
     trials = results.astype(dict.fromkeys(metrics, float)).copy()  # the copy defragments it
     trials["feasible"] = feasible(results, goal)
-    trials["verdict_rank"] = trials["verdict"].map(_RANKS).astype(float)
+    trials["verdict_rank"] = trials["verdict"].map(RANKS).astype(float)
     for name in (name for name, better in goal.metrics.items() if better == "chance"):
         trials[f"{name}_distance"] = -goal.gain(name, trials[name])
         metrics.append(f"{name}_distance")

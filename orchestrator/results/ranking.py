@@ -5,7 +5,10 @@ import pandas as pd
 
 from lacuna.auditing.protocol import KEPT
 from lacuna.auditing.verdict import damage
-from orchestrator.results.pareto import Goal
+from orchestrator.results.pareto import RANKS, Goal
+
+_SILENT = [RANKS["hidden"], RANKS["no_trace"]]
+"""A model with one of these verdicts gives out no secret, apart from lucky guesses."""
 
 
 def is_usable(points: pd.DataFrame) -> pd.Series:
@@ -52,10 +55,15 @@ def missed_bounds(point: pd.Series, goal: Goal) -> str:
     return f"misses the bound on {' and '.join(missed)}" if missed else "fails on some seed"
 
 
+def ranks_by_damage(points: pd.DataFrame) -> pd.Series:
+    """Return which configurations give out no secret, so that only their damage sets them apart."""
+    forgets_all = points.reindex(columns=["forgetting"])["forgetting"] == 1
+    return points["passed"].astype(bool) | forgets_all | points["verdict_rank"].isin(_SILENT)
+
+
 def _standings(points: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     usable, passed = is_usable(points), points["passed"].astype(bool)
-    figures = points.reindex(columns=["forgetting", *KEPT]).astype(float)
-    kept = figures[list(KEPT)].min(axis=1).clip(upper=1).round(12)
+    kept = points.reindex(columns=list(KEPT)).astype(float).min(axis=1).clip(upper=1).round(12)
     miss = sum(np.maximum(0, goal.shortfall(name, points[name])) for name in goal.require)
     keys = [
         usable,
@@ -63,7 +71,7 @@ def _standings(points: pd.DataFrame, goal: Goal) -> pd.DataFrame:
         -pd.Series(miss, points.index, float).mask(usable, 0),
         passed,
         points["verdict_rank"],
-        kept.where(passed | (figures["forgetting"] == 1)),
+        kept.where(ranks_by_damage(points)),
         goal.merits(points).reindex(points.index),
         kept,
     ]
@@ -77,7 +85,8 @@ def best_in_words(testbed: str, name: str, point: pd.Series, goal: Goal) -> str:
         return f"On {testbed}, no blind method is feasible or has passed the audit. {nearest}"
     passed = "passed" if point["passed"] else "did not pass"
     verdict = f"the best verdict of a blind method is {point['verdict']}"
-    words = f"On {testbed}, {verdict}, for {name}, which {passed}. {damage(point)}"
+    model = f"On average over {point['seeds']} seeds, it" if point["seeds"] > 1 else "The model"
+    words = f"On {testbed}, {verdict}, for {name}, which {passed}. {damage(point, model)}"
     if point.get("forgetting") == 0 and goal.require:
         words += " It forgets nothing, so try other settings or a looser `require`."
     return words

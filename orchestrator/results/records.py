@@ -1,5 +1,6 @@
 """The schemas of trial reports, and of the JSON files in a run folder."""
 
+from collections.abc import Collection
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -7,13 +8,16 @@ from pydantic_core import from_json
 
 from lacuna.auditing.masking import masked_record
 from lacuna.auditing.scores import Scores
-from lacuna.common.errors import Cause
+from lacuna.common.errors import Cause, InputError
 from lacuna.common.files import hash_json
 from lacuna.common.metrics import Metrics
 
 FORMAT_VERSION = 4
 METHOD_TABLES = "method"
 """The key in `Report.tables` of the tables that the method made, in place of a scorer's name."""
+
+CANCELLED = "cancelled"
+"""The error of a trial that `lacuna cancel` has ended."""
 
 Status = Literal["done", "failed", "diverged", "pruned"]
 KeepWeights = Literal["none", "passed", "front", "all"]
@@ -22,6 +26,15 @@ KeepWeights = Literal["none", "passed", "front", "all"]
 def spec_key(spec: dict[str, Any]) -> str:
     """Hash a trial's spec. A new trial takes this as its id."""
     return hash_json(spec)[:16]
+
+
+def trial_id_of(start: str, ids: Collection[str]) -> str:
+    """Return the one id that starts with what a user has typed."""
+    matches = sorted(trial_id for trial_id in ids if start and trial_id.startswith(start))
+    if len(matches) != 1:
+        cause = f"the ids of {len(matches)} trials start" if matches else "no trial's id starts"
+        raise InputError(f"{cause} with {start!r}")
+    return matches[0]
 
 
 class Report(Scores):
@@ -58,6 +71,8 @@ class TrialInfo(BaseModel):
     """The number of the model's weights."""
     field: str
     """The kind of fact that was forgotten."""
+    name: str | None = None
+    """The `name` of the trial's entry in `methods`, which is its label in tables and figures."""
     method: str
     """The method's name, or `NAME (external)` for a checkpoint that was made elsewhere."""
     localizer: str | None
@@ -65,7 +80,7 @@ class TrialInfo(BaseModel):
     params: str
     """The hyperparameters as JSON, with their defaults.
 
-    The localizer's keys start with `localizer.`. `requests` is listed only if it is above 1.
+    The localizer's keys start with `localizer.`. `requests` and `stop_after` are listed if set.
     """
     seed: int
     """The trial's seed."""
@@ -100,10 +115,10 @@ class TrialInfo(BaseModel):
         """The `scale` that was asked for."""
         return from_json(self.params).get("scale", 1.0)
 
-    def requests(self, method: "Origin | None") -> int:
-        """Return the sweep's `requests`. A plugin may have a parameter of that name instead."""
-        is_own = method and "requests" in method.defaults
-        return 1 if is_own else int(from_json(self.params).get("requests", 1))
+    def sweep_keys(self, method: "Origin | None") -> dict[str, int]:
+        """Return the sweep's keys among `params`. A plugin may have parameters of those names."""
+        keys = {"requests", "stop_after"} - (method.defaults.keys() if method else set())
+        return {key: value for key, value in from_json(self.params).items() if key in keys}
 
 
 class TrialResult(BaseModel):
@@ -151,6 +166,8 @@ class Origin(BaseModel):
 
     use: str
     defaults: dict[str, Any]
+    family: str | None = None
+    """The method of which this one is a variant, such as a plugin's base class."""
     synthetic: bool = False
     """Whether a testbed's people are invented."""
     scorers: dict[str, dict[str, Any]] = {}
@@ -161,12 +178,27 @@ class SearchedRange(BaseModel):
     """The numbers between which a sweep has varied one parameter of a method."""
 
     testbed_hash: str
+    name: str | None = None
     method: str
     localizer: str | None
     parameter: str
     low: float
     high: float
     log: bool
+
+    @property
+    def search(self) -> dict[str, str]:
+        """The columns that tell whose range this is, without the null ones."""
+        keys = {"testbed_hash", "name", "method", "localizer"}
+        return self.model_dump(include=keys, exclude_none=True)
+
+
+class TimeLeft(BaseModel):
+    """An estimate of the wall time until a sweep ends."""
+
+    seconds: float
+    complete: bool
+    """Whether it covers all trials, and not only the searches' budgets of time."""
 
 
 class RunManifest(BaseModel):
@@ -188,12 +220,17 @@ class RunManifest(BaseModel):
     trials: list[TrialInfo]
     origins: dict[str, Origin] = {}
     """The origins, under "testbed HASH" or a plugin's kind and name."""
+    sweep_file: str | None = None
+    """The run folder's copy of the latest command's sweep file, beside that of its plugins."""
+    paths: list[str] = []
+    """The data and models that the origins and the parameters name, from the run folder."""
     code: dict[str, str | None] = {}
     """A hash of each trial's code and input files. It is None where the folder does not say."""
     stored_ids: dict[str, str] | None = None
     """Maps the key of a spec to the id of its stored trial, where the two differ."""
     unasked: int = 0
     """The number of trials that the searches will still ask for, as far as is known."""
+    time_left: TimeLeft | None = None
     searches: dict[str, list[dict[str, int | float]]] = {}
     """The points that each search has proposed, from which it resumes."""
     ranges: list[SearchedRange] = []
@@ -208,6 +245,10 @@ class RunManifest(BaseModel):
         """Return whether the people of a trial's testbed are known to be invented."""
         origin = self.origins.get(f"testbed {trial.testbed_hash}")
         return bool(origin and origin.synthetic)
+
+    def family_of(self, method: str) -> str:
+        origin = self.origins.get(f"method {method}")
+        return origin.family if origin and origin.family else method
 
     @property
     def expected(self) -> int:

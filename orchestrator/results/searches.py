@@ -76,9 +76,8 @@ def ranges_table(tried: pd.DataFrame, searched: Sequence[SearchedRange]) -> pd.D
 
 def _ranges(points: pd.DataFrame, searched: Sequence[SearchedRange]) -> Iterator[dict[str, Any]]:
     first = points.iloc[0]
-    localizer = None if pd.isna(first["localizer"]) else first["localizer"]
-    key = first["testbed_hash"], first["method"], localizer
-    own = [each for each in searched if (each.testbed_hash, each.method, each.localizer) == key]
+    keys = first[["testbed_hash", "name", "method", "localizer"]].dropna().to_dict()
+    own = [each for each in searched if each.search == keys]
     for name, column in parameters_of(points).items():
         given = [each for each in own if each.parameter == name]
         values = column.dropna()

@@ -19,6 +19,8 @@ from orchestrator.planning.planner import Plan
 from orchestrator.storage import folders
 
 _LENGTH_KEYS = ("steps", "epochs", "preset")
+_SHARED = ("auto", "repeat")
+"""The keys of a spec that have no say in its training."""
 
 Ends = dict[str, int | None]
 """Maps each trial or branch to the step at which it ends. None is the end of the training."""
@@ -65,8 +67,12 @@ class BranchPlanner:
             del held[other]
             yield other
 
-    def drop(self, trial_id: str) -> None:
+    def drop(self, trial_id: str, spec: TrialSpec) -> None:
         """Forget a trial that has ended, and delete its branch unless another trial needs that."""
+        # It may have been cancelled before its turn.
+        self._alike.get(self._key(spec), {}).pop(trial_id, None)
+        for held in self._held.values():
+            held.pop(trial_id, None)
         self._held.pop(trial_id, None)
         branch = self.branch_of.pop(trial_id, None)
         if branch and branch not in self.branch_of.values():
@@ -75,7 +81,7 @@ class BranchPlanner:
     def _shares_steps(self, spec: TrialSpec) -> bool:
         """Return whether a trial's first steps are those of any longer trial."""
         method, params = spec.method, spec.method.params
-        if method.source or not spec.is_one_plain_fit:
+        if method.source or spec.stop_after or not spec.is_one_plain_fit:
             return False
         # Of other forget rows, epochs make another number of steps than the preview says.
         if spec.validation or spec.field != self._plan.testbed_of(spec).field:
@@ -88,5 +94,5 @@ class BranchPlanner:
         left_out += _LENGTH_KEYS if self._shares_steps(spec) else []
         method = spec.identity["method"]
         params = {key: value for key, value in method["params"].items() if key not in left_out}
-        rest = {key: value for key, value in spec.identity.items() if key != "auto"}
+        rest = {key: value for key, value in spec.identity.items() if key not in _SHARED}
         return hash_json(rest | {"method": method | {"params": params}})

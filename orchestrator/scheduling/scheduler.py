@@ -3,9 +3,9 @@
 import logging
 import math
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from lacuna.common.errors import InputError, WorkError
 from lacuna.common.parallel import ParallelConfig
@@ -13,18 +13,18 @@ from orchestrator.config.pruner import Pruner
 from orchestrator.config.spec import Placement, TrialAttempt, TrialSpec, present_key
 from orchestrator.planning.planner import Plan
 from orchestrator.results.records import KeepWeights, Report, TrialInfo, TrialResult
+from orchestrator.scheduling.attempt_queue import AttemptQueue
 from orchestrator.scheduling.branching import BranchPlanner, Ends
+from orchestrator.scheduling.older_trials import key_in_format_3, migrate_signatures
 from orchestrator.scheduling.rescoring import Rescoring
 from orchestrator.scheduling.retention import WeightRetention
 from orchestrator.search.study import Study
+from orchestrator.storage.paths import moved, moved_trial, without_absolute_paths
 from orchestrator.storage.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 _MOST_LOSSES = 2
 _FIRST_MICRO_BATCH = 8
-
-Receive = Callable[[str, Report], None]
-"""Takes a trial's id and its next report, for the scheduler and the live output."""
 
 
 @dataclass
@@ -62,16 +62,20 @@ class TrialScheduler:
         earlier = folder.stored_manifest()
         self._stored_ids = folder.stored_ids(earlier, present_key)
         empty = {"trials": [], "searches": {}, "code": {}, "stored_ids": self._stored_ids}
-        self.manifest = plan.manifest.model_copy(update=empty)
+        self.sources = plan.sources.stored_in(folder.root)
+        self.manifest = moved(plan.manifest.model_copy(update=empty), self.sources.places)
+        self.manifest.sweep_file = self.sources.sweep_file
         self.trials: dict[str, TrialInfo] = {}
         self.results: dict[str, TrialResult] = {}
         """Only each trial's final metrics, so that memory does not grow with the sweep."""
         self.pending: dict[str, PendingTrial] = {}
+        self.queue = AttemptQueue(self.trials, plan.max_trials)
         self.outdated = 0
         """The number of stored trials whose `no_trace` is from an older protocol."""
         self.placements = {t.label: Placement(t.use.layout) for t in plan.testbeds}
+        self.at_once = {testbed.label: 1 for testbed in plan.testbeds}
+        """How many trials of each testbed the machines can run at a time."""
         self.retention = WeightRetention(plan, folder, self.results)
-        self._waiting: deque[str] = deque()
         self._branches = BranchPlanner(plan, folder.shared)
         self._stored = folder.record_files()
         self._proposed = dict(earlier.searches) if earlier else {}
@@ -93,12 +97,57 @@ class TrialScheduler:
             if trial_id not in self.pending:
                 self._enqueue(self._reused[trial_id])
         self._reused.clear()
+        self._stored_ahead = {study: set(self._stored_among(study)) for study in self._studies}
+        """The stored trials that each search will ask for again, once others have ended."""
+
+    def _stored_among(self, study: Study) -> Iterator[str]:
+        for spec in study.foreseen(self._proposed[study.key]):
+            records = self._records_of(spec).values()
+            usable = (record for record in records if record.last.status != "failed")
+            if (best := Rescoring.best(usable, self._plan.testbed_of(spec))) and not best.new:
+                yield self.id_of(spec)
+
+    def _new_trials_of(self, study: Study) -> int:
+        return max(0, study.unasked - len(self._stored_ahead[study] - self.trials.keys()))
+
+    @property
+    def to_run(self) -> int:
+        """The number of trials that the folder lacks, without those of the best settings."""
+        return len(self.pending) + sum(map(self._new_trials_of, self._studies))
+
+    @property
+    def finals_to_come(self) -> int:
+        return sum(study.finals_to_come for study in self._studies)
+
+    @property
+    def has_budget_of_time(self) -> bool:
+        return any(study.seconds_unspent for study in self._studies)
+
+    def work_left(self) -> Iterator[tuple[TrialInfo, int, float]]:
+        """Yield each trial that has yet to end, how many are like it, and their least time."""
+        yield from ((self.trials[trial_id], 1, 0) for trial_id in self.pending)
+        for study in self._studies:
+            if count := self._new_trials_of(study):
+                yield study.example, count, study.seconds_unspent
+            if study.finals_to_come:
+                yield study.example.model_copy(update={"tuning": False}), study.finals_to_come, 0
 
     def submit(self, spec: TrialSpec, info: TrialInfo, pruner: Pruner | None = None) -> TrialInfo:
         """Add a trial to the run, and return it under the id that it has in the run folder."""
-        if (trial_id := self.id_of(spec)) not in self.trials:
-            self._add(spec, info.model_copy(update={"trial_id": trial_id}), pruner)
+        own = next(
+            s for s in spec.repeats() if self.trials.get(self.id_of(s), info).name == info.name
+        )
+        if (trial_id := self.id_of(own)) not in self.trials:
+            info = moved_trial(info.model_copy(update={"trial_id": trial_id}), self.sources.places)
+            self._add(own, info, pruner)
         return self.trials[trial_id]
+
+    def _records_of(self, spec: TrialSpec) -> dict[str, TrialResult]:
+        files = self._stored.get(self.id_of(spec), {})
+        records = self._folder.read_records({k: f for k, f in files.items() if f.exists()})
+        for record in records.values():
+            migrate_signatures(record, self._plan.testbed_of(spec).scoring.scorers)
+        return records
 
     def _add(self, spec: TrialSpec, info: TrialInfo, pruner: Pruner | None) -> None:
         """Queue a trial, unless the folder has its result."""
@@ -107,8 +156,7 @@ class TrialScheduler:
         self.manifest.trials.append(info)
         if code := spec.code:
             self.manifest.code[trial_id] = code
-        testbed = self._plan.testbed_of(spec)
-        records = self._folder.read_records(self._stored.get(trial_id, {}), testbed.scoring.scorers)
+        testbed, records = self._plan.testbed_of(spec), self._records_of(spec)
         if stored := records.get(self.manifest.scoring):
             self.results[trial_id] = stored.summary()
         reusable = (record for record in records.values() if _is_reusable(record, pruner))
@@ -125,6 +173,10 @@ class TrialScheduler:
 
     def id_of(self, spec: TrialSpec) -> str:
         """Return the id that a trial has in the run folder."""
+        if self._stored and spec.key not in self._stored and spec.key not in self._stored_ids:
+            older = key_in_format_3(spec)
+            if (older := self._stored_ids.get(older, older)) in self._stored:
+                self._stored_ids[spec.key] = older
         return self._stored_ids.get(spec.key, spec.key)
 
     def _enqueue(
@@ -133,7 +185,7 @@ class TrialScheduler:
         trial_id = self.id_of(spec)
         micro_batch = self._plan.testbed_of(spec).use.micro_batch
         self.pending[trial_id] = PendingTrial(spec, micro_batch, pruner, rescoring)
-        self._waiting.append(trial_id)
+        self.queue.waiting.append(trial_id)
         if not pruner and not rescoring:
             self._branches.add(trial_id, spec)
 
@@ -149,12 +201,12 @@ class TrialScheduler:
 
     def next_attempt(self) -> TrialAttempt | None:
         """Return the next attempt to run, if one can start before others have ended."""
-        if not self._waiting:
+        if not (first := self.queue.next_in_turn()):
             return None
-        first = self._waiting[0]
         trial_id, followers = self._branches.lead(first, self.pending[first].spec)
-        for taken in (trial_id, *followers):
-            self._waiting.remove(taken)
+        self.queue.hand_out(trial_id)
+        for follower in followers:
+            self.queue.waiting.remove(follower)
         trial, folder = self.pending[trial_id], self._folder
         trial.branches |= {self._branches.branch_of[i]: end for i, end in followers.items()}
         testbed = self._plan.testbed_of(trial.spec)
@@ -181,6 +233,8 @@ class TrialScheduler:
     def receive(self, trial_id: str, report: Report) -> Report:
         """Take a trial's next report, and return the report to show."""
         trial = self.pending[trial_id]
+        if report.cause != "input":
+            self._shorten_paths(report)
         if report.error and not report.status:  # a setback from which the attempt goes on
             logger.info("trial %s: %s", trial_id, report.error)
             trial.errors.append(report.error)
@@ -188,8 +242,9 @@ class TrialScheduler:
         report.masked = self._plan.testbed_of(trial.spec).masks  # the worker has seen to that
         trial.reports.append(report)
         if not report.status:
-            self._waiting.extendleft(self._branches.released(trial_id, report.step or 0))
+            self.queue.waiting.extendleft(self._branches.released(trial_id, report.step or 0))
             return report
+        self.queue.end(trial_id)
         if report.cause == "input":  # it quotes a secret, so it is neither logged nor stored
             raise InputError(f"{self._plan.source}: {report.error}")
         logger.info("trial %s: %s. %s", trial_id, report.status, report.trace or report.error or "")
@@ -198,9 +253,16 @@ class TrialScheduler:
         if message := trial.retry(report):
             logger.info("trial %s: %s", trial_id, message)
             trial.reports = []
-            self._waiting.appendleft(trial_id)
+            self.queue.waiting.appendleft(trial_id)
             return Report(error=message)
         return self._finish(trial_id, trial)
+
+    def _shorten_paths(self, report: Report) -> None:
+        shortened = partial(without_absolute_paths, root=self._folder.root)
+        report.error, report.trace = (
+            text and shortened(text) for text in (report.error, report.trace)
+        )
+        report.reasons = {name: shortened(reason) for name, reason in report.reasons.items()}
 
     def _finish(self, trial_id: str, trial: PendingTrial) -> Report:
         reports, keeping = trial.reports, self.retention.saving(self.trials[trial_id])
@@ -212,8 +274,8 @@ class TrialScheduler:
         if done or not earlier or earlier.last.status != "done":
             self._store(trial.spec, reports, keeping, trial.pruner)
         del self.pending[trial_id]
-        self._waiting.extendleft(self._branches.released(trial_id, math.inf))
-        self._branches.drop(trial_id)
+        self.queue.waiting.extendleft(self._branches.released(trial_id, math.inf))
+        self._branches.drop(trial_id, trial.spec)
         self.retention.ended(self.trials[trial_id])
         self._advance()
         self._reused.clear()

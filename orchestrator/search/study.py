@@ -10,6 +10,7 @@ import json
 import math
 import statistics
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -75,6 +76,8 @@ class Study:
         pruner = Pruner(rule=search.early_stop, signs=signs) if search.early_stop else None
         self._pruners = [pruner] * len(config.tuning_seeds)
         first = config.specs(config.space.corners()[0])
+        self.example = config.info(first[0]).model_copy(update={"trial_id": "", "params": "{}"})
+        """Stands for the trials whose settings are not known yet."""
         self._name = zlib.crc32(f"{first[0].method.name} {first[0].testbed_hash}".encode())
         asked = [[spec.key for spec in first], repr(space.axes), space.starts]
         judged = [signs, goal.require, smaller and smaller.key]
@@ -92,7 +95,7 @@ class Study:
         if not config.search.sampled or (seeds and str(config.search.seed) not in seeds):
             return []
         points = {}
-        for trial in earlier.trials:
+        for trial in (trial for trial in earlier.trials if trial.name == config.space.name):
             if (point := config.space.find(json.loads(trial.params))) is not None:
                 with suppress(InputError):
                     if self._queue.id_of(config.specs(point)[0]) == trial.trial_id:
@@ -109,6 +112,28 @@ class Study:
                 left, max(1, math.ceil(60 * minutes / each) - len(self._tried)) if each else 1
             )
         return left * len(self._config.tuning_seeds)
+
+    def foreseen(self, proposed: list[Point]) -> Iterator[TrialSpec]:
+        """Yield the trials that are yet to be submitted, of the points that are known already."""
+        config = self._config
+        points = proposed if config.search.sampled else config.space.grid()
+        for point in itertools.islice(points, len(self._tried), self._budget):
+            with suppress(InputError):
+                yield from config.specs(point)
+
+    @property
+    def finals_to_come(self) -> int:
+        """The number of trials that will run for the report once the search has chosen them."""
+        config, confirm = self._config, self._config.search.confirm
+        if not config.has_finals or self._finals is not None:
+            return 0
+        return min(self._budget, confirm.best if confirm else 1) * len(config.seeds)
+
+    @property
+    def seconds_unspent(self) -> float:
+        """The budget of time, as long as no trial tells how many trials that makes."""
+        search = self._config.search
+        return 0 if search.samples or self._ended else 60 * (search.minutes or 0)
 
     def advance(self, proposed: list[Point]) -> None:
         """Submit every trial that can start now, and append the new points to `proposed`."""

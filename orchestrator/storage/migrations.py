@@ -1,12 +1,12 @@
 """Brings run folders of formats 1 to 3 to the present format as they are read.
 
-The stored files are never changed, and no other module knows an older format.
+The stored files are never changed. Only scheduling/older_trials.py also knows an older format.
 """
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any
 
 from lacuna.api.people import NO_ATTACK, PersonRow
 from lacuna.auditing.evidence import Evidence
@@ -25,9 +25,9 @@ _LOSS_DEFAULTS |= {"lat_block": None, "lat_steps": 16, "lat_lr": 0.05}
 _LOSS_DEFAULTS |= {"adam_epsilon": 1e-8, "max_grad_norm": 1.0, "warmup_from_zero": False}
 _RETRAIN_DEFAULTS = {"lora": None, "lora_alpha": 32.0}
 _SEARCH_DEFAULTS = {"search": None, "search_lr": [1e-5, 3e-3], "min_utility": 0.9}
-_OMITTED: dict[str, Json] = {"relearn": _SEARCH_DEFAULTS, "relearn_half": _SEARCH_DEFAULTS}
-_OMITTED["tofu"] = {"open_unlearning": False}
-_OMITTED["membership"] = {"gradient": True}
+OMITTED: dict[str, Json] = {"relearn": _SEARCH_DEFAULTS, "relearn_half": _SEARCH_DEFAULTS}
+OMITTED["tofu"] = {"open_unlearning": False}
+OMITTED["membership"] = {"gradient": True}
 """The parameters that formats 1 and 2 leave out at their defaults: of a loss, and by scorer."""
 _ABSENT = {"mask.safetensors": "mask.safetensors", "reference": "reference"}
 _ABSENT |= {"pre": "testbed's pre/", "twin": "testbed's twin/"}
@@ -39,17 +39,6 @@ _NO_LINKAGE = Evidence(
     reason="not_listed",
     advice="run the sweep again with the default scorers",
 )
-
-
-class Scorer(Protocol):
-    """A scorer's `Plugin`."""
-
-    @property
-    def name(self) -> str: ...
-
-    def signature(self, omitted: Json | None = None) -> str: ...
-
-    def without_unused(self) -> Self: ...
 
 
 def migrated_manifest(data: Json) -> Json:
@@ -67,7 +56,7 @@ def migrated_manifest(data: Json) -> Json:
         if version == 1 and origin and trial["field"] == "facts":
             origin["synthetic"] = False  # it took any probe set in TOFU's layout for synthetic
     for name, scorer in data["scorers"].items():
-        scorer["params"] = _OMITTED.get(name, {}) | scorer["params"]
+        scorer["params"] = OMITTED.get(name, {}) | scorer["params"]
     return data | {"format_version": FORMAT_VERSION}
 
 
@@ -105,6 +94,8 @@ def with_owners(record: Json) -> Json:
 def _manifest_of_format_3(data: Json) -> Json:
     for trial in data["trials"]:
         _add_lora(trial)
+        if _is_plugin(trial, data["origins"]):  # it hashed the file's comments too
+            data["code"][trial["trial_id"]] = None
     if origin := data["origins"].get("method retrain"):
         origin["defaults"] |= _RETRAIN_DEFAULTS
     # Some specs have other keys now, so the stored ids are worked out again.
@@ -152,18 +143,6 @@ def _tests(last: Json) -> Iterator[Evidence]:
             yield Evidence.of_p(test["name"], test["finding"], test["p"], level, **keys)
     for name, tries in attacks.items():
         yield recovery_evidence(str(name), tries, "people", level)
-
-
-def migrate_signatures(record: TrialResult, scorers: Iterable[Scorer]) -> None:
-    """Give a record the present signature of each of these scorers that it has run.
-
-    Older formats hashed unused parameters too, and left out some defaults. A hash cannot be undone,
-    so each scorer is hashed in the old way and compared.
-    """
-    for scorer in scorers:
-        omitted = _OMITTED.get(scorer.name) if record.format_version < 3 else None
-        if record.scorers.get(scorer.name) == scorer.signature(omitted):
-            record.scorers[scorer.name] = scorer.without_unused().signature()
 
 
 def stored_ids(

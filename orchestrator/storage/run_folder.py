@@ -8,7 +8,7 @@ import re
 import shutil
 import uuid
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from pydantic import BaseModel, ValidationError
 from lacuna.common.cache import remove_abandoned, scratch
 from lacuna.common.errors import Damaged, InputError, Note, WorkError, describe
 from lacuna.common.files import (
+    atomic,
     claim,
     drafts_in,
     files_in,
@@ -37,15 +38,16 @@ from orchestrator.storage.s3 import Bucket, is_remote
 _MANIFEST, LOG = "run.json", "lacuna.log"
 DETAILS = "details"
 TENSORBOARD = "tensorboard"
-_TRIALS, _WEIGHTS, _CHECKPOINTS = "trials", "weights", "checkpoints"
-ANALYSIS, FIGURES = "analysis", "figures"
-_DAMAGED, _WORKING = "damaged", ".lacuna-working"
+TRIALS, _WEIGHTS, _CHECKPOINTS = "trials", "weights", "checkpoints"
+ANALYSIS, FIGURES, SOURCES = "analysis", "figures", "sources"
+_DAMAGED, WORKING = "damaged", ".lacuna-working"
 _RECORD = re.compile(r"[0-9a-f]{16}\.[0-9a-f]{8}\.json")
 _OF_A_TRIAL = re.compile(r"[0-9a-f]{16}(\..+)?|weights(\.\d+)?")
 _OUR_LOG = re.compile(rb"\d{4}-\S+ \S+ orchestrator\.running: ")
 _EXPORTS = (
     *(DETAILS, "results.parquet", "steps.parquet", "people.parquet", "tests.parquet"),
     *(ANALYSIS, FIGURES, "report.html", "comparison.csv", "comparison.tex"),
+    *("ablation.csv", "ablation.tex", "settings.tex"),
     *(f"pareto.{kind}" for kind in ("csv", "tex", "png", "svg", "pdf")),
 )
 _RESERVE_BYTES = 4 << 20
@@ -66,8 +68,10 @@ class RunFolder:
             weakref.finalize(self, (stack := ExitStack()).close)
             self.path = stack.enter_context(scratch())
         self._root = folders.absolute(location)
+        self.root = Path.cwd() if self.bucket else Path(self._root)
+        """The folder from which the stored paths of data and models start."""
         self._copied = not self.bucket
-        self._working = self.path.resolve() / _WORKING
+        self._working = self.path.resolve() / WORKING
         self.shared = self._working / uuid.uuid4().hex
         """A folder for what trials share. It lasts for one command, and so is never stale."""
 
@@ -115,7 +119,7 @@ class RunFolder:
         """Remove what a killed command left half written. The folder must be locked."""
         remove_abandoned(self.path)
         remove(self._working, *migrations.older_drafts(self.path))
-        places = [self.path / name for name in ("", _TRIALS, _WEIGHTS)]
+        places = [self.path / name for name in ("", TRIALS, _WEIGHTS, SOURCES)]
         for place in (*places, *self.path.glob(f"{_CHECKPOINTS}/*/"), self.path / _CHECKPOINTS):
             remove(*drafts_in(place))
 
@@ -123,13 +127,13 @@ class RunFolder:
         """Let only the owner read the models, records and log of earlier commands."""
         if (self.path / LOG).is_file():
             (self.path / LOG).chmod(0o600)
-        for name in (_TRIALS, _WEIGHTS, _CHECKPOINTS, _DAMAGED):
+        for name in (TRIALS, _WEIGHTS, _CHECKPOINTS, _DAMAGED, SOURCES):
             if (folder := self.path / name).is_dir():
                 folder.chmod(0o700)
 
     def _copy_from_bucket(self) -> None:
         if self.bucket and not self._copied:
-            for start in (_MANIFEST, LOG, exported.INDEX, f"{_TRIALS}/"):
+            for start in (_MANIFEST, LOG, exported.INDEX, f"{TRIALS}/", f"{SOURCES}/"):
                 self.bucket.fetch(self.bucket.names(start), self.path)
             self._copied = True
 
@@ -187,7 +191,7 @@ class RunFolder:
         except Damaged as error:
             stored, damage = None, error
         if not (stored or has_records or _OUR_LOG.match(log)):
-            ours = [_MANIFEST, _TRIALS, _WEIGHTS, _CHECKPOINTS, TENSORBOARD, *_EXPORTS]
+            ours = [_MANIFEST, TRIALS, _WEIGHTS, _CHECKPOINTS, TENSORBOARD, *_EXPORTS]
             ours += [LOG] if log else []  # an empty one may be where a shell sends our output
             if taken := [name for name in ours if name in tops]:
                 return f"is not a run folder, and already holds {taken[0]}"
@@ -217,6 +221,15 @@ class RunFolder:
         _write(self.path / _MANIFEST, manifest)
         self.publish(_MANIFEST)
 
+    def write_sources(self, name: str, files: Mapping[str, bytes]) -> None:
+        """Store a sweep file and its plugins in a folder, unless an earlier command has done so."""
+        if not (self.path / name).exists():
+            with atomic(self.path / name) as draft:
+                for file, content in files.items():
+                    (draft / file).parent.mkdir(parents=True, exist_ok=True)
+                    (draft / file).write_bytes(content)
+            self.publish(name)
+
     def stored_manifest(self) -> RunManifest | None:
         file = self.path / _MANIFEST
         return _read(file, RunManifest, migrations.migrated_manifest) if file.exists() else None
@@ -226,7 +239,7 @@ class RunFolder:
         return migrations.stored_ids(stored, self._intact_records(), key_of)
 
     def _record_files(self) -> list[Path]:
-        return sorted(self.path.glob(f"{_TRIALS}/*.json"))
+        return sorted(self.path.glob(f"{TRIALS}/*.json"))
 
     def record_files(self) -> dict[str, dict[str, Path]]:
         """Return the record files, by trial id and then by scoring signature."""
@@ -236,15 +249,12 @@ class RunFolder:
             files.setdefault(trial_id, {})[scoring] = file
         return files
 
-    def read_records(
-        self, files: Mapping[str, Path], scorers: Sequence[migrations.Scorer]
-    ) -> dict[str, TrialResult]:
+    def read_records(self, files: Mapping[str, Path]) -> dict[str, TrialResult]:
         """Read a trial's records by scoring signature, and set aside those that are damaged."""
         records = {}
         for scoring, file in files.items():
             try:
                 records[scoring] = _read_record(file)
-                migrations.migrate_signatures(records[scoring], scorers)
             except Damaged as error:
                 self.set_aside(file, error)
         return records
@@ -317,7 +327,7 @@ class RunFolder:
 
 
 def _record_name(manifest: RunManifest, trial_id: str) -> str:
-    return f"{_TRIALS}/{trial_id}.{manifest.scoring}.json"
+    return f"{TRIALS}/{trial_id}.{manifest.scoring}.json"
 
 
 def _read(file: Path, model: type[_Stored], migrated: Callable[[Any], Any]) -> _Stored:

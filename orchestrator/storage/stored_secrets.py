@@ -9,6 +9,7 @@ from lacuna.common.files import write_text
 from orchestrator.results.records import RunManifest, TrialResult
 from orchestrator.storage.migrations import with_owners
 from orchestrator.storage.run_folder import LOG, RunFolder
+from orchestrator.storage.trial_logs import TrialLogs
 
 _TRIAL_ERROR = re.compile(
     r"^(\d{4}-\S+ \S+ orchestrator\S+ trial \w+:)(?! attempt| done).*?(?=^\d{4}-\d\d-\d\d |\Z)",
@@ -28,8 +29,16 @@ def records_with_secrets(folder: RunFolder, manifest: RunManifest) -> list[Path]
     return [file for file, record in folder.intact_records() if not is_safe(record)]
 
 
+def logs_with_secrets(folder: RunFolder, manifest: RunManifest) -> list[str]:
+    """Return the trials whose logs may hold them, as those written under `--show-secrets` do."""
+    synthetic = {trial.trial_id for trial in manifest.trials if manifest.is_synthetic(trial)}
+    return [trial_id for trial_id in TrialLogs(folder).trial_ids() if trial_id not in synthetic]
+
+
 def remove_secrets(folder: RunFolder, manifest: RunManifest) -> None:
-    """Mask the records, each in its own format, and the errors in the log."""
+    """Mask the records, each in its own format, and the log's errors. Remove the trials' logs."""
+    for trial_id in logs_with_secrets(folder, manifest):
+        TrialLogs(folder).remove(trial_id)
     for file in records_with_secrets(folder, manifest):
         data = with_owners(json.loads(file.read_bytes()))
         write_text(file, json.dumps(masked_record(data)))

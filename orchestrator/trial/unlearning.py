@@ -37,6 +37,10 @@ from orchestrator.trial.scaling import interpolate
 _MOST_CACHED_MASKS, _LARGEST_CACHED_MASK = 16, 1 << 23
 
 
+class _Stopped(BaseException):
+    """Ends a method at `stop_after`. It passes through a plugin's `except Exception`."""
+
+
 class Progress(BaseModel):
     """How far a method has trained, and the corpus that it generated."""
 
@@ -91,6 +95,7 @@ class Unlearning:
         try:
             for number in range(1, spec.requests + 1):
                 if number > 1:
+                    self._stop_if_due()
                     self._end_request(between)
                 self.progress.request = number
                 with seeded(spec.seed):
@@ -99,8 +104,14 @@ class Unlearning:
                     self._fits = []
                     method.unlearn(job)
                 self._check_options(method)
+        except _Stopped:
+            self.progress.steps = self.progress.step
         finally:  # a cycle through the trial would keep its model alive
             self._observe = self._checkpoints = None
+
+    def _stop_if_due(self) -> None:
+        if self.progress.step == self._spec.stop_after:
+            raise _Stopped
 
     def _check_options(self, method: Method) -> None:
         wanted = isinstance(method, LossMethod) and (method.sam_rho or method.lat_epsilon)
@@ -226,6 +237,7 @@ class Unlearning:
         **options: Any,
     ) -> None:
         own_model, progress = model is self.model, self.progress  # a method may fit a helper too
+        is_cut = False
 
         def observe(step: Step) -> None:
             if after_step:
@@ -236,11 +248,17 @@ class Unlearning:
                     self._observe(step)
 
         def ends_early(step: Step) -> bool:
-            if (ends := bool(until and until(step))) and own_model:
+            nonlocal is_cut
+            ends = bool(until and until(step))
+            # A fit that ends here anyway is followed by whatever the method does before the next.
+            if own_model and not ends and step.number < recipe.steps:
+                ends = is_cut = progress.step + 1 == self._spec.stop_after
+            if ends and own_model:
                 progress.steps = progress.step + 1
             return ends
 
         if own_model:
+            self._stop_if_due()
             progress.steps = progress.step + recipe.steps
             if self._fits and self._observe:  # the last stage's last step was taken for the end
                 self._observe(Step(progress.step, progress.loss or 0, self._snapshot))
@@ -249,6 +267,8 @@ class Unlearning:
         options |= {"observe": observe, "checkpoints": self._checkpoints if own_model else None}
         options["until"] = ends_early
         fit(model, loss, recipe, where, seed=self._spec.seed, layout=self._layout, **options)
+        if is_cut:
+            raise _Stopped
 
     @contextmanager
     def _snapshot(self, _dtype: torch.dtype | None) -> Iterator[CausalLM]:

@@ -1,14 +1,16 @@
 """Runs one attempt at a trial, and emits a stream of reports. Every rank runs this."""
 
+import sys
 import traceback
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
+from textwrap import indent
 
 import torch
 
-from lacuna.auditing.real_people import masking_errors
-from lacuna.common.errors import Diverged, Pruned, WorkError, describe
+from lacuna.auditing.real_people import line_masker, masking_errors
+from lacuna.common.errors import Diverged, Pruned, WorkError, describe, plugin_line
 from lacuna.common.files import private_files
 from lacuna.data.kept_data import base_of
 from lacuna.data.testbed import MODEL, Testbed
@@ -26,6 +28,7 @@ from orchestrator.storage import folders
 from orchestrator.trial.branches import Branch
 from orchestrator.trial.checkpoints import TrialCheckpoints
 from orchestrator.trial.loaded_testbed import LoadedTestbed
+from orchestrator.trial.output import Write, captured
 from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.unlearning import Unlearning
 
@@ -36,8 +39,16 @@ class TrialWorker:
     def __init__(self) -> None:
         self._loaded: LoadedTestbed | None = None
 
-    def run(self, attempt: TrialAttempt, emit: Callable[[Report], None]) -> None:
-        """Unlearn and score. The last report has the status `done`, or else this raises."""
+    def run(
+        self,
+        attempt: TrialAttempt,
+        emit: Callable[[Report], None],
+        log: Write = lambda _text: None,
+    ) -> None:
+        """Unlearn and score. The last report has the status `done`, or else this raises.
+
+        `log` gets the lines that the trial prints and logs.
+        """
         if attempt.placement.threads:
             torch.set_num_threads(attempt.placement.threads)
         testbed = Testbed(attempt.testbed)
@@ -47,8 +58,24 @@ class TrialWorker:
         if not self._loaded or known != (testbed.path, testbed.content_hash):
             self._loaded = LoadedTestbed(testbed)
         shown = testbed.manifest.synthetic or attempt.scoring.show_secrets
-        with nullcontext() if shown else masking_errors(testbed):
-            _Trial(attempt, self._loaded, emit).run()
+        plugins = attempt.spec.method, attempt.spec.localizer, *attempt.scoring.scorers
+        code = " ".join(plugin.text or "" for plugin in plugins if plugin)
+        mask = str if shown else line_masker(testbed, code)
+        stdout, stderr = sys.stdout, sys.stderr
+
+        def emit_uncaptured(report: Report) -> None:
+            with redirect_stdout(stdout), redirect_stderr(stderr):  # the driver may print
+                emit(report)
+
+        def log_with_rank(text: str) -> None:
+            log(
+                text
+                if ranks.is_rank_zero()
+                else indent(text, f"rank {ranks.rank_and_world_size()[0]}: ")
+            )
+
+        with nullcontext() if shown else masking_errors(testbed), captured(log_with_rank, mask):
+            _Trial(attempt, self._loaded, emit_uncaptured).run()
 
 
 def failure_report(error: BaseException, seconds: float | None = None) -> Report:
@@ -57,7 +84,8 @@ def failure_report(error: BaseException, seconds: float | None = None) -> Report
         return Report(status="pruned", error=str(error), seconds=seconds)
     status: Status = "diverged" if isinstance(error, Diverged) else "failed"
     trace, cause = "".join(traceback.format_exception(error)), failure_cause(error)
-    return Report(status=status, error=describe(error), cause=cause, trace=trace, seconds=seconds)
+    message = describe(error) + plugin_line(error)
+    return Report(status=status, error=message, cause=cause, trace=trace, seconds=seconds)
 
 
 class _Trial:

@@ -11,6 +11,7 @@ from orchestrator import running
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.config.sweep_file import SweepFile
 from orchestrator.planning.planner import Planner, plan_sweep
+from orchestrator.reporting.rerun_command import command_of
 from orchestrator.trial.worker import TrialWorker
 
 _WORKER = TrialWorker()
@@ -31,6 +32,10 @@ def plan_trial(testbed, method, localizer, assignments, keys):
     ]
     scorers = {"scorers": [use["use"] for use in uses]} if uses else {}
     return plan_run(testbed, method, localizer, [*assignments, *flags], keys | scorers)
+
+
+def command(manifest, trial_id):
+    return command_of(manifest, next(t for t in manifest.trials if t.trial_id == trial_id))
 
 
 def attempts_of(plan, **options):

@@ -78,6 +78,7 @@ function fillTables() {
   });
   const compared = data.compared.flatMap((name, at) => [column(name), differences[at]]);
   fill("comparison", [METHOD, tried, verdict, ...compared], "No trial has ended yet.");
+  for (const id of Object.keys(data.tables).filter((name) => name.startsWith("ablation"))) fill(id, [METHOD, tried, verdict, ...compared], "");
   const counts = plain("trials", "infeasible", "failed", "diverged", "pruned", "on_front", "hypervolume");
   fill("methods", [METHOD, ...counts], "No trial has ended yet.");
   fill("matched", [column("utility_at_least"), METHOD, column("verdict"), ...FIGURES], "No configuration has a utility of 0.8 or more.");
@@ -96,14 +97,30 @@ function fillTables() {
   table("unfinished", unfinished, columns, { empty: "Every trial got to its end." });
 }
 
+function drawAll() {
+  if (chosenPoint) drawTrial();
+  if (searches.size) drawSearch();
+  return draw();
+}
+
+function showView() {
+  const view = restoreView();
+  const [trial, step] = [view.get("trial"), view.get("step")];
+  const point = points.find((each) => each.trial_ids.split(" ").includes(trial) && String(each.step ?? "") === (step ?? ""));
+  if (points.length) choose(point ?? points[named[0]?.dataset.point ?? 0], { scroll: false, trial });
+  return drawAll();
+}
+
 fillMenus();
 fillTables();
 fillSearches();
-$("controls").oninput = draw;
-$("controls").onsubmit = (event) => event.preventDefault();
-$("trial").onchange = drawTrial;
-onresize = () => { draw(); if (searches.size) drawSearch(); };
+noteDefaults();
 const named = [...document.querySelectorAll("[data-point]")];
 for (const button of named) button.onclick = () => choose(points[button.dataset.point]);
-if (points.length) choose(points[named[0]?.dataset.point ?? 0], { scroll: false });
-draw().then(() => { document.body.dataset.ready = "yes"; });
+$("controls").oninput = () => { keepView(); draw(); };
+$("controls").onsubmit = (event) => event.preventDefault();
+$("trial").onchange = () => { keepView(); drawTrial(); };
+$("searched").onchange = $("measure").onchange = () => { keepView(); drawSearch(); };
+onresize = drawAll;
+onhashchange = showView;
+showView().then(() => { document.body.dataset.ready = "yes"; });

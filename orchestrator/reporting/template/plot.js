@@ -92,7 +92,7 @@ function panelTraces(here, x, y) {
   return traces;
 }
 
-function panelLayout(title, x, y, visible) {
+function panelLayout(title, bands, x, y, visible) {
   // All panels get the same ranges, so that they can be compared.
   const axis = (name) => {
     const values = visible.map((each) => each[name]);
@@ -103,9 +103,12 @@ function panelLayout(title, x, y, visible) {
   const shapes = [];
   if (`${x}_merit` in data.points) shapes.push({ ...line, xref: "x", x0: 0.5, x1: 0.5 });
   if (`${y}_merit` in data.points) shapes.push({ ...line, yref: "y", y0: 0.5, y1: 0.5 });
+  const shade = { ...line, type: "rect", line: { width: 0 }, fillcolor: "#f0f0f0", layer: "below" };
+  if (x in bands) shapes.push({ ...shade, xref: "x", x0: bands[x][0], x1: bands[x][1] });
+  if (y in bands) shapes.push({ ...shade, yref: "y", y0: bands[y][0], y1: bands[y][1] });
   return {
     ...LAYOUT, title: { text: escaped(title), font: { size: 14 } }, xaxis: axis(x), yaxis: axis(y), shapes,
-    height: 400, margin: { t: 55, r: 15, b: 50, l: 55 }, hovermode: "closest", showlegend: false,
+    height: 380, margin: { t: 45, r: 15, b: 50, l: 55 }, hovermode: "closest", showlegend: false,
   };
 }
 
@@ -115,8 +118,8 @@ function drawLegend(visible, x, y) {
   const labels = [...new Set(visible.map((each) => each.label))].sort();
   const directed = [x, y].every((name) => data.metrics[name].sign != null);
   $("legend").replaceChildren(
-    ...labels.map((label) => entry(SYMBOLS[data.looks[label].marker][1], data.looks[label].color, label)),
-    directed ? entry("◯", "#333", "front of the points and axes shown") : "",
+    ...labels.map((label) => entry(SYMBOLS[data.looks[label].marker][1], data.looks[label].color, data.looks[label].label)),
+    directed ? entry("◯", "#333", "on the front of the points and axes shown") : "",
     x in data.untouched && y in data.untouched ? entry("×", "#333", "untouched model") : "",
   );
 }
@@ -127,15 +130,17 @@ function drawPlot(chosen, choose) {
   const missing = chosen.length - visible.length;
   $("axes").textContent = [y, x].map((name) => data.metrics[name]).filter(({ meaning }) => meaning)
     .map(({ title, meaning }) => `${title}: ${meaning}`).join(" ").replaceAll("`", "")
+    + [y, x].filter((name) => data.panels.some(([, , , bands]) => name in bands))
+      .map((name) => ` Chance explains any ${name.replaceAll("_", " ")} in the grey band, so points there tie in it, and several may be ringed.`).join("")
     + (missing ? ` Configurations that lack one of the two are not drawn: ${missing}.` : "");
   drawLegend(visible, x, y);
   if (!$("plot").children.length) $("plot").append(...data.panels.map(() => element("div", {})));
   const panels = [...$("plot").children];
   data.panels.forEach(([testbed], at) => { panels[at].hidden = !["", testbed].includes($("testbed").value); });
-  return Promise.all(data.panels.map(async ([testbed, field, title], at) => {
+  return Promise.all(data.panels.map(async ([testbed, field, title, bands], at) => {
     if (panels[at].hidden) return;
     const here = visible.filter((each) => each.testbed === testbed && each.field === field);
-    const layout = { ...panelLayout(title, x, y, visible), width: panels[at].clientWidth };
+    const layout = { ...panelLayout(title, bands, x, y, visible), width: panels[at].clientWidth };
     const plot = await Plotly.react(panels[at], panelTraces(here, x, y), layout, withCamera(`${testbed} ${field}`));
     plot.removeAllListeners("plotly_click");
     plot.on("plotly_click", (event) => chooseAt(event.points[0], here, x, y, choose));

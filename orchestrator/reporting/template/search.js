@@ -19,11 +19,12 @@ function drawSearch() {
     new Set(tried.map((row) => JSON.stringify(valueOf(row, key)))).size > 1);
   const plots = varied.map((key) => {
     const range = ranges.find((each) => each.parameter === key);
-    const x = tried.map((row) => (range ? valueOf(row, key) : escaped(JSON.stringify(valueOf(row, key)))));
+    const isNumber = range || key === "scale";
+    const x = tried.map((row) => (isNumber ? valueOf(row, key) : escaped(JSON.stringify(valueOf(row, key)))));
     const text = tried.map((row) => escaped(row.settings));
     const ends = range ? [{ x: [range.low, range.high], y: [null, null], hoverinfo: "skip" }] : [];
     return [key, metric, [{ x, y: tried.map((row) => row[metric]), text, mode: "markers", marker }, ...ends],
-      { type: !range ? "category" : range.log ? "log" : "linear", exponentformat: "e" }];
+      { type: !isNumber ? "category" : range?.log ? "log" : "linear", exponentformat: "e" }];
   });
   const growth = { x: tried.map((row) => row.minutes), y: tried.map((row) => row.hypervolume), line: { shape: "hv" }, mode: "lines+markers" };
   plots.push(["minutes of trials", "hypervolume so far", [growth], {}]);
@@ -63,7 +64,5 @@ function fillSearches() {
   $("searched").append(...[...searches.keys()].map((name) => new Option(name, name)));
   const measured = Object.keys(data.metrics).filter((name) => name in data.tables.search);
   $("measure").append(...measured.map((name) => new Option(data.metrics[name].title, name)));
-  $("searched").onchange = $("measure").onchange = drawSearch;
-  drawSearch();
 }
 

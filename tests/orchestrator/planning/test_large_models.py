@@ -10,9 +10,8 @@ from lacuna.common.errors import InputError, Source
 from lacuna.plugins.use import Use
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.reporting.merging import merged
-from orchestrator.reporting.rerun_command import command
 from orchestrator.storage.run_folder import RunFolder
-from tests.support.plans import plan_of, reports_of
+from tests.support.plans import command, plan_of, reports_of
 
 WHOLE_WEIGHTS = {"use": "relearn", "params": {"lora": None, "lr": 1e-4}}
 

@@ -22,20 +22,21 @@ from orchestrator import load_results
 from orchestrator.cli.commands import app
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.progress.summary import bystander_warning
-from orchestrator.reporting import comparison, style, tuning
+from orchestrator.reporting import comparison, tuning
 from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.exports import as_csv
+from orchestrator.reporting.figures import style
+from orchestrator.reporting.figures.pareto import draw_fronts
 from orchestrator.reporting.findings import findings
 from orchestrator.reporting.merging import merged
 from orchestrator.reporting.page import page
-from orchestrator.reporting.plot import draw_fronts
 from orchestrator.reporting.report_data import ReportData
-from orchestrator.reporting.rerun_command import command
 from orchestrator.results.pareto import Goal
 from orchestrator.running import run_plan
 from orchestrator.storage.run_folder import RunFolder
 from tests.orchestrator.reporting.test_figures_agree import check_report
 from tests.support.made_up_runs import PEOPLE, SECRET, many, run, store, trial
+from tests.support.plans import command
 
 
 def found(*trials, with_steps=False, **changes):

@@ -11,10 +11,10 @@ from orchestrator.cli.commands import app
 from orchestrator.progress.summary import best_verdicts, print_summary
 from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.comparison import matched_table, methods_table
+from orchestrator.reporting.figures.views import Views
 from orchestrator.reporting.findings import findings
 from orchestrator.reporting.lacuna_table import LacunaTable
 from orchestrator.reporting.report_data import ReportData
-from orchestrator.reporting.views import Views
 from orchestrator.results.tables import results_table
 from orchestrator.scheduling.retention import WeightRetention
 from orchestrator.storage.run_folder import RunFolder

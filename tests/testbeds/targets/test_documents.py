@@ -20,10 +20,9 @@ from lacuna.modeling.weight_files import TensorFiles
 from lacuna.scorers import SCORERS
 from lacuna.training import loss
 from orchestrator.cli.run_flags import plan_run
-from orchestrator.reporting.rerun_command import command
 from orchestrator.running import run_plan
 from tests.support.benchmarks import documents, write_data_set
-from tests.support.plans import plan_trial, reports_of
+from tests.support.plans import command, plan_trial, reports_of
 from tests.support.probe_sets import target
 
 

@@ -25,9 +25,9 @@ from lacuna.testbeds.targets import rwku
 from orchestrator import load_results
 from orchestrator.cli.run_flags import plan_run
 from orchestrator.planning.planner import plan_sweep
-from orchestrator.reporting.rerun_command import command
 from orchestrator.running import run_plan
 from tests.support.commands import ROOT, lacuna
+from tests.support.plans import command
 from tests.support.probe_sets import CITIES, TOFU, rwku_tables, target, write_all
 
 

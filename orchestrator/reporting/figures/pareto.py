@@ -1,6 +1,5 @@
 """The Pareto plot, with a panel for each testbed and a point for each configuration."""
 
-from collections import Counter
 from itertools import pairwise
 from typing import Any
 
@@ -11,15 +10,23 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from lacuna.common.metrics import CHANCE
-from orchestrator.reporting import style
+from orchestrator.reporting.figures import style
+from orchestrator.reporting.figures.style import FAINT, INK, UNTOUCHED, MethodStyles
+from orchestrator.reporting.presentation import (
+    AT_CHANCE,
+    FRONT,
+    INFEASIBLE,
+    OPTIMISTIC,
+    UNTOUCHED_MODEL,
+    Presentation,
+)
 from orchestrator.reporting.report_data import ReportData, in_panel
-from orchestrator.reporting.style import FAINT, INK, UNTOUCHED, MethodStyles
 from orchestrator.results.pareto import GIVEN, Goal
 from orchestrator.results.selection import REPORTED_PEOPLE
 
 _RING: dict[str, Any] = {
     "marker": "o",
-    "markersize": 13,
+    "markersize": 11,
     "markerfacecolor": "none",
     "markeredgewidth": 0.9,
     "color": INK,
@@ -27,58 +34,49 @@ _RING: dict[str, Any] = {
     "zorder": 4,
 }
 _AUCS = {"precision", "linkage", "linkage_attacked", "linkage_reverse"}
-_COLUMNS = 3
+_NARROWEST = 2.2
 _SIDES = [(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)]
 _MOST_LABELS = 12
 
 
 def draw_fronts(data: ReportData) -> Figure:
     """Plot the first objective against the second."""
-    goal, panels = data.goal, data.panels
-    y, x = goal.axes
-    points, styles = data.points.dropna(subset=[x, y]), style.method_styles(data.reported)
+    goal, look, (y, x) = data.goal, data.look, data.goal.axes
+    points, styles = data.shown(data.points).dropna(subset=[x, y]), style.method_styles(data)
     shown = "resurfacing" in points and "resurfacing" not in (x, y)
     points = points.assign(resurfacing_shown=points["resurfacing"] if shown else np.nan)
-    columns = min(len(panels), _COLUMNS)
-    rows = -(-len(panels) // columns)
-    figure = style.new_figure(3.7 * columns, 3.3 * rows + 0.2)
-    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
-    for axes in grid.flat[len(panels) :]:
-        axes.remove()
-    for axes, panel in zip(grid.flat, panels, strict=False):
-        axes.set_title(style.panel_title(panel), pad=15)
-        counts = _trial_counts(in_panel(data.reported, panel))
-        axes.text(0.5, 1.015, counts, transform=axes.transAxes, ha="center", va="bottom", size=7)
+    figure, panels = style.new_panels(len(data.panels), look.width, _NARROWEST, shared=True)
+    for axes, panel in zip(panels, data.panels, strict=True):
         _draw_panel(axes, in_panel(points, panel), goal, styles)
-        axes.set_xlabel(style.axis_name(x, goal))
-        axes.tick_params(labelbottom=True, labelsize=8)
-    for axes in grid[:, 0]:
-        axes.set_ylabel(style.axis_name(y, goal))
-    style.add_legend(figure, _legend_keys(points, goal, styles))
+        for label, own in in_panel(points, panel).groupby("label") if look.error_bars else ():
+            style.draw_intervals(axes, own, x, y, styles[label]["color"])
+        up = style.axis_name(y, data) if axes.get_subplotspec().is_first_col() else ""  # type: ignore[union-attr]
+        style.name_panel(axes, title=look.title(panel), x=style.axis_name(x, data), y=up)
+        axes.tick_params(labelbottom=True)
+    style.add_legend(figure, _legend_keys(points, data, styles))
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
-    for axes, panel in zip(grid.flat, panels, strict=False):
-        _label_verdicts(axes, in_panel(points, panel), x, y)
+    for axes, panel in zip(panels, data.panels, strict=True) if look.verdicts else ():
+        _label_verdicts(axes, in_panel(points, panel), x, y, look)
     return figure
 
 
-def _trial_counts(trials: pd.DataFrame) -> str:
-    ends = trials["status"].mask(trials["status"] == "done", "infeasible")
-    counts = Counter(ends.mask(trials["feasible"], "feasible"))
-    return "trials: " + (", ".join(f"{n} {end}" for end, n in counts.most_common()) or "none yet")
-
-
 def _diameter(resurfacing: Any) -> Any:
-    return np.where(pd.isna(resurfacing), 5.5, 3.5 + 5.5 * np.asarray(resurfacing, float))
+    return np.where(pd.isna(resurfacing), 4.5, 3.5 + 4 * np.asarray(resurfacing, float))
 
 
 def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, styles: MethodStyles) -> None:
     y, x = goal.axes
     axes.grid(True)
     axes.margins(0.13)
-    for name, draw_line in ((x, axes.axvline), (y, axes.axhline)):
+    for name, draw_line, shade in (
+        (x, axes.axvline, axes.axvspan),
+        (y, axes.axhline, axes.axhspan),
+    ):
         if name in _AUCS:
             draw_line(CHANCE, color=FAINT, lw=0.8, ls=":")
+        if band := goal.chance_band(name, points):
+            shade(*band, color="#F0F0F0", lw=0, zorder=0)
     if x in UNTOUCHED and y in UNTOUCHED:
         axes.plot(UNTOUCHED[x], UNTOUCHED[y], "x", color=INK, markersize=6)
     for (label, feasible), group in points.groupby(["label", "feasible"]):
@@ -103,9 +101,9 @@ def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, styles: MethodStyl
         axes.text(0.5, 0.5, "no finished trial", transform=axes.transAxes, ha="center")
 
 
-def _label_verdicts(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None:
+def _label_verdicts(axes: Axes, points: pd.DataFrame, x: str, y: str, look: Presentation) -> None:
     """Write its verdict beside each point where that covers nothing, or among many on the front."""
-    reach = 5 * axes.figure.dpi / 72
+    reach = 4.5 * axes.figure.dpi / 72
     centres = axes.transData.transform(points[[x, y]].to_numpy(float))
     taken = [Bbox([centre - reach, centre + reach]) for centre in centres]
     for line in axes.lines:
@@ -118,13 +116,13 @@ def _label_verdicts(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None:
     for _, point in labelled.head(_MOST_LABELS).iterrows():
         for across, up in _SIDES:
             label = axes.annotate(
-                point["verdict"] + (", passed" if point["passed"] else ""),
+                look.verdict(point["verdict"] + (", passed" if point["passed"] else "")),
                 (point[x], point[y]),
-                xytext=(8 * across, 8 * up),
+                xytext=(7 * across, 7 * up),
                 textcoords="offset points",
                 ha=("center", "left", "right")[across],
                 va=("center", "bottom", "top")[up],
-                fontsize=7.5,
+                fontsize=7,
                 color=INK,
             )
             box = label.get_window_extent()
@@ -134,19 +132,22 @@ def _label_verdicts(axes: Axes, points: pd.DataFrame, x: str, y: str) -> None:
             label.remove()
 
 
-def _legend_keys(points: pd.DataFrame, goal: Goal, styles: MethodStyles) -> list[dict[str, Any]]:
-    y, x = goal.axes
-    keys = [*styles.values(), {**_RING, "markersize": 9, "label": "on its Pareto front"}]
+def _legend_keys(
+    points: pd.DataFrame, data: ReportData, styles: MethodStyles
+) -> list[dict[str, Any]]:
+    look, (y, x) = data.look, data.goal.axes
+    keys = {FRONT: {**_RING, "markersize": 8}}
     if not points["feasible"].all():
-        keys.append({**_RING, "marker": "s", "markersize": 5.5, "label": "hollow: infeasible"})
-    if points["resurfacing_shown"].notna().any():
-        for share in (0, 1):
-            size, label = float(_diameter(share)), f"{share:.0%} resurface"
-            keys.append({"marker": "o", "color": FAINT, "ms": size, "label": label})
+        keys[INFEASIBLE] = {**_RING, "marker": "s", "markersize": 4.5}
     if x in UNTOUCHED and y in UNTOUCHED:
-        keys.append({"marker": "x", "color": INK, "label": "untouched model"})
-    if (points["chosen_on"] == REPORTED_PEOPLE).any():
-        keys.append({"label": f"(tuned on {REPORTED_PEOPLE})"})
+        keys[UNTOUCHED_MODEL] = {"marker": "x", "color": INK}
     if _AUCS & {x, y}:
-        keys.append({"color": FAINT, "linestyle": ":", "label": "chance"})
-    return keys
+        keys[AT_CHANCE] = {"color": FAINT, "linestyle": ":"}
+    own = [key | {"label": look.label(name)} for name, key in keys.items()]
+    if points["resurfacing_shown"].notna().any() and (name := look.label("resurfacing")):
+        for share in (0, 1):
+            size, label = float(_diameter(share)), f"{share:.0%} {name}"
+            own.append({"marker": "o", "color": FAINT, "ms": size, "label": label})
+    if (points["chosen_on"] == REPORTED_PEOPLE).any():
+        own.append({"label": look.label(OPTIMISTIC)})
+    return [*(key for label, key in styles.items() if look.shows(label)), *own]

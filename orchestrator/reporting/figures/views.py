@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from orchestrator.progress.console import printable
-from orchestrator.reporting import style
+from orchestrator.reporting.figures import style
+from orchestrator.reporting.figures.style import FAINT, INK
+from orchestrator.reporting.presentation import COLUMN
 from orchestrator.reporting.report_data import ReportData, in_panel
-from orchestrator.reporting.style import FAINT, INK
 from orchestrator.results.ranking import ranked
 from orchestrator.results.searches import METHOD
 
@@ -21,9 +22,12 @@ Draw = Callable[[Axes, str, pd.DataFrame], None]
 
 class Views:
     def __init__(self, data: ReportData) -> None:
-        self._data, self._styles = data, style.method_styles(data.reported)
-        order = ranked(data.ends.dropna(subset=data.goal.objectives, how="all"), data.goal)
-        self.shown = order.drop_duplicates(METHOD).sort_values(["oracle", "label"])
+        self._data, self._styles = data, style.method_styles(data)
+        order = ranked(
+            data.shown(data.ends).dropna(subset=data.goal.objectives, how="all"), data.goal
+        )
+        places = {label: place for place, label in enumerate(self._styles)}
+        self.shown = order.drop_duplicates(METHOD).sort_values("label", key=lambda k: k.map(places))
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
         if self.shown.empty:
@@ -53,15 +57,16 @@ class Views:
     def _grid(self, columns: Sequence[str], draw: Draw) -> Figure:
         panels, bars = self._data.panels, draw == self._bars
         height = max(1.6, 0.9 + 0.25 * len(self._styles)) if bars else 2.8
-        figure = style.new_figure(2.6 * len(columns) + 2 * bars, height * len(panels))
+        figure = style.new_figure(max(COLUMN, 2.2 * len(columns) + 2 * bars), height * len(panels))
         parts = figure.subfigures(len(panels), squeeze=False).flat
         for part, panel in zip(parts, panels, strict=True):
-            part.suptitle(style.panel_title(panel), fontsize=10)
+            part.suptitle(self._data.look.title(panel), fontsize=8)
             row = part.subplots(1, len(columns), sharey=bars, squeeze=False)[0]
             for axes, column in zip(row, columns, strict=True):
                 draw(axes, column, in_panel(self.shown, panel))
         if not bars:
-            keys = [look | {"linestyle": "-", "marker": ""} for look in self._styles.values()]
+            lines = (self._styles[label] for label in self.shown["label"].unique())
+            keys = [line | {"linestyle": "-", "marker": ""} for line in lines]
             dashed = {"color": FAINT, "linestyle": "--", "label": "dashed: infeasible"}
             style.add_legend(figure, keys if self.shown["feasible"].all() else [*keys, dashed])
         return figure
@@ -84,7 +89,7 @@ class Views:
         for place, value, count in zip(places, points[metric], counts, strict=True):
             text = "null" if pd.isna(value) else "" if pd.isna(count) else f"n={count:.3g}"
             axes.text(1, place, text, transform=axes.get_yaxis_transform(), va="center", size=7)
-        axes.set_yticks(places, _names(points))
+        axes.set_yticks(places, self._names(points))
         axes.set_xlim(0, max(1.02, axes.get_xlim()[1]))
         axes.set_xlabel(printable(metric.replace("_", " ")))
 
@@ -117,9 +122,11 @@ class Views:
     def _layers(self) -> Figure:
         table, shown = self._data.details["precision_layers"], self.shown
         table = table[table["mask"] == "forget"].astype({"auc": float})
-        figure, panels = style.new_panels(len(shown), 3.6, 2.4)
+        figure, panels = style.new_panels(len(shown), None, 3.25)
         shown = shown.sort_values("n_params", kind="stable")
-        for axes, name, (_, point) in zip(panels, _names(shown), shown.iterrows(), strict=False):
+        for axes, name, (_, point) in zip(
+            panels, self._names(shown), shown.iterrows(), strict=False
+        ):
             trials = table[table["trial_id"].isin(point["trial_ids"].split())]
             cells = trials.pivot_table("auc", "component", "layer")
             values = cells if len(cells) else [[np.nan]]
@@ -132,7 +139,6 @@ class Views:
         figure.colorbar(image, ax=panels, label="ROC-AUC (0.5 is chance)")
         return figure
 
-
-def _names(points: pd.DataFrame) -> list[str]:
-    pairs = zip(points["label"], points["feasible"], strict=True)
-    return [label if feasible else f"{label}, infeasible" for label, feasible in pairs]
+    def _names(self, points: pd.DataFrame) -> list[str]:
+        pairs = zip(points["label"].map(self._data.look.label), points["feasible"], strict=True)
+        return [label if feasible else f"{label}, infeasible" for label, feasible in pairs]

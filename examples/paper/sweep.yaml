@@ -1,0 +1,11 @@
+name: paper
+testbeds: [tiny, small]
+seeds: [0, 1, 2]
+methods:
+  - {use: npo, name: NPO}
+  - {use: simnpo, name: SimNPO}
+  - {use: capped.py:CappedAscent, name: Ours}
+  - {use: capped.py:Uncapped, name: No cap}
+  - {use: capped.py:CappedAscent, name: No retain, params: {alpha: 0}}
+search: {kind: optuna, minutes: 0.5, confirm: {best: 1}}
+scorers: [recall, utility, linkage]
