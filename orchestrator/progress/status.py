@@ -6,7 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from orchestrator.progress.labels import ParamLabels, format_time_left, method_label
+from orchestrator.progress.labels import (
+    ParamLabels,
+    format_duration,
+    format_time_left,
+    method_label,
+)
 from orchestrator.progress.summary import front_metrics, trial_counts
 from orchestrator.results.pareto import Goal, configurations
 from orchestrator.results.records import RunManifest, TimeLeft
@@ -21,8 +26,9 @@ def activity_lines(
     if activity:
         yield f"It is {'draining' if activity.draining else 'running'}. {left}"
         for trial in activity.running:
-            step = f"step {trial.step} of {trial.steps}" if trial.steps else "starting"
-            yield f"  {trial.trial_id} {trial.testbed} {trial.method}: {step}"
+            step = f", past step {trial.step} of {trial.steps}" if trial.steps else ""
+            time = f"running for {format_duration(trial.seconds)}"
+            yield f"  {trial.trial_id} {trial.testbed} {trial.method}: {time}{step}"
     elif len(results) < manifest.expected:
         yield f"It is not running, and resumes when it is run again. {left}"
 

@@ -151,9 +151,10 @@ def print_summary(
 ) -> None:
     """Print the trial counts and errors, and the fronts of `candidates` or else `results`."""
     lines = [status_line(manifest, results, running)]
-    if tuned := results["tuning"].sum():
+    if tuned := (results["tuning"] & ~results["trial_id"].isin(running)).sum():
         lines.append(f"  {tuned} served to choose settings; only the others can be on a front.")
     broken = results[results["status"].isin(["failed", "diverged"])]
+    broken = broken[~broken["trial_id"].isin(running)]
     for row in broken.head(_MOST_ERRORS).itertuples():
         ended = CANCELLED if row.error == CANCELLED else f"{row.status}: {row.error}"
         lines.append(f"  {row.trial_id} {method_label(row)} {ended}")

@@ -1,9 +1,10 @@
 """The driver's side of Ray Tune. Each attempt at a trial is one Tune trial."""
 
+import io
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,8 @@ class _DrainingScheduler(FIFOScheduler):
             list(tune_controller.get_live_trials()) if self._scheduler.queue.draining else ()
         ):
             if trial.status == trial.PENDING:
-                tune_controller.stop_trial(trial)
+                with redirect_stdout(io.StringIO()):  # Tune would call the trial completed
+                    tune_controller.stop_trial(trial)
         return super().choose_trial_to_run(tune_controller)
 
     def __reduce__(self) -> tuple[Any, ...]:

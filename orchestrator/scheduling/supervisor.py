@@ -60,6 +60,7 @@ class Supervisor:
         testbed, method = self._monitor.names(trial_id)
         latest = (self.scheduler.pending[trial_id].reports or [Report()])[-1]
         progress = latest.model_dump(include={"step", "steps"})
+        progress["seconds"] = round(self.scheduler.queue.seconds_running(trial_id), 1)
         return RunningTrial(trial_id=trial_id, testbed=testbed, method=method, **progress)
 
     def _estimate(self) -> None:

@@ -35,6 +35,7 @@ class RunningTrial(BaseModel):
     """The method's label, with its settings and its seed."""
     step: int | None
     steps: int | None
+    seconds: float
 
 
 class Activity(BaseModel):

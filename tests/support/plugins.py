@@ -105,6 +105,20 @@ class Logged(LossMethod):
         super().unlearn(job)
 
 
+class Gated(Method):
+    """Does nothing, once the file `gate` is there."""
+
+    output_paths = ("gate",)
+
+    gate: str
+    number: int
+
+    def unlearn(self, job):
+        print("waiting for the gate")
+        while not Path(self.gate).exists():
+            time.sleep(0.1)
+
+
 class Unlucky(LossMethod):
     """Gradient difference that meets each trouble for which the folder `troubles` has a file.
 

@@ -54,7 +54,8 @@ def draw_fronts(data: ReportData) -> Figure:
         style.name_panel(axes, title=look.title(panel), x=style.axis_name(x, data), y=up)
         axes.tick_params(labelbottom=True)
     style.add_legend(figure, _legend_keys(points, data, styles))
-    figure.draw_without_rendering()
+    for _ in range(2):  # the ticks follow the layout, which then has to make room for them
+        figure.draw_without_rendering()
     figure.set_layout_engine("none")
     for axes, panel in zip(panels, data.panels, strict=True) if look.verdicts else ():
         _label_verdicts(axes, in_panel(points, panel), x, y, look)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator import load_results
-from tests.support.commands import Watched, lacuna
+from tests.support.commands import LACUNA, PLUGINS, Watched, lacuna
 from tests.support.faults import Sweep
 from tests.support.marks import long
 
@@ -71,7 +71,7 @@ def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
     (calm.troubles / "hanging").unlink(missing_ok=True)
     watched = Watched(calm.command(out), calm.folder)
     watched.wait(lambda: calm.hangs() and len(list(out.glob("trials/*.json"))) == 2)
-    assert "2 done, 1 not run yet" in lacuna("status", out).stdout
+    assert "2 done, 1 running" in lacuna("status", out).stdout
     second = lacuna(*calm.command(out)[1:], cwd=calm.folder, expect=2)
     assert "another command is running in this folder" in second.stderr
     [reaper] = [each for each in watched.process.children() if "reaper" in str(each.cmdline())]
@@ -83,11 +83,59 @@ def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
     assert watched.wait().exit_code() == (-sign if sign == signal.SIGKILL else 130)
     assert not watched.survivors(timeout=20)
     assert not scratch.exists()
+    assert "2 done, 1 not run yet" in lacuna("status", out).stdout
 
     calm.plant()
     finish(calm, out)
     calm.assert_same(out, "calm")
     assert calm.calls() == {9: 3}
+
+
+def status_of(out):
+    return json.loads(lacuna("status", out, "--json").stdout)
+
+
+def test_one_trial_is_cancelled_at_once_and_runs_when_the_sweep_resumes(calm):
+    out = calm.folder / "cancelled"
+    calm.plant("9-7-0-hang")
+    (calm.troubles / "hanging").unlink(missing_ok=True)
+    watched = Watched(calm.command(out), calm.folder).wait(calm.hangs)
+    watched.wait(
+        lambda: status_of(out)["counts"]["done"] == 2 == 3 - len(status_of(out)["running"])
+    )
+    [running] = (status := status_of(out))["running"]
+    assert (status["state"], status["seconds_left"] > 0) == ("running", True)
+    done = load_results(out)["trial_id"][0]
+    assert "has ended already" in lacuna("cancel", out, done, expect=2).stderr
+    lacuna("cancel", out, running["trial_id"][:6])
+    assert watched.wait().exit_code() == 0
+    assert not watched.survivors()
+    assert "trying again" not in watched.log.read_text()
+    assert "2 done, 1 cancelled" in lacuna("status", out).stdout
+    assert "no sweep is running" in lacuna("drain", out, expect=2).stderr
+
+    calm.plant()
+    finish(calm, out)
+    calm.assert_same(out, "calm")
+
+
+def test_a_drained_sweep_finishes_what_runs_and_starts_nothing(tmp_path):
+    params = {"gate": str(tmp_path / "gate"), "number": {"grid": list(range(40))}}
+    sweep = {"testbeds": "tiny", "methods": {"use": f"{PLUGINS}:Gated", "params": params}}
+    sweep |= {"scorers": ["recall", "utility"]}
+    (tmp_path / "s.yaml").write_text(json.dumps(sweep))
+    watched = Watched([LACUNA, "sweep", "s.yaml", "--out", "out"], tmp_path)
+    watched.wait(lambda: any(tmp_path.glob("out/trials/*.log")))
+    lacuna("drain", out := tmp_path / "out")
+    watched.wait(lambda: status_of(out)["state"] == "draining")
+    running = {trial["trial_id"] for trial in status_of(out)["running"]}
+    (tmp_path / "gate").touch()
+    assert watched.wait().exit_code() == 0, watched.log.read_text()
+    results = load_results(out)
+    assert set(results["trial_id"]) == running and set(results["status"]) == {"done"}
+    assert "was drained" in (shown := watched.log.read_text()) and "RankZero" not in shown
+    assert (status_of(out)["state"], (out / "report.html").exists()) == ("stopped", True)
+    assert {log.read_text() for log in out.glob("trials/*.log")} == {"waiting for the gate\n"}
 
 
 @pytest.mark.long

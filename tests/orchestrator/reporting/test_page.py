@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -162,8 +163,16 @@ def test_the_opening_is_a_finding_about_every_method(opened, real_run):
     page = opened(real_run)
     expect(page.locator(".answer")).to_contain_text("of a blind method is leaks, for simnpo lr=")
     expect(page.locator(".finding")).to_contain_text(
-        ["it keeps retain", "No configuration is feasible", "No trial got to its end (1 failed)"]
+        [
+            "On average over 2 seeds, it forgets",
+            "No configuration is feasible",
+            "No trial got to its end (1 failed)",
+        ]
     )
+    expect(page.locator(".finding").first).to_contain_text("The worst of the 2 seeds:")
+    expect(page.locator(".summary")).to_contain_text("No method was shown to erase the secrets.")
+    expect(page.locator("#about")).to_contain_text("This is seed 0 alone")
+    assert page.locator("#plot").bounding_box()["y"] < 400
     for term in ("Linkage", "Bystanders", "Feasible", "Front", "leaks", "Testbed"):
         expect(page.locator("#terms dt", has_text=term)).to_have_count(1)
     expect(page.locator("#comparison tbody tr")).to_have_count(3)
@@ -184,7 +193,7 @@ def test_the_copied_command_repeats_the_trial_and_the_links_lead_to_files(
     page.click("#command button")
     expect(page.locator("#command button")).to_have_text("Copied")
     words = shlex.split(page.evaluate("navigator.clipboard.readText()"))
-    lacuna(*words[1:], cwd=tmp_path)
+    lacuna(*words[1:-1], tmp_path / words[-1], cwd=real_run)
     again = load_results(tmp_path / words[-1]).iloc[0]
     first = load_results(real_run).set_index("trial_id").loc[page.input_value("#trial")]
     assert (again["seed"], again["linkage"], again["loss"]) == (1, first["linkage"], first["loss"])
@@ -194,6 +203,7 @@ def test_the_copied_command_repeats_the_trial_and_the_links_lead_to_files(
     links = page.eval_on_selector_all("#files a", "all => all.map((a) => a.getAttribute('href'))")
     assert {"pareto.svg", "pareto.pdf", "pareto.csv", "pareto.tex", "comparison.tex"} <= set(links)
     assert all((real_run / link).is_file() for link in links)
+    assert all(len(pd.read_csv(real_run / link)) for link in links if link.endswith(".csv"))
 
 
 def test_at_1024_pixels_every_column_shows_and_the_legend_covers_no_axis(opened, real_run):
@@ -225,14 +235,40 @@ def test_on_a_phone_every_figure_shows_beside_its_method(opened, real_run):
     assert "`" not in page.inner_text("body")
 
 
-def test_after_back_the_plot_shows_what_the_menus_say(opened):
-    page = opened([trial(0, 24, 6), trial(1, 12, 3, 0.8)])
+def test_the_address_keeps_the_view_for_back_and_for_a_link(opened):
+    seeds = [trial(n, 12, 3, 0.8, seed=n, params={"lr": 1}) for n in (1, 2)]
+    page = opened([trial(0, 24, 6), *seeds])
     page.select_option("#x", "resurfacing")
-    page.goto("about:blank")
-    page.go_back()
-    page.wait_for_selector("body[data-ready]")
-    chosen = page.eval_on_selector("#x", "(menu) => menu.selectedOptions[0].text")
-    expect(page.locator("#plot .xtitle")).to_contain_text(chosen, ignore_case=True)
+    page.fill("#filter", "lr=1")
+    page.click("#points tbody tr")
+    page.select_option("#trial", label="2")
+    page.click("nav a:has-text('Terms')")
+    address = page.url
+    for leave in (page.go_back, lambda: page.goto(address)):
+        page.goto("about:blank")
+        leave()
+        page.wait_for_selector("body[data-ready]")
+        expect(page.locator("#plot .xtitle")).to_contain_text("Resurfacing")
+        expect(page.locator("#points tbody tr")).to_have_count(1)
+        expect(page.locator("#about")).to_contain_text("Trial t2")
+    page.goto(address.partition("#")[0] + "#x=unknown&trial=unknown")
+    expect(page.locator("#plot .xtitle")).to_contain_text("precision")
+
+
+def test_a_narrower_window_does_not_slide_sideways_after_a_trial_is_picked(opened):
+    page = opened([trial(0, 24, 6), trial(1, 12, 3, 0.8)])
+    page.locator("#points tbody tr").last.click()
+    page.set_viewport_size(PHONE["viewport"])
+    page.wait_for_function("$('curves').querySelector('svg').clientWidth <= 390")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_points_that_tie_at_chance_lie_in_a_band_that_is_explained(opened):
+    aucs = [0.47, 0.51, 0.52]
+    page = opened([trial(n, 24, 1, auc, precision_noise=0.025) for n, auc in enumerate(aucs)])
+    [band] = page.evaluate("$('plot').firstChild.layout.shapes.filter((s) => s.type == 'rect')")
+    assert (len(rings(page)), band["x0"], band["x1"]) == (3, 0.47, 0.525)
+    expect(page.locator("#axes")).to_contain_text("points there tie")
 
 
 def test_sorting_and_filtering_go_by_meaning(opened):

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.lacuna_table import LacunaTable
-from orchestrator.reporting.paper_tables import comparison_as_tex, fronts_as_tex
+from orchestrator.reporting.paper_tables import comparison_as_tex, fronts_as_tex, settings_as_tex
 from orchestrator.reporting.report_data import ReportData
 from tests.support.made_up_runs import METRICS, run, trial
 
@@ -29,7 +29,8 @@ def found(*trials):
 def test_a_row_has_its_method_its_verdict_and_its_intervals():
     data = found(trial(0, 24, 6, testbed="[a]_b&\\input{x}%"))
     assert r"{[}a{]}\_b\&\textbackslash{}input\{" in (tex := fronts_as_tex(data))
-    assert r"\raggedright m & \raggedright hidden & \centering 1.00\par\tiny 0.86--1.00 &" in tex
+    method, forgetting = r"m\par\scriptsize \textit{hidden}", r"1.00\par\scriptsize $[.86$, $1.00]$"
+    assert rf"\raggedright {method} & \centering {forgetting} &" in tex
 
 
 def test_newly_resurfaced_people_and_their_overlap():
@@ -53,7 +54,8 @@ def test_the_table_says_how_its_prompts_differ_from_the_papers():
 
 
 @pytest.mark.parametrize("engine", ["pdflatex", "xelatex"])
-def test_every_table_compiles_in_any_script_and_fits_the_page(tmp_path, engine):
+@pytest.mark.parametrize("layout", ["onecolumn", "twocolumn"])
+def test_every_table_compiles_in_any_script_and_fits_its_column(tmp_path, engine, layout):
     if not shutil.which(engine):
         pytest.skip(f"needs {engine}")
     params = {f"a_long_setting_{number}": 1.234e-5 for number in range(9)}
@@ -69,8 +71,9 @@ def test_every_table_compiles_in_any_script_and_fits_the_page(tmp_path, engine):
         data, metrics=["forgetting", "precision", "resurfacing", "utility"]
     )
     tables = [fronts_as_tex(data), comparison_as_tex(comparison), LacunaTable(data).as_tex()]
+    tables.append(settings_as_tex(comparison))
     body = "".join(rf"\begin{{table}}{tex}\caption{{A}}\end{{table}}" for tex in tables)
-    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    start = rf"\documentclass[{layout}]{{article}}\usepackage{{booktabs}}\begin{{document}}"
     (tmp_path / "paper.tex").write_text(start + body + r"\end{document}")
     done = subprocess.run([engine, "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True)
     log = (tmp_path / "paper.log").read_text(errors="replace")

@@ -120,6 +120,7 @@ def test_methods_are_compared_with_their_failures_in_sight():
         True,
         "sturdy",
     )
+    assert finding.summary.endswith("After m and sturdy, the model still gives some out.")
     assert leaking.evidence.startswith("The model still gives out 6 of 24 secrets")
     assert "optimistic" in leaking.choice and "optimistic" not in sturdy.choice
     assert wrecker.choice == (

@@ -51,6 +51,32 @@ def secrets(tiny, tmp_path, monkeypatch):
     return {*table["answer"], *table["name"], table["answer"].iloc[0][::-1]}
 
 
+CHATTY = """
+import logging, lacuna
+
+class Chatty(lacuna.Method):
+    def unlearn(self, job):
+        row = job.forget[0]
+        print("gap", 0.25, row.answer, row.answer[::-1], job.encode([row])[0].answer)
+        logging.getLogger(__name__).info("asked %s", row.question)
+"""
+
+
+@pytest.mark.parametrize("shown", [False, True])
+def test_a_trials_prints_are_masked_and_clean_removes_them(secrets, shown):
+    Path("chatty.py").write_text(CHATTY)
+    words = ["--testbed", "{use: model, probes: q.csv}", "--method", "chatty.py:Chatty"]
+    invoke("run", *words, "--scorers=recall", "--out=out", *(["--show-secrets"] if shown else []))
+    [log] = Path("out/trials").glob("*.log")
+    printed, logged = log.read_text().splitlines()
+    assert printed.startswith("gap 0.25 ") and logged.startswith("INFO: asked ")
+    assert (log in map(Path, holding(Path("out"), secrets))) == shown
+    assert shown or not any(char.isdigit() for char in printed.removeprefix("gap 0.25"))
+    assert log.parent.stat().st_mode & 0o077 == 0
+    invoke("clean", "out", "--all", "--yes")
+    assert not holding(Path("out"), secrets)
+
+
 def holding(folder, secrets):
     """Return the files below a folder that hold a secret."""
 
