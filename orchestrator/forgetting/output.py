@@ -96,6 +96,9 @@ class OutputFolder:
         self.attempts[-1].outcome, self.attempts[-1].verdict = outcome, verdict
         self._store()
 
+    def has_work(self, name: str) -> bool:
+        return (self._work / name).is_dir()
+
     def work_folder(self, name: str) -> Path:
         """Return a folder that outlasts a kill, so that the same call resumes. Any other goes."""
         remove(*(other for other in self._work.glob("*") if other.name != name))

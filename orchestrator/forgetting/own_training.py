@@ -80,6 +80,8 @@ class OwnTraining:
                 _end_group(process)
         if status:
             raise WorkError(f"--train: the command ended with the exit code {status}")
+        if not any(out.glob("*")):
+            raise WorkError("--train: the command has saved nothing in {out}")
         return out
 
 

@@ -1,7 +1,10 @@
 """The three steps of `lacuna forget`: choose the documents, train, and audit."""
 
 import json
+import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -72,21 +75,25 @@ class Deletion:
         folder.start()
         audits = Audits(self._testbed, request.show_secrets, progress)
         base = self._test_base(audits, folder)
-        for training, mark in zip(self.trainings, marks, strict=True):
+        names = [key.hash(f"{mark} {self._testbed.content_hash} {request.seed}") for mark in marks]
+        # An earlier call may have got as far as the second training, whose work must not be lost.
+        first = next((number for number, name in enumerate(names) if folder.has_work(name)), 0)
+        for training, mark, name in [*zip(self.trainings, marks, names, strict=True)][first:]:
             is_last = training is self.trainings[-1]
             folder.add_attempt(str(training), request.seed, mark)
-            name = key.hash(f"{mark} {self._testbed.content_hash} {request.seed}")
             work = folder.work_folder(name)
             try:
-                seconds = self._train(training, work, key)
-                self._note("step 3 of 3: auditing the new model")
-                audited, scores = audits.of_model(work / "draft" / MODEL, request.seed)
+                trained, seconds = self._train(training, work)
             except (InputError, WorkError) as error:
                 folder.end_attempt("failed")
                 folder.drop_work()
                 if is_last or not isinstance(error, Diverged):
                     raise
                 continue
+            with self._keeping(trained, folder):
+                self._draft(trained, work / "draft", key)
+                self._note("step 3 of 3: auditing the new model")
+                audited, scores = audits.of_model(work / "draft" / MODEL, request.seed)
             folder.end_attempt(ended := outcome(scores.tests, scores.values), scores.verdict)
             if is_last or ended != "damaged" or scores.values.get(RECITED_MORE):
                 break
@@ -114,9 +121,9 @@ class Deletion:
             "`lacuna filter` then still gives you the corpus to train on"
         )
 
-    def _train(self, training: Training, work: Path, key: DeletionKey) -> float:
-        """Train unless a call that was cut off has done so, and return the seconds that it took."""
-        if not (done := work / "seconds").exists():
+    def _train(self, training: Training, work: Path) -> tuple[Path, float]:
+        """Train unless an earlier call has done so. Return the model's folder and the seconds."""
+        if not (done := work / "trained.json").exists():
             self._note("step 2 of 3: training")
             started = time.monotonic()
             if isinstance(training, OwnTraining):
@@ -125,9 +132,23 @@ class Deletion:
                     trained = training.run(corpus, work)
             else:
                 trained = training.run(work / "run")
-            self._draft(trained, work / "draft", key)
-            write_text(done, str(time.monotonic() - started))
-        return float(done.read_text())
+            below = os.path.relpath(trained.resolve(), work.resolve())
+            write_text(done, json.dumps([below, time.monotonic() - started]))
+        below, seconds = json.loads(done.read_text())
+        return work / below, seconds
+
+    @contextmanager
+    def _keeping(self, trained: Path, folder: OutputFolder) -> Iterator[None]:
+        """Say where a finished training stays if the block fails before it has a verdict."""
+        try:
+            yield
+        except Exception:
+            self._note(
+                f"the finished training stays in {trained}, which only you can read. The same "
+                f"command only audits it again, and `lacuna clean {folder.path}` removes it"
+            )
+            folder.end_attempt("audit broke off")
+            raise
 
     def _draft(self, trained: Path, draft: Path, key: DeletionKey) -> None:
         """Take the model without its checkpoints, and tie it to the requests."""

@@ -4,7 +4,6 @@ import json
 import shlex
 import subprocess
 import sys
-from contextlib import chdir
 
 import pytest
 
@@ -15,22 +14,6 @@ from orchestrator.forgetting import built_in_training
 from orchestrator.forgetting.output import OutputFolder
 from orchestrator.forgetting.own_training import OwnTraining
 from orchestrator.planning.hardware import Node
-from tests.support.filtering import run_filter
-
-FILES = ["--corpus=train.jsonl", "--records=people.csv", "--forget=delete.txt"]
-
-
-@pytest.fixture
-def forget(tiny, tmp_path):
-    run_filter(tmp_path, ["Zoë Brandt has zb77@example.org now."])
-    (tmp_path / "tuned").symlink_to(tiny.path / "model")
-    (tmp_path / "base").symlink_to(tiny.path / "pre")
-
-    def call(*flags):
-        with chdir(tmp_path):
-            app(["forget", "--model=tuned", "--out=new", *FILES, *flags], standalone_mode=False)
-
-    return call
 
 
 @pytest.mark.parametrize(
