@@ -8,14 +8,18 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+from lacuna.auditing.masking import MASKED
 from lacuna.common.errors import InputError, WorkError
 from lacuna.common.files import hash_file, user_path
+from orchestrator.forgetting.command_text import IsTelling, masked_command, without_credentials
 from orchestrator.forgetting.request import ForgetRequest
 
 _PLACEHOLDER = re.compile(r"\{(corpus|out)\}")
@@ -57,9 +61,24 @@ class OwnTraining:
     @property
     def record(self) -> dict[str, Any]:
         """The command, with the SHA-256 of each file that it names, such as its script."""
-        paths = (Path(word.rpartition("=")[2]) for word in self.words)
-        files = {str(path): hash_file(path) for path in paths if os.path.isfile(path)}  # noqa: PTH113 (a word may be too long for a path)
+        files = _file_hashes(self.words)
         return {"name": "own training", "command": self.command, "params": {"files": files}}
+
+    def masked_record(self, is_telling: IsTelling, lists: Collection[Path]) -> dict[str, Any]:
+        """Return `record` as it may be stored.
+
+        A credential's file gets no hash, and nor do the `lists` of people, since a short file
+        could be guessed from it.
+        """
+        shown = without_credentials(self.words, self.environment)
+        numbers = count(1)
+        files = {
+            f"{MASKED} {next(numbers)}" if is_telling(name) else name: digest
+            for name, digest in _file_hashes(shown).items()
+            if Path(name).resolve() not in lists
+        }
+        command = masked_command(shlex.split(self.command), self.environment, is_telling)
+        return {"name": "own training", "command": command, "params": {"files": files}}
 
     def __str__(self) -> str:
         return self.command
@@ -83,6 +102,11 @@ class OwnTraining:
         if not any(out.glob("*")):
             raise WorkError("--train: the command has saved nothing in {out}")
         return out
+
+
+def _file_hashes(words: Iterable[str]) -> dict[str, str]:
+    paths = (Path(word.rpartition("=")[2]) for word in words)
+    return {str(path): hash_file(path) for path in paths if os.path.isfile(path)}  # noqa: PTH113 (a word may be too long for a path)
 
 
 def _refuse_old_inputs(word: str, request: ForgetRequest) -> None:

@@ -10,7 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from lacuna.auditing.checkpoint import flat_target
-from lacuna.auditing.output.provenance import Input, describe_inputs, describe_model
+from lacuna.auditing.output.provenance import (
+    Input,
+    describe_inputs,
+    describe_model,
+    has_listed_name,
+)
 from lacuna.auditing.output.result import ACCEPTED, AuditResult
 from lacuna.auditing.protocol import RECITED_MORE
 from lacuna.auditing.scores import Scores
@@ -23,6 +28,7 @@ from lacuna.data.testbed import BASE, MODEL
 from lacuna.filtering.corpus_rows import CorpusRows
 from lacuna.filtering.deletion_key import DeletionKey, key_file
 from lacuna.filtering.earlier import Requests
+from lacuna.filtering.other_texts import DeletedPeople
 from lacuna.filtering.outcome import Outcome
 from lacuna.filtering.output_names import CONFIG_KEY, CORPUS, LEFT_OUT, REQUESTS
 from lacuna.modeling.weight_files import has_weights
@@ -56,6 +62,7 @@ class Deletion:
         self._target = flat_target(request.inputs, request.source)
         self._testbed = open_target(self._target, Path(), note, request.flag, trains=not own)
         self._chosen = Outcome.model_validate(self._testbed.items(FilterRecord)[0].outcome)
+        self._earlier = Requests.model_validate(self._testbed.manifest.earlier_requests)
         assert self._target.corpus
         commit = self._testbed.manifest.sources.get(self._target.corpus.use)
         pinned = self._target.corpus.model_copy(update={"revision": commit})
@@ -72,6 +79,7 @@ class Deletion:
         if any(old.inputs in marks and old.outcome == "found" for old in folder.attempts):
             cause = "a test has found the people after this very training"
             raise InputError(f"--out: {folder.path}: {cause}, and another try could only miss them")
+        people = DeletedPeople(self._target, self._earlier, key)
         folder.start()
         audits = Audits(self._testbed, request.show_secrets, progress)
         base = self._test_base(audits, folder)
@@ -80,7 +88,8 @@ class Deletion:
         first = next((number for number, name in enumerate(names) if folder.has_work(name)), 0)
         for training, mark, name in [*zip(self.trainings, marks, names, strict=True)][first:]:
             is_last = training is self.trainings[-1]
-            folder.add_attempt(str(training), request.seed, mark)
+            method = self._method(training, people)
+            folder.add_attempt(method["command"] or str(training), request.seed, mark)
             work = folder.work_folder(name)
             try:
                 trained, seconds = self._train(training, work)
@@ -98,11 +107,25 @@ class Deletion:
             if is_last or ended != "damaged" or scores.values.get(RECITED_MORE):
                 break
             self._note("the new model has lost too much, so it is trained again at a lower rate")
-        method = training.record | {"seconds": seconds, "base": base}
+        method |= {"seconds": seconds, "base": base}
         result = self._file(folder, work / "draft", scores, audited.dtype, inputs, method)
         if ended in ACCEPTED:
             self._note(f"the next request needs the key {key_file()}, so keep a copy of it apart")
         return result
+
+    def _method(self, training: Training, people: DeletedPeople) -> dict[str, Any]:
+        """Describe a training for the evidence, without credentials and listed people."""
+        if isinstance(training, BuiltInTraining):
+            return training.record
+        has_name = has_listed_name(self._testbed)
+
+        def is_telling(text: str) -> bool:
+            # A number such as that of the steps may resemble somebody's id.
+            is_number = text.rpartition("=")[2].isdecimal()
+            return has_name(text) or people.are_in(text, near=not is_number)
+
+        lists = [self._request.path(key) for key in ("records", "forget")]
+        return training.masked_record(is_telling, lists)
 
     def _test_base(self, audits: Audits, folder: OutputFolder) -> str:
         """Refuse a base that knows the people, and return a sentence for the evidence."""
@@ -159,8 +182,8 @@ class Deletion:
         remove(draft)
         for name in served_files(trained):
             link(trained / name, draft / MODEL / name, or_copy=True)
-        earlier = Requests.model_validate(self._testbed.manifest.earlier_requests)
-        requests = earlier.joined(self._chosen.request.under(key)).model_dump_json(indent=2) + "\n"
+        joined = self._earlier.joined(self._chosen.request.under(key))
+        requests = joined.model_dump_json(indent=2) + "\n"
         write_text(draft / REQUESTS, requests)
         if is_adapter(trained):  # peft warns of an unknown key in an adapter's config
             write_text(draft / MODEL / REQUESTS, requests)

@@ -1,7 +1,7 @@
 """Names the inputs of an audit with the SHA-256 of each file, and says what it left out."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypedDict
 
@@ -57,10 +57,10 @@ def describe_model(use: str) -> Input:
     return Input(name=_name(use), commit=sources.get(use), sha256=hashes)
 
 
-def without_listed_names(inputs: Mapping[str, Input], testbed: Testbed) -> dict[str, Input]:
-    """Mask the name of each file that is called after somebody of a deletion request."""
+def has_listed_name(testbed: Testbed) -> Callable[[str], bool]:
+    """Return a test of whether a text has a word of the name of somebody who is being deleted."""
     if not (stored := testbed.items(FilterRecord)):
-        return dict(inputs)
+        return lambda _: False
     from lacuna.filtering.decoding import lower_words  # only a deletion needs its libraries
     from lacuna.filtering.outcome import Outcome
 
@@ -69,9 +69,15 @@ def without_listed_names(inputs: Mapping[str, Input], testbed: Testbed) -> dict[
     telling.update(word for person in listed for name in person.names for word in name)
     earlier = testbed.names(testbed.rows(EARLIER)).values()
     telling.update(word for name in earlier for word in lower_words(name))
+    return lambda text: any(word in telling and len(word) > 2 for word in lower_words(text))
+
+
+def without_listed_names(inputs: Mapping[str, Input], testbed: Testbed) -> dict[str, Input]:
+    """Mask the name of each file that is called after somebody of a deletion request."""
+    is_telling = has_listed_name(testbed)
 
     def masked(name: str) -> str:
-        return MASKED if any(w in telling and len(w) > 2 for w in lower_words(name)) else name
+        return MASKED if is_telling(name) else name
 
     def masked_input(given: Input) -> Input:
         hashes = given["sha256"]
