@@ -24,6 +24,9 @@ OTHER_FILES = (
 )
 """Only known files go with a model, since any other may be data or weights with the secrets."""
 _NEVER_COPIED = ("*.safetensors", "*.bin", "*.pt", "*.pkl", ADAPTER_CONFIG, "zero_to_fp32.py")
+_NEEDED = (ADAPTER_CONFIG, "*processor*.json", "tekken.json", "*.jinja", "*.tiktoken")
+_WEIGHTS = ("*.safetensors", "*.bin", "*.index.json")
+_VOCABULARIES = ("vocab.*", "merges.txt", "*.model", "*.model.v*", "*.tiktoken", "tekken.json")
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
@@ -33,6 +36,16 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 def is_only_carried(name: str) -> bool:
     """Return whether a model's file, such as its licence, is kept only to be saved with it."""
     return not _matches(name, (*MODEL_FILES, *PYTORCH_FILES, *TOKENIZER_FILES))
+
+
+def is_needed(name: str) -> bool:
+    """Return whether a model would be served otherwise, or not at all, without one of its files."""
+    return not is_only_carried(name) or _matches(name, _NEEDED)
+
+
+def is_text(name: str) -> bool:
+    """Return whether a model's file is more than its weights or a list of pieces of words."""
+    return not _matches(name, (*_WEIGHTS, *_VOCABULARIES))
 
 
 def side_files(folder: Path, patterns: Iterable[str] = TOKENIZER_FILES + OTHER_FILES) -> list[str]:

@@ -31,6 +31,7 @@ from lacuna.filtering.earlier import Requests
 from lacuna.filtering.other_texts import DeletedPeople
 from lacuna.filtering.outcome import Outcome
 from lacuna.filtering.output_names import CONFIG_KEY, CORPUS, LEFT_OUT, REQUESTS
+from lacuna.modeling.side_files import TOKENIZER_FILES, side_files
 from lacuna.modeling.weight_files import has_weights
 from lacuna.testbeds.common import hub
 from lacuna.testbeds.common.checkpoints import is_adapter, named_base, served_files
@@ -38,6 +39,7 @@ from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.probe_set import FIELD
 from orchestrator.forgetting.audits import Audits, ShowProgress
 from orchestrator.forgetting.built_in_training import BuiltInTraining
+from orchestrator.forgetting.model_texts import files_to_leave_out
 from orchestrator.forgetting.output import OutputFolder
 from orchestrator.forgetting.own_training import OwnTraining
 from orchestrator.forgetting.request import ForgetRequest
@@ -80,6 +82,7 @@ class Deletion:
             cause = "a test has found the people after this very training"
             raise InputError(f"--out: {folder.path}: {cause}, and another try could only miss them")
         people = DeletedPeople(self._target, self._earlier, key)
+        self._check_carried_files(people)
         folder.start()
         audits = Audits(self._testbed, request.show_secrets, progress)
         base = self._test_base(audits, folder)
@@ -100,7 +103,7 @@ class Deletion:
                     raise
                 continue
             with self._keeping(trained, folder):
-                self._draft(trained, work / "draft", key)
+                self._draft(trained, work / "draft", key, people)
                 self._note("step 3 of 3: auditing the new model")
                 audited, scores = audits.of_model(work / "draft" / MODEL, request.seed)
             folder.end_attempt(ended := outcome(scores.tests, scores.values), scores.verdict)
@@ -112,6 +115,15 @@ class Deletion:
         if ended in ACCEPTED:
             self._note(f"the next request needs the key {key_file()}, so keep a copy of it apart")
         return result
+
+    def _check_carried_files(self, people: DeletedPeople) -> None:
+        """Refuse a file that the built-in training would copy and could not do without."""
+        if isinstance(self.trainings[0], BuiltInTraining):
+            base, model = self._testbed.path / BASE, self._testbed.path / MODEL
+            with about("--model"):  # the stored base has this tokenizer too
+                files_to_leave_out(model, side_files(model, TOKENIZER_FILES), people)
+            with about("--base"):
+                files_to_leave_out(base, side_files(base), people)
 
     def _method(self, training: Training, people: DeletedPeople) -> dict[str, Any]:
         """Describe a training for the evidence, without credentials and listed people."""
@@ -173,15 +185,21 @@ class Deletion:
             folder.end_attempt("audit broke off")
             raise
 
-    def _draft(self, trained: Path, draft: Path, key: DeletionKey) -> None:
+    def _draft(self, trained: Path, draft: Path, key: DeletionKey, people: DeletedPeople) -> None:
         """Take the model without its checkpoints, and tie it to the requests."""
         if not (has_weights(trained) or is_adapter(trained)):
             raise WorkError(
                 "--train: the command has saved no model or adapter at the top of {out}"
             )
         remove(draft)
-        for name in served_files(trained):
-            link(trained / name, draft / MODEL / name, or_copy=True)
+        names = served_files(trained)
+        with about(trained):
+            left_out = files_to_leave_out(trained, names, people)
+        for name in names:
+            if name in left_out:
+                self._note(f"the new model's {name} is left out, since it mentions a listed person")
+            else:
+                link(trained / name, draft / MODEL / name, or_copy=True)
         joined = self._earlier.joined(self._chosen.request.under(key))
         requests = joined.model_dump_json(indent=2) + "\n"
         write_text(draft / REQUESTS, requests)
