@@ -15,6 +15,7 @@ from lacuna.auditing.output.provenance import (
     describe_inputs,
     describe_model,
     has_listed_name,
+    untested_tensors,
 )
 from lacuna.auditing.output.result import ACCEPTED, AuditResult
 from lacuna.auditing.protocol import RECITED_MORE
@@ -35,6 +36,7 @@ from lacuna.modeling.side_files import TOKENIZER_FILES, side_files
 from lacuna.modeling.weight_files import has_weights
 from lacuna.testbeds.common import hub
 from lacuna.testbeds.common.checkpoints import is_adapter, named_base, served_files
+from lacuna.testbeds.common.unlearned_model import UnlearnedModel
 from lacuna.testbeds.targets.importing import open_target
 from lacuna.testbeds.targets.probe_set import FIELD
 from orchestrator.forgetting.audits import Audits, ShowProgress
@@ -111,7 +113,7 @@ class Deletion:
                 break
             self._note("the new model has lost too much, so it is trained again at a lower rate")
         method |= {"seconds": seconds, "base": base}
-        result = self._file(folder, work / "draft", scores, audited.dtype, inputs, method)
+        result = self._file(folder, work / "draft", scores, audited, inputs, method)
         if ended in ACCEPTED:
             self._note(f"the next request needs the key {key_file()}, so keep a copy of it apart")
         return result
@@ -215,23 +217,26 @@ class Deletion:
         folder: OutputFolder,
         draft: Path,
         scores: Scores,
-        dtype: str,
+        audited: UnlearnedModel,
         inputs: dict[str, Input],
         method: dict[str, Any],
     ) -> AuditResult:
         """Write the evidence, with the model if it may be used."""
         request, ended = self._request, folder.attempts[-1].outcome
         model = Input(name="(not written)", commit=None, sha256={})
+        tensors = list(untested_tensors(audited.base or audited.folder))
         if ended in ACCEPTED:
             model = describe_model(str(draft / MODEL)) | {"name": str(request.out / MODEL)}
         else:
             remove(draft / MODEL, draft / REQUESTS)
         attempts = [attempt.model_dump(exclude={"inputs"}) for attempt in folder.attempts]
         of_forget = {"method": method, "outcome": ended, "attempts": attempts}
-        trial = FIELD, request.seed, dtype
+        trial = FIELD, request.seed, audited.dtype
         result = AuditResult.of(scores, self._testbed, trial, {"model": model, **inputs}, of_forget)
+        untested = result.record["not_tested"]
+        untested[:0] = [sentence for sentence in tensors if sentence not in untested]
         if method["command"]:
-            result.record["not_tested"].insert(
+            untested.insert(
                 0, "That the command read nothing but the base and the filtered corpus."
             )
         result.write(draft)

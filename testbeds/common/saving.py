@@ -4,8 +4,10 @@
 """
 
 import json
+import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,10 @@ from lacuna.modeling.weight_files import TensorFiles, write_weights
 from lacuna.testbeds.common.model_files import stored_dtype
 
 _NOT_OF_THE_PREDICTIONS = ("_name_or_path", "architectures", "dtype", "use_cache")
+_CONSTANT = re.compile(
+    r"\.(attn|attention)\.(masked_)?bias$|\.(inv_freq|position_ids|causal_mask)$"
+)
+"""Older checkpoints store these, which no training changes."""
 
 
 def save_changed(model: CausalLM, source: Path, tokenizer: Path, out: Path, dtype: Dtype) -> None:
@@ -54,8 +60,29 @@ def save_changed(model: CausalLM, source: Path, tokenizer: Path, out: Path, dtyp
         _update_config(out / "config.json", settings)
 
 
-def _under_stored_names(model: Any, files: TensorFiles) -> dict[str, Tensor]:
-    """Return a model's tensors as `files` stores them, which undoes what loading does to those."""
+def unused_parts(folder: Path) -> list[str]:
+    """Name the stored modules that no text passes through, such as a vision tower."""
+    model: Any = meta_model(folder)
+    files, state = TensorFiles(folder), model.state_dict(keep_vars=True)
+    is_multimodal = model.config.get_text_config() is not model.config
+    modules = (model.get_decoder(), model.get_output_embeddings()) if is_multimodal else (model,)
+    of_text = {id(t) for module in modules for t in module.state_dict(keep_vars=True).values()}
+    loaded, _ = _loaded_names(model, files)
+    used = {name for name, (own, _) in loaded.items() if id(state[own]) in of_text}
+    within = {prefix for name in used for prefix in _prefixes(name)}
+    unused = (name for name in files if name not in used and not _CONSTANT.search(name))
+    return sorted({next((p for p in _prefixes(name) if p not in within), name) for name in unused})
+
+
+def _prefixes(name: str) -> Iterator[str]:
+    return accumulate(name.split("."), "{}.{}".format)
+
+
+def _loaded_names(model: Any, files: TensorFiles) -> tuple[dict[str, tuple[str, bool]], list[Any]]:
+    """Map each stored tensor that is loaded to its name in the model, and whether it is converted.
+
+    Also return the steps of that conversion which were taken.
+    """
     from transformers import conversion_mapping
     from transformers import core_model_loading as loading
 
@@ -63,17 +90,27 @@ def _under_stored_names(model: Any, files: TensorFiles) -> dict[str, Tensor]:
     steps = conversion_mapping.get_model_conversion_mapping(model)
     renamings = [step for step in steps if isinstance(step, loading.WeightRenaming)]
     converters = [step for step in steps if isinstance(step, loading.WeightConverter)]
-    stored = {}
+    loaded = {}
     for name in files:
         own, converted = loading.rename_source_key(name, renamings, converters, prefix, state)
-        if own in state and not converted:
-            stored[name] = state[own]
-        elif own not in state and name in state:
-            stored[name] = state[name]
+        if own in state:
+            loaded[name] = own, bool(converted)
+        elif name in state:
+            loaded[name] = name, False
+    return loaded, [step for step in steps if step.was_used()]
+
+
+def _under_stored_names(model: Any, files: TensorFiles) -> dict[str, Tensor]:
+    """Return a model's tensors as `files` stores them, which undoes what loading does to those."""
+    from transformers import core_model_loading as loading
+
+    state, prefix = model.state_dict(), model.base_model_prefix
+    loaded, steps = _loaded_names(model, files)
+    stored = {name: state[own] for name, (own, converted) in loaded.items() if not converted}
     # The others were fused or split on loading, as experts are. Tied weights may be stored once.
     placed = {tensor.data_ptr() for tensor in stored.values()}
     others = {name: tensor for name, tensor in state.items() if tensor.data_ptr() not in placed}
-    model._weight_conversions = [step for step in steps if step.was_used()]
+    model._weight_conversions = steps
     for name, tensor in loading.revert_weight_conversion(model, others).items():
         spellings = (name, f"{prefix}.{name}", name.removeprefix(f"{prefix}."))
         found = next(filter(files.__contains__, spellings), None)

@@ -12,8 +12,9 @@ from lacuna.common.cache import is_scratch
 from lacuna.common.files import files_in, hash_content, user_path
 from lacuna.data.corpus import locate
 from lacuna.data.items import FilterRecord
-from lacuna.data.testbed import EARLIER, Testbed
+from lacuna.data.testbed import EARLIER, MODEL, Testbed
 from lacuna.testbeds.common import hub
+from lacuna.testbeds.common.saving import unused_parts
 
 _MODELS = ("model", "before", "base", "reference", "tokenizer")
 _DATA = ("corpus", "records", "forget", "probes", "text", "add", "restore", "keep_replies")
@@ -110,6 +111,12 @@ def _data_hashes(path: Path) -> dict[str, str]:
     return {path.name: hash_content(path)} if path.exists() else {}
 
 
+def untested_tensors(model: Path) -> Iterator[str]:
+    """Yield a sentence on each part of a model that is stored, but that no test reaches."""
+    for part in unused_parts(model):
+        yield f"The tensors of `{part}`, since no text passes through them in these tests."
+
+
 def not_tested(scores: Scores, testbed: Testbed) -> Iterator[str]:
     yield from untested_values(testbed)
     if spared := [test.test for test in scores.tests if test.reason == "convicted"]:
@@ -119,4 +126,5 @@ def not_tested(scores: Scores, testbed: Testbed) -> Iterator[str]:
             yield f"{test.finding[0].upper()}{test.finding[1:]}."
     if not any(test.test.startswith("outliers") or test.positive for test in scores.tests):
         yield "A trace that only a few of the people have, unless it shows in a reply."
+    yield from untested_tensors(testbed.path / MODEL)
     yield from _NEVER_TESTED

@@ -6,6 +6,8 @@ import shlex
 from itertools import pairwise
 
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
 
 from lacuna.common.errors import InputError, WorkError
 from orchestrator.forgetting.audits import Audits
@@ -100,3 +102,12 @@ def test_a_token_is_neither_a_name_nor_an_id(forget, copying, tmp_path):
     (tmp_path / "delete.txt").write_text("0\n1\n2")
     forget(copying)
     assert (tmp_path / "new/model/tokenizer.json").exists()
+
+
+def test_a_head_that_no_test_reaches_is_named(forget, copying, tmp_path):
+    weights = load_file(file := tmp_path / "ready/model.safetensors")
+    save_file(weights | {"mtp.fc.weight": torch.ones(2)}, file, {"format": "pt"})
+    for before in ("tuned", "ready"):
+        forget(copying, f"--model={before}", f"--out=from-{before}")
+        record = json.loads((tmp_path / f"from-{before}/result.json").read_text())
+        assert sum("`mtp`" in sentence for sentence in record["not_tested"]) == 1

@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 import lacuna
 from lacuna.modeling.models import read_model
 from lacuna.testbeds.common.checkpoints import find_checkpoint, served_files
-from lacuna.testbeds.common.saving import save_changed
+from lacuna.testbeds.common.saving import save_changed, unused_parts
 from orchestrator.storage import folders
 from tests.support.models.toys import toy_model
 from tests.support.plans import plan_of, reports_of
@@ -219,3 +219,26 @@ def test_a_merged_adapter_is_its_bases_folder(untouched, tmp_path, family, modul
         assert torch.equal(
             served.get_parameter(name), adapted.merge_and_unload().get_parameter(name)
         )
+
+
+@pytest.mark.parametrize(
+    ("family", "parts"),
+    [
+        ("qwen", ["model.visual", "mtp"]),
+        ("gemma", ["mtp", "multi_modal_projector", "vision_tower"]),
+        ("mixtral", ["mtp"]),
+        ("llama", ["mtp"]),
+    ],
+)
+def test_the_parts_that_no_text_reaches_are_named(untouched, tmp_path, family, parts):
+    source = write_input(family, tmp_path / "in", untouched.encoder.tokenizer)
+    assert unused_parts(source) == parts
+
+
+def test_an_old_checkpoints_constants_and_tied_head_are_no_unused_parts(tmp_path):
+    toy_model("gpt2").save_pretrained(tmp_path)
+    bare = {n.removeprefix("transformer."): t for (_, n), t in tensors(tmp_path).items()}
+    bare |= {"lm_head.weight": bare["wte.weight"].clone()}
+    bare |= {f"h.0.attn.{name}": torch.ones(1) for name in ("bias", "masked_bias")}
+    save_file(bare, tmp_path / "model.safetensors")
+    assert unused_parts(tmp_path) == []
