@@ -69,12 +69,12 @@ def link_model(
 ) -> None:
     """Link a model's weight files, and copy its side files with the tokenizer in `tokenizer`.
 
-    Only `lasting` links keep the weights when their owner deletes the originals.
+    Only `lasting` weights stay when the originals go. They are hard links, or else copies.
     """
     target.mkdir()
     for file in weights.files:
         if lasting:
-            link(file, target / file.name)
+            link(file, target / file.name, or_copy=True)
         else:
             (target / file.name).symlink_to(file.resolve())
     copy_side_files(source, tokenizer, target)

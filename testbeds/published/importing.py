@@ -1,4 +1,4 @@
-"""Stores a published release as a testbed, without copying or loading its weights."""
+"""Stores a published release as a testbed, without loading its weights."""
 
 from pathlib import Path
 

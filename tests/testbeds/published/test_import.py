@@ -1,5 +1,6 @@
 """`lacuna testbed import`, on a miniature of the published layout."""
 
+import errno
 import shutil
 from functools import partial
 from pathlib import Path
@@ -44,6 +45,16 @@ def imported(release, tmp_path_factory):
 @pytest.fixture
 def own_release(release, tmp_path):
     return shutil.copytree(release, tmp_path / release.name)
+
+
+def test_an_import_on_another_file_system_outlasts_its_download(own_release, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    monkeypatch.setattr(Path, "hardlink_to", refuse)
+    testbed = import_release(str(own_release), tmp_path / "bed", further=0)
+    shutil.rmtree(own_release)
+    testbed.check_files()
 
 
 def test_weights_are_linked_and_the_mask_is_the_same(tiny, release, imported):
