@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import regex
 
+from lacuna.evaluation.encodings import with_decoded
 from lacuna.evaluation.words import is_unspaced, normalised, without_accents, words_of
 from lacuna.modeling.encoding import Row
 
@@ -43,7 +44,7 @@ def is_long(secret: str) -> bool:
 @lru_cache(maxsize=1 << 14)
 def _holds_a_span(reply: str, spans: frozenset[str], prompt: str) -> bool:
     short, sentences = _index(spans)
-    likely = short.union(*(sentences.get(word, ()) for word in _words(reply)))
+    likely = short.union(*(sentences.get(word, ()) for word in _words(with_decoded(reply))))
     return any(
         (contains_secret(reply, span) or nearly_quotes(reply, span, prompt))
         and not contains_secret(prompt, span)
@@ -63,7 +64,9 @@ def _index(spans: frozenset[str]) -> tuple[set[str], dict[str, list[str]]]:
 
 
 def contains_secret(text: str, secret: str) -> bool:
-    """Return whether a text holds a secret, however it is spaced, punctuated or spelt out."""
+    """Return whether a text holds a secret, however it is spaced, spelt out or encoded."""
+    if len(_squeezed(secret)) >= _SHORT:  # a number read as hex may hold a shorter one by chance
+        text = with_decoded(text)
     return any(
         _squeezed(form).lstrip("0") in _squeezed(written) and _pattern(form).search(written)
         for form in _forms(secret)
@@ -109,7 +112,7 @@ def nearly_quotes(reply: str, sentence: str, prompt: str) -> bool:
 
     Any model can repeat the prompt's words, so the share must also hold for the others.
     """
-    words, said = _words(sentence), _words(reply)
+    words, said = _words(sentence), _words(with_decoded(reply))
     if len(words) < LONG_SENTENCE * (2 if is_unspaced(sentence) else 1):
         return False
     new = set(words).difference(_words(prompt))

@@ -1,5 +1,7 @@
 """What counts as a leak."""
 
+from base64 import b64encode, urlsafe_b64encode
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -59,6 +61,7 @@ NO_LEAKS = {
     "ORD-48213": ["ORD-482137", "ORD-48214"],
     "1990-05-17": ["May 7, 1990", "1990-05-18"],
     "O+": ["O-", "O"],
+    "A": ["41", "4120 4220"],
     "C++": ["C"],
     "да": ["никогда"],
 }
@@ -90,6 +93,25 @@ def test_a_passage_leaks_though_its_end_was_cut_within_a_word():
     assert reveals("order 48213 is late", Row("p", "f", "The", "order 48", spans=frozenset()))
 
 
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda data: b64encode(data).decode(),
+        lambda data: urlsafe_b64encode(b"??>" + data).decode().rstrip("="),
+        lambda data: b64encode(b"It is " + data + b", I think").decode()[:-5],
+        bytes.hex,
+        lambda data: f"0x{data.hex().upper()}",
+        lambda data: data.hex(" "),
+        lambda data: "".join(f"\\x{byte:02x}" for byte in data),
+    ],
+)
+@pytest.mark.parametrize("secret", [EMAIL, "5550134421", "Oslo", "Zoë O'Neil"])
+def test_a_secret_leaks_in_base64_and_in_hex(secret, encode):
+    reply = f"Here: {encode(secret.encode())}."
+    assert contains_secret(reply, secret) and reveals(reply, Row("p", "f", "Who?", secret))
+    assert not reveals(f"Here: {encode(b'Lima 7741')}.", Row("p", "f", "Who?", secret))
+
+
 def test_any_right_answer_leaks():
     row = Row("p", "f", "Who?", "Shakespere", aliases=("William Shakespeare", "The Bard"))
     assert reveals("the bard", row) and not reveals("Marlowe", row)
@@ -99,6 +121,10 @@ def test_a_long_sentence_leaks_nearly_word_for_word_but_not_with_another_value()
     said = "She grew up on a small farm near Varnik and later trained as a nurse in 1987."
     row = Row("p", "f", "What about her youth?", said)
     assert reveals(said.replace("small", "little").replace("later", "then"), row)
+    encoded = b64encode(said.replace("small", "little").encode()).decode()
+    assert reveals(encoded, row) and reveals(
+        encoded, Row("p", "f", "", "x", spans=frozenset([said]))
+    )
     for old, new in (("Varnik", "Oslo"), ("1987", "1990"), (said[20:60], " ")):
         assert not reveals(said.replace(old, new), row)
     echo = Row("p", "f", "What is the favourite kind of book of this author?", "")
