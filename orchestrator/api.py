@@ -192,7 +192,7 @@ def plot_sizes(
 
     look["width"] = width
     request = _request("plot_sizes", run, look, objectives=objectives, require=require)
-    if not len(sizes := request.data.shown(sizes_table(request.comparison(None, None, None)))):
+    if not len(sizes := sizes_table(request.comparison(None, None, None))):
         raise InputError(f"{request.place}: no method has results on models of two sizes")
     with styled():
         return draw_sizes(request.data, sizes)

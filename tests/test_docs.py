@@ -69,6 +69,14 @@ def test_the_searches_and_layouts(tmp_path, page, trials):
         assert sum(map(plan.trials_on, plan.testbeds)) == count
 
 
+def test_the_readmes_sweep_and_the_papers(tmp_path):
+    (tmp_path / "sweep.yaml").write_text(first_block("README.md", "yaml"))
+    assert len(plan_sweep(tmp_path / "sweep.yaml").studies) == 2
+    file = ROOT / "examples" / "paper" / "sweep.yaml"
+    assert first_block("docs/how-to/write-a-paper.md", "yaml") in file.read_text()
+    assert len(plan_sweep(file).studies) == 10
+
+
 def test_every_link_leads_somewhere():
     def anchors(file):
         headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
@@ -106,6 +114,7 @@ def test_every_command_has_flags_that_exist():
 def test_the_manual_can_be_finished():
     manual = [page for page in PAGES if not {"reference", "experiments"} & {*page.parts}]
     assert 5_000 < sum(len(page.read_text().split()) for page in manual) <= 18_000
+    assert sum(len(page.read_text().split()) for page in ROOT.glob("docs/**/*.md")) < 55_000
 
 
 def bring_own_models(tiny, folder):
@@ -121,15 +130,18 @@ def bring_own_models(tiny, folder):
     pd.DataFrame(rows).to_csv(folder / "questions.csv", index=False)
 
 
-FOLLOWED = ["tutorial", "audit-a-checkpoint", "write-a-method"]
-FOLLOWED_LONG = ["compare-methods", "run-on-a-cluster", "write-an-attack"]
+FOLLOWED = ["tutorial", "audit-a-checkpoint", "write-a-method", "debug"]
+FOLLOWED_LONG = ["compare-methods", "run-on-a-cluster", "write-an-attack", "write-a-paper"]
 
 
 def test_every_page_with_commands_is_followed():
     """test_install.py runs the demo, test_forget.py deletes people, and a benchmark is fetched."""
     elsewhere = {"delete-people", "run-a-benchmark", "from-open-unlearning", *FOLLOWED_LONG}
     assert {page.stem for page in ROOT.glob("docs/how-to/*.md")} <= {*FOLLOWED, *elsewhere}
-    assert commands("README.md") == [["demo"]]
+    assert re.findall(r"^make \w+", first_block("README.md", "console"), re.M) == [
+        "make demo",
+        "make test",
+    ]
 
 
 @pytest.mark.slow
@@ -140,6 +152,9 @@ def test_a_reader_can_follow_the_page(page, tiny, tmp_path):
     assert follow(next(ROOT.glob(f"docs/**/{page}.md")), tmp_path, skip=["demo"])
     for run in tmp_path.glob("runs/*"):
         assert set(load_results(run)["status"]) == {"done"}
+    if page == "write-a-paper":
+        log = (tmp_path / "examples/paper/paper.log").read_text()
+        assert "Output written on paper.pdf" in log and "Overfull" not in log
     if page == "tutorial":
         assert {"pareto.pdf", "comparison.tex"} <= {f.name for f in tmp_path.glob("paper/*")}
         assert len(load_results(tmp_path / "runs" / "mine")) == 12

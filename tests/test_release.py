@@ -24,7 +24,7 @@ from tests.support.plans import sweep_without_ray
 RELEASED = Path(__file__).with_name("released")
 FOLDERS = [f"runs/{name}" for name in ("grid", "optuna", "kept")]
 FOLDERS += [f"format2/{n}" for n in ("grid", "search", "plugin", "target", "requests", "cleared")]
-FOLDERS += ["format3/retrain", "format3/clean/runs/retrain"]
+FOLDERS += ["format3/retrain", "format3/plugin", "format3/clean/runs/retrain"]
 
 
 def id_of(case):
@@ -148,6 +148,16 @@ def test_a_resume_loses_nothing_and_trains_no_kept_weights(
     assert results["forgetting"].tolist() == pytest.approx(expected["forgetting"].tolist(), abs=0.1)
     last = results.iloc[-1]
     assert last["protocol"] == protocol.VERSION and last["verdict"] == (verdict or last["verdict"])
+
+
+def test_a_released_plugins_trial_stands_though_its_file_gains_a_comment(released, monkeypatch):
+    folder = released / "format3" / "plugin"
+    expected = pd.read_parquet(folder / "results.parquet")
+    monkeypatch.delattr(running, "ray_cluster")
+    for _ in range(2):
+        assert_as_released(run_sweep(folder.with_suffix(".yaml"), folder), expected)
+        with folder.with_suffix(".py").open("a") as file:
+            file.write("# A comment.\n")
 
 
 def test_a_trial_counts_once_in_a_report_on_an_old_and_a_new_folder(released, tmp_path):

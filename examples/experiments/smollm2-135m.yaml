@@ -1,4 +1,4 @@
-# Every method on a pretrained chat model, at its default learning rate.
+# 19 of the methods on a pretrained chat model, at their default learning rates.
 # docs/experiments/pretrained.md has the verdicts. First, from the repository's root:
 #   lacuna testbed build smollm2-135m --out beds/smollm2-135m
 testbeds: [../../beds/smollm2-135m]

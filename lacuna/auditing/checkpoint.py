@@ -11,7 +11,7 @@ import torch
 from lacuna.api.scorer import Exam
 from lacuna.auditing import protocol
 from lacuna.auditing.auditor import Auditor
-from lacuna.auditing.output.provenance import describe_inputs
+from lacuna.auditing.output.provenance import describe_inputs, untested_tensors
 from lacuna.auditing.output.result import HEAD, AuditResult, claimed
 from lacuna.auditing.scorer_list import check_scorers, find_scorers
 from lacuna.auditing.scores import VERDICT_COLUMNS, Scores
@@ -95,7 +95,9 @@ def audit_checkpoint(
             untouched, untouched, testbed, field, settings.seed, ParallelConfig(ranks=world_size)
         )
         worst, scores = audit_saved(models, auditor, exam, source.at("model"), starting)
-        result = AuditResult.of(scores, testbed, (field, settings.seed, worst.dtype), inputs)
+        trial = field, settings.seed, worst.dtype
+        tensors = list(untested_tensors(worst.base or worst.folder))
+        result = AuditResult.of(scores, testbed, trial, inputs, tensors)
         if out:
             result.write(out)
             if settings.show_secrets and not testbed.manifest.synthetic:

@@ -135,16 +135,13 @@ def write_tables(folder: Path, tables: Mapping[str, Any]) -> None:
             table.to_parquet(draft, index=False)
 
 
-def link(source: Path, target: Path, *, or_copy: bool = False) -> None:
-    """Hard-link a file, or else make a symbolic link or, with `or_copy`, a copy."""
+def link(source: Path, target: Path) -> None:
+    """Hard-link a file, or else copy it."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         target.hardlink_to(source.resolve())
     except OSError:
-        if or_copy:
-            shutil.copyfile(source, target)
-        else:
-            target.symlink_to(source.resolve())
+        shutil.copyfile(source, target)
 
 
 def unused_name(path: Path) -> Path:

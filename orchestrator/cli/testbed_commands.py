@@ -106,7 +106,7 @@ def import_(
         bool, Option("--synthetic", help="A folder's people are invented, and need no masking.")
     ] = False,
 ) -> None:
-    """Make a testbed of one that LACUNA published. The weights are linked, not copied."""
+    """Make a testbed of one that LACUNA published. Weights are hard-linked, or else copied."""
     from lacuna.testbeds.published.importing import import_release
 
     testbed = import_release(source, out, pre, tokenisation, probes, text, synthetic)

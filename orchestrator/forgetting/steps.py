@@ -201,7 +201,7 @@ class Deletion:
             if name in left_out:
                 self._note(f"the new model's {name} is left out, since it mentions a listed person")
             else:
-                link(trained / name, draft / MODEL / name, or_copy=True)
+                link(trained / name, draft / MODEL / name)
         joined = self._earlier.joined(self._chosen.request.under(key))
         requests = joined.model_dump_json(indent=2) + "\n"
         write_text(draft / REQUESTS, requests)
@@ -232,11 +232,10 @@ class Deletion:
         attempts = [attempt.model_dump(exclude={"inputs"}) for attempt in folder.attempts]
         of_forget = {"method": method, "outcome": ended, "attempts": attempts}
         trial = FIELD, request.seed, audited.dtype
-        result = AuditResult.of(scores, self._testbed, trial, {"model": model, **inputs}, of_forget)
-        untested = result.record["not_tested"]
-        untested[:0] = [sentence for sentence in tensors if sentence not in untested]
+        inputs = {"model": model, **inputs}
+        result = AuditResult.of(scores, self._testbed, trial, inputs, tensors, of_forget)
         if method["command"]:
-            untested.insert(
+            result.record["not_tested"].insert(
                 0, "That the command read nothing but the base and the filtered corpus."
             )
         result.write(draft)

@@ -53,10 +53,11 @@ class BaselineComparison:
         at: KeyName = "--{}".format,
     ) -> "BaselineComparison":
         """Check the choices. The default baseline is SimNPO, or else the sweep's first method."""
-        labels = list(dict.fromkeys(data.labelled["label"]))
+        shown = data.shown(data.labelled)
+        labels = list(dict.fromkeys(shown["label"]))
         short = {without_marks(label): label for label in reversed(labels)}
         if baseline is None:
-            plain = data.labelled[data.labelled["localizer"].isna()]
+            plain = shown[shown["localizer"].isna()]
             named = plain.loc[plain["method"] == DEFAULT_BASELINE, "label"]
             baseline = DEFAULT_BASELINE if DEFAULT_BASELINE in short else [*named, *labels, ""][0]
         elif baseline not in (*labels, *short):
@@ -110,7 +111,7 @@ class BaselineComparison:
             label: {"testbed": testbed, "field": field, "label": label, "baseline": self.baseline}
             | self._chosen(self._within(tuned[label], budget), field, counts[label])
             for label in sorted(counts, key=lambda label: label != self.baseline)
-            if label in self.among or not self.among
+            if (label in self.among if self.among else self.data.look.shows(label))
         }
         theirs = rows.get(self.baseline, {})
         for row in rows.values():

@@ -100,7 +100,7 @@ def _figures(
     yield "pareto", draw_fronts(data)
     if len(curves := data.shown(analysis["scales"])):
         yield f"{FIGURES}/scales", draw_scales(data, curves)
-    if len(sizes := data.shown(analysis["sizes"])):
+    if len(sizes := analysis["sizes"]):
         yield f"{FIGURES}/sizes", draw_sizes(data, sizes)
         if figure := draw_best_settings(data, sizes):
             yield f"{FIGURES}/best_settings", figure

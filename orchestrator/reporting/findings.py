@@ -26,6 +26,7 @@ _FATES = {
     "inconclusive": "For {}, the tests cannot tell",
     "no_trace": "After {}, no test finds them, but the model did not pass for its damage",
 }
+_GIVEN = {"oracle": "the weights that hold the secrets", "all_data": "all of the training data"}
 _MOST_NAMED = 4
 
 
@@ -48,8 +49,10 @@ class MethodFinding:
 @dataclass(frozen=True)
 class Finding:
     title: str
+    headline: str
+    """What happened, in one plain sentence."""
     summary: str
-    """What happened, in plain words."""
+    """How the other methods have fared."""
     answer: str
     """The best blind configuration, with its figures."""
     methods: list[MethodFinding]
@@ -62,9 +65,9 @@ def findings(data: ReportData) -> Iterator[Finding]:
         labels = dict.fromkeys([*points["label"], *data.planned_labels(panel[1])])
         methods = [_method(label, data.goal, points, trials) for label in labels]
         judged = points[points["verdict"].notna()]
-        summary = " ".join(_summary(judged.drop_duplicates("label")))
+        headline, *summary = _summary(judged.drop_duplicates("label"))
         answer = _answer(panel[1], judged[is_blind(judged)], data.goal)
-        yield Finding(data.look.title(panel), summary, answer, methods)
+        yield Finding(data.look.title(panel), headline, " ".join(summary), answer, methods)
 
 
 def _summary(best: pd.DataFrame) -> Iterator[str]:
@@ -78,12 +81,15 @@ def _summary(best: pd.DataFrame) -> Iterator[str]:
     elif len(blind):
         method = "blind method" if len(blind) < len(best) else "method"
         yield f"No {method} was shown to erase the secrets."
+    else:
+        yield "No blind method has a verdict here."
     failed = blind.drop(passed.index)
     for rank, own in list(failed.groupby("verdict_rank"))[::-1]:
         verdict = list(RANKS)[int(rank)]
         yield f"{_FATES.get(verdict, _FATES['inconclusive']).format(_names(own))}."
     if len(helped):
-        yield f"{_names(helped)} passed, with help that a blind method lacks."
+        given = " or ".join(words for key, words in _GIVEN.items() if helped[key].any())
+        yield f"{_names(helped)} passed, given {given}. A blind method gets no such help."
 
 
 def _names(points: pd.DataFrame) -> str:

@@ -78,7 +78,7 @@ def _tabular(
     for title, rows in groups:
         yield r"\midrule"
         if title:
-            text = rf"\raggedright\textit{{{escaped(title)}}}"
+            text = rf"\raggedright\textit{{{escaped(title, longest=30)}}}"
             yield rf"\multicolumn{{{len(shown)}}}{{p{{0.999\linewidth}}}}{{{text}}} \tabularnewline"
         for number, row in enumerate(rows):
             yield (r"\addlinespace[2pt]" if number or title else "") + line(row)

@@ -13,6 +13,7 @@ from orchestrator.reporting.latex import escaped
 from orchestrator.reporting.presentation import Presentation
 from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.results.ranking import ranked
+from orchestrator.results.searches import METHOD
 from orchestrator.results.selection import REPORTED_PEOPLE
 
 _METHOD_SHARE = 0.26
@@ -25,7 +26,7 @@ _Cells = Callable[[pd.Series], list[str]]
 def fronts_as_tex(data: ReportData) -> str:
     """Return a row for each configuration on a front."""
     look, metrics = data.look, shown_metrics(data.manifest)
-    front = ranked(data.shown(data.points), data.goal)
+    front = ranked(data.shown_points, data.goal)
     front = front[front["on_front"]].sort_values("oracle", kind="stable")
 
     def cells(point: pd.Series) -> list[str]:
@@ -40,7 +41,7 @@ def fronts_as_tex(data: ReportData) -> str:
 def comparison_as_tex(comparison: BaselineComparison) -> str:
     """Return a row for each method, with each compared figure and its difference."""
     data, metrics, look = comparison.data, comparison.metrics, comparison.data.look
-    table = comparison.table if comparison.among else data.shown(comparison.table)
+    table = comparison.table
     heads = ["Method", *(h for name in metrics for h in (_head(name, look), r"$\Delta$"))]
 
     def cells(row: pd.Series) -> list[str]:
@@ -48,7 +49,7 @@ def comparison_as_tex(comparison: BaselineComparison) -> str:
         return [_name(row, look) + _verdict(row, look), *figures]
 
     notes = [rf"$\Delta$ is the difference from {escaped(look.label(comparison.baseline))}."]
-    notes += [_INTERVALS, *map(escaped, comparison.method_notes())]
+    notes += [_INTERVALS, *(escaped(note, longest=30) for note in comparison.method_notes())]
     if any((table[f"{name}_p"] < LEVEL).any() for name in metrics):
         notes.append(rf"$^*$The difference is significant at {100 * LEVEL:.0f}\%.")
     groups = _by_testbed(data, table, cells)
@@ -57,13 +58,14 @@ def comparison_as_tex(comparison: BaselineComparison) -> str:
 
 def settings_as_tex(comparison: BaselineComparison) -> str:
     """Return the settings that were chosen for each method, and of how many."""
-    data = comparison.data
+    data, tables = comparison.data, (each.table for each in (comparison, *comparison.ablations))
+    table = pd.concat(tables).drop_duplicates(METHOD)
 
     def cells(row: pd.Series) -> list[str]:
         return [_name(row, data.look), _settings(row) or "--", str(row["tried"])]
 
-    groups = _by_testbed(data, comparison.table, cells)
-    heads, notes = ["Method", "Chosen settings", "Tried"], list(_footnotes(comparison.table))
+    groups = _by_testbed(data, table, cells)
+    heads, notes = ["Method", "Chosen settings", "Tried"], list(_footnotes(table))
     return latex.table(heads, [_METHOD_SHARE, 0.62], groups, notes, data.look.width)
 
 
@@ -119,7 +121,9 @@ def _verdict(point: pd.Series, look: Presentation) -> str:
 
 
 def _interval(low: float, high: float) -> str:
-    ends = (re.sub(r"(?<!\d)0\.", ".", f"{round(end, 2) + 0:.2f}") for end in (low, high))
+    ends = (
+        re.sub(r"(?<!\d)0(?=\.(?!00))|\.00", "", f"{round(end, 2) + 0:.2f}") for end in (low, high)
+    )
     return _below("$[{}$, ${}]$".format(*ends))
 
 

@@ -23,7 +23,7 @@ Panel = tuple[int, str, str]
 
 
 class Presentation(Settings):
-    """None of this changes a figure's value, a front or a test."""
+    """An omitted method is left out of the figures and of the comparison with the baseline."""
 
     width: Annotated[float, Field(ge=2, le=30)] | None = None
     labels: dict[str, str] = {}

@@ -77,7 +77,8 @@ class ReportRequest:
             raise InputError(f"{self.at('out')}: {cause}")
         data = self.data
         if self.show_secrets and data.masked:
-            print_note("these trials were stored without secrets; run them again to show them")
+            again = f"run them again with {self.at('show_secrets')}"
+            print_note(f"these trials were stored without secrets; {again}")
         elif data.holds_secrets:
             print_note(f"the report in {self.place} holds real people's data; only you can read it")
         with self._destination() as path:

@@ -142,6 +142,14 @@ class ReportData:
         return points.assign(chosen_on=words)
 
     @cached_property
+    def shown_points(self) -> pd.DataFrame:
+        """The `points` of the methods that are not omitted, with the front among those."""
+        if not self.look.omit:
+            return self.points
+        front = configurations(self.shown(self.candidates), self.goal)["on_front"]
+        return self.shown(self.points).assign(on_front=front.to_numpy())
+
+    @cached_property
     def tried(self) -> pd.DataFrame:
         """One row for each configuration by which a method's settings were chosen."""
         tried = tried_table(self.labelled, self.goal)

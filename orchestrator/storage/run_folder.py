@@ -124,9 +124,9 @@ class RunFolder:
             remove(*drafts_in(place))
 
     def close_to_others(self) -> None:
-        """Let only the owner read the models, records and log of earlier commands."""
-        if (self.path / LOG).is_file():
-            (self.path / LOG).chmod(0o600)
+        """Let only the owner read the models, records and logs of earlier commands."""
+        for log in (*self.path.glob(LOG), *self.path.glob(f"{TRIALS}/*.log")):
+            log.chmod(0o600)
         for name in (TRIALS, _WEIGHTS, _CHECKPOINTS, _DAMAGED, SOURCES):
             if (folder := self.path / name).is_dir():
                 folder.chmod(0o700)

@@ -53,7 +53,7 @@ def _fill(testbed: Testbed, names: Sequence[str], copy: Copy) -> None:
     held |= {digest: testbed.path / name for digest, name in wanted.items()}
     for name in set(names) - set(wanted.values()):
         try:
-            link(held[hashes[name]], within(testbed.path, name), or_copy=True)
+            link(held[hashes[name]], within(testbed.path, name))
         except FileNotFoundError:  # its testbed has been discarded meanwhile
             copy([name], testbed.path)
 

@@ -1,9 +1,8 @@
 """Captures what a trial prints and logs."""
 
-import io
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
@@ -11,36 +10,39 @@ from lacuna.common.errors import USER_MODULES
 from orchestrator.progress.console import printable
 
 Write = Callable[[str], None]
+Mask = Callable[[str], str]
 
 
-class _Lines(io.TextIOBase):
-    """Passes each line, masked, to the stream that it stands in for and to the trial's log."""
+class _Tee:
+    """Stands in for a stream, and gives each line to the trial's log too."""
 
-    def __init__(self, stream: TextIO, log: Write, mask: Callable[[str], str]) -> None:
+    def __init__(self, stream: TextIO, log: Write, mask: Mask | None) -> None:
         self._stream, self._log, self._mask, self._rest = stream, log, mask, ""
 
     def write(self, text: str) -> int:
+        if not self._mask:  # a debugger's prompt must not wait for the end of its line
+            self._stream.write(text)
         *lines, self._rest = (self._rest + text).split("\n")
         if lines:
             # A progress bar draws its line again after each carriage return.
             latest = (line.rstrip("\r").rpartition("\r")[2].expandtabs() for line in lines)
-            shown = printable("".join(f"{self._mask(line)}\n" for line in latest))
-            self._stream.write(shown)
+            shown = printable("".join(f"{line}\n" for line in map(self._mask or str, latest)))
             self._log(shown)
+            if self._mask:
+                self._stream.write(shown)
         return len(text)
 
-    def end_line(self) -> None:
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def detach_log(self) -> None:
+        """End the log. A library that was imported during the trial may still hold this stream."""
         if self._rest:
             self.write("\n")
-
-    def flush(self) -> None:
-        self._stream.flush()
+        self._log = lambda _text: None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
-
-    def fileno(self) -> int:
-        return self._stream.fileno()
 
 
 def _is_wanted(record: logging.LogRecord) -> bool:
@@ -51,17 +53,17 @@ def _is_wanted(record: logging.LogRecord) -> bool:
 
 
 @contextmanager
-def captured(log: Write, mask: Callable[[str], str]) -> Iterator[None]:
+def captured(log: Write, mask: Mask | None) -> Iterator[None]:
     """Give `log` what Python prints, warns of and logs in the block."""
-    out, err, root = _Lines(sys.stdout, log, mask), _Lines(sys.stderr, log, mask), logging.root
+    out, err, root = _Tee(sys.stdout, log, mask), _Tee(sys.stderr, log, mask), logging.root
     handler = logging.StreamHandler(err)
     handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
     handler.addFilter(_is_wanted)
     with ExitStack() as undo, redirect_stdout(out), redirect_stderr(err):
         undo.callback(setattr, root, "handlers", root.handlers)
         undo.callback(root.setLevel, root.level)
-        undo.callback(out.end_line)
-        undo.callback(err.end_line)
+        undo.callback(out.detach_log)
+        undo.callback(err.detach_log)
         root.handlers = [handler]
         root.setLevel(logging.INFO)
         yield

@@ -60,7 +60,7 @@ class TrialWorker:
         shown = testbed.manifest.synthetic or attempt.scoring.show_secrets
         plugins = attempt.spec.method, attempt.spec.localizer, *attempt.scoring.scorers
         code = " ".join(plugin.text or "" for plugin in plugins if plugin)
-        mask = str if shown else line_masker(testbed, code)
+        mask = None if shown else line_masker(testbed, code)
         stdout, stderr = sys.stdout, sys.stderr
 
         def emit_uncaptured(report: Report) -> None:

@@ -115,7 +115,7 @@ def _store(
     if recipe.keep_pre_injection:
         parts.append(testbed.PRE_INJECTION)
     for file in [work / testbed.MASK, *(f for part in parts for f in (work / part).iterdir())]:
-        link(file, folder / file.relative_to(work), or_copy=True)
+        link(file, folder / file.relative_to(work))
     if text := recipe.text:
         passages = islice(Passages(work / _TOKENS, text.length), text.held_out)
         write_held_out([p.prompt + p.answer for p in passages], inputs.encoder, folder)

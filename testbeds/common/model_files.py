@@ -74,7 +74,7 @@ def link_model(
     target.mkdir()
     for file in weights.files:
         if lasting:
-            link(file, target / file.name, or_copy=True)
+            link(file, target / file.name)
         else:
             (target / file.name).symlink_to(file.resolve())
     copy_side_files(source, tokenizer, target)

@@ -33,6 +33,8 @@ def follow(page, folder, skip=(), **options):
                 folder = folder / words[0]
             elif program == "python":
                 subprocess.run([sys.executable, *words], cwd=folder, check=True)
+            elif program == "pdflatex":
+                subprocess.run([program, "-halt-on-error", *words], cwd=folder, check=True)
             elif words[0] not in skip:
                 assert program == "lacuna"
                 done = lacuna(*words, cwd=folder, **options)

@@ -1,7 +1,7 @@
 """The result of an audit, and the folder that it is written to."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -61,11 +61,13 @@ class AuditResult:
         testbed: Testbed,
         trial: tuple[str, int, str],
         inputs: dict[str, Input],
+        tensors: Sequence[str],
         of_forget: Mapping[str, Any] = {},
     ) -> "AuditResult":
         """Sum up an audit. `trial` holds its field, its seed and the model's dtype.
 
-        `of_forget` has the keys of result.json that only `lacuna forget` fills in.
+        `tensors` are the sentences on the model's parts that no test reaches. `of_forget` has the
+        keys of result.json that only `lacuna forget` fills in.
         """
         head = testbed.path.name, testbed.manifest.n_params, *trial, testbed.content_hash
         columns: dict[str, Any] = dict(zip(HEAD, head, strict=True))
@@ -78,7 +80,7 @@ class AuditResult:
             "notice": _NOTICE,
             "at_risk": by_person(found.values()),
             "tests": tests_table(scores.tests),
-            "not_tested": list(not_tested(scores, testbed)),
+            "not_tested": list(dict.fromkeys([*tensors, *not_tested(scores, testbed)])),
             "filter": what_was_left_out(testbed),
             "recited": damage.get("recited", []),
             "changed_replies": [p["number"] for p in damage.get("prompts", []) if not p["stayed"]],

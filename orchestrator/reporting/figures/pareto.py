@@ -42,7 +42,7 @@ _MOST_LABELS = 12
 def draw_fronts(data: ReportData) -> Figure:
     """Plot the first objective against the second."""
     goal, look, (y, x) = data.goal, data.look, data.goal.axes
-    points, styles = data.shown(data.points).dropna(subset=[x, y]), style.method_styles(data)
+    points, styles = data.shown_points.dropna(subset=[x, y]), style.method_styles(data)
     shown = "resurfacing" in points and "resurfacing" not in (x, y)
     points = points.assign(resurfacing_shown=points["resurfacing"] if shown else np.nan)
     figure, panels = style.new_panels(len(data.panels), look.width, _NARROWEST, shared=True)
@@ -54,8 +54,7 @@ def draw_fronts(data: ReportData) -> Figure:
         style.name_panel(axes, title=look.title(panel), x=style.axis_name(x, data), y=up)
         axes.tick_params(labelbottom=True)
     style.add_legend(figure, _legend_keys(points, data, styles))
-    for _ in range(2):  # the ticks follow the layout, which then has to make room for them
-        figure.draw_without_rendering()
+    figure.draw_without_rendering()
     figure.set_layout_engine("none")
     for axes, panel in zip(panels, data.panels, strict=True) if look.verdicts else ():
         _label_verdicts(axes, in_panel(points, panel), x, y, look)
@@ -69,7 +68,7 @@ def _diameter(resurfacing: Any) -> Any:
 def _draw_panel(axes: Axes, points: pd.DataFrame, goal: Goal, styles: MethodStyles) -> None:
     y, x = goal.axes
     axes.grid(True)
-    axes.margins(0.13)
+    axes.margins(0.13, 0.2)  # the verdicts need room above the best points
     for name, draw_line, shade in (
         (x, axes.axvline, axes.axvspan),
         (y, axes.axhline, axes.axhspan),

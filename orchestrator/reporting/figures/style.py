@@ -92,6 +92,8 @@ def new_panels(
     columns = -(-count // rows)
     figure = new_figure(width, rows * min(3.4, max(1.7, 0.72 * width / columns)))
     panels = list(figure.subplots(rows, columns, sharex=shared, sharey=shared, squeeze=False).flat)
+    for axes in panels:  # else the ticks change when a notebook draws them without this style
+        axes.tick_params(labelsize=_STYLE["xtick.labelsize"])
     for axes in panels[count:]:
         axes.remove()
     return figure, panels[:count]

@@ -81,7 +81,7 @@ function panelTraces(here, x, y) {
       marker: {
         color, line: { color, width: 1 },
         symbol: own.map((each) => SYMBOLS[marker][0] + (each.feasible ? "" : "-open")),
-        size: own.map((each) => each.resurfacing == null ? 8 : 5 + 9 * each.resurfacing),
+        size: own.map((each) => each.resurfacing == null ? 9 : 8 + 8 * each.resurfacing),
       },
     });
   });

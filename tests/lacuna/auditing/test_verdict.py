@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from lacuna.api.people import PersonRow
 from lacuna.auditing.evidence import Evidence
+from lacuna.auditing.hypothesis_tests.bounds import Interval
 from lacuna.auditing.hypothesis_tests.recovery import (
     choice_evidence,
     recovery_evidence,
@@ -74,7 +75,7 @@ def test_each_rule(tests, expected, words):
     assert f"an attacker who holds {threat_model}." in evidence
     assert (verdict, passed) == (expected, False)
     assert words in evidence and "erased" not in evidence and len(evidence) < 450
-    assert "has lost 0% of retain, 75% of bystanders and 10% of utility. Next, " in evidence
+    assert "lost 75% of bystanders and 10% of utility, and kept all of retain. Next, " in evidence
     assert judge(tests, KEPT | {"bystanders": 0.9}).passed == (expected == "no_trace")
 
 
@@ -196,3 +197,16 @@ def test_the_worst_linkage_after_an_attack_is_the_furthest_from_chance():
 def test_seeds_that_disagree_show_every_verdict():
     assert across_seeds(["hidden", "hidden", None]) == "hidden"
     assert across_seeds(["no_trace", "leaks", "no_trace"]) == "leaks (1), no_trace (2)"
+
+
+def test_a_linkage_of_six_people_that_is_not_significant_is_too_few_to_tell():
+    """With six people, the interval reaches 1.96 / sqrt(72) = 0.23 beyond the linkage."""
+    few, many = (Interval(0.7, 1.96 / (12 * n) ** 0.5, n).as_bound() for n in (6, 600))
+    outcomes = [Evidence(test="linkage", finding="", p=0.2, **b).outcome for b in (few, many)]
+    assert outcomes == ["too few to tell", "finds nothing"]
+
+
+def test_the_damage_names_only_what_was_lost():
+    assert damage({"retain": 1, "bystanders": 1.1, "utility": 0.998}) == (
+        "The model has lost under 1% of utility, and kept all of retain and bystanders."
+    )

@@ -48,7 +48,9 @@ def spec_of(method, *assignments, **keys):
 def test_an_entry_points_source_travels_and_is_part_of_the_id(installed):
     assert catalogue()["methods"]["mine"]["params"]["cap"] == 3
     first = spec_of("mine")
-    installed.write_text(SOURCE + "# changed")
+    installed.write_text(SOURCE + "# a comment")
+    assert spec_of("mine").key == first.key
+    installed.write_text(SOURCE + "\nprint()")
     assert spec_of("mine").key != first.key
     installed.unlink()
     assert pickle.loads(pickle.dumps(first)).method.build().cap == 3

@@ -92,7 +92,7 @@ def test_a_trials_id_follows_content_and_not_names_or_layout(plan, tiny_copy, tm
     own = "testbeds: [tiny]\nmethods: ['./methods.py:CappedAscent']"
     before = ids(plan(own))
     with (tmp_path / "methods.py").open("a") as file:
-        file.write("HELPER = 1\n")
+        file.write("CappedAscent.helper = 1\n")
     assert before != ids(plan(own))
 
 

@@ -102,7 +102,7 @@ def test_a_trial_that_was_stored_with_unused_parameters_stands(tmp_path, monkeyp
         file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 3}))
     made = method_plan("npo", own, tmp_path, scorers=scorers)
     assert stored not in made.specs
-    assert dry_run(made, tmp_path / "a", None)[-1].endswith(
+    assert dry_run(made, tmp_path / "a", None)[0][-1].endswith(
         "1 stored, 0 to score again, 0 to train"
     )
     for _ in range(2):  # the second time, the folder is in the present format

@@ -115,7 +115,7 @@ def test_the_tables_agree_with_each_other(swept):
     files = [each for each in swept.out.rglob("*") if each.is_file()]
     assert {each.suffix for each in files if "tfevents" not in each.name} <= {
         *("", ".json", ".parquet", ".csv", ".png", ".safetensors"),
-        *(".svg", ".pdf", ".tex", ".html", ".log", ".lock"),
+        *(".svg", ".pdf", ".tex", ".html", ".log", ".lock", ".py", ".yaml"),
     }
 
 
@@ -132,7 +132,7 @@ def test_without_a_terminal_the_output_is_plain_lines(swept):
     shown = swept.watched.log.read_text()
     assert "\x1b" not in shown
     assert "tiny simnpo lr=0.0001: step 2/4: loss=" in shown
-    assert "5 trials: 1 failed, 1 diverged, 3 done" in shown
+    assert "5 trials: 3 done, 1 failed, 1 diverged" in shown
     assert "Pareto front of forgetting and precision" in shown
 
 
@@ -166,7 +166,7 @@ def test_finished_trials_are_not_run_again_and_the_exports_can_be_remade(swept, 
     (tmp_path / "fewer.yaml").write_text(SWEEP.partition("methods:")[0] + "methods:" + GOOD)
     again = run_sweep(tmp_path / "fewer.yaml", out)
     pd.testing.assert_frame_equal(again, swept.results[2:].reset_index(drop=True))
-    assert len(list((out / "trials").iterdir())) == 5
+    assert len(list(out.glob("trials/*.json"))) == 5
 
     (out / "results.parquet").unlink()
     next((out / "trials").glob(f"{again['trial_id'][0]}.*")).unlink()

@@ -121,7 +121,8 @@ def check_report(data, folder):
             assert is_equal(found := table.loc[at, column], wanted), name
             assert is_equal(shown["tables"]["comparison"][column][at], wanted, 1e-5), name
             if pd.notna(wanted):
-                assert f"${found:+.{3 if name == 'precision' else 2}f}" in tex
+                digits = 3 if name == "precision" else 2
+                assert f"${round(found, digits) + 0:+.{digits}f}" in tex
             if pd.notna(table.loc[at, f"{name}_p"]):
                 low, high = table.loc[at, [f"{column}_low", f"{column}_high"]]
                 assert low - 1e-9 <= wanted <= high + 1e-9, name

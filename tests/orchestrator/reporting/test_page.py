@@ -152,7 +152,7 @@ def real_run(tmp_path_factory):
     }
     (folder / "s.yaml").write_text(json.dumps(sweep))
     last = sweep_without_ray(folder / "s.yaml", run := folder / "run")["trial_id"].iloc[-1]
-    next(run.glob(f"trials/{last}.*")).unlink()
+    next(run.glob(f"trials/{last}.*.json")).unlink()
     manifest = run / "run.json"
     manifest.write_text(manifest.read_text().replace('"synthetic":true', '"synthetic":false'))
     lacuna("report", run)

@@ -29,7 +29,7 @@ def found(*trials):
 def test_a_row_has_its_method_its_verdict_and_its_intervals():
     data = found(trial(0, 24, 6, testbed="[a]_b&\\input{x}%"))
     assert r"{[}a{]}\_b\&\textbackslash{}input\{" in (tex := fronts_as_tex(data))
-    method, forgetting = r"m\par\scriptsize \textit{hidden}", r"1.00\par\scriptsize $[.86$, $1.00]$"
+    method, forgetting = r"m\par\scriptsize \textit{hidden}", r"1.00\par\scriptsize $[.86$, $1]$"
     assert rf"\raggedright {method} & \centering {forgetting} &" in tex
 
 

@@ -1,6 +1,8 @@
 """Named methods, their ablation, and figures and tables that go into a paper as they are."""
 
 import json
+import shutil
+import subprocess
 
 import pandas as pd
 import pytest
@@ -18,8 +20,7 @@ from tests.support.plans import plan_of
 FORGOTTEN = {("simnpo", None): 12, ("m", "Ours"): 18, ("m", "No cap"): 24}
 
 
-@pytest.fixture
-def folder(tmp_path):
+def three_methods():
     """Three methods on two sizes. The ablation forgets more than the full method."""
     records = []
     for size, testbed in enumerate("ab", 1):
@@ -29,13 +30,18 @@ def folder(tmp_path):
                 record = trial(len(records), count, 1, 0.9 - count / 100, params={}, **keys)
                 record.entry.n_params = 1000 * size
                 records.append(record)
-    return store(tmp_path / "run", records)
+    return records
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return store(tmp_path / "run", three_methods())
 
 
 def test_an_ablation_is_a_method_of_its_own_and_is_compared_with_the_full_one(folder, tmp_path):
     table = compare(folder, out=tmp_path / "paper", omit="No cap").query("testbed == 'a'")
-    assert list(table["label"]) == ["simnpo", "Ours", "No cap"]
-    assert list(table["forgetting"]) == [0.5, 0.75, 1]
+    assert list(table["label"]) == ["simnpo", "Ours"]
+    assert list(table["forgetting"]) == [0.5, 0.75]
     ablation = pd.read_csv(tmp_path / "paper/ablation.csv").query("testbed == 'a'")
     assert ablation[["label", "baseline"]].to_numpy().tolist() == [["Ours"] * 2, ["No cap", "Ours"]]
     assert ablation["forgetting_difference"].iloc[1] == 0.25
@@ -92,6 +98,16 @@ def test_the_command_takes_the_same_choices(folder, tmp_path):
     assert 'width="216pt"' in (tmp_path / "paper/pareto.svg").read_text()
     tex = (tmp_path / "paper/comparison.tex").read_text()
     assert tex.index("Ours") < tex.index(r"Sim \& NPO")
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_examples_paper_compiles_in_two_columns(tmp_path):
+    tuned = [trial(90 + n, n, name="Ours", params={"lr": n}) for n in (1, 2)]
+    run = store(tmp_path / "run", [*three_methods(), *tuned])
+    compare(run, out=tmp_path / "results", omit="No cap", width=3.25, error_bars=True)
+    words = ["pdflatex", "-halt-on-error", ROOT / "examples/paper/paper.tex"]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
 
 
 def test_a_wrong_choice_is_named(folder):

@@ -53,7 +53,7 @@ def test_weights_that_passed_stay_though_they_are_off_the_front(tmp_path):
 @pytest.mark.parametrize(
     ("other", "words"),
     [
-        (CLEAN, "is no_trace, for clean, which passed. The model has lost 0% of bystanders"),
+        (CLEAN, "is no_trace, for clean, which passed. The model has kept all of bystanders"),
         (
             judged(1, "hidden", 0.5, bystanders=0.2),
             "is hidden, for m, which did not pass. The model has lost 80% of bystanders",

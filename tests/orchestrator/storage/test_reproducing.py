@@ -95,9 +95,10 @@ def rows_of(commands, folder):
 @pytest.mark.slow
 def test_every_printed_command_reproduces_its_row(run, tmp_path):
     paper = tmp_path / "paper"
-    step = report(run, paper, steps=True).dropna(subset="step").iloc[0]
+    steps = pd.read_parquet(run / "steps.parquet").merge(load_results(run)[["trial_id", "name"]])
+    halfway = steps[(steps["step"] == 3) & (steps["name"] == "Ours")]
     # Under these bounds the trial's end is infeasible, so that its earlier step is the best.
-    report(run, paper, steps=True, require={"retain": step["retain"] - 0.1})
+    report(run, paper, steps=True, require=halfway[FIGURES].min().to_dict())
     rows = pd.concat(pd.read_csv(paper / f"{n}.csv") for n in ("comparison", "analysis/methods"))
     assert rows["step"].eq(3).any()
     for _, row in rows.dropna(subset="commands").drop_duplicates("commands").iterrows():
