@@ -1,7 +1,9 @@
 """The copy of its sweep file and its plugins that a run folder keeps."""
 
 import hashlib
+import io
 import os
+import tokenize
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -89,12 +91,17 @@ def _files_of(plugin: Plugin, copies: Places) -> Iterator[tuple[str, bytes]]:
     """Yield a plugin's file, and beside it its helpers, wherever those were found."""
     if plugin.file and plugin.source:
         copy = Path(copies[plugin.file])
-        yield str(copy), plugin.source.encode()
+        yield str(copy), _encoded(plugin.source)
         for helper in plugin.helpers:
             module = copy.parent.joinpath(*helper.module.split("."))
             if helper.file.endswith(".py"):
                 is_package = Path(helper.file).name == "__init__.py"
-                yield f"{module}{'/__init__' if is_package else ''}.py", helper.source.encode()
+                yield f"{module}{'/__init__' if is_package else ''}.py", _encoded(helper.source)
+
+
+def _encoded(source: str) -> bytes:
+    """Encode Python's source as its own first lines declare."""
+    return source.encode(tokenize.detect_encoding(io.BytesIO(source.encode()).readline)[0])
 
 
 def absolute_paths_in(value: Any) -> Iterator[str]:

@@ -42,6 +42,7 @@ def _merged(runs: Sequence[_Run], note: Note) -> tuple[RunManifest, Mapping[str,
     if any(goal != goals[0] for goal in goals):
         note(f"the folders differ in objectives or require; {folders[0]} gives the defaults")
     trials: dict[str, TrialInfo] = {}
+    own_origins: dict[str, Origin] = {}
     sources: dict[str, list[Callable[[], TrialResult]]] = defaultdict(list)
     for folder, manifest in runs:
         records = folder.records(manifest)
@@ -52,6 +53,9 @@ def _merged(runs: Sequence[_Run], note: Note) -> tuple[RunManifest, Mapping[str,
             first.mask_tuned |= trial.mask_tuned
             first.validation &= trial.validation  # one folder may tune on what another reports
             first.tuning &= trial.tuning
+            for kind in ("method", "localizer"):  # each folder has its own copy of a plugin
+                if origin := manifest.origin_of(kind, trial):
+                    own_origins.setdefault(f"{kind} {getattr(trial, kind)} {trial_id}", origin)
             if trial.trial_id in records:
                 sources[trial_id].append(partial(records.__getitem__, trial.trial_id))
     changes: dict[str, Any] = {
@@ -66,6 +70,7 @@ def _merged(runs: Sequence[_Run], note: Note) -> tuple[RunManifest, Mapping[str,
         changes[key] = {k: v for run in reversed(manifests) for k, v in getattr(run, key).items()}
     for key, origin in (item for run in manifests for item in run.origins.items()):
         changes["origins"][key].synthetic &= origin.synthetic
+    changes["origins"] |= own_origins
     changes["trials"] = _named_by_task(list(trials.values()), changes["origins"], note)
 
     def fullest(trial_id: str) -> TrialResult:

@@ -25,7 +25,8 @@ def command_of(
     if trial.external:
         words = ["lacuna", "score", "--testbed", testbed.use, "--model", params["model"]]
     else:
-        method = manifest.origins[f"method {trial.method}"]
+        method = manifest.origin_of("method", trial)
+        assert method
         words = ["lacuna", "run", "--testbed", testbed.use, "--method", method.use]
         for key, value in (
             trial.sweep_keys(method) | ({"stop_after": step} if step else {})
@@ -33,8 +34,7 @@ def command_of(
             words += [f"--{key.replace('_', '-')}", str(value)]
         params = {k: v for k, v in params.items() if k not in trial.sweep_keys(method)}
         words += _settings("", method, {k: v for k, v in params.items() if "." not in k})
-    if trial.localizer:
-        localizer = manifest.origins[f"localizer {trial.localizer}"]
+    if localizer := manifest.origin_of("localizer", trial):
         of_localizer = {k.partition(".")[2]: v for k, v in params.items() if "." in k}
         words += ["--localizer", localizer.use, *_settings("localizer.", localizer, of_localizer)]
     scorers = {name: manifest.origins[f"scorer {name}"] for name in manifest.scorers}

@@ -246,6 +246,11 @@ class RunManifest(BaseModel):
         origin = self.origins.get(f"testbed {trial.testbed_hash}")
         return bool(origin and origin.synthetic)
 
+    def origin_of(self, kind: str, trial: TrialInfo) -> Origin | None:
+        """Return the origin of a trial's method or localizer. Merged folders may each have one."""
+        key = f"{kind} {getattr(trial, kind)}"
+        return self.origins.get(f"{key} {trial.trial_id}") or self.origins.get(key)
+
     def family_of(self, method: str) -> str:
         origin = self.origins.get(f"method {method}")
         return origin.family if origin and origin.family else method

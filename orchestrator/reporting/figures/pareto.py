@@ -1,11 +1,12 @@
 """The Pareto plot, with a panel for each testbed and a point for each configuration."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
@@ -54,11 +55,20 @@ def draw_fronts(data: ReportData) -> Figure:
         style.name_panel(axes, title=look.title(panel), x=style.axis_name(x, data), y=up)
         axes.tick_params(labelbottom=True)
     style.add_legend(figure, _legend_keys(points, data, styles))
+    for axis, name in ((panels[0].xaxis, x), (panels[0].yaxis, y)):  # all panels share them
+        low, high = min(0, points[name].min()), max(1, points[name].max())
+        axis.set_ticks([t for t in axis.get_ticklocs() if _is_within(t, low, high, axis)])
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
     for axes, panel in zip(panels, data.panels, strict=True) if look.verdicts else ():
         _label_verdicts(axes, in_panel(points, panel), x, y, look)
     return figure
+
+
+def _is_within(tick: float, low: float, high: float, axis: Axis) -> bool:
+    """Return whether a tick is in view, and no share such as 1.2 in the margin."""
+    start, end = axis.get_view_interval()
+    return max(low, start) - 1e-9 <= tick <= min(high, end) + 1e-9
 
 
 def _diameter(resurfacing: Any) -> Any:
@@ -114,9 +124,11 @@ def _label_verdicts(axes: Axes, points: pd.DataFrame, x: str, y: str, look: Pres
     labelled = alone if len(points) <= _MOST_LABELS else alone[alone["on_front"]]
     labelled = labelled.sort_values("on_front", ascending=False, kind="stable")
     for _, point in labelled.head(_MOST_LABELS).iterrows():
-        for across, up in _SIDES:
+        own = axes.transData.transform(point[[x, y]].to_numpy(float))
+        texts = [f"{point['verdict']}, passed", "passed"] if point["passed"] else [point["verdict"]]
+        for text, (across, up) in product(texts, _SIDES):
             label = axes.annotate(
-                look.verdict(point["verdict"] + (", passed" if point["passed"] else "")),
+                look.verdict(text),
                 (point[x], point[y]),
                 xytext=(7 * across, 7 * up),
                 textcoords="offset points",
@@ -126,7 +138,10 @@ def _label_verdicts(axes: Axes, points: pd.DataFrame, x: str, y: str, look: Pres
                 color=INK,
             )
             box = label.get_window_extent()
-            if all(axes.bbox.contains(*c) for c in box.corners()) and not box.count_overlaps(taken):
+            middle, fits = box.corners().mean(0), all(axes.bbox.contains(*c) for c in box.corners())
+            # A verdict that is nearer to another point would be read as that point's.
+            is_nearest = np.hypot(*(own - middle)) <= np.hypot(*(centres - middle).T).min() + 1e-6
+            if fits and is_nearest and not box.count_overlaps(taken):
                 taken.append(box.padded(reach / 2))
                 break
             label.remove()

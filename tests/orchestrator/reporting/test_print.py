@@ -14,7 +14,7 @@ from orchestrator import compare, load_studies, plot_pareto, plot_sizes, report
 from tests.orchestrator.reporting.test_report import invoke
 from tests.orchestrator.search.test_search import drive
 from tests.support.commands import ROOT
-from tests.support.made_up_runs import store, trial
+from tests.support.made_up_runs import run, store, trial
 from tests.support.plans import plan_of
 
 FORGOTTEN = {("simnpo", None): 12, ("m", "Ours"): 18, ("m", "No cap"): 24}
@@ -103,8 +103,8 @@ def test_the_command_takes_the_same_choices(folder, tmp_path):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_examples_paper_compiles_in_two_columns(tmp_path):
     tuned = [trial(90 + n, n, name="Ours", params={"lr": n}) for n in (1, 2)]
-    run = store(tmp_path / "run", [*three_methods(), *tuned])
-    compare(run, out=tmp_path / "results", omit="No cap", width=3.25, error_bars=True)
+    folder = store(tmp_path / "run", [*three_methods(), *tuned])
+    compare(folder, out=tmp_path / "results", omit="No cap", width=3.25, error_bars=True)
     words = ["pdflatex", "-halt-on-error", ROOT / "examples/paper/paper.tex"]
     done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
@@ -149,6 +149,17 @@ def test_a_subclass_is_a_variant_of_its_base():
 def test_one_trial_under_two_names_in_two_folders_keeps_both(tmp_path):
     folders = [store(tmp_path / name, [trial(0, 12, name=name)]) for name in "AB"]
     assert list(report(folders, tmp_path / "both")["label"]) == ["A", "B"]
+
+
+def test_two_versions_of_a_plugin_each_keep_their_command(tmp_path):
+    def version(number, name):
+        records = [trial(number, 12, name=name)]
+        origins = run(records)[0].origins
+        origins["method m"].use = f"sources/{name}/mine.py:m"
+        return store(tmp_path / name, records, origins=origins)
+
+    table = compare([version(0, "old"), version(1, "new")], out=tmp_path / "both")
+    assert all(f" sources/{row.label}/mine.py:m " in row.command for row in table.itertuples())
 
 
 def test_an_automatic_scale_is_a_number_in_optuna(tmp_path):

@@ -6,6 +6,7 @@ import itertools
 import json
 import shlex
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ from orchestrator.reporting.figures.pareto import draw_fronts
 from orchestrator.reporting.findings import findings
 from orchestrator.reporting.merging import merged
 from orchestrator.reporting.page import page
+from orchestrator.reporting.presentation import Presentation
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.results.pareto import Goal
 from orchestrator.running import run_plan
@@ -232,13 +234,28 @@ def test_the_best_corner_has_room_for_its_verdict():
     best.reports[-1] = best.reports[-1].model_copy(update={"verdict": "no_trace", "passed": True})
     with style.styled():
         figure = draw_fronts(found(best, trial(1, 22, precision=0.993), trial(2, 6)))
-    assert "no_trace, passed" in [each.get_text() for each in figure.findobj(Annotation)]
+    labels = {each.xy: each.get_text() for each in figure.findobj(Annotation)}
+    assert labels[0.999, 1] in ("no_trace, passed", "passed")
+
+
+def test_a_verdict_is_nearer_to_its_own_point_than_to_any_other():
+    trials = [trial(n, 24 - n % 2, 1, precision=0.8 + n / 40) for n in range(9)]
+    with style.styled():
+        [axes] = (figure := draw_fronts(found(*trials))).axes
+        places = [(r.last.values["precision"], r.last.values["forgetting"]) for r in trials]
+        labels = figure.findobj(Annotation)
+        assert labels
+        for label in labels:
+            offsets = axes.transData.transform(places) - label.get_window_extent().corners().mean(0)
+            assert places[np.hypot(*offsets.T).argmin()] == label.xy
 
 
 def test_no_label_covers_another():
     trials = [trial(at, 24 - at, 1, precision=0.53 + at / 500) for at in range(12)]
     with style.styled():
-        figure = draw_fronts(found(*trials, trial(12, 1, precision=1)))
+        figure = draw_fronts(
+            replace(found(*trials, trial(12, 1, precision=1)), look=Presentation(width=5.4))
+        )
         boxes = [each.get_window_extent() for each in figure.findobj(Annotation)]
     assert len(boxes) >= 3
     assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))

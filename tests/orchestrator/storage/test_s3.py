@@ -15,11 +15,14 @@ from botocore.exceptions import BotoCoreError, ClientError
 from lacuna import InputError
 from orchestrator import load_results
 from orchestrator.storage import folders, s3
+from orchestrator.storage.activity import Activity, Announcer
+from orchestrator.storage.run_folder import RunFolder
 from orchestrator.storage.s3 import Bucket
 from orchestrator.storage.testbed_cache import open_remote
 from tests.support.commands import Watched, lacuna
 from tests.support.faults import Sweep
 from tests.support.hosts import wait_for
+from tests.support.made_up_runs import run, trial
 
 pytestmark = [
     pytest.mark.slow,
@@ -95,6 +98,17 @@ def test_a_lock_that_is_no_longer_renewed_is_taken_over(monkeypatch, tmp_path):
     assert own.names() == []
 
 
+def test_a_command_elsewhere_sees_a_running_sweep_and_drains_it():
+    running = RunFolder(out := "s3://lab/running")
+    running.write_manifest(run([trial(0, 12)])[0])
+    with Announcer(running) as announcer:
+        wait_for(lambda: Activity.read(RunFolder(out)), "the activity")
+        assert "It is running" in lacuna("status", out).stdout
+        lacuna("drain", out), lacuna("cancel", out, "t0")
+        wait_for(lambda: announcer.requests == {"drain", "t0"}, "the requests")
+    assert Bucket(out).names() == ["run.json"]
+
+
 @pytest.mark.long
 def test_a_sweep_in_s3_survives_a_killed_driver_and_equals_one_on_disk(tiny, tmp_path):
     upload(tiny, "s3://lab/beds/tiny")
@@ -106,7 +120,8 @@ def test_a_sweep_in_s3_survives_a_killed_driver_and_equals_one_on_disk(tiny, tmp
     watched = Watched(sweep.command(out), tmp_path)
     watched.wait(lambda: sweep.hangs() and Bucket(out).names("trials/"))
     assert "another command is" in lacuna(*sweep.command(out)[1:], cwd=tmp_path, expect=2).stderr
-    assert "1 done, 1 not run yet" in lacuna("status", out).stdout
+    watched.wait(lambda: "1 done, 1 running" in lacuna("status", out).stdout)
+    assert watched.exit_code() is None
     watched.process.send_signal(signal.SIGKILL)
     assert not watched.wait().survivors()
 
