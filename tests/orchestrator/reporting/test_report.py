@@ -251,7 +251,7 @@ def test_a_verdict_is_nearer_to_its_own_point_than_to_any_other():
 
 
 def test_no_label_covers_another():
-    trials = [trial(at, 24 - at, 1, precision=0.53 + at / 500) for at in range(12)]
+    trials = [trial(at, 24 - 2 * at, 0, precision=0.53 + at / 500) for at in range(12)]
     with style.styled():
         figure = draw_fronts(
             replace(found(*trials, trial(12, 1, precision=1)), look=Presentation(width=5.4))
