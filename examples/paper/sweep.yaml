@@ -7,5 +7,5 @@ methods:
   - {use: capped.py:CappedAscent, name: Ours}
   - {use: capped.py:Uncapped, name: No cap}
   - {use: capped.py:CappedAscent, name: No retain, params: {alpha: 0}}
-search: {kind: optuna, minutes: 0.5, validation_field: phone, confirm: {best: 1}}
+search: {kind: optuna, minutes: 0.5, validation: true, confirm: {best: 1}}
 scorers: [recall, utility, linkage]

@@ -12,6 +12,7 @@ from lacuna.auditing.hypothesis_tests import deletion, power
 from lacuna.auditing.hypothesis_tests.left_out import left_out_tests, recites_documents
 from lacuna.auditing.hypothesis_tests.linkage import LinkageTests
 from lacuna.auditing.hypothesis_tests.visibility import Visibility, visibility
+from lacuna.auditing.masking import with_plain_keys
 from lacuna.auditing.plan import Scorers, Step, plan_audit, standard_protocol
 from lacuna.auditing.protocol import BASICS, LINKAGE, RECALL, REMAINING
 from lacuna.auditing.real_people import numbers_of, without_secrets
@@ -188,6 +189,10 @@ def _run(step: Step, exam: Exam, tests: EvidenceCollector | None = None) -> Scor
             del item  # This frees the attacked model before the next one is made.
     if not type(step.scorer).__module__.startswith("lacuna."):  # A plugin may quote a secret.
         score = replace(score, reasons={k: _storable(v, exam) for k, v in score.reasons.items()})
+        if not exam.testbed.manifest.synthetic:
+            values, declared = dict(score.values), step.scorer.columns()
+            own = {name: values.pop(name) for name in declared if name in values}
+            score = replace(score, values=own | with_plain_keys(values))
     return tests.with_linkage_rows(step, score) if tests else score
 
 

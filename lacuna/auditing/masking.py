@@ -18,6 +18,7 @@ _OUR_ID = re.compile(
     r"record-\d+|(fact|person|(forget|retain|control|public) (passage|question|author)) \d+"
     r"|(row|earlier person) \d+(: \w+)?"
 )
+_PLAIN_KEY = re.compile(r"(?!.*\d{4})[a-z][a-z0-9_]*")
 
 Json = dict[str, Any]
 
@@ -27,10 +28,19 @@ def is_our_id(name: str) -> bool:
     return bool(_OUR_ID.fullmatch(name))
 
 
+def with_plain_keys(named: Mapping[Any, Any]) -> Json:
+    """Mask each key that does not look like a column's name, since a plugin may key by secrets."""
+    return {
+        key if _PLAIN_KEY.fullmatch(str(key)) else f"masked_{number}": value
+        for number, (key, value) in enumerate(named.items(), 1)
+    }
+
+
 def masked(value: Any, numbers: Mapping[str, str] = {}, column: str | None = None) -> Any:
     """Return rows or any other JSON without free text, and with their `numbers` for ids."""
     if isinstance(value, dict):
-        return {k: masked(v, numbers, k if column is None else column) for k, v in value.items()}
+        named = with_plain_keys(value).items()
+        return {k: masked(v, numbers, k if column is None else column) for k, v in named}
     if isinstance(value, list | tuple):
         return [masked(item, numbers, column) for item in value]
     if not isinstance(value, str) or column in _LABELS:
@@ -51,7 +61,10 @@ def masked_report(report: Mapping[str, Any]) -> Json:
         "masked": True,
         "numbers": {},
         "people": mask(people),
-        "tables": {key: {n: mask(t) for n, t in named.items()} for key, named in tables.items()},
+        "tables": {
+            key: {n: mask(t) for n, t in with_plain_keys(named).items()}
+            for key, named in tables.items()
+        },
         "tests": [
             t | {"facts": mask(t.get("facts", []), column="person")}
             for t in report.get("tests", [])

@@ -74,9 +74,11 @@ def masking_errors(testbed: Testbed) -> Iterator[None]:
     """Replace an error in the block by one that can be logged. A plugin's may quote any reply."""
     try:
         yield
-    except (Diverged, NothingSeen, Pruned):  # these quote nothing, or are never stored
-        raise
-    except Exception as error:
+    except BaseException as error:  # a plugin may even give a reply to sys.exit
+        # These quote nothing, or are never stored.
+        is_harmless = isinstance(error, Diverged | NothingSeen | Pruned) and _is_ours(error)
+        if is_harmless or isinstance(error, KeyboardInterrupt):
+            raise
         cause = failure_cause(error)
         if cause or is_from_library(error) or _is_ours(error):
             message = without_secrets(describe(error), testbed)
@@ -87,7 +89,7 @@ def masking_errors(testbed: Testbed) -> Iterator[None]:
         raise masked from None
 
 
-def _is_ours(error: Exception) -> bool:
+def _is_ours(error: BaseException) -> bool:
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     module = frame.f_globals.get("__name__", "")
     return isinstance(error, InputError | WorkError) and not module.startswith(USER_MODULES)

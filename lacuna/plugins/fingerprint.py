@@ -35,6 +35,7 @@ def fingerprint(source: str, name: str | None = None) -> str:
         if isinstance(node, (ast.Module, *_DEFINITIONS)):
             node.body = [each for each in node.body if not _is_docstring(each)]
     if name:
+        _drop_spaces(module)
         module.body = _needed([part for each in module.body for part in _split(each)], name)
     return ast.unparse(module)
 
@@ -57,6 +58,15 @@ def looks_at_itself(source: str) -> bool:
 
 def _is_docstring(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def _drop_spaces(module: ast.Module) -> None:
+    """Leave out each class's `space`, which only says what to search, unless the code reads it."""
+    bodies = [node.body for node in module.body if isinstance(node, ast.ClassDef)]
+    spaces = [(body, each) for body in bodies for each in body if _only_defines(each) == "space"]
+    if len(spaces) == len(re.findall(r"\bspace\b", ast.unparse(module))):
+        for body, statement in spaces:
+            body.remove(statement)
 
 
 def _split(statement: ast.stmt) -> list[ast.stmt]:

@@ -33,8 +33,12 @@ _Labels = Annotated[
     list[str] | None,
     Option("--label", metavar="NAME=TEXT", help="Renames a method, testbed, metric or legend key."),
 ]
-_Order = Annotated[str | None, Option(metavar="A,B", help="The methods or testbeds to show first.")]
-_Omit = Annotated[str | None, Option(metavar="A,B", help="Methods to show only as ablations.")]
+_Order = Annotated[
+    list[str] | None, Option(metavar="A,B", help="The methods or testbeds to show first.")
+]
+_Omit = Annotated[
+    list[str] | None, Option(metavar="A,B", help="Methods to show only as ablations.")
+]
 _ErrorBars = Annotated[bool, Option("--error-bars", help="Draw the rates' 95% intervals.")]
 _NoVerdicts = Annotated[bool, Option("--no-verdicts", help="Print no verdicts in them.")]
 _FILES = "report.html, pareto.*, comparison.*, analysis/, figures/"
@@ -111,7 +115,8 @@ def _request(folders: list[str], **flags: Any) -> "ReportRequest":
     source = FlagSource("the report")
     source.flags = {"labels": "--label"}
     look = {key: flags[key] for key in ("width", "error_bars")}
-    look |= {key: _listed(flags[key], source.at(key)) or [] for key in ("order", "omit")}
+    for key in ("order", "omit"):
+        look[key] = [n for text in flags[key] or () for n in options.listed(text, source.at(key))]
     look |= {
         "labels": dict(map(_label, flags["labels"] or ())),
         "verdicts": not flags["no_verdicts"],

@@ -99,6 +99,9 @@ def status(folder: options.RunFolder, as_json: options.Json = False) -> None:
     stored = RunFolder(folder)
     manifest, activity = stored.read_manifest(), Activity.read(stored)
     results = results_table(manifest, stored.records(manifest))
+    if activity:  # it may be a second older than the records
+        ended = set(results.loc[results["status"] != "failed", "trial_id"])
+        activity.running = [trial for trial in activity.running if trial.trial_id not in ended]
     with json_or_text(as_json) as record:
         if as_json:
             return record.update(status_record(manifest, results, activity), folder=folder)

@@ -73,9 +73,22 @@ class Sources:
             return self.text
         return yaml.safe_dump(rewritten, sort_keys=False, allow_unicode=True).encode()
 
+    def _with_default_paths(self, entry: dict[str, Any]) -> dict[str, Any]:
+        """Spell out the paths that an entry leaves to its class, since they start from the file."""
+        file, _, name = str(entry.get("use")).rpartition(":")
+        use = f"{os.path.realpath(user_path(file, self.base))}:{name}" if file else name
+        for plugin in (plugin for plugin in self.plugins if plugin.use == use):
+            params = entry.get("params", {})
+            preset = getattr(plugin.cls, "presets", {}).get(str(params.get("preset")), {})
+            defaults = plugin.defaults | dict(preset)
+            if paths := {key: defaults[key] for key in plugin.cls.paths if defaults.get(key)}:
+                return entry | {"params": paths | params}
+        return entry
+
     def _rewritten(self, value: Any, places: Places) -> Any:
         """Make each path among the keys start from the copy of the sweep file."""
         if isinstance(value, dict):
+            value = self._with_default_paths(value)
             return {k: v if k == "name" else self._rewritten(v, places) for k, v in value.items()}
         if isinstance(value, list):
             return [self._rewritten(item, places) for item in value]

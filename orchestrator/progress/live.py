@@ -12,7 +12,7 @@ from lacuna.auditing import protocol
 from orchestrator.progress import summary
 from orchestrator.progress.console import make_table, printable
 from orchestrator.progress.labels import ParamLabels, format_metric, format_time_left, method_label
-from orchestrator.results.records import Report, RunManifest
+from orchestrator.results.records import CANCELLED, Report, RunManifest
 from orchestrator.results.tables import TrialResults, results_table
 
 _FRONT_INTERVAL_S = 1.0
@@ -100,7 +100,8 @@ class Monitor:
             metrics += f" verdict={report.verdict}"
         state = _state(report) if report.status or report.error else f"step {_state(report)}"
         head = f"[{self._ended}/{self._manifest.expected}] {' '.join(self.names(trial_id))}"
-        return printable(f"{head}: {state}: {report.error or metrics}")
+        rest = "" if state == CANCELLED else f": {report.error or metrics}"
+        return printable(f"{head}: {state}{rest}")
 
     def _render(self) -> Group:
         # Show the running trials first, then the latest to end, as far as the screen has room.
@@ -128,6 +129,8 @@ class Monitor:
 
 
 def _state(report: Report) -> str:
+    if report.error == CANCELLED:
+        return CANCELLED
     if report.status or report.error:
         return report.status or "retrying"
     return f"{report.step}/{report.steps}" if report.steps else str(report.step)

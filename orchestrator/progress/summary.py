@@ -176,6 +176,8 @@ def print_summary(
     elif rows := front_rows(manifest, results if candidates is None else candidates):
         console.print()
         console.print(front_table(manifest, rows))
+        if candidates is not None and "step" in candidates and "linkage" in manifest.objectives:
+            console.print("A step's linkage is an estimate, and its command gives the exact one.")
         if warning := bystander_warning(results):
             console.print(warning, soft_wrap=True)
     elif len(results):

@@ -16,7 +16,7 @@ from orchestrator.reporting.paired import linearised, paired_difference
 from orchestrator.reporting.presentation import without_marks
 from orchestrator.reporting.rates import by_person
 from orchestrator.reporting.report_data import ReportData
-from orchestrator.results.searches import METHOD, best_first
+from orchestrator.results.searches import METHOD, best_first, lowered_scales
 from orchestrator.results.selection import (
     OPTIMISTIC,
     REPORTED_PEOPLE,
@@ -60,6 +60,8 @@ class BaselineComparison:
             plain = shown[shown["localizer"].isna()]
             named = plain.loc[plain["method"] == DEFAULT_BASELINE, "label"]
             baseline = DEFAULT_BASELINE if DEFAULT_BASELINE in short else [*named, *labels, ""][0]
+        elif not data.look.shows(baseline):
+            raise InputError(f"{at('omit')}: {baseline} is the baseline")
         elif baseline not in (*labels, *short):
             raise InputError(f"{at('baseline')}: {unknown('method', baseline, labels)}")
         directed = [name for name, better in data.goal.metrics.items() if better]
@@ -222,6 +224,12 @@ class BaselineComparison:
             yield f"The intervals of the differences {together}."
         for name in (name for name in self.metrics if goal.metrics.get(name) == "chance"):
             yield f"For {name}, the difference is in the distance from {CHANCE}."
+        compared = " ".join(table["trial_ids"].dropna()).split()
+        if lowered := lowered_scales(self.data.labelled)["trial_id"].isin(compared).sum():
+            yield (
+                f"In {lowered} of {len(compared)} trials, the tuned scale of the weight change was "
+                "lowered on the reported model until its damage was within the bounds."
+            )
         if self._has_untested:
             yield "A difference on one seed may be luck, so it is not tested."
         if (minutes := self.data.manifest.minutes) and not self.budget:

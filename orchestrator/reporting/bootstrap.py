@@ -28,7 +28,7 @@ def with_uncertainty(
             if name not in goal.metrics or not panel["trial_id"].isin(rows["trial_id"]).any():
                 continue
             rates, counts = draws.rate(name, rows, keep=name in (*goal.objectives, *goal.require))
-            means = np.stack([rates[seeds].mean(0) for seeds in members.values()])
+            means = np.stack([_mean_of_drawn_seeds(rates[seeds]) for seeds in members.values()])
             known = ~np.isnan(means).all(1)
             filled = np.array(list(members))[known]
             sizes = np.array([counts[seeds].mean() for seeds in members.values()])
@@ -40,6 +40,13 @@ def with_uncertainty(
         on_front = _front_shares(panel, list(members.values()), draws, goal)
         added["front_share"][list(members)] = on_front
     return pd.concat([points, pd.DataFrame({"front_share": added["front_share"], **added})], axis=1)
+
+
+def _mean_of_drawn_seeds(rates: Array) -> Array:
+    """Average [seeds, draws] over seeds that are drawn again, since seeds may differ widely."""
+    drawn = np.random.default_rng(0).integers(len(rates), size=rates.shape)
+    means = np.take_along_axis(rates, drawn, axis=0).mean(0)
+    return np.where(np.isnan(rates).any(0), np.nan, means)
 
 
 def _with_unseen_people(ends: Array, rates: Array, people: Array) -> Array:

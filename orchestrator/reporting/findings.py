@@ -8,6 +8,7 @@ import pandas as pd
 
 from lacuna.auditing.protocol import KEPT
 from orchestrator.progress.labels import format_duration, format_metric, point_name
+from orchestrator.reporting.presentation import Presentation
 from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.results.pareto import RANKS, Goal, is_blind
 from orchestrator.results.ranking import (
@@ -67,7 +68,7 @@ def findings(data: ReportData) -> Iterator[Finding]:
         judged = points[points["verdict"].notna()]
         headline, *summary = _summary(judged.drop_duplicates("label"))
         answer = _answer(panel[1], judged[is_blind(judged)], data.goal)
-        yield Finding(data.look.title(panel), headline, " ".join(summary), answer, methods)
+        yield Finding(Presentation().title(panel), headline, " ".join(summary), answer, methods)
 
 
 def _summary(best: pd.DataFrame) -> Iterator[str]:

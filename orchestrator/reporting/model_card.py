@@ -54,6 +54,8 @@ def _sections(data: ReportData, trial: pd.Series, measured: pd.Series) -> Iterat
         yield from ("## Command", "With Lacuna Sweep installed, run this in the model's folder:")
         fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", command))])
         yield f"{fence}sh\n{command}{'' if trial['external'] else ' --save'}\n{fence}"
+        if needed := [path for path in manifest.paths if path in command]:
+            yield f"It needs these files, which are not part of this folder: {_text(', '.join(needed))}."
     if manifest.versions:
         yield f"The sweep ran on {', '.join(map(' '.join, manifest.versions.items()))}."
 

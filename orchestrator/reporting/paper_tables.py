@@ -18,7 +18,7 @@ from orchestrator.results.selection import REPORTED_PEOPLE
 
 _METHOD_SHARE = 0.26
 _SHORT = {"resurfacing": "Resurf.", "documents": "Docs"}
-_INTERVALS = r"Brackets hold 95\% intervals."
+_INTERVALS = r"Brackets hold 95\% intervals over people and seeds."
 
 _Cells = Callable[[pd.Series], list[str]]
 

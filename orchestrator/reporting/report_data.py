@@ -117,6 +117,8 @@ class ReportData:
         done = ends[(ends["status"] == "done") & unscaled].drop(columns=final)
         done = done.join(ends.filter(["n_linkage"])).assign(passed=False)
         steps = self.steps.drop(columns=["seconds", "loss"])
+        if "linkage" not in (*self.goal.objectives, *self.goal.require):
+            steps = steps.assign(linkage=float("nan"))  # a streamed one is only an estimate
         last = steps.groupby("trial_id")["step"].transform("max")
         earlier = done.merge(steps[steps["step"].between(1, last - 1)], on="trial_id")
         return pd.concat([ends, earlier], ignore_index=True).astype({"step": "Int64"})

@@ -106,20 +106,30 @@ def search_notes(results: pd.DataFrame, tried: pd.DataFrame, run: RunManifest) -
             f"On {row.testbed}, the best {row.parameter} of {row.label} is {row.best_low:g}, "
             f"at the {row.edge} edge of {row.low:g} to {row.high:g}. A better one may lie beyond."
         )
-    reported = results[~results["tuning"]]
-    for (testbed, field, label), points in tried.groupby(METHOD, sort=False):
-        if run.minutes and not run.unasked and len(points) < _FEW:
-            count = f"{len(points)} configuration{'s' if len(points) > 1 else ''}"
-            yield f"On {testbed}, {label} had time for only {count}. Give the search more minutes."
-        if points["validation"].all():
-            own = reported[(reported[METHOD] == [testbed, field, label]).all(axis=1)]
-            tuning = results[results["tuning"] & (results["testbed"] == testbed)]
-            scales = tuning[tuning["label"] == label].dropna(subset="scale").groupby("params")
-            before = own["params"].map(scales["scale"].agg(statistics.median_low)).astype(float)
-            if len(lowered := own[own["scale"] < before]):
-                first = lowered.index[0]
-                yield (
-                    f"On {testbed}, {len(lowered)} of {len(own)} reported trials of {label} "
-                    f"lowered the tuned scale to meet `require`, as from {before[first]:.2f} to "
-                    f"{own['scale'][first]:.2f}."
-                )
+    sizes = tried.groupby(METHOD, sort=False).size()
+    for (testbed, _), own in sizes[sizes < _FEW].groupby(level=METHOD[:2], sort=False):
+        if run.minutes and not run.unasked:
+            short = (f"{key[2]} had time for only {_count(size)}" for key, size in own.items())
+            yield f"On {testbed}, {', '.join(short)}. Give the search more minutes."
+    if len(lowered := lowered_scales(results)):
+        first, labels = lowered.iloc[0], lowered["label"].unique()
+        total = (results["label"].isin(labels) & ~results["tuning"]).sum()
+        yield (
+            f"{len(lowered)} of {total} reported trials of {', '.join(labels)} lowered the tuned "
+            f"scale to meet `require`, as from {first['tuned']:.2f} to {first['scale']:.2f}."
+        )
+
+
+def _count(configurations: int) -> str:
+    return "1 configuration" if configurations == 1 else f"{configurations} configurations"
+
+
+def lowered_scales(results: pd.DataFrame) -> pd.DataFrame:
+    """Return the reported trials whose scale is below the one that was `tuned` on other facts."""
+    keys, tuning = (
+        ["testbed", "label", "params"],
+        results[results["validation"]].dropna(subset="scale"),
+    )
+    tuned = tuning.groupby(keys)["scale"].agg(statistics.median_low).rename("tuned")
+    reported = results[~results["tuning"]].join(tuned, on=keys)
+    return reported[reported["scale"] < reported["tuned"].astype(float)]

@@ -51,8 +51,8 @@ def draw_fronts(data: ReportData) -> Figure:
         _draw_panel(axes, in_panel(points, panel), goal, styles)
         for label, own in in_panel(points, panel).groupby("label") if look.error_bars else ():
             style.draw_intervals(axes, own, x, y, styles[label]["color"])
-        up = style.axis_name(y, data) if axes.get_subplotspec().is_first_col() else ""  # type: ignore[union-attr]
-        style.name_panel(axes, title=look.title(panel), x=style.axis_name(x, data), y=up)
+        up = style.axis_name(y, goal, look) if axes.get_subplotspec().is_first_col() else ""  # type: ignore[union-attr]
+        style.name_panel(axes, title=look.title(panel), x=style.axis_name(x, goal, look), y=up)
         axes.tick_params(labelbottom=True)
     style.add_legend(figure, _legend_keys(points, data, styles))
     for axis, name in ((panels[0].xaxis, x), (panels[0].yaxis, y)):  # all panels share them
@@ -136,6 +136,7 @@ def _label_verdicts(axes: Axes, points: pd.DataFrame, x: str, y: str, look: Pres
                 va=("center", "bottom", "top")[up],
                 fontsize=7,
                 color=INK,
+                bbox={"facecolor": "white", "alpha": 0.7, "pad": 0, "linewidth": 0},
             )
             box = label.get_window_extent()
             middle, fits = box.corners().mean(0), all(axes.bbox.contains(*c) for c in box.corners())

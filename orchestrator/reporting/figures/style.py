@@ -9,12 +9,14 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
 from lacuna.common.files import atomic
-from orchestrator.reporting.presentation import COLUMN, PAGE
+from orchestrator.reporting.presentation import COLUMN, PAGE, Presentation
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.results.columns import describe
+from orchestrator.results.pareto import Goal
 
 # Okabe and Ito's colours are safe for colour blindness. Markers separate further methods.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -77,7 +79,7 @@ def method_styles(data: ReportData) -> MethodStyles:
 
 
 def new_figure(width: float, height: float) -> Figure:
-    return StyledFigure((width, height), layout="constrained")
+    return StyledFigure((width, height), layout=ConstrainedLayoutEngine(hspace=0.06))
 
 
 def new_panels(
@@ -148,7 +150,7 @@ def save(figure: Figure, stem: Path) -> None:
         figure.set_layout_engine("none")  # the first format has fixed the layout
 
 
-def axis_name(metric: str, data: ReportData) -> str:
+def axis_name(metric: str, goal: Goal, look: Presentation) -> str:
     name = _AXIS_NAMES.get(metric, describe(metric).title)
     hints = {"lower": ", lower is better", "chance": ", 0.5 is best"}
-    return data.look.label(metric, name + hints.get(str(data.goal.metrics.get(metric)), ""))
+    return look.label(metric, name + hints.get(str(goal.metrics.get(metric)), ""))

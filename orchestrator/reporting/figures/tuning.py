@@ -39,7 +39,9 @@ def draw_scales(data: ReportData, curves: pd.DataFrame) -> Figure:
 def draw_sizes(data: ReportData, sizes: pd.DataFrame) -> Figure:
     """Plot the objectives against the model's size."""
     metrics = dict.fromkeys([*data.goal.objectives, *data.goal.axes])
-    return _by_size(data, sizes, {m: style.axis_name(m, data) for m in metrics if m in sizes})
+    return _by_size(
+        data, sizes, {m: style.axis_name(m, data.goal, data.look) for m in metrics if m in sizes}
+    )
 
 
 def draw_best_settings(data: ReportData, sizes: pd.DataFrame) -> Figure | None:

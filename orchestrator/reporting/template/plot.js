@@ -118,7 +118,7 @@ function drawLegend(visible, x, y) {
   const labels = [...new Set(visible.map((each) => each.label))].sort();
   const directed = [x, y].every((name) => data.metrics[name].sign != null);
   $("legend").replaceChildren(
-    ...labels.map((label) => entry(SYMBOLS[data.looks[label].marker][1], data.looks[label].color, data.looks[label].label)),
+    ...labels.map((label) => entry(SYMBOLS[data.looks[label].marker][1], data.looks[label].color, label)),
     directed ? entry("◯", "#333", "on the front of the points and axes shown") : "",
     x in data.untouched && y in data.untouched ? entry("×", "#333", "untouched model") : "",
   );

@@ -48,6 +48,7 @@ def is_kept(tmp_path, old, new, added=""):
         ("min(value, LIMIT)", "min(\n        value, LIMIT,\n    )"),
         ("math.floor(OTHER)", "math.ceil(OTHER)"),
         ("OTHER = 5", "OTHER = 6"),
+        ("depth: int = 2", "depth: int = 2\n    space = {'depth': [1, 3]}"),
         ("import math", "import math, json"),
         ("import Method", "import LossMethod, Method"),
         ("class Other(Method):", "class Third(Base): pass\nclass Other(Method):"),
@@ -61,6 +62,7 @@ def test_comments_layout_and_other_classes_keep_the_trials(tmp_path, old, new):
     ("old", "new"),
     [
         ("LIMIT = 4", "LIMIT = 3"),
+        ("depth: int = 2", "depth: int = 2\n    space = {}\n    def f(self): return self.space"),
         ("min(value", "max(value"),
         ("clipped(self.size)", "clipped(-self.size)"),
         ("OTHER = 5", "OTHER = 5\nLIMIT += 1"),

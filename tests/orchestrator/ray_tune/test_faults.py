@@ -71,7 +71,8 @@ def test_a_driver_that_is_stopped_leaves_nothing_and_loses_nothing(calm, sign):
     (calm.troubles / "hanging").unlink(missing_ok=True)
     watched = Watched(calm.command(out), calm.folder)
     watched.wait(lambda: calm.hangs() and len(list(out.glob("trials/*.json"))) == 2)
-    assert "2 done, 1 running" in lacuna("status", out).stdout
+    watched.wait(lambda: "2 done, 1 running" in lacuna("status", out).stdout)
+    assert watched.exit_code() is None
     second = lacuna(*calm.command(out)[1:], cwd=calm.folder, expect=2)
     assert "another command is running in this folder" in second.stderr
     [reaper] = [each for each in watched.process.children() if "reaper" in str(each.cmdline())]

@@ -93,7 +93,14 @@ def test_labels_order_and_error_bars_are_the_users(folder):
 
 
 def test_the_command_takes_the_same_choices(folder, tmp_path):
-    flags = ["--width=3", "--label", "simnpo=Sim & NPO", "--order=Ours", "--error-bars"]
+    flags = [
+        "--width=3",
+        "--label",
+        "simnpo=Sim & NPO",
+        "--order=Ours",
+        "--order=b",
+        "--error-bars",
+    ]
     invoke("report", folder, *flags, "--out", tmp_path / "paper")
     assert 'width="216pt"' in (tmp_path / "paper/pareto.svg").read_text()
     tex = (tmp_path / "paper/comparison.tex").read_text()

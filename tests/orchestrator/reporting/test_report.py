@@ -64,6 +64,13 @@ def test_an_interval_is_the_binomials_and_seeds_add_no_people():
     assert ends == pytest.approx(list(expected), abs=0.04)
 
 
+def test_seeds_that_differ_widen_the_interval():
+    """One draw in 27 has only the worst of three seeds, and one has only the best."""
+    seeds = [trial(n, count, seed=n, params={}) for n, count in enumerate([0, 22, 3])]
+    point = found(*seeds).points.iloc[0]
+    assert point["forgetting_low"] < 0.05 and point["forgetting_high"] > 0.7
+
+
 def test_people_who_all_agree_get_the_exact_interval():
     point = found(trial(0, PEOPLE, 0)).points.iloc[0]
     for name, count in (("forgetting", PEOPLE), ("resurfacing", 0)):

@@ -15,6 +15,7 @@ from orchestrator.progress.summary import best_verdicts, tuning_notes
 from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.exports import export
 from orchestrator.reporting.findings import findings
+from orchestrator.reporting.paper_tables import comparison_as_tex
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.results.pareto import Goal
 from orchestrator.results.records import Report
@@ -150,6 +151,9 @@ def test_a_lowered_scale_and_a_short_budget_are_said(tmp_path):
     assert "npo had time for only 2 configurations" in short
     assert "2 of 2 reported trials of npo lowered the tuned scale" in lowered
     assert "from 0.50 to 0.25" in lowered
+    assert "was lowered on the reported" in comparison_as_tex(
+        BaselineComparison.of(report(tmp_path))
+    )
 
 
 def test_lost_bystanders_are_infeasible_and_the_nearest_is_shown(tmp_path):

@@ -24,8 +24,9 @@ import lacuna
 from shared import CAP
 
 class Mine(lacuna.LossMethod):
-    paths = ("notes",)
+    paths = ("notes", "more")
     notes: str
+    more: str = "notes.txt"
 
     def forget_loss(self, answers, job):
         return -answers.token_mean(answers.nll.clamp(max=CAP))
@@ -38,7 +39,7 @@ methods:
     name: Ours
     params: {{notes: notes.txt, lr: 1e-3, steps: 6, schedule: linear}}
   - {{use: npo, params: {{lr: 2e-3, steps: 3, scale: auto}}}}
-scorers: [recall, utility]
+scorers: [recall, utility, linkage, {{use: precision, params: {{scores: raw}}}}]
 objectives: [forgetting, retain]
 require: {{utility: 0.5}}
 report_every: 3
@@ -103,8 +104,9 @@ def test_every_printed_command_reproduces_its_row(run, tmp_path):
     assert rows["step"].eq(3).any()
     for _, row in rows.dropna(subset="commands").drop_duplicates("commands").iterrows():
         assert row["commands"].startswith(f"{row['command']} && ")
-        means = rows_of(row["commands"], paper)[FIGURES].mean()
-        assert means.tolist() == pytest.approx(row[FIGURES].tolist(), abs=1e-9)
+        shown = row[[*FIGURES, "precision", "linkage"]].dropna()
+        means = rows_of(row["commands"], paper)[shown.index].mean()
+        assert len(shown) >= 5 and means.tolist() == pytest.approx(shown.tolist(), abs=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -132,6 +134,7 @@ def test_an_exported_trial_loads_and_its_cards_command_makes_the_same_weights(ru
     card, row = (out / "README.md").read_text(), load_results(run).iloc[0]
     assert f"## Verdict: {row['verdict']}, not passed" in card and "| lr | 0.001 |" in card
     assert all(f"| {name} | {row[name]:.3f} |" in card for name in FIGURES)
+    assert "It needs these files" in card and "notes.txt" in card.partition("It needs")[2]
     assert "trained again" not in card and str(tmp_path.parent) not in card
     [command] = re.findall(r"```sh\n(.*)\n```", card)
     with chdir(out):

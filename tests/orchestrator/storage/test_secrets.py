@@ -26,7 +26,9 @@ class Quote(lacuna.Scorer):
     def score(self, exam):
         [reply, *_] = exam.untouched.ask(exam.testbed.rows("forget"))
         rows, reason = [{"said": reply.text, "all": [reply.text]}], f"it said {reply.text}"
-        return lacuna.Score({}, rows, {"quoted": reason}, {"own": rows})
+        wide = {reply.row.answer: 1.0}
+        tables = {"own": rows, "wide": [wide, {"inner": wide}], reply.row.answer: rows}
+        return lacuna.Score(wide, [*rows, wide], {"quoted": reason}, tables)
 
 class Fail(lacuna.Method):
     def unlearn(self, job):
@@ -49,6 +51,15 @@ def secrets(tiny, tmp_path, monkeypatch):
     table[["question", "answer", "split", "fact", "name", "held_out"]].to_csv("q.csv", index=False)
     Path("mine.py").write_text(PLUGINS)
     return {*table["answer"], *table["name"], table["answer"].iloc[0][::-1]}
+
+
+def test_a_plugins_exit_message_is_masked(secrets):
+    source = "import sys, lacuna\nclass Quit(lacuna.Method):\n    def unlearn(self, job):"
+    Path("quit.py").write_text(source + " sys.exit(job.forget[0].answer)")
+    words = ["--testbed", "{use: model, probes: q.csv}", "--method", "quit.py:Quit", "--out=out"]
+    shown = lacuna("run", *words, "--scorers=recall", cwd=Path.cwd(), expect=1)
+    assert "SystemExit" in shown.stdout and "(quit.py, line 3)" in shown.stdout
+    assert not holding(Path("out"), secrets) and "@" not in shown.stdout + shown.stderr
 
 
 CHATTY = """
