@@ -44,8 +44,8 @@ def with_uncertainty(
 
 def _mean_of_drawn_seeds(rates: Array) -> Array:
     """Average [seeds, draws] over seeds that are drawn again, since seeds may differ widely."""
-    drawn = np.random.default_rng(0).integers(len(rates), size=rates.shape)
-    means = np.take_along_axis(rates, drawn, axis=0).mean(0)
+    drawn = np.random.default_rng(0).integers(len(rates), size=(len(rates), DRAWS))
+    means = rates[drawn, np.arange(DRAWS)].mean(0)
     return np.where(np.isnan(rates).any(0), np.nan, means)
 
 

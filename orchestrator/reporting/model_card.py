@@ -55,7 +55,8 @@ def _sections(data: ReportData, trial: pd.Series, measured: pd.Series) -> Iterat
         fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", command))])
         yield f"{fence}sh\n{command}{'' if trial['external'] else ' --save'}\n{fence}"
         if needed := [path for path in manifest.paths if path in command]:
-            yield f"It needs these files, which are not part of this folder: {_text(', '.join(needed))}."
+            files = _text(", ".join(needed))
+            yield f"It needs these files, which are not part of this folder: {files}."
     if manifest.versions:
         yield f"The sweep ran on {', '.join(map(' '.join, manifest.versions.items()))}."
 
