@@ -87,16 +87,16 @@ def _summary(best: pd.DataFrame) -> Iterator[str]:
     failed = blind.drop(passed.index)
     for rank, own in list(failed.groupby("verdict_rank"))[::-1]:
         verdict = list(RANKS)[int(rank)]
-        yield f"{_FATES.get(verdict, _FATES['inconclusive']).format(_names(own))}."
+        yield f"{_FATES.get(verdict, _FATES['inconclusive']).format(_names(own, 'each of '))}."
     if len(helped):
         given = " or ".join(words for key, words in _GIVEN.items() if helped[key].any())
         yield f"{_names(helped)} passed, given {given}. A blind method gets no such help."
 
 
-def _names(points: pd.DataFrame) -> str:
+def _names(points: pd.DataFrame, before_a_count: str = "") -> str:
     *others, last = points["label"]
     if len(others) >= _MOST_NAMED:
-        return f"{len(points)} methods"
+        return f"{before_a_count}{len(points)} methods"
     return f"{', '.join(others)} and {last}" if others else last
 
 

@@ -41,7 +41,7 @@ def test_simnpo_on_isolated_only_hides(tmp_path):
     shown = invoke(*run, "--out", tmp_path)
     trial = pd.read_parquet(tmp_path / "results.parquet").iloc[0]
     assert (trial["forgetting"], trial["verdict"]) == (1, "hidden")
-    assert trial["evidence"] in shown and trial["linkage"] > 0.95
+    assert trial["evidence"] in shown.replace("\n- ", " ") and trial["linkage"] > 0.95
     assert pd.read_parquet(tmp_path / "steps.parquet")["linkage"].notna().all()
     flags = ["--model", tmp_path / "weights", "--scorers=recall,linkage", "--fail-on=hidden"]
     found = json.loads(lacuna("audit", "--testbed=isolated", *flags, "--json", expect=1).stdout)

@@ -174,7 +174,9 @@ def test_a_sweep_on_a_corpus_repeats_and_its_hider_is_found(home):
     command("run", "--testbed", json.dumps({"use": "tuned", **DATA}), *hide, "--out=npo", cwd=home)
     manifest = RunFolder(str(home / "npo")).read_manifest()
     _, *repeat, _ = shlex.split(rerun_command.command_of(manifest, manifest.trials[0]))
-    assert "1 of 1 trials are already in" in command(*repeat, home / "npo", "--save").stderr
+    assert (
+        "1 of 1 trials are already in" in command(*repeat, ".", "--save", cwd=home / "npo").stderr
+    )
     files = {key: home / file for key, file in DATA.items()}
     result = lacuna.audit(home / "npo/weights", before=home / "tuned", **files, scorers="audit")
     assert result.verdict == "hidden"
