@@ -280,8 +280,11 @@ def _request(
 ) -> "ReportRequest":
     from orchestrator.reporting.presentation import Presentation
     from orchestrator.reporting.reading import ReportRequest
+    from orchestrator.storage.run_folder import RunFolder
 
-    folders, source = [fspath(folder) for folder in _listed(run)], Source(function)
+    folders, source = [RunFolder(fspath(folder)) for folder in _listed(run)], Source(function)
+    if not folders:
+        raise InputError(f"{source.at('run')}: expected one or more run folders")
     keys |= {"objectives": _listed(objectives), "look": Presentation.parse(look, source)}
     return ReportRequest(folders, source.at, user_path(out) if out else None, **keys)
 

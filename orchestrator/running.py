@@ -149,7 +149,7 @@ def _notes(plan: Plan, scheduler: TrialScheduler, folder: RunFolder) -> Iterator
         yield f"{held} may hold real people's data; `lacuna clean --all` removes that"
     if not manifest.unasked and (others := len(folder.record_files().keys() - scheduler.trials)):
         yield f"stored trials that are no longer asked for stay in trials/: {others}"
-    if reused := manifest.expected - scheduler.to_run:
+    if reused := scheduler.reused:
         yield f"{reused} of {manifest.expected} trials are already in {folder}"
     if scheduler.outdated:
         yield f"no_trace verdicts of an older protocol are audited again: {scheduler.outdated}"
@@ -229,8 +229,6 @@ class _LocalRunner:
             try:
                 launch(work, attempt.placement.layout.ranks, partial(emit, trial_id))
             except Exception as error:
-                if (
-                    trial_id not in scheduler.queue.running
-                ):  # the error came after the trial had ended
+                if trial_id not in scheduler.queue.running:  # it had ended before the error
                     raise
                 emit(trial_id, failure_report(error, time.monotonic() - started))

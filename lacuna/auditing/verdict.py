@@ -139,7 +139,7 @@ def _bounds(tests: Sequence[Evidence]) -> str:
         else str(test.bound)
         for test in widest
     )
-    untested = _listed([test.test for test in tests if test.status != "ran"])
+    untested = in_prose([test.test for test in tests if test.status != "ran"])
     return (bounds and f", which does not rule out {bounds}") + (
         untested and f". It leaves out {untested}"
     )
@@ -174,12 +174,12 @@ def headline(verdict: str, passed: bool) -> str:
 def damage(values: Values, model: str = "The model") -> str:
     """Say how much a model has lost. Only a corpus has `documents` and `behaviour` to lose."""
     known = _measured(values)
-    unknown = _listed([name for name in KEPT if name not in (*known, "documents", "behaviour")])
+    unknown = in_prose([name for name in KEPT if name not in (*known, "documents", "behaviour")])
     if not known:
         return f"The damage to {unknown} was not measured, so the model may be wrecked."
     losses = [f"{_share(1 - value)} of {name}" for name, value in known.items() if value < 1]
-    whole = _listed([name for name, value in known.items() if value >= 1])
-    states = {"lost": _listed(losses), "kept all of": whole}
+    whole = in_prose([name for name, value in known.items() if value >= 1])
+    states = {"lost": in_prose(losses), "kept all of": whole}
     state = ", and ".join(f"{verb} {what}" for verb, what in states.items() if what)
     rest = f"; the damage to {unknown} was not measured" if unknown else ""
     if more := _recited_more(values):
@@ -191,5 +191,6 @@ def _share(lost: float) -> str:
     return f"{lost:.0%}" if lost > 0.005 else "under 1%"
 
 
-def _listed(words: Sequence[str]) -> str:
+def in_prose(words: Sequence[str]) -> str:
+    """Join words as in `a, b and c`."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

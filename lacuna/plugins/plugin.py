@@ -93,6 +93,11 @@ class Plugin(Settings):
         defaults = {k: field.get_default(call_default_factory=True) for k, field in fields.items()}
         return to_jsonable_python(defaults)
 
+    def defaults_under(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the class's defaults, under any preset that `params` names."""
+        presets = getattr(self.cls, "presets", {})
+        return self.defaults | dict(presets.get(str(params.get("preset")), {}))
+
     @property
     def takes_scale(self) -> bool:
         """Whether the trial applies `scale`. A class's own field of that name keeps its meaning."""

@@ -50,10 +50,7 @@ def dry_run(plan: Plan, out: Location, address: str | None) -> tuple[list[str], 
     pending = scheduler.pending.values()
     rescored = sum(bool(trial.rescoring) for trial in pending)
     loaded = sum(trial.spec.method.is_external and not trial.rescoring for trial in pending)
-    stored, trained = (
-        scheduler.manifest.expected - scheduler.to_run,
-        scheduler.to_run - rescored - loaded,
-    )
+    stored, trained = scheduler.reused, scheduler.to_run - rescored - loaded
     work = f"In {out}: {stored} stored, {rescored} to score again, {trained} to train"
     if loaded:
         work += f", {loaded} from elsewhere to score"

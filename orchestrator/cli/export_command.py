@@ -2,7 +2,6 @@
 
 import shlex
 import shutil
-from collections.abc import Sequence
 from contextlib import chdir
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,14 +11,15 @@ from typer import Argument, Context, Option
 from lacuna.common.cache import scratch
 from lacuna.common.errors import InputError, unknown
 from lacuna.common.files import atomic, private_files, require_new, unused_name
+from orchestrator.api import load_results
 from orchestrator.cli import options
+from orchestrator.cli.flags import flag_of
 from orchestrator.progress.console import print_note, printable
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from orchestrator.reporting.report_data import ReportData
-    from orchestrator.storage.run_folder import RunFolder
 
 _TRIAL_HELP = "An id or its first letters, or a method's label for its compared settings."
 
@@ -40,16 +40,20 @@ def export(
     from orchestrator.reporting.model_card import model_card
     from orchestrator.reporting.reading import ReportRequest, copy_sources
     from orchestrator.storage import folders
+    from orchestrator.storage.run_folder import RunFolder
 
-    request = ReportRequest([folder], "--{}".format, out)
-    data, stored = request.data, request.stored[0]
+    stored = RunFolder(folder)
+    data = ReportRequest([stored], flag_of, out).data
     row = _chosen(data, trial, testbed)
     is_real = not data.manifest.is_synthetic(data.trials[row["trial_id"]])
     with private_files(is_real), atomic(out.resolve()) as draft, scratch() as temporary:
         weights, measured = stored.weights(data.manifest, row["trial_id"]), row
         if row["trial_id"] not in stored.kept(data.manifest):
             layout = [f"--ranks={ranks}", f"--zero={zero}"]
-            measured = _run_again(context, stored, row["trial_id"], temporary, layout)
+            words = [*_command(data, row, out), str(temporary), "--save", *layout]
+            with chdir(stored.path):  # where its plugins are
+                context.find_root().command.main(words, standalone_mode=False)
+            measured = load_results(temporary).iloc[0]
             weights = str(temporary / "weights")
         with folders.reading(weights) as model:
             shutil.copytree(
@@ -68,8 +72,8 @@ def export(
 
 def _chosen(data: "ReportData", trial: str, testbed: str | None) -> "pd.Series":
     """Return the row of a trial, or of the first seed of a method's compared configuration."""
+    from orchestrator.progress.labels import without_marks
     from orchestrator.reporting.against_baseline import BaselineComparison
-    from orchestrator.reporting.presentation import without_marks
     from orchestrator.results.records import trial_id_of
 
     labels = {label: without_marks(label) for label in data.labelled["label"]}
@@ -91,23 +95,15 @@ def _chosen(data: "ReportData", trial: str, testbed: str | None) -> "pd.Series":
     return row
 
 
-def _run_again(
-    context: Context, stored: "RunFolder", trial_id: str, out: Path, layout: Sequence[str]
-) -> "pd.Series":
-    """Run the command that the card will show, save its model in `out`, and return its row."""
-    from orchestrator.api import load_results
-    from orchestrator.reporting.report_data import ReportData
-    from orchestrator.storage.paths import absolute_from, moved
+def _command(data: "ReportData", row: "pd.Series", out: Path) -> list[str]:
+    """Return the words of the card's command up to `--out`, with absolute paths of the data."""
+    from orchestrator.reporting.rerun_command import command_of
+    from orchestrator.storage.paths import absolute_from, moved, moved_trial
 
-    manifest = stored.read_manifest()
-    manifest = moved(manifest, absolute_from(stored.root, manifest.paths))
-    data = ReportData.of(manifest, stored.records(manifest))
-    if data.trials[trial_id].external or not (command := data.command(trial_id)):
+    trial_id, places = row["trial_id"], absolute_from(out.resolve(), data.manifest.paths)
+    trial = moved_trial(data.trials[trial_id], places)
+    command = command_of(moved(data.manifest, places), trial, float(row["scale"]))
+    if trial.external or not command:
         raise InputError(f"the weights of {trial_id} were not kept, and it cannot be run again")
     print_note(f"the weights of {trial_id} were not kept, so it runs again")
-    _, *words, _ = shlex.split(command)
-    with chdir(stored.path):  # where its plugins are
-        context.find_root().command.main(
-            [*words, str(out), "--save", *layout], standalone_mode=False
-        )
-    return load_results(out).iloc[0]
+    return shlex.split(command)[1:-1]

@@ -1,7 +1,7 @@
 """Flags that several commands take."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
@@ -91,16 +91,28 @@ def target_flags(*further: str, needs_corpus: bool = True) -> Callable[[_Command
         default = Parameter.empty if key in required else None
         return Parameter(key, _BY_NAME, default=default, annotation=Annotated[str | None, option])
 
+    def target(**texts: str | None) -> dict[str, Any]:
+        return {key: _value(key, text) for key, text in texts.items() if text is not None}
+
+    return flags_in_place_of("target", list(map(flag, keys)), target)
+
+
+def flags_in_place_of(
+    name: str, flags: Collection[Parameter], build: Callable[..., Any]
+) -> Callable[[_Command], _Command]:
+    """Give a command `flags` in place of its argument `name`, which `build` makes of them."""
+
     def decorate(command: _Command) -> _Command:
         @wraps(command)
         def with_flags(**arguments: Any) -> None:
-            given = {key: text for key in keys if (text := arguments.pop(key)) is not None}
-            command(target={key: _value(key, text) for key, text in given.items()}, **arguments)
+            value = build(**{flag.name: arguments.pop(flag.name) for flag in flags})
+            command(**{name: value}, **arguments)
 
         parameters: list[Parameter] = []
         for own in signature(command).parameters.values():
-            parameters += map(flag, keys) if own.name == "target" else [own.replace(kind=_BY_NAME)]
+            parameters += (p.replace(kind=_BY_NAME) for p in (flags if own.name == name else [own]))
         vars(with_flags)["__signature__"] = Signature(parameters)  # from which Typer reads flags
+        with_flags.__annotations__ = {}  # Typer would evaluate that of the replaced argument
         return with_flags
 
     return decorate

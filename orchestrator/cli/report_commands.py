@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +16,7 @@ from orchestrator.progress.console import json_or_text, make_console, printable
 
 if TYPE_CHECKING:
     from orchestrator.reporting.reading import ReportRequest
+    from orchestrator.storage.run_folder import RunFolder
 
 _Folders = Annotated[list[str], Argument(metavar="DIR...", help="Run folders, or s3://...")]
 _Objectives = Annotated[
@@ -44,11 +47,10 @@ _NoVerdicts = Annotated[bool, Option("--no-verdicts", help="Print no verdicts in
 _FILES = "report.html, pareto.*, comparison.*, analysis/, figures/"
 
 
-def report(
+def _request(
     folders: _Folders,
     objectives: _Objectives = None,
     require: _Require = None,
-    steps: Annotated[bool, Option("--steps", help="Let streamed steps compete too.")] = False,
     show_secrets: options.ShowSecrets = False,
     out: _Out = None,
     width: _Width = None,
@@ -57,11 +59,43 @@ def report(
     omit: _Omit = None,
     error_bars: _ErrorBars = False,
     no_verdicts: _NoVerdicts = False,
+) -> "ReportRequest":
+    """Read the flags that both commands take."""
+    from orchestrator.reporting.presentation import Presentation
+    from orchestrator.reporting.reading import ReportRequest
+    from orchestrator.storage.run_folder import RunFolder
+
+    source, stored = FlagSource("the report"), [RunFolder(folder) for folder in folders]
+    source.flags = {"labels": "--label"}
+    look: dict[str, Any] = {"width": width, "error_bars": error_bars, "verdicts": not no_verdicts}
+    for key, texts in (("order", order), ("omit", omit)):
+        look[key] = [name for text in texts or () for name in options.listed(text, source.at(key))]
+    look["labels"] = dict(map(_label, labels or ()))
+    return ReportRequest(
+        stored,
+        source.at,
+        out,
+        _listed(objectives, "--objectives"),
+        _bounds(require, stored[0]) if require else None,
+        show_secrets=show_secrets,
+        look=Presentation.parse(look, source),
+    )
+
+
+_report_flags = options.flags_in_place_of(
+    "request", signature(_request).parameters.values(), _request
+)
+
+
+@_report_flags
+def report(
+    request: "ReportRequest",
+    steps: Annotated[bool, Option("--steps", help="Let streamed steps compete too.")] = False,
 ) -> None:
     """Write the tables, figures and report.html, also of an unfinished run."""
-    request = _request(**locals())
     from orchestrator.progress.summary import print_summary
 
+    request = replace(request, steps=steps)
     request.write()
     data = request.data
     print_summary(make_console(), data.manifest, data.results, data.candidates)
@@ -69,8 +103,9 @@ def report(
         print(printable(f"\nIn {request.place}: {_FILES}"))
 
 
+@_report_flags
 def compare(
-    folders: _Folders,
+    request: "ReportRequest",
     baseline: Annotated[
         str | None, Option(metavar="M", help="The method to beat. [default: simnpo, or the first]")
     ] = None,
@@ -81,20 +116,9 @@ def compare(
         int | None,
         Option(metavar="N", min=1, help="Configurations of each method. [default: the fewest]"),
     ] = None,
-    objectives: _Objectives = None,
-    require: _Require = None,
-    show_secrets: options.ShowSecrets = False,
-    out: _Out = None,
-    width: _Width = None,
-    labels: _Labels = None,
-    order: _Order = None,
-    omit: _Omit = None,
-    error_bars: _ErrorBars = False,
-    no_verdicts: _NoVerdicts = False,
     as_json: options.Json = False,
 ) -> None:
     """Test whether each method beats a baseline, and write the report with that table."""
-    request = _request(**locals())
     from orchestrator.reporting.printed_comparison import comparison_record, print_comparison
 
     with json_or_text(as_json) as record:
@@ -105,32 +129,6 @@ def compare(
         for table in (comparison, *comparison.ablations):
             print_comparison(make_console(), table)
         print(printable(f"\nIn {request.place}: {_FILES}"))
-
-
-def _request(folders: list[str], **flags: Any) -> "ReportRequest":
-    """Read the flags that both commands take."""
-    from orchestrator.reporting.presentation import Presentation
-    from orchestrator.reporting.reading import ReportRequest
-
-    source = FlagSource("the report")
-    source.flags = {"labels": "--label"}
-    look = {key: flags[key] for key in ("width", "error_bars")}
-    for key in ("order", "omit"):
-        look[key] = [n for text in flags[key] or () for n in options.listed(text, source.at(key))]
-    look |= {
-        "labels": dict(map(_label, flags["labels"] or ())),
-        "verdicts": not flags["no_verdicts"],
-    }
-    return ReportRequest(
-        folders,
-        source.at,
-        flags["out"],
-        _listed(flags["objectives"], "--objectives"),
-        _bounds(flags["require"], folders[0]) if flags["require"] else None,
-        flags.get("steps", False),
-        flags["show_secrets"],
-        Presentation.parse(look, source),
-    )
 
 
 def _listed(text: str | None, flag: str) -> list[str] | None:
@@ -144,11 +142,10 @@ def _label(text: str) -> tuple[str, str]:
     return name.strip(), label.strip()
 
 
-def _bounds(texts: Sequence[str], folder: str) -> dict[str, float]:
+def _bounds(texts: Sequence[str], folder: "RunFolder") -> dict[str, float]:
     from orchestrator.results.pareto import Goal
-    from orchestrator.storage.run_folder import RunFolder
 
-    goal, bounds = Goal.of_run(RunFolder(folder).read_manifest()), {}
+    goal, bounds = Goal.of_run(folder.read_manifest()), {}
     for text in options.listed(",".join(texts), "--require"):
         if text == "none":
             continue

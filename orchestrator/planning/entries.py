@@ -92,10 +92,10 @@ class Entries:
     def _starts(self, space: Space, use: MethodUse) -> Iterator[Point]:
         """Yield the user's starting points, and for Optuna then the default and the presets."""
         method, localizer = space.at(space.corners()[0])
-        default = {SCALE: 1, **_defaults(method, use.params)}
+        default = {SCALE: 1, **method.defaults_under(use.params)}
         if localizer:
             given = use.localizer.params if use.localizer else {}
-            default |= {LOCALIZER + k: v for k, v in _defaults(localizer, given).items()}
+            default |= {LOCALIZER + k: v for k, v in localizer.defaults_under(given).items()}
         for number, start in enumerate(use.start):
             with about(self._source.at(f"{space.key}.start[{number}]")):
                 if fixed := sorted(start.keys() & default.keys() - space.axes.keys()):
@@ -126,12 +126,6 @@ def _fixed(params: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in params.items() if not isinstance(value, Mapping)}
 
 
-def _defaults(plugin: Plugin, params: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a class's defaults, under any preset that `params` names."""
-    presets = getattr(plugin.cls, "presets", {})
-    return plugin.defaults | dict(presets.get(str(params.get("preset")), {}))
-
-
 def _ranges(plugin: Plugin, params: Mapping[str, Any]) -> dict[str, Any]:
     """Return ranges that span a class's own values. That of `lr` is wider, to suit any model."""
     ranges: dict[str, Any] = {}
@@ -140,7 +134,7 @@ def _ranges(plugin: Plugin, params: Mapping[str, Any]) -> dict[str, Any]:
             ranges[key] = {"log" if span.log else "uniform": [span.low, span.high]}
         else:
             ranges[key] = {"choice": list(values)}
-    if isinstance(lr := _defaults(plugin, params).get("lr"), float):
+    if isinstance(lr := plugin.defaults_under(params).get("lr"), float):
         ranges["lr"] = {"log": [float(f"{end:.4g}") for end in (lr / _LR_BELOW, lr * _LR_ABOVE)]}
     return ranges
 

@@ -79,8 +79,7 @@ class Sources:
         use = f"{os.path.realpath(user_path(file, self.base))}:{name}" if file else name
         for plugin in (plugin for plugin in self.plugins if plugin.use == use):
             params = entry.get("params", {})
-            preset = getattr(plugin.cls, "presets", {}).get(str(params.get("preset")), {})
-            defaults = plugin.defaults | dict(preset)
+            defaults = plugin.defaults_under(params)
             if paths := {key: defaults[key] for key in plugin.cls.paths if defaults.get(key)}:
                 return entry | {"params": paths | params}
         return entry

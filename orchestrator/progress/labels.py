@@ -12,6 +12,8 @@ from orchestrator.results.records import TimeLeft, TrialInfo
 
 _OPTIONS = {"sam_rho": "SAM", "lat_epsilon": "LAT"}
 """The parameters that make another method of a loss."""
+_MARKS = {"oracle": "(oracle)", "all_data": "(all data)", "mask_tuned": "(mask-tuned)"}
+_MARKS_AT_THE_END = re.compile(f"( ({'|'.join(map(re.escape, _MARKS.values()))}))*$")
 
 
 def method_label(row: Any) -> str:
@@ -27,8 +29,12 @@ def method_label(row: Any) -> str:
 
 def given_label(row: Any) -> str:
     """Say what a trial's method or search was given beyond the others."""
-    marks = {"oracle": "(oracle)", "all_data": "(all data)", "mask_tuned": "(mask-tuned)"}
-    return " ".join(mark for column, mark in marks.items() if getattr(row, column))
+    return " ".join(mark for column, mark in _MARKS.items() if getattr(row, column))
+
+
+def without_marks(label: str) -> str:
+    """Return a label without what `given_label` has added to it."""
+    return _MARKS_AT_THE_END.sub("", label, count=1)
 
 
 def point_name(point: pd.Series) -> str:

@@ -151,13 +151,13 @@ def print_summary(
 ) -> None:
     """Print the trial counts and errors, and the fronts of `candidates` or else `results`."""
     lines = [status_line(manifest, results, running)]
-    if tuned := (results["tuning"] & ~results["trial_id"].isin(running)).sum():
+    ended = results[~results["trial_id"].isin(running)]
+    if tuned := ended["tuning"].sum():
         lines.append(f"  {tuned} served to choose settings; only the others can be on a front.")
-    broken = results[results["status"].isin(["failed", "diverged"])]
-    broken = broken[~broken["trial_id"].isin(running)]
+    broken = ended[ended["status"].isin(["failed", "diverged"])]
     for row in broken.head(_MOST_ERRORS).itertuples():
-        ended = CANCELLED if row.error == CANCELLED else f"{row.status}: {row.error}"
-        lines.append(f"  {row.trial_id} {method_label(row)} {ended}")
+        cause = CANCELLED if row.error == CANCELLED else f"{row.status}: {row.error}"
+        lines.append(f"  {row.trial_id} {method_label(row)} {cause}")
     if len(broken) > _MOST_ERRORS:
         lines.append(f"  ... and {len(broken) - _MOST_ERRORS} more, in the column `error`")
     if (broken["error"] != CANCELLED).any():

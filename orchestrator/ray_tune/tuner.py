@@ -72,11 +72,10 @@ class _DrainingScheduler(FIFOScheduler):
         self._scheduler = scheduler
 
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
-        for trial in (
-            list(tune_controller.get_live_trials()) if self._scheduler.queue.draining else ()
-        ):
-            if trial.status == trial.PENDING:
-                with redirect_stdout(io.StringIO()):  # Tune would call the trial completed
+        if self._scheduler.queue.draining:
+            waiting = [t for t in tune_controller.get_live_trials() if t.status == t.PENDING]
+            with redirect_stdout(io.StringIO()):  # Tune would call each of them completed
+                for trial in waiting:
                     tune_controller.stop_trial(trial)
         return super().choose_trial_to_run(tune_controller)
 

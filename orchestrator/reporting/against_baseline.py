@@ -11,9 +11,9 @@ import pandas as pd
 
 from lacuna.common.errors import InputError, KeyName, unknown
 from lacuna.common.metrics import CHANCE
+from orchestrator.progress.labels import without_marks
 from orchestrator.reporting.comparison import shown_columns
 from orchestrator.reporting.paired import linearised, paired_difference
-from orchestrator.reporting.presentation import without_marks
 from orchestrator.reporting.rates import by_person
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.results.searches import METHOD, best_first, lowered_scales

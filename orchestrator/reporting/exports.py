@@ -104,5 +104,5 @@ def _figures(
         yield f"{FIGURES}/sizes", draw_sizes(data, sizes)
         if figure := draw_best_settings(data, sizes):
             yield f"{FIGURES}/best_settings", figure
-    for name, figure in Views(data).figures() if views else ():
-        yield f"{FIGURES}/{name}", figure
+    if views:
+        yield from ((f"{FIGURES}/{name}", figure) for name, figure in Views(data).figures())

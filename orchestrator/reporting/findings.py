@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from lacuna.auditing.protocol import KEPT
+from lacuna.auditing.verdict import in_prose
 from orchestrator.progress.labels import format_duration, format_metric, point_name
-from orchestrator.reporting.presentation import Presentation
+from orchestrator.reporting.presentation import panel_title
 from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.results.pareto import RANKS, Goal, is_blind
 from orchestrator.results.ranking import (
@@ -68,7 +69,7 @@ def findings(data: ReportData) -> Iterator[Finding]:
         judged = points[points["verdict"].notna()]
         headline, *summary = _summary(judged.drop_duplicates("label"))
         answer = _answer(panel[1], judged[is_blind(judged)], data.goal)
-        yield Finding(Presentation().title(panel), headline, " ".join(summary), answer, methods)
+        yield Finding(panel_title(panel), headline, " ".join(summary), answer, methods)
 
 
 def _summary(best: pd.DataFrame) -> Iterator[str]:
@@ -94,10 +95,9 @@ def _summary(best: pd.DataFrame) -> Iterator[str]:
 
 
 def _names(points: pd.DataFrame, before_a_count: str = "") -> str:
-    *others, last = points["label"]
-    if len(others) >= _MOST_NAMED:
+    if len(points) > _MOST_NAMED:
         return f"{before_a_count}{len(points)} methods"
-    return f"{', '.join(others)} and {last}" if others else last
+    return in_prose(list(points["label"]))
 
 
 def _answer(testbed: str, blind: pd.DataFrame, goal: Goal) -> str:

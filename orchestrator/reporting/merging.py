@@ -26,10 +26,11 @@ def merged(
     """
     runs = [(folder, folder.read_manifest()) for folder in folders]
     runs = [(folder, moved(run, absolute_from(folder.root, run.paths))) for folder, run in runs]
-    folder, manifest = min(runs, key=_order)
-    records = folder.records(manifest)
     if len(runs) > 1:
         manifest, records = _merged(sorted(runs, key=_order), note)
+    else:
+        [(folder, manifest)] = runs
+        records = folder.records(manifest)
     return moved(manifest, relative_to(root or folders[0].root, manifest.paths)), records
 
 

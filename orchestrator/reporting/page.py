@@ -15,7 +15,7 @@ from orchestrator.reporting.against_baseline import BaselineComparison
 from orchestrator.reporting.comparison import shown_columns
 from orchestrator.reporting.figures import style
 from orchestrator.reporting.findings import findings
-from orchestrator.reporting.presentation import Panel, Presentation
+from orchestrator.reporting.presentation import Panel, panel_title
 from orchestrator.reporting.report_data import ReportData, in_panel
 from orchestrator.results.columns import GROUPS, describe
 from orchestrator.results.pareto import GIVEN, Goal
@@ -23,8 +23,6 @@ from orchestrator.results.searches import search_notes
 
 _TEMPLATE = Path(__file__).with_name("template")
 _SCRIPTS = ("data.js", "table.js", "plot.js", "trial.js", "search.js", "address.js", "main.js")
-_PLAIN = Presentation()
-"""The page keeps the sweep's own names, as the CSV files do."""
 _EXACT = ("low", "high", "best_low", "best_high")
 """The columns of parameters, which may be far smaller than any metric."""
 
@@ -45,13 +43,13 @@ def page(against: BaselineComparison, tables: dict[str, pd.DataFrame], files: Se
     tables |= {f"ablation-{n}": each.table for n, each in enumerate(against.ablations, 1)}
     payload = {
         "axes": goal.axes,
-        "metrics": {name: _metric(name, data) for name in metrics},
+        "metrics": {name: _metric(name, goal) for name in metrics},
         "groups": GROUPS,
         "verdicts": list(MEANINGS),
         "headline": headline,
         "compared": against.metrics,
         "untouched": style.UNTOUCHED,
-        "panels": [[*p[1:], _PLAIN.title(p), _bands(data, p, metrics)] for p in data.panels],
+        "panels": [[*p[1:], panel_title(p), _bands(data, p, metrics)] for p in data.panels],
         "looks": style.method_styles(data),
         "points": _packed(_points(data, list(columns), metrics)),
         "trials": _packed(_trials(data)),
@@ -87,12 +85,9 @@ def _read(name: str) -> str:
     return (_TEMPLATE / name).read_text("utf-8")
 
 
-def _metric(name: str, data: ReportData) -> dict[str, Any]:
-    sign = data.goal.sign(name) if data.goal.metrics.get(name) else None
-    return describe(name)._asdict() | {
-        "axis": style.axis_name(name, data.goal, _PLAIN),
-        "sign": sign,
-    }
+def _metric(name: str, goal: Goal) -> dict[str, Any]:
+    sign = goal.sign(name) if goal.metrics.get(name) else None
+    return describe(name)._asdict() | {"axis": style.axis_name(name, goal), "sign": sign}
 
 
 def _bands(data: ReportData, panel: Panel, metrics: Sequence[str]) -> dict[str, Any]:

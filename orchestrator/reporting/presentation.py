@@ -10,13 +10,13 @@ from lacuna.auditing.verdict import VERDICTS
 from lacuna.common.errors import InputError, KeyName, unknown
 from lacuna.common.settings import LISTED, Settings
 from orchestrator.progress.console import printable
+from orchestrator.progress.labels import without_marks
 
 COLUMN, PAGE = 3.25, 6.75
 """The usual inches of one column of a two-column paper, and of both."""
 FRONT, INFEASIBLE, UNTOUCHED_MODEL = "Pareto front", "infeasible", "untouched model"
 AT_CHANCE, OPTIMISTIC, WEIGHTS = "chance", "tuned on the reported people", "Weights"
 _OWN_WORDS = (FRONT, INFEASIBLE, UNTOUCHED_MODEL, AT_CHANCE, OPTIMISTIC, WEIGHTS, "passed")
-_MARKS = re.compile(r"( \((oracle|all data|mask-tuned)\))*$")
 
 Panel = tuple[int, str, str]
 """A testbed's number of weights, its name, and the field."""
@@ -64,8 +64,7 @@ class Presentation(Settings):
         return re.sub(r"\w+", lambda word: self.label(word[0]), text)
 
     def title(self, panel: Panel) -> str:
-        weights, testbed, field = panel
-        return self.label(testbed, f"{testbed} ({weights_in_words(weights)} weights), {field}")
+        return self.label(panel[1], panel_title(panel))
 
     def shows(self, method: str) -> bool:
         return not {method, without_marks(method)} & {*self.omit}
@@ -76,8 +75,9 @@ class Presentation(Settings):
         return next((at for at, own in enumerate(self.order) if own in names), len(self.order))
 
 
-def without_marks(label: str) -> str:
-    return _MARKS.sub("", label, count=1)
+def panel_title(panel: Panel) -> str:
+    weights, testbed, field = panel
+    return printable(f"{testbed} ({weights_in_words(weights)} weights), {field}")
 
 
 def weights_in_words(weights: int) -> str:

@@ -23,7 +23,7 @@ from orchestrator.storage.run_folder import SOURCES, RunFolder
 class ReportRequest:
     """The run folders to report on, the goal to judge them by, and where to write."""
 
-    folders: Sequence[str]
+    stored: Sequence[RunFolder]
     at: KeyName
     """Says what errors call a key: a flag, or an argument of a function."""
     out: Path | None = None
@@ -32,12 +32,6 @@ class ReportRequest:
     steps: bool = False
     show_secrets: bool = False
     look: Presentation = Presentation()  # noqa: RUF009 (it is frozen)
-
-    @cached_property
-    def stored(self) -> list[RunFolder]:
-        if not self.folders:
-            raise InputError(f"{self.at('run')}: expected one or more run folders")
-        return [RunFolder(folder) for folder in self.folders]
 
     @property
     def place(self) -> str:
@@ -51,7 +45,7 @@ class ReportRequest:
             goal = replace(goal, objectives=list(self.objectives))
         if self.require is not None:
             goal = replace(goal, require=dict(self.require), if_measured=[])
-        if self.objectives is not None or self.require is not None or len(self.folders) > 1:
+        if self.objectives is not None or self.require is not None or len(self.stored) > 1:
             goal.check(self.at)
         manifest = manifest.model_copy(update=vars(goal))
         data = ReportData.of(
@@ -72,7 +66,7 @@ class ReportRequest:
 
     def write(self, against: BaselineComparison | None = None) -> None:
         """Write the report. In a folder of its own, it also gets the plugins that it names."""
-        if len(self.folders) > 1 and not self.out:
+        if len(self.stored) > 1 and not self.out:
             cause = "a report on several run folders needs a folder of its own"
             raise InputError(f"{self.at('out')}: {cause}")
         data = self.data
@@ -89,7 +83,7 @@ class ReportRequest:
     def _destination(self) -> AbstractContextManager[Path]:
         """Return the one run folder, or else `out`, which must be new or hold an earlier report."""
         first, out = self.stored[0], self.out
-        if not out or (len(self.folders) == 1 and out.resolve() == first.path.resolve()):
+        if not out or (len(self.stored) == 1 and out.resolve() == first.path.resolve()):
             return first.exporting()
         return claim_output(out, self.at("out"), ".report")
 

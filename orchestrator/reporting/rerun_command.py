@@ -28,11 +28,11 @@ def command_of(
         method = manifest.origin_of("method", trial)
         assert method
         words = ["lacuna", "run", "--testbed", testbed.use, "--method", method.use]
-        for key, value in (
-            trial.sweep_keys(method) | ({"stop_after": step} if step else {})
-        ).items():
+        of_sweep = {key: params.pop(key) for key in trial.sweep_keys(method)}
+        if step:
+            of_sweep["stop_after"] = step
+        for key, value in of_sweep.items():
             words += [f"--{key.replace('_', '-')}", str(value)]
-        params = {k: v for k, v in params.items() if k not in trial.sweep_keys(method)}
         words += _settings("", method, {k: v for k, v in params.items() if "." not in k})
     if localizer := manifest.origin_of("localizer", trial):
         of_localizer = {k.partition(".")[2]: v for k, v in params.items() if "." in k}

@@ -126,10 +126,8 @@ def _count(configurations: int) -> str:
 
 def lowered_scales(results: pd.DataFrame) -> pd.DataFrame:
     """Return the reported trials whose scale is below the one that was `tuned` on other facts."""
-    keys, tuning = (
-        ["testbed", "label", "params"],
-        results[results["validation"]].dropna(subset="scale"),
-    )
+    keys = ["testbed", "label", "params"]
+    tuning = results[results["validation"]].dropna(subset="scale")
     tuned = tuning.groupby(keys)["scale"].agg(statistics.median_low).rename("tuned")
     reported = results[~results["tuning"]].join(tuned, on=keys)
     return reported[reported["scale"] < reported["tuned"].astype(float)]

@@ -41,7 +41,9 @@ def migrate_signatures(record: TrialResult, scorers: Iterable[Plugin]) -> None:
     Older formats hashed unused parameters and a plugin's whole text, and left out some defaults. A
     hash cannot be undone, so each scorer is hashed in the old way and compared.
     """
-    for scorer in scorers if record.format_version < FORMAT_VERSION else ():
+    if record.format_version == FORMAT_VERSION:
+        return
+    for scorer in scorers:
         omitted = OMITTED.get(scorer.name, {}) if record.format_version < 3 else {}
         params = {k: v for k, v in scorer.params.items() if (k, v) not in omitted.items()}
         then = hash_json([scorer.cls.version, params | scorer.inputs, scorer.text])[:16]

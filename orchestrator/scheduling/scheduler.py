@@ -116,6 +116,11 @@ class TrialScheduler:
         return len(self.pending) + sum(map(self._new_trials_of, self._studies))
 
     @property
+    def reused(self) -> int:
+        """The number of trials that the folder holds already."""
+        return self.manifest.expected - self.to_run
+
+    @property
     def finals_to_come(self) -> int:
         return sum(study.finals_to_come for study in self._studies)
 

@@ -26,8 +26,10 @@ class _Durations:
         """Yield the time of each trial that has ended, or else that of the trainings so far."""
         lasts = {trial_id: result.last for trial_id, result in scheduler.results.items()}
         ended = {i: r.seconds for i, r in lasts.items() if r.seconds and r.status != "failed"}
-        yield from ended.items()
-        for trial_id in () if ended else scheduler.queue.running:
+        if ended:
+            yield from ended.items()
+            return
+        for trial_id in scheduler.queue.running:
             for last in scheduler.pending[trial_id].reports[-1:]:
                 if last.step and last.steps and last.seconds:
                     yield trial_id, last.seconds * last.steps / last.step

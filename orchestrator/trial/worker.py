@@ -68,11 +68,8 @@ class TrialWorker:
                 emit(report)
 
         def log_with_rank(text: str) -> None:
-            log(
-                text
-                if ranks.is_rank_zero()
-                else indent(text, f"rank {ranks.rank_and_world_size()[0]}: ")
-            )
+            rank, _ = ranks.rank_and_world_size()
+            log(indent(text, f"rank {rank}: ") if rank else text)
 
         with nullcontext() if shown else masking_errors(testbed), captured(log_with_rank, mask):
             _Trial(attempt, self._loaded, emit_uncaptured).run()

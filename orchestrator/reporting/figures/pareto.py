@@ -47,12 +47,14 @@ def draw_fronts(data: ReportData) -> Figure:
     shown = "resurfacing" in points and "resurfacing" not in (x, y)
     points = points.assign(resurfacing_shown=points["resurfacing"] if shown else np.nan)
     figure, panels = style.new_panels(len(data.panels), look.width, _NARROWEST, shared=True)
+    across, up = (look.label(name, style.axis_name(name, goal)) for name in (x, y))
     for axes, panel in zip(panels, data.panels, strict=True):
-        _draw_panel(axes, in_panel(points, panel), goal, styles)
-        for label, own in in_panel(points, panel).groupby("label") if look.error_bars else ():
-            style.draw_intervals(axes, own, x, y, styles[label]["color"])
-        up = style.axis_name(y, goal, look) if axes.get_subplotspec().is_first_col() else ""  # type: ignore[union-attr]
-        style.name_panel(axes, title=look.title(panel), x=style.axis_name(x, goal, look), y=up)
+        _draw_panel(axes, here := in_panel(points, panel), goal, styles)
+        if look.error_bars:
+            for label, own in here.groupby("label"):
+                style.draw_intervals(axes, own, x, y, styles[label]["color"])
+        is_leftmost = axes.get_subplotspec().is_first_col()  # type: ignore[union-attr]
+        style.name_panel(axes, title=look.title(panel), x=across, y=up if is_leftmost else "")
         axes.tick_params(labelbottom=True)
     style.add_legend(figure, _legend_keys(points, data, styles))
     for axis, name in ((panels[0].xaxis, x), (panels[0].yaxis, y)):  # all panels share them
@@ -60,8 +62,9 @@ def draw_fronts(data: ReportData) -> Figure:
         axis.set_ticks([t for t in axis.get_ticklocs() if _is_within(t, low, high, axis)])
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
-    for axes, panel in zip(panels, data.panels, strict=True) if look.verdicts else ():
-        _label_verdicts(axes, in_panel(points, panel), x, y, look)
+    if look.verdicts:
+        for axes, panel in zip(panels, data.panels, strict=True):
+            _label_verdicts(axes, in_panel(points, panel), x, y, look)
     return figure
 
 

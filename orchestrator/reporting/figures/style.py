@@ -13,7 +13,8 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
 from lacuna.common.files import atomic
-from orchestrator.reporting.presentation import COLUMN, PAGE, Presentation
+from orchestrator.progress.console import printable
+from orchestrator.reporting.presentation import COLUMN, PAGE
 from orchestrator.reporting.report_data import ReportData
 from orchestrator.results.columns import describe
 from orchestrator.results.pareto import Goal
@@ -150,7 +151,7 @@ def save(figure: Figure, stem: Path) -> None:
         figure.set_layout_engine("none")  # the first format has fixed the layout
 
 
-def axis_name(metric: str, goal: Goal, look: Presentation) -> str:
+def axis_name(metric: str, goal: Goal) -> str:
     name = _AXIS_NAMES.get(metric, describe(metric).title)
     hints = {"lower": ", lower is better", "chance": ", 0.5 is best"}
-    return look.label(metric, name + hints.get(str(goal.metrics.get(metric)), ""))
+    return printable(name + hints.get(str(goal.metrics.get(metric)), ""))

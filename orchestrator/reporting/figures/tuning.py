@@ -40,7 +40,9 @@ def draw_sizes(data: ReportData, sizes: pd.DataFrame) -> Figure:
     """Plot the objectives against the model's size."""
     metrics = dict.fromkeys([*data.goal.objectives, *data.goal.axes])
     return _by_size(
-        data, sizes, {m: style.axis_name(m, data.goal, data.look) for m in metrics if m in sizes}
+        data,
+        sizes,
+        {m: data.look.label(m, style.axis_name(m, data.goal)) for m in metrics if m in sizes},
     )
 
 
